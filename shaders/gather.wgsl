@@ -1,0 +1,26 @@
+// out[slot] = values[rows[slot]], for the rows that one shard holds. The grid's y axis is the column.
+
+struct Job {
+    first_slot: u32,
+    slots: u32,
+    first_row: u32,
+    rows: u32,
+    columns: u32,
+}
+
+var<immediate> job: Job;
+@group(0) @binding(1) var<storage, read> rows: array<u32>;
+@group(0) @binding(2) var<storage, read> values: array<real>;
+@group(0) @binding(3) var<storage, read_write> out: array<real>;
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    if id.x < job.slots {
+        // A row before the shard wraps around, and fails this test too.
+        let row = rows[job.first_slot + id.x] - job.first_row;
+        if row < job.rows {
+            out[entry(id.x, id.y, job.columns)] = values[entry(row, id.y, job.columns)];
+        }
+    }
+    finish(thread);
+}

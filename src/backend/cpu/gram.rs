@@ -1,0 +1,87 @@
+//! Small dense kernel matrices in f64, for factorisations on the host.
+
+use bytemuck::Zeroable;
+use ndarray::Array2;
+use pulp::{Arch, Simd, WithSimd};
+
+use super::lanes::{Vector, each};
+use super::layout::{Sources, Targets};
+use super::profile::with_profile;
+use super::similarity::similarities;
+use crate::backend::Space;
+use crate::backend::tiles::{Line, TILE};
+use crate::kernel::Family;
+use crate::points::Points;
+
+/// K(rows, columns).
+pub(crate) fn gram(family: Family, rows: &Points, columns: &Points) -> Array2<f64> {
+    Arch::new().dispatch(Gram { family, rows, columns, upper: false, slopes: false }).0
+}
+
+/// K(points, points) + diag(noise). Entries below the diagonal may be left at zero.
+pub(crate) fn noisy_gram(family: Family, points: &Points, noise: impl IntoIterator<Item = f64>) -> Array2<f64> {
+    let mut matrix = Arch::new().dispatch(Gram { family, rows: points, columns: points, upper: true, slopes: false }).0;
+    matrix.diag_mut().iter_mut().zip(noise).for_each(|(entry, noise)| *entry += noise);
+    matrix
+}
+
+/// K(points, points) and its slopes, as [`Family::profile`] defines them. Fingerprints have zero slopes.
+pub(crate) fn gram_and_slopes(family: Family, points: &Points) -> (Array2<f64>, Array2<f64>) {
+    Arch::new().dispatch(Gram { family, rows: points, columns: points, upper: false, slopes: true })
+}
+
+struct Gram<'a> {
+    family: Family,
+    rows: &'a Points,
+    columns: &'a Points,
+    upper: bool,
+    slopes: bool,
+}
+
+impl WithSimd for Gram<'_> {
+    type Output = (Array2<f64>, Array2<f64>);
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let Self { family, rows, columns, upper, slopes } = self;
+        let targets = Targets::<f64>::new(Space::of(family, columns, [rows]), columns);
+        let sources = Sources::<f64>::new(family, rows);
+        let (height, width) = (rows.len(), columns.len());
+        let mut out = [vec![0.0; height * width], vec![0.0; if slopes { height * width } else { 0 }]];
+        let mut lines = [Line::<f64>::zeroed(); 2];
+        for tile in 0..width.div_ceil(TILE) {
+            let filled = TILE.min(width - tile * TILE);
+            for row in 0..if upper { tile * TILE + filled } else { height } {
+                match (&targets, &sources) {
+                    (Targets::Real(points), Sources::Real(sources)) => {
+                        with_profile!(family, crate::backend::Basis::Kernel, P => {
+                            for group in 0..Vector::<f64, S>::GROUPS {
+                                let [sums] = pair_sums::<f64, S, P, 1>(simd, points.tiles.tile(tile), group, sources.tiles.tile(row / TILE), [(row % TILE) as u8]);
+                                let both = each!(i => profile::<f64, S, P>(sums[i]));
+                                Vector::store(each!(i => both[i].0), &mut lines[0], group);
+                                Vector::store(each!(i => both[i].1), &mut lines[1], group);
+                            }
+                        })
+                    }
+                    (_, Sources::Sparse(counts, sizes)) => {
+                        similarities(
+                            family,
+                            &targets,
+                            tile,
+                            counts.row(row),
+                            sizes.lines[row / TILE].0[row % TILE],
+                            &mut lines[0],
+                        );
+                    }
+                    _ => unreachable!("rows and columns are of one kind"),
+                }
+                for (out, line) in out.iter_mut().zip(&lines).take(1 + usize::from(slopes)) {
+                    out[row * width + tile * TILE..][..filled].copy_from_slice(&line.0[..filled]);
+                }
+            }
+        }
+        let [values, gradient] = out;
+        let shaped = |height, flat| Array2::from_shape_vec((height, width), flat).expect("sized above");
+        (shaped(height, values), shaped(if slopes { height } else { 0 }, gradient))
+    }
+}

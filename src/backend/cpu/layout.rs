@@ -1,0 +1,125 @@
+//! Point sets as the CPU loops read them.
+
+use super::lanes::Real;
+use crate::backend::Space;
+use crate::backend::tiles::{Line, TILE, Tiles};
+use crate::kernel::Family;
+use crate::points::{Counts, Points};
+
+/// Real points, with each tile's bounding box.
+pub(super) struct Boxed<T> {
+    pub tiles: Tiles<T>,
+    /// (low, high) as [tile][input].
+    sides: Vec<(T, T)>,
+}
+
+impl<T: Real> Boxed<T> {
+    pub fn new(points: &Points) -> Self {
+        let tiles = Tiles::<T>::pack(points.real(), 1.0);
+        let side = |(at, line): (usize, &Line<T>)| {
+            let widen = |(low, high): (T, T), &x: &T| (if x < low { x } else { low }, if x > high { x } else { high });
+            line.0[..tiles.filled(at / tiles.width)].iter().fold((line.0[0], line.0[0]), widen)
+        };
+        Self { sides: tiles.lines.iter().enumerate().map(side).collect(), tiles }
+    }
+
+    #[inline(always)]
+    pub fn sides(&self, tile: usize) -> &[(T, T)] {
+        &self.sides[tile * self.tiles.width..][..self.tiles.width]
+    }
+
+    /// Lists the rows of `tile` whose squared distance from the box may be under `cutoff`.
+    #[inline(always)]
+    pub fn within<'a>(&self, tile: usize, sides: &[(T, T)], cutoff: f64, list: &'a mut [u8; TILE]) -> &'a [u8] {
+        let positive = |x: T| if x > T::zero() { x } else { T::zero() };
+        // The margin covers the rounding of both this sum and the one that it bounds.
+        let limit = T::of(1.01 * cutoff);
+        let (mut least, mut most) = (T::zero(), T::zero());
+        for (own, other) in self.sides(tile).iter().zip(sides) {
+            let (near, far) = (
+                positive(own.0 - other.1) + positive(other.0 - own.1),
+                positive(own.1 - other.1) + positive(other.0 - own.0),
+            );
+            (least, most) = (least + near * near, most + far * far);
+        }
+        if least > limit {
+            return &[];
+        }
+        if most <= limit {
+            return &ALL[..self.tiles.filled(tile)];
+        }
+        let mut gaps = [T::zero(); TILE];
+        for (line, &(low, high)) in self.tiles.tile(tile).iter().zip(sides) {
+            for (gap, &x) in gaps.iter_mut().zip(&line.0) {
+                let outside = positive(low - x) + positive(x - high);
+                *gap += outside * outside;
+            }
+        }
+        let mut count = 0;
+        for (j, &gap) in gaps[..self.tiles.filled(tile)].iter().enumerate() {
+            list[count % TILE] = j as u8;
+            count += usize::from(gap <= limit);
+        }
+        &list[..count]
+    }
+}
+
+/// Every row of a tile.
+pub(super) static ALL: [u8; TILE] = {
+    let (mut rows, mut j) = ([0; TILE], 0);
+    while j < TILE {
+        rows[j] = j as u8;
+        j += 1;
+    }
+    rows
+};
+
+/// The points that results belong to: one vector lane each.
+pub(super) enum Targets<T> {
+    Real(Boxed<T>),
+    /// A byte for each count, with each row's size.
+    Bytes(Tiles<u8>, Tiles<T>),
+    Shorts(Tiles<u16>, Tiles<T>),
+}
+
+impl<T: Real> Targets<T> {
+    pub fn new(space: Space, points: &Points) -> Self {
+        let Points::Counts(counts) = points else { return Self::Real(Boxed::new(points)) };
+        let sizes = sizes(space.family, counts);
+        if space.count_bits <= 8 {
+            Self::Bytes(spread(counts, |count| count as u8), sizes)
+        } else {
+            Self::Shorts(spread(counts, |count| count), sizes)
+        }
+    }
+}
+
+/// The points that are summed over: each is broadcast.
+pub(super) enum Sources<T> {
+    Real(Boxed<T>),
+    /// Only a source's non-zero counts are visited.
+    Sparse(Counts, Tiles<T>),
+}
+
+impl<T: Real> Sources<T> {
+    pub fn new(family: Family, points: &Points) -> Self {
+        match points {
+            Points::Real(_) => Self::Real(Boxed::new(points)),
+            Points::Counts(counts) => Self::Sparse(counts.clone(), sizes(family, counts)),
+        }
+    }
+}
+
+fn sizes<T: Real>(family: Family, counts: &Counts) -> Tiles<T> {
+    let mut sizes = Tiles::zeros(counts.len(), 1);
+    (0..counts.len()).for_each(|i| *sizes.at(i, 0) = T::of(counts.row(i).size(family)));
+    sizes
+}
+
+fn spread<C: bytemuck::Pod>(counts: &Counts, narrow: impl Fn(u16) -> C) -> Tiles<C> {
+    let mut tiles = Tiles::zeros(counts.len(), counts.dims());
+    for i in 0..counts.len() {
+        counts.row(i).entries().for_each(|(k, count)| *tiles.at(i, k) = narrow(count));
+    }
+    tiles
+}

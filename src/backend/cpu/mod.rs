@@ -1,0 +1,131 @@
+//! The tuned CPU back end: SIMD chosen at run time, on all cores, in f32 or f64.
+
+mod gram;
+mod lanes;
+mod layout;
+mod paths;
+mod product;
+mod profile;
+mod similarity;
+mod update;
+
+use std::marker::PhantomData;
+
+use ndarray::{Array2, ArrayRef2, s};
+use pulp::Arch;
+
+pub(crate) use gram::{gram, gram_and_slopes, noisy_gram};
+
+use self::lanes::Real;
+use self::layout::{Sources, Targets};
+use self::product::Product;
+use super::tiles::{SPAN, TILE, Tiles};
+use super::{Backend, Field, Iterates, Paths, Space, Term};
+use crate::error::Result;
+use crate::points::{Points, ranges};
+use crate::report::Precision;
+
+/// Sources that are packed at a time, which bounds the copy. A whole number of spans.
+const SLAB: usize = 32 * SPAN * TILE;
+
+/// The back end on the best instruction set at hand.
+pub(crate) fn backend(precision: Precision) -> Box<dyn Backend> {
+    with_arch(Arch::new(), precision)
+}
+
+fn with_arch(arch: Arch, precision: Precision) -> Box<dyn Backend> {
+    match precision {
+        Precision::F32 => Box::new(Cpu::<f32>(arch, PhantomData)),
+        Precision::F64 => Box::new(Cpu::<f64>(arch, PhantomData)),
+    }
+}
+
+fn instruction_set(arch: Arch) -> &'static str {
+    match arch {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(_) => "AVX-512",
+        #[cfg(target_arch = "x86_64")]
+        Arch::V3(_) => "AVX2",
+        #[cfg(target_arch = "aarch64")]
+        Arch::Neon(_) => "NEON",
+        _ => "scalar",
+    }
+}
+
+pub(super) fn name() -> String {
+    let threads = rayon::current_num_threads();
+    format!("cpu ({}, {threads} thread{})", instruction_set(Arch::new()), if threads == 1 { "" } else { "s" })
+}
+
+/// The back end on each instruction set that this machine has, best first.
+pub(super) fn variants(precision: Precision) -> Vec<(&'static str, Box<dyn Backend>)> {
+    let mut all = vec![Arch::new()];
+    #[cfg(target_arch = "x86_64")]
+    all.extend(pulp::x86::V3::try_new().map(Arch::V3));
+    all.push(Arch::Scalar);
+    all.dedup_by_key(|arch| instruction_set(*arch));
+    all.into_iter().map(|arch| (instruction_set(arch), with_arch(arch, precision))).collect()
+}
+
+struct Cpu<T>(Arch, PhantomData<T>);
+
+impl<T: Real> Backend for Cpu<T> {
+    fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
+        Ok(Box::new(Values::<T> {
+            arch: self.0,
+            space,
+            targets: Targets::new(space, points),
+            values: Tiles::zeros(points.len(), columns),
+        }))
+    }
+
+    fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
+        Ok(Box::new(update::State::<T>::new(self.0, space, points, columns)))
+    }
+
+    fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>> {
+        Ok(Box::new(paths::Sums::<T>::new(self.0, space.family, terms)))
+    }
+}
+
+struct Values<T> {
+    arch: Arch,
+    space: Space,
+    targets: Targets<T>,
+    values: Tiles<T>,
+}
+
+impl<T: Real> Field for Values<T> {
+    fn write(&mut self, values: &ArrayRef2<f64>) -> Result<()> {
+        self.values.fill(values, 1.0);
+        Ok(())
+    }
+
+    fn add(&mut self, term: Term<'_>, sign: f64) -> Result<()> {
+        for rows in ranges(term.sources.len(), SLAB) {
+            let sources = Sources::new(self.space.family, &term.sources.slice(rows.clone()));
+            let weights = Tiles::pack(&term.weights.slice(s![rows, ..]), sign);
+            Product {
+                arch: self.arch,
+                family: self.space.family,
+                basis: term.basis,
+                targets: &self.targets,
+                sources: &sources,
+                weights: &weights,
+            }
+            .add_to(&mut self.values);
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()> {
+        self.values.unpack(out);
+        Ok(())
+    }
+
+    fn gather(&mut self, rows: &[u32]) -> Result<Array2<f64>> {
+        Ok(Array2::from_shape_fn((rows.len(), self.values.width), |(i, column)| {
+            (*self.values.at(rows[i] as usize, column)).into()
+        }))
+    }
+}

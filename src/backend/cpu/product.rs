@@ -1,0 +1,224 @@
+//! out += Φ(points, sources) · W, a tile of 64 × 64 kernel values at a time.
+//!
+//! With one column, each value is used as it leaves the registers. With more, the tile goes through
+//! the first-level cache into a matrix product with a 4 × 5 register tile.
+
+use bytemuck::Zeroable;
+use pulp::{Arch, Simd, WithSimd};
+use rayon::prelude::*;
+
+use super::lanes::{GROUP, Real, Vector, each};
+use super::layout::{ALL, Boxed, Sources, Targets};
+use super::profile::{COSINE, Profile, cutoff, pair_sums, profile, with_profile};
+use super::similarity::similarities;
+use crate::backend::Basis;
+use crate::backend::tiles::{Line, SPAN, TILE, Tiles};
+use crate::kernel::Family;
+
+pub(super) struct Product<'a, T> {
+    pub arch: Arch,
+    pub family: Family,
+    pub basis: Basis,
+    pub targets: &'a Targets<T>,
+    pub sources: &'a Sources<T>,
+    pub weights: &'a Tiles<T>,
+}
+
+/// A thread's working memory: one span's sums, and one tile of kernel values.
+struct Scratch<T> {
+    sums: Vec<Line<T>>,
+    values: Vec<Line<T>>,
+}
+
+impl<T: Real> Product<'_, T> {
+    pub fn add_to(&self, out: &mut Tiles<T>) {
+        let (columns, spans, tiles) = (out.width, self.weights.count().div_ceil(SPAN), out.count());
+        let scratch = || Scratch { sums: vec![Line::zeroed(); columns], values: vec![Line::zeroed(); TILE] };
+        if spans > 1 && (1..4 * rayon::current_num_threads()).contains(&tiles) {
+            // Too few tiles to occupy the cores: spread the spans too, and add them up in order.
+            let mut parts = vec![Line::zeroed(); spans * tiles * columns];
+            parts
+                .par_chunks_mut(columns)
+                .enumerate()
+                .for_each_init(scratch, |scratch, (at, part)| self.add_span(at % tiles, at / tiles, scratch, part));
+            parts.chunks(tiles * columns).for_each(|part| accumulate(&mut out.lines, part));
+        } else {
+            out.lines.par_chunks_mut(columns).enumerate().for_each_init(scratch, |scratch, (tile, out)| {
+                (0..spans).for_each(|span| self.add_span(tile, span, scratch, out));
+            });
+        }
+    }
+
+    fn add_span(&self, tile: usize, span: usize, scratch: &mut Scratch<T>, out: &mut [Line<T>]) {
+        self.arch.dispatch(Span { product: self, tile, span, scratch, out });
+    }
+}
+
+#[inline(always)]
+fn accumulate<T: Real>(out: &mut [Line<T>], part: &[Line<T>]) {
+    for (out, part) in out.iter_mut().zip(part) {
+        out.0.iter_mut().zip(&part.0).for_each(|(out, &part)| *out += part);
+    }
+}
+
+/// One tile of points against one span of sources.
+struct Span<'a, T> {
+    product: &'a Product<'a, T>,
+    tile: usize,
+    span: usize,
+    scratch: &'a mut Scratch<T>,
+    out: &'a mut [Line<T>],
+}
+
+impl<T: Real> WithSimd for Span<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { product, tile, span, scratch, out } = self;
+        let (mut list, mut touched) = ([0; TILE], false);
+        for source_tile in span * SPAN..product.weights.count().min((span + 1) * SPAN) {
+            let weights = product.weights.tile(source_tile);
+            match (product.targets, product.sources) {
+                (Targets::Real(points), Sources::Real(sources)) => with_profile!(product.family, product.basis, P => {
+                    let near = near::<T, P>(points, tile, sources, source_tile, &mut list);
+                    if near.is_empty() {
+                        continue;
+                    }
+                    let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near };
+                    if weights.len() == 1 {
+                        pair.fused::<S, P>(simd, &weights[0], &mut scratch.sums[0]);
+                    } else {
+                        pair.values::<S, P>(simd, &mut scratch.values);
+                        multiply(simd, &scratch.values, near, weights, &mut scratch.sums);
+                    }
+                }),
+                (targets, Sources::Sparse(counts, sizes)) => {
+                    let all = &ALL[..sizes.filled(source_tile)];
+                    for (j, line) in scratch.values[..all.len()].iter_mut().enumerate() {
+                        similarities(
+                            product.family,
+                            targets,
+                            tile,
+                            counts.row(source_tile * TILE + j),
+                            sizes.lines[source_tile].0[j],
+                            line,
+                        );
+                    }
+                    multiply(simd, &scratch.values, all, weights, &mut scratch.sums);
+                }
+                _ => unreachable!("points and sources are of one kind"),
+            }
+            touched = true;
+        }
+        if touched {
+            accumulate(out, &scratch.sums);
+            scratch.sums.fill(Line::zeroed());
+        }
+    }
+}
+
+#[inline(always)]
+fn near<'a, T: Real, const P: Profile>(
+    points: &Boxed<T>,
+    tile: usize,
+    sources: &Boxed<T>,
+    source_tile: usize,
+    list: &'a mut [u8; TILE],
+) -> &'a [u8] {
+    if P == COSINE {
+        return &ALL[..sources.tiles.filled(source_tile)];
+    }
+    sources.within(source_tile, points.sides(tile), cutoff::<T, P>(), list)
+}
+
+/// A tile of points, and the rows of a tile of sources that are near enough to count.
+struct Pair<'a, T> {
+    points: &'a [Line<T>],
+    sources: &'a [Line<T>],
+    near: &'a [u8],
+}
+
+/// Runs `$body` for each near source `$j`, at position `$at`, with `$values` as its kernel values.
+macro_rules! for_each_source {
+    ($pair:ident, $simd:ident, $group:ident, |$at:ident, $j:ident, $values:ident| $body:block) => {
+        let (twos, rest) = $pair.near.as_chunks::<2>();
+        for (index, &two) in twos.iter().enumerate() {
+            let [first, second] = pair_sums::<T, S, P, 2>($simd, $pair.points, $group, $pair.sources, two);
+            let ($at, $j, $values) = (2 * index, two[0], each!(i => profile::<T, S, P>(first[i]).0));
+            $body
+            let ($at, $j, $values) = (2 * index + 1, two[1], each!(i => profile::<T, S, P>(second[i]).0));
+            $body
+        }
+        if let &[last] = rest {
+            let [sums] = pair_sums::<T, S, P, 1>($simd, $pair.points, $group, $pair.sources, [last]);
+            let ($at, $j, $values) = (2 * twos.len(), last, each!(i => profile::<T, S, P>(sums[i]).0));
+            $body
+        }
+    };
+}
+
+impl<T: Real> Pair<'_, T> {
+    #[inline(always)]
+    fn fused<S: Simd, const P: Profile>(&self, simd: S, weights: &Line<T>, out: &mut Line<T>) {
+        for group in 0..Vector::<T, S>::GROUPS {
+            let mut total = Vector::load(simd, out, group);
+            for_each_source!(self, simd, group, |_at, j, values| {
+                let weight = Vector::splat(simd, weights.0[usize::from(j) % TILE]);
+                total = each!(i => values[i].mul_add(weight, total[i]));
+            });
+            Vector::store(total, out, group);
+        }
+    }
+
+    #[inline(always)]
+    fn values<S: Simd, const P: Profile>(&self, simd: S, out: &mut [Line<T>]) {
+        for group in 0..Vector::<T, S>::GROUPS {
+            for_each_source!(self, simd, group, |at, _j, values| {
+                Vector::store(values, &mut out[at], group);
+            });
+        }
+    }
+}
+
+/// out[c] += Σₐ values[a] · weights[c][near[a]].
+#[inline(always)]
+fn multiply<T: Real, S: Simd>(simd: S, values: &[Line<T>], near: &[u8], weights: &[Line<T>], out: &mut [Line<T>]) {
+    let mut done = 0;
+    while done < out.len() {
+        let (weights, out) = (&weights[done..], &mut out[done..]);
+        done += match out.len() {
+            5.. if S::REGISTER_COUNT >= 32 => multiply_columns::<T, S, 5>(simd, values, near, weights, out),
+            2.. => multiply_columns::<T, S, 2>(simd, values, near, weights, out),
+            _ => multiply_columns::<T, S, 1>(simd, values, near, weights, out),
+        };
+    }
+}
+
+#[inline(always)]
+fn multiply_columns<T: Real, S: Simd, const C: usize>(
+    simd: S,
+    values: &[Line<T>],
+    near: &[u8],
+    weights: &[Line<T>],
+    out: &mut [Line<T>],
+) -> usize {
+    let (weights, out) = (&weights[..C], &mut out[..C]);
+    for group in 0..Vector::<T, S>::GROUPS {
+        let mut totals = [[Vector::splat(simd, T::zero()); GROUP]; C];
+        for c in 0..C {
+            totals[c] = Vector::load(simd, &out[c], group);
+        }
+        for (line, &j) in values.iter().zip(near) {
+            let values = Vector::load(simd, line, group);
+            for c in 0..C {
+                let weight = Vector::splat(simd, weights[c].0[usize::from(j) % TILE]);
+                totals[c] = each!(i => values[i].mul_add(weight, totals[c][i]));
+            }
+        }
+        for c in 0..C {
+            Vector::store(totals[c], &mut out[c], group);
+        }
+    }
+    C
+}

@@ -1,0 +1,225 @@
+//! An ordered stream of dispatches, cut into submissions by estimated work.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use futures_intrusive::channel::shared::oneshot_channel;
+
+use super::Tuning;
+use super::device::{Gpu, JOB_BYTES};
+use super::shader::Shader;
+use crate::error::Result;
+
+/// Bytes staged before a submission. Running out of staging memory loses the device.
+const UPLOAD_CHUNK: usize = 32 << 20;
+/// Submissions that may be in flight, which bounds the memory that they hold.
+const IN_FLIGHT: usize = 8;
+/// Dispatches in one submission, whatever their work.
+const MOST_DISPATCHES: usize = 2048;
+/// The most workgroups on one axis of a grid.
+pub(super) const AXIS: usize = 65_535;
+
+pub(super) struct Dispatch<'a> {
+    pub shader: Shader,
+    pub buffers: &'a [&'a wgpu::Buffer],
+    /// The shader's `Job`, field by field.
+    pub job: &'a [usize],
+    pub grid: [usize; 3],
+    /// Estimated arithmetic instructions.
+    pub work: f64,
+}
+
+/// Counts of what a stream has done.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traffic {
+    pub dispatches: usize,
+    pub submissions: usize,
+    pub read_backs: usize,
+}
+
+#[derive(Default)]
+struct Pending {
+    /// The pass comes first, so that it ends before its encoder is dropped.
+    open: Option<(wgpu::ComputePass<'static>, wgpu::CommandEncoder)>,
+    bind_groups: HashMap<((usize, usize), Vec<wgpu::Buffer>), wgpu::BindGroup>,
+    dispatches: usize,
+    work: f64,
+    staged: usize,
+}
+
+pub(super) struct Stream {
+    pub gpu: Arc<Gpu>,
+    pub tuning: Tuning,
+    pub double: bool,
+    pub traffic: Cell<Traffic>,
+    pending: RefCell<Pending>,
+    in_flight: RefCell<VecDeque<wgpu::SubmissionIndex>>,
+    finished: wgpu::Buffer,
+    dispatched_groups: Cell<u32>,
+    partials: RefCell<wgpu::Buffer>,
+}
+
+fn storage(gpu: &Gpu, label: &str, bytes: usize) -> wgpu::Buffer {
+    let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+    gpu.device.create_buffer(&wgpu::BufferDescriptor {
+        label: Some(label),
+        size: bytes.max(32) as u64,
+        usage,
+        mapped_at_creation: false,
+    })
+}
+
+impl Stream {
+    pub fn new(gpu: Arc<Gpu>, tuning: Tuning, double: bool) -> Self {
+        Self {
+            finished: storage(&gpu, "finished workgroups", 4),
+            partials: RefCell::new(storage(&gpu, "partial sums", 0)),
+            gpu,
+            tuning,
+            double,
+            traffic: Cell::default(),
+            pending: RefCell::default(),
+            in_flight: RefCell::default(),
+            dispatched_groups: Cell::new(0),
+        }
+    }
+
+    /// Zeros.
+    pub fn buffer(&self, label: &str, bytes: usize) -> wgpu::Buffer {
+        storage(&self.gpu, label, bytes)
+    }
+
+    /// Scratch space for partial sums, of at least this size.
+    pub fn partials(&self, bytes: usize) -> wgpu::Buffer {
+        if self.partials.borrow().size() < bytes as u64 {
+            self.partials.replace(self.buffer("partial sums", bytes));
+        }
+        self.partials.borrow().clone()
+    }
+
+    /// A new buffer with these contents. Only new buffers are written, because a write lands before
+    /// the whole of the next submission.
+    pub fn upload<T: bytemuck::Pod>(&self, label: &str, contents: &[T]) -> Result<wgpu::Buffer> {
+        let bytes: &[u8] = bytemuck::cast_slice(contents);
+        let buffer = self.buffer(label, bytes.len());
+        for (i, chunk) in bytes.chunks(UPLOAD_CHUNK).enumerate() {
+            self.gpu.guarded(|| self.gpu.queue.write_buffer(&buffer, (i * UPLOAD_CHUNK) as u64, chunk))?;
+            self.pending.borrow_mut().staged += chunk.len();
+            if self.pending.borrow().staged >= UPLOAD_CHUNK {
+                self.submit()?;
+            }
+        }
+        Ok(buffer)
+    }
+
+    pub fn dispatch(&self, dispatch: Dispatch<'_>) -> Result<()> {
+        let Dispatch { shader, buffers, job, grid, work } = dispatch;
+        let (device, compiled) = (&self.gpu.device, self.gpu.pipeline(shader, self.double));
+        self.gpu.healthy()?;
+        let mut guard = self.pending.borrow_mut();
+        let pending = &mut *guard;
+        let (pass, _) = pending.open.get_or_insert_with(|| {
+            let mut encoder = device.create_command_encoder(&Default::default());
+            (encoder.begin_compute_pass(&Default::default()).forget_lifetime(), encoder)
+        });
+        let key = (shader.bindings(), buffers.iter().map(|&buffer| buffer.clone()).collect());
+        let bind_group = pending.bind_groups.entry(key).or_insert_with(|| {
+            let all = std::iter::once(&self.finished).chain(buffers.iter().copied());
+            let entries: Vec<_> = (0..)
+                .zip(all)
+                .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() })
+                .collect();
+            device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: Some("operands"),
+                layout: &compiled.layout,
+                entries: &entries,
+            })
+        });
+        let fields: [u32; JOB_BYTES / 4] = std::array::from_fn(|i| job.get(i).map_or(0, |&field| field as u32));
+        pass.set_pipeline(&compiled.pipeline);
+        pass.set_bind_group(0, &*bind_group, &[]);
+        pass.set_immediates(0, bytemuck::cast_slice(&fields));
+        pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
+
+        self.dispatched_groups.update(|count| count.wrapping_add(grid.iter().product::<usize>() as u32));
+        self.traffic.update(|traffic| Traffic { dispatches: traffic.dispatches + 1, ..traffic });
+        (pending.work, pending.dispatches) = (pending.work + work, pending.dispatches + 1);
+        let full = pending.work >= self.tuning.submission_work || pending.dispatches >= MOST_DISPATCHES;
+        drop(guard);
+        if full { self.submit() } else { Ok(()) }
+    }
+
+    /// Starts the recorded work, without waiting for it.
+    pub fn submit(&self) -> Result<()> {
+        self.submit_with(|_| ())
+    }
+
+    fn submit_with(&self, copies: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        let mut encoder = match self.pending.take().open {
+            Some((pass, encoder)) => {
+                drop(pass);
+                encoder
+            }
+            None => self.gpu.device.create_command_encoder(&Default::default()),
+        };
+        copies(&mut encoder);
+        let index = self.gpu.guarded(|| self.gpu.queue.submit([encoder.finish()]))?;
+        self.traffic.update(|traffic| Traffic { submissions: traffic.submissions + 1, ..traffic });
+        let mut in_flight = self.in_flight.borrow_mut();
+        in_flight.extend(index);
+        if in_flight.len() > IN_FLIGHT { self.wait(in_flight.pop_front()) } else { Ok(()) }
+    }
+
+    fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let polled =
+            self.gpu.guarded(|| self.gpu.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }))?;
+        polled.map(drop).map_err(|error| self.gpu.fail(&error.to_string()))
+    }
+
+    /// Waits for all work, then copies each buffer's start to its slice.
+    pub fn read(&self, parts: &mut [(&wgpu::Buffer, &mut [u8])]) -> Result<()> {
+        let mut finished = [0; 4];
+        let mut all: Vec<(&wgpu::Buffer, &mut [u8])> =
+            parts.iter_mut().map(|(buffer, out)| (*buffer, &mut **out)).collect();
+        all.push((&self.finished, &mut finished));
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let stage = |size: usize| {
+            self.gpu.device.create_buffer(&wgpu::BufferDescriptor {
+                label: Some("read-back"),
+                size: size as u64,
+                usage,
+                mapped_at_creation: false,
+            })
+        };
+        let staging: Vec<_> = all.iter().map(|(_, out)| stage(out.len())).collect();
+        self.submit_with(|encoder| {
+            all.iter()
+                .zip(&staging)
+                .for_each(|((buffer, _), stage)| encoder.copy_buffer_to_buffer(buffer, 0, stage, 0, stage.size()))
+        })?;
+
+        let map = |stage: &wgpu::Buffer| {
+            let (sender, receiver) = oneshot_channel();
+            stage.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+            receiver
+        };
+        let receivers: Vec<_> = staging.iter().map(map).collect();
+        self.wait(None)?;
+        for (((_, out), stage), receiver) in all.iter_mut().zip(&staging).zip(receivers) {
+            let mapped = pollster::block_on(receiver.receive()).is_some_and(|result| result.is_ok());
+            let view = mapped.then(|| stage.get_mapped_range(..).ok()).flatten();
+            out.copy_from_slice(&view.ok_or_else(|| self.gpu.fail("results could not be read back"))?);
+        }
+        self.traffic.update(|traffic| Traffic { read_backs: traffic.read_backs + 1, ..traffic });
+        if u32::from_ne_bytes(finished) != self.dispatched_groups.get() {
+            return Err(self.gpu.fail("the driver dropped work, probably on a time-out"));
+        }
+        Ok(())
+    }
+}
+
+/// An f32 field of a job.
+pub(super) fn float_field(value: f64) -> usize {
+    (value as f32).to_bits() as usize
+}

@@ -1,0 +1,148 @@
+//! Stochastic dual descent on the device: many steps to a submission, with no read-back.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::rc::Rc;
+
+use ndarray::{Array2, ArrayRef2, s};
+
+use super::layout::Shard;
+use super::product::{MEMORY_WORK, Operand, Product};
+use super::shader::Shader;
+use super::stream::{AXIS, Dispatch, Stream, float_field};
+use crate::backend::tiles::{Float, TILE};
+use crate::backend::{Basis, Batch, Iterates, Rule, Space, steps_on_host};
+use crate::error::Result;
+use crate::points::{Points, ranges};
+
+pub(super) struct State<T> {
+    stream: Rc<Stream>,
+    space: Space,
+    columns: usize,
+    /// The matrices are the look-ahead point, the push and the gap.
+    shards: Vec<Shard<3>>,
+    precision: PhantomData<T>,
+}
+
+impl<T: Float> State<T> {
+    pub fn new(stream: Rc<Stream>, space: Space, points: &Points, columns: usize) -> Result<Self> {
+        Ok(Self {
+            shards: stream.shards::<T, 3>(space, points, columns)?,
+            stream,
+            space,
+            columns,
+            precision: PhantomData,
+        })
+    }
+
+    fn most_rows(&self) -> usize {
+        self.stream.shard_rows::<T>(self.space, self.columns)
+    }
+
+    fn add_image(&self, targets: &Operand<'_>) -> Result<()> {
+        let product = Product { space: self.space, basis: Basis::Kernel, columns: self.columns, negate: false };
+        self.shards.iter().try_for_each(|shard| self.stream.product::<T>(product, targets, &shard.operand()))
+    }
+
+    /// The rows, noise and offsets of these parts of batches, each part starting on a new tile.
+    fn upload(&self, parts: &[(&Batch, Range<usize>)]) -> Result<[wgpu::Buffer; 3]> {
+        let noise: Vec<_> = parts
+            .iter()
+            .map(|(batch, rows)| ndarray::aview1(&batch.noise[rows.clone()]).insert_axis(ndarray::Axis(1)))
+            .collect();
+        let offsets: Vec<_> = parts.iter().map(|(batch, rows)| batch.offsets.slice(s![rows.clone(), ..])).collect();
+        Ok([
+            self.stream.upload_rows(parts.iter().map(|(batch, rows)| &batch.rows[rows.clone()]))?,
+            self.stream.upload_matrices::<T>("batch noise", noise.iter().map(|view| &**view))?,
+            self.stream.upload_matrices::<T>("batch offsets", offsets.iter().map(|view| &**view))?,
+        ])
+    }
+
+    fn subtract_gradient(
+        &self,
+        [rows, noise, offsets]: &[wgpu::Buffer; 3],
+        slots: Range<usize>,
+        rule: Rule,
+    ) -> Result<()> {
+        self.shards.iter().try_for_each(|shard| {
+            self.stream.dispatch(Dispatch {
+                shader: Shader::Gradient,
+                buffers: &[rows, noise, offsets, &shard.matrices[0], &shard.matrices[1]],
+                job: &[
+                    slots.start,
+                    slots.len(),
+                    shard.rows.start,
+                    shard.rows.len(),
+                    self.columns,
+                    float_field(rule.step),
+                ],
+                grid: [slots.len().div_ceil(64), self.columns, 1],
+                work: (4 * MEMORY_WORK * slots.len() * self.columns) as f64,
+            })
+        })
+    }
+
+    fn sweep(&self, rule: Rule) -> Result<()> {
+        self.shards.iter().try_for_each(|shard| {
+            let quads = shard.tiles() * self.columns * 16;
+            self.stream.dispatch(Dispatch {
+                shader: Shader::Update,
+                buffers: &shard.matrices.each_ref(),
+                job: &[quads, float_field(rule.momentum), float_field(rule.averaging)],
+                grid: [quads.div_ceil(256).min(AXIS), 1, 1],
+                work: (6 * MEMORY_WORK * quads) as f64,
+            })
+        })
+    }
+}
+
+impl<T: Float> Iterates for State<T> {
+    fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
+        let mut out = Array2::zeros((points.len(), self.columns));
+        for targets in self.stream.shards::<T, 1>(self.space, points, self.columns)? {
+            self.add_image(&targets.operand())?;
+            self.stream.download_into::<T>(&targets.matrices[0], &mut out.slice_mut(s![targets.rows, ..]))?;
+        }
+        Ok(out)
+    }
+
+    fn update(&mut self, batch: &Batch, rule: Rule) -> Result<()> {
+        for rows in ranges(batch.rows.len(), self.most_rows()) {
+            self.subtract_gradient(&self.upload(&[(batch, rows.clone())])?, 0..rows.len(), rule)?;
+        }
+        self.sweep(rule)
+    }
+
+    fn steps(&mut self, batches: Vec<Batch>, rule: Rule) -> Result<()> {
+        let height = batches.iter().map(|batch| batch.rows.len()).max().unwrap_or(1).next_multiple_of(TILE);
+        if height > self.most_rows() {
+            return steps_on_host(self, batches, rule);
+        }
+        for batches in batches.chunks(self.most_rows() / height) {
+            let points = self.stream.upload_points::<T>(self.space, batches.iter().map(|batch| &batch.points))?;
+            let buffers = self.upload(&batches.iter().map(|batch| (batch, 0..batch.rows.len())).collect::<Vec<_>>())?;
+            let mut first = 0;
+            for size in batches.iter().map(|batch| batch.rows.len()) {
+                let tiles = first..first + size.div_ceil(TILE);
+                self.add_image(&Operand { points: &points, matrix: &buffers[2], tiles: tiles.clone() })?;
+                self.subtract_gradient(&buffers, first * TILE..first * TILE + size, rule)?;
+                self.sweep(rule)?;
+                first = tiles.end;
+            }
+        }
+        self.stream.submit()
+    }
+
+    fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()> {
+        for shard in &self.shards {
+            let mut state = self
+                .stream
+                .download::<T>(&shard.matrices.each_ref().map(|matrix| (matrix, shard.rows.len())), self.columns)?;
+            for ((row, column), out) in out.slice_mut(s![shard.rows.clone(), ..]).indexed_iter_mut() {
+                let [ahead, push, gap]: [f64; 3] = [0, 1, 2].map(|i| (*state[i].at(row, column)).into());
+                *out = ahead - push + gap;
+            }
+        }
+        Ok(())
+    }
+}

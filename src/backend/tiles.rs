@@ -1,0 +1,102 @@
+//! The layout that the CPU and the GPU share: a matrix as [tile][column][row in the tile].
+//!
+//! Vectors then run along rows, so nothing is padded to a number of inputs or columns, and no sum
+//! crosses lanes. Rows past the end are zero: padding has zero weight, and is never a far point.
+
+use bytemuck::{Pod, Zeroable};
+use ndarray::{ArrayRef2, Axis};
+
+pub(super) const TILE: usize = 64;
+
+/// Tiles of sources that are summed before their total joins the result. Two levels keep rounding
+/// low, and a fixed grouping makes a row's result independent of how the work was divided.
+pub(super) const SPAN: usize = 8;
+
+/// One column of one tile.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(super) struct Line<T>(pub [T; TILE]);
+
+// SAFETY: a line is 64 plain values, and all zeros is a valid `T`.
+unsafe impl<T: Pod> Zeroable for Line<T> {}
+// SAFETY: 64 values of any size fill a multiple of the 64-byte alignment, so there is no padding.
+unsafe impl<T: Pod> Pod for Line<T> {}
+
+/// f32 or f64.
+pub(super) trait Float: Pod + Send + Sync + PartialOrd + Into<f64> + ndarray::NdFloat {
+    const SINGLE: bool;
+    fn of(value: f64) -> Self;
+}
+
+impl Float for f32 {
+    const SINGLE: bool = true;
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Float for f64 {
+    const SINGLE: bool = false;
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        value
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Tiles<T> {
+    pub rows: usize,
+    pub width: usize,
+    pub lines: Vec<Line<T>>,
+}
+
+impl<T: Pod> Tiles<T> {
+    pub fn zeros(rows: usize, width: usize) -> Self {
+        Self { rows, width, lines: vec![Line::zeroed(); rows.div_ceil(TILE) * width] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.rows.div_ceil(TILE)
+    }
+
+    #[inline(always)]
+    pub fn tile(&self, tile: usize) -> &[Line<T>] {
+        &self.lines[tile * self.width..][..self.width]
+    }
+
+    /// Rows of this tile that are not padding.
+    #[inline(always)]
+    pub fn filled(&self, tile: usize) -> usize {
+        TILE.min(self.rows - tile * TILE)
+    }
+
+    #[inline(always)]
+    pub fn at(&mut self, row: usize, column: usize) -> &mut T {
+        &mut self.lines[row / TILE * self.width + column].0[row % TILE]
+    }
+}
+
+impl<T: Float> Tiles<T> {
+    pub fn pack(values: &ArrayRef2<f64>, scale: f64) -> Self {
+        let mut tiles = Self::zeros(values.nrows(), values.ncols());
+        tiles.fill(values, scale);
+        tiles
+    }
+
+    pub fn fill(&mut self, values: &ArrayRef2<f64>, scale: f64) {
+        for (tile, rows) in self.lines.chunks_mut(self.width).zip(values.axis_chunks_iter(Axis(0), TILE)) {
+            for (line, column) in tile.iter_mut().zip(rows.columns()) {
+                line.0.iter_mut().zip(column).for_each(|(target, value)| *target = T::of(scale * value));
+            }
+        }
+    }
+
+    pub fn unpack(&self, out: &mut ArrayRef2<f64>) {
+        for (tile, mut rows) in self.lines.chunks(self.width).zip(out.axis_chunks_iter_mut(Axis(0), TILE)) {
+            for (line, mut column) in tile.iter().zip(rows.columns_mut()) {
+                column.iter_mut().zip(&line.0).for_each(|(target, &value)| *target = value.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Dense f64 linear algebra on `ndarray` matrices, by faer.
+//!
+//! faer always runs on one thread here. Parallel work is cut into pieces of a fixed size, so no
+//! result depends on the number of threads.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt;
+use faer::linalg::matmul::matmul;
+use faer::linalg::{triangular_inverse, triangular_solve};
+use faer::{Accum, MatMut, MatRef, Par};
+use ndarray::{Array2, ArrayRef2};
+use rayon::prelude::*;
+
+/// Columns in each parallel piece of a large factorisation.
+const PANEL: usize = 256;
+
+fn view(matrix: &ArrayRef2<f64>) -> MatRef<'_, f64> {
+    let ((rows, columns), strides) = (matrix.dim(), matrix.strides());
+    // SAFETY: the pointer, shape and strides are those of a live array, borrowed for the view's lifetime.
+    unsafe { MatRef::from_raw_parts(matrix.as_ptr(), rows, columns, strides[0], strides[1]) }
+}
+
+fn view_mut(matrix: &mut ArrayRef2<f64>) -> MatMut<'_, f64> {
+    let ((rows, columns), strides) = (matrix.dim(), [matrix.strides()[0], matrix.strides()[1]]);
+    // SAFETY: as in `view`. The borrow is exclusive, and a mutable array's elements never alias.
+    unsafe { MatMut::from_raw_parts_mut(matrix.as_mut_ptr(), rows, columns, strides[0], strides[1]) }
+}
+
+/// a·b.
+pub(crate) fn multiply(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    add_product(&mut out, 1.0, a, b);
+    out
+}
+
+/// out += scale · a·b.
+pub(crate) fn add_product(out: &mut ArrayRef2<f64>, scale: f64, a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) {
+    matmul(view_mut(out), Accum::Add, view(a), view(b), scale, Par::Seq);
+}
+
+/// The lower triangular L with LLᵀ = A.
+pub(crate) struct Cholesky {
+    /// Column-major. The entries above the diagonal mean nothing.
+    lower: Array2<f64>,
+}
+
+impl Cholesky {
+    /// Factors a symmetric matrix, of which only the entries with column ≥ row are read.
+    /// `None` if it is not positive definite in f64.
+    pub fn new(matrix: Array2<f64>) -> Option<Self> {
+        let mut lower = if matrix.is_standard_layout() {
+            matrix.reversed_axes()
+        } else {
+            matrix.t().as_standard_layout().into_owned().reversed_axes()
+        };
+        let mut rest = view_mut(&mut lower);
+        while rest.nrows() > 6 * PANEL {
+            let (mut corner, _, mut below, mut trailing) = rest.split_at_mut(PANEL, PANEL);
+            factor_in_place(corner.as_mut())?;
+            triangular_solve::solve_lower_triangular_in_place(
+                corner.as_ref(),
+                below.as_mut().transpose_mut(),
+                Par::Seq,
+            );
+            pieces(trailing.as_mut()).into_par_iter().enumerate().for_each(|(i, piece)| {
+                let (start, width) = (i * PANEL, piece.ncols());
+                let panel = below.as_ref().get(start.., ..);
+                matmul(
+                    piece.get_mut(start.., ..),
+                    Accum::Add,
+                    panel,
+                    panel.get(..width, ..).transpose(),
+                    -1.0,
+                    Par::Seq,
+                );
+            });
+            rest = trailing;
+        }
+        factor_in_place(rest)?;
+        Some(Self { lower })
+    }
+
+    pub fn len(&self) -> usize {
+        self.lower.nrows()
+    }
+
+    /// B ← L⁻¹B.
+    pub fn whiten(&self, b: &mut ArrayRef2<f64>) {
+        pieces(view_mut(b))
+            .into_par_iter()
+            .for_each(|piece| triangular_solve::solve_lower_triangular_in_place(view(&self.lower), piece, Par::Seq));
+    }
+
+    /// B ← A⁻¹B.
+    pub fn solve(&self, b: &mut ArrayRef2<f64>) {
+        self.whiten(b);
+        let upper = view(&self.lower).transpose();
+        pieces(view_mut(b))
+            .into_par_iter()
+            .for_each(|piece| triangular_solve::solve_upper_triangular_in_place(upper, piece, Par::Seq));
+    }
+
+    pub fn log_determinant(&self) -> f64 {
+        2.0 * self.lower.diag().iter().map(|value| value.ln()).sum::<f64>()
+    }
+
+    /// L⁻¹, with zeros above the diagonal.
+    pub fn inverse_factor(&self) -> Array2<f64> {
+        let mut inverse = Array2::zeros(self.lower.dim()).reversed_axes();
+        triangular_inverse::invert_lower_triangular(view_mut(&mut inverse), view(&self.lower), Par::Seq);
+        inverse
+    }
+
+    /// A⁻¹.
+    pub fn inverse(&self) -> Array2<f64> {
+        let n = self.len();
+        let mut inverse = Array2::zeros((n, n));
+        let mut scratch = MemBuffer::new(llt::inverse::inverse_scratch::<f64>(n, Par::Seq));
+        llt::inverse::inverse(
+            view_mut(&mut inverse).transpose_mut(),
+            view(&self.lower),
+            Par::Seq,
+            MemStack::new(&mut scratch),
+        );
+        for i in 0..n {
+            for j in 0..i {
+                inverse[(i, j)] = inverse[(j, i)];
+            }
+        }
+        inverse
+    }
+
+    /// The lower triangle, column by column, as ranks exchange it.
+    #[cfg(feature = "mpi")]
+    pub fn packed(&self) -> Vec<f64> {
+        let mut packed = Vec::with_capacity(self.len() * (self.len() + 1) / 2);
+        (0..self.len()).for_each(|j| packed.extend(self.lower.slice(ndarray::s![j.., j])));
+        packed
+    }
+
+    /// The inverse of [`Self::packed`].
+    #[cfg(feature = "mpi")]
+    pub fn unpack(n: usize, mut packed: &[f64]) -> Self {
+        let mut lower = Array2::zeros((n, n)).reversed_axes();
+        for j in 0..n {
+            let (column, rest) = packed.split_at(n - j);
+            lower.slice_mut(ndarray::s![j.., j]).assign(&ndarray::aview1(column));
+            packed = rest;
+        }
+        Self { lower }
+    }
+}
+
+fn factor_in_place(matrix: MatMut<'_, f64>) -> Option<()> {
+    let mut scratch =
+        MemBuffer::new(llt::factor::cholesky_in_place_scratch::<f64>(matrix.nrows(), Par::Seq, Default::default()));
+    llt::factor::cholesky_in_place(
+        matrix,
+        Default::default(),
+        Par::Seq,
+        MemStack::new(&mut scratch),
+        Default::default(),
+    )
+    .ok()
+    .map(drop)
+}
+
+/// The matrix cut into runs of `PANEL` columns.
+fn pieces(mut matrix: MatMut<'_, f64>) -> Vec<MatMut<'_, f64>> {
+    let mut pieces = Vec::new();
+    while matrix.ncols() > PANEL {
+        let (piece, rest) = matrix.split_at_col_mut(PANEL);
+        pieces.push(piece);
+        matrix = rest;
+    }
+    pieces.push(matrix);
+    pieces
+}
+
+/// Rows that [`in_panels`] hands over at a time.
+const ROW_PANEL: usize = 64;
+
+/// Fills a matrix from `panel`, in parallel. Each call gets the same number of rows, the last one
+/// repeated as needed, so that faer picks the same loops and a row's result does not depend on the others.
+pub(crate) fn in_panels(shape: (usize, usize), panel: impl Fn(&[u32]) -> Array2<f64> + Sync) -> Array2<f64> {
+    let mut out = Array2::zeros(shape);
+    let parts: Vec<_> = out.axis_chunks_iter_mut(ndarray::Axis(0), ROW_PANEL).collect();
+    parts.into_par_iter().enumerate().for_each(|(i, mut part)| {
+        let rows: Vec<u32> = (i * ROW_PANEL..(i + 1) * ROW_PANEL).map(|row| row.min(shape.0 - 1) as u32).collect();
+        let filled = part.nrows();
+        part.assign(&panel(&rows).slice(ndarray::s![..filled, ..]));
+    });
+    out
+}

@@ -1,0 +1,131 @@
+//! Maximising each of many sample paths over a box: screen shared candidates, then climb from each
+//! path's best few.
+//!
+//! The climb is projected gradient ascent with Barzilai–Borwein steps, which need no tuning to the
+//! lengthscale. A step that does not gain is taken back. Everything here is in scaled coordinates.
+
+use ndarray::{Array1, Array2, ArrayRef2, Zip, s};
+use rand::RngExt;
+
+use super::Functions;
+use crate::backend::Paths;
+use crate::error::Result;
+use crate::points::{Points, ranges, select_rows};
+use crate::progress::{Progress, Stage};
+use crate::random::{Generator, normal};
+use crate::solver::Context;
+
+/// The share of candidates that is uniform over the box. The others lie near good observations.
+const UNIFORM_SHARE: f64 = 0.2;
+/// Steps that every start gets, and further steps that each path's best quarter gets.
+const STEPS: [usize; 2] = [10, 25];
+
+pub(crate) struct Search<'a> {
+    pub low: Array1<f64>,
+    pub high: Array1<f64>,
+    /// 1 to maximise, −1 to minimise.
+    pub sign: f64,
+    /// The system's rows, best target first.
+    pub ranking: &'a [u32],
+    pub candidates: usize,
+    pub starts: usize,
+}
+
+impl Search<'_> {
+    /// One maximiser for each sample.
+    pub fn run(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
+        let starts = self.screen(context, functions, generator)?;
+        context.engine.run(functions.precision, |backend| {
+            let mut paths = functions.paths(backend, self.sign)?;
+            let (mut points, mut each) = (starts.clone(), starts.nrows() / functions.draws());
+            for (steps, kept) in STEPS.into_iter().zip([each.div_ceil(4), 1]) {
+                let values = self.climb(context, &mut *paths, &mut points, each, steps)?;
+                let mut order: Vec<u32> = (0..values.len() as u32).collect();
+                order
+                    .chunks_mut(each)
+                    .for_each(|own| own.sort_by(|&a, &b| values[b as usize].total_cmp(&values[a as usize])));
+                let best: Vec<u32> = order.chunks(each).flat_map(|own| &own[..kept]).copied().collect();
+                (points, each) = (select_rows(&points, &best), kept);
+            }
+            Ok(points)
+        })
+    }
+
+    fn candidate(&self, observed: &ArrayRef2<f64>, generator: &mut Generator) -> Vec<f64> {
+        let uniform = generator.random_bool(UNIFORM_SHARE);
+        // Ranks and distances are log-uniform, so that the best rows get both close and far company.
+        let rank = (self.ranking.len() as f64 + 1.0).powf(generator.random::<f64>().sqrt()) as usize;
+        let centre = observed.row(self.ranking[rank.clamp(1, self.ranking.len()) - 1] as usize);
+        let spread = 0.6 * 0.2f64.powf(generator.random());
+        let coordinate = |((&low, &high), centre): ((&f64, &f64), &f64)| {
+            let near = centre.clamp(low, high) + spread * (high - low).min(1.0) * normal(generator);
+            (if uniform { low + (high - low) * generator.random::<f64>() } else { near }).clamp(low, high)
+        };
+        self.low.iter().zip(&self.high).zip(centre).map(coordinate).collect()
+    }
+
+    /// Each sample's best candidates, in runs of equal length.
+    fn screen(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
+        let (dims, each) = (self.low.len(), self.starts.min(self.candidates));
+        let mut best: Vec<Vec<(f64, Array1<f64>)>> = vec![Vec::new(); functions.draws()];
+        for rows in ranges(self.candidates, functions.chunk_rows(context.engine)) {
+            context
+                .observer
+                .tell(&Progress::new(Stage::Evaluating, 0.5 * rows.start as f64 / self.candidates as f64))?;
+            let flat = rows.clone().flat_map(|_| self.candidate(functions.system.points.real(), generator)).collect();
+            let points = Points::Real(Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
+            for (values, point) in
+                functions.samples(context.engine, &points)?.rows().into_iter().zip(points.real().rows())
+            {
+                for (held, value) in best.iter_mut().zip(values.iter().map(|value| self.sign * value)) {
+                    if held.len() < each || value > held[each - 1].0 {
+                        held.insert(held.partition_point(|other| other.0 >= value), (value, point.to_owned()));
+                        held.truncate(each);
+                    }
+                }
+            }
+        }
+        Ok(Array2::from_shape_fn((best.len() * each, dims), |(i, k)| best[i / each][i % each].1[k]))
+    }
+
+    /// Moves the points uphill, each run of `each` on its own path, and returns their values.
+    fn climb(
+        &self,
+        context: &Context<'_>,
+        paths: &mut dyn Paths,
+        points: &mut Array2<f64>,
+        each: usize,
+        steps: usize,
+    ) -> Result<Array1<f64>> {
+        let (dims, columns) = (points.ncols(), (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>());
+        let mut at = paths.evaluate(&Points::Real(points.clone()), &columns)?;
+        let widest = (&self.high - &self.low).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
+        let mut rates = at
+            .slice(s![.., ..dims])
+            .map_axis(ndarray::Axis(1), |slope| 0.1 * widest / slope.dot(&slope).sqrt().max(1e-100));
+        for step in 0..steps {
+            context.observer.tell(&Progress::new(Stage::Evaluating, 0.5 + 0.5 * step as f64 / steps as f64))?;
+            let trial = Points::Real(Array2::from_shape_fn(points.dim(), |(i, k)| {
+                (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
+            }));
+            let found = paths.evaluate(&trial, &columns)?;
+            Zip::from(points.rows_mut())
+                .and(at.rows_mut())
+                .and(trial.real().rows())
+                .and(found.rows())
+                .and(&mut rates)
+                .for_each(|mut point, mut at, trial, found, rate| {
+                    if found[dims] > at[dims] {
+                        let moved = &trial - &point;
+                        let bend = moved.dot(&(&at - &found).slice(s![..dims]));
+                        *rate = if bend > 0.0 { (moved.dot(&moved) / bend).min(10.0 * *rate) } else { 3.0 * *rate };
+                        point.assign(&trial);
+                        at.assign(&found);
+                    } else {
+                        *rate /= 3.0;
+                    }
+                });
+        }
+        Ok(at.column(dims).to_owned())
+    }
+}

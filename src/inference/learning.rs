@@ -1,0 +1,135 @@
+//! Learning hyperparameters by maximising the marginal likelihood.
+//!
+//! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, each of
+//! neighbours with some random rows, redrawn as the lengthscales change what a neighbour is. The cost
+//! then barely grows with n.
+
+use ndarray::Array1;
+
+use super::likelihood::{Rows, evaluate};
+use super::newton::{Effort, minimise};
+use super::parameters::Parameters;
+use super::refinement::refine;
+use super::{Conditioned, Data, Hyperparameters, Settings};
+use crate::error::Result;
+use crate::points::partition;
+use crate::progress::{Progress, Stage};
+use crate::random::Stream;
+use crate::solver::{Context, DENSE_ROWS};
+
+/// Up to this many distinct rows, every start is tried on the exact likelihood,
+const SEARCH_ROWS: usize = 384;
+/// and up to this many, the last steps use it.
+const EXACT_ROWS: usize = 1536;
+fn knob(name: &str, default: f64) -> f64 {
+    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap())
+}
+
+struct Learner<'a> {
+    context: &'a Context<'a>,
+    parameters: &'a Parameters<'a>,
+    rows: Rows,
+}
+
+/// The hyperparameters, after this many steps of refinement on all the data. The last of those
+/// steps' solves is returned as a start for the next.
+pub(crate) fn learn(
+    context: &Context<'_>,
+    data: &Data,
+    settings: &Settings,
+    refinement: usize,
+) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    if let Some(values) = settings.fixed() {
+        return Ok((values, None));
+    }
+    // An iterative solve slows down as the noise vanishes, and gains nothing that matters.
+    let parameters = &Parameters::new(data, settings, if data.y.len() <= DENSE_ROWS { 1e-8 } else { 1e-6 })?;
+    let mut theta = parameters.guess(1.0, 1.0, 0.01);
+    if parameters.flat {
+        context
+            .engine
+            .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
+        return Ok((parameters.values(&theta), None));
+    }
+    let learner = Learner { context, parameters, rows: Rows::new(data, parameters)? };
+    let (n, exact) = (learner.rows.len(), Effort { steps: 100, gain: 1e-5 });
+    let all = || [learner.rows.select(&(0..n as u32).collect::<Vec<_>>())];
+    if n <= SEARCH_ROWS {
+        return Ok((parameters.values(&learner.search(&all(), 5, exact)?), None));
+    }
+
+    let size = knob("LSIZE", 256.0) as usize;
+    theta = learner.search(&learner.blocks(&theta, 256, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
+    let mut blocks = Vec::new();
+    for (round, (size, count, steps)) in
+        [(256, 12, 6), (256, 24, 5), (size, knob("LCOUNT", 64.0) as usize, knob("LSTEPS", 8.0) as usize)]
+            .into_iter()
+            .enumerate()
+    {
+        blocks = learner.blocks(&theta, size, count, 1 + round as u64);
+        theta = learner.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.25 * (1 + round) as f64)?.0;
+    }
+    if n <= EXACT_ROWS {
+        theta = learner.minimise(&all(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
+    } else if refinement > 0 {
+        let share = n as f64 / blocks.iter().map(Rows::len).sum::<usize>() as f64;
+        if let Some(at) = evaluate(&blocks, parameters, &theta, true) {
+            return refine(context, data, parameters, theta, &(at.curvature * share), refinement);
+        }
+    }
+    Ok((parameters.values(&theta), None))
+}
+
+impl Learner<'_> {
+    fn blocks(&self, theta: &Array1<f64>, size: usize, count: usize, round: u64) -> Vec<Rows> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, round);
+        let all = partition(&self.rows.scaled(self.parameters, theta), size, knob("LMIX", 0.25), generator);
+        all.iter().take(count).map(|rows| self.rows.select(rows)).collect()
+    }
+
+    fn minimise(
+        &self,
+        blocks: &[Rows],
+        start: Array1<f64>,
+        effort: Effort,
+        fraction: f64,
+    ) -> Result<(Array1<f64>, f64)> {
+        let Context { observer, clock, engine, .. } = self.context;
+        let found = minimise(blocks, self.parameters, start, effort, &|| {
+            observer.tell(&Progress::new(Stage::Learning, fraction))?;
+            let late = clock.past(0.5);
+            if late {
+                engine.note("learning was cut short by the time limit".into());
+            }
+            Ok(!late)
+        })?;
+        log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, clock.seconds());
+        Ok(found)
+    }
+
+    /// The best of the optima reached from several starts, each the best guess at one lengthscale.
+    /// Data is often explained both as a slow trend with noise and as fast wiggles without.
+    fn search(&self, blocks: &[Rows], starts: usize, effort: Effort) -> Result<Array1<f64>> {
+        let by_value = |a: &(Array1<f64>, f64), b: &(Array1<f64>, f64)| a.1.total_cmp(&b.1);
+        let best_at = |reach| {
+            let guesses = [(0.5, 0.5), (1.0, 0.03), (1.0, 1e-3)]
+                .map(|(signal, noise)| self.parameters.guess(reach, signal, noise));
+            let scored = guesses.into_iter().map(|theta| {
+                (evaluate(blocks, self.parameters, &theta, false).map_or(f64::INFINITY, |at| at.value), theta)
+            });
+            scored.map(|(value, theta)| (theta, value)).min_by(by_value)
+        };
+        let mut guesses: Vec<_> = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003].into_iter().filter_map(best_at).collect();
+        guesses.sort_by(by_value);
+        guesses.dedup_by(|a, b| a.0 == b.0);
+        let mut best = guesses[0].clone();
+        for (i, (start, _)) in guesses.into_iter().take(starts).enumerate() {
+            let found = self.minimise(blocks, start, effort, 0.05 * i as f64)?;
+            // A later start must be clearly better, so that rounding never picks between equal optima.
+            if i == 0 || found.1 < best.1 - 0.01 {
+                best = found;
+            }
+        }
+        Ok(best.0)
+    }
+}

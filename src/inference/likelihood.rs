@@ -1,0 +1,238 @@
+//! The negative log marginal likelihood of independent blocks of rows, with its derivatives in θ.
+//!
+//! With A = σ²K + Λ, α = A⁻¹(y − m) and Aᵢ = ∂A/∂θᵢ, the gradient is ½ tr((A⁻¹ − ααᵀ)Aᵢ). The
+//! curvature is the average information ½ (Aᵢα)ᵀA⁻¹(Aⱼα) (Gilmour, Thompson and Cullis 1995), which
+//! is positive semidefinite and costs little beyond the gradient.
+
+use ndarray::{Array1, Array2, ArrayRef1, Axis, Zip, s};
+use rayon::prelude::*;
+
+use super::Data;
+use super::parameters::Parameters;
+use crate::backend::cpu;
+use crate::dense::{Cholesky, multiply};
+use crate::error::Result;
+use crate::kernel::Family;
+use crate::points::{Points, Scaling};
+use crate::solver::{NOISE_FLOOR, System};
+
+/// Distinct rows in standard units.
+pub(super) struct Rows {
+    family: Family,
+    pub points: Points,
+    targets: Vec<f64>,
+    /// Each row's noise over exp(θ): one over its number of repeats, or its own variance.
+    noise: Vec<f64>,
+    /// Repeats beyond the first and their squared deviations, which inform on a shared noise alone.
+    repeats: Vec<(f64, f64)>,
+}
+
+pub(super) struct Evaluation {
+    pub value: f64,
+    pub gradient: Array1<f64>,
+    pub curvature: Array2<f64>,
+}
+
+impl Rows {
+    pub fn new(data: &Data, parameters: &Parameters<'_>) -> Result<Self> {
+        let variance = parameters.scale.powi(2);
+        let points = Scaling::new(&data.x, parameters.units.clone()).apply_checked(data.x.clone())?;
+        let (system, merge) = System::new(data.family, &points, data.noise_or(variance), variance);
+        let y = (&data.targets() - parameters.origin) / parameters.scale;
+        let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
+        let mut repeats = vec![(0.0, 0.0); targets.len()];
+        for (row, (&i, y)) in merge.position.iter().zip(&y).enumerate().filter(|_| data.noise.is_none()) {
+            let i = i as usize;
+            repeats[i].0 += f64::from(merge.support[i] as usize != row);
+            repeats[i].1 += (y - targets[i]).powi(2);
+        }
+        Ok(Self { family: data.family, points: system.points, targets, noise: system.noise, repeats })
+    }
+
+    pub fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        fn pick<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
+            rows.iter().map(|&row| values[row as usize]).collect()
+        }
+        let mut points = self.points.select(rows);
+        if let Points::Real(values) = &mut points {
+            // Squares of coordinates are subtracted below, so they are kept small.
+            *values -= &values.row(rows.len() / 2).to_owned();
+        }
+        Self {
+            family: self.family,
+            points,
+            targets: pick(&self.targets, rows),
+            noise: pick(&self.noise, rows),
+            repeats: pick(&self.repeats, rows),
+        }
+    }
+
+    /// The points in units of θ's lengthscales.
+    pub fn scaled(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>) -> Points {
+        match &self.points {
+            Points::Real(values) => Points::Real(values / &parameters.stretches(theta)),
+            counts => counts.clone(),
+        }
+    }
+
+    /// `None` where A is singular in f64. Without `derivatives`, only the value is filled in.
+    fn evaluate(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>, derivatives: bool) -> Option<Evaluation> {
+        let [at_signal, at_noise, at_mean] = parameters.tail();
+        let (signal, noise_factor, n, p) = (theta[at_signal].exp(), theta[at_noise].exp(), self.len(), theta.len());
+        let points = self.scaled(parameters, theta);
+        // From here on, A and its derivatives are over σ², and the targets over σ.
+        let noise: Array1<f64> =
+            self.noise.iter().map(|own| (own * noise_factor / signal).max(0.01 * NOISE_FLOOR)).collect();
+        let (mut matrix, slopes) = if derivatives {
+            cpu::gram_and_slopes(self.family, &points)
+        } else {
+            (cpu::noisy_gram(self.family, &points, []), Array2::zeros((0, 0)))
+        };
+        matrix.diag_mut().scaled_add(1.0, &noise);
+        let factor = Cholesky::new(matrix)?;
+        let targets: Array1<f64> = self.targets.iter().map(|y| (y - theta[at_mean]) / signal.sqrt()).collect();
+        let mut alpha = targets.clone().insert_axis(Axis(1));
+        factor.solve(&mut alpha);
+        let alpha = alpha.remove_axis(Axis(1));
+        let fit = alpha.dot(&targets);
+        let (repeats, scatter) =
+            self.repeats.iter().fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1 / noise_factor));
+        let value =
+            0.5 * (fit + factor.log_determinant() + n as f64 * theta[at_signal] + repeats * theta[at_noise] + scatter);
+        let mut gradient = Array1::zeros(p);
+        if !derivatives {
+            return Some(Evaluation { value, gradient, curvature: Array2::zeros((0, 0)) });
+        }
+
+        let inverse = factor.inverse();
+        // Column i is Aᵢα.
+        let mut images = Array2::zeros((n, p));
+        images.column_mut(at_noise).assign(&(&noise * &alpha));
+        images.column_mut(at_signal).assign(&(&targets - &noise * &alpha));
+        let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(&noise);
+        gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
+        gradient[at_signal] = 0.5 * (n as f64 - fit) - noise_part;
+        gradient[at_mean] = -alpha.sum() / signal.sqrt();
+        if let Points::Real(z) = &points {
+            add_lengthscales(z, slopes, &inverse, &alpha, &parameters.slots, (&mut gradient, &mut images));
+        }
+        let mut curvature = 0.5 * multiply(&images.t(), &multiply(&inverse, &images));
+        curvature[(at_noise, at_noise)] += 0.25 * (repeats + scatter);
+        curvature[(at_mean, at_mean)] = inverse.sum() / signal;
+        Some(Evaluation { value, gradient, curvature })
+    }
+}
+
+/// The derivatives in log ℓₖ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢₖ − zⱼₖ)². Expanding the square makes them matrix products.
+fn add_lengthscales(
+    z: &Array2<f64>,
+    mut slopes: Array2<f64>,
+    inverse: &Array2<f64>,
+    alpha: &Array1<f64>,
+    slots: &[usize],
+    (gradient, images): (&mut Array1<f64>, &mut Array2<f64>),
+) {
+    let (dims, column) = (z.ncols(), alpha.view().insert_axis(Axis(1)));
+    slopes.diag_mut().fill(0.0);
+    let moments = multiply(&slopes, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
+    let own = (2.0 * &moments.slice(s![.., ..dims]) - z * &moments.slice(s![.., 2 * dims..])) * z
+        - moments.slice(s![.., dims..2 * dims]);
+    Zip::from(&mut slopes).and(inverse).for_each(|slope, inverse| *slope *= inverse);
+    let traces = ((multiply(&slopes, z) - z * &slopes.sum_axis(Axis(1)).insert_axis(Axis(1))) * z).sum_axis(Axis(0));
+    for (k, &slot) in slots.iter().enumerate() {
+        gradient[slot] += traces[k] - 0.5 * own.column(k).dot(alpha);
+        images.column_mut(slot).scaled_add(1.0, &own.column(k));
+    }
+}
+
+/// The sum over the blocks, or `None` where it is not finite.
+pub(super) fn evaluate(
+    blocks: &[Rows],
+    parameters: &Parameters<'_>,
+    theta: &ArrayRef1<f64>,
+    derivatives: bool,
+) -> Option<Evaluation> {
+    let parts: Vec<Evaluation> =
+        blocks.par_iter().map(|block| block.evaluate(parameters, theta, derivatives)).collect::<Option<_>>()?;
+    let add = |a: Evaluation, b: Evaluation| Evaluation {
+        value: a.value + b.value,
+        gradient: a.gradient + b.gradient,
+        curvature: a.curvature + b.curvature,
+    };
+    parts
+        .into_iter()
+        .reduce(add)
+        .filter(|total| (total.value + total.gradient.sum() + total.curvature.sum()).is_finite())
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::inference::Settings;
+    use crate::kernel::Setting;
+    use crate::random::{Stream, normal};
+    use rand::RngExt;
+
+    /// Rows with three inputs, of which some repeat, and settings that leave everything free.
+    pub fn example(family: Family, n: usize) -> (Data, Settings) {
+        let generator = &mut Stream::Check.generator(3, 0);
+        let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
+        let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
+        let lengthscales = vec![Setting::Free; if family.is_stationary() { 3 } else { 0 }];
+        let settings = Settings {
+            lengthscales,
+            signal_variance: Setting::Free,
+            noise_variance: Setting::Free,
+            prior_mean: Setting::Free,
+        };
+        (Data { family, x: Points::read(family, &x, "x").unwrap(), y, noise: None }, settings)
+    }
+
+    /// The textbook formula, on the rows as given.
+    fn plain(data: &Data, parameters: &Parameters<'_>, theta: &Array1<f64>) -> f64 {
+        let (values, n) = (parameters.values(theta), data.y.len());
+        let x = Scaling::new(&data.x, values.lengthscales.clone()).apply(data.x.clone());
+        let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
+            values.signal_variance * x.kernel(data.family, i, &x, j) + f64::from(i == j) * values.noise_variance
+        });
+        let (factor, mut y) = (Cholesky::new(matrix).unwrap(), &data.targets() - values.prior_mean);
+        factor.whiten(&mut y);
+        0.5 * ((&y * &y).sum() + factor.log_determinant())
+    }
+
+    #[test]
+    fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
+        for family in Family::ALL {
+            let (data, settings) = example(family, 70);
+            let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+            let blocks = [Rows::new(&data, &parameters).unwrap()];
+            assert!(blocks[0].len() < 70, "some rows should repeat");
+            let (theta, other) = (parameters.guess(0.8, 1.3, 0.2), parameters.guess(0.3, 0.6, 0.05));
+            let found = evaluate(&blocks, &parameters, &theta, true).unwrap();
+            let change = found.value - evaluate(&blocks, &parameters, &other, false).unwrap().value;
+            assert!(
+                (change - plain(&data, &parameters, &theta) + plain(&data, &parameters, &other)).abs() < 1e-8,
+                "{family:?}"
+            );
+            for i in 1..theta.len() {
+                let at = |step: f64| {
+                    plain(
+                        &data,
+                        &parameters,
+                        &Array1::from_shape_fn(theta.len(), |j| theta[j] + f64::from(i == j) * step),
+                    )
+                };
+                let slope = (at(1e-5) - at(-1e-5)) / 2e-5;
+                assert!(
+                    (found.gradient[i] - slope).abs() < 1e-5,
+                    "{family:?} entry {i}: {} against {slope}",
+                    found.gradient[i]
+                );
+            }
+        }
+    }
+}

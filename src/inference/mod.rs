@@ -1,0 +1,46 @@
+//! Inference: prior draws, conditioning, variance, learning, and maximising sample paths.
+//!
+//! Below this layer everything has unit signal variance and zero prior mean.
+
+pub(crate) mod ascent;
+mod conditioned;
+mod functions;
+mod learning;
+mod likelihood;
+mod newton;
+mod parameters;
+mod prior;
+mod refinement;
+mod variance;
+
+pub(crate) use conditioned::{Conditioned, draw};
+pub(crate) use functions::{Functions, gradients};
+pub(crate) use learning::learn;
+pub(crate) use parameters::{Hyperparameters, Settings};
+pub(crate) use prior::{Features, Prior};
+pub(crate) use variance::Variance;
+
+use crate::kernel::Family;
+use crate::points::Points;
+
+/// Observations, in the user's units and order.
+#[derive(Clone, Debug)]
+pub(crate) struct Data {
+    pub family: Family,
+    pub x: Points,
+    pub y: Vec<f64>,
+    /// Each row's known noise variance.
+    pub noise: Option<Vec<f64>>,
+}
+
+impl Data {
+    /// Each row's noise variance: its own, or else the shared one.
+    pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
+        (0..self.y.len()).map(move |row| self.noise.as_ref().map_or(shared, |noise| noise[row]))
+    }
+
+    /// The targets as a matrix of one column.
+    pub fn targets(&self) -> ndarray::ArrayView2<'_, f64> {
+        ndarray::aview1(&self.y).insert_axis(ndarray::Axis(1))
+    }
+}

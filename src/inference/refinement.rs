@@ -1,0 +1,140 @@
+//! Refining hyperparameters on all the data, by the pathwise estimator (Lin et al. 2024, "Improving
+//! Linear System Solvers for Hyperparameter Optimisation in Iterative Gaussian Processes").
+//!
+//! The weights w = A⁻¹(f₀(X) + ζ) of a posterior sample have covariance A⁻¹. So the gradient of the
+//! negative log likelihood is ½ E[wᵀAᵢw] − ½ αᵀAᵢα. The draws stay fixed, so each solve starts from the last.
+
+use ndarray::{Array1, Array2, Axis, s};
+
+use super::likelihood::Evaluation;
+use super::parameters::Parameters;
+use super::{Conditioned, Data, Hyperparameters, Prior, gradients, newton};
+use crate::error::Result;
+use crate::progress::{Progress, Stage};
+use crate::solver::columns::dots;
+use crate::solver::{Context, Solver};
+
+const PROBES: usize = 16;
+
+/// Takes damped Newton steps, with the blocks' `curvature` standing in for that of all the data.
+pub(super) fn refine(
+    context: &Context<'_>,
+    data: &Data,
+    parameters: &Parameters<'_>,
+    mut theta: Array1<f64>,
+    curvature: &Array2<f64>,
+    steps: usize,
+) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    let options =
+        Solver { tolerance: Some(3e-3), max_passes: Some(30.0), best_effort: true, ..context.options.auxiliary() };
+    let (context, mut last) = (&Context { options: &options, ..*context }, None);
+    let prior = Prior::draw(data.family, &data.x, Prior::FEATURES, PROBES, context.seed);
+    for step in 0..steps {
+        context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
+        if context.engine.largest(context.clock.past(0.5).into())? == 1 {
+            context.engine.note("learning was cut short by the time limit".into());
+            break;
+        }
+        theta = context.engine.of_root(theta.to_vec())?.into();
+        let model = Conditioned::new(context, data, &parameters.values(&theta), prior.clone(), last.as_ref())?.0;
+        let at = Evaluation {
+            value: 0.0,
+            gradient: gradient(context, data, parameters, &model)?,
+            curvature: 1.5 * curvature,
+        };
+        (theta, last) = (newton::step(parameters, &theta, &at, 0.5), Some(model));
+    }
+    Ok((parameters.values(&theta), last))
+}
+
+fn gradient(
+    context: &Context<'_>,
+    data: &Data,
+    parameters: &Parameters<'_>,
+    model: &Conditioned,
+) -> Result<Array1<f64>> {
+    let (functions, [at_signal, at_noise, at_mean]) = (&model.functions, parameters.tail());
+    let (system, weights, columns) = (&functions.system, &functions.weights, functions.weights.ncols());
+    // Each column's share of the gradient: −½ for the mean, and ½ in all for the draws.
+    let shares = Array1::from_shape_fn(columns, |c| if c == 0 { -0.5 } else { 0.5 / functions.draws() as f64 });
+    let mut noisy = Array2::zeros(weights.dim());
+    system.add_noise(&mut noisy, 1.0, weights);
+
+    let mut gradient = Array1::zeros(parameters.low.len());
+    gradient[at_noise] = dots(weights, &noisy).dot(&shares);
+    gradient[at_signal] = dots(weights, &model.rhs).dot(&shares) - gradient[at_noise];
+    gradient[at_mean] = -weights.column(0).sum() * parameters.scale / system.signal_variance.sqrt();
+    if data.noise.is_none() {
+        gradient[at_noise] += model.repeats_gradient(data);
+    }
+    if parameters.slots.iter().any(|&slot| slot > 0) {
+        // wᵀ(∂K/∂log ℓₖ)w = −2 Σᵢ wᵢ zᵢₖ ∂ₖ(k(·, X)w)(zᵢ).
+        let sums = context.engine.run(functions.precision, |backend| {
+            let (mut paths, mut sums) =
+                (functions.kernel_paths(backend, columns)?, Array1::<f64>::zeros(parameters.slots.len()));
+            for rows in crate::points::ranges(system.len(), 4096) {
+                let points = system.points.slice(rows.clone());
+                let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
+                sums += &((gradients(&mut *paths, &points, columns)? * weighted).sum_axis(Axis(1)) * points.real())
+                    .sum_axis(Axis(0));
+            }
+            Ok(sums)
+        })?;
+        parameters.slots.iter().zip(sums).for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
+    }
+    Ok(gradient)
+}
+
+impl Conditioned {
+    /// What repeated rows add to the gradient in log λ, beyond their merged row.
+    fn repeats_gradient(&self, data: &Data) -> f64 {
+        let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
+        for (row, first) in crate::points::first_occurrences(&data.x).into_iter().enumerate() {
+            let (group, gap) = (&mut groups[first as usize], data.y[row] - data.y[first as usize]);
+            *group = (group.0 + 1.0, group.1 + gap, group.2 + gap * gap);
+        }
+        let system = &self.functions.system;
+        let part = |(&row, merged): (&u32, &f64)| {
+            let (count, sum, squares) = groups[row as usize];
+            0.5 * (count - 1.0 - (squares - sum * sum / count) / (merged * count * system.signal_variance))
+        };
+        self.support.iter().zip(&system.noise).map(part).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{Device, Engine};
+    use crate::inference::likelihood::{Rows, evaluate, tests::example};
+    use crate::kernel::Family;
+    use crate::progress::{Clock, Observer};
+
+    #[test]
+    fn the_pathwise_gradient_tends_to_the_exact_one() {
+        for family in [Family::Matern32, Family::Minmax] {
+            let (data, settings) = example(family, 150);
+            let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+            let theta = parameters.guess(0.4, 2.0, 0.4);
+            let exact =
+                evaluate(&[Rows::new(&data, &parameters).unwrap()], &parameters, &theta, true).unwrap().gradient;
+            let engine = Engine::open(Device::Cpu, 0).unwrap();
+            let context = Context {
+                engine: &engine,
+                options: &Solver::auto(),
+                observer: &Observer::default(),
+                clock: &Clock::start(None),
+                seed: 0,
+                job: 0,
+            };
+            let prior = Prior::draw(family, &data.x, 16_384, 500, 1);
+            let model = Conditioned::new(&context, &data, &parameters.values(&theta), prior, None).unwrap().0;
+            let found = gradient(&context, &data, &parameters, &model).unwrap();
+            let largest = exact.fold(0.0, |most: f64, value| most.max(value.abs()));
+            assert!(
+                (&found - &exact).iter().all(|gap| gap.abs() < 0.05 * largest),
+                "{family:?}: {found} against {exact}"
+            );
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
+//!
+//! [`Gp`] holds the options, and [`Gp::fit`] gives a [`Posterior`], which predicts, samples
+//! functions, takes more data and saves to a file. [`Thompson`] chooses the next experiments.
+//!
+//! ```
+//! use dualgp::ndarray::{Array2, array};
+//! use dualgp::{Gp, Kernel};
+//!
+//! let x = Array2::from_shape_fn((200, 1), |(i, _)| i as f64 / 20.0);
+//! let y = x.column(0).mapv(f64::sin);
+//! let posterior = Gp::new(Kernel::matern52()).fit(&x, &y)?;
+//! let prediction = posterior.predict(&array![[1.23]])?;
+//! assert!((prediction.mean[0] - 1.23f64.sin()).abs() < 1e-3);
+//! # Ok::<(), dualgp::Error>(())
+//! ```
+//!
+//! Matrices are [`ndarray`] arrays or views in any memory order, with one point in each row. Inputs
+//! may be of any type that converts to `f64` without loss, such as `f32`, `u8` or `bool`.
+#![warn(missing_docs)]
+
+mod backend;
+mod dense;
+mod error;
+mod inference;
+mod kernel;
+mod limits;
+mod model;
+mod points;
+mod progress;
+mod random;
+mod report;
+mod solver;
+mod storage;
+
+#[cfg(feature = "mpi")]
+pub use backend::Cluster;
+pub use backend::{Adapter, Check, Device};
+pub use error::{Error, Result};
+pub use kernel::Kernel;
+pub use model::{Gp, Posterior, Prediction, Samples, Screen, Solution, Thompson, Update};
+pub use ndarray;
+pub use progress::{Progress, Stage};
+pub use report::{Precision, Report, Stop};
+pub use solver::Solver;
+
+/// Compiles and runs the Rust examples of the README and the manual.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/solvers.md"))]
+struct Manual;

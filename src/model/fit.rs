@@ -1,0 +1,204 @@
+//! From options and data to a posterior.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayRef1, ArrayRef2};
+
+use super::posterior::{Labels, Model};
+use super::runtime::Call;
+use super::{Gp, Posterior};
+use crate::error::{Result, require};
+use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, learn};
+use crate::kernel::Family;
+use crate::limits;
+use crate::points::{Points, require_finite};
+use crate::random::mix;
+use crate::report::Report;
+use crate::solver::{Context, checkpoint};
+
+/// Checks and copies a caller's observations.
+pub(super) fn read_data<A: Copy + Into<f64>>(
+    family: Family,
+    x: &ArrayRef2<A>,
+    y: &ArrayRef1<f64>,
+    noise: Option<Vec<f64>>,
+) -> Result<Data> {
+    require!(
+        x.nrows() == y.len(),
+        "x has {} rows and y has {} values; give one target for each row",
+        x.nrows(),
+        y.len()
+    );
+    require!(!y.is_empty(), "there are no rows to fit; give at least one");
+    let data = Data { family, x: Points::read(family, x, "x")?, y: y.to_vec(), noise };
+    require_finite(&data.targets(), "y")?;
+    Ok(data)
+}
+
+/// What identifies a job to a checkpoint and to other ranks.
+pub(super) fn digest(x: &Points, values: impl Iterator<Item = f64>, settings: &impl std::fmt::Debug) -> u64 {
+    let rows = (0..x.len()).map(|i| x.digest(i) as u64);
+    rows.chain(values.map(f64::to_bits)).chain(format!("{settings:?}").bytes().map(u64::from)).fold(0, mix)
+}
+
+/// Everything that a fit depends on.
+pub(super) struct Job {
+    pub data: Data,
+    pub settings: Settings,
+    pub samples: usize,
+    pub refinement: usize,
+    pub seed: u64,
+}
+
+impl Job {
+    /// Learns what the settings leave free and solves. With `earlier`, whose rows come first, the
+    /// prior draws are kept, and so are its hyperparameters if `keep` says so.
+    pub fn run(self, call: &Call, earlier: Option<&Model>, keep: bool) -> Result<Model> {
+        let Self { data, settings, samples, refinement, seed } = self;
+        let (engine, columns) = (&call.engine, data.y.iter().chain(data.noise.iter().flatten()).copied());
+        let context = &Context {
+            job: digest(&data.x, columns, &(data.family, &settings, samples, refinement, seed, keep)),
+            ..call.context(seed)
+        };
+        let same = (engine.largest(context.job)? == context.job) & (engine.largest(!context.job)? == !context.job);
+        require!(same, "the ranks were given different data or settings; give every rank the same");
+        limits::COLUMNS.check(samples)?;
+        let distinct =
+            || (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
+        let dims = if data.family.is_stationary() { data.x.dims() } else { data.x.dims() / 8 };
+        context
+            .check_memory(data.y.len(), dims, 1 + samples)
+            .or_else(|_| context.check_memory(distinct(), dims, 1 + samples))?;
+        limits::check_memory(
+            3.0 * (Prior::FEATURES * samples) as f64,
+            &format!("a prior of {samples} samples"),
+            "keep fewer samples",
+        )?;
+
+        let resumed =
+            checkpoint::hyperparameters(context)?.filter(|values| values.len() == settings.lengthscales.len() + 3);
+        let known = resumed
+            .and_then(|values| Hyperparameters::from_slice(&values))
+            .or(earlier.filter(|_| keep).map(|model| model.values.clone()));
+        let (mut values, refined) = match known {
+            Some(values) => (values, None),
+            None => learn(context, &data, &settings, refinement)?,
+        };
+        values.noise_variance = settings.noise_variance.clamp(values.noise_variance);
+        let values = Hyperparameters::from_slice(&engine.of_root(values.to_vec())?).expect("the same layout");
+        let learning_seconds = if keep || settings.fixed().is_some() { 0.0 } else { context.clock.seconds() };
+
+        let prior = match earlier {
+            Some(model) => model.conditioned.functions.prior.clone(),
+            None => Prior::draw(data.family, &data.x, Prior::FEATURES, samples, seed),
+        };
+        // Weights solved under other lengthscales are a worse start than zero.
+        let start = refined.as_ref().or(earlier.filter(|_| keep).map(|model| &model.conditioned));
+        let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
+        Ok(Model {
+            data,
+            settings,
+            values,
+            conditioned,
+            refinement,
+            seed,
+            report: Report { learning_seconds, ..report },
+            variance: Default::default(),
+        })
+    }
+}
+
+impl Gp {
+    /// Learns the omitted hyperparameters, and solves for the posterior mean and samples.
+    ///
+    /// # Errors
+    /// Invalid input, a job past a limit, a failed device, cancellation, or a solve that misses its
+    /// tolerance (see [`Solver::with_best_effort`](crate::Solver::with_best_effort)).
+    pub fn fit<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Posterior> {
+        self.fit_in(&self.runtime.call(x.nrows())?, x, y)
+    }
+
+    /// [`Gp::fit`], shared between the ranks of a cluster. Every rank must call it with the same
+    /// options and all the data, and every rank gets the same model, or an error.
+    #[cfg(feature = "mpi")]
+    pub fn fit_distributed<A: Copy + Into<f64>>(
+        &self,
+        cluster: &crate::Cluster,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef1<f64>,
+    ) -> Result<Posterior> {
+        let call = self.runtime.call_on(|| crate::backend::Engine::open_on(cluster, self.runtime.device, x.nrows()));
+        cluster.agree(call.and_then(|call| self.fit_in(&call, x, y)))
+    }
+
+    pub(super) fn fit_in<A: Copy + Into<f64>>(
+        &self,
+        call: &Call,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef1<f64>,
+    ) -> Result<Posterior> {
+        let data = read_data(self.kernel.family, x, y, self.noise_variances.clone())?;
+        let job = Job {
+            data,
+            settings: self.settings(x.nrows(), x.ncols())?,
+            samples: self.samples,
+            refinement: self.refinement,
+            seed: self.seed,
+        };
+        let mut runtime = self.runtime.clone();
+        runtime.solver = runtime.solver.auxiliary();
+        Ok(Posterior { model: Arc::new(job.run(call, None, false)?), labels: Labels::default(), runtime })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::ControlFlow;
+
+    use ndarray::Array2;
+
+    use crate::backend::Engine;
+    use crate::{Device, Error, Gp, Kernel, Solver};
+
+    #[test]
+    fn a_failed_gpu_hands_over_under_auto_and_is_an_error_when_it_was_asked_for() {
+        let x = Array2::from_shape_fn((900, 2), |(i, k)| (i * (7 + 4 * k) % 101) as f64 / 10.0 + i as f64 / 1e3);
+        let y = x.column(0).mapv(f64::sin) + x.column(1).mapv(f64::cos);
+        let gp = Gp::new(Kernel::matern32().with_lengthscale(1.0).with_signal_variance(1.0))
+            .with_noise_variance(0.01)
+            .with_prior_mean(0.0)
+            .with_samples(2);
+        let exact = gp.clone().with_device(Device::Cpu).fit(&x, &y).unwrap().predict_mean(&x).unwrap();
+        for solver in [Solver::block(), Solver::cg(), Solver::sdd()] {
+            for (choice, lose) in
+                [(Device::Auto, true), (Device::Auto, false), (Device::Gpu, true), (Device::Gpu, false)]
+            {
+                let Some((engine, sabotage)) = Engine::breakable(choice) else { return };
+                let gp =
+                    gp.clone().with_device(Device::Cpu).with_solver(solver.clone().with_tolerance(1e-3)).with_progress(
+                        move |progress| {
+                            if progress.passes > 1.5 {
+                                sabotage(lose);
+                            }
+                            ControlFlow::Continue(())
+                        },
+                    );
+                match gp.fit_in(&gp.runtime.call_on(|| Ok(engine)).unwrap(), &x, &y) {
+                    Ok(posterior) if choice == Device::Auto => {
+                        let report = posterior.report();
+                        assert!(
+                            report.device.starts_with("cpu")
+                                && report.notes.iter().any(|note| note.contains("the CPU took over")),
+                            "{report:?}"
+                        );
+                        assert!((posterior.predict_mean(&x).unwrap() - &exact).iter().all(|gap| gap.abs() < 0.01));
+                    }
+                    other => assert!(
+                        choice == Device::Gpu && matches!(other, Err(Error::Device(_))),
+                        "{solver:?} {choice:?}: {other:?}"
+                    ),
+                }
+            }
+        }
+    }
+}

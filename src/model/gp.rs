@@ -1,0 +1,153 @@
+//! The options of a model.
+
+use std::ops::{ControlFlow, RangeInclusive};
+
+use super::runtime::Runtime;
+use crate::backend::Device;
+use crate::error::{Result, require};
+use crate::inference::Settings;
+use crate::kernel::{Kernel, Setting};
+use crate::progress::{Observer, Progress};
+use crate::solver::Solver;
+
+/// A Gaussian-process prior with Gaussian noise, and how to fit it.
+///
+/// A hyperparameter that is given stays fixed, and one that is omitted is learned. All are in the
+/// data's own units. Setters cannot fail: [`Gp::fit`] checks everything once.
+#[derive(Clone, Debug)]
+pub struct Gp {
+    pub(super) kernel: Kernel,
+    pub(super) noise_variance: Setting,
+    pub(super) noise_variances: Option<Vec<f64>>,
+    pub(super) prior_mean: Setting,
+    pub(super) samples: usize,
+    pub(super) refinement: usize,
+    pub(super) seed: u64,
+    pub(super) runtime: Runtime,
+}
+
+impl Default for Gp {
+    fn default() -> Self {
+        Self::new(Kernel::default())
+    }
+}
+
+impl Gp {
+    /// A model with this kernel, and everything else at its default.
+    pub fn new(kernel: Kernel) -> Self {
+        Self {
+            kernel,
+            noise_variance: Setting::Free,
+            noise_variances: None,
+            prior_mean: Setting::Free,
+            samples: 64,
+            refinement: 0,
+            seed: 0,
+            runtime: Runtime::default(),
+        }
+    }
+
+    /// Fixes one noise variance for all rows, in the target's unit squared. Zero is allowed.
+    #[must_use]
+    pub fn with_noise_variance(self, variance: f64) -> Self {
+        self.with_noise_variance_bounds(variance..=variance)
+    }
+
+    /// Learns one noise variance within bounds.
+    #[must_use]
+    pub fn with_noise_variance_bounds(self, bounds: RangeInclusive<f64>) -> Self {
+        Self { noise_variance: Setting::within(bounds), noise_variances: None, ..self }
+    }
+
+    /// Gives each row its own known noise variance.
+    #[must_use]
+    pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
+        Self { noise_variance: Setting::Free, noise_variances: Some(variances.into_iter().collect()), ..self }
+    }
+
+    /// Fixes the constant prior mean.
+    #[must_use]
+    pub fn with_prior_mean(self, mean: f64) -> Self {
+        self.with_prior_mean_bounds(mean..=mean)
+    }
+
+    /// Learns the prior mean within bounds.
+    #[must_use]
+    pub fn with_prior_mean_bounds(self, bounds: RangeInclusive<f64>) -> Self {
+        Self { prior_mean: Setting::Within(*bounds.start(), *bounds.end()), ..self }
+    }
+
+    /// The number of posterior function samples to keep; by default 64. A large model's standard
+    /// deviations come from them, so with none it predicts only the mean, several times sooner.
+    #[must_use]
+    pub fn with_samples(self, samples: usize) -> Self {
+        Self { samples, ..self }
+    }
+
+    /// Refines learned hyperparameters on all the data, in this many steps of about one solve each.
+    /// By default none: large data is learned from blocks of rows.
+    #[must_use]
+    pub fn with_refinement(self, steps: usize) -> Self {
+        Self { refinement: steps, ..self }
+    }
+
+    /// The seed of all randomness; by default 0. One seed on one device gives one result.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The method of solving, and when it stops.
+    #[must_use]
+    pub fn with_solver(mut self, solver: Solver) -> Self {
+        self.runtime.solver = solver;
+        self
+    }
+
+    /// Where kernel products run.
+    #[must_use]
+    pub fn with_device(mut self, device: Device) -> Self {
+        self.runtime.device = device;
+        self
+    }
+
+    /// Calls this often during long work, on the caller's thread. `Break` ends the call with
+    /// [`Error::Cancelled`](crate::Error::Cancelled). The fitted model keeps the callback.
+    #[must_use]
+    pub fn with_progress(mut self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.runtime.observer = Observer::new(callback);
+        self
+    }
+
+    /// Checks every hyperparameter, for data of this shape.
+    pub(super) fn settings(&self, rows: usize, dims: usize) -> Result<Settings> {
+        self.noise_variance.validate("noise variance", "finite and not negative", |value| value >= 0.0)?;
+        self.prior_mean.validate("prior mean", "finite", |_| true)?;
+        let noise_variance = match &self.noise_variances {
+            Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
+            None => self.noise_variance.clone(),
+        };
+        Ok(Settings {
+            lengthscales: self.kernel.validate(dims)?,
+            signal_variance: self.kernel.signal_variance.clone(),
+            noise_variance,
+            prior_mean: self.prior_mean.clone(),
+        })
+    }
+}
+
+/// The mean of the rows' own noise variances, after checking them.
+pub(super) fn mean_noise(variances: &[f64], rows: usize) -> Result<f64> {
+    require!(
+        variances.len() == rows,
+        "there are {} noise variances for {rows} rows; give one for each row",
+        variances.len()
+    );
+    for (row, &variance) in variances.iter().enumerate() {
+        require!(
+            variance >= 0.0 && variance.is_finite(),
+            "the noise variance is {variance} at row {row} (counting from 0); it must be finite and not negative"
+        );
+    }
+    Ok(variances.iter().map(|variance| variance / rows as f64).sum())
+}

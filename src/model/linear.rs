@@ -1,0 +1,153 @@
+//! The solver and the kernel product on their own.
+
+use ndarray::{Array2, ArrayRef2, s};
+
+use super::Gp;
+use super::fit::digest;
+use crate::backend::{self, Term};
+use crate::error::{Error, Result, require};
+use crate::limits;
+use crate::points::{Points, Scaling, ranges, require_finite, select_rows, spatial_order};
+use crate::progress::{Progress, Stage};
+use crate::report::{Precision, Report};
+use crate::solver::{Context, F32_REACH, Problem, System};
+
+/// The result of [`Gp::solve`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Solution {
+    /// (K + λI)⁻¹B, with the shape of B.
+    pub weights: Array2<f64>,
+    /// How the solve went.
+    pub report: Report,
+}
+
+/// Each column's largest magnitude, or one. Dividing by it keeps any column within f32's range.
+fn column_sizes(values: &ArrayRef2<f64>) -> ndarray::Array1<f64> {
+    values
+        .fold_axis(ndarray::Axis(0), 0.0, |most, value| value.abs().max(*most))
+        .mapv(|size| if size > 0.0 { size } else { 1.0 })
+}
+
+impl Gp {
+    /// (K + λI)⁻¹B, where K = K(x, x). The kernel's hyperparameters and the noise must all be given.
+    /// The prior mean plays no part.
+    pub fn solve<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, b: &ArrayRef2<f64>) -> Result<Solution> {
+        self.solve_inner(x, b, None)
+    }
+
+    /// [`Gp::solve`], starting from an earlier solution.
+    pub fn solve_from<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        b: &ArrayRef2<f64>,
+        start: &ArrayRef2<f64>,
+    ) -> Result<Solution> {
+        require!(
+            start.dim() == b.dim(),
+            "the start has shape {:?} and b has {:?}; give them one shape",
+            start.dim(),
+            b.dim()
+        );
+        require_finite(start, "the start")?;
+        self.solve_inner(x, b, Some(start))
+    }
+
+    /// The scaling of these points, and σ².
+    fn given(&self, points: &Points) -> Result<(Scaling, f64)> {
+        let lengthscales: Option<Vec<f64>> =
+            self.kernel.validate(points.dims())?.iter().map(|setting| setting.fixed()).collect();
+        let missing = || {
+            Error::InvalidInput(
+                "a bare solve or product learns nothing; give the kernel its lengthscale and signal variance".into(),
+            )
+        };
+        let (lengthscales, signal_variance) = lengthscales.zip(self.kernel.signal_variance()).ok_or_else(missing)?;
+        Ok((Scaling::new(points, lengthscales), signal_variance))
+    }
+
+    fn solve_inner<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        b: &ArrayRef2<f64>,
+        start: Option<&ArrayRef2<f64>>,
+    ) -> Result<Solution> {
+        require!(x.nrows() == b.nrows(), "x has {} rows and b has {}; give them equally many", x.nrows(), b.nrows());
+        require!(!b.is_empty(), "b is empty; give at least one row and one column");
+        limits::COLUMNS.check(b.ncols())?;
+        let (call, family) = (self.runtime.call(x.nrows())?, self.kernel.family);
+        let (points, settings) = (Points::read(family, x, "x")?, self.settings(x.nrows(), x.ncols())?);
+        require_finite(b, "b")?;
+        let (scaling, signal_variance) = self.given(&points)?;
+        let shared = settings
+            .noise_variance
+            .fixed()
+            .ok_or_else(|| Error::InvalidInput("a bare solve learns nothing; give the noise variance".into()))?;
+        let noise = self.noise_variances.clone().unwrap_or_else(|| vec![shared; x.nrows()]);
+        let context = Context {
+            job: digest(&points, b.iter().chain(&noise).copied(), &(family, &settings)),
+            ..call.context(self.seed)
+        };
+
+        let (system, merge) = System::new(family, &scaling.apply_checked(points)?, noise.into_iter(), signal_variance);
+        context.check_memory(system.len(), x.ncols(), b.ncols())?;
+        merge.note().into_iter().for_each(|note| call.engine.note(note));
+        let sizes = column_sizes(b);
+        let rhs = b / &*sizes;
+        let (averaged, start) =
+            (merge.average(&rhs)?, start.map(|start| merge.total(start) / &sizes * signal_variance));
+        let (weights, report) = context.solve(&Problem::new(&system, &averaged), start)?;
+        Ok(Solution { weights: merge.expand(&rhs, &averaged, &weights) * &sizes / signal_variance, report })
+    }
+
+    /// K(a, b)·v, without storing K. The kernel's hyperparameters must all be given. It runs in f32
+    /// unless the solver's precision says otherwise, or the points span thousands of lengthscales.
+    pub fn product<A: Copy + Into<f64>>(
+        &self,
+        a: &ArrayRef2<A>,
+        b: &ArrayRef2<A>,
+        v: &ArrayRef2<f64>,
+    ) -> Result<Array2<f64>> {
+        require!(
+            a.ncols() == b.ncols(),
+            "a has {} columns and b has {}; give them the same inputs",
+            a.ncols(),
+            b.ncols()
+        );
+        require!(b.nrows() == v.nrows(), "b has {} rows and v has {}; give them equally many", b.nrows(), v.nrows());
+        limits::COLUMNS.check(v.ncols())?;
+        limits::check_memory(
+            a.nrows() as f64 * v.ncols() as f64,
+            "this product",
+            "use fewer rows or columns at a time",
+        )?;
+        require_finite(v, "v")?;
+        let (call, family) = (self.runtime.call(a.nrows().max(b.nrows()))?, self.kernel.family);
+        let (targets, sources) = (Points::read(family, a, "a")?, Points::read(family, b, "b")?);
+        let (scaling, signal_variance) = self.given(&sources)?;
+        let (targets, sources, sizes) = (scaling.apply(targets), scaling.apply_checked(sources)?, column_sizes(v));
+        let precision = self.runtime.solver.precision.unwrap_or(if sources.reach() > F32_REACH {
+            Precision::F64
+        } else {
+            Precision::F32
+        });
+        // In spatial order, far tiles can be skipped.
+        let (rows, order) = (spatial_order(&targets), spatial_order(&sources));
+        let (sources, weights) = (sources.select(&order), select_rows(v, &order) / &sizes);
+
+        let mut out = Array2::zeros((a.nrows(), v.ncols()));
+        for chunk in ranges(rows.len(), ((1 << 22) / v.ncols().max(1)).clamp(256, 1 << 16)).filter(|_| !v.is_empty()) {
+            self.runtime.observer.tell(&Progress::new(Stage::Evaluating, chunk.start as f64 / rows.len() as f64))?;
+            let points = targets.select(&rows[chunk.clone()]);
+            let part = call.engine.run(precision, |backend| {
+                backend::product(backend, family, &points, &[Term::kernel(&sources, &weights)])
+            })? * &sizes
+                * signal_variance;
+            rows[chunk]
+                .iter()
+                .zip(part.rows())
+                .for_each(|(&row, part)| out.slice_mut(s![row as usize, ..]).assign(&part));
+        }
+        Ok(out)
+    }
+}

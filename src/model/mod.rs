@@ -1,0 +1,22 @@
+//! The public model: options, fitting, the posterior, its file, and Thompson sampling.
+
+mod file;
+mod fit;
+mod gp;
+mod linear;
+mod posterior;
+mod prediction;
+mod runtime;
+mod samples;
+mod screen;
+mod thompson;
+mod update;
+
+pub use gp::Gp;
+pub use linear::Solution;
+pub use posterior::Posterior;
+pub use prediction::Prediction;
+pub use samples::Samples;
+pub use screen::Screen;
+pub use thompson::Thompson;
+pub use update::Update;

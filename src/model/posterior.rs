@@ -1,0 +1,213 @@
+//! A fitted model: what it holds, and how queries reach it.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayRef2, ArrayView1, s};
+use serde::{Deserialize, Serialize};
+
+use super::runtime::{Call, Runtime};
+use crate::backend::Device;
+use crate::error::{Result, require};
+use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Settings, Variance};
+use crate::kernel::Kernel;
+use crate::points::{Points, ranges};
+use crate::progress::{Observer, Progress, Stage};
+use crate::report::Report;
+use crate::solver::Solver;
+
+/// A Gaussian process conditioned on data. It owns that data on the host, so it outlives a lost GPU.
+/// Cloning it is cheap.
+#[derive(Clone)]
+pub struct Posterior {
+    pub(super) model: Arc<Model>,
+    pub(super) labels: Labels,
+    pub(super) runtime: Runtime,
+}
+
+pub(super) struct Model {
+    pub data: Data,
+    pub settings: Settings,
+    pub values: Hyperparameters,
+    pub conditioned: Conditioned,
+    pub refinement: usize,
+    pub seed: u64,
+    pub report: Report,
+    pub variance: Variance,
+}
+
+/// Text that travels with a model.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Labels {
+    pub inputs: Option<Vec<String>>,
+    pub target: Option<String>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Model {
+    pub fn signal_std(&self) -> f64 {
+        self.values.signal_variance.sqrt()
+    }
+
+    /// Checks a caller's queries, called `name` in messages, and copies them unscaled.
+    pub fn read<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, name: &str) -> Result<Points> {
+        let inputs = self.data.x.dims();
+        require!(
+            x.ncols() == inputs,
+            "{name} has {} columns, and the model has {inputs} inputs; give the same inputs as for the fit",
+            x.ncols()
+        );
+        Points::read(self.data.family, x, name)
+    }
+}
+
+impl Posterior {
+    pub(super) fn functions(&self) -> &Functions {
+        &self.model.conditioned.functions
+    }
+
+    /// Hands `each` the scaled queries, a bounded number at a time.
+    pub(super) fn in_chunks<A: Copy + Into<f64>>(
+        &self,
+        functions: &Functions,
+        x: &ArrayRef2<A>,
+        most: usize,
+        mut each: impl FnMut(&Call, Range<usize>, Points) -> Result<()>,
+    ) -> Result<()> {
+        let (points, call) = (self.model.read(x, "the query")?, self.runtime.strict().call(self.rows())?);
+        for rows in ranges(points.len(), functions.chunk_rows(&call.engine).min(most)) {
+            self.runtime.observer.tell(&Progress::new(Stage::Evaluating, rows.start as f64 / points.len() as f64))?;
+            each(&call, rows.clone(), self.model.conditioned.scaling.apply(points.slice(rows)))?;
+        }
+        Ok(())
+    }
+
+    /// The number of observations.
+    pub fn rows(&self) -> usize {
+        self.model.data.y.len()
+    }
+
+    /// The number of inputs.
+    pub fn inputs(&self) -> usize {
+        self.model.data.x.dims()
+    }
+
+    /// A copy of the observations' inputs.
+    pub fn x(&self) -> Array2<f64> {
+        let mut x = Array2::zeros((self.rows(), self.inputs()));
+        (0..self.rows()).for_each(|i| x.slice_mut(s![i, ..]).assign(&ndarray::aview1(&self.model.data.x.dense_row(i))));
+        x
+    }
+
+    /// The observations' targets.
+    pub fn y(&self) -> ArrayView1<'_, f64> {
+        ndarray::aview1(&self.model.data.y)
+    }
+
+    /// The kernel, with every hyperparameter fixed at its given or learned value.
+    pub fn kernel(&self) -> Kernel {
+        Kernel::new(self.model.data.family)
+            .with_lengthscales(self.lengthscales().iter().copied())
+            .with_signal_variance(self.signal_variance())
+    }
+
+    /// Each input's lengthscale, in its own unit. Fingerprint kernels have none.
+    pub fn lengthscales(&self) -> &[f64] {
+        &self.model.values.lengthscales
+    }
+
+    /// σ², in the target's unit squared.
+    pub fn signal_variance(&self) -> f64 {
+        self.model.values.signal_variance
+    }
+
+    /// The shared noise variance, or the mean of the rows' own.
+    pub fn noise_variance(&self) -> f64 {
+        self.model.values.noise_variance
+    }
+
+    /// The rows' own noise variances, if they were given.
+    pub fn noise_variances(&self) -> Option<&[f64]> {
+        self.model.data.noise.as_deref()
+    }
+
+    /// The constant prior mean.
+    pub fn prior_mean(&self) -> f64 {
+        self.model.values.prior_mean
+    }
+
+    /// The record of the solve that gave this model.
+    pub fn report(&self) -> &Report {
+        &self.model.report
+    }
+
+    /// Sets where later work runs. A fitted model starts with its [`Gp`](crate::Gp)'s device, a loaded one with the default.
+    #[must_use]
+    pub fn with_device(mut self, device: Device) -> Self {
+        self.runtime.device = device;
+        self
+    }
+
+    /// Sets the solver of later work: updates, more samples, exact variances and suggestions.
+    #[must_use]
+    pub fn with_solver(mut self, solver: Solver) -> Self {
+        self.runtime.solver = solver;
+        self
+    }
+
+    /// Sets the callback of later work, as [`Gp::with_progress`](crate::Gp::with_progress) does.
+    #[must_use]
+    pub fn with_progress(mut self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.runtime.observer = Observer::new(callback);
+        self
+    }
+
+    /// Names the inputs, so that the command line can match a table's columns to them.
+    /// Saving fails unless there is one name for each.
+    #[must_use]
+    pub fn with_input_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.labels.inputs = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The inputs' names, if they were given.
+    pub fn input_names(&self) -> Option<&[String]> {
+        self.labels.inputs.as_deref()
+    }
+
+    /// Names the target.
+    #[must_use]
+    pub fn with_target_name(mut self, name: impl Into<String>) -> Self {
+        self.labels.target = Some(name.into());
+        self
+    }
+
+    /// The target's name, if it was given.
+    pub fn target_name(&self) -> Option<&str> {
+        self.labels.target.as_deref()
+    }
+
+    /// Attaches text that is saved with the model and kept by updates. Keys that start with `dualgp.` are reserved.
+    #[must_use]
+    pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// The text attached under this key.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.labels.metadata.get(key).map(String::as_str)
+    }
+}
+
+impl std::fmt::Debug for Posterior {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Posterior");
+        fields
+            .field("rows", &self.rows())
+            .field("kernel", &self.model.data.family.name())
+            .field("hyperparameters", &self.model.values);
+        fields.field("report", self.report()).finish_non_exhaustive()
+    }
+}

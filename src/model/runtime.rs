@@ -1,0 +1,50 @@
+//! Where and how work runs: the options that a model file does not keep.
+
+use crate::backend::{Device, Engine};
+use crate::error::Result;
+use crate::progress::{Clock, Observer};
+use crate::solver::{Context, Solver};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Runtime {
+    pub solver: Solver,
+    pub device: Device,
+    pub observer: Observer,
+}
+
+/// The device and clock of one public call.
+pub(super) struct Call {
+    pub engine: Engine,
+    runtime: Runtime,
+    clock: Clock,
+}
+
+impl Runtime {
+    /// Starts a call on a model of this many rows.
+    pub fn call(&self, rows: usize) -> Result<Call> {
+        self.call_on(|| Engine::open(self.device, rows))
+    }
+
+    pub fn call_on(&self, open: impl FnOnce() -> Result<Engine>) -> Result<Call> {
+        self.solver.validate()?;
+        Ok(Call { clock: Clock::start(self.solver.max_time), engine: open()?, runtime: self.clone() })
+    }
+
+    /// For solves whose result comes without a report: they must converge, and keep no checkpoint.
+    pub fn strict(&self) -> Self {
+        Self { solver: self.solver.auxiliary().with_best_effort(false), ..self.clone() }
+    }
+}
+
+impl Call {
+    pub fn context(&self, seed: u64) -> Context<'_> {
+        Context {
+            engine: &self.engine,
+            options: &self.runtime.solver,
+            observer: &self.runtime.observer,
+            clock: &self.clock,
+            seed,
+            job: 0,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Posterior function samples.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, Array3, ArrayRef2, s};
+
+use super::Posterior;
+use crate::error::{Result, require};
+use crate::inference::{Functions, Prior, draw, gradients};
+use crate::limits;
+use crate::random::mix;
+
+/// Functions drawn from a posterior. Each gives the same values wherever and whenever it is evaluated.
+#[derive(Clone)]
+pub struct Samples {
+    posterior: Posterior,
+    functions: Arc<Functions>,
+}
+
+impl Posterior {
+    /// The samples that were drawn with the fit, and that are saved with the model.
+    pub fn samples(&self) -> Samples {
+        Samples { posterior: self.clone(), functions: self.model.conditioned.functions.clone() }
+    }
+
+    /// New samples, independent of the model's own, for the price of one solve. It must converge.
+    pub fn draw_samples(&self, count: usize, seed: u64) -> Result<Samples> {
+        require!(count > 0, "no samples were asked for; ask for at least one");
+        limits::COLUMNS.check(count)?;
+        Ok(Samples { posterior: self.clone(), functions: Arc::new(self.draw(count, Prior::FEATURES, mix(seed, 0))?) })
+    }
+
+    pub(super) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {
+        let (call, data) = (self.runtime.strict().call(self.rows())?, &self.model.data);
+        limits::check_memory(
+            3.0 * (features * count) as f64,
+            &format!("a prior of {count} samples"),
+            "draw fewer at a time",
+        )?;
+        let prior = Prior::draw(data.family, &data.x, features, count, seed);
+        Ok(draw(&call.context(seed), &self.model.conditioned, prior)?.0)
+    }
+}
+
+impl Samples {
+    /// The number of functions.
+    pub fn len(&self) -> usize {
+        self.functions.draws()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The functions' values, without noise: queries × samples.
+    pub fn evaluate<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
+        limits::check_memory(
+            x.nrows() as f64 * self.len() as f64,
+            "these sample values",
+            "evaluate fewer queries at a time",
+        )?;
+        let mut out = Array2::zeros((x.nrows(), self.len()));
+        self.posterior.in_chunks(&self.functions, x, usize::MAX, |call, rows, points| {
+            out.slice_mut(s![rows, ..]).assign(&self.functions.samples(&call.engine, &points)?);
+            Ok(())
+        })?;
+        Ok(out * self.posterior.model.signal_std() + self.posterior.prior_mean())
+    }
+
+    /// The functions' gradients in the inputs: queries × samples × inputs.
+    pub fn gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array3<f64>> {
+        let (units, functions) = (self.posterior.gradient_units()?, &self.functions);
+        limits::check_memory(
+            x.nrows() as f64 * (self.len() * units.len()) as f64,
+            "these gradients",
+            "evaluate fewer queries at a time",
+        )?;
+        let mut out = Array3::zeros((x.nrows(), self.len(), units.len()));
+        self.posterior.in_chunks(functions, x, 1024, |call, rows, points| {
+            if !self.is_empty() {
+                let found = call.engine.run(functions.precision, |backend| {
+                    gradients(&mut *functions.paths(backend, 1.0)?, &points, self.len())
+                })?;
+                out.slice_mut(s![rows, .., ..]).assign(&found);
+            }
+            Ok(())
+        })?;
+        Ok(out * units)
+    }
+}
+
+impl std::fmt::Debug for Samples {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Samples").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! Parallel Thompson sampling: each member of a batch is the optimum of a fresh posterior sample.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use ndarray::{Array1, Array2, ArrayRef2};
+use rand::RngExt;
+
+use super::{Posterior, Screen};
+use crate::error::{Error, Result, require};
+use crate::inference::Functions;
+use crate::inference::ascent::Search;
+use crate::limits;
+use crate::points::{Points, ranges};
+use crate::random::{Generator, Stream, mix};
+
+/// Samples that are solved together. More would cost memory and gain no speed.
+const GROUP: usize = 256;
+/// Features of each group's prior draws.
+const FEATURES: usize = 2048;
+
+/// Chooses a batch of next experiments, over a box or from a set of candidates.
+///
+/// A batch has exactly the size asked for. It has no repeats, and nothing that is observed or
+/// pending. The solves must converge.
+#[derive(Clone, Debug)]
+pub struct Thompson {
+    pub(super) sign: f64,
+    pub(super) batch_size: usize,
+    seed: u64,
+    pending: Option<Array2<f64>>,
+    screened: usize,
+    starts: usize,
+}
+
+impl Thompson {
+    /// Looks for large values of the target.
+    pub fn maximize() -> Self {
+        Self { sign: 1.0, batch_size: 1, seed: 0, pending: None, screened: 10_000, starts: 8 }
+    }
+
+    /// Looks for small values of the target.
+    pub fn minimize() -> Self {
+        Self { sign: -1.0, ..Self::maximize() }
+    }
+
+    /// The number of experiments to choose; by default 1.
+    #[must_use]
+    pub fn with_batch_size(self, batch_size: usize) -> Self {
+        Self { batch_size, ..self }
+    }
+
+    /// The seed; by default 0. The draws also depend on the numbers of observed and pending rows,
+    /// so one seed serves a whole campaign.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Experiments that are under way, and are not to be chosen again.
+    #[must_use]
+    pub fn with_pending<A: Copy + Into<f64>>(self, pending: &ArrayRef2<A>) -> Self {
+        Self { pending: Some(pending.mapv(Into::into)), ..self }
+    }
+
+    /// Over a box, the number of random points that are screened for starts; by default 10,000.
+    #[must_use]
+    pub fn with_screened_points(self, points: usize) -> Self {
+        Self { screened: points, ..self }
+    }
+
+    /// Over a box, the number of starts of gradient ascent on each sample; by default 8.
+    #[must_use]
+    pub fn with_starts(self, starts: usize) -> Self {
+        Self { starts, ..self }
+    }
+
+    /// The digests of the rows that may not be chosen, after checking the options.
+    pub(super) fn taken(&self, posterior: &Posterior) -> Result<HashSet<u128>> {
+        require!(self.batch_size > 0, "the batch size must be at least 1");
+        limits::SUGGESTIONS.check(self.batch_size)?;
+        let pending = self.pending.as_ref().map(|rows| posterior.model.read(rows, "the pending set")).transpose()?;
+        Ok(pending
+            .iter()
+            .chain([&posterior.model.data.x])
+            .flat_map(|set| (0..set.len()).map(|i| set.digest(i)))
+            .collect())
+    }
+
+    fn round_seed(&self, posterior: &Posterior) -> u64 {
+        mix(mix(!self.seed, posterior.rows() as u64), self.pending.as_ref().map_or(0, |rows| rows.nrows() as u64))
+    }
+
+    /// One sample for each member, drawn a group at a time.
+    pub(super) fn groups(&self, posterior: &Posterior) -> impl Iterator<Item = Result<Functions>> {
+        let size = self.batch_size.div_ceil(self.batch_size.div_ceil(GROUP));
+        ranges(self.batch_size, size).map(move |members| {
+            posterior.draw(members.len(), FEATURES, mix(self.round_seed(posterior), members.start as u64))
+        })
+    }
+
+    /// A batch from a box, with one range for each input: batch size × inputs.
+    /// A range with equal ends holds that input fixed.
+    pub fn suggest(
+        &self,
+        posterior: &Posterior,
+        bounds: impl IntoIterator<Item = RangeInclusive<f64>>,
+    ) -> Result<Array2<f64>> {
+        let (model, mut taken) = (&*posterior.model, self.taken(posterior)?);
+        require!(
+            model.data.family.is_stationary(),
+            "the {} kernel compares fingerprints, so it has no box to search; give candidates",
+            model.data.family.name()
+        );
+        require!(
+            self.screened > 0 && self.starts > 0,
+            "the numbers of screened points and of starts must be at least 1"
+        );
+        limits::check_memory(
+            4.0 * (GROUP * (posterior.inputs() + 8)) as f64 * self.starts.min(self.screened) as f64,
+            "this search",
+            "use fewer starts",
+        )?;
+        let (corners, scaling) = (corners(bounds, posterior.inputs())?, &model.conditioned.scaling);
+        let scaled = scaling.apply_checked(Points::Real(corners.clone()))?;
+        let mut ranking: Vec<u32> = (0..model.conditioned.support.len() as u32).collect();
+        let merit = |&row: &u32| self.sign * model.conditioned.rhs[(row as usize, 0)];
+        ranking.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        let [low, high] = [0, 1].map(|side| scaled.real().row(side).to_owned());
+        let search =
+            Search { low, high, sign: self.sign, ranking: &ranking, candidates: self.screened, starts: self.starts };
+
+        let (call, generator) = (
+            posterior.runtime.call(posterior.rows())?,
+            &mut Stream::Candidates.generator(self.round_seed(posterior), 0),
+        );
+        let mut batch = Array2::zeros((0, posterior.inputs()));
+        for functions in self.groups(posterior) {
+            for optimum in search.run(&call.context(self.seed), &functions?, generator)?.rows() {
+                // A point on a face gets that face's value exactly.
+                let unscale = |k: usize| match optimum[k] {
+                    z if z <= search.low[k] => corners[(0, k)],
+                    z if z >= search.high[k] => corners[(1, k)],
+                    z => (scaling.centre[k] + z * scaling.lengthscales[k]).clamp(corners[(0, k)], corners[(1, k)]),
+                };
+                let point = untaken((0..optimum.len()).map(unscale).collect(), &corners, &mut taken, generator)?;
+                batch.push_row(point.view()).expect("one value for each input");
+            }
+        }
+        Ok(batch)
+    }
+
+    /// A batch from a set of candidates, as row numbers. Rows with equal inputs count as one.
+    pub fn choose<A: Copy + Into<f64>>(&self, posterior: &Posterior, candidates: &ArrayRef2<A>) -> Result<Vec<usize>> {
+        let mut screen = self.screen(posterior)?;
+        screen.push(candidates, |row| row)?;
+        screen.finish()
+    }
+
+    /// [`Thompson::choose`] for candidates that come in pieces, in memory that does not grow with their number.
+    pub fn screen<T: Clone>(&self, posterior: &Posterior) -> Result<Screen<T>> {
+        Screen::new(self, posterior)
+    }
+}
+
+/// The lower and upper corner of the box, after checking them.
+fn corners(bounds: impl IntoIterator<Item = RangeInclusive<f64>>, inputs: usize) -> Result<Array2<f64>> {
+    let ends: Vec<[f64; 2]> = bounds.into_iter().map(|range| [*range.start(), *range.end()]).collect();
+    require!(ends.len() == inputs, "there are {} bounds for {inputs} inputs; give a range for each input", ends.len());
+    for (k, &[low, high]) in ends.iter().enumerate() {
+        require!(
+            (high - low).is_finite(),
+            "the bounds of input {k} (counting from 0) must be finite, not {low} and {high}"
+        );
+        require!(low <= high, "the bounds of input {k} (counting from 0) are reversed: {low} is above {high}");
+    }
+    Ok(Array2::from_shape_fn((2, inputs), |(side, k)| ends[k][side]))
+}
+
+/// The point, or if it is taken a random one near it. Several samples often peak in one corner.
+fn untaken(
+    optimum: Array1<f64>,
+    corners: &Array2<f64>,
+    taken: &mut HashSet<u128>,
+    generator: &mut Generator,
+) -> Result<Array1<f64>> {
+    for attempt in 0..200 {
+        let share = (0.02 * f64::from(attempt)).min(1.0);
+        let mut nudge = |k: usize| {
+            let (low, high) = (corners[(0, k)], corners[(1, k)]);
+            (optimum[k] + share * (low + (high - low) * generator.random::<f64>() - optimum[k])).clamp(low, high)
+        };
+        let point = Points::Real(Array2::from_shape_fn((1, optimum.len()), |(_, k)| nudge(k)));
+        if taken.insert(point.digest(0)) {
+            return Ok(point.real().row(0).to_owned());
+        }
+    }
+    Err(Error::InvalidInput("the box has too few distinct points that are neither observed nor pending; widen a bound, or ask for a smaller batch".into()))
+}

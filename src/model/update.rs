@@ -1,0 +1,81 @@
+//! Adding observations to a fitted model.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayRef1, ArrayRef2};
+
+use super::Posterior;
+use super::fit::{Job, read_data};
+use super::gp::mean_noise;
+use crate::error::{Result, require};
+use crate::kernel::Setting;
+use crate::limits;
+
+/// The options of [`Posterior::update_with`].
+#[derive(Clone, Debug, Default)]
+pub struct Update {
+    noise_variances: Option<Vec<f64>>,
+    relearn: bool,
+}
+
+impl Update {
+    /// The options of a plain [`Posterior::update`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The new rows' known noise variances. A model whose rows have their own needs them.
+    #[must_use]
+    pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
+        Self { noise_variances: Some(variances.into_iter().collect()), ..self }
+    }
+
+    /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed.
+    #[must_use]
+    pub fn with_relearning(self, relearn: bool) -> Self {
+        Self { relearn, ..self }
+    }
+}
+
+impl Posterior {
+    /// This model with more observations. Hyperparameters and prior draws are kept, and the solve
+    /// starts from the present weights.
+    pub fn update<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Self> {
+        self.update_with(x, y, &Update::new())
+    }
+
+    /// [`Posterior::update`] with options.
+    pub fn update_with<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef1<f64>,
+        options: &Update,
+    ) -> Result<Self> {
+        let (model, rows) = (&*self.model, self.rows() + y.len());
+        limits::ROWS.check(rows)?;
+        model.read(x, "x")?;
+        let (new, mut data, mut settings) =
+            (read_data(model.data.family, x, y, None)?, model.data.clone(), model.settings.clone());
+        if let Some(variances) = &options.noise_variances {
+            mean_noise(variances, y.len())?;
+            let all: Vec<f64> = data.noise_or(self.noise_variance()).chain(variances.iter().copied()).collect();
+            (settings.noise_variance, data.noise) = (Setting::at(mean_noise(&all, rows)?), Some(all));
+        } else {
+            require!(
+                data.noise.is_none(),
+                "this model's rows have their own noise variances; give those of the new rows too"
+            );
+        }
+        data.x.append(&new.x);
+        data.y.extend(new.y);
+
+        let (call, keep) = (self.runtime.call(rows)?, !options.relearn || settings.fixed().is_some());
+        if keep && options.relearn {
+            call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
+        }
+        let job =
+            Job { data, settings, samples: self.functions().draws(), refinement: model.refinement, seed: model.seed };
+        let model = Arc::new(job.run(&call, Some(model), keep)?);
+        Ok(Self { model, ..self.clone() }.with_solver(self.runtime.solver.auxiliary()))
+    }
+}

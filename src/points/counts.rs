@@ -1,0 +1,104 @@
+//! Fingerprints, stored as each row's non-zero counts: four bytes an entry.
+
+use ndarray::ArrayRef2;
+
+use crate::error::{Result, require};
+use crate::kernel::Family;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Counts {
+    dims: usize,
+    /// Row i's entries are at `offsets[i]..offsets[i + 1]`, in order of index.
+    offsets: Vec<u64>,
+    indices: Vec<u16>,
+    counts: Vec<u16>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SparseRow<'a> {
+    pub indices: &'a [u16],
+    pub counts: &'a [u16],
+}
+
+impl SparseRow<'_> {
+    #[inline(always)]
+    pub fn entries(self) -> impl Iterator<Item = (usize, u16)> {
+        self.indices.iter().zip(self.counts).map(|(&index, &count)| (index.into(), count))
+    }
+
+    /// The row's overlap with itself.
+    pub fn size(self, family: Family) -> f64 {
+        self.counts.iter().map(|&count| family.overlap(count.into(), count.into())).sum()
+    }
+}
+
+impl Counts {
+    fn empty(dims: usize) -> Self {
+        Self { dims, offsets: vec![0], indices: Vec::new(), counts: Vec::new() }
+    }
+
+    pub fn read<A: Copy + Into<f64>>(x: &ArrayRef2<A>, name: &str) -> Result<Self> {
+        let mut packed = Self::empty(x.ncols());
+        for (i, row) in x.rows().into_iter().enumerate() {
+            for (k, value) in row.iter().map(|&value| value.into()).enumerate().filter(|&(_, value)| value != 0.0) {
+                require!(
+                    f64::from(value as u16) == value,
+                    "{name} is {value} at row {i}, column {k} (counting from 0), but fingerprint kernels need whole \
+                     counts from 0 to 65535; for other inputs choose a Matérn or RBF kernel"
+                );
+                packed.indices.push(k as u16);
+                packed.counts.push(value as u16);
+            }
+            packed.offsets.push(packed.indices.len() as u64);
+        }
+        Ok(packed)
+    }
+
+    /// Rebuilds a set from [`Self::parts`], or gives `None` if they do not describe one.
+    pub fn from_parts(dims: usize, offsets: Vec<u64>, indices: Vec<u16>, counts: Vec<u16>) -> Option<Self> {
+        let framed =
+            offsets.first() == Some(&0) && offsets.last() == Some(&(indices.len() as u64)) && offsets.is_sorted();
+        let entries =
+            indices.len() == counts.len() && indices.iter().all(|&k| usize::from(k) < dims) && !counts.contains(&0);
+        let set = Self { dims, offsets, indices, counts };
+        (framed && entries && (0..set.len()).all(|i| set.row(i).indices.is_sorted_by(|a, b| a < b))).then_some(set)
+    }
+
+    pub fn parts(&self) -> (&[u64], &[u16], &[u16]) {
+        (&self.offsets, &self.indices, &self.counts)
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn dims(&self) -> usize {
+        self.dims
+    }
+
+    pub fn bits(&self) -> usize {
+        match self.counts.iter().max() {
+            None | Some(0..=1) => 1,
+            Some(2..=255) => 8,
+            Some(_) => 16,
+        }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, i: usize) -> SparseRow<'_> {
+        let span = self.offsets[i] as usize..self.offsets[i + 1] as usize;
+        SparseRow { indices: &self.indices[span.clone()], counts: &self.counts[span] }
+    }
+
+    pub fn push(&mut self, row: SparseRow<'_>) {
+        self.indices.extend(row.indices);
+        self.counts.extend(row.counts);
+        self.offsets.push(self.indices.len() as u64);
+    }
+
+    pub fn select(&self, rows: impl Iterator<Item = usize>) -> Self {
+        let mut chosen = Self::empty(self.dims);
+        rows.for_each(|i| chosen.push(self.row(i)));
+        chosen
+    }
+}

@@ -1,0 +1,178 @@
+//! Exact nearest neighbours: a k-d tree for real points, an inverted index for fingerprints.
+
+use std::ops::Range;
+
+use super::tree::{LEAF, bounding_box, split_point};
+use super::{Counts, Points, ranges};
+use crate::kernel::Family;
+
+/// An index of one point set. It is right in any order of the rows, and fast in [`super::spatial_order`].
+pub(crate) enum Neighbours {
+    Tree {
+        root: Node,
+        /// Coordinates as [leaf][input][row], so that a leaf's distances vectorise.
+        leaves: Vec<[f64; LEAF]>,
+    },
+    Postings {
+        family: Family,
+        /// For each input, the rows that have it, with their counts.
+        postings: Vec<Vec<(u32, u16)>>,
+        sizes: Vec<f64>,
+    },
+}
+
+pub(crate) struct Node {
+    rows: Range<usize>,
+    sides: Vec<(f64, f64)>,
+    children: Option<Box<[Node; 2]>>,
+}
+
+impl Node {
+    fn new(points: &Points, rows: Range<usize>) -> Self {
+        if rows.len() <= LEAF {
+            return Self { sides: bounding_box(points.real(), rows.clone()), rows, children: None };
+        }
+        let middle = rows.start + split_point(rows.len());
+        let [left, right] = [rows.start..middle, middle..rows.end].map(|rows| Self::new(points, rows));
+        let sides = left.sides.iter().zip(&right.sides).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).collect();
+        Self { rows, sides, children: Some(Box::new([left, right])) }
+    }
+
+    fn gap(&self, query: &[f64]) -> f64 {
+        self.sides.iter().zip(query).map(|(&(low, high), &x)| (low - x).max(x - high).max(0.0).powi(2)).sum()
+    }
+
+    fn search(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best) {
+        if let Some(children) = &self.children {
+            let mut order = children.each_ref().map(|child| (child.gap(query), child));
+            if order[1].0 < order[0].0 {
+                order.swap(0, 1);
+            }
+            for (gap, child) in order {
+                if gap < best.bound {
+                    child.search(leaves, query, best);
+                }
+            }
+            return;
+        }
+        let leaf = &leaves[self.rows.start / LEAF * query.len()..];
+        let distances = pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                let mut distances = [0.0; LEAF];
+                for (column, x) in leaf.iter().zip(query) {
+                    for (distance, value) in distances.iter_mut().zip(column) {
+                        *distance += (value - x) * (value - x);
+                    }
+                }
+                distances
+            },
+        );
+        self.rows.clone().zip(distances).for_each(|(row, distance)| best.offer(distance, row));
+    }
+}
+
+/// The `count` least distances offered, with slack so that trimming is rare.
+struct Best {
+    count: usize,
+    bound: f64,
+    held: Vec<(f64, u32)>,
+}
+
+impl Best {
+    fn offer(&mut self, distance: f64, row: usize) {
+        if distance < self.bound {
+            self.held.push((distance, row as u32));
+            if self.held.len() >= 2 * self.count {
+                self.trim();
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        if self.held.len() > self.count {
+            self.bound = self.held.select_nth_unstable_by(self.count - 1, |a, b| a.0.total_cmp(&b.0)).1.0;
+            self.held.truncate(self.count);
+        }
+    }
+}
+
+impl Neighbours {
+    pub fn new(family: Family, points: &Points) -> Self {
+        match points {
+            Points::Real(values) => {
+                let leaf = |rows: Range<usize>| {
+                    let at = move |k, i| if i < rows.len() { values[(rows.start + i, k)] } else { 0.0 };
+                    (0..values.ncols()).map(move |k| std::array::from_fn(|i| at(k, i)))
+                };
+                Self::Tree {
+                    root: Node::new(points, 0..points.len()),
+                    leaves: ranges(points.len(), LEAF).flat_map(leaf).collect(),
+                }
+            }
+            Points::Counts(counts) => Self::postings(family, counts),
+        }
+    }
+
+    fn postings(family: Family, counts: &Counts) -> Self {
+        let mut postings = vec![Vec::new(); counts.dims()];
+        for i in 0..counts.len() {
+            counts.row(i).entries().for_each(|(k, count)| postings[k].push((i as u32, count)));
+        }
+        Self::Postings { family, postings, sizes: (0..counts.len()).map(|i| counts.row(i).size(family)).collect() }
+    }
+
+    /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row.
+    pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
+        let mut best = Best { count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
+        match (self, queries) {
+            (Self::Tree { root, leaves }, _) => root.search(leaves, &queries.dense_row(i), &mut best),
+            (Self::Postings { family, postings, sizes }, Points::Counts(queries)) => {
+                let (query, mut shared) = (queries.row(i), vec![0.0; sizes.len()]);
+                for (k, own) in query.entries() {
+                    for &(row, count) in &postings[k] {
+                        shared[row as usize] += family.overlap(own.into(), count.into());
+                    }
+                }
+                let size = query.size(*family);
+                for (row, (&shared, &other)) in shared.iter().zip(sizes).enumerate() {
+                    best.offer(-Family::similarity(shared, size, other), row);
+                }
+            }
+            _ => unreachable!("queries are of the model's kind"),
+        }
+        best.trim();
+        let mut rows: Vec<u32> = best.held.iter().map(|&(_, row)| row).collect();
+        rows.sort_unstable();
+        rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Stream;
+    use rand::RngExt;
+
+    #[test]
+    fn neighbours_are_those_of_a_full_scan() {
+        let mut generator = Stream::Check.generator(0, 0);
+        for (family, n) in [(Family::Rbf, 1), (Family::Rbf, 65), (Family::Rbf, 1000), (Family::Minmax, 300)] {
+            let x = ndarray::Array2::from_shape_fn((n + 5, 4), |_| generator.random_range(0..40) as f64);
+            let all = Points::read(family, &x, "x").unwrap();
+            let all = Points::select(&all, &crate::points::spatial_order(&all));
+            let all = if family.is_stationary() { Points::Real(all.real() / 20.0) } else { all };
+            let (points, queries) = (all.slice(0..n), all.slice(n..n + 5));
+            let index = Neighbours::new(family, &points);
+            for i in 0..5 {
+                let sorted = |rows: Vec<u32>| {
+                    let mut values: Vec<f64> =
+                        rows.iter().map(|&j| queries.kernel(family, i, &points, j as usize)).collect();
+                    values.sort_by(|a, b| b.total_cmp(a));
+                    values
+                };
+                assert_eq!(sorted(index.nearest(&queries, i, 20)), sorted((0..n as u32).collect())[..n.min(20)]);
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A k-d tree with leaves of one tile. Its order makes tiles compact, so that far ones can be
+//! skipped, and its boxes prune nearest-neighbour searches.
+
+use ndarray::Array2;
+
+use super::Points;
+
+pub(super) const LEAF: usize = 64;
+
+/// Where a node of `len` rows splits: near the middle, on a leaf boundary.
+pub(super) fn split_point(len: usize) -> usize {
+    len.div_ceil(LEAF) / 2 * LEAF
+}
+
+/// The least and greatest value of each coordinate over some rows.
+pub(super) fn bounding_box(values: &Array2<f64>, rows: impl Iterator<Item = usize>) -> Vec<(f64, f64)> {
+    let mut sides = vec![(f64::INFINITY, f64::NEG_INFINITY); values.ncols()];
+    for row in rows {
+        for ((low, high), &value) in sides.iter_mut().zip(values.row(row)) {
+            (*low, *high) = (low.min(value), high.max(value));
+        }
+    }
+    sides
+}
+
+/// The rows in the order of the tree's leaves. Fingerprints keep their order.
+pub(crate) fn spatial_order(points: &Points) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..points.len() as u32).collect();
+    if let Points::Real(values) = points {
+        sort(values, &mut order);
+    }
+    order
+}
+
+fn sort(values: &Array2<f64>, rows: &mut [u32]) {
+    if rows.len() <= LEAF {
+        return;
+    }
+    // A sample of the rows is enough to find the widest side.
+    let sides = bounding_box(values, rows.iter().step_by(rows.len() / LEAF).map(|&row| row as usize));
+    let width = |k: &usize| sides[*k].1 - sides[*k].0;
+    let axis = (0..sides.len()).max_by(|a, b| width(a).total_cmp(&width(b))).unwrap_or(0);
+    let (column, middle) = (values.column(axis), split_point(rows.len()));
+    rows.select_nth_unstable_by(middle, |&a, &b| column[a as usize].total_cmp(&column[b as usize]));
+    let (left, right) = rows.split_at_mut(middle);
+    rayon::join(|| sort(values, left), || sort(values, right));
+}

@@ -1,0 +1,100 @@
+//! What a solve did, and how well.
+
+use serde::{Deserialize, Serialize};
+
+/// The floating-point format of kernel products.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// Single precision: the fast default.
+    F32,
+    /// Double precision.
+    F64,
+}
+
+impl std::fmt::Display for Precision {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        })
+    }
+}
+
+/// Why a solve ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stop {
+    /// The tolerance was met.
+    Converged,
+    /// The budget of passes or steps ran out.
+    Budget,
+    /// The time limit was reached.
+    Time,
+    /// The residual stopped falling: the tolerance is beyond the arithmetic.
+    Stalled,
+    /// The iterates grew without bound.
+    Diverged,
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Converged => "converged",
+            Self::Budget => "budget",
+            Self::Time => "time",
+            Self::Stalled => "stalled",
+            Self::Diverged => "diverged",
+        })
+    }
+}
+
+/// The record of one solve of (K + λI)⁻¹B.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The device that finished the work.
+    pub device: String,
+    /// The method that ran: `block`, `sdd`, `cg` or `cholesky`.
+    pub solver: String,
+    /// The precision that the solve ended in.
+    pub precision: Precision,
+    /// Why the solve ended.
+    pub stop: Stop,
+    /// Kernel evaluations, checks included, in units of n² for n distinct rows.
+    pub passes: f64,
+    /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, computed afresh from the returned weights.
+    pub residual: f64,
+    /// The relative residual that was asked of that column.
+    pub tolerance: f64,
+    /// Wall-clock time of the whole call.
+    pub seconds: f64,
+    /// The part of `seconds` spent on learning hyperparameters.
+    pub learning_seconds: f64,
+    /// MPI ranks that shared the work.
+    pub ranks: usize,
+    /// Events that a user should know of, such as a change of precision or device.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// Whether the tolerance was met.
+    pub fn converged(&self) -> bool {
+        self.stop == Stop::Converged
+    }
+
+    pub(crate) fn shortfall(&self) -> String {
+        let advice = match self.stop {
+            Stop::Converged | Stop::Budget => "The budget ran out: allow more passes or steps",
+            Stop::Time => "The time limit was reached: allow more time",
+            Stop::Stalled => "The residual stopped falling: raise the noise variance or the tolerance",
+            Stop::Diverged => "The iterates diverged: lower the step size, or leave it automatic",
+        };
+        format!(
+            "the {} solve did not converge: its residual is {:.2e} after {:.1} passes, and the tolerance is {:.2e}. {advice}",
+            self.solver, self.residual, self.passes, self.tolerance
+        )
+    }
+}

@@ -1,0 +1,85 @@
+//! Saving a solve's weights, to resume from.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Problem};
+use crate::error::{Error, Result};
+use crate::report::Precision;
+use crate::storage::{self, Format, Reader, Writer};
+
+const FORMAT: Format = Format { kind: "checkpoint", version: 1 };
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    /// The digest of the data and settings.
+    job: u64,
+    pub passes: f64,
+    pub precision: Precision,
+    /// The digest of the order of the system's rows, which the weights are in.
+    order: u64,
+    /// Those of the solve, so that a resumed job need not learn them again.
+    hyperparameters: Vec<f64>,
+}
+
+pub(super) struct Checkpoint<'a> {
+    context: &'a Context<'a>,
+    problem: &'a Problem<'a>,
+    next: Instant,
+}
+
+fn foreign(path: &Path) -> Error {
+    Error::file(
+        path,
+        "this checkpoint belongs to other data or settings; run the command that made it, or delete it to start again",
+    )
+}
+
+/// Refuses a checkpoint of another job at once, before any learning. One of this job gives its hyperparameters.
+pub(crate) fn hyperparameters(context: &Context<'_>) -> Result<Option<Vec<f64>>> {
+    let Some(path) = context.options.checkpoint.as_deref().filter(|path| path.exists()) else { return Ok(None) };
+    let header: Header = Reader::open(FORMAT, path, &storage::read(path)?)?.1;
+    if header.job == context.job { Ok(Some(header.hyperparameters)) } else { Err(foreign(path)) }
+}
+
+impl<'a> Checkpoint<'a> {
+    pub fn new(context: &'a Context<'a>, problem: &'a Problem<'a>) -> Self {
+        Self { context, problem, next: Instant::now() }
+    }
+
+    pub fn load(&self, shape: (usize, usize)) -> Result<Option<(Header, Array2<f64>)>> {
+        let Some(path) = self.context.options.checkpoint.as_deref() else { return Ok(None) };
+        let (engine, exists) = (self.context.engine, path.exists());
+        if engine.largest(exists.into())? == 0 {
+            return Ok(None);
+        }
+        let bytes = storage::read(path)?;
+        let (reader, header): (_, Header) = Reader::open(FORMAT, path, &bytes)?;
+        if header.job != self.context.job || header.order != self.problem.order {
+            return Err(foreign(path));
+        }
+        Ok(Some((header, reader.matrix("weights", shape)?)))
+    }
+
+    /// Whether it is time to save. The intervals keep saving under about 3% of the run.
+    pub fn due(&self) -> bool {
+        Instant::now() >= self.next
+    }
+
+    pub fn save(&mut self, weights: &Array2<f64>, passes: f64, precision: Precision) -> Result<()> {
+        let Some(path) = self.context.options.checkpoint.as_deref().filter(|_| self.context.engine.is_root()) else {
+            return Ok(());
+        };
+        let start = Instant::now();
+        let (order, hyperparameters) = (self.problem.order, self.problem.hyperparameters.clone());
+        let mut writer =
+            Writer::new(FORMAT, &Header { job: self.context.job, passes, precision, order, hyperparameters });
+        writer.matrix("weights", weights);
+        writer.save(path)?;
+        self.next = Instant::now() + (30 * start.elapsed()).max(Duration::from_millis(500));
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! Vector operations on every column of a matrix at once, in a fixed order of summation.
+
+use ndarray::{Array1, ArrayRef1, ArrayRef2, Zip};
+
+pub(crate) fn dots(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array1<f64> {
+    let mut sums = Array1::zeros(a.ncols());
+    for (a, b) in a.rows().into_iter().zip(b.rows()) {
+        Zip::from(&mut sums).and(a).and(b).for_each(|sum, a, b| *sum += a * b);
+    }
+    sums
+}
+
+pub(crate) fn norms(a: &ArrayRef2<f64>) -> Array1<f64> {
+    dots(a, a).mapv(f64::sqrt)
+}
+
+/// Each column of `out` gains that column of `values` times its own scale.
+pub(crate) fn add_scaled(out: &mut ArrayRef2<f64>, scales: &ArrayRef1<f64>, values: &ArrayRef2<f64>) {
+    Zip::from(out).and(values).and_broadcast(scales).for_each(|out, value, scale| *out += scale * value);
+}
+
+/// a / b, or zero where b is not positive, as in a column that is already solved.
+pub(crate) fn ratios(a: &ArrayRef1<f64>, b: &ArrayRef1<f64>) -> Array1<f64> {
+    Zip::from(a).and(b).map_collect(|a, &b| if b > 0.0 { a / b } else { 0.0 })
+}

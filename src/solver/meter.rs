@@ -1,0 +1,69 @@
+//! Counting passes, telling the caller, and noticing when a solve must pause.
+
+use ndarray::{ArrayRef2, s};
+
+use super::{Context, System};
+use crate::backend::{Field, Term};
+use crate::error::{Error, Result};
+use crate::points::ranges;
+use crate::progress::{Progress, Stage};
+
+/// Ordered by urgency, so that ranks can agree on the largest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    Budget = 1,
+    Time = 2,
+    Cancelled = 3,
+}
+
+pub(super) struct Meter<'a> {
+    context: &'a Context<'a>,
+    pub progress: Progress,
+    /// The count of passes at which iteration ends.
+    pub budget: f64,
+    pub halt: Option<Halt>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
+        Self { context, progress: Progress::new(Stage::Solving, 0.0), budget: f64::INFINITY, halt: None }
+    }
+
+    /// Counts work that is done, and says whether to go on.
+    pub fn spend(&mut self, passes: f64) -> Result<bool> {
+        self.progress.passes += passes;
+        let reasons = [
+            (
+                Halt::Cancelled,
+                self.halt == Some(Halt::Cancelled) || self.context.observer.tell(&self.progress).is_err(),
+            ),
+            (Halt::Time, self.context.clock.past(1.0)),
+            (Halt::Budget, self.progress.passes >= self.budget - 1e-9),
+        ];
+        let own = reasons.iter().find(|reason| reason.1).map_or(0, |reason| reason.0 as u64);
+        let agreed = self.context.engine.largest(own)?;
+        self.halt = reasons.iter().map(|reason| reason.0).find(|&halt| halt as u64 == agreed);
+        Ok(self.halt.is_none())
+    }
+
+    /// out −= A · values: one pass, which only cancelling interrupts.
+    pub fn subtract_image(
+        &mut self,
+        system: &System,
+        field: &mut dyn Field,
+        values: &ArrayRef2<f64>,
+        out: &mut ArrayRef2<f64>,
+    ) -> Result<()> {
+        field.write(out)?;
+        for rows in ranges(system.len(), 16_384) {
+            field.add(Term::kernel(&system.points.slice(rows.clone()), &values.slice(s![rows.clone(), ..])), -1.0)?;
+            self.spend(rows.len() as f64 / system.len() as f64)?;
+            if self.halt == Some(Halt::Cancelled) {
+                return Err(Error::Cancelled);
+            }
+        }
+        field.read(out)?;
+        system.add_noise(out, -1.0, values);
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! The container of model and checkpoint files: safetensors, with a JSON header and a checksum.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::Path;
+
+use bytemuck::Pod;
+use ndarray::{Array2, ArrayRef2};
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+#[cfg(target_endian = "big")]
+compile_error!("dualgp's files are little-endian, and are read without conversion");
+
+/// The one metadata key, whose value is an `Envelope` in JSON.
+const KEY: &str = "dualgp";
+/// The tensor with the CRC-32 of every byte of the file before it. It comes last.
+const CHECKSUM: &str = "checksum";
+
+pub(crate) trait Element: Pod {
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($($t:ty = $dtype:ident),*) => {$(impl Element for $t { const DTYPE: Dtype = Dtype::$dtype; })*};
+}
+elements!(f64 = F64, f32 = F32, u64 = U64, u32 = U32, u16 = U16);
+
+/// A kind of file, and the newest version of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Format {
+    pub kind: &'static str,
+    pub version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<H> {
+    kind: String,
+    version: u32,
+    header: H,
+}
+
+/// Tensors on their way to a file.
+pub(crate) struct Writer<'a> {
+    header: String,
+    tensors: Vec<(&'static str, Dtype, Vec<usize>, Cow<'a, [u8]>)>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(format: Format, header: &impl Serialize) -> Self {
+        let envelope = Envelope { kind: format.kind.into(), version: format.version, header };
+        Self { header: serde_json::to_string(&envelope).expect("headers are plain data"), tensors: Vec::new() }
+    }
+
+    pub fn vector<T: Element>(&mut self, name: &'static str, values: &'a [T]) {
+        self.tensors.push((name, T::DTYPE, vec![values.len()], bytemuck::cast_slice(values).into()));
+    }
+
+    /// Stores f32 where that loses nothing.
+    pub fn matrix(&mut self, name: &'static str, values: &'a ArrayRef2<f64>) {
+        let (dtype, bytes) = match values.as_slice() {
+            _ if values.iter().all(|&value| f64::from(value as f32) == value) => {
+                (Dtype::F32, values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect())
+            }
+            Some(flat) => (Dtype::F64, Cow::Borrowed(bytemuck::cast_slice(flat))),
+            None => (Dtype::F64, values.iter().flat_map(|value| value.to_le_bytes()).collect()),
+        };
+        self.tensors.push((name, dtype, values.shape().to_vec(), bytes));
+    }
+
+    /// Streams the file, without a copy of the tensors.
+    pub fn write(mut self, out: &mut impl Write) -> std::io::Result<()> {
+        // Wider elements first keeps every tensor aligned.
+        self.tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.1.bitsize()));
+        let sizes = self.tensors.iter().map(|(name, dtype, shape, bytes)| (*name, *dtype, shape.clone(), bytes.len()));
+        let mut end = 0;
+        let infos = sizes.chain([(CHECKSUM, Dtype::U8, vec![4], 4)]).map(|(name, dtype, shape, length)| {
+            end += length;
+            (name.to_owned(), TensorInfo { dtype, shape, data_offsets: (end - length, end) })
+        });
+        let metadata = Metadata::new(Some(HashMap::from([(KEY.into(), self.header)])), infos.collect())
+            .map_err(std::io::Error::other)?;
+        let mut json = serde_json::to_vec(&metadata)?;
+        json.resize(json.len().next_multiple_of(8), b' ');
+
+        let (length, mut checksum) = ((json.len() as u64).to_le_bytes(), crc32fast::Hasher::new());
+        for bytes in [&length[..], &json].into_iter().chain(self.tensors.iter().map(|tensor| &*tensor.3)) {
+            checksum.update(bytes);
+            out.write_all(bytes)?;
+        }
+        out.write_all(&checksum.finalize().to_le_bytes())
+    }
+
+    /// Writes beside `path` and then renames, so that the file is always either old or whole.
+    pub fn save(self, path: &Path) -> Result<()> {
+        let attempt = || {
+            // A device or a pipe is written to, never replaced.
+            if path.metadata().is_ok_and(|found| !found.is_file()) {
+                return self.write(&mut std::fs::File::create(path)?);
+            }
+            let mut file = atomic_write_file::AtomicWriteFile::open(path.canonicalize().as_deref().unwrap_or(path))?;
+            self.write(&mut file)?;
+            file.commit()
+        };
+        attempt().map_err(Error::io(path))
+    }
+}
+
+/// The bytes of a file, if they fit in memory.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    let length = path.metadata().map_err(Error::io(path))?.len();
+    crate::limits::check_memory(length as f64 / 4.0, &format!("opening {}", path.display()), "use a larger machine")?;
+    std::fs::read(path).map_err(Error::io(path))
+}
+
+/// A file whose checksum, kind and version have been verified.
+pub(crate) struct Reader<'a> {
+    path: &'a Path,
+    format: Format,
+    tensors: SafeTensors<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn open<H: DeserializeOwned>(format: Format, path: &'a Path, bytes: &'a [u8]) -> Result<(Self, H)> {
+        let kind = format.kind;
+        let foreign = |detail: String| {
+            Error::file(
+                path,
+                format!(
+                    "this is not a dualgp {kind} file, or it is damaged or cut short ({detail}); check the path, or make the file again"
+                ),
+            )
+        };
+        let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| foreign(error.to_string()))?;
+        let json = metadata
+            .metadata()
+            .as_ref()
+            .and_then(|map| map.get(KEY))
+            .ok_or_else(|| foreign("it has no dualgp header".into()))?;
+        let envelope: Envelope<serde_json::Value> =
+            serde_json::from_str(json).map_err(|error| foreign(error.to_string()))?;
+        if envelope.kind != kind {
+            return Err(foreign(format!("it holds a {}", envelope.kind)));
+        }
+        if envelope.version > format.version {
+            let versions =
+                format!("this {kind} has format {}, and this dualgp reads up to {}", envelope.version, format.version);
+            return Err(Error::file(path, format!("{versions}; upgrade to a newer dualgp")));
+        }
+        let reader = Self {
+            path,
+            format,
+            tensors: SafeTensors::deserialize(bytes).map_err(|error| foreign(error.to_string()))?,
+        };
+        let (body, checksum) = bytes.split_at(bytes.len() - 4);
+        reader.require(crc32fast::hash(body).to_le_bytes() == checksum, "its checksum is wrong")?;
+        let header = serde_json::from_value(envelope.header).map_err(|error| {
+            Error::file(
+                path,
+                format!(
+                    "this {kind} has something that this dualgp does not know ({error}); upgrade to a newer dualgp"
+                ),
+            )
+        })?;
+        Ok((reader, header))
+    }
+
+    pub fn damaged(&self, detail: &str) -> Error {
+        Error::file(
+            self.path,
+            format!("this {} file is damaged: {detail}; restore it from a copy, or make it again", self.format.kind),
+        )
+    }
+
+    pub fn require(&self, holds: bool, detail: &str) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.damaged(detail)) }
+    }
+
+    fn tensor<T: Element>(&self, name: &str, rank: usize) -> Result<(Vec<usize>, Vec<T>)> {
+        let found =
+            self.tensors.tensor(name).ok().filter(|tensor| tensor.dtype() == T::DTYPE && tensor.shape().len() == rank);
+        let tensor = found.ok_or_else(|| self.damaged(&format!("'{name}' is missing or of the wrong type")))?;
+        Ok((tensor.shape().to_vec(), bytemuck::pod_collect_to_vec(tensor.data())))
+    }
+
+    pub fn vector<T: Element>(&self, name: &str) -> Result<Vec<T>> {
+        Ok(self.tensor(name, 1)?.1)
+    }
+
+    /// A matrix of this shape, with finite entries.
+    pub fn matrix(&self, name: &str, shape: (usize, usize)) -> Result<Array2<f64>> {
+        let widened =
+            self.tensor::<f32>(name, 2).map(|(found, values)| (found, values.into_iter().map(f64::from).collect()));
+        let (found, values) = widened.or_else(|_| self.tensor::<f64>(name, 2))?;
+        let sound = found == [shape.0, shape.1] && values.iter().all(|value| value.is_finite());
+        Array2::from_shape_vec(shape, values)
+            .ok()
+            .filter(|_| sound)
+            .ok_or_else(|| self.damaged(&format!("'{name}' has the wrong shape, or is not finite")))
+    }
+}
