@@ -7,16 +7,17 @@
 
 // First the staged inputs (256 quads of points, 256 of sources), then the values as [source][quad].
 var<workgroup> stage: array<quad, 1024>;
-var<workgroup> words: array<vec4<u32>, 512>; //# if PACKED
+// f64 holds a packed word exactly, and leaves no room for this array.
+var<workgroup> words: array<vec4<u32>, 512>; //# if OWN_WORDS
 
 fn put(i: u32, value: vec4<word>) {
-    stage[i] = value; //# if !PACKED
-    words[i] = value; //# if PACKED
+    stage[i] = quad(value); //# if !OWN_WORDS
+    words[i] = value; //# if OWN_WORDS
 }
 
 fn take(i: u32) -> vec4<word> {
-    return stage[i]; //# if !PACKED
-    return words[i]; //# if PACKED
+    return vec4<word>(stage[i]); //# if !OWN_WORDS
+    return words[i]; //# if OWN_WORDS
 }
 
 @compute @workgroup_size(256)

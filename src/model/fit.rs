@@ -60,7 +60,9 @@ impl Job {
             job: digest(&data.x, columns, &(data.family, &settings, samples, refinement, seed, keep)),
             ..call.context(seed)
         };
-        let same = (engine.largest(context.job)? == context.job) & (engine.largest(!context.job)? == !context.job);
+        // Ranks with different solvers would wait for each other in different places.
+        let own = format!("{:?}", context.options).bytes().map(u64::from).fold(context.job, mix);
+        let same = engine.largest(own)? == !engine.largest(!own)?;
         require!(same, "the ranks were given different data or settings; give every rank the same");
         limits::COLUMNS.check(samples)?;
         let distinct =

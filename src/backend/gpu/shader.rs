@@ -90,7 +90,7 @@ impl Shader {
                 (Some((space, basis)), [operands, include_str!("../../../shaders/product_narrow.wgsl")].concat())
             }
             Self::Product { space, basis, columns } => {
-                constants.push(("COLUMNS", columns));
+                constants.extend([("COLUMNS", columns), ("OWN_WORDS", usize::from(space.count_bits > 0 && !double))]);
                 (Some((space, basis)), [operands, include_str!("../../../shaders/product.wgsl")].concat())
             }
             Self::Paths { space, basis } => {

@@ -1,0 +1,90 @@
+//! The benchmark harness. Each suite writes JSON, a table and plots. docs/benchmarks.md has the method.
+
+mod ablation;
+mod child;
+mod data;
+mod exact;
+mod results;
+mod scaling;
+mod screen;
+mod table;
+mod thompson;
+mod throughput;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use dualgp::Device;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(clap::Args)]
+struct Common {
+    /// auto, gpu, cpu or reference
+    #[arg(long, global = true, default_value = "auto")]
+    device: Device,
+    /// The folder for results
+    #[arg(long, global = true, default_value = "target/benchmarks")]
+    out: PathBuf,
+    /// A Python that has the peers. Without it, only dualgp runs
+    #[arg(long, global = true)]
+    python: Option<PathBuf>,
+    /// A folder in the layout of the uci_datasets repository. By default data is generated
+    #[arg(long, global = true)]
+    data: Option<PathBuf>,
+    /// The sets of that folder to use. By default all
+    #[arg(long, global = true, value_delimiter = ',')]
+    sets: Vec<String>,
+}
+
+#[derive(Parser)]
+struct Cli {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    suite: Suite,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// Throughput of the product, the feature projection and the update
+    Throughput,
+    /// Time until the mean is within 1% of exact
+    Exact(exact::Args),
+    /// RMSE, NLL and time, with given and with learned hyperparameters
+    Table(table::Args),
+    /// The three comparisons of the SDD paper
+    Ablation,
+    /// Time and memory as n grows
+    Scaling(scaling::Args),
+    /// Parallel Thompson sampling over a box
+    Thompson(thompson::Args),
+    /// Thompson sampling over a library of fingerprints
+    Screen(screen::Args),
+    #[command(hide = true)]
+    ExactChild(exact::Child),
+    #[command(hide = true)]
+    ScalingChild(scaling::Child),
+}
+
+fn main() -> std::process::ExitCode {
+    let Cli { common, suite } = Cli::parse();
+    let outcome = match suite {
+        Suite::Throughput => throughput::run(&common),
+        Suite::Exact(args) => args.run(&common),
+        Suite::Table(args) => args.run(&common),
+        Suite::Ablation => ablation::run(&common),
+        Suite::Scaling(args) => args.run(&common),
+        Suite::Thompson(args) => args.run(&common),
+        Suite::Screen(args) => args.run(&common),
+        Suite::ExactChild(args) => args.run(&common),
+        Suite::ScalingChild(args) => args.run(&common),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            2.into()
+        },
+        |()| 0.into(),
+    )
+}

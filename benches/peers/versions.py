@@ -1,0 +1,9 @@
+"""Prints the versions of the peers that are installed."""
+
+from importlib.metadata import distributions
+
+from measure import emit
+
+PEERS = {"torch", "gpytorch", "botorch", "jax", "pykeops", "scikit-learn", "numpy"}
+
+emit(**{found.name: found.version for found in distributions() if found.name in PEERS})

@@ -1,0 +1,231 @@
+"""The scikit-learn estimator."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from . import _core
+from ._options import INPUT_TYPES, Floats, RandomState, count, floats, inputs, options, pairs, per_row, read_report, runtime, seed
+
+
+class SamplePaths:
+    """Functions drawn from a posterior. Each gives the same values wherever and whenever it is called."""
+
+    def __init__(self, estimator: GaussianProcessRegressor, paths: _core.Paths) -> None:
+        self._estimator, self._paths = copy.copy(estimator), paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __call__(self, X: ArrayLike) -> Floats:
+        """The values, without noise: queries × samples."""
+        return self._paths.evaluate(self._estimator._queries(X))
+
+    def gradient(self, X: ArrayLike) -> Floats:
+        """The gradients in the inputs: queries × samples × inputs."""
+        return self._paths.gradient(self._estimator._queries(X))
+
+
+class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
+    """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
+
+    Parameters
+    ----------
+    kernel : 'rbf', 'matern12', 'matern32', 'matern52', 'tanimoto' or 'minmax'
+    lengthscale, signal_variance, noise_variance, prior_mean : float or None
+        A value stays fixed, and None is learned. `lengthscale` may have one value for each input.
+    lengthscale_bounds, signal_variance_bounds, noise_variance_bounds, prior_mean_bounds : (low, high) or None
+        Learn within these. `lengthscale_bounds` may have one pair for each input.
+    n_samples : int
+        Posterior samples to keep. Beyond 4,096 rows, `return_std` needs them or `exact=True`.
+    refinement : int
+        Steps that refine learned hyperparameters on all the data.
+    solver : 'auto', 'block', 'sdd', 'cg' or 'cholesky'
+    tolerance, max_passes, max_time : float or None
+        When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
+    solver_options : dict or None
+        Any of precision, checkpoint, batch_size, and SDD's step_size, momentum, averaging and steps.
+    device : 'auto', 'gpu', 'cpu' or 'reference'
+    random_state : int, RandomState, Generator or None
+
+    Attributes
+    ----------
+    lengthscale_, signal_variance_, noise_variance_, prior_mean_
+        The given or learned values.
+    report_ : dict
+        How the solve went: device, solver, converged, passes, residual, seconds and more.
+    """
+
+    def __init__(
+        self,
+        kernel: str = "matern32",
+        *,
+        lengthscale: ArrayLike | None = None,
+        signal_variance: float | None = None,
+        noise_variance: float | None = None,
+        prior_mean: float | None = None,
+        lengthscale_bounds: ArrayLike | None = None,
+        signal_variance_bounds: tuple[float, float] | None = None,
+        noise_variance_bounds: tuple[float, float] | None = None,
+        prior_mean_bounds: tuple[float, float] | None = None,
+        n_samples: int = 64,
+        refinement: int = 0,
+        solver: str = "auto",
+        tolerance: float | None = None,
+        max_passes: float | None = None,
+        max_time: float | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        device: str = "auto",
+        random_state: RandomState = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.lengthscale = lengthscale
+        self.signal_variance = signal_variance
+        self.noise_variance = noise_variance
+        self.prior_mean = prior_mean
+        self.lengthscale_bounds = lengthscale_bounds
+        self.signal_variance_bounds = signal_variance_bounds
+        self.noise_variance_bounds = noise_variance_bounds
+        self.prior_mean_bounds = prior_mean_bounds
+        self.n_samples = n_samples
+        self.refinement = refinement
+        self.solver = solver
+        self.tolerance = tolerance
+        self.max_passes = max_passes
+        self.max_time = max_time
+        self.solver_options = solver_options
+        self.device = device
+        self.random_state = random_state
+
+    def _adopt(self, model: _core.Model) -> GaussianProcessRegressor:
+        description, report = model.describe()
+        facts = json.loads(description)
+        self._model = model
+        self.n_features_in_: int = facts["inputs"]
+        if facts["input_names"] is not None:
+            self.feature_names_in_ = np.array(facts["input_names"], dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+        self.lengthscale_ = floats(facts["lengthscale"])
+        self.signal_variance_: float = facts["signal_variance"]
+        self.noise_variance_: float = facts["noise_variance"]
+        self.prior_mean_: float = facts["prior_mean"]
+        self.report_ = read_report(report)
+        return self
+
+    def _fitted(self) -> _core.Model:
+        check_is_fitted(self)
+        return self._model.on(runtime(self.get_params()))
+
+    def _queries(self, X: ArrayLike) -> NDArray[Any]:
+        return inputs(validate_data(self, X, reset=False, dtype=INPUT_TYPES, ensure_min_samples=0))
+
+    def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> GaussianProcessRegressor:
+        """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
+
+        A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
+        """
+        # Checking on a copy leaves a fitted estimator whole if this fit fails.
+        scratch, target = copy.copy(self), getattr(y, "name", None)
+        x, targets = validate_data(scratch, X, y, dtype=INPUT_TYPES, y_numeric=True)
+        names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
+        chosen = options(self.get_params(), per_row(noise_variance, len(x)))
+        return self._adopt(_core.Model.fit(chosen, inputs(x), floats(targets), names, target if isinstance(target, str) else None))
+
+    def update(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False) -> GaussianProcessRegressor:
+        """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
+        model = self._fitted()
+        x, targets = validate_data(self, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
+        return self._adopt(model.update(inputs(x), floats(targets), per_row(noise_variance, len(x)), bool(relearn)))
+
+    @overload
+    def predict(self, X: ArrayLike, return_std: Literal[False] = False, return_cov: Literal[False] = False) -> Floats: ...
+    @overload
+    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, *, observed: bool = False, exact: bool = False) -> tuple[Floats, Floats]: ...
+    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, *, observed: bool = False, exact: bool = False) -> Floats | tuple[Floats, Floats]:
+        """The mean, and on request its standard deviation or joint covariance.
+
+        Those are of the latent function, or with `observed` of new measurements. Beyond 4,096 rows the
+        standard deviation is an estimate, unless `exact`.
+        """
+        model, x = self._fitted(), self._queries(X)
+        if return_std and return_cov:
+            raise ValueError("ask for return_std or return_cov, not both")
+        if return_std:
+            mean, latent_std, observed_std = model.predict(x, bool(exact))
+            return mean, observed_std if observed else latent_std
+        if return_cov:
+            covariance = model.covariance(x)
+            covariance[np.diag_indices(len(x))] += self.noise_variance_ if observed else 0.0
+            return model.mean(x), covariance
+        return model.mean(x)
+
+    def predict_gradient(self, X: ArrayLike) -> Floats:
+        """The gradient of the mean: queries × inputs."""
+        return self._fitted().gradient(self._queries(X))
+
+    def sample_paths(self, n_samples: int | None = None, random_state: RandomState = 0) -> SamplePaths:
+        """The samples that the model keeps, or with `n_samples` that many new ones."""
+        number = None if n_samples is None else count(n_samples, "n_samples", least=1)
+        return SamplePaths(self, self._fitted().paths(number, seed(random_state)))
+
+    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0) -> Floats:
+        """Values of new posterior samples, without noise: queries × samples."""
+        return self.sample_paths(n_samples, random_state)(X)
+
+    def suggest(
+        self,
+        batch_size: int = 1,
+        *,
+        maximize: bool,
+        bounds: ArrayLike | Mapping[str, tuple[float, float]] | None = None,
+        candidates: ArrayLike | None = None,
+        pending: ArrayLike | None = None,
+        screened_points: int | None = None,
+        starts: int | None = None,
+        random_state: RandomState = 0,
+    ) -> NDArray[Any]:
+        """The next experiments, by Thompson sampling, with no repeats and none that is observed or `pending`.
+
+        With `bounds`, a (low, high) pair for each input, in order or by name, it returns points:
+        batch × inputs. With `candidates`, it returns their row numbers.
+        """
+        model = self._fitted()
+        batch = {
+            "maximize": bool(maximize),
+            "size": count(batch_size, "batch_size", least=1),
+            "seed": seed(random_state),
+            "pending": None if pending is None else self._queries(pending),
+            "screened_points": None if screened_points is None else count(screened_points, "screened_points"),
+            "starts": None if starts is None else count(starts, "starts"),
+        }
+        if candidates is not None and bounds is None:
+            return np.array(model.choose(batch, self._queries(candidates)))
+        if bounds is None or candidates is not None:
+            raise ValueError("give either bounds or candidates")
+        if isinstance(bounds, Mapping):
+            names = list(getattr(self, "feature_names_in_", []))
+            if set(bounds) != set(names):
+                raise ValueError(f"bounds names {list(bounds)}, and the model's inputs are {names}; give each a bound")
+            bounds = [bounds[name] for name in names]
+        return model.suggest(batch, pairs(bounds, "bounds"))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the model atomically, in the format of the command line and the Rust library."""
+        self._fitted().save(path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
+        """Reads a model file. Its kernel's name and number of samples become the estimator's parameters."""
+        model = _core.Model.load(path)
+        facts = json.loads(model.describe()[0])
+        return cls(facts["kernel"], n_samples=facts["samples"], device=device)._adopt(model)

@@ -1,0 +1,35 @@
+"""The solver and the kernel product on their own."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from . import _core
+from ._estimator import GaussianProcessRegressor
+from ._options import INPUT_TYPES, Floats, floats, inputs, options, per_row, read_report
+
+
+def _columns(values: ArrayLike) -> Floats:
+    array = floats(check_array(values, ensure_2d=False))
+    return array.reshape(len(array), -1)
+
+
+def solve(X: ArrayLike, B: ArrayLike, *, noise_variance: ArrayLike, start: ArrayLike | None = None, **parameters: Any) -> Floats:
+    """(K + λI)⁻¹B, with the shape of B, where K = K(X, X).
+
+    `noise_variance` is one value or one for each row. `parameters` are those of the estimator, and
+    must fix the kernel. A solve that misses its tolerance issues a `ConvergenceWarning`.
+    """
+    x = inputs(check_array(X, dtype=INPUT_TYPES))
+    chosen = options(GaussianProcessRegressor(**parameters).get_params(), per_row(noise_variance, len(x)))
+    weights, report = _core.solve(chosen, x, _columns(B), None if start is None else _columns(start))
+    read_report(report)
+    return weights.reshape(floats(B).shape)
+
+
+def product(A: ArrayLike, B: ArrayLike, V: ArrayLike, **parameters: Any) -> Floats:
+    """K(A, B) @ V, without storing K. `parameters` are those of the estimator, and must fix the kernel."""
+    chosen = options(GaussianProcessRegressor(**parameters).get_params(), None)
+    result = _core.product(chosen, floats(check_array(A)), floats(check_array(B)), _columns(V))
+    return result[:, 0] if floats(V).ndim == 1 else result

@@ -1,0 +1,106 @@
+"""From the estimator's parameters and NumPy's arrays to what the binding takes, and its reports back."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, check_scalar
+
+Floats = NDArray[np.float64]
+RandomState = int | np.random.RandomState | np.random.Generator | None
+# Any other type is converted to the first.
+INPUT_TYPES = [np.float64, np.uint8, np.bool_]
+SOLVER_OPTIONS = ("precision", "checkpoint", "batch_size", "step_size", "momentum", "averaging", "steps")
+
+
+def floats(values: ArrayLike) -> Floats:
+    """An aligned float64 array in any memory order, copied only if need be."""
+    return np.require(values, np.float64, ["ALIGNED", "ENSUREARRAY"])
+
+
+def inputs(checked: NDArray[Any]) -> NDArray[Any]:
+    return checked.view(np.uint8) if checked.dtype in (np.uint8, np.bool_) else floats(checked)
+
+
+def count(value: object, name: str, least: int = 0) -> int:
+    return int(check_scalar(value, name, Integral, min_val=least, max_val=2**64 - 1))
+
+
+def seed(random_state: RandomState) -> int:
+    """An integer is the seed itself, so that Python and the command line agree."""
+    if isinstance(random_state, Integral):
+        return count(random_state, "random_state")
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def pairs(bounds: ArrayLike, name: str) -> list[tuple[float, float]]:
+    array = np.atleast_2d(floats(bounds))
+    if array.ndim != 2 or array.shape[1] != 2:
+        raise ValueError(f"{name} must be (low, high), or one such pair for each input; its shape is {array.shape}")
+    return [(low, high) for low, high in array.tolist()]
+
+
+def per_row(noise_variance: ArrayLike | None, rows: int) -> list[float] | None:
+    if noise_variance is None:
+        return None
+    values = floats(noise_variance)
+    return [float(value) for value in (np.full(rows, values) if values.ndim == 0 else values.ravel())]
+
+
+def _ranges(parameters: Mapping[str, Any], name: str) -> list[tuple[float, float]]:
+    value, bounds = parameters[name], parameters[f"{name}_bounds"]
+    if value is not None and bounds is not None:
+        raise ValueError(f"{name} fixes the value and {name}_bounds has it learned; give one of them")
+    if value is not None:
+        return [(each, each) for each in floats(value).ravel().tolist()]
+    return [] if bounds is None else pairs(bounds, f"{name}_bounds")
+
+
+def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    extra = parameters["solver_options"] or {}
+    if unknown := set(extra) - set(SOLVER_OPTIONS):
+        raise ValueError(f"solver_options has no {sorted(unknown)}; choose from {SOLVER_OPTIONS}")
+    for name in {"batch_size", "steps"} & set(extra):
+        count(extra[name], name, least=1)
+    named = {name: parameters[name] for name in ("device", "solver", "tolerance", "max_passes", "max_time")}
+    return named | {name: extra.get(name) for name in SOLVER_OPTIONS}
+
+
+def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
+    if not isinstance(parameters["kernel"], str):
+        raise ValueError("kernel is a name, such as 'matern32' or 'rbf'; its hyperparameters are separate arguments")
+    shared: dict[str, Any] = {}
+    for name in ("signal_variance", "noise_variance", "prior_mean"):
+        ranges = _ranges(parameters, name)
+        if len(ranges) > 1:
+            raise ValueError(f"{name} is one value for all rows; a noise variance for each row is an argument of fit")
+        shared[name] = ranges[0] if ranges else None
+    if noise_variances is not None and shared["noise_variance"] is not None:
+        raise ValueError("noise_variance was given both to the estimator and for each row; give one of them")
+    return shared | {
+        "kernel": parameters["kernel"],
+        "lengthscale": _ranges(parameters, "lengthscale"),
+        "noise_variances": noise_variances,
+        "samples": count(parameters["n_samples"], "n_samples"),
+        "refinement": count(parameters["refinement"], "refinement"),
+        "seed": seed(parameters["random_state"]),
+        "runtime": runtime(parameters),
+    }
+
+
+def read_report(text: str) -> dict[str, Any]:
+    """The report of a solve, after warning of what its caller must not miss."""
+    report: dict[str, Any] = json.loads(text)
+    if shortfall := report.pop("shortfall"):
+        warnings.warn(shortfall, ConvergenceWarning, stacklevel=4)
+    for note in report["notes"]:
+        if "took over" in note:
+            warnings.warn(note, RuntimeWarning, stacklevel=4)
+    return report

@@ -1,0 +1,138 @@
+//! A fitted model and its samples.
+
+use std::path::PathBuf;
+
+use dualgp::{Posterior, Samples, Thompson, Update};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1};
+use pyo3::prelude::*;
+
+use crate::call::{Inputs, detached, report_json};
+use crate::options::{Options, Runtime, maybe};
+use crate::with_inputs;
+
+type Vector<'py> = Bound<'py, PyArray1<f64>>;
+type Matrix<'py> = Bound<'py, PyArray2<f64>>;
+
+#[pyclass(frozen, module = "dualgp._core")]
+pub struct Model(Posterior);
+
+#[pyclass(frozen, module = "dualgp._core")]
+pub struct Paths(Samples);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Batch<'py> {
+    maximize: bool,
+    size: usize,
+    seed: u64,
+    pending: Option<Inputs<'py>>,
+    screened_points: Option<usize>,
+    starts: Option<usize>,
+}
+
+impl Batch<'_> {
+    fn thompson(self) -> Thompson {
+        let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() }.with_batch_size(self.size).with_seed(self.seed);
+        let thompson = maybe(maybe(thompson, self.screened_points, Thompson::with_screened_points), self.starts, Thompson::with_starts);
+        maybe(thompson, self.pending, |thompson, pending| with_inputs!(pending => thompson.with_pending(&pending)))
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn from_bytes(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
+        detached(py, || Posterior::from_bytes(bytes)).map(Self)
+    }
+
+    /// What pickle passes to the constructor.
+    fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(Vec<u8>,)> {
+        detached(py, || self.0.to_bytes()).map(|bytes| (bytes,))
+    }
+
+    #[staticmethod]
+    fn fit(py: Python<'_>, options: Options, x: Inputs<'_>, y: PyReadonlyArray1<'_, f64>, inputs: Option<Vec<String>>, target: Option<String>) -> PyResult<Self> {
+        let (gp, y) = (options.gp()?, y.as_array());
+        let model = with_inputs!(x => detached(py, || gp.fit(&x, &y)))?;
+        Ok(Self(maybe(maybe(model, inputs, Posterior::with_input_names), target, Posterior::with_target_name)))
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        detached(py, || Posterior::load(path)).map(Self)
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        detached(py, || self.0.save(path))
+    }
+
+    fn on(&self, runtime: Runtime) -> PyResult<Self> {
+        runtime.apply(self.0.clone()).map(Self)
+    }
+
+    fn describe(&self) -> (String, String) {
+        let model = &self.0;
+        let facts = serde_json::json!({
+            "inputs": model.inputs(),
+            "input_names": model.input_names(),
+            "samples": model.samples().len(),
+            "kernel": model.kernel().name(),
+            "lengthscale": model.lengthscales(),
+            "signal_variance": model.signal_variance(),
+            "noise_variance": model.noise_variance(),
+            "prior_mean": model.prior_mean(),
+        });
+        (facts.to_string(), report_json(model.report()))
+    }
+
+    fn mean<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Vector<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_mean(&x)))?.into_pyarray(py))
+    }
+
+    fn predict<'py>(&self, py: Python<'py>, x: Inputs<'py>, exact: bool) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>)> {
+        let found = with_inputs!(x => detached(py, || if exact { self.0.predict_exact(&x) } else { self.0.predict(&x) }))?;
+        Ok((found.mean.into_pyarray(py), found.latent_std.into_pyarray(py), found.observed_std.into_pyarray(py)))
+    }
+
+    fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_gradient(&x)))?.into_pyarray(py))
+    }
+
+    fn covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_covariance(&x)))?.into_pyarray(py))
+    }
+
+    fn paths(&self, py: Python<'_>, count: Option<usize>, seed: u64) -> PyResult<Paths> {
+        detached(py, || count.map_or_else(|| Ok(self.0.samples()), |count| self.0.draw_samples(count, seed))).map(Paths)
+    }
+
+    fn update(&self, py: Python<'_>, x: Inputs<'_>, y: PyReadonlyArray1<'_, f64>, noise: Option<Vec<f64>>, relearn: bool) -> PyResult<Self> {
+        let (options, y) = (maybe(Update::new().with_relearning(relearn), noise, Update::with_noise_variances), y.as_array());
+        with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
+    }
+
+    fn suggest<'py>(&self, py: Python<'py>, batch: Batch<'py>, bounds: Vec<(f64, f64)>) -> PyResult<Matrix<'py>> {
+        let thompson = batch.thompson();
+        Ok(detached(py, || thompson.suggest(&self.0, bounds.into_iter().map(|(low, high)| low..=high)))?.into_pyarray(py))
+    }
+
+    fn choose(&self, py: Python<'_>, batch: Batch<'_>, candidates: Inputs<'_>) -> PyResult<Vec<usize>> {
+        let thompson = batch.thompson();
+        with_inputs!(candidates => detached(py, || thompson.choose(&self.0, &candidates)))
+    }
+}
+
+#[pymethods]
+impl Paths {
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    fn evaluate<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.evaluate(&x)))?.into_pyarray(py))
+    }
+
+    fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        Ok(with_inputs!(x => detached(py, || self.0.gradient(&x)))?.into_pyarray(py))
+    }
+}

@@ -1,0 +1,15 @@
+//! One module for each command.
+
+pub mod check;
+pub mod demo;
+pub mod devices;
+pub mod evaluate;
+pub mod fit;
+pub mod info;
+pub mod plot;
+pub mod predict;
+mod query;
+pub mod sample;
+mod saving;
+pub mod suggest;
+pub mod update;

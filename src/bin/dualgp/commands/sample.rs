@@ -1,0 +1,34 @@
+//! `dualgp sample`.
+
+use dualgp::Result;
+
+use super::query::QueryArgs;
+use crate::input::ReadArgs;
+use crate::options::SolverArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    query: QueryArgs,
+    /// Draw this many new samples from --seed. By default the model's own are used
+    #[arg(long, value_name = "S")]
+    samples: Option<usize>,
+    #[command(flatten)]
+    read: ReadArgs,
+    #[command(flatten)]
+    solver: SolverArgs,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        let (model, seed) = (self.query.model.load()?.with_solver(self.solver.solver()), self.query.model.on.seed);
+        let samples = match self.samples {
+            Some(count) => model.draw_samples(count, seed)?,
+            None if model.samples().is_empty() => refuse!("this model kept no samples; draw some with --samples S"),
+            None if seed != 0 => model.draw_samples(model.samples().len(), seed)?,
+            None => model.samples(),
+        };
+        let names: Vec<String> = (1..=samples.len()).map(|number| format!("sample_{number}")).collect();
+        self.query.tabulate(&model, &self.read, &names, |x| samples.evaluate(x))
+    }
+}

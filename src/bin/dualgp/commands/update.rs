@@ -1,0 +1,46 @@
+//! `dualgp update`.
+
+use std::path::{Path, PathBuf};
+
+use dualgp::{Result, Update};
+
+use super::saving::SavingArgs;
+use crate::input::{Observations, ReadArgs, Schema, TargetArgs};
+use crate::options::{ModelArgs, SolverArgs, maybe};
+use crate::with_matrix;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// The new observations
+    new_rows: PathBuf,
+    #[command(flatten)]
+    saving: SavingArgs,
+    /// Learn again, from all rows, the hyperparameters that the first fit learned
+    #[arg(long)]
+    relearn: bool,
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    solver: SolverArgs,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        let inputs: Vec<&Path> = [&*self.new_rows].into_iter().chain(self.targets.target_file.as_deref()).collect();
+        self.saving.probe(&inputs)?;
+        let model = self.model.load()?;
+        let data = Observations::of_model(&self.new_rows, &self.targets, &self.read, &model)?;
+        if data.noise.is_none() && model.noise_variances().is_some() {
+            let usual = data.schema.noise.map_or(String::new(), |name| format!("add the column '{name}', or "));
+            refuse!("this model's rows have their own noise variances, and {} has none; {usual}name their column with --noise-variance-column", self.new_rows.display());
+        }
+        let options = maybe(Update::new().with_relearning(self.relearn), data.noise, Update::with_noise_variances);
+        let model = model.with_solver(self.saving.solver(&self.solver));
+        let noise = data.schema.noise.clone().or(self.targets.noise_variance_column.clone());
+        self.saving.finish(&Schema { noise, ..data.schema }.attach(with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?))
+    }
+}

@@ -1,0 +1,40 @@
+//! Matching the names that people type to those in a header.
+
+/// The names of columns that have none.
+pub fn numbered(count: usize) -> impl Iterator<Item = String> {
+    (1..=count).map(|number| format!("column_{number}"))
+}
+
+/// A header cell as a name. NumPy's `savetxt` starts a header with `# `.
+pub fn clean(cell: &str) -> String {
+    let cell = super::cell::plain(cell);
+    let cell = cell.strip_prefix("# ").unwrap_or(cell);
+    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).trim().into()
+}
+
+/// A name without its letter case and spacing.
+pub fn fold(name: &str) -> String {
+    name.to_lowercase().split(|c: char| c.is_whitespace() || c == '_').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// Some names in quotes, for a message.
+pub fn listed(names: &[String]) -> String {
+    let shown: Vec<String> = names.iter().take(12).map(|name| format!("'{}'", name.chars().take(40).collect::<String>())).collect();
+    shown.join(", ") + &if names.len() > 12 { format!(" and {} more", names.len() - 12) } else { String::new() }
+}
+
+/// The position of the one name that is `wanted`: exactly, or else apart from case and spacing.
+pub fn find(names: &[String], wanted: &str) -> Result<usize, String> {
+    let positions = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
+    let (exact, folded) = (positions(&|name| name == wanted.trim()), fold(wanted));
+    match if exact.is_empty() { positions(&|name| fold(name) == folded) } else { exact }[..] {
+        [only] => Ok(only),
+        [first, second, ..] => Err(format!("columns {} and {} are both named '{wanted}'; rename one", first + 1, second + 1)),
+        [] => {
+            let scored = names.iter().map(|name| (strsim::normalized_damerau_levenshtein(&fold(name), &folded), name));
+            let nearest = scored.filter(|&(likeness, _)| likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
+            let guess = nearest.map_or(String::from("."), |(_, name)| format!("; did you mean '{name}'?"));
+            Err(format!("there is no column '{wanted}'{guess} The columns are {}", listed(names)))
+        }
+    }
+}

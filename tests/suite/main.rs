@@ -1,0 +1,15 @@
+//! The integration tests, in one binary because linking is most of their build time.
+
+mod compatibility;
+mod convergence;
+mod determinism;
+mod exact;
+mod invalid_input;
+mod learning;
+mod mutation;
+mod oracle;
+mod sampling;
+mod thompson;
+
+#[cfg(feature = "cli")]
+mod cli;
