@@ -8,7 +8,12 @@ use dualgp::{Gp, Kernel, Thompson, Update};
 use rand::{RngExt, SeedableRng};
 
 const DEPTHS: [f64; 4] = [1.0, 1.2, 3.0, 3.2];
-const WIDTHS: [[f64; 6]; 4] = [[10., 3., 17., 3.5, 1.7, 8.], [0.05, 10., 17., 0.1, 8., 14.], [3., 3.5, 1.7, 10., 17., 8.], [17., 8., 0.05, 10., 0.1, 14.]];
+const WIDTHS: [[f64; 6]; 4] = [
+    [10., 3., 17., 3.5, 1.7, 8.],
+    [0.05, 10., 17., 0.1, 8., 14.],
+    [3., 3.5, 1.7, 10., 17., 8.],
+    [17., 8., 0.05, 10., 0.1, 14.],
+];
 const CENTRES: [[f64; 6]; 4] = [
     [0.1312, 0.1696, 0.5569, 0.0124, 0.8283, 0.5886],
     [0.2329, 0.4135, 0.8307, 0.3736, 0.1004, 0.9991],
@@ -18,7 +23,9 @@ const CENTRES: [[f64; 6]; 4] = [
 
 /// The experiment. Yours goes here.
 fn measure(batch: &Array2<f64>) -> Array1<f64> {
-    let well = |x: ArrayView1<'_, f64>, i: usize| DEPTHS[i] * (-(0..6).map(|k| WIDTHS[i][k] * (x[k] - CENTRES[i][k]).powi(2)).sum::<f64>()).exp();
+    let well = |x: ArrayView1<'_, f64>, i: usize| {
+        DEPTHS[i] * (-(0..6).map(|k| WIDTHS[i][k] * (x[k] - CENTRES[i][k]).powi(2)).sum::<f64>()).exp()
+    };
     batch.map_axis(Axis(1), |x| -(0..4).map(|i| well(x, i)).sum::<f64>())
 }
 

@@ -38,7 +38,13 @@ type Variant = (&'static str, Gradient, f64, Average);
 /// Each comparison lists its variants from worst to best, as the paper found them.
 const COMPARISONS: [(&str, &[Variant]); 3] = [
     ("objective", &[("primal", Gradient::Primal, 0.0, Average::Last), ("dual", Gradient::Dual, 0.0, Average::Last)]),
-    ("estimator", &[("random features", Gradient::Features, 0.9, Average::Geometric), ("random coordinates", Gradient::Coordinates, 0.9, Average::Geometric)]),
+    (
+        "estimator",
+        &[
+            ("random features", Gradient::Features, 0.9, Average::Geometric),
+            ("random coordinates", Gradient::Coordinates, 0.9, Average::Geometric),
+        ],
+    ),
     (
         "iterates",
         &[
@@ -95,10 +101,13 @@ impl Problem {
 
     /// ‖α − α*‖ in K's norm, relative to that of α*, at 40 times in the run.
     fn descend(&self, (_, kind, momentum, average): Variant, step: f64) -> Vec<(f64, f64)> {
-        let (n, generator, norm) = (self.y.len(), &mut ChaCha8Rng::seed_from_u64(1), |v: &Array1<f64>| v.dot(&self.kernel.dot(v)).sqrt());
-        let ([mut weights, mut velocity, mut mean], mut errors) = ([(); 3].map(|()| Array1::<f64>::zeros(n)), Vec::new());
+        let (n, generator, norm) =
+            (self.y.len(), &mut ChaCha8Rng::seed_from_u64(1), |v: &Array1<f64>| v.dot(&self.kernel.dot(v)).sqrt());
+        let ([mut weights, mut velocity, mut mean], mut errors) =
+            ([(); 3].map(|()| Array1::<f64>::zeros(n)), Vec::new());
         for t in 1..=self.steps {
-            velocity = momentum * &velocity - step / n as f64 * self.gradient(kind, &(&weights + momentum * &velocity), generator);
+            velocity = momentum * &velocity
+                - step / n as f64 * self.gradient(kind, &(&weights + momentum * &velocity), generator);
             weights += &velocity;
             let rate = match average {
                 Average::Last => 1.0,
@@ -115,14 +124,20 @@ impl Problem {
 
     /// The βn, of a grid with ratio √2, that ends nearest the solution, with its final error and its curve.
     fn tune(&self, variant: Variant) -> (f64, f64, Vec<(f64, f64)>) {
-        let runs = (-24..14).into_par_iter().map(|power| 2f64.powf(0.5 * f64::from(power))).map(|step| (step, self.descend(variant, step)));
+        let runs = (-24..14)
+            .into_par_iter()
+            .map(|power| 2f64.powf(0.5 * f64::from(power)))
+            .map(|step| (step, self.descend(variant, step)));
         let scored = runs.map(|(step, curve)| (step, curve[curve.len() - 1].1, curve)).filter(|run| run.1.is_finite());
         scored.min_by(|a, b| a.1.total_cmp(&b.1)).expect("the smallest step is stable")
     }
 }
 
 pub fn run(common: &Common) -> Result {
-    let (problem, mut results) = (Problem::new(1000, 64, 1000), Results::new(common, "ablation", &["comparison", "variant", "best βn", "final error"])?);
+    let (problem, mut results) = (
+        Problem::new(1000, 64, 1000),
+        Results::new(common, "ablation", &["comparison", "variant", "best βn", "final error"])?,
+    );
     for (name, variants) in COMPARISONS {
         let mut series = Vec::new();
         for &variant in variants {
@@ -130,7 +145,12 @@ pub fn run(common: &Common) -> Result {
             results.add(json!([name, variant.0, step, error]))?;
             series.push((variant.0.into(), curve));
         }
-        results.plot(name, &format!("Choice of {name}"), [("steps", false), ("relative error in K's norm", true)], &series)?;
+        results.plot(
+            name,
+            &format!("Choice of {name}"),
+            [("steps", false), ("relative error in K's norm", true)],
+            &series,
+        )?;
     }
     Ok(())
 }

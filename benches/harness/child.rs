@@ -46,12 +46,15 @@ pub fn peer(common: &Common, script: &str, arguments: &[String], seconds: f64) -
 /// Runs this program again.
 pub fn own(common: &Common, arguments: &[String]) -> Result<Value> {
     let device = format!("--device={:?}", common.device);
-    Ok(lines(Command::new(std::env::current_exe()?).args(arguments).arg(device), f64::INFINITY)?.pop().ok_or("a measurement failed")?)
+    Ok(lines(Command::new(std::env::current_exe()?).args(arguments).arg(device), f64::INFINITY)?
+        .pop()
+        .ok_or("a measurement failed")?)
 }
 
 /// This process's peak resident memory in MB, on Linux.
 pub fn peak_megabytes() -> Option<f64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes: f64 = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?.parse().ok()?;
+    let kilobytes: f64 =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?.parse().ok()?;
     Some(kilobytes * 1.024e-3)
 }

@@ -22,7 +22,8 @@ pub struct Hyperparameters {
 
 impl Hyperparameters {
     pub fn gp(&self, common: &Common) -> Gp {
-        let kernel = Kernel::matern32().with_lengthscales(self.lengthscale.clone()).with_signal_variance(self.signal_variance);
+        let kernel =
+            Kernel::matern32().with_lengthscales(self.lengthscale.clone()).with_signal_variance(self.signal_variance);
         Gp::new(kernel).with_noise_variance(self.noise_variance).with_prior_mean(0.0).with_device(common.device)
     }
 }
@@ -77,13 +78,19 @@ impl PriorDraw {
     }
 
     pub fn at(&self, x: &ArrayRef2<f64>) -> Array1<f64> {
-        x.axis_chunks_iter(Axis(0), 256).flat_map(|x| self.waves(&x).dot(&self.features.column(x.ncols() + 1))).collect()
+        x.axis_chunks_iter(Axis(0), 256)
+            .flat_map(|x| self.waves(&x).dot(&self.features.column(x.ncols() + 1)))
+            .collect()
     }
 }
 
 pub fn read_csv(path: &Path, header: bool) -> Result<Array2<f64>> {
     let file = std::fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let stream: Box<dyn Read> = if path.extension().is_some_and(|end| end == "gz") { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) };
+    let stream: Box<dyn Read> = if path.extension().is_some_and(|end| end == "gz") {
+        Box::new(flate2::read::GzDecoder::new(file))
+    } else {
+        Box::new(file)
+    };
     let (mut values, mut rows) = (Vec::new(), 0);
     for record in csv::ReaderBuilder::new().has_headers(header).from_reader(stream).records() {
         record?.iter().try_for_each(|cell| cell.trim().parse().map(|value: f64| values.push(value)))?;
@@ -105,7 +112,12 @@ pub fn sets(common: &Common) -> Result<impl Iterator<Item = Result<Set>>> {
         None => names = vec!["generated".into()],
         Some(folder) if names.is_empty() => {
             let entries = std::fs::read_dir(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
-            names.extend(entries.flatten().filter(|entry| entry.path().join("data.csv.gz").exists()).map(|entry| entry.file_name().to_string_lossy().into_owned()));
+            names.extend(
+                entries
+                    .flatten()
+                    .filter(|entry| entry.path().join("data.csv.gz").exists())
+                    .map(|entry| entry.file_name().to_string_lossy().into_owned()),
+            );
             names.sort();
         }
         Some(_) => {}
@@ -117,7 +129,10 @@ fn load(common: &Common, name: String) -> Result<Set> {
     let (rows, is_test): (Array2<f64>, Vec<bool>) = match &common.data {
         Some(folder) => {
             let mask = read_csv(&folder.join(&name).join("test_mask.csv.gz"), false)?;
-            (read_csv(&folder.join(&name).join("data.csv.gz"), false)?, mask.column(0).iter().map(|&flag| flag > 0.0).collect())
+            (
+                read_csv(&folder.join(&name).join("data.csv.gz"), false)?,
+                mask.column(0).iter().map(|&flag| flag > 0.0).collect(),
+            )
         }
         None => {
             let generator = &mut ChaCha8Rng::seed_from_u64(0);
@@ -127,25 +142,49 @@ fn load(common: &Common, name: String) -> Result<Set> {
             (rows, (0..11_000).map(|row| row >= 10_000).collect())
         }
     };
-    let [train, test] = [false, true].map(|wanted| rows.select(Axis(0), &(0..rows.nrows()).filter(|&row| is_test[row] == wanted).collect::<Vec<_>>()));
-    let (mean, std) = (train.mean_axis(Axis(0)).ok_or("no rows")?, train.std_axis(Axis(0), 0.0).mapv(|std| if std > 0.0 { std } else { 1.0 }));
+    let [train, test] = [false, true].map(|wanted| {
+        rows.select(Axis(0), &(0..rows.nrows()).filter(|&row| is_test[row] == wanted).collect::<Vec<_>>())
+    });
+    let (mean, std) = (
+        train.mean_axis(Axis(0)).ok_or("no rows")?,
+        train.std_axis(Axis(0), 0.0).mapv(|std| if std > 0.0 { std } else { 1.0 }),
+    );
     let [train, test] = [train, test].map(|rows| (rows - &mean) / &std);
     let (x, y) = split(&train);
 
     // A folder may bring hyperparameters and exact answers. Otherwise they are learned, and solved for in f64.
     let listed = common.data.as_ref().and_then(|folder| std::fs::read(folder.join("hyperparameters.json")).ok());
-    let listed = listed.map(|json| serde_json::from_slice::<std::collections::HashMap<String, Hyperparameters>>(&json)).transpose()?.and_then(|mut all| all.remove(&name));
-    let answers = common.data.as_ref().map(|folder| folder.join(&name).join("exact_split0.csv.gz")).filter(|path| path.exists() && listed.is_some());
+    let listed = listed
+        .map(|json| serde_json::from_slice::<std::collections::HashMap<String, Hyperparameters>>(&json))
+        .transpose()?
+        .and_then(|mut all| all.remove(&name));
+    let answers = common
+        .data
+        .as_ref()
+        .map(|folder| folder.join(&name).join("exact_split0.csv.gz"))
+        .filter(|path| path.exists() && listed.is_some());
     let given = listed.map(dualgp::Result::Ok).unwrap_or_else(|| -> dualgp::Result<_> {
         let model = Gp::default().with_prior_mean(0.0).with_samples(0).with_device(common.device).fit(&x, &y)?;
-        Ok(Hyperparameters { lengthscale: model.lengthscales().into(), signal_variance: model.signal_variance(), noise_variance: model.noise_variance() })
+        Ok(Hyperparameters {
+            lengthscale: model.lengthscales().into(),
+            signal_variance: model.signal_variance(),
+            noise_variance: model.noise_variance(),
+        })
     })?;
     let exact = match answers {
         Some(path) => read_csv(&path, true)?,
         None => {
-            let solver = if y.len() <= 20_000 { Solver::cholesky() } else { Solver::auto().with_tolerance(1e-7).with_precision(Precision::F64) };
+            let solver = if y.len() <= 20_000 {
+                Solver::cholesky()
+            } else {
+                Solver::auto().with_tolerance(1e-7).with_precision(Precision::F64)
+            };
             let (model, queries) = (given.gp(common).with_samples(0).with_solver(solver).fit(&x, &y)?, split(&test).0);
-            let variance = if y.len() <= 20_000 { model.predict_exact(&queries)?.latent_std.pow2() } else { Array1::from_elem(test.nrows(), f64::NAN) };
+            let variance = if y.len() <= 20_000 {
+                model.predict_exact(&queries)?.latent_std.pow2()
+            } else {
+                Array1::from_elem(test.nrows(), f64::NAN)
+            };
             dualgp::ndarray::stack![Axis(1), model.predict_mean(&queries)?, variance]
         }
     };

@@ -16,7 +16,11 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "auto,cg,sdd,cholesky")]
     solvers: Vec<String>,
     /// Settings of benches/peers/exact.py: LIBRARY:METHOD:PRECISION, and for CG then :RANK:TOLERANCE
-    #[arg(long, value_delimiter = ',', default_value = "gpytorch:cholesky:f32,gpytorch:cholesky:f64,gpytorch:cg:f32:15:0.01,gpytorch:cg:f32:500:0.003,gpytorch:cg:f64:500:0.001,sklearn:cholesky:f64")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "gpytorch:cholesky:f32,gpytorch:cholesky:f64,gpytorch:cg:f32:15:0.01,gpytorch:cg:f32:500:0.003,gpytorch:cg:f64:500:0.001,sklearn:cholesky:f64"
+    )]
     peers: Vec<String>,
     /// Seconds that one run may take
     #[arg(long, default_value_t = 60.0)]
@@ -25,7 +29,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result {
-        let mut results = Results::new(common, "exact", &["set", "method", "seconds", "passes", "gap %", "within 1%", "peak MB"])?;
+        let mut results =
+            Results::new(common, "exact", &["set", "method", "seconds", "passes", "gap %", "within 1%", "peak MB"])?;
         for set in sets(common)? {
             let (set, folder) = (set?, tempfile::tempdir()?);
             write_csv(&folder.path().join("train.csv"), &set.train)?;
@@ -33,18 +38,45 @@ impl Args {
             std::fs::write(folder.path().join("given.json"), serde_json::to_string(&set.given)?)?;
             let (path, mut series) = (folder.path().display().to_string(), Vec::new());
             let mut record = |method: String, line: Option<Value>| {
-                let Some(line) = line else { return results.add(json!([set.name, method, "failed or over the limit", null, null, false, null])) };
-                let gap = set.gap_percent(&serde_json::from_value::<Vec<Option<f64>>>(line["mean"].clone())?.into_iter().map(|mean| mean.unwrap_or(f64::NAN)).collect::<Array1<_>>());
+                let Some(line) = line else {
+                    return results.add(json!([set.name, method, "failed or over the limit", null, null, false, null]));
+                };
+                let gap = set.gap_percent(
+                    &serde_json::from_value::<Vec<Option<f64>>>(line["mean"].clone())?
+                        .into_iter()
+                        .map(|mean| mean.unwrap_or(f64::NAN))
+                        .collect::<Array1<_>>(),
+                );
                 series.push((method.clone(), vec![(line["seconds"].as_f64().unwrap_or(f64::NAN), gap.max(1e-3))]));
-                results.add(json!([set.name, method, line["seconds"], line["passes"], gap, gap <= 1.0, line["megabytes"]]))
+                results.add(json!([
+                    set.name,
+                    method,
+                    line["seconds"],
+                    line["passes"],
+                    gap,
+                    gap <= 1.0,
+                    line["megabytes"]
+                ]))
             };
             for solver in self.solvers.iter().filter(|&solver| solver != "cholesky" || set.train.nrows() <= 20_000) {
-                record(format!("dualgp:{solver}"), child::own(common, &["exact-child".into(), path.clone(), solver.clone(), self.limit.to_string()]).ok())?;
+                record(
+                    format!("dualgp:{solver}"),
+                    child::own(common, &["exact-child".into(), path.clone(), solver.clone(), self.limit.to_string()])
+                        .ok(),
+                )?;
             }
             for setting in self.peers.iter().filter(|_| common.python.is_some()) {
-                record(setting.clone(), child::peer(common, "exact", &[path.clone(), setting.clone()], self.limit)?.pop())?;
+                record(
+                    setting.clone(),
+                    child::peer(common, "exact", &[path.clone(), setting.clone()], self.limit)?.pop(),
+                )?;
             }
-            results.plot(&set.name, &format!("Time and accuracy on {}", set.name), [("seconds", true), ("gap to exact, %", true)], &series)?;
+            results.plot(
+                &set.name,
+                &format!("Time and accuracy on {}", set.name),
+                [("seconds", true), ("gap to exact, %", true)],
+                &series,
+            )?;
         }
         Ok(())
     }
@@ -66,7 +98,10 @@ impl Child {
         let model = given.gp(common).with_samples(0).with_solver(solver).fit(&x, &y)?;
         let mean = model.predict_mean(&split(&read_csv(&self.folder.join("test.csv"), false)?).0)?;
         let seconds = start.elapsed().as_secs_f64();
-        println!("{}", json!({"seconds": seconds, "passes": model.report().passes, "megabytes": child::peak_megabytes(), "mean": mean.to_vec()}));
+        println!(
+            "{}",
+            json!({"seconds": seconds, "passes": model.report().passes, "megabytes": child::peak_megabytes(), "mean": mean.to_vec()})
+        );
         Ok(())
     }
 }

@@ -27,7 +27,11 @@ fn cell(value: &Value) -> String {
         Value::Null => "–".into(),
         Value::Number(number) if number.is_f64() => {
             let rounded: f64 = format!("{:.3e}", number.as_f64().unwrap_or(f64::NAN)).parse().unwrap_or(f64::NAN);
-            if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:.1e}") }
+            if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) {
+                rounded.to_string()
+            } else {
+                format!("{rounded:.1e}")
+            }
         }
         other => other.to_string(),
     }
@@ -56,35 +60,70 @@ impl Results {
     /// Adds a row, given as a JSON array, and saves all so far.
     pub fn add(&mut self, row: Value) -> Result {
         self.rows.push(serde_json::from_value(row)?);
-        let lines: Vec<String> = self.rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(" | ")).collect();
+        let lines: Vec<String> =
+            self.rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(" | ")).collect();
         println!("{}", lines[lines.len() - 1]);
-        let table = format!("| {} |\n|{}\n| {} |\n", self.columns.join(" | "), "---|".repeat(self.columns.len()), lines.join(" |\n| "));
-        let objects: Vec<Value> = self.rows.iter().map(|row| self.columns.iter().copied().zip(row.iter().cloned()).collect()).collect();
+        let table = format!(
+            "| {} |\n|{}\n| {} |\n",
+            self.columns.join(" | "),
+            "---|".repeat(self.columns.len()),
+            lines.join(" |\n| ")
+        );
+        let objects: Vec<Value> =
+            self.rows.iter().map(|row| self.columns.iter().copied().zip(row.iter().cloned()).collect()).collect();
         std::fs::write(self.folder.join(format!("{}.md", self.suite)), table)?;
-        Ok(std::fs::write(self.folder.join(format!("{}.json", self.suite)), format!("{:#}\n", json!({"setup": self.setup, "results": objects})))?)
+        Ok(std::fs::write(
+            self.folder.join(format!("{}.json", self.suite)),
+            format!("{:#}\n", json!({"setup": self.setup, "results": objects})),
+        )?)
     }
 
     pub fn plot(&self, name: &str, title: &str, scales: [Scale; 2], series: &[Series]) -> Result {
         let place = |k: usize, value: f64| if scales[k].1 { value.log10() } else { value };
-        let placed = |line: &Series| line.1.iter().map(|&(x, y)| (place(0, x), place(1, y))).filter(|(x, y)| (x + y).is_finite()).collect::<Vec<_>>();
+        let placed = |line: &Series| {
+            line.1
+                .iter()
+                .map(|&(x, y)| (place(0, x), place(1, y)))
+                .filter(|(x, y)| (x + y).is_finite())
+                .collect::<Vec<_>>()
+        };
         let lines: Vec<_> = series.iter().map(placed).collect();
         let [across, up] = [0, 1].map(|k| {
             let values = lines.iter().flatten().map(|dot| [dot.0, dot.1][k]);
-            let (low, high) = values.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
+            let (low, high) =
+                values.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
             if low <= high { low - 0.03 * (high - low) - 1e-3..high + 0.03 * (high - low) + 1e-3 } else { 0.0..1.0 }
         });
         let path = self.folder.join(format!("{}-{name}.svg", self.suite));
         let whole = SVGBackend::new(&path, (900, 420)).into_drawing_area();
         whole.fill(&WHITE)?;
         let (area, key) = whole.split_horizontally(620);
-        let mut chart = ChartBuilder::on(&area).caption(title, ("sans-serif", 20)).margin(14).x_label_area_size(44).y_label_area_size(80).build_cartesian_2d(across, up)?;
-        let [x_text, y_text] = scales.map(|(_, logarithmic)| move |value: &f64| cell(&json!(if logarithmic { 10f64.powf(*value) } else { *value })));
+        let mut chart = ChartBuilder::on(&area)
+            .caption(title, ("sans-serif", 20))
+            .margin(14)
+            .x_label_area_size(44)
+            .y_label_area_size(80)
+            .build_cartesian_2d(across, up)?;
+        let [x_text, y_text] = scales.map(|(_, logarithmic)| {
+            move |value: &f64| cell(&json!(if logarithmic { 10f64.powf(*value) } else { *value }))
+        });
         let mut mesh = chart.configure_mesh();
-        mesh.max_light_lines(0).x_labels(6).y_labels(8).label_style(("sans-serif", 15)).x_label_formatter(&x_text).y_label_formatter(&y_text).x_desc(scales[0].0).y_desc(scales[1].0).draw()?;
-        const COLOURS: [(u8, u8, u8); 7] = [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233), (0, 0, 0)];
+        mesh.max_light_lines(0)
+            .x_labels(6)
+            .y_labels(8)
+            .label_style(("sans-serif", 15))
+            .x_label_formatter(&x_text)
+            .y_label_formatter(&y_text)
+            .x_desc(scales[0].0)
+            .y_desc(scales[1].0)
+            .draw()?;
+        const COLOURS: [(u8, u8, u8); 7] =
+            [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233), (0, 0, 0)];
         for (i, (line, (name, _))) in lines.into_iter().zip(series).enumerate() {
             let ((r, g, b), y) = (COLOURS[i % COLOURS.len()], 60 + 22 * i as i32);
-            chart.draw_series(line.iter().filter(|_| line.len() < 16).map(|&dot| Circle::new(dot, 3, RGBColor(r, g, b).filled())))?;
+            chart.draw_series(
+                line.iter().filter(|_| line.len() < 16).map(|&dot| Circle::new(dot, 3, RGBColor(r, g, b).filled())),
+            )?;
             chart.draw_series([PathElement::new(line, RGBColor(r, g, b).stroke_width(2))])?;
             key.draw(&Rectangle::new([(0, y + 3), (20, y + 7)], RGBColor(r, g, b).filled()))?;
             key.draw(&Text::new(name.as_str(), (28, y), ("sans-serif", 15)))?;

@@ -25,18 +25,45 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result {
-        let mut results = Results::new(common, "scaling", &["rows", "converged", "seconds", "passes", "s a pass", "1e9 pairs/s", "peak MB"])?;
+        let mut results = Results::new(
+            common,
+            "scaling",
+            &["rows", "converged", "seconds", "passes", "s a pass", "1e9 pairs/s", "peak MB"],
+        )?;
         let [mut times, mut memory] = [Vec::new(), Vec::new()];
         for &rows in &self.rows {
-            let line = child::own(common, &["scaling-child".into(), rows.to_string(), self.inputs.to_string(), self.limit.to_string()])?;
+            let line = child::own(
+                common,
+                &["scaling-child".into(), rows.to_string(), self.inputs.to_string(), self.limit.to_string()],
+            )?;
             let (n, pass) = (rows as f64, line["pass"].as_f64().unwrap_or(f64::NAN));
-            results.add(json!([rows, line["converged"], line["seconds"], line["passes"], pass, n * n / pass / 1e9, line["megabytes"]]))?;
+            results.add(json!([
+                rows,
+                line["converged"],
+                line["seconds"],
+                line["passes"],
+                pass,
+                n * n / pass / 1e9,
+                line["megabytes"]
+            ]))?;
             times.push((n, pass));
             memory.extend(line["megabytes"].as_f64().map(|megabytes| (n, megabytes)));
         }
-        let guide = |points: &[(f64, f64)], power: i32| points.iter().map(|dot| (dot.0, points[0].1 * (dot.0 / points[0].0).powi(power))).collect();
-        results.plot("time", "Time for a pass", [("rows", true), ("seconds", true)], &[("dualgp".into(), times.clone()), ("growth as n²".into(), guide(&times, 2))])?;
-        results.plot("memory", "Peak memory", [("rows", true), ("MB", true)], &[("dualgp".into(), memory.clone()), ("growth as n".into(), guide(&memory, 1))])
+        let guide = |points: &[(f64, f64)], power: i32| {
+            points.iter().map(|dot| (dot.0, points[0].1 * (dot.0 / points[0].0).powi(power))).collect()
+        };
+        results.plot(
+            "time",
+            "Time for a pass",
+            [("rows", true), ("seconds", true)],
+            &[("dualgp".into(), times.clone()), ("growth as n²".into(), guide(&times, 2))],
+        )?;
+        results.plot(
+            "memory",
+            "Peak memory",
+            [("rows", true), ("MB", true)],
+            &[("dualgp".into(), memory.clone()), ("growth as n".into(), guide(&memory, 1))],
+        )
     }
 }
 
@@ -53,15 +80,23 @@ impl Child {
         let x = uniform(generator, (self.rows, self.inputs));
         let y = PriorDraw::new(generator, self.inputs, 0.5, 64).at(&x) + 0.1 * normals(generator, self.rows);
         let marks = Arc::new(Mutex::new(Vec::new()));
-        let (given, shared) = (Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 }, marks.clone());
+        let (given, shared) =
+            (Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 }, marks.clone());
         let solver = Solver::auto().with_best_effort(true).with_max_time(Duration::try_from_secs_f64(self.limit)?);
         let gp = given.gp(common).with_samples(0).with_solver(solver).with_progress(move |progress| {
-            shared.lock().expect("one thread").extend((progress.stage == Stage::Solving).then(|| (Instant::now(), progress.passes)));
+            shared
+                .lock()
+                .expect("one thread")
+                .extend((progress.stage == Stage::Solving).then(|| (Instant::now(), progress.passes)));
             ControlFlow::Continue(())
         });
         let (report, marks) = (gp.fit(&x, &y)?.report().clone(), marks.lock().expect("one thread"));
-        let pass = marks.first().zip(marks.last()).map(|(first, last)| (last.0 - first.0).as_secs_f64() / (last.1 - first.1));
-        println!("{}", json!({"converged": report.converged(), "seconds": report.seconds, "passes": report.passes, "pass": pass, "megabytes": child::peak_megabytes()}));
+        let pass =
+            marks.first().zip(marks.last()).map(|(first, last)| (last.0 - first.0).as_secs_f64() / (last.1 - first.1));
+        println!(
+            "{}",
+            json!({"converged": report.converged(), "seconds": report.seconds, "passes": report.passes, "pass": pass, "megabytes": child::peak_megabytes()})
+        );
         Ok(())
     }
 }

@@ -31,22 +31,42 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result {
-        let (counts, scores): (Array2<u8>, Array1<f64>) = (ndarray_npy::read_npy(&self.counts)?, ndarray_npy::read_npy(&self.scores)?);
-        let mut results = Results::new(common, "screen", &["seed", "tested", "hits found", "hits in all", "found %", "random picks %", "seconds"])?;
+        let (counts, scores): (Array2<u8>, Array1<f64>) =
+            (ndarray_npy::read_npy(&self.counts)?, ndarray_npy::read_npy(&self.scores)?);
+        let mut results = Results::new(
+            common,
+            "screen",
+            &["seed", "tested", "hits found", "hits in all", "found %", "random picks %", "seconds"],
+        )?;
         let all = scores.iter().filter(|&&score| score <= self.hit).count();
         let mut series = Vec::new();
         for seed in 0..self.seeds {
-            let mut tested = rand::seq::index::sample(&mut rand_chacha::ChaCha8Rng::seed_from_u64(seed), scores.len(), self.batch.min(scores.len())).into_vec();
+            let mut tested = rand::seq::index::sample(
+                &mut rand_chacha::ChaCha8Rng::seed_from_u64(seed),
+                scores.len(),
+                self.batch.min(scores.len()),
+            )
+            .into_vec();
             let found = |tested: &[usize]| tested.iter().filter(|&&row| scores[row] <= self.hit).count();
             let (start, mut curve) = (Instant::now(), Vec::new());
             for _ in 0..self.rounds {
                 let gp = Gp::new(Kernel::minmax()).with_samples(0).with_seed(seed).with_device(common.device);
                 let model = gp.fit(&counts.select(Axis(0), &tested), &scores.select(Axis(0), &tested))?;
-                tested.extend(Thompson::minimize().with_batch_size(self.batch).with_seed(seed).choose(&model, &counts)?);
+                tested
+                    .extend(Thompson::minimize().with_batch_size(self.batch).with_seed(seed).choose(&model, &counts)?);
                 curve.push((tested.len() as f64, 100.0 * found(&tested) as f64 / all as f64));
             }
-            let shares = [100.0 * found(&tested) as f64 / all as f64, 100.0 * tested.len() as f64 / scores.len() as f64];
-            results.add(json!([seed, tested.len(), found(&tested), all, shares[0], shares[1], start.elapsed().as_secs_f64()]))?;
+            let shares =
+                [100.0 * found(&tested) as f64 / all as f64, 100.0 * tested.len() as f64 / scores.len() as f64];
+            results.add(json!([
+                seed,
+                tested.len(),
+                found(&tested),
+                all,
+                shares[0],
+                shares[1],
+                start.elapsed().as_secs_f64()
+            ]))?;
             series.push((format!("seed {seed}"), curve));
         }
         results.plot("hits", "Virtual screen", [("molecules tested", false), ("% of hits found", false)], &series)

@@ -10,6 +10,8 @@ use serde_json::json;
 use crate::results::Results;
 use crate::{Common, Result, child};
 
+const ROUNDS: usize = 3;
+
 /// Independent chains of fused multiply-adds. It gives the number of floating-point operations done.
 struct Chains;
 
@@ -18,14 +20,14 @@ impl WithSimd for Chains {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> f64 {
-        const ROUNDS: usize = 20_000_000;
+        const LENGTH: usize = 20_000_000;
         let (mut sums, factor) = (black_box([simd.splat_f32s(1.0); 12]), black_box(simd.splat_f32s(0.5)));
-        for _ in 0..ROUNDS {
+        for _ in 0..LENGTH {
             for sum in &mut sums {
                 *sum = simd.mul_add_e_f32s(*sum, factor, factor);
             }
         }
-        (2 * ROUNDS * size_of_val(&black_box(sums)) / 4) as f64
+        (2 * LENGTH * size_of_val(&black_box(sums)) / 4) as f64
     }
 }
 
@@ -41,8 +43,12 @@ fn best_rate(mut work: impl FnMut() -> f64) -> f64 {
 fn host_peaks() -> (f64, f64) {
     let mut values = vec![1f32; 100_000 * 64 * 3];
     let bytes = best_rate(|| {
-        values.par_chunks_mut(1 << 16).for_each(|run| Arch::new().dispatch(|| run.iter_mut().for_each(|value| *value += 1.0)));
-        8.0 * black_box(&values).len() as f64
+        for _ in 0..64 {
+            values
+                .par_chunks_mut(1 << 16)
+                .for_each(|run| Arch::new().dispatch(|| run.iter_mut().for_each(|value| *value += 1.0)));
+        }
+        64.0 * 8.0 * black_box(&values).len() as f64
     });
     (best_rate(|| rayon::broadcast(|_| Arch::new().dispatch(Chains)).iter().sum()), bytes)
 }
@@ -53,37 +59,71 @@ fn size(name: &str, key: &str) -> f64 {
 }
 
 pub fn run(common: &Common) -> Result {
-    let mut results = Results::new(common, "throughput", &["operation", "unit", "dualgp", "% of peak", "torch", "jax", "keops", "× fastest peer"])?;
-    let mut checks = Vec::new();
-    common.device.measure(false, |check| checks.push(check))?;
-    let names: Vec<String> = checks.iter().map(|check| check.name.clone()).chain(["peak operations".into(), "peak bytes".into()]).collect();
-    let mut peers = Vec::new();
-    for peer in ["torch", "jax", "keops"] {
-        peers.push(child::peer(common, "throughput", &[&[peer.into()], &names[..]].concat(), 900.0)?);
+    let mut results = Results::new(
+        common,
+        "throughput",
+        &["operation", "unit", "dualgp", "% of peak", "torch", "jax", "keops", "× fastest peer"],
+    )?;
+    let (mut checks, mut peers) = (Vec::<dualgp::Check>::new(), [const { Vec::new() }; 3]);
+    // Everyone's best of several rounds counts, because a shared machine's speed drifts. KeOps is slow to run, and far behind.
+    for round in 0..ROUNDS {
+        common.device.measure(false, |check| {
+            match checks.iter_mut().find(|known| known.name == check.name && known.unit == check.unit) {
+                Some(known) => known.value = known.value.max(check.value),
+                None => checks.push(check),
+            }
+        })?;
+        for (peer, lines) in ["torch", "jax", "keops"].into_iter().zip(&mut peers).take(if round == 0 { 3 } else { 2 })
+        {
+            let arguments: Vec<String> =
+                [peer.into()].into_iter().chain(checks.iter().map(|check| check.name.clone())).collect();
+            lines.extend(child::peer(common, "throughput", &arguments, 900.0)?);
+        }
     }
-    let rate = |peer: usize, name: &str| peers[peer].iter().find(|line| line["name"] == name).and_then(|line| line["rate"].as_f64());
+    let rate = |peer: usize, name: &str| {
+        peers[peer].iter().filter(|line| line["name"] == name).filter_map(|line| line["rate"].as_f64()).reduce(f64::max)
+    };
     // A GPU's peaks are those of PyTorch's f32 matrix product and of its copy.
     let on_gpu = checks.iter().any(|check| check.unit == "dispatches");
-    let (operations, bytes) = if on_gpu { (rate(0, "peak operations"), rate(0, "peak bytes")) } else { Some(host_peaks()).unzip() };
-    for (name, unit, peak) in [("arithmetic peak", "1e9 operations/s", operations), ("memory peak", "1e9 bytes/s", bytes)] {
+    let (operations, bytes) =
+        if on_gpu { (rate(0, "peak operations"), rate(0, "peak bytes")) } else { Some(host_peaks()).unzip() };
+    for (name, unit, peak) in
+        [("arithmetic peak", "1e9 operations/s", operations), ("memory peak", "1e9 bytes/s", bytes)]
+    {
         results.add(json!([name, unit, peak.map(|peak| peak / 1e9), null, null, null, null, null]))?;
     }
     let mut series = ["dualgp", "torch", "jax", "keops"].map(|name| (name.to_owned(), Vec::new()));
     for check in checks.iter().filter(|check| check.unit.ends_with("/s")) {
         let (dims, columns) = (size(&check.name, "d="), size(&check.name, "columns="));
-        // Operations in an evaluation: the distance or phase, about 20 for the profile, and the weighted sums.
+        // Multiply-adds in an evaluation, as two operations each: the distance or phase, nine for the profile, and the sums.
         let share = match check.name.split(' ').next() {
-            Some("product") => operations.map(|peak| check.value * (3.0 * dims + 20.0 + 2.0 * columns) / peak),
-            Some("features") => operations.map(|peak| check.value * (2.0 * dims + 17.0 + 2.0 * columns) / peak),
-            Some("paths") => operations.map(|peak| check.value * (6.0 * dims + 24.0) / peak),
+            Some("product" | "features") => {
+                operations.map(|peak| check.value * (2.0 * dims + 18.0 + 2.0 * columns) / peak)
+            }
+            Some("paths") => operations.map(|peak| check.value * (4.0 * dims + 24.0) / peak),
             _ => bytes.map(|peak| check.value / peak),
         };
-        let all = [Some(check.value), rate(0, &check.name), rate(1, &check.name), rate(2, &check.name)].map(|rate| rate.map(|rate| rate / 1e9));
+        let all = [Some(check.value), rate(0, &check.name), rate(1, &check.name), rate(2, &check.name)]
+            .map(|rate| rate.map(|rate| rate / 1e9));
         let lead = all[1..].iter().flatten().copied().reduce(f64::max).map(|fastest| check.value / 1e9 / fastest);
-        results.add(json!([check.name, format!("1e9 {}", check.unit), all[0], share.map(|share| 100.0 * share), all[1], all[2], all[3], lead]))?;
+        results.add(json!([
+            check.name,
+            format!("1e9 {}", check.unit),
+            all[0],
+            share.map(|share| 100.0 * share),
+            all[1],
+            all[2],
+            all[3],
+            lead
+        ]))?;
         if check.name.starts_with("product") && columns == 1.0 {
             series.iter_mut().zip(all).for_each(|(line, rate)| line.1.extend(rate.map(|rate| (dims, rate))));
         }
     }
-    results.plot("product", "Matérn-3/2 product, one column", [("inputs", false), ("1e9 evaluations/s", false)], &series)
+    results.plot(
+        "product",
+        "Matérn-3/2 product, one column",
+        [("inputs", false), ("1e9 evaluations/s", false)],
+        &series,
+    )
 }

@@ -57,7 +57,9 @@ def sklearn_predictor(*_: str) -> Predictor:
 
     def predict(x: Any, y: Any, queries: Any, given: dict[str, Any]) -> Any:
         kernel = given["signal_variance"] * kernels.Matern(given["lengthscale"], nu=1.5)
-        return GaussianProcessRegressor(kernel, alpha=given["noise_variance"], optimizer=None).fit(x, y).predict(queries)
+        return (
+            GaussianProcessRegressor(kernel, alpha=given["noise_variance"], optimizer=None).fit(x, y).predict(queries)
+        )
 
     return predict
 

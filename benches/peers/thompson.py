@@ -22,7 +22,9 @@ def draw_paths(x: Any, y: Any, job: dict[str, Any]) -> Any:
     kernel = gpytorch.kernels.MaternKernel(1.5)
     kernel.lengthscale = job["lengthscale"]
     noise = torch.full_like(y, job["noise_variance"])
-    model = SingleTaskGP(x, y, noise, covar_module=kernel, mean_module=gpytorch.means.ZeroMean(), outcome_transform=None)
+    model = SingleTaskGP(
+        x, y, noise, covar_module=kernel, mean_module=gpytorch.means.ZeroMean(), outcome_transform=None
+    )
     with torch.no_grad():
         return draw_matheron_paths(model.eval().requires_grad_(False), torch.Size([job["batch"]]))
 
@@ -54,7 +56,9 @@ def main(folder: Path, job: dict[str, Any]) -> None:
     train, target = (torch.as_tensor(np.loadtxt(folder / f"{name}.csv", delimiter=",")) for name in ("train", "target"))
 
     def evaluate(x: Any) -> Any:
-        return torch.cat([torch.cos(part @ target[:, :-2].T + target[:, -2]) @ target[:, -1:] for part in x.split(1000)])
+        return torch.cat(
+            [torch.cos(part @ target[:, :-2].T + target[:, -2]) @ target[:, -1:] for part in x.split(1000)]
+        )
 
     x, y, seconds = train[:, :-1], train[:, -1:], 0.0
     best = evaluate(x).max().item()

@@ -93,7 +93,9 @@ def jax_ways(kind: str, arrays: list[Any]) -> Iterator[Work]:
         if kind == "features":
             yield partial(run, jax.jit(partial(features, chunk)))
         else:
-            yield from (partial(run, jax.jit(partial(product, chunk, direct))) for direct in {False, state[0].shape[1] < 30})
+            yield from (
+                partial(run, jax.jit(partial(product, chunk, direct))) for direct in {False, state[0].shape[1] < 30}
+            )
 
 
 def keops_ways(kind: str, arrays: list[Any]) -> Iterator[Work]:

@@ -14,7 +14,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from . import _core
-from ._options import INPUT_TYPES, Floats, RandomState, count, floats, inputs, options, pairs, per_row, read_report, runtime, seed
+from ._options import (
+    INPUT_TYPES,
+    Floats,
+    RandomState,
+    count,
+    floats,
+    inputs,
+    options,
+    pairs,
+    per_row,
+    read_report,
+    runtime,
+    seed,
+)
 
 
 class SamplePaths:
@@ -114,7 +127,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         if facts["input_names"] is not None:
             self.feature_names_in_ = np.array(facts["input_names"], dtype=object)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         self.lengthscale_ = floats(facts["lengthscale"])
         self.signal_variance_: float = facts["signal_variance"]
         self.noise_variance_: float = facts["noise_variance"]
@@ -139,19 +152,41 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         x, targets = validate_data(scratch, X, y, dtype=INPUT_TYPES, y_numeric=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
         chosen = options(self.get_params(), per_row(noise_variance, len(x)))
-        return self._adopt(_core.Model.fit(chosen, inputs(x), floats(targets), names, target if isinstance(target, str) else None))
+        return self._adopt(
+            _core.Model.fit(chosen, inputs(x), floats(targets), names, target if isinstance(target, str) else None)
+        )
 
-    def update(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False) -> GaussianProcessRegressor:
+    def update(
+        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False
+    ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         model = self._fitted()
         x, targets = validate_data(self, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
         return self._adopt(model.update(inputs(x), floats(targets), per_row(noise_variance, len(x)), bool(relearn)))
 
     @overload
-    def predict(self, X: ArrayLike, return_std: Literal[False] = False, return_cov: Literal[False] = False) -> Floats: ...
+    def predict(
+        self, X: ArrayLike, return_std: Literal[False] = False, return_cov: Literal[False] = False
+    ) -> Floats: ...
     @overload
-    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, *, observed: bool = False, exact: bool = False) -> tuple[Floats, Floats]: ...
-    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False, *, observed: bool = False, exact: bool = False) -> Floats | tuple[Floats, Floats]:
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        observed: bool = False,
+        exact: bool = False,
+    ) -> tuple[Floats, Floats]: ...
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        observed: bool = False,
+        exact: bool = False,
+    ) -> Floats | tuple[Floats, Floats]:
         """The mean, and on request its standard deviation or joint covariance.
 
         Those are of the latent function, or with `observed` of new measurements. Beyond 4,096 rows the

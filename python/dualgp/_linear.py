@@ -15,7 +15,9 @@ def _columns(values: ArrayLike) -> Floats:
     return array.reshape(len(array), -1)
 
 
-def solve(X: ArrayLike, B: ArrayLike, *, noise_variance: ArrayLike, start: ArrayLike | None = None, **parameters: Any) -> Floats:
+def solve(
+    X: ArrayLike, B: ArrayLike, *, noise_variance: ArrayLike, start: ArrayLike | None = None, **parameters: Any
+) -> Floats:
     """(K + λI)⁻¹B, with the shape of B, where K = K(X, X).
 
     `noise_variance` is one value or one for each row. `parameters` are those of the estimator, and

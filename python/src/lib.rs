@@ -11,14 +11,26 @@ use call::{Inputs, detached, report_json};
 use options::Options;
 
 #[pyfunction]
-fn solve<'py>(py: Python<'py>, options: Options, x: Inputs<'py>, b: PyReadonlyArray2<'py, f64>, start: Option<PyReadonlyArray2<'py, f64>>) -> PyResult<(Bound<'py, PyArray2<f64>>, String)> {
+fn solve<'py>(
+    py: Python<'py>,
+    options: Options,
+    x: Inputs<'py>,
+    b: PyReadonlyArray2<'py, f64>,
+    start: Option<PyReadonlyArray2<'py, f64>>,
+) -> PyResult<(Bound<'py, PyArray2<f64>>, String)> {
     let (gp, b, start) = (options.gp()?, b.as_array(), start.as_ref().map(|start| start.as_array()));
     let solution = with_inputs!(x => detached(py, || start.map_or_else(|| gp.solve(&x, &b), |start| gp.solve_from(&x, &b, &start))))?;
     Ok((solution.weights.into_pyarray(py), report_json(&solution.report)))
 }
 
 #[pyfunction]
-fn product<'py>(py: Python<'py>, options: Options, a: PyReadonlyArray2<'py, f64>, b: PyReadonlyArray2<'py, f64>, v: PyReadonlyArray2<'py, f64>) -> PyResult<Bound<'py, PyArray2<f64>>> {
+fn product<'py>(
+    py: Python<'py>,
+    options: Options,
+    a: PyReadonlyArray2<'py, f64>,
+    b: PyReadonlyArray2<'py, f64>,
+    v: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (gp, a, b, v) = (options.gp()?, a.as_array(), b.as_array(), v.as_array());
     Ok(detached(py, || gp.product(&a, &b, &v))?.into_pyarray(py))
 }

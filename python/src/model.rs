@@ -32,8 +32,14 @@ struct Batch<'py> {
 
 impl Batch<'_> {
     fn thompson(self) -> Thompson {
-        let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() }.with_batch_size(self.size).with_seed(self.seed);
-        let thompson = maybe(maybe(thompson, self.screened_points, Thompson::with_screened_points), self.starts, Thompson::with_starts);
+        let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() }
+            .with_batch_size(self.size)
+            .with_seed(self.seed);
+        let thompson = maybe(
+            maybe(thompson, self.screened_points, Thompson::with_screened_points),
+            self.starts,
+            Thompson::with_starts,
+        );
         maybe(thompson, self.pending, |thompson, pending| with_inputs!(pending => thompson.with_pending(&pending)))
     }
 }
@@ -51,7 +57,14 @@ impl Model {
     }
 
     #[staticmethod]
-    fn fit(py: Python<'_>, options: Options, x: Inputs<'_>, y: PyReadonlyArray1<'_, f64>, inputs: Option<Vec<String>>, target: Option<String>) -> PyResult<Self> {
+    fn fit(
+        py: Python<'_>,
+        options: Options,
+        x: Inputs<'_>,
+        y: PyReadonlyArray1<'_, f64>,
+        inputs: Option<Vec<String>>,
+        target: Option<String>,
+    ) -> PyResult<Self> {
         let (gp, y) = (options.gp()?, y.as_array());
         let model = with_inputs!(x => detached(py, || gp.fit(&x, &y)))?;
         Ok(Self(maybe(maybe(model, inputs, Posterior::with_input_names), target, Posterior::with_target_name)))
@@ -89,8 +102,14 @@ impl Model {
         Ok(with_inputs!(x => detached(py, || self.0.predict_mean(&x)))?.into_pyarray(py))
     }
 
-    fn predict<'py>(&self, py: Python<'py>, x: Inputs<'py>, exact: bool) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>)> {
-        let found = with_inputs!(x => detached(py, || if exact { self.0.predict_exact(&x) } else { self.0.predict(&x) }))?;
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        x: Inputs<'py>,
+        exact: bool,
+    ) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>)> {
+        let found =
+            with_inputs!(x => detached(py, || if exact { self.0.predict_exact(&x) } else { self.0.predict(&x) }))?;
         Ok((found.mean.into_pyarray(py), found.latent_std.into_pyarray(py), found.observed_std.into_pyarray(py)))
     }
 
@@ -106,14 +125,23 @@ impl Model {
         detached(py, || count.map_or_else(|| Ok(self.0.samples()), |count| self.0.draw_samples(count, seed))).map(Paths)
     }
 
-    fn update(&self, py: Python<'_>, x: Inputs<'_>, y: PyReadonlyArray1<'_, f64>, noise: Option<Vec<f64>>, relearn: bool) -> PyResult<Self> {
-        let (options, y) = (maybe(Update::new().with_relearning(relearn), noise, Update::with_noise_variances), y.as_array());
+    fn update(
+        &self,
+        py: Python<'_>,
+        x: Inputs<'_>,
+        y: PyReadonlyArray1<'_, f64>,
+        noise: Option<Vec<f64>>,
+        relearn: bool,
+    ) -> PyResult<Self> {
+        let (options, y) =
+            (maybe(Update::new().with_relearning(relearn), noise, Update::with_noise_variances), y.as_array());
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }
 
     fn suggest<'py>(&self, py: Python<'py>, batch: Batch<'py>, bounds: Vec<(f64, f64)>) -> PyResult<Matrix<'py>> {
         let thompson = batch.thompson();
-        Ok(detached(py, || thompson.suggest(&self.0, bounds.into_iter().map(|(low, high)| low..=high)))?.into_pyarray(py))
+        Ok(detached(py, || thompson.suggest(&self.0, bounds.into_iter().map(|(low, high)| low..=high)))?
+            .into_pyarray(py))
     }
 
     fn choose(&self, py: Python<'_>, batch: Batch<'_>, candidates: Inputs<'_>) -> PyResult<Vec<usize>> {

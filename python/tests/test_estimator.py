@@ -40,7 +40,9 @@ def test_matches_scikit_learn_with_noise_for_each_row(solver):
     ours = GaussianProcessRegressor(**GIVEN, solver=solver, tolerance=1e-6, n_samples=2).fit(X, y, noise_variance=noise)
     peer = gaussian_process.GaussianProcessRegressor(PEER_KERNEL, alpha=noise, optimizer=None).fit(X, y)
     for option in ("return_std", "return_cov"):
-        for found, expected in zip(ours.predict(queries, **{option: True}), peer.predict(queries, **{option: True}), strict=True):
+        for found, expected in zip(
+            ours.predict(queries, **{option: True}), peer.predict(queries, **{option: True}), strict=True
+        ):
             np.testing.assert_allclose(found, expected, atol=1e-4)
     latent, observed = (ours.predict(queries, return_std=True, observed=flag, exact=True)[1] for flag in (False, True))
     np.testing.assert_allclose(observed**2 - latent**2, noise.mean())
@@ -61,10 +63,20 @@ def test_any_layout_and_frames_give_one_result():
     packed = np.zeros(60, dtype=[("pad", "u1"), ("x", "f8", 2)])
     packed["x"] = X
     expected = GaussianProcessRegressor().fit(X, y).predict(X)
-    for other in (np.asfortranarray(X), X[::-1].copy()[::-1], X.astype(">f8"), packed["x"], X.tolist(), pd.DataFrame(X, columns=["a", "b"])):
+    for other in (
+        np.asfortranarray(X),
+        X[::-1].copy()[::-1],
+        X.astype(">f8"),
+        packed["x"],
+        X.tolist(),
+        pd.DataFrame(X, columns=["a", "b"]),
+    ):
         np.testing.assert_array_equal(GaussianProcessRegressor().fit(other, pd.Series(y)).predict(other), expected)
     bits = np.random.default_rng(0).random((60, 40)) < 0.2
-    results = [GaussianProcessRegressor("tanimoto").fit(bits.astype(kind), y).predict(bits) for kind in (bool, "u1", int, float)]
+    results = [
+        GaussianProcessRegressor("tanimoto").fit(bits.astype(kind), y).predict(bits)
+        for kind in (bool, "u1", int, float)
+    ]
     np.testing.assert_array_equal(results[1:], results[:-1])
 
 
@@ -83,8 +95,12 @@ def test_samples_are_functions_with_gradients():
     assert np.abs((draws.mean(1) - mean) / std).max() < 0.1 and np.abs(draws.std(1) / std - 1).max() < 0.1
     paths, step = model.sample_paths(3), np.array([1e-7, 0])
     assert len(paths) == 3 and len(model.sample_paths()) == 64
-    np.testing.assert_allclose(paths.gradient(queries)[..., 0], (paths(queries + step) - paths(queries - step)) / 2e-7, atol=1e-4)
-    np.testing.assert_allclose(model.predict_gradient(queries)[:, 0], (model.predict(queries + step) - mean) / 1e-7, atol=1e-4)
+    np.testing.assert_allclose(
+        paths.gradient(queries)[..., 0], (paths(queries + step) - paths(queries - step)) / 2e-7, atol=1e-4
+    )
+    np.testing.assert_allclose(
+        model.predict_gradient(queries)[:, 0], (model.predict(queries + step) - mean) / 1e-7, atol=1e-4
+    )
 
 
 def test_update_and_suggest():
@@ -92,7 +108,9 @@ def test_update_and_suggest():
     frame = pd.DataFrame(X, columns=["a", "b"])
     model = GaussianProcessRegressor(**GIVEN, noise_variance=0.01)
     whole = clone(model).fit(frame, y)
-    np.testing.assert_allclose(model.fit(frame[:150], y[:150]).update(frame[150:], y[150:]).predict(frame), whole.predict(frame))
+    np.testing.assert_allclose(
+        model.fit(frame[:150], y[:150]).update(frame[150:], y[150:]).predict(frame), whole.predict(frame)
+    )
     batch = model.suggest(4, maximize=False, bounds={"b": (0.9, 0.9), "a": (0, 1)}, screened_points=200, starts=2)
     assert batch.shape == (4, 2) and np.all(batch[:, 1] == 0.9) and np.all(np.abs(batch[:, 0] - 0.785) < 0.15)
     candidates = pd.concat([frame[:3], frame[:3] + 0.01])
@@ -114,7 +132,13 @@ def test_failures_are_python_errors_and_warnings(tmp_path):
         model = GaussianProcessRegressor(solver="sdd", solver_options={"steps": 2}).fit(X, y)
     assert not model.report_["converged"]
     before = model.predict(X)
-    for parameters, cause in [({"kernel": "matern"}, "no kernel"), ({"lengthscale": -1}, "positive"), ({"n_samples": -1}, "n_samples"), ({"solver_options": {"rate": 1}}, "rate"), ({"noise_variance": y**2}, "argument of fit")]:
+    for parameters, cause in [
+        ({"kernel": "matern"}, "no kernel"),
+        ({"lengthscale": -1}, "positive"),
+        ({"n_samples": -1}, "n_samples"),
+        ({"solver_options": {"rate": 1}}, "rate"),
+        ({"noise_variance": y**2}, "argument of fit"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             pickle.loads(pickle.dumps(model)).set_params(**parameters).fit(X, y)
     with pytest.raises(ValueError, match="3 noise variances"):
@@ -145,4 +169,6 @@ def test_files_are_those_of_the_command_line(tmp_path):
     for line in ("predict python.dgp data.csv -o out.csv", "fit data.csv --target y --features a,b -o shell.dgp"):
         subprocess.run([binary, *line.split()], cwd=tmp_path, check=True)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out.csv")["mean"], model.predict(frame), atol=1e-12)
-    np.testing.assert_array_equal(GaussianProcessRegressor.load(tmp_path / "shell.dgp").sample_paths()(frame), model.sample_paths()(frame))
+    np.testing.assert_array_equal(
+        GaussianProcessRegressor.load(tmp_path / "shell.dgp").sample_paths()(frame), model.sample_paths()(frame)
+    )

@@ -110,6 +110,8 @@ fn cases() -> Vec<Case> {
         (Product, Matern32, 65, 1100, 2, 1, 60.0),
         (Product, Matern32, 700, 511, 16, 9, 2.0),
         (Product, Matern52, 130, 600, 17, 65, 2.0),
+        (Product, Matern32, 130, 600, 9, 1, 2.6),
+        (Product, Matern32, 130, 600, 10, 1, 2.6),
         (Product, Matern12, 70, 130, 3, 129, 60.0),
         (Product, Matern32, 5, 600, 4001, 2, 2.0),
         (Product, Matern52, 3, 70_000, 3, 1, 2.0),

@@ -1,7 +1,7 @@
 //! Learning hyperparameters by maximising the marginal likelihood.
 //!
-//! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, each of
-//! neighbours with some random rows, redrawn as the lengthscales change what a neighbour is. The cost
+//! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, of
+//! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
 //! then barely grows with n.
 
 use ndarray::Array1;
@@ -21,13 +21,18 @@ use crate::solver::{Context, DENSE_ROWS};
 const SEARCH_ROWS: usize = 384;
 /// and up to this many, the last steps use it.
 const EXACT_ROWS: usize = 1536;
-fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap())
-}
+/// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
+/// broad trend again, and lengthscales come out too long.
+const BLOCK_ROWS: usize = 256;
+/// The number of blocks, and of Newton steps, in each round.
+const ROUNDS: [(usize, usize); 3] = [(12, 6), (24, 5), (64, 8)];
+/// On blocks, a lengthscale e times the typical distance must gain this much log likelihood a row.
+/// Very long ones make the solve slow, and unless they gain much they predict no better.
+const RESTRAINT: f64 = 1e-3;
 
 struct Learner<'a> {
     context: &'a Context<'a>,
-    parameters: &'a Parameters<'a>,
+    parameters: Parameters<'a>,
     rows: Rows,
 }
 
@@ -51,22 +56,21 @@ pub(crate) fn learn(
             .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
         return Ok((parameters.values(&theta), None));
     }
-    let learner = Learner { context, parameters, rows: Rows::new(data, parameters)? };
+    let mut learner = Learner { context, parameters: parameters.clone(), rows: Rows::new(data, parameters)? };
+    if learner.rows.len() > EXACT_ROWS {
+        learner.parameters.restraint = RESTRAINT;
+        learner.rows.cap_repeats();
+    }
     let (n, exact) = (learner.rows.len(), Effort { steps: 100, gain: 1e-5 });
     let all = || [learner.rows.select(&(0..n as u32).collect::<Vec<_>>())];
     if n <= SEARCH_ROWS {
         return Ok((parameters.values(&learner.search(&all(), 5, exact)?), None));
     }
 
-    let size = knob("LSIZE", 256.0) as usize;
-    theta = learner.search(&learner.blocks(&theta, 256, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
+    theta = learner.search(&learner.blocks(&theta, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
     let mut blocks = Vec::new();
-    for (round, (size, count, steps)) in
-        [(256, 12, 6), (256, 24, 5), (size, knob("LCOUNT", 64.0) as usize, knob("LSTEPS", 8.0) as usize)]
-            .into_iter()
-            .enumerate()
-    {
-        blocks = learner.blocks(&theta, size, count, 1 + round as u64);
+    for (round, (count, steps)) in ROUNDS.into_iter().enumerate() {
+        blocks = learner.blocks(&theta, count, 1 + round as u64);
         theta = learner.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.25 * (1 + round) as f64)?.0;
     }
     if n <= EXACT_ROWS {
@@ -81,9 +85,9 @@ pub(crate) fn learn(
 }
 
 impl Learner<'_> {
-    fn blocks(&self, theta: &Array1<f64>, size: usize, count: usize, round: u64) -> Vec<Rows> {
+    fn blocks(&self, theta: &Array1<f64>, count: usize, round: u64) -> Vec<Rows> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
-        let all = partition(&self.rows.scaled(self.parameters, theta), size, knob("LMIX", 0.25), generator);
+        let all = partition(&self.rows.scaled(&self.parameters, theta), BLOCK_ROWS, 0.0, generator);
         all.iter().take(count).map(|rows| self.rows.select(rows)).collect()
     }
 
@@ -95,7 +99,7 @@ impl Learner<'_> {
         fraction: f64,
     ) -> Result<(Array1<f64>, f64)> {
         let Context { observer, clock, engine, .. } = self.context;
-        let found = minimise(blocks, self.parameters, start, effort, &|| {
+        let found = minimise(blocks, &self.parameters, start, effort, &|| {
             observer.tell(&Progress::new(Stage::Learning, fraction))?;
             let late = clock.past(0.5);
             if late {
@@ -115,7 +119,7 @@ impl Learner<'_> {
             let guesses = [(0.5, 0.5), (1.0, 0.03), (1.0, 1e-3)]
                 .map(|(signal, noise)| self.parameters.guess(reach, signal, noise));
             let scored = guesses.into_iter().map(|theta| {
-                (evaluate(blocks, self.parameters, &theta, false).map_or(f64::INFINITY, |at| at.value), theta)
+                (evaluate(blocks, &self.parameters, &theta, false).map_or(f64::INFINITY, |at| at.value), theta)
             });
             scored.map(|(value, theta)| (theta, value)).min_by(by_value)
         };

@@ -53,6 +53,11 @@ impl Rows {
         self.targets.len()
     }
 
+    /// Lets each input's repeats count as one, so that a few much-repeated inputs do not set the noise of all.
+    pub fn cap_repeats(&mut self) {
+        self.repeats.iter_mut().for_each(|own| *own = (own.0.min(1.0), own.1 / own.0.max(1.0)));
+    }
+
     pub fn select(&self, rows: &[u32]) -> Self {
         fn pick<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
             rows.iter().map(|&row| values[row as usize]).collect()
@@ -149,7 +154,8 @@ fn add_lengthscales(
     }
 }
 
-/// The sum over the blocks, or `None` where it is not finite.
+/// The sum over the blocks, or `None` where it is not finite. The restraint acts on the square of the
+/// logarithm of each lengthscale over the typical distance between rows, where it is longer.
 pub(super) fn evaluate(
     blocks: &[Rows],
     parameters: &Parameters<'_>,
@@ -163,10 +169,17 @@ pub(super) fn evaluate(
         gradient: a.gradient + b.gradient,
         curvature: a.curvature + b.curvature,
     };
-    parts
-        .into_iter()
-        .reduce(add)
-        .filter(|total| (total.value + total.gradient.sum() + total.curvature.sum()).is_finite())
+    let mut total = parts.into_iter().reduce(add)?;
+    let weight = parameters.restraint * blocks.iter().map(Rows::len).sum::<usize>() as f64;
+    let typical = 0.5 * (parameters.slots.len() as f64).ln();
+    for i in (1..parameters.tail()[0]).filter(|&i| theta[i] > typical) {
+        total.value += weight * (theta[i] - typical).powi(2);
+        if derivatives {
+            total.gradient[i] += 2.0 * weight * (theta[i] - typical);
+            total.curvature[(i, i)] += 2.0 * weight;
+        }
+    }
+    (total.value + total.gradient.sum() + total.curvature.sum()).is_finite().then_some(total)
 }
 
 #[cfg(test)]

@@ -63,8 +63,9 @@ pub(super) fn moments(values: ArrayView1<'_, f64>) -> (f64, f64) {
     )
 }
 
+#[derive(Clone)]
 pub(super) struct Parameters<'a> {
-    settings: &'a Settings,
+    pub settings: &'a Settings,
     /// Each input's unit, and the entry of θ that scales it. Entry 0 is pinned at zero.
     pub units: Vec<f64>,
     pub slots: Vec<usize>,
@@ -75,6 +76,8 @@ pub(super) struct Parameters<'a> {
     pub flat: bool,
     pub low: Array1<f64>,
     pub high: Array1<f64>,
+    /// The weight, for each row, of the penalty on long lengthscales.
+    pub restraint: f64,
 }
 
 impl<'a> Parameters<'a> {
@@ -120,7 +123,17 @@ impl<'a> Parameters<'a> {
         let (low, high) = if let Setting::Within(low, high) = settings.prior_mean { (low, high) } else { extent };
         bounds.push(((low - origin) / scale, (high - origin) / scale));
         let (low, high): (Vec<f64>, Vec<f64>) = bounds.into_iter().unzip();
-        Ok(Self { settings, units, slots, origin, scale, flat: spread == 0.0, low: low.into(), high: high.into() })
+        Ok(Self {
+            settings,
+            units,
+            slots,
+            origin,
+            scale,
+            flat: spread == 0.0,
+            low: low.into(),
+            high: high.into(),
+            restraint: 0.0,
+        })
     }
 
     /// The entries of θ for the signal variance, the noise variance and the prior mean.

@@ -154,7 +154,11 @@ impl Points {
 pub(crate) fn select_rows(values: &ArrayRef2<f64>, rows: &[u32]) -> Array2<f64> {
     let mut flat = Vec::with_capacity(rows.len() * values.ncols());
     for &row in rows {
-        flat.extend(values.row(row as usize));
+        let row = values.row(row as usize);
+        match row.as_slice() {
+            Some(row) => flat.extend_from_slice(row),
+            None => flat.extend(row),
+        }
     }
     Array2::from_shape_vec((rows.len(), values.ncols()), flat).expect("one row for each index")
 }

@@ -5,9 +5,10 @@
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
+use rayon::prelude::*;
 
 use super::Points;
-use crate::random::{Generator, normal};
+use crate::random::{Generator, Stream, normal};
 
 /// Splits all rows into blocks of about `size`, in random order. `random_share` of each block is
 /// drawn from anywhere. Each block's rows ascend.
@@ -35,14 +36,19 @@ fn neighbour_groups(points: &Points, rows: &mut [u32], count: usize, generator: 
         return groups;
     }
     let direction = spread_direction(points, rows, generator);
-    let mut keyed: Vec<(f64, u32)> = rows.iter().map(|&row| (project(points, row as usize, &direction), row)).collect();
+    let mut keyed: Vec<(f64, u32)> =
+        rows.par_iter().with_min_len(4096).map(|&row| (project(points, row as usize, &direction), row)).collect();
     let left_count = ((count as f64 * generator.random_range(0.3..0.7)).round() as usize).clamp(1, count - 1);
     let middle = rows.len() * left_count / count;
     keyed.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
     rows.iter_mut().zip(keyed).for_each(|(row, (_, sorted))| *row = sorted);
     let (left, right) = rows.split_at_mut(middle);
-    let mut groups = neighbour_groups(points, left, left_count, generator);
-    groups.extend(neighbour_groups(points, right, count - left_count, generator));
+    let other = &mut Stream::Blocks.generator(generator.random(), 0);
+    let (mut groups, more) = rayon::join(
+        || neighbour_groups(points, left, left_count, generator),
+        || neighbour_groups(points, right, count - left_count, other),
+    );
+    groups.extend(more);
     groups
 }
 

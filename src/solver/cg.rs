@@ -112,7 +112,9 @@ impl Method for ConjugateGradients {
         let mut image = Array2::zeros(direction.dim());
         work.meter.subtract_image(work.system, work.field, &direction, &mut image)?;
         image *= -1.0;
-        iterate.minimise_along(&direction, &image);
+        let step = ratios(&dots(&direction, &iterate.residual), &dots(&direction, &image));
+        add_scaled(&mut iterate.weights, &step, &direction);
+        add_scaled(&mut iterate.residual, &-step, &image);
         self.last = Some([direction, image]);
         Ok(())
     }

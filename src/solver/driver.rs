@@ -4,13 +4,13 @@
 //! afresh, and in f32 also compares some rows with f64, because rounding K or the inputs gives a
 //! nearby problem whose residual looks perfect.
 
-use ndarray::{Array1, Array2, ArrayRef2, Zip};
+use ndarray::{Array1, Array2, Zip};
 
 use super::accuracy::{Accuracy, SAMPLE_SLACK};
 use super::block::BlockDescent;
 use super::cg::{self, ConjugateGradients};
 use super::checkpoint::Checkpoint;
-use super::columns::{add_scaled, dots, norms, ratios};
+use super::columns::{norms, ratios};
 use super::meter::{Halt, Meter};
 use super::options::Algorithm;
 use super::sdd::StochasticDualDescent;
@@ -28,15 +28,6 @@ pub(super) struct Iterate {
     pub weights: Array2<f64>,
     /// B − A · weights.
     pub residual: Array2<f64>,
-}
-
-impl Iterate {
-    /// Takes each column to the dual objective's minimum along a direction with a known image.
-    pub fn minimise_along(&mut self, direction: &ArrayRef2<f64>, image: &ArrayRef2<f64>) {
-        let step = ratios(&dots(direction, &self.residual), &dots(direction, image));
-        add_scaled(&mut self.weights, &step, direction);
-        add_scaled(&mut self.residual, &-step, image);
-    }
 }
 
 pub(super) struct Workspace<'a, 'b> {
@@ -258,14 +249,17 @@ impl<'a> Driver<'a> {
             if residual > (BLOW_UP * self.best.1).min(1e6).max(if method.tracks_residual() { 0.0 } else { 10.0 }) {
                 return Ok(Stop::Diverged);
             }
-            if self.excess().1 <= 1.0 && self.meter.halt != Some(Halt::Time) {
-                if method.tracks_residual() && self.can_widen() {
-                    // A few rows can show that f32 has failed, and save the pass of a full check.
-                    let rounding = self.rounding()?;
-                    if self.beyond_allowed(&rounding).1 > 2.0 {
-                        return Ok(Stop::Stalled);
-                    }
+            let mut promising = self.excess().1 <= 1.0 && self.meter.halt != Some(Halt::Time);
+            if promising && method.tracks_residual() && self.can_widen() {
+                // A few rows show how much rounding will add, and save the pass of a check that must fail.
+                let rounding = self.rounding()?;
+                let rounding = self.beyond_allowed(&rounding).1;
+                if rounding > if refuted.is_finite() { 0.7 } else { 2.0 } {
+                    return Ok(Stop::Stalled);
                 }
+                promising = self.excess().1.hypot((1.5 * rounding).min(0.9)) <= 1.0;
+            }
+            if promising {
                 let proposed = self.norms.clone();
                 self.verify(field)?;
                 let excess = self.excess().1;

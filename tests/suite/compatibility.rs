@@ -5,7 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use dualgp::ndarray::{Array1, Array2, Array3, ArrayView1, array};
-use dualgp::{Adapter, Check, Device, Error, Gp, Kernel, Posterior, Precision, Prediction, Progress, Report, Result, Samples, Screen, Solution, Solver, Stage, Stop, Thompson, Update};
+use dualgp::{
+    Adapter, Check, Device, Error, Gp, Kernel, Posterior, Precision, Prediction, Progress, Report, Result, Samples,
+    Screen, Solution, Solver, Stage, Stop, Thompson, Update,
+};
 
 use crate::oracle::*;
 
@@ -13,8 +16,16 @@ fn shareable<T: Send + Sync + std::fmt::Debug + 'static>() {}
 
 #[test]
 fn every_option_keeps_its_signature() -> Result<()> {
-    shareable::<(Gp, Kernel, Solver, Posterior, Samples, Thompson, Screen<usize>, Update, Error, Prediction, Solution, Report, Progress, Adapter, Check)>();
-    let kernels = [Kernel::rbf(), Kernel::matern12(), Kernel::matern32(), Kernel::matern52(), Kernel::tanimoto(), Kernel::minmax()];
+    shareable::<(Gp, Kernel, Solver, Posterior, Samples, Thompson, Screen<usize>, Update)>();
+    shareable::<(Error, Prediction, Solution, Report, Progress, Adapter, Check)>();
+    let kernels = [
+        Kernel::rbf(),
+        Kernel::matern12(),
+        Kernel::matern32(),
+        Kernel::matern52(),
+        Kernel::tanimoto(),
+        Kernel::minmax(),
+    ];
     assert_eq!(kernels.each_ref().map(Kernel::name), KERNELS);
     assert_eq!(Kernel::default(), "matern32".parse()?);
     let kernel = Kernel::rbf().with_lengthscale_bounds([0.1..=1.0]).with_signal_variance_bounds(0.1..=1.0);
@@ -22,21 +33,77 @@ fn every_option_keeps_its_signature() -> Result<()> {
     let kernel = kernel.with_lengthscales([2.0]).with_lengthscale(1.0).with_signal_variance(1.0);
     assert_eq!((kernel.lengthscales(), kernel.signal_variance()), (Some(vec![1.0]), Some(1.0)));
 
-    assert_eq!([Solver::auto(), Solver::block(), Solver::sdd(), Solver::cg(), Solver::cholesky()], ["auto", "block", "sdd", "cg", "cholesky"].map(|name| name.parse().unwrap()));
-    assert_eq!([Device::Auto, Device::Gpu, Device::Cpu, Device::Reference], ["auto", "gpu", "cpu", "reference"].map(|name| name.parse().unwrap()));
+    assert_eq!(
+        [Solver::auto(), Solver::block(), Solver::sdd(), Solver::cg(), Solver::cholesky()],
+        ["auto", "block", "sdd", "cg", "cholesky"].map(|name| name.parse().unwrap())
+    );
+    assert_eq!(
+        [Device::Auto, Device::Gpu, Device::Cpu, Device::Reference],
+        ["auto", "gpu", "cpu", "reference"].map(|name| name.parse().unwrap())
+    );
     let (folder, (_, x, y)) = (tempfile::tempdir().unwrap(), base());
-    let solver = Solver::default().with_tolerance(1e-9).with_max_passes(1e4).with_max_time(Duration::from_secs(600)).with_best_effort(false).with_precision(Precision::F64);
-    let solver = solver.with_checkpoint(folder.path().join("solve")).with_batch_size(3).with_step_size(1.0).with_momentum(0.9).with_averaging(0.5).with_steps(5000);
-    let gp = Gp::new(kernel).with_noise_variance_bounds(0.0..=1.0).with_noise_variances([0.5; 3]).with_noise_variance(0.01).with_prior_mean_bounds(0.0..=1.0).with_prior_mean(0.0);
-    let gp = gp.with_samples(2).with_refinement(0).with_seed(1).with_solver(solver).with_device(Device::default()).with_progress(|progress: &Progress| {
-        let Progress { stage, fraction, passes, residual, .. } = progress;
-        assert!(matches!(stage, Stage::Learning | Stage::Solving | Stage::Evaluating) && (0.0..=1.0).contains(fraction) && *passes >= residual.map_or(0.0, |_| 1.0));
-        ControlFlow::Continue(())
-    });
-    let Report { device, solver, precision, stop, passes, residual, tolerance, seconds, learning_seconds, ranks, notes, .. } = gp.fit(&x, &y)?.report().clone();
-    assert!(device.starts_with("cpu") && solver == "sdd" && passes > 0.0 && residual <= tolerance && seconds > learning_seconds && ranks == 1 && notes.is_empty());
+    let solver = Solver::default()
+        .with_tolerance(1e-9)
+        .with_max_passes(1e4)
+        .with_max_time(Duration::from_secs(600))
+        .with_best_effort(false)
+        .with_precision(Precision::F64);
+    let solver = solver
+        .with_checkpoint(folder.path().join("solve"))
+        .with_batch_size(3)
+        .with_step_size(1.0)
+        .with_momentum(0.9)
+        .with_averaging(0.5)
+        .with_steps(5000);
+    let gp = Gp::new(kernel)
+        .with_noise_variance_bounds(0.0..=1.0)
+        .with_noise_variances([0.5; 3])
+        .with_noise_variance(0.01)
+        .with_prior_mean_bounds(0.0..=1.0)
+        .with_prior_mean(0.0);
+    let gp = gp
+        .with_samples(2)
+        .with_refinement(0)
+        .with_seed(1)
+        .with_solver(solver)
+        .with_device(Device::default())
+        .with_progress(|progress: &Progress| {
+            let Progress { stage, fraction, passes, residual, .. } = progress;
+            assert!(
+                matches!(stage, Stage::Learning | Stage::Solving | Stage::Evaluating)
+                    && (0.0..=1.0).contains(fraction)
+                    && *passes >= residual.map_or(0.0, |_| 1.0)
+            );
+            ControlFlow::Continue(())
+        });
+    let Report {
+        device,
+        solver,
+        precision,
+        stop,
+        passes,
+        residual,
+        tolerance,
+        seconds,
+        learning_seconds,
+        ranks,
+        notes,
+        ..
+    } = gp.fit(&x, &y)?.report().clone();
+    assert!(
+        device.starts_with("cpu")
+            && solver == "sdd"
+            && passes > 0.0
+            && residual <= tolerance
+            && seconds > learning_seconds
+            && ranks == 1
+            && notes.is_empty()
+    );
     assert_eq!((precision.to_string(), stop), ("f64".into(), Stop::Converged));
-    assert_eq!([Stop::Converged, Stop::Budget, Stop::Time, Stop::Stalled, Stop::Diverged].map(|stop| stop.to_string()), ["converged", "budget", "time", "stalled", "diverged"]);
+    assert_eq!(
+        [Stop::Converged, Stop::Budget, Stop::Time, Stop::Stalled, Stop::Diverged].map(|stop| stop.to_string()),
+        ["converged", "budget", "time", "stalled", "diverged"]
+    );
     Ok(())
 }
 
@@ -46,34 +113,76 @@ fn every_result_keeps_its_signature() -> Result<()> {
     let Solution { weights, report, .. } = gp.solve_from(&x, &x, &gp.solve(&x, &x)?.weights)?;
     assert!(report.converged() && rms(&(gp.product(&x, &x, &weights)? + 0.01 * weights - &x)) < 1e-5);
 
-    let model = gp.fit(&x.mapv(|x| x as u8), &y)?.with_input_names(["x"]).with_target_name("y").with_metadata("unit", "m");
+    let model =
+        gp.fit(&x.mapv(|x| x as u8), &y)?.with_input_names(["x"]).with_target_name("y").with_metadata("unit", "m");
     model.save(folder.path().join("model"))?;
     let model = Posterior::from_bytes(&Posterior::load(folder.path().join("model"))?.to_bytes()?)?;
     let model = model.with_device(Device::Cpu).with_solver(Solver::auto()).with_progress(|_| ControlFlow::Continue(()));
-    assert_eq!((model.input_names(), model.target_name(), model.metadata("unit")), (Some(&["x".to_owned()][..]), Some("y"), Some("m")));
-    let data: (usize, usize, Array2<f64>, ArrayView1<'_, f64>, Option<&[f64]>) = (model.rows(), model.inputs(), model.x(), model.y(), model.noise_variances());
+    assert_eq!(
+        (model.input_names(), model.target_name(), model.metadata("unit")),
+        (Some(&["x".to_owned()][..]), Some("y"), Some("m"))
+    );
+    let data: (usize, usize, Array2<f64>, ArrayView1<'_, f64>, Option<&[f64]>) =
+        (model.rows(), model.inputs(), model.x(), model.y(), model.noise_variances());
     assert_eq!(data, (3, 1, x.clone(), y.view(), None));
-    assert_eq!((model.kernel().name(), model.lengthscales(), model.signal_variance(), model.noise_variance(), model.prior_mean()), ("rbf", &[1.0][..], 1.0, 0.01, 0.0));
+    assert_eq!(
+        (
+            model.kernel().name(),
+            model.lengthscales(),
+            model.signal_variance(),
+            model.noise_variance(),
+            model.prior_mean()
+        ),
+        ("rbf", &[1.0][..], 1.0, 0.01, 0.0)
+    );
 
     let Prediction { mean, latent_std, observed_std, .. } = model.predict(&x)?;
-    let others: (Array1<f64>, Prediction, Array2<f64>, Array2<f64>) = (model.predict_mean(&x)?, model.predict_exact(&x)?, model.predict_gradient(&x)?, model.predict_covariance(&x)?);
-    assert!(mean == others.0 && latent_std == others.1.latent_std && others.2.dim() == (3, 1) && others.3[(0, 0)] < observed_std[0].powi(2));
+    let others: (Array1<f64>, Prediction, Array2<f64>, Array2<f64>) =
+        (model.predict_mean(&x)?, model.predict_exact(&x)?, model.predict_gradient(&x)?, model.predict_covariance(&x)?);
+    assert!(
+        mean == others.0
+            && latent_std == others.1.latent_std
+            && others.2.dim() == (3, 1)
+            && others.3[(0, 0)] < observed_std[0].powi(2)
+    );
     let samples: Samples = model.draw_samples(2, 0)?;
     let values: (Array2<f64>, Array3<f64>) = (samples.evaluate(&x)?, samples.gradient(&x)?);
-    assert_eq!((model.samples().len(), samples.is_empty(), values.0.dim(), values.1.dim()), (4, false, (3, 2), (3, 2, 1)));
-    assert_eq!(model.update(&x, &y)?.update_with(&x, &y, &Update::new().with_noise_variances([1.0; 3]).with_relearning(true))?.rows(), 9);
+    assert_eq!(
+        (model.samples().len(), samples.is_empty(), values.0.dim(), values.1.dim()),
+        (4, false, (3, 2), (3, 2, 1))
+    );
+    assert_eq!(
+        model
+            .update(&x, &y)?
+            .update_with(&x, &y, &Update::new().with_noise_variances([1.0; 3]).with_relearning(true))?
+            .rows(),
+        9
+    );
 
-    let thompson = Thompson::minimize().with_batch_size(1).with_seed(1).with_pending(&array![[4.0]]).with_screened_points(9).with_starts(1);
+    let thompson = Thompson::minimize()
+        .with_batch_size(1)
+        .with_seed(1)
+        .with_pending(&array![[4.0]])
+        .with_screened_points(9)
+        .with_starts(1);
     let mut screen: Screen<&str> = Thompson::maximize().screen(&model)?;
     screen.push(&array![[0.5]], |_| "only")?;
-    assert_eq!((thompson.suggest(&model, [3.0..=3.0])?, thompson.choose(&model, &array![[4.0], [5.0]])?, screen.finish()?), (array![[3.0]], vec![1], vec!["only"]));
+    assert_eq!(
+        (thompson.suggest(&model, [3.0..=3.0])?, thompson.choose(&model, &array![[4.0], [5.0]])?, screen.finish()?),
+        (array![[3.0]], vec![1], vec!["only"])
+    );
 
-    assert!(Device::adapters().iter().any(|Adapter { device, name, supports_f64, .. }| *device == Device::Cpu && name.starts_with("cpu") && *supports_f64));
+    assert!(Device::adapters().iter().any(|Adapter { device, name, supports_f64, .. }| *device == Device::Cpu
+        && name.starts_with("cpu")
+        && *supports_f64));
     type Each = fn(Check);
     let _: (fn(Device, Each) -> Result<()>, fn(Device, bool, Each) -> Result<()>) = (Device::check, Device::measure);
     let _ = |Check { name, value, unit, limit, .. }| -> (String, f64, &str, Option<f64>) { (name, value, unit, limit) };
     let code = |error| match error {
-        Error::InvalidInput(text) | Error::TooLarge(text) | Error::Device(text) | Error::InvalidFile { reason: text, path: _, .. } => text,
+        Error::InvalidInput(text)
+        | Error::TooLarge(text)
+        | Error::Device(text)
+        | Error::InvalidFile { reason: text, path: _, .. } => text,
         Error::Io { source, path: _, .. } => format!("{:?}", source.kind()),
         Error::NotConverged(report) => report.solver,
         Error::Cancelled => "cancelled".into(),
@@ -93,7 +202,8 @@ const _: fn(&Gp, &Array2<f64>, &Array1<f64>) -> Result<(Posterior, usize, usize)
 #[test]
 fn models_of_every_format_predict_what_they_did() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
-    let expected: serde_json::Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let expected: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     assert!(expected.as_object().unwrap().len() >= 4);
     for (file, entry) in expected.as_object().unwrap() {
         let [queries, values] = ["queries", "values"].map(|key| {

@@ -32,7 +32,8 @@ fn large_and_fingerprint_models_are_unchanged_by_other_queries_and_by_saving() {
         let (spec, generator) = (Spec::new(kernel, 0.1, 0.1), &mut generator(0));
         let (x, queries) = (spec.inputs(generator, rows, 3), spec.inputs(generator, 150, 3));
         let model = spec.gp().with_samples(4).fit(&x, &normals(generator, rows)).unwrap();
-        let (among, loaded) = (everything(&model, &queries), Posterior::from_bytes(&model.to_bytes().unwrap()).unwrap());
+        let (among, loaded) =
+            (everything(&model, &queries), Posterior::from_bytes(&model.to_bytes().unwrap()).unwrap());
         assert_eq!(among.row(149), everything(&model, &queries.slice(s![149.., ..])).row(0), "{kernel}");
         assert_eq!(among, everything(&loaded, &queries), "{kernel}");
         assert_eq!(model.to_bytes().unwrap(), loaded.to_bytes().unwrap(), "{kernel}");
@@ -45,8 +46,16 @@ fn one_seed_gives_one_result_on_any_number_of_threads() {
     for device in devices().into_iter().filter(|&device| device != Device::Reference) {
         for solver in solvers() {
             let run = |threads, seed| {
-                let gp = Gp::default().with_samples(2).with_seed(seed).with_device(device).with_solver(solver.clone().with_max_passes(8.0).with_best_effort(true));
-                rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| everything(&gp.fit(&x, &y).unwrap(), &x.slice(s![..9, ..])))
+                let gp = Gp::default()
+                    .with_samples(2)
+                    .with_seed(seed)
+                    .with_device(device)
+                    .with_solver(solver.clone().with_max_passes(8.0).with_best_effort(true));
+                rayon::ThreadPoolBuilder::new()
+                    .num_threads(threads)
+                    .build()
+                    .unwrap()
+                    .install(|| everything(&gp.fit(&x, &y).unwrap(), &x.slice(s![..9, ..])))
             };
             let first = run(1, 7);
             assert_eq!(first, run(3, 7), "{device:?} {solver:?}");

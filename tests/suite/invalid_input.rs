@@ -70,7 +70,10 @@ fn a_job_past_a_limit_is_refused_with_the_figure() {
     let (gp, x, y) = base();
     let many = Array2::from_shape_fn((1_000_000, 1), |(i, _)| i as f64);
     let error = Gp::default().with_solver(Solver::cholesky()).fit(&many, &Array1::zeros(1_000_000)).unwrap_err();
-    assert!(matches!(&error, Error::TooLarge(message) if message.contains("GB") && message.contains("block solver")), "{error}");
+    assert!(
+        matches!(&error, Error::TooLarge(message) if message.contains("GB") && message.contains("block solver")),
+        "{error}"
+    );
     refused(gp.clone().with_samples(usize::MAX).fit(&x, &y), "limit of 65000");
     refused(gp.fit(&Array2::<f64>::zeros((3, 16_385)), &y), "limit of 16384");
     let model = gp.fit(&x, &y).unwrap();

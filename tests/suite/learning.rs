@@ -7,7 +7,8 @@ use crate::oracle::*;
 
 /// The oracle's log likelihood at the model's hyperparameters, with entry `at` scaled by `factor`.
 fn likelihood(model: &Posterior, kernel: &'static str, at: usize, factor: f64) -> f64 {
-    let mut values = [&[model.signal_variance(), model.noise_variance(), model.prior_mean()], model.lengthscales()].concat();
+    let mut values =
+        [&[model.signal_variance(), model.noise_variance(), model.prior_mean()], model.lengthscales()].concat();
     values[at] *= factor;
     let x = if values.len() > 3 { model.x() / dualgp::ndarray::aview1(&values[3..]) } else { model.x() };
     Spec { kernel, lengthscale: 1.0, signal: values[0], noise: values[1] }.log_likelihood(&x, &(&model.y() - values[2]))
@@ -23,7 +24,10 @@ fn small_data_reaches_a_maximum_of_the_exact_likelihood() {
         let best = likelihood(&model, kernel, 0, 1.0);
         assert!(best >= spec.log_likelihood(&x, &(&y - 5.0)), "{kernel}");
         for (at, factor) in (0..3 + model.lengthscales().len()).flat_map(|at| [(at, 0.95), (at, 1.05)]) {
-            assert!(likelihood(&model, kernel, at, factor) < best + 2e-3, "{kernel}: entry {at} times {factor}, {model:?}");
+            assert!(
+                likelihood(&model, kernel, at, factor) < best + 2e-3,
+                "{kernel}: entry {at} times {factor}, {model:?}"
+            );
         }
     }
 }
@@ -43,7 +47,9 @@ fn large_data_finds_the_noise_and_the_irrelevant_input_and_is_calibrated() {
 #[test]
 fn refinement_raises_the_likelihood_of_all_the_data() {
     let (x, y) = wavy(2, 1600, 2, 0.05);
-    let [blocks, refined] = [0, 6].map(|steps| likelihood(&Gp::default().with_samples(0).with_refinement(steps).fit(&x, &y).unwrap(), "matern32", 0, 1.0));
+    let [blocks, refined] = [0, 6].map(|steps| {
+        likelihood(&Gp::default().with_samples(0).with_refinement(steps).fit(&x, &y).unwrap(), "matern32", 0, 1.0)
+    });
     assert!(refined > blocks, "{refined} against {blocks}");
 }
 
@@ -53,17 +59,24 @@ fn units_change_only_the_reported_values() {
         let ((x, y), units) = (wavy(3, rows, 2, 0.1), array![1e5, 1e-7]);
         let plain = Gp::default().with_samples(0).fit(&x, &y).unwrap();
         let scaled = Gp::default().with_samples(0).fit(&(&x * &units + array![1.7e9, 0.0]), &(1e6 * &y - 3e8)).unwrap();
-        (0..2).for_each(|k| assert_near(scaled.lengthscales()[k] / plain.lengthscales()[k] / units[k], 1.0, 1e-4, "lengthscale"));
+        (0..2).for_each(|k| {
+            assert_near(scaled.lengthscales()[k] / plain.lengthscales()[k] / units[k], 1.0, 1e-4, "lengthscale")
+        });
         assert_near(scaled.noise_variance() / plain.noise_variance(), 1e12, 1e8, "noise");
-        assert!(rms(&((scaled.predict_mean(&scaled.x()).unwrap() + 3e8) / 1e6 - plain.predict_mean(&x).unwrap())) < 1e-5);
+        assert!(
+            rms(&((scaled.predict_mean(&scaled.x()).unwrap() + 3e8) / 1e6 - plain.predict_mean(&x).unwrap())) < 1e-5
+        );
     }
 }
 
 #[test]
 fn given_values_stay_and_bounds_hold() {
     let (x, y) = wavy(4, 100, 3, 0.1);
-    let kernel = Kernel::rbf().with_lengthscale_bounds([0.123..=0.123, 1.0..=2.0, 0.0..=f64::INFINITY]).with_signal_variance(0.7);
-    let model = Gp::new(kernel).with_noise_variance_bounds(0.0..=0.004).with_prior_mean_bounds(3.0..=4.0).fit(&x, &y).unwrap();
+    let kernel = Kernel::rbf()
+        .with_lengthscale_bounds([0.123..=0.123, 1.0..=2.0, 0.0..=f64::INFINITY])
+        .with_signal_variance(0.7);
+    let model =
+        Gp::new(kernel).with_noise_variance_bounds(0.0..=0.004).with_prior_mean_bounds(3.0..=4.0).fit(&x, &y).unwrap();
     assert_eq!((model.lengthscales()[0], model.signal_variance(), model.prior_mean()), (0.123, 0.7, 3.0));
     assert!((1.0..=2.0).contains(&model.lengthscales()[1]) && model.noise_variance() <= 0.004, "{model:?}");
 }
@@ -72,17 +85,25 @@ fn given_values_stay_and_bounds_hold() {
 fn a_constant_target_or_one_row_predicts_itself() {
     for (x, y) in [(array![[0.0], [1.0], [2.0]], array![7.0, 7.0, 7.0]), (array![[0.0]], array![7.0])] {
         let found = Gp::default().fit(&x, &y).unwrap().predict(&array![[0.5], [100.0]]).unwrap();
-        assert!(found.mean == array![7.0, 7.0] && found.latent_std.iter().all(|std| std.is_finite() && *std > 0.0), "{found:?}");
+        assert!(
+            found.mean == array![7.0, 7.0] && found.latent_std.iter().all(|std| std.is_finite() && *std > 0.0),
+            "{found:?}"
+        );
     }
 }
 
 #[test]
 fn constant_columns_and_noise_free_data_are_fitted_closely() {
-    for (kernel, rows) in [(Kernel::rbf(), 200), (Kernel::matern32(), 600), (Kernel::rbf(), 4500)] {
+    for (kernel, rows, allowed) in
+        [(Kernel::rbf(), 200, 1e-3), (Kernel::matern32(), 600, 1e-2), (Kernel::rbf(), 4500, 1e-3)]
+    {
         let (mut x, y) = wavy(5, rows + 100, 3, 0.0);
         x.column_mut(2).fill(2013.0);
         let model = Gp::new(kernel).with_samples(0).fit(&x.slice(s![..rows, ..]), &y.slice(s![..rows])).unwrap();
-        assert!(rms(&(model.predict_mean(&x.slice(s![rows.., ..])).unwrap() - y.slice(s![rows..]))) < 2e-3, "{model:?}");
+        assert!(
+            rms(&(model.predict_mean(&x.slice(s![rows.., ..])).unwrap() - y.slice(s![rows..]))) < 2e-3,
+            "{model:?}"
+        );
     }
 }
 
@@ -92,6 +113,11 @@ fn hundreds_of_inputs_share_one_factor() {
     let (t, directions) = (uniform(generator, 160, 1), uniform(generator, 1, 300));
     let (x, y): (Array2<f64>, _) = (t.dot(&directions), (5.0 * &t.column(0)).sin());
     let model = Gp::default().with_samples(0).fit(&x.slice(s![..120, ..]), &y.slice(s![..120])).unwrap();
-    assert_near(model.lengthscales()[7] / model.lengthscales()[299], directions[(0, 7)] / directions[(0, 299)], 1e-9, "ratio");
+    assert_near(
+        model.lengthscales()[7] / model.lengthscales()[299],
+        directions[(0, 7)] / directions[(0, 299)],
+        1e-9,
+        "ratio",
+    );
     assert!(rms(&(model.predict_mean(&x).unwrap() - y)) < 0.01);
 }

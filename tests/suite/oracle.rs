@@ -30,7 +30,14 @@ pub fn devices() -> Vec<Device> {
 
 /// The model on every solver and device, with a label for messages.
 pub fn everywhere(gp: &Gp) -> Vec<(String, Gp)> {
-    let on = |device| ["cholesky", "block", "cg", "sdd"].map(|name| (format!("{name} on {device:?}"), gp.clone().with_device(device).with_solver(name.parse::<Solver>().unwrap().with_tolerance(2e-6))));
+    let on = |device| {
+        ["cholesky", "block", "cg", "sdd"].map(|name| {
+            (
+                format!("{name} on {device:?}"),
+                gp.clone().with_device(device).with_solver(name.parse::<Solver>().unwrap().with_tolerance(2e-6)),
+            )
+        })
+    };
     devices().into_iter().flat_map(on).collect()
 }
 
@@ -58,7 +65,9 @@ pub fn assert_near(found: f64, expected: f64, tolerance: f64, label: &str) {
 
 /// Three points under an RBF kernel. At 0.5 the mean is 1.818814 and the variance 0.025020.
 pub fn base() -> (Gp, Array2<f64>, Array1<f64>) {
-    let gp = Gp::new(Kernel::rbf().with_lengthscale(1.0).with_signal_variance(1.0)).with_noise_variance(0.01).with_prior_mean(0.0);
+    let gp = Gp::new(Kernel::rbf().with_lengthscale(1.0).with_signal_variance(1.0))
+        .with_noise_variance(0.01)
+        .with_prior_mean(0.0);
     (gp.with_samples(4), array![[0.0], [1.0], [2.0]], array![1.0, 2.0, 0.0])
 }
 
@@ -81,12 +90,18 @@ impl Spec {
 
     pub fn gp(&self) -> Gp {
         let kernel = self.kernel.parse::<Kernel>().unwrap().with_signal_variance(self.signal);
-        Gp::new(if self.on_counts() { kernel } else { kernel.with_lengthscale(self.lengthscale) }).with_noise_variance(self.noise).with_prior_mean(0.0)
+        Gp::new(if self.on_counts() { kernel } else { kernel.with_lengthscale(self.lengthscale) })
+            .with_noise_variance(self.noise)
+            .with_prior_mean(0.0)
     }
 
     /// Points in the unit cube, or sparse counts.
     pub fn inputs(&self, generator: &mut ChaCha8Rng, rows: usize, dims: usize) -> Array2<f64> {
-        if self.on_counts() { uniform(generator, rows, 6 + 3 * dims).mapv(|u| (8.0 * u - 4.0).max(0.0).floor()) } else { uniform(generator, rows, dims) }
+        if self.on_counts() {
+            uniform(generator, rows, 6 + 3 * dims).mapv(|u| (8.0 * u - 4.0).max(0.0).floor())
+        } else {
+            uniform(generator, rows, dims)
+        }
     }
 
     fn entry(&self, a: ArrayView1<'_, f64>, b: ArrayView1<'_, f64>) -> f64 {
@@ -112,7 +127,8 @@ impl Spec {
         let mut lower = self.matrix(x, x) + self.noise * Array2::eye(x.nrows());
         for i in 0..x.nrows() {
             for j in 0..=i {
-                let rest = lower[(i, j)] - lower.slice(dualgp::ndarray::s![i, ..j]).dot(&lower.slice(dualgp::ndarray::s![j, ..j]));
+                let rest = lower[(i, j)]
+                    - lower.slice(dualgp::ndarray::s![i, ..j]).dot(&lower.slice(dualgp::ndarray::s![j, ..j]));
                 lower[(i, j)] = if i == j { rest.sqrt() } else { rest / lower[(j, j)] };
             }
             lower.slice_mut(dualgp::ndarray::s![i, i + 1..]).fill(0.0);
@@ -126,9 +142,14 @@ impl Spec {
     }
 
     /// The posterior mean and covariance at the queries.
-    pub fn posterior(&self, x: &ArrayRef2<f64>, y: &ArrayRef1<f64>, queries: &ArrayRef2<f64>) -> (Array1<f64>, Array2<f64>) {
+    pub fn posterior(
+        &self,
+        x: &ArrayRef2<f64>,
+        y: &ArrayRef1<f64>,
+        queries: &ArrayRef2<f64>,
+    ) -> (Array1<f64>, Array2<f64>) {
         let (lower, mut rows) = (self.factor(x), self.matrix(queries, x));
-        rows.rows_mut().into_iter().for_each(|mut row| row.assign(&whiten(&lower, &row)));
+        rows.rows_mut().into_iter().for_each(|mut row| whiten(&lower, &row).assign_to(&mut row));
         (rows.dot(&whiten(&lower, y)), self.matrix(queries, queries) - rows.dot(&rows.t()))
     }
 

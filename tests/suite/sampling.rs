@@ -30,7 +30,9 @@ fn samples_follow_the_targets_and_the_prior_mean() {
     for device in devices() {
         let gp = gp.clone().with_prior_mean(50.0).with_samples(4096).with_device(device).with_solver(Solver::block());
         let values = gp.fit(&x, &(&y + 50.0)).unwrap().samples().evaluate(&array![[0.5], [100.0], [1e9]]).unwrap();
-        for (values, (mean, slack, variance)) in values.rows().into_iter().zip([(51.8188, 0.01, 0.025), (50.0, 0.06, 1.0), (50.0, 0.06, 1.0)]) {
+        for (values, (mean, slack, variance)) in
+            values.rows().into_iter().zip([(51.8188, 0.01, 0.025), (50.0, 0.06, 1.0), (50.0, 0.06, 1.0)])
+        {
             assert_near(values.mean().unwrap(), mean, slack, &format!("{device:?}"));
             assert_near(values.var(0.0), variance, 0.1 * variance, &format!("{device:?}"));
         }
@@ -40,7 +42,9 @@ fn samples_follow_the_targets_and_the_prior_mean() {
 #[test]
 fn the_gradient_exists_at_a_training_point() {
     let (_, x, y) = base();
-    let gp = Gp::new(Kernel::matern32().with_lengthscale(1.0).with_signal_variance(1.0)).with_noise_variance(0.01).with_prior_mean(0.0);
+    let gp = Gp::new(Kernel::matern32().with_lengthscale(1.0).with_signal_variance(1.0))
+        .with_noise_variance(0.01)
+        .with_prior_mean(0.0);
     for (label, gp) in everywhere(&gp.with_samples(0)) {
         assert_near(gp.fit(&x, &y).unwrap().predict_gradient(&array![[1.0]]).unwrap()[(0, 0)], -0.609885, 2e-5, &label);
     }
@@ -53,11 +57,14 @@ fn gradients_match_finite_differences() {
         let kernel = name.parse::<Kernel>().unwrap().with_lengthscales([0.3, 2.0]).with_signal_variance(4.0);
         let model = Gp::new(kernel).with_noise_variance(0.1).with_samples(3).fit(&x, &y).unwrap();
         for model in devices().into_iter().map(|device| model.clone().with_device(device)) {
-            let (of_mean, of_samples) = (model.predict_gradient(&queries).unwrap(), model.samples().gradient(&queries).unwrap());
+            let (of_mean, of_samples) =
+                (model.predict_gradient(&queries).unwrap(), model.samples().gradient(&queries).unwrap());
             for k in 0..2 {
-                let [up, down] = [1e-7, -1e-7].map(|step| &queries + Array2::from_shape_fn((5, 2), |(_, j)| f64::from(j == k) * step));
+                let [up, down] = [1e-7, -1e-7]
+                    .map(|step| &queries + Array2::from_shape_fn((5, 2), |(_, j)| f64::from(j == k) * step));
                 let mean = (model.predict_mean(&up).unwrap() - model.predict_mean(&down).unwrap()) / 2e-7;
-                let samples = (model.samples().evaluate(&up).unwrap() - model.samples().evaluate(&down).unwrap()) / 2e-7;
+                let samples =
+                    (model.samples().evaluate(&up).unwrap() - model.samples().evaluate(&down).unwrap()) / 2e-7;
                 assert!(rms(&(&mean - &of_mean.column(k))) < 1e-5 * rms(&mean), "{name}");
                 assert!(rms(&(&samples - &of_samples.slice(s![.., .., k]))) < 1e-4 * rms(&samples), "{name}");
             }

@@ -20,6 +20,7 @@ pub(super) trait Real: Float {
     fn times<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>) -> Self::Raw<S>;
     fn over<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>) -> Self::Raw<S>;
     fn least<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>) -> Self::Raw<S>;
+    fn most<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>) -> Self::Raw<S>;
     fn fused<S: Simd>(simd: S, terms: [Self::Raw<S>; 3]) -> Self::Raw<S>;
     fn root<S: Simd>(simd: S, a: Self::Raw<S>) -> Self::Raw<S>;
     fn where_less<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>, value: Self::Raw<S>) -> Self::Raw<S>;
@@ -66,9 +67,9 @@ macro_rules! real {
 }
 
 real!(f32, u32, f32s, splat_f32s, mul_add_e_f32s, sqrt_f32s, less_than_f32s, select_f32s;
-    plus = add_f32s, minus = sub_f32s, times = mul_f32s, over = div_f32s, least = min_f32s);
+    plus = add_f32s, minus = sub_f32s, times = mul_f32s, over = div_f32s, least = min_f32s, most = max_f32s);
 real!(f64, u64, f64s, splat_f64s, mul_add_e_f64s, sqrt_f64s, less_than_f64s, select_f64s;
-    plus = add_f64s, minus = sub_f64s, times = mul_f64s, over = div_f64s, least = min_f64s);
+    plus = add_f64s, minus = sub_f64s, times = mul_f64s, over = div_f64s, least = min_f64s, most = max_f64s);
 
 #[derive(Clone, Copy)]
 pub(super) struct Vector<T: Real, S: Simd> {
@@ -121,6 +122,11 @@ impl<T: Real, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn min(self, other: Self) -> Self {
         self.with(T::least(self.simd, self.raw, other.raw))
+    }
+
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        self.with(T::most(self.simd, self.raw, other.raw))
     }
 
     /// self where a < b, and zero elsewhere.

@@ -1,5 +1,6 @@
 //! Point sets as the CPU loops read them.
 
+use super::distances::{Centred, MANY_INPUTS};
 use super::lanes::Real;
 use crate::backend::Space;
 use crate::backend::tiles::{Line, TILE, Tiles};
@@ -11,6 +12,7 @@ pub(super) struct Boxed<T> {
     pub tiles: Tiles<T>,
     /// (low, high) as [tile][input].
     sides: Vec<(T, T)>,
+    pub centred: Option<Centred<T>>,
 }
 
 impl<T: Real> Boxed<T> {
@@ -20,7 +22,7 @@ impl<T: Real> Boxed<T> {
             let widen = |(low, high): (T, T), &x: &T| (if x < low { x } else { low }, if x > high { x } else { high });
             line.0[..tiles.filled(at / tiles.width)].iter().fold((line.0[0], line.0[0]), widen)
         };
-        Self { sides: tiles.lines.iter().enumerate().map(side).collect(), tiles }
+        Self { sides: tiles.lines.iter().enumerate().map(side).collect(), tiles, centred: None }
     }
 
     #[inline(always)]
@@ -107,6 +109,17 @@ impl<T: Real> Sources<T> {
             Points::Real(_) => Self::Real(Boxed::new(points)),
             Points::Counts(counts) => Self::Sparse(counts.clone(), sizes(family, counts)),
         }
+    }
+
+    /// Prepares the dot-product form, where it pays. Matérn-1/2 is too steep in r² near zero for it.
+    pub fn for_products(mut self, family: Family) -> Self {
+        if let Self::Real(sources) = &mut self
+            && sources.tiles.width >= MANY_INPUTS
+            && family != Family::Matern12
+        {
+            sources.centred = Some(Centred::new(&sources.tiles));
+        }
+        self
     }
 }
 

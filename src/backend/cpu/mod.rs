@@ -1,5 +1,6 @@
 //! The tuned CPU back end: SIMD chosen at run time, on all cores, in f32 or f64.
 
+mod distances;
 mod gram;
 mod lanes;
 mod layout;
@@ -103,7 +104,8 @@ impl<T: Real> Field for Values<T> {
 
     fn add(&mut self, term: Term<'_>, sign: f64) -> Result<()> {
         for rows in ranges(term.sources.len(), SLAB) {
-            let sources = Sources::new(self.space.family, &term.sources.slice(rows.clone()));
+            let sources =
+                Sources::new(self.space.family, &term.sources.slice(rows.clone())).for_products(self.space.family);
             let weights = Tiles::pack(&term.weights.slice(s![rows, ..]), sign);
             Product {
                 arch: self.arch,

@@ -1,15 +1,16 @@
 //! out += Φ(points, sources) · W, a tile of 64 × 64 kernel values at a time.
 //!
-//! With one column, each value is used as it leaves the registers. With more, the tile goes through
-//! the first-level cache into a matrix product with a 4 × 5 register tile.
+//! The tile passes through the first-level cache in short loops, none of which runs out of registers:
+//! distances, the profile, and a matrix product with a 4 × 5 register tile. One column needs no third.
 
 use bytemuck::Zeroable;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
+use super::distances::{Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Boxed, Sources, Targets};
-use super::profile::{COSINE, Profile, cutoff, pair_sums, profile, with_profile};
+use super::profile::{COSINE, Profile, cutoff, profile_at, with_profile};
 use super::similarity::similarities;
 use crate::backend::Basis;
 use crate::backend::tiles::{Line, SPAN, TILE, Tiles};
@@ -24,16 +25,22 @@ pub(super) struct Product<'a, T> {
     pub weights: &'a Tiles<T>,
 }
 
-/// A thread's working memory: one span's sums, and one tile of kernel values.
+/// A thread's working memory: one span's sums, one tile of kernel values, and one of centred points.
 struct Scratch<T> {
     sums: Vec<Line<T>>,
-    values: Vec<Line<T>>,
+    values: Box<[Line<T>; TILE]>,
+    shifted: Vec<Line<T>>,
 }
 
 impl<T: Real> Product<'_, T> {
     pub fn add_to(&self, out: &mut Tiles<T>) {
         let (columns, spans, tiles) = (out.width, self.weights.count().div_ceil(SPAN), out.count());
-        let scratch = || Scratch { sums: vec![Line::zeroed(); columns], values: vec![Line::zeroed(); TILE] };
+        let shifted = if let Targets::Real(points) = self.targets { points.tiles.width + 1 } else { 0 };
+        let scratch = || Scratch {
+            sums: vec![Line::zeroed(); columns],
+            values: Box::new([Line::zeroed(); TILE]),
+            shifted: vec![Line::zeroed(); shifted],
+        };
         if spans > 1 && (1..4 * rayon::current_num_threads()).contains(&tiles) {
             // Too few tiles to occupy the cores: spread the spans too, and add them up in order.
             let mut parts = vec![Line::zeroed(); spans * tiles * columns];
@@ -86,10 +93,14 @@ impl<T: Real> WithSimd for Span<'_, T> {
                         continue;
                     }
                     let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near };
+                    match &sources.centred {
+                        Some(centred) if P != COSINE => centred.fill::<S, P>(simd, pair, source_tile, &mut scratch.shifted, &mut scratch.values),
+                        _ => direct::<T, S, P>(simd, pair, &mut scratch.values),
+                    }
                     if weights.len() == 1 {
-                        pair.fused::<S, P>(simd, &weights[0], &mut scratch.sums[0]);
+                        fused::<T, S, P>(simd, &scratch.values, near, &weights[0], &mut scratch.sums[0]);
                     } else {
-                        pair.values::<S, P>(simd, &mut scratch.values);
+                        evaluate::<T, S, P>(simd, &mut scratch.values, near);
                         multiply(simd, &scratch.values, near, weights, &mut scratch.sums);
                     }
                 }),
@@ -132,58 +143,47 @@ fn near<'a, T: Real, const P: Profile>(
     sources.within(source_tile, points.sides(tile), cutoff::<T, P>(), list)
 }
 
-/// A tile of points, and the rows of a tile of sources that are near enough to count.
-struct Pair<'a, T> {
-    points: &'a [Line<T>],
-    sources: &'a [Line<T>],
-    near: &'a [u8],
-}
-
-/// Runs `$body` for each near source `$j`, at position `$at`, with `$values` as its kernel values.
-macro_rules! for_each_source {
-    ($pair:ident, $simd:ident, $group:ident, |$at:ident, $j:ident, $values:ident| $body:block) => {
-        let (twos, rest) = $pair.near.as_chunks::<2>();
-        for (index, &two) in twos.iter().enumerate() {
-            let [first, second] = pair_sums::<T, S, P, 2>($simd, $pair.points, $group, $pair.sources, two);
-            let ($at, $j, $values) = (2 * index, two[0], each!(i => profile::<T, S, P>(first[i]).0));
-            $body
-            let ($at, $j, $values) = (2 * index + 1, two[1], each!(i => profile::<T, S, P>(second[i]).0));
-            $body
-        }
-        if let &[last] = rest {
-            let [sums] = pair_sums::<T, S, P, 1>($simd, $pair.points, $group, $pair.sources, [last]);
-            let ($at, $j, $values) = (2 * twos.len(), last, each!(i => profile::<T, S, P>(sums[i]).0));
-            $body
-        }
-    };
-}
-
-impl<T: Real> Pair<'_, T> {
-    #[inline(always)]
-    fn fused<S: Simd, const P: Profile>(&self, simd: S, weights: &Line<T>, out: &mut Line<T>) {
-        for group in 0..Vector::<T, S>::GROUPS {
-            let mut total = Vector::load(simd, out, group);
-            for_each_source!(self, simd, group, |_at, j, values| {
-                let weight = Vector::splat(simd, weights.0[usize::from(j) % TILE]);
-                total = each!(i => values[i].mul_add(weight, total[i]));
-            });
-            Vector::store(total, out, group);
-        }
-    }
-
-    #[inline(always)]
-    fn values<S: Simd, const P: Profile>(&self, simd: S, out: &mut [Line<T>]) {
-        for group in 0..Vector::<T, S>::GROUPS {
-            for_each_source!(self, simd, group, |at, _j, values| {
-                Vector::store(values, &mut out[at], group);
-            });
-        }
-    }
-}
-
-/// out[c] += Σₐ values[a] · weights[c][near[a]].
+/// out += Σⱼ k(arguments[j]) · weights[j], over the near sources.
 #[inline(always)]
-fn multiply<T: Real, S: Simd>(simd: S, values: &[Line<T>], near: &[u8], weights: &[Line<T>], out: &mut [Line<T>]) {
+fn fused<T: Real, S: Simd, const P: Profile>(
+    simd: S,
+    arguments: &[Line<T>; TILE],
+    near: &[u8],
+    weights: &Line<T>,
+    out: &mut Line<T>,
+) {
+    for group in 0..Vector::<T, S>::GROUPS {
+        let mut total = Vector::load(simd, out, group);
+        for &j in near {
+            let j = usize::from(j) % TILE;
+            let (at, weight) = (Vector::load(simd, &arguments[j], group), Vector::splat(simd, weights.0[j]));
+            total = each!(i => profile_at::<T, S, P>(at[i]).0.mul_add(weight, total[i]));
+        }
+        Vector::store(total, out, group);
+    }
+}
+
+/// Turns the near sources' arguments into kernel values.
+#[inline(always)]
+fn evaluate<T: Real, S: Simd, const P: Profile>(simd: S, lines: &mut [Line<T>; TILE], near: &[u8]) {
+    for &j in near {
+        let line = &mut lines[usize::from(j) % TILE];
+        for group in 0..Vector::<T, S>::GROUPS {
+            let at = Vector::load(simd, line, group);
+            Vector::store(each!(i => profile_at::<T, S, P>(at[i]).0), line, group);
+        }
+    }
+}
+
+/// out[c] += Σⱼ values[j] · weights[c][j], over the near sources.
+#[inline(always)]
+fn multiply<T: Real, S: Simd>(
+    simd: S,
+    values: &[Line<T>; TILE],
+    near: &[u8],
+    weights: &[Line<T>],
+    out: &mut [Line<T>],
+) {
     let mut done = 0;
     while done < out.len() {
         let (weights, out) = (&weights[done..], &mut out[done..]);
@@ -198,7 +198,7 @@ fn multiply<T: Real, S: Simd>(simd: S, values: &[Line<T>], near: &[u8], weights:
 #[inline(always)]
 fn multiply_columns<T: Real, S: Simd, const C: usize>(
     simd: S,
-    values: &[Line<T>],
+    values: &[Line<T>; TILE],
     near: &[u8],
     weights: &[Line<T>],
     out: &mut [Line<T>],
@@ -209,8 +209,8 @@ fn multiply_columns<T: Real, S: Simd, const C: usize>(
         for c in 0..C {
             totals[c] = Vector::load(simd, &out[c], group);
         }
-        for (line, &j) in values.iter().zip(near) {
-            let values = Vector::load(simd, line, group);
+        for &j in near {
+            let values = Vector::load(simd, &values[usize::from(j) % TILE], group);
             for c in 0..C {
                 let weight = Vector::splat(simd, weights[c].0[usize::from(j) % TILE]);
                 totals[c] = each!(i => values[i].mul_add(weight, totals[c][i]));

@@ -80,16 +80,27 @@ fn cos_turns<T: Real, S: Simd>(turns: Vector<T, S>) -> Vector<T, S> {
     if T::SINGLE { squared.polynomial(COS_F32) } else { squared.polynomial(COS_F64) }
 }
 
+/// What a profile is a function of, given r² or the phase: for Matérn kernels, r.
+#[inline(always)]
+pub(super) fn argument<T: Real, S: Simd, const P: Profile>(x: Vector<T, S>) -> Vector<T, S> {
+    if P == RBF || P == COSINE { x } else { x.sqrt() }
+}
+
 /// The value and slope at r², as [`crate::kernel::Family::profile`] defines them, or at a phase.
-/// Where a caller drops the slope, inlining removes its cost.
 #[inline(always)]
 pub(super) fn profile<T: Real, S: Simd, const P: Profile>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
+    profile_at::<T, S, P>(argument::<T, S, P>(x))
+}
+
+/// [`profile`] from its [`argument`]. Where a caller drops the slope, inlining removes its cost.
+#[inline(always)]
+pub(super) fn profile_at<T: Real, S: Simd, const P: Profile>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     const ROOT_3: f64 = 1.7320508075688772;
     const ROOT_5: f64 = 2.23606797749979;
     if P == COSINE {
         return (cos_turns(x), cos_turns(x + x.constant(0.25)) * x.constant(TAU));
     }
-    let (zero, r) = (x.constant(0.0), x.sqrt());
+    let (zero, r) = (x.constant(0.0), x);
     let (value, slope) = match P {
         MATERN12 => {
             let e = decay(r, 1.0);
@@ -108,14 +119,11 @@ pub(super) fn profile<T: Real, S: Simd, const P: Profile>(x: Vector<T, S>) -> (V
             (e, zero - e)
         }
     };
-    let limit = x.constant(cutoff::<T, P>());
+    let limit = x.constant(if P == RBF { cutoff::<T, P>() } else { cutoff::<T, P>().sqrt() });
     (value.where_less(x, limit), slope.where_less(x, limit))
 }
 
 /// r², or the phase, between one group of a tile's points and `J` of another tile's sources.
-///
-/// Distances are direct differences. ‖x‖² + ‖y‖² − 2x·y cancels badly in f32, and saves little
-/// where subtractions have pipes of their own.
 #[inline(always)]
 pub(super) fn pair_sums<T: Real, S: Simd, const P: Profile, const J: usize>(
     simd: S,

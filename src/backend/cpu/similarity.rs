@@ -22,9 +22,9 @@ pub(super) fn similarities<T: Real>(
     let sizes = match targets {
         // A minmax overlap is at most the size of the source, so these sums fit a byte.
         Targets::Bytes(points, sizes) if family == Family::Minmax && size < T::of(256.0) => {
-            let mut shared = [0u8; TILE];
+            let (mut shared, lines) = ([0u8; TILE], points.tile(tile));
             for (k, count) in source.entries() {
-                shared.iter_mut().zip(&points.tile(tile)[k].0).for_each(|(sum, &x)| *sum += x.min(count as u8));
+                shared.iter_mut().zip(&lines[k].0).for_each(|(sum, &x)| *sum += x.min(count as u8));
             }
             out.0.iter_mut().zip(shared).for_each(|(out, sum)| *out = T::of(sum.into()));
             sizes

@@ -27,7 +27,7 @@ pub(super) struct State<T> {
 impl<T: Real> State<T> {
     pub fn new(arch: Arch, space: Space, points: &Points, columns: usize) -> Self {
         let [ahead, push, gap] = [(); 3].map(|()| Tiles::zeros(points.len(), columns));
-        Self { arch, space, sources: Sources::new(space.family, points), ahead, push, gap }
+        Self { arch, space, sources: Sources::new(space.family, points).for_products(space.family), ahead, push, gap }
     }
 }
 

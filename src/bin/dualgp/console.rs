@@ -37,12 +37,18 @@ pub fn catch_signals() {
 pub fn progress(progress: &Progress) -> ControlFlow<()> {
     if START.elapsed() > Duration::from_millis(300) && !SILENT.load(Relaxed) {
         let mut bar = BAR.lock().unwrap_or_else(PoisonError::into_inner);
-        let style = || ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {msg}").expect("a valid template").progress_chars("=> ");
+        let style = || {
+            ProgressStyle::with_template("{elapsed:>4} [{bar:30}] {msg}")
+                .expect("a valid template")
+                .progress_chars("=> ")
+        };
         let bar = bar.get_or_insert_with(|| ProgressBar::new(1000).with_style(style()));
         bar.set_position((1000.0 * progress.fraction) as u64);
         bar.set_message(match (progress.stage, progress.residual) {
             (Stage::Learning, _) => "learning hyperparameters".into(),
-            (Stage::Solving, Some(residual)) => format!("solving: {:.1} passes, residual {residual:.1e}", progress.passes),
+            (Stage::Solving, Some(residual)) => {
+                format!("solving: {:.1} passes, residual {residual:.1e}", progress.passes)
+            }
             (Stage::Solving, None) => "solving".into(),
             _ => "evaluating".into(),
         });

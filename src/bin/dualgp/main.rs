@@ -20,7 +20,10 @@ use commands::{check, demo, devices, evaluate, fit, info, predict, sample, sugge
 
 /// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
 #[derive(Parser)]
-#[command(version, after_help = "Exit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent.")]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

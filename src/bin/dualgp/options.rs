@@ -32,7 +32,11 @@ impl ModelArgs {
     pub fn load(&self) -> Result<Posterior> {
         let model = Posterior::load(&self.path)?;
         if !model.report().converged() {
-            console::warn(&format!("the solve of {} did not converge (residual {:.1e}), so its results may be far from exact", self.path.display(), model.report().residual));
+            console::warn(&format!(
+                "the solve of {} did not converge (residual {:.1e}), so its results may be far from exact",
+                self.path.display(),
+                model.report().residual
+            ));
         }
         Ok(model.with_device(self.on.device).with_progress(console::progress))
     }
@@ -96,18 +100,27 @@ impl SolverArgs {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().or_else(|| text.parse::<jiff::SignedDuration>().ok().map(|span| span.as_secs_f64()));
-    seconds.filter(|&seconds| seconds > 0.0).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give a positive number of seconds, or a span such as 90s, 10m or 2h")
+    let seconds =
+        text.parse().ok().or_else(|| text.parse::<jiff::SignedDuration>().ok().map(|span| span.as_secs_f64()));
+    seconds
+        .filter(|&seconds| seconds > 0.0)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give a positive number of seconds, or a span such as 90s, 10m or 2h")
 }
 
 fn precision(text: &str) -> Result<Precision, &'static str> {
-    [Precision::F32, Precision::F64].into_iter().find(|precision| precision.to_string().eq_ignore_ascii_case(text)).ok_or("choose f32 or f64")
+    [Precision::F32, Precision::F64]
+        .into_iter()
+        .find(|precision| precision.to_string().eq_ignore_ascii_case(text))
+        .ok_or("choose f32 or f64")
 }
 
 /// `V` to fix a hyperparameter, or `LOW:HIGH` to bound it.
 pub fn setting(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     let (low, high) = text.split_once(':').unwrap_or((text, text));
-    let [low, high] = [low, high].map(|end| end.trim().parse().map_err(|_| "give a number with a decimal point, or LOW:HIGH to learn it within bounds"));
+    let [low, high] = [low, high].map(|end| {
+        end.trim().parse().map_err(|_| "give a number with a decimal point, or LOW:HIGH to learn it within bounds")
+    });
     Ok(low?..=high?)
 }
 

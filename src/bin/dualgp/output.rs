@@ -28,7 +28,10 @@ fn failed(path: &Path, error: &std::io::Error) -> Error {
         // The reader, such as `head`, has all that it wants.
         std::process::exit(0);
     }
-    Error::InvalidInput(format!("cannot write {}: {error}; check the folder, its permissions and the free space", path.display()))
+    Error::InvalidInput(format!(
+        "cannot write {}: {error}; check the folder, its permissions and the free space",
+        path.display()
+    ))
 }
 
 impl Output {
@@ -39,10 +42,17 @@ impl Output {
         };
         let real = path.canonicalize().unwrap_or_else(|_| path.into());
         if real.is_file() && inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
-            refuse!("{} is an input of this command, and would be overwritten; choose another output file", path.display());
+            refuse!(
+                "{} is an input of this command, and would be overwritten; choose another output file",
+                path.display()
+            );
         }
         // A device or a pipe is written to, never replaced.
-        let sink = if real.exists() && !real.is_file() { File::create(&real).map(|file| Sink::Stream(Box::new(file))) } else { AtomicWriteFile::open(&real).map(Sink::Atomic) };
+        let sink = if real.exists() && !real.is_file() {
+            File::create(&real).map(|file| Sink::Stream(Box::new(file)))
+        } else {
+            AtomicWriteFile::open(&real).map(Sink::Atomic)
+        };
         Ok(Self { path: path.into(), sink: sink.map_err(|error| failed(path, &error))? })
     }
 
@@ -51,7 +61,11 @@ impl Output {
         if path == Path::new("-") {
             refuse!("a model or a checkpoint is a file, and cannot go to standard output; give a file name");
         }
-        if path.exists() && !path.is_file() && !path.is_dir() { Ok(()) } else { Self::open(Some(path), inputs).map(drop) }
+        if path.exists() && !path.is_file() && !path.is_dir() {
+            Ok(())
+        } else {
+            Self::open(Some(path), inputs).map(drop)
+        }
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -69,7 +83,9 @@ impl Output {
     pub fn rows(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         for row in rows {
-            writer.write_record(row.iter().map(|cell| as_text(cell).into_owned())).expect("rows of one width, in memory");
+            writer
+                .write_record(row.iter().map(|cell| as_text(cell).into_owned()))
+                .expect("rows of one width, in memory");
         }
         self.write(&writer.into_inner().expect("in memory"))
     }
@@ -82,7 +98,11 @@ impl Output {
 
 /// A cell that a spreadsheet shows and does not run. The reader takes the apostrophe off again.
 fn as_text(cell: &str) -> Cow<'_, str> {
-    if cell.starts_with(FORMULA_STARTS) && !cell.parse::<f64>().is_ok_and(f64::is_finite) { format!("'{cell}").into() } else { cell.into() }
+    if cell.starts_with(FORMULA_STARTS) && !cell.parse::<f64>().is_ok_and(f64::is_finite) {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
 }
 
 /// The shortest text that reads back as exactly this value.

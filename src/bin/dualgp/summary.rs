@@ -55,9 +55,30 @@ pub fn print_model(model: &Posterior, json: bool) -> Result<()> {
     let outcome = if report.converged() { "converged".into() } else { format!("NOT converged ({})", report.stop) };
     let per_row = if model.noise_variances().is_some() { " (the mean of the rows' own)" } else { "" };
     let mut pairs: Vec<(String, String)> = [
-        ("data", format!("{} rows, {} inputs, target {}", model.rows(), model.inputs(), model.target_name().unwrap_or("unnamed"))),
-        ("device", format!("{}{}", report.device, if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() })),
-        ("solver", format!("{} in {}: {outcome} after {:.1} passes, residual {:.1e}", report.solver, report.precision, report.passes, report.residual)),
+        (
+            "data",
+            format!(
+                "{} rows, {} inputs, target {}",
+                model.rows(),
+                model.inputs(),
+                model.target_name().unwrap_or("unnamed")
+            ),
+        ),
+        (
+            "device",
+            format!(
+                "{}{}",
+                report.device,
+                if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() }
+            ),
+        ),
+        (
+            "solver",
+            format!(
+                "{} in {}: {outcome} after {:.1} passes, residual {:.1e}",
+                report.solver, report.precision, report.passes, report.residual
+            ),
+        ),
         ("time", format!("{:.2} s, of which learning {:.2} s", report.seconds, report.learning_seconds)),
         ("samples", model.samples().len().to_string()),
         ("kernel", model.kernel().name().into()),
@@ -67,7 +88,9 @@ pub fn print_model(model: &Posterior, json: bool) -> Result<()> {
     ]
     .map(|(name, value)| (name.into(), value))
     .into();
-    pairs.extend(names.iter().zip(model.lengthscales()).map(|(name, &value)| (format!("lengthscale {name}"), short(value))));
+    pairs.extend(
+        names.iter().zip(model.lengthscales()).map(|(name, &value)| (format!("lengthscale {name}"), short(value))),
+    );
     pairs.extend(report.notes.iter().map(|note| ("note".into(), note.clone())));
     print_pairs(&pairs)
 }

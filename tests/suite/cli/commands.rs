@@ -5,7 +5,9 @@ use crate::oracle::*;
 
 fn fitted() -> Desk {
     let desk = Desk::new();
-    desk.write("base.csv", BASE_ROWS).write("query.csv", "id,x\nfirst,0.5\n=1+1,100\n").ok(&format!("fit base.csv --target y -o model {BASE}"));
+    desk.write("base.csv", BASE_ROWS)
+        .write("query.csv", "id,x\nfirst,0.5\n=1+1,100\n")
+        .ok(&format!("fit base.csv --target y -o model {BASE}"));
     desk
 }
 
@@ -15,11 +17,20 @@ fn a_saved_model_predicts_as_the_library_does_without_its_data() {
     std::fs::remove_file(desk.0.path().join("base.csv")).unwrap();
     let (model, queries) = (gp.with_samples(2).fit(&x, &y).unwrap(), dualgp::ndarray::array![[0.5], [100.0]]);
     let table = desk.ok("predict model query.csv --keep id --gradient --exact-std --seed 0 --device cpu");
-    assert!(table.starts_with("id,mean,latent_std,observed_std,d_x\nfirst,1.81881") && table.contains("\n'=1+1,"), "{table}");
+    assert!(
+        table.starts_with("id,mean,latent_std,observed_std,d_x\nfirst,1.81881") && table.contains("\n'=1+1,"),
+        "{table}"
+    );
     assert_eq!(column(&table, "latent_std"), model.predict(&queries).unwrap().latent_std.to_vec());
     assert_eq!(column(&table, "d_x"), model.predict_gradient(&queries).unwrap().column(0).to_vec());
-    assert_eq!(column(&desk.ok("sample model query.csv"), "sample_2"), model.samples().evaluate(&queries).unwrap().column(1).to_vec());
-    assert_eq!(column(&desk.ok("sample model query.csv --samples 3 --seed 4"), "sample_3"), model.draw_samples(3, 4).unwrap().evaluate(&queries).unwrap().column(2).to_vec());
+    assert_eq!(
+        column(&desk.ok("sample model query.csv"), "sample_2"),
+        model.samples().evaluate(&queries).unwrap().column(1).to_vec()
+    );
+    assert_eq!(
+        column(&desk.ok("sample model query.csv --samples 3 --seed 4"), "sample_3"),
+        model.draw_samples(3, 4).unwrap().evaluate(&queries).unwrap().column(2).to_vec()
+    );
     assert_eq!(desk.ok("predict model query.csv --mean-only -o out.csv"), "");
     assert!(desk.read("out.csv").starts_with(b"mean\n1.81881"));
     desk.write("short", &desk.read("model")[..5000]).fails("predict short query.csv", 2, &["short", "cut short"]);
@@ -30,14 +41,37 @@ fn a_saved_model_predicts_as_the_library_does_without_its_data() {
 fn reports_and_scores_have_their_keys_and_values() {
     let desk = fitted();
     let report = desk.json("info model");
-    for key in ["device", "solver", "converged", "passes", "residual", "seconds", "kernel", "lengthscale", "signal_variance", "noise_variance", "prior_mean", "ranks"] {
+    for key in [
+        "device",
+        "solver",
+        "converged",
+        "passes",
+        "residual",
+        "seconds",
+        "kernel",
+        "lengthscale",
+        "signal_variance",
+        "noise_variance",
+        "prior_mean",
+        "ranks",
+    ] {
         assert!(!report[key].is_null(), "{key}");
     }
-    assert!(report["lengthscale"] == serde_json::json!([1.0]) && report["converged"] == true && desk.ok("info model").contains("lengthscale x"));
+    assert!(
+        report["lengthscale"] == serde_json::json!([1.0])
+            && report["converged"] == true
+            && desk.ok("info model").contains("lengthscale x")
+    );
     let scores = desk.write("test.csv", "y,x\n2,0.5\n3,100\n").json("evaluate model test.csv");
     let nll = |error: f64, variance: f64| 0.5 * (error * error / variance + (std::f64::consts::TAU * variance).ln());
     let squared = (0.181186f64.powi(2) + 9.0) / 2.0;
-    for (key, value) in [("rmse", squared.sqrt()), ("mae", 1.590593), ("r2", 1.0 - squared / 0.25), ("nll", (nll(0.181186, 0.03502) + nll(3.0, 1.01)) / 2.0), ("coverage95", 0.5)] {
+    for (key, value) in [
+        ("rmse", squared.sqrt()),
+        ("mae", 1.590593),
+        ("r2", 1.0 - squared / 0.25),
+        ("nll", (nll(0.181186, 0.03502) + nll(3.0, 1.01)) / 2.0),
+        ("coverage95", 0.5),
+    ] {
         assert_near(scores[key].as_f64().unwrap(), value, 1e-4, key);
     }
     assert!(desk.ok("devices").contains("cpu (") && desk.ok("demo --rows 600").contains("RMSE 0."));
@@ -47,17 +81,33 @@ fn reports_and_scores_have_their_keys_and_values() {
 fn settings_reach_the_model() {
     let (desk, (x, y)) = (Desk::new(), wavy(0, 80, 3, 0.1));
     let report = desk.table("data.csv", &x, &y).json("fit data.csv --target y -o model --features x1,x0 --lengthscale 0.25,3:4 --prior-mean -2 --samples 0 --refine 1");
-    assert!(report["inputs"] == serde_json::json!(["x1", "x0"]) && report["lengthscale"] == serde_json::json!([0.25, 3.0]) && report["prior_mean"] == -2.0, "{report}");
-    assert!(desk.ok("predict model data.csv").starts_with("mean\n") && desk.json("evaluate model data.csv")["nll"].is_null());
+    assert!(
+        report["inputs"] == serde_json::json!(["x1", "x0"])
+            && report["lengthscale"] == serde_json::json!([0.25, 3.0])
+            && report["prior_mean"] == -2.0,
+        "{report}"
+    );
+    assert!(
+        desk.ok("predict model data.csv").starts_with("mean\n")
+            && desk.json("evaluate model data.csv")["nll"].is_null()
+    );
     let sdd = "--solver sdd --step-size 0.5 --momentum 0.5 --averaging 0.1 --batch-size 16 --steps 10 --precision f64 --max-time 10m";
-    desk.fails(&format!("fit data.csv --target y -o rough --ignore x2 {sdd}"), 3, &["residual is", "best model so far"]);
+    desk.fails(
+        &format!("fit data.csv --target y -o rough --ignore x2 {sdd}"),
+        3,
+        &["residual is", "best model so far"],
+    );
     assert!(desk.json("info rough")["converged"] == false);
     failed(&desk.run("predict rough data.csv"), 0, &["did not converge"]);
     desk.fails("fit data.csv --target y -o model --lengthscale -1", 2, &["lengthscale must be positive"]);
     desk.fails("fit data.csv --target y -o no/such/folder", 2, &["cannot write"]);
     let no_driver = [("VK_ICD_FILENAMES", "/none"), ("VK_DRIVER_FILES", "/none")];
     if cfg!(target_os = "linux") {
-        failed(&desk.command(BINARY, "fit data.csv --target y -o model --device gpu").envs(no_driver).output().unwrap(), 4, &["no usable GPU"]);
+        failed(
+            &desk.command(BINARY, "fit data.csv --target y -o model --device gpu").envs(no_driver).output().unwrap(),
+            4,
+            &["no usable GPU"],
+        );
     }
     if !cfg!(feature = "mpi") {
         desk.fails("fit data.csv --target y -o model --distributed", 2, &["--features mpi"]);
@@ -77,16 +127,21 @@ fn updates_keep_columns_and_noise() {
 #[test]
 fn suggestions_come_from_a_box_or_a_file() {
     let desk = fitted();
-    let batch = column(&desk.ok("suggest model --batch 5 --maximize --bound X=0:2 --starts 2 --screened-points 50"), "x");
+    let batch =
+        column(&desk.ok("suggest model --batch 5 --maximize --bound X=0:2 --starts 2 --screened-points 50"), "x");
     assert!(batch.len() == 5 && batch.iter().all(|x| (0.5..1.1).contains(x)), "{batch:?}");
     desk.write("all.csv", "name;x\nseen;1\nbusy;0,8\n@best, surely;0,7\nworst;2,1\n").write("busy.csv", "x\n0.8\n");
-    assert_eq!(desk.ok("suggest model --batch 1 --maximize --candidates all.csv --pending busy.csv"), "name,x\n\"'@best, surely\",0.7\n");
+    assert_eq!(
+        desk.ok("suggest model --batch 1 --maximize --candidates all.csv --pending busy.csv"),
+        "name,x\n\"'@best, surely\",0.7\n"
+    );
     assert_eq!(desk.ok("suggest model --batch 1 --minimize --candidates all.csv"), "name,x\nworst,2.1\n");
     desk.fails("suggest model --batch 3 --maximize --candidates all.csv --pending busy.csv", 2, &["only 2 of the 4"]);
     desk.fails("suggest model --batch 1 --maximize --bound x=2:0", 2, &["reversed"]);
     desk.fails("suggest model --batch 1 --bound x=0:2", 2, &["--maximize"]);
 
-    desk.write("runs.csv", "day,oven,heat,y\n2024-01-01,a,1,1\n2024-02-01,b,2,3\n2024-03-01,a,3,2\n").ok("fit runs.csv --target y --categorical oven -o runs");
+    desk.write("runs.csv", "day,oven,heat,y\n2024-01-01,a,1,1\n2024-02-01,b,2,3\n2024-03-01,a,3,2\n")
+        .ok("fit runs.csv --target y --categorical oven -o runs");
     desk.fails("suggest runs --batch 1 --maximize --bound heat=1:3", 2, &["missing for day, oven"]);
     let chosen = desk.ok("suggest runs --batch 1 --maximize --bound heat=2.5 --bound oven=b --bound day=2024-01-05T06:00:00:2024-01-05T06:00:00");
     assert_eq!(chosen, "day,oven,heat\n2024-01-05T06:00:00Z,b,2.5\n");
@@ -95,17 +150,27 @@ fn suggestions_come_from_a_box_or_a_file() {
 #[test]
 fn pictures_carry_the_column_names_as_text() {
     let (desk, (x, y)) = (Desk::new(), wavy(1, 50, 3, 0.1));
-    let table = String::from_utf8(desk.table("data.csv", &x, &y).read("data.csv")).unwrap().replacen("x0", "<b>&\u{1}", 1);
+    let table =
+        String::from_utf8(desk.table("data.csv", &x, &y).read("data.csv")).unwrap().replacen("x0", "<b>&\u{1}", 1);
     desk.write("data.csv", table);
-    for (options, titles) in [("--ignore x1,x2", ["95% of the function", "test data"]), ("--ignore x2", ["Mean of y", "Latent std of y"]), ("--seed 1", ["Calibration", "Relevance"])] {
+    for (options, titles) in [
+        ("--ignore x1,x2", ["95% of the function", "test data"]),
+        ("--ignore x2", ["Mean of y", "Latent std of y"]),
+        ("--seed 1", ["Calibration", "Relevance"]),
+    ] {
         desk.ok(&format!("fit data.csv --target y -o model {options}"));
         desk.ok("plot model data.csv -o picture.svg");
         let svg = String::from_utf8(desk.read("picture.svg")).unwrap();
-        assert!(svg.contains("&lt;b&gt;&amp;") && !svg.contains("<b>") && titles.iter().all(|title| svg.contains(title)), "{options}");
+        assert!(
+            svg.contains("&lt;b&gt;&amp;") && !svg.contains("<b>") && titles.iter().all(|title| svg.contains(title)),
+            "{options}"
+        );
         desk.ok("plot model -o picture.PNG");
         assert!(desk.read("picture.PNG").starts_with(b"\x89PNG"));
     }
     desk.write("one.csv", "x,y\n1,1\n").ok("fit one.csv --target y -o model");
-    ["plot model -o one.svg", "plot model one.csv --diagnostics -o one.png"].iter().for_each(|line| assert_eq!(desk.ok(line), ""));
+    ["plot model -o one.svg", "plot model one.csv --diagnostics -o one.png"]
+        .iter()
+        .for_each(|line| assert_eq!(desk.ok(line), ""));
     desk.fails("plot model -o picture.pdf", 2, &[".svg or .png"]);
 }

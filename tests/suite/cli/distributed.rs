@@ -6,25 +6,46 @@ use crate::oracle::*;
 /// `ranks` is mpirun's own list of rank counts and commands, with BINARY for the program.
 fn mpirun(desk: &Desk, ranks: &str) -> Output {
     let mut command = desk.command("timeout", "120 mpirun --oversubscribe --allow-run-as-root --mca btl self,vader");
-    command.args(ranks.split(' ').map(|word| if word == "BINARY" { BINARY } else { word })).env("RAYON_NUM_THREADS", "1").output().unwrap()
+    command
+        .args(ranks.split(' ').map(|word| if word == "BINARY" { BINARY } else { word }))
+        .env("RAYON_NUM_THREADS", "1")
+        .output()
+        .unwrap()
 }
 
 #[test]
 fn one_two_and_three_ranks_give_the_exact_posterior() {
-    let (desk, spec, (x, y), (queries, _)) = (Desk::new(), Spec::new("matern32", 0.2, 0.1), wavy(0, 333, 2, 0.3), wavy(1, 20, 2, 0.0));
+    let (desk, spec, (x, y), (queries, _)) =
+        (Desk::new(), Spec::new("matern32", 0.2, 0.1), wavy(0, 333, 2, 0.3), wavy(1, 20, 2, 0.0));
     desk.table("data.csv", &x, &y).table("query.csv", &queries, &queries.column(0));
     let fit = "fit data.csv --target y -o model --distributed --json --lengthscale 0.2 --signal-variance 1.7 --noise-variance 0.1 --prior-mean 0 --samples 3 --tolerance 1e-4";
     let (exact, gpu) = (spec.posterior(&x, &y, &queries).0, if has_gpu() { "gpu" } else { "cpu" });
-    for (ranks, solver, device) in [(1, "block", "cpu"), (2, "block", "cpu"), (3, "block", "cpu"), (3, "cg", "cpu"), (2, "sdd", "cpu"), (2, "block", gpu), (2, "cholesky", "cpu")] {
-        let printed = succeeded(mpirun(&desk, &format!("-n {ranks} BINARY {fit} --solver {solver} --device {device} --batch-size 100")));
+    for (ranks, solver, device) in [
+        (1, "block", "cpu"),
+        (2, "block", "cpu"),
+        (3, "block", "cpu"),
+        (3, "cg", "cpu"),
+        (2, "sdd", "cpu"),
+        (2, "block", gpu),
+        (2, "cholesky", "cpu"),
+    ] {
+        let printed = succeeded(mpirun(
+            &desk,
+            &format!("-n {ranks} BINARY {fit} --solver {solver} --device {device} --batch-size 100"),
+        ));
         assert_eq!(serde_json::from_str::<serde_json::Value>(&printed).unwrap()["ranks"], ranks);
         let mean = dualgp::ndarray::Array1::from(column(&desk.ok("predict model query.csv"), "mean"));
         assert!(rms(&(mean - &exact)) < 1e-3, "{ranks} ranks, {solver} on {device}");
     }
     // With three rows, two ranks hold none.
     desk.write("base.csv", BASE_ROWS).write("half.csv", "x\n0.5\n");
-    for options in ["--solver block".to_owned(), format!("--solver sdd --device {gpu}"), format!("--solver block --device {gpu}")] {
-        succeeded(mpirun(&desk, &format!("-n 3 BINARY fit base.csv --target y -o model --distributed --tolerance 1e-5 {BASE} {options}")));
+    for options in
+        ["--solver block".to_owned(), format!("--solver sdd --device {gpu}"), format!("--solver block --device {gpu}")]
+    {
+        succeeded(mpirun(
+            &desk,
+            &format!("-n 3 BINARY fit base.csv --target y -o model --distributed --tolerance 1e-5 {BASE} {options}"),
+        ));
         assert_near(column(&desk.ok("predict model half.csv"), "mean")[0], 1.818814, 1e-4, &options);
     }
 }
@@ -33,12 +54,18 @@ fn one_two_and_three_ranks_give_the_exact_posterior() {
 fn an_error_on_one_rank_ends_them_all_with_one_message() {
     let desk = Desk::new();
     desk.write("base.csv", BASE_ROWS).write("other.csv", "x,y\n0,1\n");
-    let rank = |file: &str, extra: &str| format!("-n 1 {extra}BINARY fit {file} --target y -o model --distributed --solver block");
+    let rank = |file: &str, extra: &str| {
+        format!("-n 1 {extra}BINARY fit {file} --target y -o model --distributed --solver block")
+    };
     for (second, code, cause) in [
         (rank("absent.csv", ""), 2, "rank 1: absent.csv"),
         (rank("other.csv", ""), 2, "different data"),
         (rank("base.csv", "") + " --tolerance 1e-9", 2, "different data or settings"),
-        (rank("base.csv", "-x VK_ICD_FILENAMES=/none -x VK_DRIVER_FILES=/none ") + " --device gpu", 4, "rank 1: there is no usable GPU"),
+        (
+            rank("base.csv", "-x VK_ICD_FILENAMES=/none -x VK_DRIVER_FILES=/none ") + " --device gpu",
+            4,
+            "rank 1: there is no usable GPU",
+        ),
     ] {
         let output = mpirun(&desk, &format!("{} : {second}", rank("base.csv", "")));
         failed(&output, code, &[cause]);

@@ -12,17 +12,30 @@ const LONG: &str = "fit data.csv --target y --lengthscale 0.3 --signal-variance 
 /// Runs the binary under a shell's `ulimit`.
 fn limited(desk: &Desk, limit: &str, line: &str) -> Output {
     let script = format!("trap '' XFSZ; ulimit {limit}; exec \"$0\" {line}");
-    desk.command("sh", "-c").args([&script, BINARY]).envs([("RAYON_NUM_THREADS", "2"), ("MALLOC_ARENA_MAX", "2")]).output().unwrap()
+    desk.command("sh", "-c")
+        .args([&script, BINARY])
+        .envs([("RAYON_NUM_THREADS", "2"), ("MALLOC_ARENA_MAX", "2")])
+        .output()
+        .unwrap()
 }
 
 #[test]
 fn a_fit_that_is_killed_at_random_moments_resumes_to_the_same_answer() {
     let (desk, (x, y), generator) = (Desk::new(), wavy(0, 7000, 3, 0.1), &mut generator(0));
     let start = Instant::now();
-    desk.table("data.csv", &x, &y).write("query.csv", "x0,x1,x2\n0.1,0.2,0.3\n0.9,0.5,0.4\n").ok(&format!("{LONG} -o whole"));
+    desk.table("data.csv", &x, &y)
+        .write("query.csv", "x0,x1,x2\n0.1,0.2,0.3\n0.9,0.5,0.4\n")
+        .ok(&format!("{LONG} -o whole"));
     let (duration, line) = (start.elapsed(), format!("{LONG} -o model --checkpoint solve"));
-    let (expected, spawn) = (column(&desk.ok("predict whole query.csv"), "mean"), || desk.command(BINARY, &line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-    let assert_right = || column(&desk.ok("predict model query.csv"), "mean").iter().zip(&expected).for_each(|(found, expected)| assert_near(*found, *expected, 1e-4, "mean"));
+    let (expected, spawn) = (column(&desk.ok("predict whole query.csv"), "mean"), || {
+        desk.command(BINARY, &line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    });
+    let assert_right = || {
+        column(&desk.ok("predict model query.csv"), "mean")
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_near(*found, *expected, 1e-4, "mean"))
+    };
 
     for signal in ["-TERM", "-INT"] {
         let _ = std::fs::remove_file(desk.0.path().join("solve"));
@@ -49,20 +62,30 @@ fn a_fit_that_is_killed_at_random_moments_resumes_to_the_same_answer() {
 fn a_full_disk_leaves_the_old_files_whole() {
     let desk = Desk::new();
     let fit = format!("fit base.csv --target y -o model {BASE}");
-    desk.write("base.csv", BASE_ROWS).write("query.csv", format!("x\n{}", "0.5\n".repeat(9000))).write("out.csv", "old").ok(&fit);
+    desk.write("base.csv", BASE_ROWS)
+        .write("query.csv", format!("x\n{}", "0.5\n".repeat(9000)))
+        .write("out.csv", "old")
+        .ok(&fit);
     let old = desk.read("model");
     failed(&limited(&desk, "-f 8", &format!("{fit} --seed 1")), 2, &["model", "File too large"]);
     failed(&limited(&desk, "-f 8", "predict model query.csv -o out.csv"), 2, &["free space"]);
     desk.fails("predict model query.csv -o /dev/full", 2, &["No space left"]);
-    assert!(desk.read("model") == old && desk.read("out.csv") == b"old" && desk.0.path().read_dir().unwrap().count() == 4);
+    assert!(
+        desk.read("model") == old && desk.read("out.csv") == b"old" && desk.0.path().read_dir().unwrap().count() == 4
+    );
 }
 
 #[test]
 fn work_fits_under_a_memory_cap_or_is_refused_with_the_figure() {
     let (desk, (x, y)) = (Desk::new(), wavy(1, 20_000, 2, 0.1));
     desk.table("data.csv", &x, &y);
-    failed(&limited(&desk, "-v 1000000", "fit data.csv --target y -o model --solver cholesky --device cpu"), 2, &["3.3 GB"]);
-    desk.table("small.csv", &x.slice(dualgp::ndarray::s![..800, ..]), &y.slice(dualgp::ndarray::s![..800])).ok("fit small.csv --target y -o model");
+    failed(
+        &limited(&desk, "-v 1000000", "fit data.csv --target y -o model --solver cholesky --device cpu"),
+        2,
+        &["3.3 GB"],
+    );
+    desk.table("small.csv", &x.slice(dualgp::ndarray::s![..800, ..]), &y.slice(dualgp::ndarray::s![..800]))
+        .ok("fit small.csv --target y -o model");
     desk.write("many.npy", npy("|u1", false, "2000000, 2", &vec![0; 4_000_000]));
     succeeded(limited(&desk, "-v 600000", "predict model many.npy -o out.csv"));
     assert_eq!(desk.read("out.csv").iter().filter(|&&byte| byte == b'\n').count(), 2_000_001);

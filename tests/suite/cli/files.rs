@@ -41,7 +41,12 @@ fn every_way_of_saving_a_table_gives_one_result() {
     let wide = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in texts.map(String::into_bytes).into_iter().chain([gzip(CLEAN.as_bytes()), wide]) {
         desk.write("variant", &bytes).ok(&format!("fit variant --target y -o model {BASE}"));
-        assert_eq!([desk.ok("predict model clean.csv"), desk.ok("predict clean variant")], [&*expected; 2], "{}", String::from_utf8_lossy(&bytes));
+        assert_eq!(
+            [desk.ok("predict model clean.csv"), desk.ok("predict clean variant")],
+            [&*expected; 2],
+            "{}",
+            String::from_utf8_lossy(&bytes)
+        );
     }
     for bare in [body.to_owned(), body.replace(',', "  ")] {
         desk.write("bare", bare).ok(&format!("fit bare --target 3 -o model {BASE}"));
@@ -49,7 +54,9 @@ fn every_way_of_saving_a_table_gives_one_result() {
     }
     let input = std::fs::File::open(desk.0.path().join("clean.csv")).unwrap();
     assert_eq!(succeeded(desk.command(BINARY, "predict clean -").stdin(input).output().unwrap()), expected);
-    desk.write("base.csv", BASE_ROWS).write("commas", "x\n0,5\n1\n").ok(&format!("fit base.csv --target y -o base {BASE}"));
+    desk.write("base.csv", BASE_ROWS)
+        .write("commas", "x\n0,5\n1\n")
+        .ok(&format!("fit base.csv --target y -o base {BASE}"));
     assert_near(column(&desk.ok("predict base commas"), "mean")[0], 1.818814, 1e-6, "one column of decimal commas");
 }
 
@@ -79,8 +86,16 @@ fn what_cannot_be_read_is_named_with_its_remedy() {
     ] {
         desk.write("bad.csv", text).fails("fit bad.csv --target y -o model", 2, &[phrases, &["bad.csv"]].concat());
     }
-    desk.write("long.csv", format!("x,y\n1,2\n{}", "1".repeat(17 << 20))).fails("fit long.csv --target y -o model", 2, &["16 MiB"]);
-    desk.write("huge.npy", npy("<f8", false, "125000000000, 1", &[0; 8])).fails("fit huge.npy --target-file huge.npy -o model", 2, &["1000 GB"]);
+    desk.write("long.csv", format!("x,y\n1,2\n{}", "1".repeat(17 << 20))).fails(
+        "fit long.csv --target y -o model",
+        2,
+        &["16 MiB"],
+    );
+    desk.write("huge.npy", npy("<f8", false, "125000000000, 1", &[0; 8])).fails(
+        "fit huge.npy --target-file huge.npy -o model",
+        2,
+        &["1000 GB"],
+    );
     assert!(!desk.has("model"));
 }
 
@@ -90,17 +105,22 @@ fn missing_rows_are_counted_and_keep_their_place_in_a_query() {
     desk.write("gaps.csv", format!("{BASE_ROWS}NA,5\n7,\n")).write("query.csv", "id,x\na,\n,\nb,0.5\n,\n");
     failed(&desk.run(&format!("fit gaps.csv --target y -o model --drop-missing {BASE}")), 0, &["dropped 2 of 5 rows"]);
     let table = desk.ok("predict model query.csv --drop-missing --keep id");
-    assert!(table.starts_with("id,mean,latent_std,observed_std\na,,,\n,,,\nb,1.81881") && table.lines().count() == 4, "{table}");
+    assert!(
+        table.starts_with("id,mean,latent_std,observed_std\na,,,\n,,,\nb,1.81881") && table.lines().count() == 4,
+        "{table}"
+    );
 }
 
 #[test]
 fn dates_count_in_days_and_categories_are_one_hot() {
     let desk = Desk::new();
-    desk.write("days.csv", "t,y\n2024-02-28,1\n2024-02-29 00:00,2\n2024-03-01T02:00:00+02:00,0\n").write("noon.csv", "t\n2024-02-28T12:00:00Z\n");
+    desk.write("days.csv", "t,y\n2024-02-28,1\n2024-02-29 00:00,2\n2024-03-01T02:00:00+02:00,0\n")
+        .write("noon.csv", "t\n2024-02-28T12:00:00Z\n");
     desk.ok(&format!("fit days.csv --target y -o model {BASE}"));
     assert_near(column(&desk.ok("predict model noon.csv"), "mean")[0], 1.818814, 1e-6, "dates");
 
-    desk.write("named.csv", "x,c,y\n0,red,1\n1,blue,2\n2,red,0\n").write("hot.csv", "x,r,b,y\n0,1,0,1\n1,0,1,2\n2,1,0,0\n");
+    desk.write("named.csv", "x,c,y\n0,red,1\n1,blue,2\n2,red,0\n")
+        .write("hot.csv", "x,r,b,y\n0,1,0,1\n1,0,1,2\n2,1,0,0\n");
     desk.ok(&format!("fit named.csv --target y --categorical c -o named {BASE}"));
     desk.ok(&format!("fit hot.csv --target y -o hot {BASE}"));
     assert_eq!(desk.ok("predict named named.csv"), desk.ok("predict hot hot.csv"));
@@ -114,19 +134,39 @@ const FPS: &str = "#FPS1\n#num_bits=10\n0902\tone\n0301\ttwo words\n8800\tthree\
 fn arrays_of_every_type_and_order_and_fps_files_agree() {
     let (desk, x) = (Desk::new(), dualgp::ndarray::Array2::from_shape_vec((3, 10), BITS.to_vec()).unwrap());
     let y = dualgp::ndarray::array![1.0, 2.0, 4.0];
-    desk.table("bits.csv", &x.mapv(f64::from), &y).write("y.npy", npy("|u1", false, "3,", &[1, 2, 4])).write("y.csv", "score\n1\n2\n4\n");
+    desk.table("bits.csv", &x.mapv(f64::from), &y)
+        .write("y.npy", npy("|u1", false, "3,", &[1, 2, 4]))
+        .write("y.csv", "score\n1\n2\n4\n");
     desk.ok("fit bits.csv --target y --kernel tanimoto -o table");
     let expected = desk.ok("predict table bits.csv");
     let encoded = |encode: fn(u8) -> Vec<u8>| BITS.into_iter().flat_map(encode).collect::<Vec<u8>>();
     let by_columns = npy("|u1", true, "3, 10", &x.t().iter().copied().collect::<Vec<_>>());
-    let typed = [("|b1", BITS.to_vec()), (">i4", encoded(|bit| i32::from(bit).to_be_bytes().into())), ("<f8", encoded(|bit| f64::from(bit).to_le_bytes().into())), ("<f2", encoded(|bit| vec![0, 0x3c * bit]))];
-    let files = typed.map(|(kind, data)| npy(kind, false, "3, 10", &data)).into_iter().chain([gzip(&by_columns), by_columns, FPS.replace('\n', "\r\n").into(), FPS.into()]);
+    let typed = [
+        ("|b1", BITS.to_vec()),
+        (">i4", encoded(|bit| i32::from(bit).to_be_bytes().into())),
+        ("<f8", encoded(|bit| f64::from(bit).to_le_bytes().into())),
+        ("<f2", encoded(|bit| vec![0, 0x3c * bit])),
+    ];
+    let files = typed.map(|(kind, data)| npy(kind, false, "3, 10", &data)).into_iter().chain([
+        gzip(&by_columns),
+        by_columns,
+        FPS.replace('\n', "\r\n").into(),
+        FPS.into(),
+    ]);
     for (bytes, targets) in files.zip(["y.npy", "y.csv"].into_iter().cycle()) {
         desk.write("x", bytes).ok(&format!("fit x --target-file {targets} --kernel tanimoto -o model"));
         assert_eq!([desk.ok("predict model x"), desk.ok("predict table x")], [&*expected; 2]);
     }
-    assert_eq!(desk.write("more.fps", format!("{FPS}0100\tnew\n")).ok("suggest model --batch 1 --maximize --candidates more.fps"), "fingerprint,id\n0100,new\n");
-    desk.write("x", npy("|i1", false, "3,", &[1, 255, 2])).fails("fit x --target-file y.npy --kernel minmax -o model", 2, &["row 2", "-1 is not a whole count"]);
+    assert_eq!(
+        desk.write("more.fps", format!("{FPS}0100\tnew\n"))
+            .ok("suggest model --batch 1 --maximize --candidates more.fps"),
+        "fingerprint,id\n0100,new\n"
+    );
+    desk.write("x", npy("|i1", false, "3,", &[1, 255, 2])).fails(
+        "fit x --target-file y.npy --kernel minmax -o model",
+        2,
+        &["row 2", "-1 is not a whole count"],
+    );
     desk.fails("fit more.fps --target-file y.npy -o model", 2, &["fewer rows"]);
 }
 
@@ -135,13 +175,23 @@ fn mutated_tables_and_fingerprints_never_cause_a_panic() {
     let (desk, generator) = (Desk::new(), &mut generator(0));
     desk.write("y.csv", "y\n1\n2\n4\n");
     let dated = "Title\r\nday;\"kind\";y\r\n2024-01-05;a;1,5\r\n2024-02-05T10:00Z;b;2\r\n";
-    let samples = [(CLEAN.into(), "--target y"), (dated.into(), "--target y --categorical kind"), (gzip(CLEAN.as_bytes()), "--target y")];
-    let arrays = [FPS.into(), npy("|u1", true, "3, 10", &BITS)].map(|bytes| (bytes, "--target-file y.csv --kernel minmax"));
+    let samples = [
+        (CLEAN.into(), "--target y"),
+        (dated.into(), "--target y --categorical kind"),
+        (gzip(CLEAN.as_bytes()), "--target y"),
+    ];
+    let arrays =
+        [FPS.into(), npy("|u1", true, "3, 10", &BITS)].map(|bytes| (bytes, "--target-file y.csv --kernel minmax"));
     for (bytes, options) in samples.into_iter().chain(arrays) {
         for _ in 0..80 {
             let damaged = mutate(&bytes, generator);
             let output = desk.write("x", &damaged).run(&format!("fit x {options} --samples 0 -o model"));
-            assert!(matches!(output.status.code(), Some(0 | 2)), "{:?}: {}", String::from_utf8_lossy(&damaged), String::from_utf8_lossy(&output.stderr));
+            assert!(
+                matches!(output.status.code(), Some(0 | 2)),
+                "{:?}: {}",
+                String::from_utf8_lossy(&damaged),
+                String::from_utf8_lossy(&output.stderr)
+            );
         }
     }
 }

@@ -40,14 +40,22 @@ impl Desk {
     /// Writes columns x0, x1, … and y.
     fn table(&self, name: &str, x: &ArrayRef2<f64>, y: &ArrayRef1<f64>) -> &Self {
         let header: String = (0..x.ncols()).map(|k| format!("x{k},")).collect();
-        let rows: String = x.rows().into_iter().zip(y).map(|(x, y)| format!("{}{y}\n", x.iter().map(|x| format!("{x},")).collect::<String>())).collect();
+        let rows: String = x
+            .rows()
+            .into_iter()
+            .zip(y)
+            .map(|(x, y)| format!("{}{y}\n", x.iter().map(|x| format!("{x},")).collect::<String>()))
+            .collect();
         self.write(name, format!("{header}y\n{rows}"))
     }
 
     /// Arguments are separated by spaces, and ~ stands for a space within one.
     fn command(&self, program: &str, line: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(line.split(' ').map(|word| word.replace('~', " "))).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+            .args(line.split(' ').map(|word| word.replace('~', " ")))
+            .current_dir(self.0.path())
+            .stdin(Stdio::null());
         command
     }
 
@@ -81,7 +89,11 @@ fn succeeded(output: Output) -> String {
 #[track_caller]
 fn failed(output: &Output, code: i32, phrases: &[&str]) {
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(code) && phrases.iter().all(|phrase| message.contains(phrase)), "{}, wanted {phrases:?}: {message}", output.status);
+    assert!(
+        output.status.code() == Some(code) && phrases.iter().all(|phrase| message.contains(phrase)),
+        "{}, wanted {phrases:?}: {message}",
+        output.status
+    );
 }
 
 /// One column of a printed table.
@@ -93,6 +105,12 @@ fn column(table: &str, name: &str) -> Vec<f64> {
 
 /// A version 1 .npy file.
 fn npy(kind: &str, fortran: bool, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{:117}\n", format!("{{'descr': '{kind}', 'fortran_order': {}, 'shape': ({shape}), }}", if fortran { "True" } else { "False" }));
+    let header = format!(
+        "{:117}\n",
+        format!(
+            "{{'descr': '{kind}', 'fortran_order': {}, 'shape': ({shape}), }}",
+            if fortran { "True" } else { "False" }
+        )
+    );
     [&b"\x93NUMPY\x01\x00\x76\x00"[..], header.as_bytes(), data].concat()
 }

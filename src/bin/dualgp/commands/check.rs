@@ -20,20 +20,27 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let adapter = Device::adapters().into_iter().find(|adapter| self.device == Device::Auto || adapter.device == self.device);
+        let adapter =
+            Device::adapters().into_iter().find(|adapter| self.device == Device::Auto || adapter.device == self.device);
         let name = adapter.map(|adapter| adapter.name).unwrap_or_default();
         let (mut failures, mut printed) = (0, if self.json || name.is_empty() { Ok(()) } else { print(&name) });
         let mut show = |check: Check| {
             failures += usize::from(!check.passed());
             let verdict = check.limit.map_or("", |_| if check.passed() { "ok" } else { "FAIL" });
             let json = serde_json::json!({"device": name, "name": check.name, "value": check.value, "unit": check.unit, "limit": check.limit, "passed": check.passed()});
-            let line = if self.json { json.to_string() } else { format!("{verdict:4} {:72} {:>9} {}", check.name, short(check.value), check.unit) };
+            let line = if self.json {
+                json.to_string()
+            } else {
+                format!("{verdict:4} {:72} {:>9} {}", check.name, short(check.value), check.unit)
+            };
             printed = std::mem::replace(&mut printed, Ok(())).and_then(|()| print(&line));
         };
         self.device.check(&mut show)?;
         self.device.measure(self.sweep, &mut show)?;
         if failures > 0 {
-            return Err(Error::Device(format!("{failures} comparisons failed on {name}; update its driver, and use --device cpu until they pass")));
+            return Err(Error::Device(format!(
+                "{failures} comparisons failed on {name}; update its driver, and use --device cpu until they pass"
+            )));
         }
         printed
     }

@@ -19,7 +19,12 @@ impl Args {
             return print(&adapters.iter().enumerate().map(entry).collect::<serde_json::Value>().to_string());
         }
         adapters.iter().enumerate().try_for_each(|(i, adapter)| {
-            print(&format!("{}: {}{}", adapter.name, if adapter.supports_f64 { "f32 and f64" } else { "f32" }, if i == 0 { "; auto takes this" } else { "" }))
+            print(&format!(
+                "{}: {}{}",
+                adapter.name,
+                if adapter.supports_f64 { "f32 and f64" } else { "f32" },
+                if i == 0 { "; auto takes this" } else { "" }
+            ))
         })
     }
 }

@@ -35,7 +35,10 @@ pub fn predict(model: &Posterior, data: &Observations, exact: bool) -> Result<(A
         return Ok((with_matrix!(&data.x, x => model.predict_mean(x))?, None));
     }
     let prediction = with_matrix!(&data.x, x => if exact { model.predict_exact(x) } else { model.predict(x) })?;
-    let own = data.noise.as_ref().map(|noise| prediction.latent_std.iter().zip(noise).map(|(std, noise)| std.hypot(noise.sqrt())).collect());
+    let own = data
+        .noise
+        .as_ref()
+        .map(|noise| prediction.latent_std.iter().zip(noise).map(|(std, noise)| std.hypot(noise.sqrt())).collect());
     Ok((prediction.mean, Some(own.unwrap_or(prediction.observed_std))))
 }
 
@@ -45,7 +48,10 @@ impl Args {
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &model)?;
         let (mean, std) = predict(&model, &data, self.exact_std)?;
         let (errors, average) = (mean - &data.y, |values: Array1<f64>| values.mean());
-        let over_rows = |score: fn(f64, f64) -> f64| std.as_ref().and_then(|std| average(Zip::from(&errors).and(std).map_collect(|&error, &std| score(error, std))));
+        let over_rows = |score: fn(f64, f64) -> f64| {
+            std.as_ref()
+                .and_then(|std| average(Zip::from(&errors).and(std).map_collect(|&error, &std| score(error, std))))
+        };
         let squared = average(errors.pow2());
         let scores = [
             ("rmse", squared.map(f64::sqrt)),
@@ -56,7 +62,10 @@ impl Args {
         ]
         .map(|(name, score)| (name, score.filter(|score| score.is_finite())));
         if self.json {
-            let fields = scores.iter().map(|&(name, score)| (name.to_owned(), score.into())).chain([("rows".into(), errors.len().into())]);
+            let fields = scores
+                .iter()
+                .map(|&(name, score)| (name.to_owned(), score.into()))
+                .chain([("rows".into(), errors.len().into())]);
             return output::print(&serde_json::Value::Object(fields.collect()).to_string());
         }
         let lines = scores.map(|(name, score)| (name.to_owned(), score.map_or("undefined".into(), short)));

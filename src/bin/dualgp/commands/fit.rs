@@ -48,7 +48,9 @@ struct InputArgs {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Model (a value is fixed, LOW:HIGH is learned within bounds, and an omitted one is learned)")]
+#[command(
+    next_help_heading = "Model (a value is fixed, LOW:HIGH is learned within bounds, and an omitted one is learned)"
+)]
 struct PriorArgs {
     /// rbf, matern12, matern32, matern52, tanimoto or minmax
     #[arg(long, default_value = "matern32")]
@@ -78,7 +80,10 @@ impl InputArgs {
         let lists = [&self.features, &self.ignore, &self.categorical];
         if let Some(width) = source.width {
             if lists.iter().any(|list| !list.is_empty()) {
-                refuse!("{} has no named columns, so --features, --ignore and --categorical do not apply; omit them", source.name);
+                refuse!(
+                    "{} has no named columns, so --features, --ignore and --categorical do not apply; omit them",
+                    source.name
+                );
             }
             return Ok((0..width).map(|at| (at, Kind::Number)).collect());
         }
@@ -89,12 +94,19 @@ impl InputArgs {
         });
         let (mut chosen, ignored, categorical) = (features?, ignored?, categorical?);
         if let Some(&at) = chosen.iter().chain(&categorical).find(|at| taken.contains(at) || ignored.contains(at)) {
-            refuse!("'{}' is the target, its noise or ignored, so it cannot be an input too; name it once", source.names[at]);
+            refuse!(
+                "'{}' is the target, its noise or ignored, so it cannot be an input too; name it once",
+                source.names[at]
+            );
         }
         if chosen.is_empty() {
             chosen = (0..source.names.len()).filter(|at| !taken.contains(at) && !ignored.contains(at)).collect();
             for at in chosen.extract_if(.., |at| source.names[*at].is_empty() || source.names[*at] == "Unnamed: 0") {
-                console::warn(&format!("{}: column {} has no name, as a saved row index has none, and was left out", source.name, at + 1));
+                console::warn(&format!(
+                    "{}: column {} has no name, as a saved row index has none, and was left out",
+                    source.name,
+                    at + 1
+                ));
             }
         }
         chosen.extend(categorical.iter().filter(|at| !chosen.contains(at)).collect::<Vec<_>>());
@@ -105,7 +117,10 @@ impl InputArgs {
         if let Some(&at) = chosen.iter().find(|&&at| !seen.insert(&source.names[at])) {
             refuse!("{}: two inputs are both named '{}'; rename one, or list it once", source.name, source.names[at]);
         }
-        Ok(chosen.into_iter().map(|at| (at, if categorical.contains(&at) { Kind::Categories(Vec::new()) } else { Kind::Undecided })).collect())
+        Ok(chosen
+            .into_iter()
+            .map(|at| (at, if categorical.contains(&at) { Kind::Categories(Vec::new()) } else { Kind::Undecided }))
+            .collect())
     }
 }
 
@@ -120,7 +135,9 @@ impl Args {
 
     #[cfg(not(feature = "mpi"))]
     fn run_distributed(&self) -> Result<()> {
-        refuse!("this build has no MPI. Install an MPI library and libclang (on Debian: openmpi-bin, libopenmpi-dev and libclang-dev), and build with: cargo install --path . --features mpi")
+        refuse!(
+            "this build has no MPI. Install an MPI library and libclang (on Debian: openmpi-bin, libopenmpi-dev and libclang-dev), and build with: cargo install --path . --features mpi"
+        )
     }
 
     #[cfg(feature = "mpi")]
@@ -142,19 +159,32 @@ impl Args {
     fn prepare(&self) -> Result<(Gp, Observations)> {
         let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
-        let PriorArgs { kernel, lengthscale, signal_variance, noise_variance, prior_mean, samples, refine } = &self.model;
+        let PriorArgs { kernel, lengthscale, signal_variance, noise_variance, prior_mean, samples, refine } =
+            &self.model;
         let counts = kernel.lengthscales().is_some();
-        let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| self.inputs.choose(source, taken))?;
+        let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
+            self.inputs.choose(source, taken)
+        })?;
 
         // A lengthscale for a column of categories serves all of its inputs.
         let columns = &data.schema.columns;
-        let widths = (0..lengthscale.len()).map(|k| if lengthscale.len() == columns.len() { columns[k].width() } else { 1 });
-        let kernel = kernel.clone().with_lengthscale_bounds(lengthscale.iter().zip(widths).flat_map(|(range, width)| vec![range.clone(); width]));
+        let widths =
+            (0..lengthscale.len()).map(|k| if lengthscale.len() == columns.len() { columns[k].width() } else { 1 });
+        let kernel = kernel.clone().with_lengthscale_bounds(
+            lengthscale.iter().zip(widths).flat_map(|(range, width)| vec![range.clone(); width]),
+        );
         let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
         let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
-        let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds).with_samples(*samples).with_refinement(*refine);
-        Ok((gp.with_seed(self.on.seed).with_device(self.on.device).with_solver(self.saving.solver(&self.solver)).with_progress(console::progress), data))
+        let gp =
+            maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds).with_samples(*samples).with_refinement(*refine);
+        Ok((
+            gp.with_seed(self.on.seed)
+                .with_device(self.on.device)
+                .with_solver(self.saving.solver(&self.solver))
+                .with_progress(console::progress),
+            data,
+        ))
     }
 
     fn finish(&self, model: Posterior, data: &Observations) -> Result<()> {

@@ -35,9 +35,15 @@ impl Args {
         };
         let inputs: Vec<&Path> = [&*self.model.path].into_iter().chain(self.test.as_deref()).collect();
         let (mut output, model) = (Output::open(Some(&self.output), &inputs)?, self.model.load()?);
-        let test = self.test.as_deref().map(|path| Observations::of_model(path, &self.targets, &self.read, &model)).transpose()?;
-        let subject = Subject { schema: Schema::of(&model)?, target: model.target_name().unwrap_or("y").into(), model, test };
-        let continuous = !subject.schema.counts && subject.schema.columns.iter().all(|column| !matches!(column.kind, Kind::Categories(_)));
+        let test = self
+            .test
+            .as_deref()
+            .map(|path| Observations::of_model(path, &self.targets, &self.read, &model))
+            .transpose()?;
+        let subject =
+            Subject { schema: Schema::of(&model)?, target: model.target_name().unwrap_or("y").into(), model, test };
+        let continuous = !subject.schema.counts
+            && subject.schema.columns.iter().all(|column| !matches!(column.kind, Kind::Categories(_)));
         let svg = match subject.model.inputs() {
             1 if continuous && !self.diagnostics => plot::curve(&subject),
             2 if continuous && !self.diagnostics => plot::maps(&subject),

@@ -30,7 +30,10 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let model = self.query.model.load()?.with_solver(self.solver.solver());
         let spread = self.exact_std || !(self.mean_only || model.samples().is_empty());
-        let mut names: Vec<String> = ["mean", "latent_std", "observed_std"][..if spread { 3 } else { 1 }].iter().map(|&name| name.into()).collect();
+        let mut names: Vec<String> = ["mean", "latent_std", "observed_std"][..if spread { 3 } else { 1 }]
+            .iter()
+            .map(|&name| name.into())
+            .collect();
         if self.gradient {
             names.extend(Schema::of(&model)?.input_names().iter().map(|name| format!("d_{name}")));
         }

@@ -25,7 +25,13 @@ pub struct QueryArgs {
 
 impl QueryArgs {
     /// Streams the query through `compute`, which gives a column for each of `names`.
-    pub fn tabulate(&self, model: &Posterior, read: &ReadArgs, names: &[String], compute: impl Fn(&Array2<f64>) -> Result<Array2<f64>>) -> Result<()> {
+    pub fn tabulate(
+        &self,
+        model: &Posterior,
+        read: &ReadArgs,
+        names: &[String],
+        compute: impl Fn(&Array2<f64>) -> Result<Array2<f64>>,
+    ) -> Result<()> {
         let mut queries = Queries::open(&self.query, read, model)?;
         let kept: Vec<usize> = self.keep.iter().map(|name| queries.source.column(name)).collect::<Result<_>>()?;
         let mut header: Vec<String> = kept.iter().map(|&at| queries.source.names[at].clone()).collect();
@@ -34,12 +40,16 @@ impl QueryArgs {
         }
         header.extend_from_slice(names);
         // The header waits for the first results, so that an early error leaves no output at all.
-        let (mut output, mut header) = (Output::open(self.output.as_deref(), &[&self.query, &self.model.path])?, Some(header));
+        let (mut output, mut header) =
+            (Output::open(self.output.as_deref(), &[&self.query, &self.model.path])?, Some(header));
         while let Some(chunk) = queries.next(names.len())? {
             let results = compute(&chunk.x)?;
             let mut results = results.rows().into_iter();
             let row = |(record, complete): &(_, bool)| {
-                let values = complete.then(|| results.next()).flatten().map_or_else(|| vec![String::new(); names.len()], |row| row.iter().copied().map(number).collect());
+                let values = complete
+                    .then(|| results.next())
+                    .flatten()
+                    .map_or_else(|| vec![String::new(); names.len()], |row| row.iter().copied().map(number).collect());
                 kept.iter().map(|&at| queries.source.passed(record, at)).chain(values).collect()
             };
             output.rows(header.take().into_iter().chain(chunk.records.iter().map(row)))?;

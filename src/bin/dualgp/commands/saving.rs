@@ -24,7 +24,11 @@ pub struct SavingArgs {
 impl SavingArgs {
     /// Refuses files that could not be written, or that are among the inputs.
     pub fn probe(&self, inputs: &[&Path]) -> Result<()> {
-        if self.checkpoint.as_ref().is_some_and(|path| std::path::absolute(path).ok() == std::path::absolute(&self.output).ok()) {
+        if self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|path| std::path::absolute(path).ok() == std::path::absolute(&self.output).ok())
+        {
             refuse!("the checkpoint and the model are the same file; give them different names");
         }
         self.checkpoint.iter().chain([&self.output]).try_for_each(|path| Output::probe(path, inputs))
@@ -49,7 +53,10 @@ impl SavingArgs {
         if let Some(path) = self.checkpoint.as_ref().filter(|path| path.is_file())
             && let Err(error) = std::fs::remove_file(path)
         {
-            console::warn(&format!("the checkpoint {} is no longer needed, but could not be deleted: {error}", path.display()));
+            console::warn(&format!(
+                "the checkpoint {} is no longer needed, but could not be deleted: {error}",
+                path.display()
+            ));
         }
         Ok(())
     }

@@ -51,13 +51,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let inputs: Vec<&Path> = [Some(&*self.model.path), self.candidates.as_deref(), self.pending.as_deref()].into_iter().flatten().collect();
-        let (mut output, model) = (Output::open(self.output.as_deref(), &inputs)?, self.model.load()?.with_solver(self.solver.solver()));
+        let inputs: Vec<&Path> = [Some(&*self.model.path), self.candidates.as_deref(), self.pending.as_deref()]
+            .into_iter()
+            .flatten()
+            .collect();
+        let (mut output, model) =
+            (Output::open(self.output.as_deref(), &inputs)?, self.model.load()?.with_solver(self.solver.solver()));
         let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() };
-        let thompson = maybe(thompson.with_batch_size(self.batch).with_seed(self.model.on.seed), self.starts, Thompson::with_starts);
+        let thompson = maybe(
+            thompson.with_batch_size(self.batch).with_seed(self.model.on.seed),
+            self.starts,
+            Thompson::with_starts,
+        );
         let mut thompson = maybe(thompson, self.screened_points, Thompson::with_screened_points);
         if let Some(path) = &self.pending {
-            let (mut queries, mut pending) = (Queries::open(path, &self.read, &model)?, Array2::zeros((0, model.inputs())));
+            let (mut queries, mut pending) =
+                (Queries::open(path, &self.read, &model)?, Array2::zeros((0, model.inputs())));
             while let Some(chunk) = queries.next(0)? {
                 pending.append(Axis(0), chunk.x.view()).expect("the model's inputs");
             }
@@ -77,7 +86,10 @@ impl Args {
             let complete: Vec<_> = chunk.records.iter().filter(|(_, complete)| *complete).collect();
             screen.push(&chunk.x, |row| complete[row].0.clone())?;
         }
-        Ok([queries.source.whole_names()].into_iter().chain(screen.finish()?.iter().map(|record| queries.source.whole(record))).collect())
+        Ok([queries.source.whole_names()]
+            .into_iter()
+            .chain(screen.finish()?.iter().map(|record| queries.source.whole(record)))
+            .collect())
     }
 
     fn in_box(&self, thompson: &Thompson, model: &Posterior) -> Result<Vec<Vec<String>>> {
@@ -95,12 +107,17 @@ impl Args {
                 return Err(fault("that input has a bound already; give one".into()));
             }
         }
-        let missing: Vec<&str> = names.iter().zip(&ranges).filter(|(_, range)| range.is_none()).map(|(name, _)| &**name).collect();
+        let missing: Vec<&str> =
+            names.iter().zip(&ranges).filter(|(_, range)| range.is_none()).map(|(name, _)| &**name).collect();
         if !missing.is_empty() {
-            refuse!("a bound is missing for {}; give --bound NAME=LOW:HIGH for each input, or NAME=VALUE to hold it fixed", missing.join(", "));
+            refuse!(
+                "a bound is missing for {}; give --bound NAME=LOW:HIGH for each input, or NAME=VALUE to hold it fixed",
+                missing.join(", ")
+            );
         }
         let (low, high): (Vec<f64>, Vec<f64>) = ranges.into_iter().flatten().map(RangeInclusive::into_inner).unzip();
-        let batch = thompson.suggest(model, schema.expand(&low).zip(schema.expand(&high)).map(|(low, high)| low..=high))?;
+        let batch =
+            thompson.suggest(model, schema.expand(&low).zip(schema.expand(&high)).map(|(low, high)| low..=high))?;
 
         let row = |inputs: dualgp::ndarray::ArrayView1<'_, f64>| {
             let mut next = 0;

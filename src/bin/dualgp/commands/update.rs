@@ -36,11 +36,17 @@ impl Args {
         let data = Observations::of_model(&self.new_rows, &self.targets, &self.read, &model)?;
         if data.noise.is_none() && model.noise_variances().is_some() {
             let usual = data.schema.noise.map_or(String::new(), |name| format!("add the column '{name}', or "));
-            refuse!("this model's rows have their own noise variances, and {} has none; {usual}name their column with --noise-variance-column", self.new_rows.display());
+            refuse!(
+                "this model's rows have their own noise variances, and {} has none; {usual}name their column with --noise-variance-column",
+                self.new_rows.display()
+            );
         }
         let options = maybe(Update::new().with_relearning(self.relearn), data.noise, Update::with_noise_variances);
         let model = model.with_solver(self.saving.solver(&self.solver));
         let noise = data.schema.noise.clone().or(self.targets.noise_variance_column.clone());
-        self.saving.finish(&Schema { noise, ..data.schema }.attach(with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?))
+        self.saving.finish(
+            &Schema { noise, ..data.schema }
+                .attach(with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?),
+        )
     }
 }

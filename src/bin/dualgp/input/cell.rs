@@ -23,7 +23,11 @@ pub fn is_missing(cell: &str) -> bool {
 /// A number with either decimal mark. It may be infinite.
 pub fn number(cell: &str) -> Option<f64> {
     let truth = || ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)).map(|value| value as f64);
-    cell.parse().ok().or_else(|| cell.replacen(',', ".", 1).replace('−', "-").parse().ok()).filter(|value: &f64| !value.is_nan()).or_else(truth)
+    cell.parse()
+        .ok()
+        .or_else(|| cell.replacen(',', ".", 1).replace('−', "-").parse().ok())
+        .filter(|value: &f64| !value.is_nan())
+        .or_else(truth)
 }
 
 /// Days since 1970-01-01 of an ISO date, month or timestamp. One without an offset counts as UTC.
@@ -32,7 +36,11 @@ pub fn date(cell: &str) -> Option<f64> {
         return None;
     }
     let civil = |text: &str| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let instant = cell.parse::<Timestamp>().ok().or_else(|| civil(cell)).or_else(|| civil(&format!("{cell}-01")).filter(|_| cell.len() == 7))?;
+    let instant = cell
+        .parse::<Timestamp>()
+        .ok()
+        .or_else(|| civil(cell))
+        .or_else(|| civil(&format!("{cell}-01")).filter(|_| cell.len() == 7))?;
     Some(instant.as_duration().as_secs_f64() / DAY)
 }
 
@@ -45,14 +53,17 @@ pub fn format_date(days: f64) -> String {
 /// Whether the cell is three groups of digits, as a date in some local order is.
 pub fn is_local_date(cell: &str) -> bool {
     let parts: Vec<&str> = cell.split(' ').next().unwrap_or(cell).split(['/', '.', '-']).collect();
-    parts.len() == 3 && parts.iter().all(|part| (1..=4).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit()))
+    parts.len() == 3
+        && parts.iter().all(|part| (1..=4).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 /// Whether `mark` could be separating thousands, as in 1,234.
 fn could_group(cell: &str, mark: char) -> bool {
     let digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let parts = cell.trim_start_matches(['-', '+']).split_once(mark);
-    parts.is_some_and(|(head, tail)| (1..=3).contains(&head.len()) && !head.starts_with('0') && tail.len() == 3 && digits(head) && digits(tail))
+    parts.is_some_and(|(head, tail)| {
+        (1..=3).contains(&head.len()) && !head.starts_with('0') && tail.len() == 3 && digits(head) && digits(tail)
+    })
 }
 
 /// The decimal marks that a file is seen to use.
@@ -76,7 +87,8 @@ impl Marks {
 
     /// Whether this number's mark could as well be separating thousands, in this file.
     pub fn is_ambiguous(self, cell: &str) -> bool {
-        ((self.point || !self.comma) && cell.contains(',') && could_group(cell, ',')) || (self.comma && could_group(cell, '.'))
+        ((self.point || !self.comma) && cell.contains(',') && could_group(cell, ','))
+            || (self.comma && could_group(cell, '.'))
     }
 
     /// The cell, with a decimal point if it is a number in a file of decimal commas.

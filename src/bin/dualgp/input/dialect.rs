@@ -30,13 +30,31 @@ pub struct Layout {
 impl Dialect {
     pub fn reader<R: Read>(self, stream: R) -> csv::Reader<R> {
         let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(self.delimiter).terminator(csv::Terminator::Any(self.terminator)).from_reader(stream)
+        builder
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(self.delimiter)
+            .terminator(csv::Terminator::Any(self.terminator))
+            .from_reader(stream)
     }
 
     /// The first records that are not blank.
     fn sample(self, text: &str) -> Vec<Vec<String>> {
-        let fields = |record: csv::StringRecord| record.iter().map(plain).filter(|cell| self.delimiter != b' ' || !cell.is_empty()).map(String::from).collect::<Vec<_>>();
-        self.reader(text.as_bytes()).into_records().flatten().map(fields).filter(|row| filled(row) > 0).take(SAMPLE).collect()
+        let fields = |record: csv::StringRecord| {
+            record
+                .iter()
+                .map(plain)
+                .filter(|cell| self.delimiter != b' ' || !cell.is_empty())
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        self.reader(text.as_bytes())
+            .into_records()
+            .flatten()
+            .map(fields)
+            .filter(|row| filled(row) > 0)
+            .take(SAMPLE)
+            .collect()
     }
 }
 
@@ -76,8 +94,11 @@ fn choose_delimiter(text: &str, terminator: u8, expects: &[&str]) -> (Dialect, V
     let scored = [b' ', b',', b'|', b';', b'\t'].map(tried).into_iter().map(|(dialect, rows)| {
         let (width, agreeing) = usual_width(&rows);
         let later = &rows[rows.len() / 2..];
-        let (values, cells) = (later.iter().flatten().filter(|cell| is_value(cell)).count(), later.iter().map(Vec::len).sum::<usize>());
-        let splits = width > 1 && (dialect.delimiter != b' ' || later.iter().flatten().all(|cell| number(cell).is_some() || is_missing(cell)));
+        let (values, cells) =
+            (later.iter().flatten().filter(|cell| is_value(cell)).count(), later.iter().map(Vec::len).sum::<usize>());
+        let splits = width > 1
+            && (dialect.delimiter != b' '
+                || later.iter().flatten().all(|cell| number(cell).is_some() || is_missing(cell)));
         let named = rows.iter().take(20).map(|row| matches(row, expects)).max();
         // Text in the cells of a wrong split counts against it, in coarse steps.
         ((splits, values > 0, named, dialect.delimiter != b' ', 4 * values / cells.max(1), agreeing), (dialect, rows))
@@ -98,7 +119,8 @@ pub fn detect(start: &[u8], whole: bool, options: &ReadArgs, expects: &[&str]) -
     }
     let (width, later) = (usual_width(&rows).0, &rows[rows.len() / 2..]);
     let cells = |k: usize| later.iter().filter_map(move |row| row.get(k)).filter(|cell| !is_missing(cell));
-    let numeric: Vec<bool> = (0..width).map(|k| 2 * cells(k).filter(|cell| is_value(cell)).count() > cells(k).count()).collect();
+    let numeric: Vec<bool> =
+        (0..width).map(|k| 2 * cells(k).filter(|cell| is_value(cell)).count() > cells(k).count()).collect();
     let is_data = |row: &Vec<String>| {
         let mut own = row.iter().zip(&numeric).filter(|&(cell, &numeric)| numeric && !is_missing(cell)).peekable();
         2 * row.len() > width && own.peek().is_some() && own.all(|(cell, _)| is_value(cell))
@@ -117,11 +139,15 @@ pub fn detect(start: &[u8], whole: bool, options: &ReadArgs, expects: &[&str]) -
         if options.header || (expects.len() > 1 && matches(first, expects) == expects.len()) {
             header = Some(first_data);
         } else if first.len() > 2 && first.iter().enumerate().all(|(k, cell)| *cell == k.to_string()) {
-            return Err("its first row is 0, 1, 2, …, which could be names or data; pass --header or --no-header".into());
+            return Err(
+                "its first row is 0, 1, 2, …, which could be names or data; pass --header or --no-header".into()
+            );
         }
     }
     let skip = header.map_or_else(|| above.iter().take_while(|row| !is_full(row)).count(), |at| at + 1);
     let marks = Marks::observe(rows[skip..].iter().flatten().map(String::as_str), dialect.delimiter == b';');
-    let names = |at: usize| rows[at].iter().filter(|&cell| dialect.delimiter != b' ' || cell != "#").map(|cell| clean(cell)).collect();
+    let names = |at: usize| {
+        rows[at].iter().filter(|&cell| dialect.delimiter != b' ' || cell != "#").map(|cell| clean(cell)).collect()
+    };
     Ok(Layout { dialect, marks, skip, header: header.map(names), width })
 }

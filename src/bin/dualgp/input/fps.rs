@@ -18,7 +18,9 @@ pub fn open(stream: Box<dyn Read>) -> Result<Source, String> {
     fps.advance()?;
     let bits = *fps.bits.get_or_insert(4 * fps.text.split_whitespace().next().map_or(0, str::len));
     if !(1..=MOST_COLUMNS).contains(&bits) {
-        return Err(format!("its fingerprints have {bits} bits, and 1 to {MOST_COLUMNS} are allowed; check the num_bits line and the first fingerprint"));
+        return Err(format!(
+            "its fingerprints have {bits} bits, and 1 to {MOST_COLUMNS} are allowed; check the num_bits line and the first fingerprint"
+        ));
     }
     Ok(Source::new(vec!["fingerprint".into(), "id".into()], Some(bits), fps))
 }
@@ -31,11 +33,22 @@ impl Fps {
             self.line += 1;
             match self.reader.by_ref().take(LINE_BYTES).read_line(&mut self.text).map_err(unreadable)? as u64 {
                 0 => return Ok(()),
-                LINE_BYTES => return Err(format!("line {} is longer than the limit of {} MiB; check that this is an FPS file", self.line, LINE_BYTES >> 20)),
+                LINE_BYTES => {
+                    return Err(format!(
+                        "line {} is longer than the limit of {} MiB; check that this is an FPS file",
+                        self.line,
+                        LINE_BYTES >> 20
+                    ));
+                }
                 _ => {}
             }
             if let Some(count) = self.text.strip_prefix("#num_bits=").filter(|_| self.bits.is_none()) {
-                self.bits = Some(count.trim().parse().map_err(|_| format!("line {}: num_bits is not a whole number; correct it", self.line))?);
+                self.bits = Some(
+                    count
+                        .trim()
+                        .parse()
+                        .map_err(|_| format!("line {}: num_bits is not a whole number; correct it", self.line))?,
+                );
             } else if !self.text.starts_with('#') && !self.text.trim().is_empty() {
                 return Ok(());
             }
@@ -47,10 +60,16 @@ impl Records for Fps {
     fn next(&mut self, record: &mut Record) -> Result<bool, String> {
         let (Some(bits), false) = (self.bits, self.text.is_empty()) else { return Ok(false) };
         let (digits, rest) = self.text.trim().split_once(['\t', ' ']).unwrap_or((self.text.trim(), ""));
-        let bytes = hex::decode(digits).map_err(|error| format!("line {}: the fingerprint is not hexadecimal ({error}); correct or remove the line", self.line))?;
+        let bytes = hex::decode(digits).map_err(|error| {
+            format!("line {}: the fingerprint is not hexadecimal ({error}); correct or remove the line", self.line)
+        })?;
         let bit = |k: usize| bytes[k / 8] >> (k % 8) & 1;
         if bytes.len() != bits.div_ceil(8) || (bits..8 * bytes.len()).any(|k| bit(k) == 1) {
-            return Err(format!("line {}: a fingerprint of {} bits is among ones of {bits}; give them all one size", self.line, 8 * bytes.len()));
+            return Err(format!(
+                "line {}: a fingerprint of {} bits is among ones of {bits}; give them all one size",
+                self.line,
+                8 * bytes.len()
+            ));
         }
         record.numbers.clear();
         record.numbers.extend((0..bits).map(|k| f64::from(bit(k))));

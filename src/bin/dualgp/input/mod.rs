@@ -86,35 +86,52 @@ impl Source {
     /// `expects` help to tell the header from a title.
     pub fn open(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self> {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let source = Self::recognise(path, options, expects).map_err(|reason| Error::InvalidInput(format!("{name}: {reason}")))?;
+        let source = Self::recognise(path, options, expects)
+            .map_err(|reason| Error::InvalidInput(format!("{name}: {reason}")))?;
         Ok(Self { name, drop_missing: options.drop_missing, ..source })
     }
 
     fn recognise(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self, String> {
         let piped = path == Path::new("-");
-        let raw: Box<dyn Read> = if piped { Box::new(std::io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
+        let raw: Box<dyn Read> =
+            if piped { Box::new(std::io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
         let (mut start, mut stream) = peek(raw, 12).map_err(unreadable)?;
         let zipped = start.starts_with(&[0x1f, 0x8b]);
         if zipped {
             (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream)), 12).map_err(unreadable)?;
         }
         if start.starts_with(b"\x93NUMPY") {
-            let file = (!piped && !zipped && path.is_file()).then(|| File::open(path)).transpose().map_err(unreadable)?;
+            let file =
+                (!piped && !zipped && path.is_file()).then(|| File::open(path)).transpose().map_err(unreadable)?;
             return npy::open(&start, stream, file);
         }
         if [&b"PK\x03\x04"[..], b"\xd0\xcf\x11\xe0", b"PAR1"].iter().any(|magic| start.starts_with(magic)) {
-            return Err("this is a spreadsheet, a Parquet file or an archive; save the data as CSV, or one array as .npy".into());
+            return Err(
+                "this is a spreadsheet, a Parquet file or an archive; save the data as CSV, or one array as .npy"
+                    .into(),
+            );
         }
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
         let (start, stream) = peek(Box::new(decoded), 1 << 20).map_err(unreadable)?;
-        if start.starts_with(b"#FPS") || start.starts_with(b"#num_bits") || path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".fps") {
+        if start.starts_with(b"#FPS")
+            || start.starts_with(b"#num_bits")
+            || path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".fps")
+        {
             return fps::open(stream);
         }
         text::open(&start, stream, options, expects)
     }
 
     fn new(names: Vec<String>, width: Option<usize>, records: impl Records + 'static) -> Self {
-        Self { name: String::new(), names, named: true, width, marks: Default::default(), drop_missing: false, records: Box::new(records) }
+        Self {
+            name: String::new(),
+            names,
+            named: true,
+            width,
+            marks: Default::default(),
+            drop_missing: false,
+            records: Box::new(records),
+        }
     }
 
     fn next(&mut self, record: &mut Record) -> Result<bool> {
@@ -123,16 +140,25 @@ impl Source {
 
     /// The position of the column that the user means by this name, or by its number in a file without a header.
     pub fn column(&self, name: &str) -> Result<usize> {
-        let number = name.trim().parse::<usize>().ok().filter(|number| !self.named && (1..=self.names.len()).contains(number));
+        let number =
+            name.trim().parse::<usize>().ok().filter(|number| !self.named && (1..=self.names.len()).contains(number));
         let hint = if self.named { "" } else { ". The file has no header; if its first row is one, pass --header" };
-        number.map_or_else(|| find(&self.names, name), |number| Ok(number - 1)).map_err(|reason| Error::InvalidInput(format!("{}: {reason}{hint}", self.name)))
+        number
+            .map_or_else(|| find(&self.names, name), |number| Ok(number - 1))
+            .map_err(|reason| Error::InvalidInput(format!("{}: {reason}{hint}", self.name)))
     }
 
     /// An error about one cell.
     fn fault(&self, record: &Record, column: usize, reason: &str) -> Error {
         Error::InvalidInput(match self.width {
             Some(_) => format!("{}, row {}, column {} (counting from 1): {reason}", self.name, record.line, column + 1),
-            None => format!("{}, line {}, column {} ('{}'): {reason}", self.name, record.line, column + 1, self.names[column]),
+            None => format!(
+                "{}, line {}, column {} ('{}'): {reason}",
+                self.name,
+                record.line,
+                column + 1,
+                self.names[column]
+            ),
         })
     }
 
@@ -151,7 +177,10 @@ impl Source {
 
     pub fn whole(&self, record: &Record) -> Vec<String> {
         if self.names.is_empty() {
-            return [(record.line - 1).to_string()].into_iter().chain(record.numbers.iter().copied().map(crate::output::number)).collect();
+            return [(record.line - 1).to_string()]
+                .into_iter()
+                .chain(record.numbers.iter().copied().map(crate::output::number))
+                .collect();
         }
         (0..self.names.len()).map(|column| self.passed(record, column)).collect()
     }

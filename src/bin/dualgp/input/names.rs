@@ -14,12 +14,17 @@ pub fn clean(cell: &str) -> String {
 
 /// A name without its letter case and spacing.
 pub fn fold(name: &str) -> String {
-    name.to_lowercase().split(|c: char| c.is_whitespace() || c == '_').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+    name.to_lowercase()
+        .split(|c: char| c.is_whitespace() || c == '_')
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// Some names in quotes, for a message.
 pub fn listed(names: &[String]) -> String {
-    let shown: Vec<String> = names.iter().take(12).map(|name| format!("'{}'", name.chars().take(40).collect::<String>())).collect();
+    let shown: Vec<String> =
+        names.iter().take(12).map(|name| format!("'{}'", name.chars().take(40).collect::<String>())).collect();
     shown.join(", ") + &if names.len() > 12 { format!(" and {} more", names.len() - 12) } else { String::new() }
 }
 
@@ -29,7 +34,9 @@ pub fn find(names: &[String], wanted: &str) -> Result<usize, String> {
     let (exact, folded) = (positions(&|name| name == wanted.trim()), fold(wanted));
     match if exact.is_empty() { positions(&|name| fold(name) == folded) } else { exact }[..] {
         [only] => Ok(only),
-        [first, second, ..] => Err(format!("columns {} and {} are both named '{wanted}'; rename one", first + 1, second + 1)),
+        [first, second, ..] => {
+            Err(format!("columns {} and {} are both named '{wanted}'; rename one", first + 1, second + 1))
+        }
         [] => {
             let scored = names.iter().map(|name| (strsim::normalized_damerau_levenshtein(&fold(name), &folded), name));
             let nearest = scored.filter(|&(likeness, _)| likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));

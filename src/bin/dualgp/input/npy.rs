@@ -49,25 +49,35 @@ fn decoder(kind: &str) -> Option<fn(u64) -> f64> {
 
 /// `start` is the first 12 bytes. `file` is the same data, where it is a plain file.
 pub fn open(start: &[u8], mut stream: Box<dyn Read>, file: Option<File>) -> Result<Source, String> {
-    let damaged = |detail: String| format!("its .npy header is damaged ({detail}); save the array again with numpy.save");
+    let damaged =
+        |detail: String| format!("its .npy header is damaged ({detail}); save the array again with numpy.save");
     if start.len() < 12 || (start[6] > 1 && start[10..] != [0, 0]) {
         return Err(damaged("its length is impossible".into()));
     }
     let header = Header::from_reader(&mut stream).map_err(|error| damaged(error.to_string()))?;
     let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
     let kind = descriptor.trim_start_matches(['<', '>', '|', '=']);
-    let decode = decoder(kind).ok_or_else(|| format!("its type {} is not bool, integer or float; convert it with astype(float)", header.type_descriptor))?;
+    let decode = decoder(kind).ok_or_else(|| {
+        format!("its type {} is not bool, integer or float; convert it with astype(float)", header.type_descriptor)
+    })?;
     let (size, (rows, columns)) = match header.shape[..] {
         [rows] => (usize::from(kind.as_bytes()[1] - b'0'), (rows, 1)),
         [rows, columns] => (usize::from(kind.as_bytes()[1] - b'0'), (rows, columns)),
         _ => return Err(format!("it has {} dimensions; reshape it to rows × inputs", header.shape.len())),
     };
     let claimed = rows as f64 * columns as f64 * size as f64;
-    let claim = format!("its header claims {rows} × {columns} values, which is {} GB", crate::summary::short(claimed / 1e9));
+    let claim =
+        format!("its header claims {rows} × {columns} values, which is {} GB", crate::summary::short(claimed / 1e9));
     if !(1..=MOST_COLUMNS).contains(&columns) {
         return Err(format!("{claim}, and an array may have 1 to {MOST_COLUMNS} columns; check that rows are points"));
     }
-    let whole = |length: u64| if (length as f64) < claimed { Err(format!("{claim}, but the file has {length} bytes; it is cut short or damaged, so save it again")) } else { Ok(()) };
+    let whole = |length: u64| {
+        if (length as f64) < claimed {
+            Err(format!("{claim}, but the file has {length} bytes; it is cut short or damaged, so save it again"))
+        } else {
+            Ok(())
+        }
+    };
     if let Some(file) = &file {
         whole(file.metadata().map_err(unreadable)?.len())?;
     }
@@ -84,7 +94,17 @@ pub fn open(start: &[u8], mut stream: Box<dyn Read>, file: Option<File>) -> Resu
             Body::ByColumns(Box::new(Cursor::new(bytes)), 0)
         }
     };
-    let array = Npy { body, rows, columns, size, big_endian: descriptor.starts_with('>'), decode, block: Vec::new(), held: 0..0, next: 0 };
+    let array = Npy {
+        body,
+        rows,
+        columns,
+        size,
+        big_endian: descriptor.starts_with('>'),
+        decode,
+        block: Vec::new(),
+        held: 0..0,
+        next: 0,
+    };
     Ok(Source::new(Vec::new(), Some(columns), array))
 }
 
@@ -94,10 +114,12 @@ impl Npy {
         self.block.resize(self.held.len() * self.columns * self.size, 0);
         match &mut self.body {
             Body::ByRows(stream) => stream.read_exact(&mut self.block),
-            Body::ByColumns(file, first) => self.block.chunks_mut(self.held.len() * self.size).enumerate().try_for_each(|(column, bytes)| {
-                file.seek(SeekFrom::Start(*first + ((column * self.rows + self.next) * self.size) as u64))?;
-                file.read_exact(bytes)
-            }),
+            Body::ByColumns(file, first) => {
+                self.block.chunks_mut(self.held.len() * self.size).enumerate().try_for_each(|(column, bytes)| {
+                    file.seek(SeekFrom::Start(*first + ((column * self.rows + self.next) * self.size) as u64))?;
+                    file.read_exact(bytes)
+                })
+            }
         }
     }
 }
@@ -108,16 +130,21 @@ impl Records for Npy {
             return Ok(false);
         }
         if self.next == self.held.end {
-            self.refill().map_err(|error| format!("it is cut short of the {} rows that its header claims ({error}); save it again", self.rows))?;
+            self.refill().map_err(|error| {
+                format!("it is cut short of the {} rows that its header claims ({error}); save it again", self.rows)
+            })?;
         }
         let row = self.next - self.held.start;
-        let (first, stride) = if matches!(self.body, Body::ByRows(_)) { (row * self.columns, 1) } else { (row, self.held.len()) };
+        let (first, stride) =
+            if matches!(self.body, Body::ByRows(_)) { (row * self.columns, 1) } else { (row, self.held.len()) };
         let value = |bytes: &[u8]| {
             let join = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
             (self.decode)(if self.big_endian { bytes.iter().fold(0, join) } else { bytes.iter().rfold(0, join) })
         };
         record.numbers.clear();
-        record.numbers.extend(self.block[first * self.size..].chunks_exact(self.size).step_by(stride).take(self.columns).map(value));
+        record.numbers.extend(
+            self.block[first * self.size..].chunks_exact(self.size).step_by(stride).take(self.columns).map(value),
+        );
         self.next += 1;
         record.line = self.next as u64;
         Ok(true)

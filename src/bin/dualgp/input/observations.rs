@@ -63,17 +63,29 @@ impl Targets {
         let own = args.target_file.as_deref().map(|path| Source::open(path, options, wanted.as_slice())).transpose()?;
         let holder = own.as_ref().unwrap_or(source);
         let (name, at) = match (holder.width, wanted) {
-            (Some(_), _) if own.is_none() => refuse!("{} holds only inputs; give the targets with --target-file", source.name),
+            (Some(_), _) if own.is_none() => {
+                refuse!("{} holds only inputs; give the targets with --target-file", source.name)
+            }
             (Some(1), _) => (wanted.unwrap_or("y").to_owned(), 0),
             (Some(width), _) => refuse!("{} has {width} values in a row; give one target for each row", holder.name),
-            (None, _) if own.is_some() && holder.names.len() == 1 && args.target.is_none() => (holder.names[0].clone(), 0),
+            (None, _) if own.is_some() && holder.names.len() == 1 && args.target.is_none() => {
+                (holder.names[0].clone(), 0)
+            }
             (None, Some(wanted)) => holder.column(wanted).map(|at| (holder.names[at].clone(), at))?,
-            (None, None) => refuse!("name the target's column with --target. {} has {}", holder.name, names::listed(&holder.names)),
+            (None, None) => {
+                refuse!("name the target's column with --target. {} has {}", holder.name, names::listed(&holder.names))
+            }
         };
         if noise.is_some() && holder.width.is_some() {
-            refuse!("{} has no named columns; for --noise-variance-column, give the targets and variances as a table", holder.name);
+            refuse!(
+                "{} has no named columns; for --noise-variance-column, give the targets and variances as a table",
+                holder.name
+            );
         }
-        let noise_at = noise.map(|name| holder.column(name)).transpose()?.or(usual[1].filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok()));
+        let noise_at = noise
+            .map(|name| holder.column(name))
+            .transpose()?
+            .or(usual[1].filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok()));
         if noise_at == Some(at) {
             refuse!("'{name}' cannot be both the target and its noise variance; name another column");
         }
@@ -111,7 +123,9 @@ fn next_filled(source: &mut Source, record: &mut Record) -> Result<bool> {
 fn grow<T>(values: &mut Vec<T>, more: impl Iterator<Item = T>, count: usize, file: &str) -> Result<()> {
     if values.try_reserve(count).is_err() {
         let size = size_of::<T>() as f64 * (values.len() + count) as f64 / 1e9;
-        return Err(Error::TooLarge(format!("{file} needs more than {size:.1} GB of memory, which this process may not allocate; use fewer rows or inputs")));
+        return Err(Error::TooLarge(format!(
+            "{file} needs more than {size:.1} GB of memory, which this process may not allocate; use fewer rows or inputs"
+        )));
     }
     values.extend(more);
     Ok(())
@@ -119,13 +133,23 @@ fn grow<T>(values: &mut Vec<T>, more: impl Iterator<Item = T>, count: usize, fil
 
 impl Observations {
     /// Reads a training file. `choose` gives the inputs' positions and kinds, from the file and the columns that are taken.
-    pub fn training(path: &Path, args: &TargetArgs, options: &ReadArgs, counts: bool, choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Kind)>>) -> Result<Self> {
+    pub fn training(
+        path: &Path,
+        args: &TargetArgs,
+        options: &ReadArgs,
+        counts: bool,
+        choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Kind)>>,
+    ) -> Result<Self> {
         let expects: Vec<&str> = args.target.as_deref().filter(|_| args.target_file.is_none()).into_iter().collect();
         let source = Source::open(path, options, &expects)?;
         let targets = Targets::find(&source, args, options, [None; 2])?;
-        let taken: Vec<usize> = [targets.at].into_iter().chain(targets.noise_at).filter(|_| targets.own.is_none()).collect();
+        let taken: Vec<usize> =
+            [targets.at].into_iter().chain(targets.noise_at).filter(|_| targets.own.is_none()).collect();
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
-        let (positions, columns): (Vec<usize>, _) = choose(&source, &taken)?.into_iter().map(|(at, kind)| (at, Column { name: names[at].clone(), kind })).unzip();
+        let (positions, columns): (Vec<usize>, _) = choose(&source, &taken)?
+            .into_iter()
+            .map(|(at, kind)| (at, Column { name: names[at].clone(), kind }))
+            .unzip();
         let noise = targets.noise_at.map(|at| targets.own.as_ref().unwrap_or(&source).names[at].clone());
         let header = if source.width.is_some() { Vec::new() } else { names };
         Self::read(source, Schema { columns, noise, header, counts }, &positions, targets, true)
@@ -140,11 +164,22 @@ impl Observations {
         Self::read(source, schema, &positions, targets, false)
     }
 
-    fn read(mut source: Source, mut schema: Schema, positions: &[usize], mut targets: Targets, training: bool) -> Result<Self> {
+    fn read(
+        mut source: Source,
+        mut schema: Schema,
+        positions: &[usize],
+        mut targets: Targets,
+        training: bool,
+    ) -> Result<Self> {
         let (mut record, mut codes, mut dropped) = (Record::default(), Vec::new(), 0);
         let (mut real, mut whole, mut y, mut noise) = (Vec::<f64>::new(), Vec::<u16>::new(), Vec::new(), Vec::new());
         while next_filled(&mut source, &mut record)? {
-            let known: Vec<usize> = schema.columns.iter().take(if source.drop_missing { usize::MAX } else { 0 }).map(Column::width).collect();
+            let known: Vec<usize> = schema
+                .columns
+                .iter()
+                .take(if source.drop_missing { usize::MAX } else { 0 })
+                .map(Column::width)
+                .collect();
             let complete = source.codes(&record, &mut schema, positions, training, &mut codes)?;
             let Some((target, variance)) = targets.read(&source, &record)?.filter(|_| complete) else {
                 // A dropped row adds no category.
@@ -170,19 +205,35 @@ impl Observations {
             refuse!("{} has more rows than {}; give one target for each row", own.name, source.name);
         }
         if y.is_empty() && dropped > 0 {
-            refuse!("all {dropped} rows of {} have a missing value; leave the empty column out with --ignore", source.name);
+            refuse!(
+                "all {dropped} rows of {} have a missing value; leave the empty column out with --ignore",
+                source.name
+            );
         } else if y.is_empty() {
             refuse!("{} has no rows of data; give at least one", source.name);
         } else if dropped > 0 {
-            console::warn(&format!("{}: dropped {dropped} of {} rows for missing values", source.name, dropped + y.len()));
+            console::warn(&format!(
+                "{}: dropped {dropped} of {} rows for missing values",
+                source.name,
+                dropped + y.len()
+            ));
         }
-        let x = if schema.counts { Matrix::Counts(expand(&schema, whole, |value| value as u16, &source.name)?) } else { Matrix::Real(expand(&schema, real, |value| value, &source.name)?) };
+        let x = if schema.counts {
+            Matrix::Counts(expand(&schema, whole, |value| value as u16, &source.name)?)
+        } else {
+            Matrix::Real(expand(&schema, real, |value| value, &source.name)?)
+        };
         Ok(Self { schema, target: targets.name, x, y: y.into(), noise: targets.noise_at.map(|_| noise) })
     }
 }
 
 /// The matrix of inputs, from rows of codes.
-fn expand<T: Copy + Into<f64>>(schema: &Schema, mut flat: Vec<T>, narrow: fn(f64) -> T, file: &str) -> Result<Array2<T>> {
+fn expand<T: Copy + Into<f64>>(
+    schema: &Schema,
+    mut flat: Vec<T>,
+    narrow: fn(f64) -> T,
+    file: &str,
+) -> Result<Array2<T>> {
     let shape = (flat.len() / schema.columns.len(), schema.inputs());
     if schema.columns.iter().any(|column| matches!(column.kind, Kind::Categories(_))) {
         for row in std::mem::take(&mut flat).chunks(schema.columns.len()) {

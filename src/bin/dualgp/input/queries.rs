@@ -30,7 +30,14 @@ impl Queries {
     pub fn open(path: &Path, options: &ReadArgs, model: &Posterior) -> Result<Self> {
         let schema = Schema::of(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
-        Ok(Self { positions: schema.locate(&mut source)?, source, schema, missing: 0, blanks: Vec::new(), passed_over: 0 })
+        Ok(Self {
+            positions: schema.locate(&mut source)?,
+            source,
+            schema,
+            missing: 0,
+            blanks: Vec::new(),
+            passed_over: 0,
+        })
     }
 
     /// The next rows, where each will give `outputs` values. `None` at the end.
@@ -44,7 +51,10 @@ impl Queries {
                 continue;
             }
             if self.passed_over > 0 && !self.source.drop_missing {
-                console::warn(&format!("{}: {} rows of empty cells above line {} were passed over; with --drop-missing they keep an output row", self.source.name, self.passed_over, record.line));
+                console::warn(&format!(
+                    "{}: {} rows of empty cells above line {} were passed over; with --drop-missing they keep an output row",
+                    self.source.name, self.passed_over, record.line
+                ));
             }
             let complete = self.source.codes(&record, &mut self.schema, &self.positions, false, &mut codes)?;
             if complete {
@@ -55,7 +65,10 @@ impl Queries {
             records.extend(self.blanks.drain(..).map(|blank| (blank, false)).chain([(record.clone(), complete)]));
         }
         if records.is_empty() && self.missing > 0 {
-            console::warn(&format!("{}: {} rows have a missing value, and were not used", self.source.name, self.missing));
+            console::warn(&format!(
+                "{}: {} rows have a missing value, and were not used",
+                self.source.name, self.missing
+            ));
         }
         let x = Array2::from_shape_vec((flat.len() / inputs, inputs), flat).expect("whole rows");
         Ok((!records.is_empty()).then_some(Chunk { records, x }))

@@ -56,32 +56,60 @@ impl Column {
             }
             // 2 and 2.0 are one category: a program that meets a gap in a column of whole numbers writes the latter.
             let value = cell.parse::<f64>().ok().filter(|_| cell.contains('.'));
-            let known = names.iter().position(|name| name == cell).or_else(|| names.iter().position(|name| value.is_some_and(|value| *name == value.to_string())));
+            let known = names
+                .iter()
+                .position(|name| name == cell)
+                .or_else(|| names.iter().position(|name| value.is_some_and(|value| *name == value.to_string())));
             return match known {
                 Some(at) => Ok(Some(at as f64)),
-                None if !training => Err(format!("the model has not seen the category '{}'. It knows {}; correct the cell, or fit again with such rows", shown(), listed(names))),
-                None if names.len() == MOST_CATEGORIES => Err(format!("it has more than {MOST_CATEGORIES} categories; leave it out with --ignore")),
+                None if !training => Err(format!(
+                    "the model has not seen the category '{}'. It knows {}; correct the cell, or fit again with such rows",
+                    shown(),
+                    listed(names)
+                )),
+                None if names.len() == MOST_CATEGORIES => {
+                    Err(format!("it has more than {MOST_CATEGORIES} categories; leave it out with --ignore"))
+                }
                 None => {
                     names.push(cell.into());
                     Ok(Some((names.len() - 1) as f64))
                 }
             };
         }
-        let found = number(cell).map(|value| (Kind::Number, value)).or_else(|| date(cell).map(|days| (Kind::Date, days)));
+        let found =
+            number(cell).map(|value| (Kind::Number, value)).or_else(|| date(cell).map(|days| (Kind::Date, days)));
         match found {
-            Some((_, value)) if value.is_infinite() => Err(format!("'{}' is infinite; correct the cell, or remove the row", shown())),
+            Some((_, value)) if value.is_infinite() => {
+                Err(format!("'{}' is infinite; correct the cell, or remove the row", shown()))
+            }
             Some((kind, value)) if self.kind == Kind::Undecided || self.kind == kind => {
                 self.kind = kind;
                 Ok(Some(value))
             }
             _ if is_missing(cell) || cell == "None" => Ok(None),
-            _ if is_local_date(cell) && self.kind != Kind::Number => Err(format!("'{}' is not an ISO date, and day and month are never guessed; write dates as YYYY-MM-DD", shown())),
-            _ if self.kind == Kind::Date => Err(format!("'{}' is not an ISO date, as this column's other cells are; write it as YYYY-MM-DD", shown())),
-            _ if cell.chars().all(|c| c.is_ascii_digit() || " .,'-\u{a0}\u{202f}".contains(c)) && cell.len() > 4 && date(cell).is_none() => {
+            _ if is_local_date(cell) && self.kind != Kind::Number => Err(format!(
+                "'{}' is not an ISO date, and day and month are never guessed; write dates as YYYY-MM-DD",
+                shown()
+            )),
+            _ if self.kind == Kind::Date => Err(format!(
+                "'{}' is not an ISO date, as this column's other cells are; write it as YYYY-MM-DD",
+                shown()
+            )),
+            _ if cell.chars().all(|c| c.is_ascii_digit() || " .,'-\u{a0}\u{202f}".contains(c))
+                && cell.len() > 4
+                && date(cell).is_none() =>
+            {
                 Err(format!("'{}' is not a plain number; remove its thousands separators", shown()))
             }
-            _ if self.kind == Kind::Undecided => Err(format!("'{}' is text. Leave the column out with --ignore '{1}', or encode it with --categorical '{1}'", shown(), self.name)),
-            _ if training => Err(format!("'{}' is not a number; correct the cell, or if the column is text use --ignore or --categorical", shown())),
+            _ if self.kind == Kind::Undecided => Err(format!(
+                "'{}' is text. Leave the column out with --ignore '{1}', or encode it with --categorical '{1}'",
+                shown(),
+                self.name
+            )),
+            _ if training => Err(format!(
+                "'{}' is not a number; correct the cell, or if the column is text use --ignore or --categorical",
+                shown()
+            )),
             _ => Err(format!("'{}' is not a number; correct the cell", shown())),
         }
     }
@@ -90,16 +118,27 @@ impl Column {
 impl Schema {
     /// Inputs that are plain numbers.
     pub fn numeric(names: impl IntoIterator<Item = String>) -> Self {
-        Self { columns: names.into_iter().map(|name| Column { name, kind: Kind::Number }).collect(), noise: None, header: Vec::new(), counts: false }
+        Self {
+            columns: names.into_iter().map(|name| Column { name, kind: Kind::Number }).collect(),
+            noise: None,
+            header: Vec::new(),
+            counts: false,
+        }
     }
 
     /// The schema that the model was saved with. One from Rust or Python has only numbers.
     pub fn of(model: &Posterior) -> Result<Self> {
         let schema = match model.metadata(KEY) {
             Some(json) => serde_json::from_str(json).ok().filter(|schema: &Self| schema.inputs() == model.inputs()),
-            None => Some(Self::numeric(model.input_names().map_or_else(|| names::numbered(model.inputs()).collect(), <[_]>::to_vec))),
+            None => Some(Self::numeric(
+                model.input_names().map_or_else(|| names::numbered(model.inputs()).collect(), <[_]>::to_vec),
+            )),
         };
-        let schema = schema.ok_or_else(|| Error::InvalidInput("this model's description of its columns cannot be read; upgrade dualgp, or fit it again".into()))?;
+        let schema = schema.ok_or_else(|| {
+            Error::InvalidInput(
+                "this model's description of its columns cannot be read; upgrade dualgp, or fit it again".into(),
+            )
+        })?;
         Ok(Self { counts: model.lengthscales().is_empty(), ..schema })
     }
 
@@ -136,7 +175,10 @@ impl Schema {
     pub fn locate(&self, source: &mut Source) -> Result<Vec<usize>> {
         let (count, file) = (source.width.unwrap_or(source.names.len()), &source.name);
         if source.width.is_some() && (count != self.columns.len() || count != self.inputs()) {
-            refuse!("{file} has {count} values in a row, and the model has {} inputs; give the same inputs as for the fit, and categories in a table", self.inputs());
+            refuse!(
+                "{file} has {count} values in a row, and the model has {} inputs; give the same inputs as for the fit, and categories in a table",
+                self.inputs()
+            );
         } else if source.width.is_some() {
             return Ok((0..count).collect());
         } else if !source.named && count == self.columns.len() {
@@ -144,7 +186,10 @@ impl Schema {
         } else if !source.named && count == self.header.len() {
             source.names = self.header.clone();
         } else if !source.named && self.names().iter().any(|name| source.column(name).is_err()) {
-            refuse!("{file} has no header and {count} columns, and the model needs {}; add a header that names them", listed(&self.input_names()));
+            refuse!(
+                "{file} has no header and {count} columns, and the model needs {}; add a header that names them",
+                listed(&self.input_names())
+            );
         }
         self.columns.iter().map(|column| source.column(&column.name)).collect()
     }
@@ -155,20 +200,41 @@ impl Source {
     pub(super) fn code(&self, record: &Record, at: usize, column: &mut Column, training: bool) -> Result<Option<f64>> {
         let code = if self.width.is_some() {
             let value = record.numbers[at];
-            if value.is_infinite() { Err("the value is infinite; correct it, or remove the row".into()) } else { Ok(Some(value).filter(|value| !value.is_nan())) }
+            if value.is_infinite() {
+                Err("the value is infinite; correct it, or remove the row".into())
+            } else {
+                Ok(Some(value).filter(|value| !value.is_nan()))
+            }
         } else {
             let cell = plain(&record.text[at]);
             let ambiguous = !matches!(column.kind, Kind::Categories(_)) && self.marks.is_ambiguous(cell);
-            if ambiguous { Err(format!("in '{cell}' the mark could be a decimal mark or separate thousands; save the file with decimal points and no separators")) } else { column.code(cell, training) }
+            if ambiguous {
+                Err(format!(
+                    "in '{cell}' the mark could be a decimal mark or separate thousands; save the file with decimal points and no separators"
+                ))
+            } else {
+                column.code(cell, training)
+            }
         };
         match code {
-            Ok(None) if !self.drop_missing => Err(self.fault(record, at, "the value is missing (empty, NA or NaN); fill it in, or pass --drop-missing to leave such rows out")),
+            Ok(None) if !self.drop_missing => Err(self.fault(
+                record,
+                at,
+                "the value is missing (empty, NA or NaN); fill it in, or pass --drop-missing to leave such rows out",
+            )),
             code => code.map_err(|reason| self.fault(record, at, &reason)),
         }
     }
 
     /// Replaces `codes` with those of the schema's columns, which are at `positions`. False if one is missing.
-    pub(super) fn codes(&self, record: &Record, schema: &mut Schema, positions: &[usize], training: bool, codes: &mut Vec<f64>) -> Result<bool> {
+    pub(super) fn codes(
+        &self,
+        record: &Record,
+        schema: &mut Schema,
+        positions: &[usize],
+        training: bool,
+        codes: &mut Vec<f64>,
+    ) -> Result<bool> {
         codes.clear();
         if self.width.is_some() && record.numbers.iter().all(|value| value.is_finite()) {
             codes.extend(&record.numbers);

@@ -21,8 +21,16 @@ pub fn open(start: &[u8], stream: Box<dyn Read>, options: &ReadArgs, expects: &[
     // A delimiter at the end of each line makes a last column with no name.
     names.truncate(names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1));
     // With a line end after every record, the reader's count of lines is always one past it.
-    let ended: Box<dyn Read> = Box::new(stream.chain(Cursor::new([layout.dialect.terminator])));
-    let mut text = Text { reader: layout.dialect.reader(ended.take(0)), dialect: layout.dialect, width: names.len(), named, records: 0 };
+    // The NUL comes back as a record of its own, unless an open quote has swallowed it.
+    let ended: Box<dyn Read> =
+        Box::new(stream.chain(Cursor::new([layout.dialect.terminator, 0, layout.dialect.terminator])));
+    let mut text = Text {
+        reader: layout.dialect.reader(ended.take(0)),
+        dialect: layout.dialect,
+        width: names.len(),
+        named,
+        records: 0,
+    };
     let (mut record, mut skipped) = (Record::default(), 0);
     while skipped < layout.skip && text.read(&mut record)? {
         skipped += usize::from(!is_blank(&record));
@@ -39,17 +47,31 @@ impl Text {
         self.reader.get_mut().set_limit(LINE_BYTES);
         let (first, outcome) = (self.reader.position().line(), self.reader.read_record(&mut record.text));
         self.records += 1;
-        let inner = if self.reader.position().line() > first + 1 { record.text.as_slice().matches('\n').count() as u64 } else { 0 };
-        record.line = if self.dialect.terminator == b'\n' { (self.reader.position().line() - inner).saturating_sub(1).max(first) } else { self.records };
+        let inner = if self.reader.position().line() > first + 1 {
+            record.text.as_slice().matches('\n').count() as u64
+        } else {
+            0
+        };
+        record.line = if self.dialect.terminator == b'\n' {
+            (self.reader.position().line() - inner).saturating_sub(1).max(first)
+        } else {
+            self.records
+        };
         if self.reader.get_ref().limit() == 0 {
-            return Err(format!("line {first} is longer than the limit of {} MiB; look for a quote that is never closed", LINE_BYTES >> 20));
+            return Err(format!(
+                "line {first} is longer than the limit of {} MiB; look for a quote that is never closed",
+                LINE_BYTES >> 20
+            ));
         }
         let more = outcome.map_err(|error| match error.kind() {
             csv::ErrorKind::Utf8 { .. } => format!("line {} is not UTF-8 text; save the file as UTF-8", record.line),
             _ => unreadable(error),
         })?;
-        // Only an open quote takes the last line end into a record.
-        if more && self.reader.is_done() {
+        if record.text.as_slice() == "\0" {
+            record.text.clear();
+        } else if record.text.as_slice().trim_end().ends_with('\0')
+            && record.text.as_slice().ends_with(char::from(self.dialect.terminator))
+        {
             return Err(format!("the quote that opens on line {first} or just after it is never closed; close it"));
         }
         if self.dialect.delimiter == b' ' {
@@ -71,8 +93,16 @@ impl Records for Text {
                 continue;
             }
             if fields < width || record.text.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
-                let others = if self.named { format!("the header has {width} names") } else { format!("the other rows have {width}") };
-                let remedy = if fields < width { "fill the row in or remove it" } else { "give every column a name in the header, and put quotes around cells that hold the delimiter" };
+                let others = if self.named {
+                    format!("the header has {width} names")
+                } else {
+                    format!("the other rows have {width}")
+                };
+                let remedy = if fields < width {
+                    "fill the row in or remove it"
+                } else {
+                    "give every column a name in the header, and put quotes around cells that hold the delimiter"
+                };
                 return Err(format!("line {} has {fields} fields, and {others}; {remedy}", record.line));
             }
             return Ok(true);

@@ -11,8 +11,20 @@ use crate::console;
 use crate::input::{Matrix, Observations};
 
 /// Central intervals of a normal distribution: their probability and half-width.
-const INTERVALS: [(f64, f64); 12] =
-    [(0.0, 0.0), (0.1, 0.1257), (0.2, 0.2533), (0.3, 0.3853), (0.4, 0.5244), (0.5, 0.6745), (0.6, 0.8416), (0.7, 1.0364), (0.8, 1.2816), (0.9, 1.6449), (0.95, 1.96), (0.99, 2.5758)];
+const INTERVALS: [(f64, f64); 12] = [
+    (0.0, 0.0),
+    (0.1, 0.1257),
+    (0.2, 0.2533),
+    (0.3, 0.3853),
+    (0.4, 0.5244),
+    (0.5, 0.6745),
+    (0.6, 0.8416),
+    (0.7, 1.0364),
+    (0.8, 1.2816),
+    (0.9, 1.6449),
+    (0.95, 1.96),
+    (0.99, 2.5758),
+];
 const MOST_BARS: usize = 20;
 
 pub fn diagnostics(subject: &Subject) -> Result<String> {
@@ -21,13 +33,21 @@ pub fn diagnostics(subject: &Subject) -> Result<String> {
     let mut relevance = Vec::new();
     if !subject.schema.counts {
         // How far the mean moves, in the target's unit, over one standard deviation of each input.
-        let effects = model.predict_gradient(&x)?.pow2().sum_axis(Dimension(0)).mapv(|sum| (sum / rows.len() as f64).sqrt()) * x.std_axis(Dimension(0), 0.0);
+        let effects =
+            model.predict_gradient(&x)?.pow2().sum_axis(Dimension(0)).mapv(|sum| (sum / rows.len() as f64).sqrt())
+                * x.std_axis(Dimension(0), 0.0);
         relevance.extend(subject.schema.input_names().into_iter().zip(effects));
         relevance.sort_by(|a, b| b.1.total_cmp(&a.1));
         relevance.truncate(MOST_BARS);
     }
     let noise = model.noise_variances().map(|noise| rows.iter().map(|&row| noise[row]).collect());
-    let own = Observations { schema: subject.schema.clone(), target: subject.target.clone(), x: Matrix::Real(x), y: model.y().select(Dimension(0), &rows), noise };
+    let own = Observations {
+        schema: subject.schema.clone(),
+        target: subject.target.clone(),
+        x: Matrix::Real(x),
+        y: model.y().select(Dimension(0), &rows),
+        noise,
+    };
     let (data, which) = subject.test.as_ref().map_or((&own, "training rows"), |test| (test, "test rows"));
     if subject.test.is_none() {
         console::warn("no test file was given, so the picture shows training rows, which flatter a model");
@@ -46,24 +66,38 @@ pub fn diagnostics(subject: &Subject) -> Result<String> {
 }
 
 fn agreement(area: &Area<'_>, which: &str, target: &str, actual: &Array1<f64>, mean: &Array1<f64>) -> Drawn {
-    let [across, up] = ["actual", "predicted"].map(|kind| Axis::over(&format!("{kind} {target}"), actual.iter().chain(mean).copied(), 0.04));
+    let [across, up] = ["actual", "predicted"]
+        .map(|kind| Axis::over(&format!("{kind} {target}"), actual.iter().chain(mean).copied(), 0.04));
     let mut plot = chart(area, &format!("Predictions on {which}"), &across, &up)?;
-    plot.draw_series(thinned(actual.len()).into_iter().map(|row| Circle::new((actual[row], mean[row]), 2, MODEL.mix(0.35).filled())))?;
+    plot.draw_series(
+        thinned(actual.len()).into_iter().map(|row| Circle::new((actual[row], mean[row]), 2, MODEL.mix(0.35).filled())),
+    )?;
     plot.draw_series([PathElement::new([(up.low, up.low), (up.high, up.high)], INK)]).map(drop)
 }
 
 fn calibration(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
-    let [across, up] = ["stated probability of the interval", "share of targets inside it"].map(|name| Axis::over(name, [0.0, 1.0], 0.02));
+    let [across, up] = ["stated probability of the interval", "share of targets inside it"]
+        .map(|name| Axis::over(name, [0.0, 1.0], 0.02));
     let mut plot = chart(area, &format!("Calibration on {which}"), &across, &up)?;
-    let dots = INTERVALS.map(|(stated, width)| (stated, scores.iter().filter(|score| score.abs() < width).count() as f64 / scores.len() as f64));
+    let dots = INTERVALS.map(|(stated, width)| {
+        (stated, scores.iter().filter(|score| score.abs() < width).count() as f64 / scores.len() as f64)
+    });
     plot.draw_series([PathElement::new([(0.0, 0.0), (1.0, 1.0)], INK), PathElement::new(dots, MODEL.stroke_width(2))])?;
     plot.draw_series(dots.map(|dot| Circle::new(dot, 3, MODEL.filled()))).map(drop)
 }
 
 fn bars(area: &Area<'_>, target: &str, relevance: &[(String, f64)]) -> Drawn {
-    let mut across = Axis::over(&format!("change in {} per std", label(target, 20)), relevance.iter().map(|bar| bar.1).chain([0.0]), 0.05);
+    let mut across = Axis::over(
+        &format!("change in {} per std", label(target, 20)),
+        relevance.iter().map(|bar| bar.1).chain([0.0]),
+        0.05,
+    );
     let mut up = Axis::over("", [-0.6, relevance.len() as f64 - 0.4], 0.0);
     (across.low, up.labels) = (0.0, relevance.iter().rev().map(|bar| label(&bar.0, 24)).collect());
-    let bar = |(i, bar): (usize, &(String, f64))| Rectangle::new([(0.0, i as f64 - 0.35), (bar.1, i as f64 + 0.35)], MODEL.filled());
-    chart(area, "Relevance of the inputs", &across, &up)?.draw_series(relevance.iter().rev().enumerate().map(bar)).map(drop)
+    let bar = |(i, bar): (usize, &(String, f64))| {
+        Rectangle::new([(0.0, i as f64 - 0.35), (bar.1, i as f64 + 0.35)], MODEL.filled())
+    };
+    chart(area, "Relevance of the inputs", &across, &up)?
+        .draw_series(relevance.iter().rev().enumerate().map(bar))
+        .map(drop)
 }

@@ -80,7 +80,8 @@ pub fn png(svg: &str) -> Result<Vec<u8>> {
     let resolvers = usvg::Resolvers { font: &BuiltInFont, ..Default::default() };
     let tree = usvg::Tree::from_str(svg, &usvg::Options::default(), &resolvers).map_err(failed)?;
     let size = tree.size().to_int_size();
-    let mut pixels = tiny_skia::Pixmap::new(2 * size.width(), 2 * size.height()).ok_or_else(|| failed("it has no area"))?;
+    let mut pixels =
+        tiny_skia::Pixmap::new(2 * size.width(), 2 * size.height()).ok_or_else(|| failed("it has no area"))?;
     resvg::render(&tree, tiny_skia::Transform::from_scale(2.0, 2.0), &mut pixels.as_mut());
     pixels.encode_png().map_err(failed)
 }
