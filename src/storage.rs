@@ -45,10 +45,13 @@ struct Envelope<H> {
     header: H,
 }
 
+/// A name, an element type, a shape and the bytes.
+type Tensor<'a> = (&'static str, Dtype, Vec<usize>, Cow<'a, [u8]>);
+
 /// Tensors on their way to a file.
 pub(crate) struct Writer<'a> {
     header: String,
-    tensors: Vec<(&'static str, Dtype, Vec<usize>, Cow<'a, [u8]>)>,
+    tensors: Vec<Tensor<'a>>,
 }
 
 impl<'a> Writer<'a> {

@@ -40,12 +40,15 @@ impl Rows {
         let (system, merge) = System::new(data.family, &points, data.noise_or(variance), variance);
         let y = (&data.targets() - parameters.origin) / parameters.scale;
         let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
-        let mut repeats = vec![(0.0, 0.0); targets.len()];
+        let (mut repeats, mut varied) = (vec![(0.0, 0.0); targets.len()], vec![false; targets.len()]);
         for (row, (&i, y)) in merge.position.iter().zip(&y).enumerate().filter(|_| data.noise.is_none()) {
             let i = i as usize;
             repeats[i].0 += f64::from(merge.support[i] as usize != row);
             repeats[i].1 += (y - targets[i]).powi(2);
+            varied[i] |= data.y[row] != data.y[merge.support[i] as usize];
         }
+        // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
+        repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
         Ok(Self { family: data.family, points: system.points, targets, noise: system.noise, repeats })
     }
 

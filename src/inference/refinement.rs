@@ -86,7 +86,7 @@ fn gradient(
 }
 
 impl Conditioned {
-    /// What repeated rows add to the gradient in log λ, beyond their merged row.
+    /// What repeated rows add to the gradient in log λ, beyond their merged row. Mere copies add nothing.
     fn repeats_gradient(&self, data: &Data) -> f64 {
         let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
         for (row, first) in crate::points::first_occurrences(&data.x).into_iter().enumerate() {
@@ -96,7 +96,9 @@ impl Conditioned {
         let system = &self.functions.system;
         let part = |(&row, merged): (&u32, &f64)| {
             let (count, sum, squares) = groups[row as usize];
-            0.5 * (count - 1.0 - (squares - sum * sum / count) / (merged * count * system.signal_variance))
+            f64::from(squares > 0.0)
+                * 0.5
+                * (count - 1.0 - (squares - sum * sum / count) / (merged * count * system.signal_variance))
         };
         self.support.iter().zip(&system.noise).map(part).sum()
     }

@@ -330,7 +330,7 @@ impl<'a> Driver<'a> {
 
     /// Computes the residual afresh. In f32, the norms then include the error of doing so.
     fn verify(&mut self, field: &mut dyn Field) -> Result<()> {
-        self.iterate.residual.assign(&self.problem.rhs);
+        self.iterate.residual.assign(self.problem.rhs);
         self.norms = self.rhs_norms.clone();
         if self.iterate.weights.iter().any(|&weight| weight != 0.0) {
             self.meter.subtract_image(self.problem.system, field, &self.iterate.weights, &mut self.iterate.residual)?;
@@ -347,7 +347,7 @@ impl<'a> Driver<'a> {
     /// The true residual on the probe rows.
     fn sample(&mut self) -> Result<Array2<f64>> {
         self.meter.progress.passes += self.accuracy.probes.len() as f64 / self.problem.system.len() as f64;
-        self.problem.system.residual_at(&self.accuracy.probes, &self.problem.rhs, &self.iterate.weights)
+        self.problem.system.residual_at(&self.accuracy.probes, self.problem.rhs, &self.iterate.weights)
     }
 
     /// The residual's norms, from the probe rows alone.

@@ -176,7 +176,8 @@ fn every_result_keeps_its_signature() -> Result<()> {
         && name.starts_with("cpu")
         && *supports_f64));
     type Each = fn(Check);
-    let _: (fn(Device, Each) -> Result<()>, fn(Device, bool, Each) -> Result<()>) = (Device::check, Device::measure);
+    let _: fn(Device, Each) -> Result<()> = Device::check;
+    let _: fn(Device, bool, Each) -> Result<()> = Device::measure;
     let _ = |Check { name, value, unit, limit, .. }| -> (String, f64, &str, Option<f64>) { (name, value, unit, limit) };
     let code = |error| match error {
         Error::InvalidInput(text)
@@ -193,10 +194,10 @@ fn every_result_keeps_its_signature() -> Result<()> {
 }
 
 #[cfg(feature = "mpi")]
-const _: fn(&Gp, &Array2<f64>, &Array1<f64>) -> Result<(Posterior, usize, usize)> = |gp, x, y| {
+fn _distributed(gp: &Gp, x: &Array2<f64>, y: &Array1<f64>) -> Result<(Posterior, usize, usize)> {
     let cluster = dualgp::Cluster::join();
     cluster.agree(Ok((gp.fit_distributed(&cluster, x, y)?, cluster.rank(), cluster.ranks())))
-};
+}
 
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]

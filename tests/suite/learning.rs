@@ -1,6 +1,6 @@
 //! Hyperparameters are learned from data in any units.
 
-use dualgp::ndarray::{Array2, array, s};
+use dualgp::ndarray::{Array2, Axis, array, s};
 use dualgp::{Gp, Kernel, Posterior};
 
 use crate::oracle::*;
@@ -101,7 +101,7 @@ fn constant_columns_and_noise_free_data_are_fitted_closely() {
         x.column_mut(2).fill(2013.0);
         let model = Gp::new(kernel).with_samples(0).fit(&x.slice(s![..rows, ..]), &y.slice(s![..rows])).unwrap();
         assert!(
-            rms(&(model.predict_mean(&x.slice(s![rows.., ..])).unwrap() - y.slice(s![rows..]))) < 2e-3,
+            rms(&(model.predict_mean(&x.slice(s![rows.., ..])).unwrap() - y.slice(s![rows..]))) < allowed,
             "{model:?}"
         );
     }
@@ -120,4 +120,14 @@ fn hundreds_of_inputs_share_one_factor() {
         "ratio",
     );
     assert!(rms(&(model.predict_mean(&x).unwrap() - y)) < 0.01);
+}
+
+#[test]
+fn copied_rows_do_not_drive_the_noise_to_zero() {
+    for rows in [200, 2000] {
+        let ((x, y), copies) = (wavy(7, rows, 2, 0.2), (0..rows).chain(0..rows / 2).collect::<Vec<_>>());
+        let model =
+            Gp::default().with_samples(0).fit(&x.select(Axis(0), &copies), &y.select(Axis(0), &copies)).unwrap();
+        assert_near(model.noise_variance(), 0.055, 0.025, "noise");
+    }
 }

@@ -19,6 +19,7 @@ pub fn has_gpu() -> bool {
     if !found {
         assert!(std::env::var_os("CI").is_none(), "CI needs a Vulkan driver");
         let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        #[expect(clippy::explicit_write, reason = "the test runner hides `eprintln!` when a test passes")]
         writeln!(std::io::stderr(), "skipped the shaders in {test}: there is no GPU adapter").unwrap();
     }
     found

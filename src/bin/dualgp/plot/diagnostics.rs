@@ -1,8 +1,10 @@
 //! Any inputs: predicted against actual, calibration, and the inputs' relevance.
 
 use dualgp::Result;
-use dualgp::ndarray::{Array1, Axis as Dimension};
+use dualgp::ndarray::{Array1, Array2, Axis as Dimension, s};
 use plotters::prelude::*;
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
 
 use super::axis::{Axis, chart, label};
 use super::{Area, Drawn, INK, MODEL, Subject, canvas, thinned};
@@ -30,16 +32,7 @@ const MOST_BARS: usize = 20;
 pub fn diagnostics(subject: &Subject) -> Result<String> {
     let (model, rows) = (&subject.model, thinned(subject.model.rows()));
     let x = model.x().select(Dimension(0), &rows);
-    let mut relevance = Vec::new();
-    if !subject.schema.counts {
-        // How far the mean moves, in the target's unit, over one standard deviation of each input.
-        let effects =
-            model.predict_gradient(&x)?.pow2().sum_axis(Dimension(0)).mapv(|sum| (sum / rows.len() as f64).sqrt())
-                * x.std_axis(Dimension(0), 0.0);
-        relevance.extend(subject.schema.input_names().into_iter().zip(effects));
-        relevance.sort_by(|a, b| b.1.total_cmp(&a.1));
-        relevance.truncate(MOST_BARS);
-    }
+    let relevance = if subject.schema.counts { Vec::new() } else { relevance(subject, &x)? };
     let noise = model.noise_variances().map(|noise| rows.iter().map(|&row| noise[row]).collect());
     let own = Observations {
         schema: subject.schema.clone(),
@@ -65,6 +58,27 @@ pub fn diagnostics(subject: &Subject) -> Result<String> {
     })
 }
 
+/// The columns that matter most: the RMS change of the mean when a column takes another row's value.
+fn relevance(subject: &Subject, x: &Array2<f64>) -> Result<Vec<(String, f64)>> {
+    let mut rows: Vec<usize> = (0..x.nrows()).collect();
+    rows.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    rows.truncate((20_000 / x.ncols()).clamp(8, 1000));
+    let own = x.select(Dimension(0), &rows);
+    rows.rotate_left(1);
+    let (others, mean) = (x.select(Dimension(0), &rows), subject.model.predict_mean(&own)?);
+    let (mut found, mut first) = (Vec::new(), 0);
+    for column in &subject.schema.columns {
+        let (mut changed, inputs) = (own.clone(), s![.., first..first + column.width()]);
+        changed.slice_mut(inputs).assign(&others.slice(inputs));
+        let change = subject.model.predict_mean(&changed)? - &mean;
+        found.push((column.name.clone(), (change.dot(&change) / rows.len() as f64).sqrt()));
+        first += column.width();
+    }
+    found.sort_by(|a, b| b.1.total_cmp(&a.1));
+    found.truncate(MOST_BARS);
+    Ok(found)
+}
+
 fn agreement(area: &Area<'_>, which: &str, target: &str, actual: &Array1<f64>, mean: &Array1<f64>) -> Drawn {
     let [across, up] = ["actual", "predicted"]
         .map(|kind| Axis::over(&format!("{kind} {target}"), actual.iter().chain(mean).copied(), 0.04));
@@ -88,7 +102,7 @@ fn calibration(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
 
 fn bars(area: &Area<'_>, target: &str, relevance: &[(String, f64)]) -> Drawn {
     let mut across = Axis::over(
-        &format!("change in {} per std", label(target, 20)),
+        &format!("change in {} if shuffled", label(target, 12)),
         relevance.iter().map(|bar| bar.1).chain([0.0]),
         0.05,
     );
