@@ -52,7 +52,8 @@ impl Hashes {
 
     /// Fills `out` with the row's features, which have unit norm.
     pub fn features(&self, row: SparseRow<'_>, out: &mut [f64]) {
-        pulp::Arch::new().dispatch(
+        crate::simd::vectorised(
+            pulp::Arch::new(),
             #[inline(always)]
             || {
                 if self.family == Family::Minmax || row.indices.is_empty() {

@@ -56,7 +56,8 @@ impl Node {
             return;
         }
         let leaf = &leaves[self.rows.start / LEAF * query.len()..];
-        let distances = pulp::Arch::new().dispatch(
+        let distances = crate::simd::vectorised(
+            pulp::Arch::new(),
             #[inline(always)]
             || {
                 let mut distances = [0.0; LEAF];

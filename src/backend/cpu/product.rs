@@ -7,10 +7,10 @@ use bytemuck::Zeroable;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::distances::{Pair, direct};
+use super::distances::{MANY_INPUTS, Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Boxed, Sources, Targets};
-use super::profile::{COSINE, Profile, cutoff, profile_at, with_profile};
+use super::profile::{COSINE, Profile, argument, cutoff, pair_sums, profile_at, with_profile};
 use super::similarity::similarities;
 use crate::backend::Basis;
 use crate::backend::tiles::{Line, SPAN, TILE, Tiles};
@@ -93,6 +93,11 @@ impl<T: Real> WithSimd for Span<'_, T> {
                         continue;
                     }
                     let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near };
+                    if weights.len() == 1 && pair.points.len() < MANY_INPUTS && (P == MATERN12 || P == MATERN32 || P == MATERN52) {
+                        overlapped::<T, S, P>(simd, pair, &weights[0], &mut scratch.sums[0]);
+                        touched = true;
+                        continue;
+                    }
                     match &sources.centred {
                         Some(centred) if P != COSINE => centred.fill::<S, P>(simd, pair, source_tile, &mut scratch.shifted, &mut scratch.values),
                         _ => direct::<T, S, P>(simd, pair, &mut scratch.values),
@@ -160,6 +165,23 @@ fn fused<T: Real, S: Simd, const P: Profile>(
             total = each!(i => profile_at::<T, S, P>(at[i]).0.mul_add(weight, total[i]));
         }
         Vector::store(total, out, group);
+    }
+}
+
+/// [`direct`] and [`fused`] in one loop, with the same result. With few inputs the first stage would wait for its
+/// square roots, so each source's are taken while the source before it goes through the profile.
+#[inline(always)]
+fn overlapped<T: Real, S: Simd, const P: Profile>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
+    for group in 0..Vector::<T, S>::GROUPS {
+        let (mut total, zero) = (Vector::load(simd, out, group), Vector::splat(simd, T::zero()));
+        let (mut at, mut weight) = ([zero; GROUP], zero);
+        for &j in pair.near {
+            let [sums] = pair_sums::<T, S, P, 1>(simd, pair.points, group, pair.sources, [j]);
+            let next = each!(i => argument::<T, S, P>(sums[i]));
+            total = each!(i => profile_at::<T, S, P>(at[i]).0.mul_add(weight, total[i]));
+            (at, weight) = (next, Vector::splat(simd, weights.0[usize::from(j) % TILE]));
+        }
+        Vector::store(each!(i => profile_at::<T, S, P>(at[i]).0.mul_add(weight, total[i])), out, group);
     }
 }
 

@@ -64,7 +64,8 @@ impl<T: Real> Iterates for State<T> {
             self.gap.lines.par_chunks_mut(RUN),
         );
         runs.into_par_iter().for_each(|(ahead, push, gap)| {
-            arch.dispatch(
+            crate::simd::vectorised(
+                arch,
                 #[inline(always)]
                 || {
                     for ((ahead, push), gap) in ahead.iter_mut().zip(push).zip(gap) {
