@@ -31,6 +31,22 @@ impl WithSimd for Chains {
     }
 }
 
+/// Reads and writes three arrays side by side, with next to no arithmetic.
+struct Increment<'a>(&'a mut [f32]);
+
+impl WithSimd for Increment<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        let (first, rest) = self.0.split_at_mut(self.0.len() / 3);
+        let (second, third) = rest.split_at_mut(first.len());
+        for ((a, b), c) in first.iter_mut().zip(second).zip(third) {
+            (*a, *b, *c) = (*a + 1.0, *b + 1.0, *c + 1.0);
+        }
+    }
+}
+
 fn best_rate(mut work: impl FnMut() -> f64) -> f64 {
     let rates = (0..8).map(|_| {
         let start = Instant::now();
@@ -44,9 +60,7 @@ fn host_peaks() -> (f64, f64) {
     let mut values = vec![1f32; 100_000 * 64 * 3];
     let bytes = best_rate(|| {
         for _ in 0..64 {
-            values
-                .par_chunks_mut(1 << 16)
-                .for_each(|run| Arch::new().dispatch(|| run.iter_mut().for_each(|value| *value += 1.0)));
+            values.par_chunks_mut(3 << 14).for_each(|run| Arch::new().dispatch(Increment(run)));
         }
         64.0 * 8.0 * black_box(&values).len() as f64
     });
