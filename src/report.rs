@@ -31,7 +31,7 @@ pub enum Stop {
     Converged,
     /// The budget of passes or steps ran out.
     Budget,
-    /// The time limit was reached.
+    /// The time limit was reached, in the solve or in the learning before it.
     Time,
     /// The residual stopped falling: the tolerance is beyond the arithmetic.
     Stalled,
@@ -88,6 +88,9 @@ impl Report {
     pub(crate) fn shortfall(&self) -> String {
         let advice = match self.stop {
             Stop::Converged | Stop::Budget => "The budget ran out: allow more passes or steps",
+            Stop::Time if self.residual <= self.tolerance => {
+                return "the fit did not finish within the time limit: allow more time".into();
+            }
             Stop::Time => "The time limit was reached: allow more time",
             Stop::Stalled => "The residual stopped falling: raise the noise variance or the tolerance",
             Stop::Diverged => "The iterates diverged: lower the step size, or leave it automatic",

@@ -209,9 +209,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return self._fitted().gradient(self._queries(X))
 
     def sample_paths(self, n_samples: int | None = None, random_state: RandomState = 0) -> SamplePaths:
-        """The samples that the model keeps, or with `n_samples` that many new ones."""
-        number = None if n_samples is None else count(n_samples, "n_samples", least=1)
-        return SamplePaths(self, self._fitted().paths(number, seed(random_state)))
+        """The samples that the model keeps. With `n_samples`, or a `random_state` other than 0, new ones."""
+        model, chosen = self._fitted(), seed(random_state)
+        wanted = self.n_samples if n_samples is None and chosen != 0 else n_samples
+        number = None if wanted is None else count(wanted, "n_samples", least=1)
+        return SamplePaths(self, model.paths(number, chosen))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0) -> Floats:
         """Values of new posterior samples, without noise: queries × samples."""

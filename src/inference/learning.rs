@@ -30,6 +30,9 @@ const ROUNDS: [(usize, usize); 3] = [(12, 6), (24, 5), (64, 8)];
 /// Very long ones make the solve slow, and unless they gain much they predict no better.
 const RESTRAINT: f64 = 1e-3;
 
+/// The share of a time limit after which learning stops.
+pub(crate) const TIME_SHARE: f64 = 0.5;
+
 struct Learner<'a> {
     context: &'a Context<'a>,
     parameters: Parameters<'a>,
@@ -98,14 +101,10 @@ impl Learner<'_> {
         effort: Effort,
         fraction: f64,
     ) -> Result<(Array1<f64>, f64)> {
-        let Context { observer, clock, engine, .. } = self.context;
+        let Context { observer, clock, .. } = self.context;
         let found = minimise(blocks, &self.parameters, start, effort, &|| {
             observer.tell(&Progress::new(Stage::Learning, fraction))?;
-            let late = clock.past(0.5);
-            if late {
-                engine.note("learning was cut short by the time limit".into());
-            }
-            Ok(!late)
+            Ok(!clock.past(TIME_SHARE))
         })?;
         log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, clock.seconds());
         Ok(found)

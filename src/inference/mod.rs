@@ -15,7 +15,7 @@ mod variance;
 
 pub(crate) use conditioned::{Conditioned, draw};
 pub(crate) use functions::{Functions, gradients};
-pub(crate) use learning::learn;
+pub(crate) use learning::{TIME_SHARE, learn};
 pub(crate) use parameters::{Hyperparameters, Settings};
 pub(crate) use prior::{Features, Prior};
 pub(crate) use variance::Variance;

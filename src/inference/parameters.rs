@@ -185,6 +185,11 @@ fn log_bounds(setting: &Setting, unit: f64, default: (f64, f64)) -> (f64, f64) {
     let log = |value: f64| value.ln().clamp(-200.0, 200.0);
     match *setting {
         Setting::Free => (log(default.0), log(default.1)),
-        Setting::Within(low, high) => (log(low / unit), log(high / unit)),
+        Setting::Within(low, high) => {
+            // An open end gets the default bound, as far as the other end allows.
+            let (least, most) = (low / unit, high / unit);
+            let least = if low == 0.0 { default.0.min(most) } else { least };
+            (log(least), log(if high == f64::MAX { default.1.max(least) } else { most }))
+        }
     }
 }

@@ -31,8 +31,7 @@ pub(super) fn refine(
     let prior = Prior::draw(data.family, &data.x, Prior::FEATURES, PROBES, context.seed);
     for step in 0..steps {
         context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
-        if context.engine.largest(context.clock.past(0.5).into())? == 1 {
-            context.engine.note("learning was cut short by the time limit".into());
+        if context.engine.largest(context.clock.past(super::TIME_SHARE).into())? == 1 {
             break;
         }
         theta = context.engine.of_root(theta.to_vec())?.into();

@@ -21,6 +21,8 @@ use crate::solver::columns::{dots, norms};
 use crate::solver::{Algorithm, Context, DENSE_ROWS, Problem, Solver, System};
 
 const NEIGHBOURS: usize = 256;
+/// Fewer samples than this could make the estimate far too small, so the bound stands in for those that lack.
+const LEAST_SAMPLES: usize = 32;
 /// Up to this many rows, many exact variances come sooner from one factorisation than from solves.
 const FACTORED_ROWS: usize = 16_384;
 
@@ -108,6 +110,7 @@ impl Variance {
                 .for_each(|(&row, &weight)| gap.scaled_add(weight, &model.rhs.row(row as usize)));
             let [own, rest] =
                 [parts.row(i), gap.view()].map(|values| values.iter().skip(1).map(|value| value * value).sum::<f64>());
+            let own = own + LEAST_SAMPLES.saturating_sub(parts.ncols() - 1) as f64 * local.variance;
             if own > 0.0 { local.variance * own / (own + rest) } else { local.variance }
         };
         self.locals(&model.functions.system, queries, scale).map(Array1::from)

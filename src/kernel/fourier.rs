@@ -2,8 +2,8 @@
 //!
 //! The RBF spectrum is ω ~ N(0, I). That of Matérn-ν is z √(2ν/u), with z ~ N(0, I) and one
 //! u ~ χ²(2ν) for all coordinates. On dense data the posterior variance lives in the spectrum's far
-//! tail, which plain sampling hardly visits. So half of the frequencies come from a wider proposal,
-//! and the amplitudes carry the importance weights, which are at most 2.
+//! tail, which plain sampling hardly visits. So half of the frequencies come from a wider proposal, which for
+//! Matérn kernels is even in log u, and the amplitudes carry the importance weights, which are at most 2.
 
 use std::f64::consts::TAU;
 
@@ -12,6 +12,9 @@ use rand::RngExt;
 
 use super::Family;
 use crate::random::{Generator, normal};
+
+/// The greatest u of the wide proposal.
+const MOST_WIDE: f64 = 4.0;
 
 /// Draws `count` rows of (ω, φ), both in turns, and their amplitudes.
 pub(crate) fn draw_frequencies(
@@ -24,7 +27,7 @@ pub(crate) fn draw_frequencies(
     let mut weights = Vec::with_capacity(count);
     for (j, mut row) in frequencies.rows_mut().into_iter().enumerate() {
         let z: Vec<f64> = (0..dims).map(|_| normal(generator)).collect();
-        let (scale, odds) = radial_scale(family, &z, j % 2 == 1, generator);
+        let (scale, odds) = radial_scale(family, &z, (j % 2 == 1).then(|| j as f64 / count as f64), generator);
         for (target, z) in row.iter_mut().zip(&z) {
             *target = z * scale / TAU;
         }
@@ -38,22 +41,29 @@ pub(crate) fn draw_frequencies(
 }
 
 /// The factor that turns `z` into a frequency, and the wide proposal's density there over the spectrum's.
-fn radial_scale(family: Family, z: &[f64], wide: bool, generator: &mut Generator) -> (f64, f64) {
-    let (freedom, constant) = match family {
-        Family::Matern12 => (1, 1.0),
-        Family::Matern32 => (3, 1.0),
-        Family::Matern52 => (5, 3.0),
+/// `wide` is the quantile of a draw from that proposal.
+fn radial_scale(family: Family, z: &[f64], wide: Option<f64>, generator: &mut Generator) -> (f64, f64) {
+    // Below the least u lies less variance than the least noise, or a phase that f32 cannot resolve.
+    let (freedom, constant, least): (i32, f64, f64) = match family {
+        Family::Matern12 => (1, 1.0, 1e-8),
+        Family::Matern32 => (3, 1.0, 1e-8),
+        Family::Matern52 => (5, 3.0, 1e-6),
         _ => {
             let dims = z.len() as f64;
             let width = 1.0 + 1.5 / dims.sqrt();
-            let scale = if wide { width } else { 1.0 };
+            let scale = if wide.is_some() { width } else { 1.0 };
             let squared = scale * scale * z.iter().map(|z| z * z).sum::<f64>();
             return (scale, (0.5 * squared * (1.0 - width.powi(-2)) - dims * width.ln()).exp());
         }
     };
-    // The wide proposal is χ²(1). The floor keeps a phase within what f32 can resolve.
-    let u = (0..if wide { 1 } else { freedom }).map(|_| normal(generator).powi(2)).sum::<f64>().max(1e-8);
-    ((f64::from(freedom) / u).sqrt(), constant / u.powi((freedom - 1) / 2))
+    let span = (MOST_WIDE / least).ln();
+    let u = match wide {
+        Some(quantile) => least * (span * quantile).exp(),
+        None => (0..freedom).map(|_| normal(generator).powi(2)).sum::<f64>().max(least),
+    };
+    // The density of log u, where u ~ χ²(freedom).
+    let density = u.sqrt().powi(freedom) * (-0.5 * u).exp() / (constant * TAU.sqrt());
+    ((f64::from(freedom) / u).sqrt(), if u <= MOST_WIDE { (span * density).recip() } else { 0.0 })
 }
 
 #[cfg(test)]

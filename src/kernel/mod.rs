@@ -36,8 +36,15 @@ impl Setting {
         Self::Within(value, value)
     }
 
+    /// An open end becomes the largest finite number, which a model file can hold.
+    pub fn between(bounds: RangeInclusive<f64>) -> Self {
+        let (low, high) = bounds.into_inner();
+        if low < high { Self::Within(low.max(f64::MIN), high.min(f64::MAX)) } else { Self::Within(low, high) }
+    }
+
+    /// [`Setting::between`], for a value that cannot be negative.
     pub fn within(bounds: RangeInclusive<f64>) -> Self {
-        if bounds == (0.0..=f64::INFINITY) { Self::Free } else { Self::Within(*bounds.start(), *bounds.end()) }
+        if bounds == (0.0..=f64::INFINITY) { Self::Free } else { Self::between(bounds) }
     }
 
     pub fn fixed(&self) -> Option<f64> {
@@ -55,7 +62,8 @@ impl Setting {
     /// Checks that both ends are finite, ordered and `allowed`, which `rule` puts in words.
     pub fn validate(&self, name: &str, rule: &str, allowed: impl Fn(f64) -> bool) -> Result<()> {
         let Self::Within(low, high) = *self else { return Ok(()) };
-        if let Some(bad) = [low, high].into_iter().find(|&end| !(end.is_finite() && allowed(end))) {
+        let open = low == 0.0 && low < high;
+        if let Some(bad) = [low, high].into_iter().skip(open.into()).find(|&end| !(end.is_finite() && allowed(end))) {
             return Err(Error::InvalidInput(format!(
                 "the {name} must be {rule}, not {bad}; omit it to have it learned"
             )));
@@ -114,7 +122,7 @@ impl Kernel {
     }
 
     /// Learns the lengthscales within bounds: one range for all inputs, or one for each.
-    /// A range with equal ends fixes that input's lengthscale, and `0.0..=f64::INFINITY` leaves it free.
+    /// A range with equal ends fixes that input's lengthscale, and an end at zero or infinity is open.
     #[must_use]
     pub fn with_lengthscale_bounds(mut self, bounds: impl IntoIterator<Item = RangeInclusive<f64>>) -> Self {
         self.lengthscales = bounds.into_iter().map(Setting::within).collect();

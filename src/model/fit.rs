@@ -7,13 +7,13 @@ use ndarray::{ArrayRef1, ArrayRef2};
 use super::posterior::{Labels, Model};
 use super::runtime::Call;
 use super::{Gp, Posterior};
-use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, learn};
+use crate::error::{Error, Result, require};
+use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, TIME_SHARE, learn};
 use crate::kernel::Family;
 use crate::limits;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
-use crate::report::Report;
+use crate::report::{Report, Stop};
 use crate::solver::{Context, checkpoint};
 
 /// Checks and copies a caller's observations.
@@ -82,6 +82,7 @@ impl Job {
         let known = resumed
             .and_then(|values| Hyperparameters::from_slice(&values))
             .or(earlier.filter(|_| keep).map(|model| model.values.clone()));
+        let learns = known.is_none() && settings.fixed().is_none();
         let (mut values, refined) = match known {
             Some(values) => (values, None),
             None => learn(context, &data, &settings, refinement)?,
@@ -90,6 +91,14 @@ impl Job {
         let values = Hyperparameters::from_slice(&engine.of_root(values.to_vec())?).expect("the same layout");
         let learning_seconds = if keep || settings.fixed().is_some() { 0.0 } else { context.clock.seconds() };
 
+        // A checkpoint would pass half-learned values on to a run that has the time to finish them.
+        let cut_short = engine.largest((learns && context.clock.past(TIME_SHARE)).into())? == 1;
+        let options = &if cut_short { context.options.auxiliary() } else { context.options.clone() };
+        let context = &Context { options, ..*context };
+        if cut_short {
+            engine.note("learning was cut short by the time limit, so another run starts afresh".into());
+        }
+
         let prior = match earlier {
             Some(model) => model.conditioned.functions.prior.clone(),
             None => Prior::draw(data.family, &data.x, Prior::FEATURES, samples, seed),
@@ -97,16 +106,11 @@ impl Job {
         // Weights solved under other lengthscales are a worse start than zero.
         let start = refined.as_ref().or(earlier.filter(|_| keep).map(|model| &model.conditioned));
         let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
-        Ok(Model {
-            data,
-            settings,
-            values,
-            conditioned,
-            refinement,
-            seed,
-            report: Report { learning_seconds, ..report },
-            variance: Default::default(),
-        })
+        let report = Report { learning_seconds, stop: if cut_short { Stop::Time } else { report.stop }, ..report };
+        if !(report.converged() || options.best_effort) {
+            return Err(Error::NotConverged(Box::new(report)));
+        }
+        Ok(Model { data, settings, values, conditioned, refinement, seed, report, variance: Default::default() })
     }
 }
 

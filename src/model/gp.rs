@@ -74,7 +74,7 @@ impl Gp {
     /// Learns the prior mean within bounds.
     #[must_use]
     pub fn with_prior_mean_bounds(self, bounds: RangeInclusive<f64>) -> Self {
-        Self { prior_mean: Setting::Within(*bounds.start(), *bounds.end()), ..self }
+        Self { prior_mean: Setting::between(bounds), ..self }
     }
 
     /// The number of posterior function samples to keep; by default 64. A large model's standard

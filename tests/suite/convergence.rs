@@ -136,3 +136,15 @@ fn a_time_limit_gives_the_best_model_so_far() {
     );
     assert!(rms(&(model.predict_mean(&x).unwrap() - &y)) < rms(&y));
 }
+
+#[test]
+fn half_learned_values_are_not_called_converged_and_reach_no_checkpoint() {
+    let ((x, y), folder) = (wavy(3, 300, 3, 0.1), tempfile::tempdir().unwrap());
+    let fit = |solver: Solver| Gp::default().with_samples(0).with_solver(solver).fit(&x, &y);
+    let hurried = fit(Solver::cholesky().with_max_time(Duration::from_nanos(1)));
+    assert!(matches!(hurried, Err(Error::NotConverged(report)) if report.stop == Stop::Time));
+
+    let solver = Solver::block().with_checkpoint(folder.path().join("checkpoint"));
+    fit(solver.clone().with_max_time(Duration::from_nanos(1)).with_best_effort(true)).unwrap();
+    assert_eq!(fit(solver).unwrap().lengthscales(), fit(Solver::auto()).unwrap().lengthscales());
+}

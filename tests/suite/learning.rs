@@ -131,3 +131,16 @@ fn copied_rows_do_not_drive_the_noise_to_zero() {
         assert_near(model.noise_variance(), 0.055, 0.025, "noise");
     }
 }
+
+#[test]
+fn a_bound_may_be_open_at_one_end() {
+    let (x, y) = wavy(2, 150, 2, 0.1);
+    let kernel = Kernel::matern52().with_lengthscale_bounds([0.0..=0.05, 1e-3..=f64::INFINITY]);
+    let gp = Gp::new(kernel)
+        .with_noise_variance_bounds(0.5..=f64::INFINITY)
+        .with_prior_mean_bounds(f64::NEG_INFINITY..=-1.0);
+    let model = Posterior::from_bytes(&gp.fit(&x, &y).unwrap().to_bytes().unwrap()).unwrap();
+    let model = model.update_with(&x, &y, &dualgp::Update::new().with_relearning(true)).unwrap();
+    assert!(model.lengthscales()[0] <= 0.05 && model.lengthscales()[1] > 0.05, "{model:?}");
+    assert!(model.noise_variance() >= 0.5 && model.prior_mean() <= -1.0, "{model:?}");
+}

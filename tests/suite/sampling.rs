@@ -71,3 +71,23 @@ fn gradients_match_finite_differences() {
         }
     }
 }
+
+#[test]
+fn samples_keep_their_spread_between_dense_rows_without_noise() {
+    for (seed, kernel) in ["matern12", "matern32", "matern52"].into_iter().enumerate() {
+        let (spec, generator) = (Spec::new(kernel, [10.0, 10.0, 1.0][seed], 1e-9), &mut generator(seed as u64));
+        let (x, queries) = (uniform(generator, 200, 2), uniform(generator, 40, 2));
+        let y = x.column(0).mapv(f64::sin);
+        let values = spec.gp().with_samples(1000).fit(&x, &y).unwrap().samples().evaluate(&queries).unwrap();
+        let ratios = values.std_axis(Axis(1), 0.0) / spec.posterior(&x, &y, &queries).1.diag().sqrt();
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.15), "{kernel}: {ratios}");
+    }
+}
+
+#[test]
+fn few_samples_do_not_make_the_std_too_small() {
+    let ((x, y), queries) = (wavy(0, 4500, 6, 0.1), uniform(&mut generator(9), 200, 6));
+    let model = Spec::new("matern32", 2.0, 0.05).gp().with_samples(1).fit(&x, &y).unwrap();
+    let ratios = model.predict(&queries).unwrap().latent_std / model.predict_exact(&queries).unwrap().latent_std;
+    assert!(ratios.iter().all(|ratio| (0.9..1.5).contains(ratio)), "{ratios}");
+}

@@ -13,7 +13,7 @@ pub struct DeviceArgs {
     /// auto, gpu, cpu or reference. gpu takes a software adapter too, and fails if there is none
     #[arg(long, default_value = "auto")]
     pub device: Device,
-    /// The seed of all randomness
+    /// The seed of new random draws. An update keeps the model's own
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub seed: u64,
 }
@@ -33,8 +33,9 @@ impl ModelArgs {
         let model = Posterior::load(&self.path)?;
         if !model.report().converged() {
             console::warn(&format!(
-                "the solve of {} did not converge (residual {:.1e}), so its results may be far from exact",
+                "the fit of {} did not converge (stop: {}, residual {:.1e}), so its results may be far off",
                 self.path.display(),
+                model.report().stop,
                 model.report().residual
             ));
         }

@@ -103,12 +103,51 @@ fn what_cannot_be_read_is_named_with_its_remedy() {
 fn missing_rows_are_counted_and_keep_their_place_in_a_query() {
     let desk = Desk::new();
     desk.write("gaps.csv", format!("{BASE_ROWS}NA,5\n7,\n")).write("query.csv", "id,x\na,\n,\nb,0.5\n,\n");
-    failed(&desk.run(&format!("fit gaps.csv --target y -o model --drop-missing {BASE}")), 0, &["dropped 2 of 5 rows"]);
+    failed(
+        &desk.run(&format!("fit gaps.csv --target y -o model --drop-missing {BASE}")),
+        0,
+        &["dropped 2 of 5 rows", "'x', which lacks 1"],
+    );
     let table = desk.ok("predict model query.csv --drop-missing --keep id");
     assert!(
-        table.starts_with("id,mean,latent_std,observed_std\na,,,\n,,,\nb,1.81881") && table.lines().count() == 4,
+        table.starts_with("id,mean,latent_std,observed_std\na,,,\n,,,\nb,1.81881") && table.lines().count() == 5,
         "{table}"
     );
+
+    // In one column, an empty cell is an empty line.
+    for (text, filled) in [("x\n\n1\n\n\n2\n\n", "-+--+"), ("x\r\n1\r\n\r\n2", "+-+"), ("1\n\"\"\n2\n", "+-+")] {
+        let table = desk.write("single.csv", text).ok("predict model single.csv --drop-missing");
+        let found: String = table.lines().skip(1).map(|line| if line == ",," { '-' } else { '+' }).collect();
+        assert_eq!(found, filled, "{text:?}");
+    }
+    failed(&desk.write("single.csv", "x\n1\n\n2\n").run("predict model single.csv"), 0, &["1 blank rows"]);
+    desk.write("bare.csv", "1x,\n3,4\n5,6\n").fails("predict model bare.csv --no-header", 2, &["line 1", "'1x'"]);
+}
+
+#[test]
+fn lines_at_the_top_can_be_skipped_and_keep_their_numbers() {
+    let desk = Desk::new();
+    desk.write("short.csv", "x\n0,1,7\n1,2,7\n2,0,7\n").write("query.csv", "0.5\n");
+    desk.ok(&format!("fit short.csv --skip-lines 1 --target 2 --features 1 -o model {BASE}"));
+    assert_near(column(&desk.ok("predict model query.csv"), "mean")[0], 1.818814, 1e-6, "skipped");
+    desk.write("bad.csv", "1,2\n3,4\nx,y\n0,1\n1,one\n").fails(
+        "fit bad.csv --skip-lines 2 --target y -o model",
+        2,
+        &["line 5"],
+    );
+}
+
+#[test]
+fn a_target_is_never_an_input() {
+    let desk = Desk::new();
+    desk.write("rows.csv", BASE_ROWS).write("y.csv", ",y\n0,1\n1,2\n2,0\n").write("query.csv", "0.5\n");
+    desk.fails("fit rows.csv --target-file y.csv -o model", 2, &["'y' is among the inputs", "--ignore"]);
+    desk.ok(&format!("fit rows.csv --target-file y.csv --ignore y -o model {BASE}"));
+    assert_near(column(&desk.ok("predict model query.csv"), "mean")[0], 1.818814, 1e-6, "targets with an index");
+    for line in ["update model rows.csv --target x -o more", "evaluate model rows.csv --noise-variance-column x"] {
+        desk.fails(line, 2, &["'x' is an input"]);
+    }
+    desk.fails("suggest model --batch 1 --maximize --bound x=0,10", 2, &["LOW:HIGH"]);
 }
 
 #[test]
@@ -125,6 +164,11 @@ fn dates_count_in_days_and_categories_are_one_hot() {
     desk.ok(&format!("fit hot.csv --target y -o hot {BASE}"));
     assert_eq!(desk.ok("predict named named.csv"), desk.ok("predict hot hot.csv"));
     desk.write("new.csv", "x,c\n0,green\n").fails("predict named new.csv", 2, &["line 2", "'green'", "'red', 'blue'"]);
+
+    desk.write("coded.csv", "x,c,y\n0,2.0,1\n1,1.10,2\n2,2,0\n");
+    desk.ok(&format!("fit coded.csv --target y --categorical c -o coded {BASE}"));
+    assert_eq!(desk.ok("predict coded coded.csv"), desk.ok("predict hot hot.csv"));
+    desk.write("new.csv", "x,c\n0,1.1\n").fails("predict coded new.csv", 2, &["'1.1'"]);
 }
 
 const BITS: [u8; 30] = [1, 0, 0, 1, 0, 0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0];
@@ -162,6 +206,22 @@ fn arrays_of_every_type_and_order_and_fps_files_agree() {
             .ok("suggest model --batch 1 --maximize --candidates more.fps"),
         "fingerprint,id\n0100,new\n"
     );
+    // What suggest prints goes back in, as pending rows, candidates or measurements.
+    desk.write("picked.csv", "fingerprint,id,score\n0100,new,3\n")
+        .write("two.fps", "#FPS1\n#num_bits=10\n0100\tnew\n0200\tnext\n");
+    assert!(
+        desk.ok("suggest model --batch 1 --minimize --candidates two.fps --pending picked.csv")
+            .ends_with("0200,next\n")
+    );
+    assert_eq!(
+        desk.ok("suggest model --batch 1 --minimize --candidates picked.csv").into_bytes(),
+        desk.read("picked.csv")
+    );
+    assert_eq!(
+        column(&desk.ok("predict model picked.csv"), "mean"),
+        column(&desk.ok("predict model two.fps"), "mean")[..1]
+    );
+    assert_eq!(desk.json("update model picked.csv --target score -o more")["rows"], 4);
     desk.write("x", npy("|i1", false, "3,", &[1, 255, 2])).fails(
         "fit x --target-file y.npy --kernel minmax -o model",
         2,

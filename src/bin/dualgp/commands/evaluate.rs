@@ -6,7 +6,7 @@ use dualgp::ndarray::{Array1, Zip};
 use dualgp::{Posterior, Result};
 
 use crate::input::{Observations, ReadArgs, TargetArgs};
-use crate::options::ModelArgs;
+use crate::options::{ModelArgs, SolverArgs};
 use crate::summary::{print_pairs, short};
 use crate::{output, with_matrix};
 
@@ -26,6 +26,8 @@ pub struct Args {
     targets: TargetArgs,
     #[command(flatten)]
     read: ReadArgs,
+    #[command(flatten)]
+    solver: SolverArgs,
 }
 
 /// The mean at each row, and the standard deviation of its measurement if the model has one.
@@ -44,7 +46,7 @@ pub fn predict(model: &Posterior, data: &Observations, exact: bool) -> Result<(A
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = self.model.load()?;
+        let model = self.model.load()?.with_solver(self.solver.solver());
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &model)?;
         let (mean, std) = predict(&model, &data, self.exact_std)?;
         let (errors, average) = (mean - &data.y, |values: Array1<f64>| values.mean());

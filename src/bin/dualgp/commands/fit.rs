@@ -70,8 +70,8 @@ struct PriorArgs {
     /// Posterior function samples to keep. With 0, predict gives only the mean
     #[arg(long, value_name = "S", default_value_t = 64)]
     samples: usize,
-    /// Refine learned hyperparameters on all the data, in this many steps
-    #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1)]
+    /// Refine learned hyperparameters on all the data, in 10 steps or this many
+    #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
     refine: usize,
 }
 

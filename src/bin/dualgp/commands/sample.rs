@@ -10,7 +10,7 @@ use crate::options::SolverArgs;
 pub struct Args {
     #[command(flatten)]
     query: QueryArgs,
-    /// Draw this many new samples from --seed. By default the model's own are used
+    /// Draw this many new samples from --seed. Without this, seed 0 gives the model's own
     #[arg(long, value_name = "S")]
     samples: Option<usize>,
     #[command(flatten)]

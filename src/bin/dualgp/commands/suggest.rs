@@ -142,6 +142,9 @@ fn parse_range(column: &mut Column, text: &str) -> Result<RangeInclusive<f64>, S
         let code = column.code(text.trim(), false).ok().flatten();
         return code.map(|code| code..=code).ok_or_else(|| "a column of categories must be held at one that the model knows; to choose among them, use --candidates".into());
     }
+    if text.contains(',') && !text.contains(':') {
+        return Err("a comma could part two bounds or be a decimal mark; write LOW:HIGH, or use a decimal point".into());
+    }
     let mut end = |text: &str| column.code(text.trim(), false).ok().flatten();
     let mut splits = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).chain([(text, text)]);
     match splits.find_map(|(low, high)| Some(end(low)?..=end(high)?)) {

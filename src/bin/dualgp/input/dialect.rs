@@ -129,7 +129,9 @@ pub fn detect(start: &[u8], whole: bool, options: &ReadArgs, expects: &[&str]) -
 
     // A header has the most expected names. Failing that, it is the first row above the data that is nearly full.
     let above = &rows[..first_data.min(100)];
-    let is_full = |row: &Vec<String>| filled(row) >= width.min(2) && 2 * filled(row) > width;
+    // A saved index has no name.
+    let names_in = |row: &Vec<String>| filled(row) + usize::from(row.len() == width && row[0].is_empty());
+    let is_full = |row: &Vec<String>| names_in(row) >= width.min(2) && 2 * names_in(row) > width;
     let rank = |&at: &usize| (matches(&above[at], expects), is_full(&above[at]), std::cmp::Reverse(at));
     let mut header = (0..above.len()).max_by_key(rank).filter(|at| rank(at).0 > 0 || rank(at).1);
     if options.no_header {
@@ -144,7 +146,8 @@ pub fn detect(start: &[u8], whole: bool, options: &ReadArgs, expects: &[&str]) -
             );
         }
     }
-    let skip = header.map_or_else(|| above.iter().take_while(|row| !is_full(row)).count(), |at| at + 1);
+    let skip =
+        header.map_or_else(|| above.iter().take_while(|row| !options.no_header && !is_full(row)).count(), |at| at + 1);
     let marks = Marks::observe(rows[skip..].iter().flatten().map(String::as_str), dialect.delimiter == b';');
     let names = |at: usize| {
         rows[at].iter().filter(|&cell| dialect.delimiter != b' ' || cell != "#").map(|cell| clean(cell)).collect()

@@ -3,7 +3,10 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use super::cell::{is_missing, plain};
 use super::{LINE_BYTES, MOST_COLUMNS, Record, Records, Source, unreadable};
+
+pub const COLUMN: &str = "fingerprint";
 
 struct Fps {
     reader: BufReader<Box<dyn Read>>,
@@ -22,7 +25,7 @@ pub fn open(stream: Box<dyn Read>) -> Result<Source, String> {
             "its fingerprints have {bits} bits, and 1 to {MOST_COLUMNS} are allowed; check the num_bits line and the first fingerprint"
         ));
     }
-    Ok(Source::new(vec!["fingerprint".into(), "id".into()], Some(bits), fps))
+    Ok(Source::new(vec![COLUMN.into(), "id".into()], Some(bits), fps))
 }
 
 impl Fps {
@@ -60,22 +63,48 @@ impl Records for Fps {
     fn next(&mut self, record: &mut Record) -> Result<bool, String> {
         let (Some(bits), false) = (self.bits, self.text.is_empty()) else { return Ok(false) };
         let (digits, rest) = self.text.trim().split_once(['\t', ' ']).unwrap_or((self.text.trim(), ""));
-        let bytes = hex::decode(digits).map_err(|error| {
-            format!("line {}: the fingerprint is not hexadecimal ({error}); correct or remove the line", self.line)
-        })?;
-        let bit = |k: usize| bytes[k / 8] >> (k % 8) & 1;
-        if bytes.len() != bits.div_ceil(8) || (bits..8 * bytes.len()).any(|k| bit(k) == 1) {
-            return Err(format!(
-                "line {}: a fingerprint of {} bits is among ones of {bits}; give them all one size",
-                self.line,
-                8 * bytes.len()
-            ));
-        }
-        record.numbers.clear();
-        record.numbers.extend((0..bits).map(|k| f64::from(bit(k))));
+        decode(digits, bits, self.line, &mut record.numbers)?;
         record.text.clear();
         record.text.extend([digits, rest.trim_start().split('\t').next().unwrap_or(rest)]);
         record.line = self.line;
         self.advance().map(|()| true)
+    }
+}
+
+/// Replaces `out` with a fingerprint's bits.
+fn decode(digits: &str, bits: usize, line: u64, out: &mut Vec<f64>) -> Result<(), String> {
+    let bytes = hex::decode(digits).map_err(|error| {
+        format!("line {line}: the fingerprint is not hexadecimal ({error}); correct or remove the line")
+    })?;
+    let bit = |k: usize| bytes[k / 8] >> (k % 8) & 1;
+    if bytes.len() != bits.div_ceil(8) || (bits..8 * bytes.len()).any(|k| bit(k) == 1) {
+        return Err(format!(
+            "line {line}: a fingerprint of {} bits is among ones of {bits}; give them all one size",
+            8 * bytes.len()
+        ));
+    }
+    out.clear();
+    out.extend((0..bits).map(|k| f64::from(bit(k))));
+    Ok(())
+}
+
+/// A table's column of hex fingerprints, as `suggest` prints it.
+pub struct HexColumn {
+    pub at: usize,
+    /// The cells of a row that are the file's own.
+    pub own: usize,
+    pub bits: usize,
+}
+
+impl HexColumn {
+    /// Appends a cell for each bit. They are empty where the fingerprint is missing.
+    pub fn unpack(&self, record: &mut Record) -> Result<(), String> {
+        let (digits, mut bits) = (plain(&record.text[self.at]), Vec::new());
+        if !is_missing(digits) {
+            decode(digits, self.bits, record.line, &mut bits)?;
+        }
+        record.text.truncate(self.own);
+        record.text.extend((0..self.bits).map(|k| bits.get(k).map_or("", |&bit| ["0", "1"][bit as usize])));
+        Ok(())
     }
 }

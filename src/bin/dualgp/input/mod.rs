@@ -11,7 +11,7 @@ mod schema;
 mod text;
 
 use std::fs::File;
-use std::io::{Cursor, Read};
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use csv::StringRecord;
@@ -40,6 +40,9 @@ pub struct ReadArgs {
     /// The first row is data. Columns are then named column_1, column_2, …
     #[arg(long)]
     no_header: bool,
+    /// Pass over this many lines at the top of a table
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip_lines: u32,
 }
 
 /// One row of a file. A table has only text, an array only numbers, and an FPS file both.
@@ -47,6 +50,8 @@ pub struct ReadArgs {
 pub struct Record {
     /// The line, or for an array the row, counting from 1.
     line: u64,
+    /// The empty lines just above it.
+    gap: u64,
     text: StringRecord,
     numbers: Vec<f64>,
 }
@@ -61,6 +66,8 @@ pub struct Source {
     pub name: String,
     /// The names of the text cells.
     pub names: Vec<String>,
+    /// A column whose bits follow the file's own cells.
+    hex: Option<fps::HexColumn>,
     /// Whether the names are the file's own.
     named: bool,
     /// For an array or fingerprints, the count of numbers in a record.
@@ -112,6 +119,13 @@ impl Source {
             );
         }
         let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
+        let mut decoded = BufReader::new(decoded);
+        let mut skipped = 0;
+        while skipped < options.skip_lines && decoded.skip_until(b'\n').map_err(unreadable)? > 0 {
+            skipped += 1;
+        }
+        // Empty lines take their place, so that messages give the file's own line numbers.
+        let decoded = std::io::repeat(b'\n').take(skipped.into()).chain(decoded);
         let (start, stream) = peek(Box::new(decoded), 1 << 20).map_err(unreadable)?;
         if start.starts_with(b"#FPS")
             || start.starts_with(b"#num_bits")
@@ -126,6 +140,7 @@ impl Source {
         Self {
             name: String::new(),
             names,
+            hex: None,
             named: true,
             width,
             marks: Default::default(),
@@ -135,7 +150,15 @@ impl Source {
     }
 
     fn next(&mut self, record: &mut Record) -> Result<bool> {
-        self.records.next(record).map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+        let more = self.records.next(record).and_then(|more| match &self.hex {
+            Some(hex) if more => hex.unpack(record).map(|()| true),
+            _ => Ok(more),
+        });
+        more.map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+    }
+
+    fn own_cells(&self) -> usize {
+        self.hex.as_ref().map_or(self.names.len(), |hex| hex.own)
     }
 
     /// The position of the column that the user means by this name, or by its number in a file without a header.
@@ -164,14 +187,14 @@ impl Source {
 
     /// A text cell as it is passed through to the output.
     pub fn passed(&self, record: &Record, column: usize) -> String {
-        self.marks.with_point(cell::plain(&record.text[column])).into_owned()
+        self.marks.with_point(cell::plain(record.text.get(column).unwrap_or(""))).into_owned()
     }
 
     /// The header of whole rows. An array has no names or IDs, so its row numbers, from 0, come first.
     pub fn whole_names(&self) -> Vec<String> {
         match self.width {
             Some(width) if self.names.is_empty() => ["row".into()].into_iter().chain(names::numbered(width)).collect(),
-            _ => self.names.clone(),
+            _ => self.names[..self.own_cells()].to_vec(),
         }
     }
 
@@ -182,6 +205,6 @@ impl Source {
                 .chain(record.numbers.iter().copied().map(crate::output::number))
                 .collect();
         }
-        (0..self.names.len()).map(|column| self.passed(record, column)).collect()
+        (0..self.own_cells()).map(|column| self.passed(record, column)).collect()
     }
 }

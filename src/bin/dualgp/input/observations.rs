@@ -62,14 +62,15 @@ impl Targets {
         let (wanted, noise) = (args.target.as_deref().or(usual[0]), args.noise_variance_column.as_deref());
         let own = args.target_file.as_deref().map(|path| Source::open(path, options, wanted.as_slice())).transpose()?;
         let holder = own.as_ref().unwrap_or(source);
+        let named: Vec<usize> = (0..holder.names.len()).filter(|&at| !holder.names[at].is_empty()).collect();
         let (name, at) = match (holder.width, wanted) {
             (Some(_), _) if own.is_none() => {
                 refuse!("{} holds only inputs; give the targets with --target-file", source.name)
             }
             (Some(1), _) => (wanted.unwrap_or("y").to_owned(), 0),
             (Some(width), _) => refuse!("{} has {width} values in a row; give one target for each row", holder.name),
-            (None, _) if own.is_some() && holder.names.len() == 1 && args.target.is_none() => {
-                (holder.names[0].clone(), 0)
+            (None, _) if own.is_some() && named.len() == 1 && args.target.is_none() => {
+                (holder.names[named[0]].clone(), named[0])
             }
             (None, Some(wanted)) => holder.column(wanted).map(|at| (holder.names[at].clone(), at))?,
             (None, None) => {
@@ -101,7 +102,7 @@ impl Targets {
             refuse!("{} has fewer rows than {}; give one target for each row", own.name, source.name);
         }
         let (holder, record) = self.own.as_ref().map_or((source, record), |own| (own, &beside));
-        let cell = |at: usize| holder.code(record, at, &mut Column { name: String::new(), kind: Kind::Number }, false);
+        let cell = |at: usize| holder.code(record, at, &mut Column::new(String::new(), Kind::Number), false);
         let (target, noise) = (cell(self.at)?, self.noise_at.map_or(Ok(Some(0.0)), cell)?);
         if let (Some(at), Some(..0.0)) = (self.noise_at, noise) {
             return Err(holder.fault(record, at, "a noise variance cannot be negative; correct the cell"));
@@ -146,10 +147,16 @@ impl Observations {
         let taken: Vec<usize> =
             [targets.at].into_iter().chain(targets.noise_at).filter(|_| targets.own.is_none()).collect();
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
-        let (positions, columns): (Vec<usize>, _) = choose(&source, &taken)?
-            .into_iter()
-            .map(|(at, kind)| (at, Column { name: names[at].clone(), kind }))
-            .unzip();
+        let (positions, columns): (Vec<usize>, _) =
+            choose(&source, &taken)?.into_iter().map(|(at, kind)| (at, Column::new(names[at].clone(), kind))).unzip();
+        let by_name = args.target.is_some() || targets.own.as_ref().is_some_and(|own| own.named && own.width.is_none());
+        if by_name && targets.own.is_some() && positions.iter().any(|&at| names[at] == targets.name) {
+            refuse!(
+                "the target '{0}' is among the inputs of {1} too; leave it out with --ignore '{0}', or rename one",
+                targets.name,
+                source.name
+            );
+        }
         let noise = targets.noise_at.map(|at| targets.own.as_ref().unwrap_or(&source).names[at].clone());
         let header = if source.width.is_some() { Vec::new() } else { names };
         Self::read(source, Schema { columns, noise, header, counts }, &positions, targets, true)
@@ -171,6 +178,14 @@ impl Observations {
         mut targets: Targets,
         training: bool,
     ) -> Result<Self> {
+        if let Some(&at) =
+            positions.iter().find(|&&at| targets.own.is_none() && (at == targets.at || Some(at) == targets.noise_at))
+        {
+            refuse!(
+                "'{}' is an input, so it cannot be the target or its noise too; name another column",
+                source.names[at]
+            );
+        }
         let (mut record, mut codes, mut dropped) = (Record::default(), Vec::new(), 0);
         let (mut real, mut whole, mut y, mut noise) = (Vec::<f64>::new(), Vec::<u16>::new(), Vec::new(), Vec::new());
         while next_filled(&mut source, &mut record)? {
@@ -204,16 +219,19 @@ impl Observations {
         {
             refuse!("{} has more rows than {}; give one target for each row", own.name, source.name);
         }
+        let emptiest = schema.columns.iter().max_by_key(|column| column.missing).filter(|column| column.missing > 0);
+        let cause =
+            emptiest.map_or("the target".into(), |column| format!("'{}', which lacks {}", column.name, column.missing));
         if y.is_empty() && dropped > 0 {
             refuse!(
-                "all {dropped} rows of {} have a missing value; leave the empty column out with --ignore",
+                "all {dropped} rows of {} have a missing value, as in {cause}; fill it in, or leave an empty input out with --ignore",
                 source.name
             );
         } else if y.is_empty() {
             refuse!("{} has no rows of data; give at least one", source.name);
         } else if dropped > 0 {
             console::warn(&format!(
-                "{}: dropped {dropped} of {} rows for missing values",
+                "{}: dropped {dropped} of {} rows for missing values, as in {cause}",
                 source.name,
                 dropped + y.len()
             ));

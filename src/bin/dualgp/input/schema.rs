@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{date, is_local_date, is_missing, number, plain};
 use super::names::{self, listed};
-use super::{Record, Source};
+use super::{Record, Source, fps};
 
 const KEY: &str = "dualgp.columns";
 const MOST_CATEGORIES: usize = 1000;
@@ -26,6 +26,9 @@ pub enum Kind {
 pub struct Column {
     pub name: String,
     pub kind: Kind,
+    /// The cells that have been found missing.
+    #[serde(skip)]
+    pub missing: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,7 +43,16 @@ pub struct Schema {
     pub counts: bool,
 }
 
+/// 2 and 2.0 are one category: a program that meets a gap in a column of whole numbers writes the latter.
+fn category(cell: &str) -> &str {
+    cell.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(cell)
+}
+
 impl Column {
+    pub fn new(name: String, kind: Kind) -> Self {
+        Self { name, kind, missing: 0 }
+    }
+
     /// The number of inputs that it becomes.
     pub fn width(&self) -> usize {
         if let Kind::Categories(names) = &self.kind { names.len() } else { 1 }
@@ -54,12 +66,7 @@ impl Column {
             if is_missing(cell) {
                 return Ok(None);
             }
-            // 2 and 2.0 are one category: a program that meets a gap in a column of whole numbers writes the latter.
-            let value = cell.parse::<f64>().ok().filter(|_| cell.contains('.'));
-            let known = names
-                .iter()
-                .position(|name| name == cell)
-                .or_else(|| names.iter().position(|name| value.is_some_and(|value| *name == value.to_string())));
+            let known = names.iter().position(|name| category(name) == category(cell));
             return match known {
                 Some(at) => Ok(Some(at as f64)),
                 None if !training => Err(format!(
@@ -87,6 +94,9 @@ impl Column {
                 Ok(Some(value))
             }
             _ if is_missing(cell) || cell == "None" => Ok(None),
+            _ if is_local_date(cell) && cell.find('-') == Some(4) && self.kind != Kind::Number => {
+                Err(format!("'{}' is not a valid date; write a day that exists as YYYY-MM-DD", shown()))
+            }
             _ if is_local_date(cell) && self.kind != Kind::Number => Err(format!(
                 "'{}' is not an ISO date, and day and month are never guessed; write dates as YYYY-MM-DD",
                 shown()
@@ -95,14 +105,16 @@ impl Column {
                 "'{}' is not an ISO date, as this column's other cells are; write it as YYYY-MM-DD",
                 shown()
             )),
-            _ if cell.chars().all(|c| c.is_ascii_digit() || " .,'-\u{a0}\u{202f}".contains(c))
-                && cell.len() > 4
-                && date(cell).is_none() =>
+            _ if cell
+                .trim_start_matches('-')
+                .chars()
+                .all(|c| c.is_ascii_digit() || " .,'\u{a0}\u{202f}".contains(c))
+                && cell.len() > 4 =>
             {
                 Err(format!("'{}' is not a plain number; remove its thousands separators", shown()))
             }
             _ if self.kind == Kind::Undecided => Err(format!(
-                "'{}' is text. Leave the column out with --ignore '{1}', or encode it with --categorical '{1}'",
+                "'{}' is text. Leave the column out with --ignore '{1}', or encode it with --categorical '{1}'. If this row holds units, remove it",
                 shown(),
                 self.name
             )),
@@ -119,7 +131,7 @@ impl Schema {
     /// Inputs that are plain numbers.
     pub fn numeric(names: impl IntoIterator<Item = String>) -> Self {
         Self {
-            columns: names.into_iter().map(|name| Column { name, kind: Kind::Number }).collect(),
+            columns: names.into_iter().map(|name| Column::new(name, Kind::Number)).collect(),
             noise: None,
             header: Vec::new(),
             counts: false,
@@ -190,6 +202,10 @@ impl Schema {
                 "{file} has no header and {count} columns, and the model needs {}; add a header that names them",
                 listed(&self.input_names())
             );
+        } else if let (Err(_), Ok(at)) = (source.column(&self.columns[0].name), source.column(fps::COLUMN)) {
+            source.hex = Some(fps::HexColumn { at, own: count, bits: self.columns.len() });
+            source.names.extend(self.names().into_iter().map(String::from));
+            return Ok((count..source.names.len()).collect());
         }
         self.columns.iter().map(|column| source.column(&column.name)).collect()
     }
@@ -216,7 +232,13 @@ impl Source {
                 column.code(cell, training)
             }
         };
+        column.missing += usize::from(code == Ok(None));
         match code {
+            Ok(None) if !self.drop_missing && matches!(column.kind, Kind::Categories(_)) => Err(self.fault(
+                record,
+                at,
+                "the value is missing (empty, NA or NaN); fill it in, rename it if it is a category, or pass --drop-missing to leave such rows out",
+            )),
             Ok(None) if !self.drop_missing => Err(self.fault(
                 record,
                 at,

@@ -12,6 +12,8 @@ struct Text {
     width: usize,
     named: bool,
     records: u64,
+    /// The line of the last row, or of the header.
+    last: u64,
 }
 
 pub fn open(start: &[u8], stream: Box<dyn Read>, options: &ReadArgs, expects: &[&str]) -> Result<Source, String> {
@@ -30,10 +32,11 @@ pub fn open(start: &[u8], stream: Box<dyn Read>, options: &ReadArgs, expects: &[
         width: names.len(),
         named,
         records: 0,
+        last: u64::from(options.skip_lines),
     };
     let (mut record, mut skipped) = (Record::default(), 0);
     while skipped < layout.skip && text.read(&mut record)? {
-        skipped += usize::from(!is_blank(&record));
+        (skipped, text.last) = (skipped + usize::from(!is_blank(&record)), record.line);
     }
     Ok(Source { named, marks: layout.marks, ..Source::new(names, None, text) })
 }
@@ -47,6 +50,7 @@ impl Text {
         self.reader.get_mut().set_limit(LINE_BYTES);
         let (first, outcome) = (self.reader.position().line(), self.reader.read_record(&mut record.text));
         self.records += 1;
+        record.numbers.clear();
         let inner = if self.reader.position().line() > first + 1 {
             record.text.as_slice().matches('\n').count() as u64
         } else {
@@ -99,12 +103,13 @@ impl Records for Text {
                     format!("the other rows have {width}")
                 };
                 let remedy = if fields < width {
-                    "fill the row in or remove it"
+                    "fill the row in or remove it, or if it is above the data use --skip-lines"
                 } else {
-                    "give every column a name in the header, and put quotes around cells that hold the delimiter"
+                    "put quotes around cells that hold the delimiter. If the header lacks a name, add it, or pass over the header with --skip-lines and name columns by number"
                 };
                 return Err(format!("line {} has {fields} fields, and {others}; {remedy}", record.line));
             }
+            (record.gap, self.last) = (record.line.saturating_sub(self.last + 1), record.line);
             return Ok(true);
         }
     }

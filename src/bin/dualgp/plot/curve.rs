@@ -55,20 +55,28 @@ pub fn curve(subject: &Subject) -> Result<String> {
             chart.draw_series([Polygon::new(outline, colour)])?;
             entries.push((name, colour, [24, 12]));
         }
-        for (name, colour, dots) in [("data", INK.mix(0.6), &train), ("test data", TEST.mix(0.8), &test)]
-            .into_iter()
-            .filter(|entry| !entry.2.is_empty())
-        {
-            chart.draw_series(
-                dots.iter().map(|&dot| Circle::new(dot, if dots.len() > 300 { 1 } else { 2 }, colour.filled())),
-            )?;
-            entries.push((name, colour, [4, 4]));
-        }
         let green = RGBColor(0, 158, 115).mix(0.7);
         entries.extend((!paths.is_empty()).then_some(("samples", green, [24, 1])));
         chart.draw_series(paths.into_iter().map(|path| PathElement::new(path, green)))?;
         chart.draw_series([PathElement::new(line(mean.clone()), MODEL.stroke_width(2))])?;
         entries.push(("mean", MODEL.into(), [24, 2]));
+        for (name, colour, dots) in [("data", INK.mix(0.6), &train), ("test data", TEST.mix(0.8), &test)]
+            .into_iter()
+            .filter(|entry| !entry.2.is_empty())
+        {
+            chart.draw_series(dots.iter().map(|&dot| {
+                Circle::new(
+                    dot,
+                    match dots.len() {
+                        ..=50 => 4,
+                        51..=500 => 2,
+                        _ => 1,
+                    },
+                    colour.filled(),
+                )
+            }))?;
+            entries.push((name, colour, [4, 4]));
+        }
         entries.into_iter().rev().zip((60..).step_by(22)).try_for_each(|((name, colour, [width, height]), y)| {
             key.draw(&Rectangle::new(
                 [(12 - width / 2, y - height / 2), (12 + width / 2, y - height / 2 + height)],
