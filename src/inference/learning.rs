@@ -24,11 +24,13 @@ const EXACT_ROWS: usize = 1536;
 /// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
 /// broad trend again, and lengthscales come out too long.
 const BLOCK_ROWS: usize = 256;
-/// The number of blocks, and of Newton steps, in each round.
-const ROUNDS: [(usize, usize); 3] = [(12, 6), (24, 5), (64, 8)];
+/// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
+/// tell how smooth a function is over long distances, so the last round's are larger.
+const ROUNDS: [(usize, usize, usize); 4] =
+    [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
 /// On blocks, a lengthscale e times the typical distance must gain this much log likelihood a row.
-/// Very long ones make the solve slow, and unless they gain much they predict no better.
-const RESTRAINT: f64 = 1e-3;
+/// Very long ones make the solve slow, and unless they gain something they predict no better.
+const RESTRAINT: f64 = 1e-4;
 
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
@@ -70,11 +72,11 @@ pub(crate) fn learn(
         return Ok((parameters.values(&learner.search(&all(), 5, exact)?), None));
     }
 
-    theta = learner.search(&learner.blocks(&theta, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
+    theta = learner.search(&learner.blocks(&theta, BLOCK_ROWS, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
     let mut blocks = Vec::new();
-    for (round, (count, steps)) in ROUNDS.into_iter().enumerate() {
-        blocks = learner.blocks(&theta, count, 1 + round as u64);
-        theta = learner.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.25 * (1 + round) as f64)?.0;
+    for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate() {
+        blocks = learner.blocks(&theta, rows, count, 1 + round as u64);
+        theta = learner.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
     }
     if n <= EXACT_ROWS {
         theta = learner.minimise(&all(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
@@ -88,9 +90,9 @@ pub(crate) fn learn(
 }
 
 impl Learner<'_> {
-    fn blocks(&self, theta: &Array1<f64>, count: usize, round: u64) -> Vec<Rows> {
+    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64) -> Vec<Rows> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
-        let all = partition(&self.rows.scaled(&self.parameters, theta), BLOCK_ROWS, 0.0, generator);
+        let all = partition(&self.rows.scaled(&self.parameters, theta), rows, 0.0, generator);
         all.iter().take(count).map(|rows| self.rows.select(rows)).collect()
     }
 

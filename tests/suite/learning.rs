@@ -45,6 +45,24 @@ fn large_data_finds_the_noise_and_the_irrelevant_input_and_is_calibrated() {
 }
 
 #[test]
+fn accuracy_holds_where_blocks_take_over_from_the_exact_likelihood() {
+    // Friedman's function, which is smooth and ignores half of its inputs.
+    let truth = |x: &Array2<f64>| {
+        x.map_axis(Axis(1), |x| {
+            10.0 * (std::f64::consts::PI * x[0] * x[1]).sin() + 20.0 * (x[2] - 0.5).powi(2) + 10.0 * x[3] + 5.0 * x[4]
+        })
+    };
+    let generator = &mut generator(4);
+    let (x, queries) = (uniform(generator, 1537, 10), uniform(generator, 1000, 10));
+    let y = truth(&x) + normals(generator, 1537);
+    let [exact, blocks] = [1536, 1537].map(|n| {
+        let model = Gp::default().with_samples(0).fit(&x.slice(s![..n, ..]), &y.slice(s![..n])).unwrap();
+        rms(&(model.predict_mean(&queries).unwrap() - truth(&queries)))
+    });
+    assert!(blocks < 1.2 * exact, "{blocks} against {exact}");
+}
+
+#[test]
 fn refinement_raises_the_likelihood_of_all_the_data() {
     let (x, y) = wavy(2, 1600, 2, 0.05);
     let [blocks, refined] = [0, 6].map(|steps| {
