@@ -62,10 +62,10 @@ impl Setting {
     /// Checks that both ends are finite, ordered and `allowed`, which `rule` puts in words.
     pub fn validate(&self, name: &str, rule: &str, allowed: impl Fn(f64) -> bool) -> Result<()> {
         let Self::Within(low, high) = *self else { return Ok(()) };
-        let open = low == 0.0 && low < high;
-        if let Some(bad) = [low, high].into_iter().skip(open.into()).find(|&end| !(end.is_finite() && allowed(end))) {
+        let open = |end: f64| low < high && [0.0, f64::MIN, f64::MAX].contains(&end);
+        if let Some(bad) = [low, high].into_iter().find(|&end| !(open(end) || end.is_finite() && allowed(end))) {
             return Err(Error::InvalidInput(format!(
-                "the {name} must be {rule}, not {bad}; omit it to have it learned"
+                "the {name} must be {rule}, not {bad:?}; omit it to have it learned"
             )));
         }
         crate::error::require!(low <= high, "the bounds of the {name} are reversed: {low} is above {high}");
