@@ -4,6 +4,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
+__all__ = ["Model", "Paths", "devices", "product", "solve"]
+
 _Floats = NDArray[np.float64]
 _Inputs = NDArray[np.float64] | NDArray[np.uint8]
 _Options = dict[str, Any]

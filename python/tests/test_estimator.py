@@ -150,17 +150,19 @@ def test_failures_are_python_errors_and_warnings(tmp_path):
 
 def test_another_thread_runs_during_a_fit_and_ctrl_c_stops_it():
     X, y = wavy(200_000)
+    # A job that a shell starts in the background ignores SIGINT, and Python then sets no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     start = time.monotonic()
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        GaussianProcessRegressor(**GIVEN, noise_variance=0.01, device="cpu", max_time=300).fit(X, y)
+        GaussianProcessRegressor(**GIVEN, noise_variance=0.01, device="cpu", max_time=120).fit(X, y)
     assert time.monotonic() - start < 100
 
 
 def test_files_are_those_of_the_command_line(tmp_path):
-    binary = Path(__file__).parents[2] / "target/release/dualgp"
+    binary = Path(__file__).parents[2] / "target/debug/dualgp"
     if not binary.exists() and "CI" not in os.environ:
-        pytest.skip("build the command line first: cargo build --release")
+        pytest.skip("build the command line first: cargo build")
     X, y = wavy(50)
     frame = pd.DataFrame(X, columns=["a", "b"])
     frame.assign(y=y)[["b", "y", "a"]].to_csv(tmp_path / "data.csv", index=False)
