@@ -7,14 +7,16 @@ points near good rows are screened, and each path's best starts get Adam steps.
 import json
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
+from botorch.exceptions import InputDataWarning
 from botorch.models import SingleTaskGP
-from botorch.sampling.pathwise import draw_matheron_paths
+from botorch.sampling.pathwise import GeneralizedLinearPath, KernelEvaluationMap, draw_matheron_paths
 from measure import emit
 
 
@@ -25,8 +27,18 @@ def draw_paths(x: Any, y: Any, job: dict[str, Any]) -> Any:
     model = SingleTaskGP(
         x, y, noise, covar_module=kernel, mean_module=gpytorch.means.ZeroMean(), outcome_transform=None
     )
+
+    def solve_together(sample_values: Any, target_values: Any, **_: Any) -> Any:
+        """BoTorch's own update copies the Cholesky factor for each path: 20 GB for 100 paths on 5,000 rows."""
+        covariance = kernel(x).to_dense()
+        covariance.diagonal().add_(job["noise_variance"])
+        errors = target_values - sample_values - job["noise_variance"] ** 0.5 * torch.randn_like(sample_values)
+        weights = torch.cholesky_solve(errors.T, torch.linalg.cholesky(covariance))
+        return GeneralizedLinearPath(KernelEvaluationMap(kernel, x), weights.T.contiguous())
+
     with torch.no_grad():
-        return draw_matheron_paths(model.eval().requires_grad_(False), torch.Size([job["batch"]]))
+        shape = torch.Size([job["batch"]])
+        return draw_matheron_paths(model.eval().requires_grad_(False), shape, update_strategy=solve_together)
 
 
 def suggest(x: Any, y: Any, job: dict[str, Any]) -> Any:
@@ -50,6 +62,7 @@ def suggest(x: Any, y: Any, job: dict[str, Any]) -> Any:
 
 
 def main(folder: Path, job: dict[str, Any]) -> None:
+    warnings.simplefilter("ignore", InputDataWarning)
     torch.set_default_dtype(torch.float64)
     torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(job["seed"])
