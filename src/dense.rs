@@ -129,26 +129,6 @@ impl Cholesky {
         }
         inverse
     }
-
-    /// The lower triangle, column by column, as ranks exchange it.
-    #[cfg(feature = "mpi")]
-    pub fn packed(&self) -> Vec<f64> {
-        let mut packed = Vec::with_capacity(self.len() * (self.len() + 1) / 2);
-        (0..self.len()).for_each(|j| packed.extend(self.lower.slice(ndarray::s![j.., j])));
-        packed
-    }
-
-    /// The inverse of [`Self::packed`].
-    #[cfg(feature = "mpi")]
-    pub fn unpack(n: usize, mut packed: &[f64]) -> Self {
-        let mut lower = Array2::zeros((n, n)).reversed_axes();
-        for j in 0..n {
-            let (column, rest) = packed.split_at(n - j);
-            lower.slice_mut(ndarray::s![j.., j]).assign(&ndarray::aview1(column));
-            packed = rest;
-        }
-        Self { lower }
-    }
 }
 
 fn factor_in_place(matrix: MatMut<'_, f64>) -> Option<()> {

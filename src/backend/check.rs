@@ -5,7 +5,7 @@ use rand::RngExt;
 
 use super::gpu::{Shaders, Tuning};
 use super::reference::Reference;
-use super::{Backend, Basis, Batch, Block, Device, Engine, Rule, Space, Term, cpu, product, throughput};
+use super::{Backend, Basis, Batch, Block, Device, Engine, Field, Rule, Space, Term, cpu, product, throughput};
 use crate::dense::Cholesky;
 use crate::error::Result;
 use crate::kernel::Family;
@@ -200,13 +200,7 @@ impl Case {
                 let (mut field, mut steps) = (backend.field(space, &points, columns)?, Array2::zeros((rows, columns)));
                 field.write(&values)?;
                 let partition = partition(&points, self.sources, 0.25, generator);
-                let blocks = partition.iter().map(|rows| {
-                    let points = points.select(rows);
-                    let factor = Cholesky::new(cpu::noisy_gram(family, &points, std::iter::repeat(1.0)))
-                        .expect("K + I is positive definite");
-                    Block { rows, points, factor }
-                });
-                field.descend(&blocks.collect::<Vec<_>>(), &mut steps)?;
+                descend_with_unit_noise(&mut *field, family, &points, &partition, &mut steps)?;
                 field.settle(&mut steps)?;
                 field.read(&mut values)?;
                 values.slice_mut(s![..3, ..]).scaled_add(1.0, &field.gather(&[rows as u32 - 1, 0, 64])?);
@@ -227,4 +221,20 @@ impl Case {
             }
         }
     }
+}
+
+/// Block descent on K + I.
+pub(super) fn descend_with_unit_noise(
+    field: &mut dyn Field,
+    family: Family,
+    points: &Points,
+    blocks: &[Vec<u32>],
+    steps: &mut Array2<f64>,
+) -> Result<()> {
+    let blocks: Vec<_> = blocks.iter().map(|rows| Block { rows, points: points.select(rows) }).collect();
+    let factoriser = |block: &Block<'_>| {
+        Ok(Cholesky::new(cpu::noisy_gram(family, &block.points, std::iter::repeat(1.0)))
+            .expect("K + I is positive definite"))
+    };
+    field.descend(&blocks, &factoriser, steps)
 }

@@ -69,11 +69,10 @@ impl<'a> Term<'a> {
     }
 }
 
-/// Rows I of a system, with the factor of K_II + λI.
+/// Rows I of a system, for one step of block descent.
 pub(crate) struct Block<'a> {
     pub rows: &'a [u32],
     pub points: Points,
-    pub factor: Cholesky,
 }
 
 /// Distinct rows I of a system, for one step of stochastic dual descent.
@@ -94,8 +93,8 @@ pub(crate) struct Rule {
     pub averaging: f64,
 }
 
-/// Factors the block with these rows.
-pub(crate) type Factoriser<'a> = dyn Fn(&[u32]) -> Result<Cholesky> + Sync + 'a;
+/// Factors a block's K_II + λI.
+pub(crate) type Factoriser<'a> = dyn Fn(&Block<'_>) -> Result<Cholesky> + Sync + 'a;
 
 pub(crate) trait Backend {
     /// A matrix of zeros with a row for each point.
@@ -106,11 +105,6 @@ pub(crate) trait Backend {
 
     /// The sum of the terms, kept ready for repeated evaluation. Stationary kernels only.
     fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>>;
-
-    /// Factors blocks on the host's cores, while the device works through earlier ones.
-    fn factor(&self, blocks: &[Vec<u32>], factoriser: &Factoriser<'_>) -> Result<Vec<Cholesky>> {
-        blocks.par_iter().map(|rows| factoriser(rows)).collect()
-    }
 }
 
 /// A matrix on the device, with a row for each of a set of points.
@@ -127,8 +121,8 @@ pub(crate) trait Field {
 
     /// For each block in turn: δ = (K_II + λI)⁻¹ values_I, then values −= K(points, X_I) δ.
     /// Each δ is in its rows of `steps` once [`Self::settle`] has returned.
-    fn descend(&mut self, blocks: &[Block<'_>], steps: &mut ArrayRef2<f64>) -> Result<()> {
-        descend_on_host(self, blocks, steps)
+    fn descend(&mut self, blocks: &[Block<'_>], factoriser: &Factoriser<'_>, steps: &mut ArrayRef2<f64>) -> Result<()> {
+        descend_on_host(self, blocks, factoriser, steps)
     }
 
     fn settle(&mut self, _steps: &mut ArrayRef2<f64>) -> Result<()> {
@@ -161,16 +155,25 @@ pub(crate) trait Paths {
 }
 
 /// [`Field::descend`] with the host applying each factor.
-fn descend_on_host(field: &mut (impl Field + ?Sized), blocks: &[Block<'_>], steps: &mut ArrayRef2<f64>) -> Result<()> {
-    blocks.iter().try_for_each(|block| block.step(field.gather(block.rows)?, field, steps))
+fn descend_on_host(
+    field: &mut (impl Field + ?Sized),
+    blocks: &[Block<'_>],
+    factoriser: &Factoriser<'_>,
+    steps: &mut ArrayRef2<f64>,
+) -> Result<()> {
+    let factors: Vec<_> = blocks.par_iter().map(factoriser).collect::<Result<_>>()?;
+    blocks.iter().zip(factors).try_for_each(|(block, factor)| {
+        let mut step = field.gather(block.rows)?;
+        factor.solve(&mut step);
+        block.take(&step, field, steps)
+    })
 }
 
 impl Block<'_> {
-    /// Takes this block's step, given the field's values on its rows.
-    fn step(&self, mut step: Array2<f64>, field: &mut (impl Field + ?Sized), steps: &mut ArrayRef2<f64>) -> Result<()> {
-        self.factor.solve(&mut step);
+    /// Records this block's step, and takes its image from the field.
+    fn take(&self, step: &ArrayRef2<f64>, field: &mut (impl Field + ?Sized), steps: &mut ArrayRef2<f64>) -> Result<()> {
         self.rows.iter().zip(step.rows()).for_each(|(&row, step)| steps.row_mut(row as usize).assign(&step));
-        field.add(Term::kernel(&self.points, &step), -1.0)
+        field.add(Term::kernel(&self.points, step), -1.0)
     }
 }
 

@@ -12,14 +12,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use mpi::collective::SystemOperation;
-use mpi::datatype::PartitionMut;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
 use ndarray::{Array2, ArrayRef2, Axis};
+use rayon::prelude::*;
 
 use super::tiles::TILE;
 use super::{Backend, Batch, Block, Factoriser, Field, Iterates, Paths, Rule, Space, Term};
-use crate::dense::Cholesky;
 use crate::error::{Error, Result};
 use crate::points::{Points, select_rows};
 
@@ -138,11 +137,20 @@ impl World {
         own.map(|(slot, row)| (slot as u32, (row / TILE / self.size * TILE + row % TILE) as u32)).unzip()
     }
 
-    /// Fills `out` from each rank's `part`, which has the given rows of it.
-    fn assemble(&self, part: &ArrayRef2<f64>, rows: &[u32], out: &mut ArrayRef2<f64>) {
-        out.fill(0.0);
-        rows.iter().zip(part.rows()).for_each(|(&row, values)| out.row_mut(row as usize).assign(&values));
-        self.sum(out);
+    /// An all-reduce in its two halves, between which the rank `owner` alone changes the sum.
+    /// The limits on a batch and on columns keep the count within 32 bits.
+    fn sum_through(&self, owner: usize, own: &Array2<f64>, change: impl FnOnce(&mut Array2<f64>)) -> Array2<f64> {
+        const LAYOUT: &str = "the arrays are in row-major order";
+        let (root, mut total) = (self.communicator.process_at_rank(owner as i32), Array2::zeros(own.dim()));
+        let own = own.as_slice().expect(LAYOUT);
+        if self.rank == owner {
+            root.reduce_into_root(own, total.as_slice_mut().expect(LAYOUT), SystemOperation::sum());
+            change(&mut total);
+        } else {
+            root.reduce_into(own, SystemOperation::sum());
+        }
+        root.broadcast_into(total.as_slice_mut().expect(LAYOUT));
+        total
     }
 }
 
@@ -183,25 +191,6 @@ impl Backend for Distributed {
     fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>> {
         self.local.paths(space, terms)
     }
-
-    /// Each rank factors one run of the blocks, and all gather the results.
-    fn factor(&self, blocks: &[Vec<u32>], factoriser: &Factoriser<'_>) -> Result<Vec<Cholesky>> {
-        let world = &self.world;
-        let run = |rank: usize| &blocks[rank * blocks.len() / world.size..(rank + 1) * blocks.len() / world.size];
-        let entries = |rows: &Vec<u32>| rows.len() * (rows.len() + 1) / 2;
-        let own: Vec<f64> =
-            self.local.factor(run(world.rank), factoriser)?.iter().map(Cholesky::packed).collect::<Vec<_>>().concat();
-        world.meet(0, None)?;
-        let counts: Vec<i32> =
-            (0..world.size).map(|rank| run(rank).iter().map(entries).sum::<usize>() as i32).collect();
-        let starts: Vec<i32> = (0..world.size).map(|rank| counts[..rank].iter().sum()).collect();
-        let mut all = vec![0.0; blocks.iter().map(entries).sum()];
-        world.communicator.all_gather_varcount_into(&own[..], &mut PartitionMut::new(&mut all[..], counts, starts));
-        let mut rest = &all[..];
-        let unpack =
-            |rows: &Vec<u32>| Cholesky::unpack(rows.len(), rest.split_off(..entries(rows)).expect("sized above"));
-        Ok(blocks.iter().map(unpack).collect())
-    }
 }
 
 impl<T: ?Sized> Share<T> {
@@ -213,23 +202,25 @@ impl<T: ?Sized> Share<T> {
         let mut part = Array2::zeros((self.rows.len(), self.columns));
         read(&mut self.local, &mut part)?;
         self.world.meet(0, None)?;
-        self.world.assemble(&part, &self.rows, out);
+        out.fill(0.0);
+        place(&part, &self.rows, out);
+        self.world.sum(out);
         Ok(())
     }
 }
 
 impl Share<dyn Field> {
-    /// One all-reduce. A failure goes to `outcome`, and this rank then contributes zeros.
-    fn gather_open(&mut self, rows: &[u32], outcome: &mut Result<()>) -> Array2<f64> {
-        let (slots, local) = self.world.locate(rows);
-        let mut part = Array2::zeros((0, self.columns));
-        if outcome.is_ok() {
-            *outcome = self.local.gather(&local).map(|gathered| part = gathered);
-        }
-        let mut out = Array2::zeros((rows.len(), self.columns));
-        self.world.assemble(&part, &slots, &mut out);
-        out
+    /// This rank's values on these rows, and zeros on the others.
+    fn own_values(&mut self, rows: &[u32]) -> Result<Array2<f64>> {
+        let ((slots, local), mut out) = (self.world.locate(rows), Array2::zeros((rows.len(), self.columns)));
+        place(&self.local.gather(&local)?, &slots, &mut out);
+        Ok(out)
     }
+}
+
+/// Copies the rows of `part` to the given rows of `out`.
+fn place(part: &ArrayRef2<f64>, rows: &[u32], out: &mut ArrayRef2<f64>) {
+    rows.iter().zip(part.rows()).for_each(|(&row, values)| out.row_mut(row as usize).assign(&values));
 }
 
 impl Field for Share<dyn Field> {
@@ -246,18 +237,23 @@ impl Field for Share<dyn Field> {
     }
 
     fn gather(&mut self, rows: &[u32]) -> Result<Array2<f64>> {
+        let mut values = self.own_values(rows)?;
         self.world.meet(0, None)?;
-        let mut outcome = Ok(());
-        let gathered = self.gather_open(rows, &mut outcome);
-        outcome.map(|()| gathered)
+        self.world.sum(&mut values);
+        Ok(values)
     }
 
-    fn descend(&mut self, blocks: &[Block<'_>], steps: &mut ArrayRef2<f64>) -> Result<()> {
+    /// Blocks are dealt out in rotation. A block's factor stays on its rank, which solves for the step.
+    fn descend(&mut self, blocks: &[Block<'_>], factoriser: &Factoriser<'_>, steps: &mut ArrayRef2<f64>) -> Result<()> {
+        let (rank, size) = (self.world.rank, self.world.size);
+        let factors: Vec<_> = blocks.par_iter().skip(rank).step_by(size).map(factoriser).collect::<Result<_>>()?;
         self.world.meet(0, None)?;
         let mut outcome = Ok(());
-        for block in blocks {
-            let residual = self.gather_open(block.rows, &mut outcome);
-            outcome = outcome.and_then(|()| block.step(residual, self, steps));
+        for (i, block) in blocks.iter().enumerate() {
+            let mut own = Array2::zeros((block.rows.len(), self.columns));
+            outcome = outcome.and_then(|()| self.own_values(block.rows).map(|values| own = values));
+            let step = self.world.sum_through(i % size, &own, |residual| factors[i / size].solve(residual));
+            outcome = outcome.and_then(|()| block.take(&step, self, steps));
         }
         outcome
     }

@@ -4,10 +4,9 @@ use std::time::Instant;
 
 use ndarray::Array2;
 
-use super::check::{Check, normals};
+use super::check::{Check, descend_with_unit_noise, normals};
 use super::gpu::{Shaders, Tuning};
-use super::{Backend, Basis, Batch, Block, Engine, Rule, Space, Term, cpu};
-use crate::dense::Cholesky;
+use super::{Backend, Basis, Batch, Engine, Rule, Space, Term};
 use crate::error::Result;
 use crate::kernel::Family;
 use crate::points::{Points, partition};
@@ -150,16 +149,7 @@ fn count_traffic(shaders: &Shaders, rows: usize, each: &mut dyn FnMut(Check)) ->
     let mut field = shaders.field(Space::of(FAMILY, &points, []), &points, 1)?;
     field.write(&values)?;
     for group in partition(&points, 512, 0.25, &mut Stream::Check.generator(1, 0)).chunks(16) {
-        let blocks = group.iter().map(|rows| {
-            let points = points.select(rows);
-            Block {
-                rows,
-                factor: Cholesky::new(cpu::noisy_gram(FAMILY, &points, std::iter::repeat(1.0)))
-                    .expect("K + I is positive definite"),
-                points,
-            }
-        });
-        field.descend(&blocks.collect::<Vec<_>>(), &mut values)?;
+        descend_with_unit_noise(&mut *field, FAMILY, &points, group, &mut values)?;
     }
     field.settle(&mut values)?;
     field.read(&mut values)?;

@@ -44,18 +44,13 @@ impl BlockDescent {
 
 impl Method for BlockDescent {
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<()> {
-        let Workspace { system, backend, field, meter } = work;
+        let Workspace { system, field, meter, .. } = work;
         let generator = &mut Stream::Blocks.generator(self.seed, meter.progress.passes.round() as u64);
         let mut steps = Array2::zeros(iterate.weights.dim());
         field.write(&iterate.residual)?;
         for group in partition(&system.points, self.size, RANDOM_SHARE, generator).chunks(self.group) {
-            let factors = backend.factor(group, &|rows| system.factor(rows))?;
-            let blocks: Vec<_> = group
-                .iter()
-                .zip(factors)
-                .map(|(rows, factor)| Block { rows, points: system.points.select(rows), factor })
-                .collect();
-            field.descend(&blocks, &mut steps)?;
+            let blocks: Vec<_> = group.iter().map(|rows| Block { rows, points: system.points.select(rows) }).collect();
+            field.descend(&blocks, &|block| system.factor(block.rows), &mut steps)?;
             if !meter.spend(group.iter().map(Vec::len).sum::<usize>() as f64 / system.len() as f64)? {
                 break;
             }

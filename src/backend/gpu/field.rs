@@ -11,7 +11,7 @@ use super::product::{MEMORY_WORK, Operand, Product};
 use super::shader::Shader;
 use super::stream::{Dispatch, Stream};
 use crate::backend::tiles::{Float, TILE, Tiles};
-use crate::backend::{Basis, Block, Field, Space, Term, descend_on_host};
+use crate::backend::{Basis, Block, Factoriser, Field, Space, Term, descend_on_host};
 use crate::error::Result;
 use crate::points::Points;
 
@@ -49,16 +49,16 @@ impl<T: Float> Values<T> {
     }
 
     /// Descends on blocks whose factors, points and steps each fit one binding.
-    fn descend_together(&mut self, blocks: &[Block<'_>], height: usize) -> Result<()> {
+    fn descend_together(&mut self, blocks: &[Block<'_>], factoriser: &Factoriser<'_>, height: usize) -> Result<()> {
         let (stream, columns) = (&self.stream, self.columns);
         let pack_inverse = |block: &Block<'_>| {
             let (size, padded) = (block.rows.len(), block.rows.len().next_multiple_of(TILE));
             let mut inverse = Array2::zeros((padded, padded)).reversed_axes();
-            inverse.slice_mut(s![..size, ..size]).assign(&block.factor.inverse_factor());
-            Tiles::<T>::pack(&inverse, 1.0).lines
+            inverse.slice_mut(s![..size, ..size]).assign(&factoriser(block)?.inverse_factor());
+            Ok(Tiles::<T>::pack(&inverse, 1.0).lines)
         };
-        let factors =
-            stream.upload("inverse factors", &blocks.par_iter().map(pack_inverse).collect::<Vec<_>>().concat())?;
+        let factors = stream
+            .upload("inverse factors", &blocks.par_iter().map(pack_inverse).collect::<Result<Vec<_>>>()?.concat())?;
         let rows = stream.upload_rows(blocks.iter().map(|block| block.rows))?;
         let points = stream.upload_points::<T>(self.space, blocks.iter().map(|block| &block.points))?;
         let [gathered, whitened] =
@@ -126,12 +126,14 @@ impl<T: Float> Field for Values<T> {
         Ok(out)
     }
 
-    fn descend(&mut self, blocks: &[Block<'_>], steps: &mut ArrayRef2<f64>) -> Result<()> {
+    fn descend(&mut self, blocks: &[Block<'_>], factoriser: &Factoriser<'_>, steps: &mut ArrayRef2<f64>) -> Result<()> {
         let height = blocks.iter().map(|block| block.rows.len()).max().unwrap_or(1).next_multiple_of(TILE);
         match self.stream.shard_rows::<T>(self.space, self.columns.max(height)) / height {
             // One block alone is past a binding, so the host applies the factors.
-            0 => descend_on_host(self, blocks, steps),
-            together => blocks.chunks(together).try_for_each(|blocks| self.descend_together(blocks, height)),
+            0 => descend_on_host(self, blocks, factoriser, steps),
+            together => {
+                blocks.chunks(together).try_for_each(|blocks| self.descend_together(blocks, factoriser, height))
+            }
         }
     }
 
