@@ -79,6 +79,7 @@ pub fn run(common: &Common) -> Result {
         &["operation", "unit", "dualgp", "% of peak", "torch", "jax", "keops", "× fastest peer"],
     )?;
     let (mut checks, mut peers) = (Vec::<dualgp::Check>::new(), [const { Vec::new() }; 3]);
+    let mut peaks = (0.0, 0.0);
     // Everyone's best of several rounds counts, because a shared machine's speed drifts. KeOps is slow to run, and far behind.
     for round in 0..ROUNDS {
         common.device.measure(false, |check| {
@@ -87,6 +88,8 @@ pub fn run(common: &Common) -> Result {
                 None => checks.push(check),
             }
         })?;
+        let (operations, bytes) = host_peaks();
+        peaks = (operations.max(peaks.0), bytes.max(peaks.1));
         for (peer, lines) in ["torch", "jax", "keops"].into_iter().zip(&mut peers).take(if round == 0 { 3 } else { 2 })
         {
             let arguments: Vec<String> =
@@ -100,7 +103,7 @@ pub fn run(common: &Common) -> Result {
     // A GPU's peaks are those of PyTorch's f32 matrix product and of its copy.
     let on_gpu = checks.iter().any(|check| check.unit == "dispatches");
     let (operations, bytes) =
-        if on_gpu { (rate(0, "peak operations"), rate(0, "peak bytes")) } else { Some(host_peaks()).unzip() };
+        if on_gpu { (rate(0, "peak operations"), rate(0, "peak bytes")) } else { Some(peaks).unzip() };
     for (name, unit, peak) in
         [("arithmetic peak", "1e9 operations/s", operations), ("memory peak", "1e9 bytes/s", bytes)]
     {
