@@ -80,6 +80,7 @@ fn samples_keep_their_spread_between_dense_rows_without_noise() {
         let y = x.column(0).mapv(f64::sin);
         let values = spec.gp().with_samples(1000).fit(&x, &y).unwrap().samples().evaluate(&queries).unwrap();
         let ratios = values.std_axis(Axis(1), 0.0) / spec.posterior(&x, &y, &queries).1.diag().sqrt();
+        assert!(rms(&(&ratios - 1.0)) < 0.1, "{kernel}: {ratios}");
         assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.15), "{kernel}: {ratios}");
     }
 }
