@@ -35,7 +35,7 @@ fn main() -> dualgp::Result<()> {
     let mut posterior = Gp::new(Kernel::matern52()).with_samples(0).fit(&start, &measure(&start))?;
     for round in 1..=8 {
         let batch = Thompson::minimize().with_batch_size(32).suggest(&posterior, vec![0.0..=1.0; 6])?;
-        posterior = posterior.update_with(&batch, &measure(&batch), &Update::new().with_relearning(round % 2 == 0))?;
+        posterior = posterior.update_with(&batch, &measure(&batch), &Update::new().with_relearn(round % 2 == 0))?;
         let best = posterior.y().fold(f64::INFINITY, |least, &value| least.min(value));
         println!("round {round}: {} experiments, best {best:.4}", posterior.rows());
     }

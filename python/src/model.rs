@@ -134,7 +134,7 @@ impl Model {
         relearn: bool,
     ) -> PyResult<Self> {
         let (options, y) =
-            (maybe(Update::new().with_relearning(relearn), noise, Update::with_noise_variances), y.as_array());
+            (maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances), y.as_array());
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }
 

@@ -32,7 +32,7 @@ impl Update {
 
     /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed.
     #[must_use]
-    pub fn with_relearning(self, relearn: bool) -> Self {
+    pub fn with_relearn(self, relearn: bool) -> Self {
         Self { relearn, ..self }
     }
 }

@@ -154,7 +154,7 @@ fn every_result_keeps_its_signature() -> Result<()> {
     assert_eq!(
         model
             .update(&x, &y)?
-            .update_with(&x, &y, &Update::new().with_noise_variances([1.0; 3]).with_relearning(true))?
+            .update_with(&x, &y, &Update::new().with_noise_variances([1.0; 3]).with_relearn(true))?
             .rows(),
         9
     );

@@ -158,7 +158,7 @@ fn a_bound_may_be_open_at_one_end() {
         .with_noise_variance_bounds(0.5..=f64::INFINITY)
         .with_prior_mean_bounds(f64::NEG_INFINITY..=-1.0);
     let model = Posterior::from_bytes(&gp.fit(&x, &y).unwrap().to_bytes().unwrap()).unwrap();
-    let model = model.update_with(&x, &y, &dualgp::Update::new().with_relearning(true)).unwrap();
+    let model = model.update_with(&x, &y, &dualgp::Update::new().with_relearn(true)).unwrap();
     assert!(model.lengthscales()[0] <= 0.05 && model.lengthscales()[1] > 0.05, "{model:?}");
     assert!(model.noise_variance() >= 0.5 && model.prior_mean() <= -1.0, "{model:?}");
 }

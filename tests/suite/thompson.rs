@@ -31,7 +31,7 @@ fn an_update_starts_warm_and_relearns_only_what_was_learned() {
     let small = Gp::default().with_noise_variance(0.02).with_samples(0).fit(&new.0, &new.1).unwrap();
     let (more, targets) = (x.slice(s![..150, ..]), y.slice(s![..150]));
     assert_eq!(small.update(&more, &targets).unwrap().kernel(), small.kernel());
-    let relearned = small.update_with(&more, &targets, &Update::new().with_relearning(true)).unwrap();
+    let relearned = small.update_with(&more, &targets, &Update::new().with_relearn(true)).unwrap();
     let fresh = Gp::default().with_noise_variance(0.02).with_samples(0).fit(&relearned.x(), &relearned.y()).unwrap();
     assert_eq!((relearned.kernel(), relearned.noise_variance()), (fresh.kernel(), 0.02));
 }

@@ -80,7 +80,7 @@ fn reports_and_scores_have_their_keys_and_values() {
 #[test]
 fn settings_reach_the_model() {
     let (desk, (x, y)) = (Desk::new(), wavy(0, 80, 3, 0.1));
-    let report = desk.table("data.csv", &x, &y).json("fit data.csv --target y -o model --features x1,x0 --lengthscale 0.25,3:4 --prior-mean -2 --samples 0 --refine=1");
+    let report = desk.table("data.csv", &x, &y).json("fit data.csv --target y -o model --features x1,x0 --lengthscale 0.25,3:4 --prior-mean -2 --samples 0 --refinement=1");
     assert!(
         report["inputs"] == serde_json::json!(["x1", "x0"])
             && report["lengthscale"] == serde_json::json!([0.25, 3.0])

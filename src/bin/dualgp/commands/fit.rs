@@ -72,7 +72,7 @@ struct PriorArgs {
     samples: usize,
     /// Refine learned hyperparameters on all the data, in 10 steps or this many
     #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
-    refine: usize,
+    refinement: usize,
 }
 
 impl InputArgs {
@@ -159,7 +159,7 @@ impl Args {
     fn prepare(&self) -> Result<(Gp, Observations)> {
         let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
-        let PriorArgs { kernel, lengthscale, signal_variance, noise_variance, prior_mean, samples, refine } =
+        let PriorArgs { kernel, lengthscale, signal_variance, noise_variance, prior_mean, samples, refinement } =
             &self.model;
         let counts = kernel.lengthscales().is_some();
         let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
@@ -176,8 +176,9 @@ impl Args {
         let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
         let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
-        let gp =
-            maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds).with_samples(*samples).with_refinement(*refine);
+        let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
+            .with_samples(*samples)
+            .with_refinement(*refinement);
         Ok((
             gp.with_seed(self.on.seed)
                 .with_device(self.on.device)

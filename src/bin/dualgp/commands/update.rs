@@ -41,7 +41,7 @@ impl Args {
                 self.new_rows.display()
             );
         }
-        let options = maybe(Update::new().with_relearning(self.relearn), data.noise, Update::with_noise_variances);
+        let options = maybe(Update::new().with_relearn(self.relearn), data.noise, Update::with_noise_variances);
         let model = model.with_solver(self.saving.solver(&self.solver));
         let noise = data.schema.noise.clone().or(self.targets.noise_variance_column.clone());
         self.saving.finish(
