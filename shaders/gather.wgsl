@@ -1,6 +1,7 @@
-// out[slot] = values[rows[slot]], for the rows that one shard holds. The grid's y axis is the column.
+// out[slot] = values[rows[slot]], for the rows that one shard holds, and zero where the list is padded.
+// The grid's y axis is the column.
 
-struct Job {
+struct RowsJob {
     first_slot: u32,
     slots: u32,
     first_row: u32,
@@ -8,17 +9,20 @@ struct Job {
     columns: u32,
 }
 
-var<immediate> job: Job;
+var<immediate> job: RowsJob;
 @group(0) @binding(1) var<storage, read> rows: array<u32>;
-@group(0) @binding(2) var<storage, read> values: array<real>;
-@group(0) @binding(3) var<storage, read_write> out: array<real>;
+@group(0) @binding(2) var<storage, read> values: array<word>;
+@group(0) @binding(3) var<storage, read_write> out: array<word>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     if id.x < job.slots {
-        // A row before the shard wraps around, and fails this test too.
-        let row = rows[job.first_slot + id.x] - job.first_row;
-        if row < job.rows {
+        let wanted = rows[job.first_slot + id.x];
+        // A row before the shard wraps around, and so is outside it too.
+        let row = wanted - job.first_row;
+        if wanted == NO_ROW {
+            out[entry(id.x, id.y, job.columns)] = word(0);
+        } else if row < job.rows {
             out[entry(id.x, id.y, job.columns)] = values[entry(row, id.y, job.columns)];
         }
     }

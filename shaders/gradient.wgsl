@@ -1,7 +1,7 @@
 // The sparse half of a step of stochastic dual descent, on the batch's rows in one shard:
 // g = offsets + noise · w, then w −= step · g and m −= step · g. The grid's y axis is the column.
 
-struct Job {
+struct GradientJob {
     first_slot: u32,
     slots: u32,
     first_row: u32,
@@ -10,7 +10,7 @@ struct Job {
     step: f32,
 }
 
-var<immediate> job: Job;
+var<immediate> job: GradientJob;
 @group(0) @binding(1) var<storage, read> rows: array<u32>;
 @group(0) @binding(2) var<storage, read> noise: array<real>;
 @group(0) @binding(3) var<storage, read> offsets: array<real>;

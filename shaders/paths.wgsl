@@ -2,57 +2,64 @@
 //
 // A thread takes one point against one span of sources, four at a time. The grid's y axis runs over
 // spans, and its z axis over runs of SLAB gradient entries. The partial sums are a matrix of
-// DIMS + 1 columns, the value last, for reduce.wgsl.
+// WORDS + 1 columns, the value last, for reduce.wgsl.
 
-struct Job {
+struct PathsJob {
     tiles: u32,
     first_source_tile: u32,
     source_tiles: u32,
     columns: u32,
+    // Every point's weights gain column 0 times `common_share`.
+    common_share: f32,
 }
 
-var<immediate> job: Job;
-@group(0) @binding(1) var<storage, read> points: array<real>;
-@group(0) @binding(2) var<storage, read> chosen: array<u32>;
-@group(0) @binding(3) var<storage, read> sources: array<quad>;
-@group(0) @binding(4) var<storage, read> weights: array<quad>;
+var<immediate> job: PathsJob;
+@group(0) @binding(1) var<storage, read> points: array<quad>;
+@group(0) @binding(2) var<storage, read> sources: array<quad>;
+@group(0) @binding(3) var<storage, read> weights: array<quad>;
+@group(0) @binding(4) var<storage, read> chosen: array<u32>;
 @group(0) @binding(5) var<storage, read_write> partials: array<real>;
 
-fn direction(x: real, s: quad) -> quad {
-    return s; //# if COSINE
-    return x - s; //# if !COSINE
+fn coordinate(row: u32, k: u32) -> quad {
+    return quad(points[quad_entry(row / 4u, k, WORDS)][row % 4u]);
 }
 
-fn total(lanes: quad) -> real {
-    return (lanes.x + lanes.y) + (lanes.z + lanes.w);
+fn put_gradient(row: u32, k: u32, gradient: real) {
+    if k < WORDS {
+        partials[entry(row, k, WORDS + 1u)] = gradient;
+    }
 }
 
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     // Entries past the last input repeat it, and are not stored.
-    let k$ = min(id.z * SLAB + $u, DIMS - 1u); let x$ = points[entry(id.x, k$, DIMS)]; var g$ = quad(0.0); //# each SLAB
+    let k$ = min(select(id.z * SLAB, 0u, HELD != 0u) + $u, WORDS - 1u); //# each SLAB
+    let x$ = coordinate(id.x, k$); //# each SLAB
+    var gradient$ = real(0.0); //# each SLAB
     var value = quad(0.0);
     let column = chosen[id.x];
-    let first = job.first_source_tile * 16u;
-    for (var j = first + id.y * SPAN * 16u; j < first + min(job.source_tiles, (id.y + 1u) * SPAN) * 16u; j++) {
+    let first = (job.first_source_tile + id.y * SPAN) * 16u;
+    let end = (job.first_source_tile + min(job.source_tiles, (id.y + 1u) * SPAN)) * 16u;
+    for (var j = first; j < end; j++) {
         let at = quad_entry(j, 0u, SOURCE_WIDTH);
         let s$ = sources[at + k$ * 16u]; //# each SLAB
-        var sum = sources[at + DIMS * 16u]; //# if COSINE
-        var sum = quad(0.0); //# if !COSINE
-        sum = join(sum, quad(x$), s$); //# each HELD
-        for (var k = HELD; k + 8u <= DIMS; k += 8u) {
-            sum = join(sum, quad(points[entry(id.x, k + $u, DIMS)]), sources[at + (k + $u) * 16u]); //# each EIGHT
+        var sum = origin(at);
+        sum = join(sum, x$, s$); //# each HELD
+        const REST = WORDS - TAIL;
+        for (var k = HELD; k < REST; k += RUN) {
+            sum = join(sum, coordinate(id.x, k + $u), sources[at + (k + $u) * 16u]); //# each RUN
         }
-        sum = join(sum, quad(points[entry(id.x, DIMS - 1u - $u, DIMS)]), sources[at + (DIMS - 1u - $u) * 16u]); //# each TAIL
-        let w = weights[quad_entry(j, column, job.columns)];
-        value += profile(sum) * w;
-        let pull = slope(sum) * w;
-        g$ += pull * direction(x$, s$); //# each SLAB
+        sum = join(sum, coordinate(id.x, REST + $u), sources[at + (REST + $u) * 16u]); //# each TAIL
+        let common_weight = weights[quad_entry(j, 0u, job.columns)];
+        let weight = weights[quad_entry(j, column, job.columns)] + real(job.common_share) * common_weight;
+        value += profile(sum) * weight;
+        let pull = slope(sum) * weight;
+        gradient$ += dot(pull, direction(x$, s$)); //# each SLAB
     }
     let row = id.y * job.tiles * 64u + id.x;
-    if id.z * SLAB + $u < DIMS { partials[entry(row, k$, DIMS + 1u)] = total(g$); } //# each SLAB
+    put_gradient(row, id.z * SLAB + $u, gradient$); //# each SLAB
     if id.z == 0u {
-        partials[entry(row, DIMS, DIMS + 1u)] = total(value);
+        partials[entry(row, WORDS, WORDS + 1u)] = (value.x + value.y) + (value.z + value.w);
     }
     finish(thread);
 }

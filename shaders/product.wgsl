@@ -1,74 +1,118 @@
-// The product for any number of inputs and columns, and for fingerprints.
+// out += sign · Φ(points, sources) · weights.
 //
-// A workgroup of 16 × 16 threads takes 64 points against 64 sources. First each thread builds a
-// 4 × 4 register tile of kernel values, from inputs staged 16 at a time. The values then pass
-// through workgroup memory into a matrix product, where a thread owns four points and every 16th
-// column. So each kernel value is computed once for up to 16 × COLUMNS columns.
+// A workgroup takes a tile of 64 points against a slice of 32 sources at a time. Its threads are 16 quads
+// of points × 8 lanes, and each computes the pairs of its four points with its lane's four sources, once.
+// The columns are 8 × STAGED + DIRECT, so that none is padding:
+//
+// - For the first kind the pairs pass through workgroup memory, and a lane owns every 8th column.
+// - For the second a thread multiplies its own pairs, and the lanes' sums meet at the end of a span.
+//
+// Sources are summed in spans of SPAN tiles. With many points, a workgroup adds each span to `out` in
+// turn. With few, the grid's y axis runs over the spans, `out` takes one partial sum for each, and
+// reduce.wgsl adds them in the same order. A row's result is the same either way.
 
-// First the staged inputs (256 quads of points, 256 of sources), then the values as [source][quad].
-var<workgroup> stage: array<quad, 1024>;
-// f64 holds a packed word exactly, and leaves no room for this array.
-var<workgroup> words: array<vec4<u32>, 512>; //# if OWN_WORDS
-
-fn put(i: u32, value: vec4<word>) {
-    stage[i] = quad(value); //# if !OWN_WORDS
-    words[i] = value; //# if OWN_WORDS
+struct ProductJob {
+    first_tile: u32,
+    tiles: u32,
+    first_source_tile: u32,
+    source_tiles: u32,
+    weight_columns: u32,
+    out_columns: u32,
+    first_column: u32,
+    partial: u32,
+    masked: u32,
+    sign: f32,
 }
 
-fn take(i: u32) -> vec4<word> {
-    return vec4<word>(stage[i]); //# if !OWN_WORDS
-    return words[i]; //# if OWN_WORDS
+var<immediate> job: ProductJob;
+@group(0) @binding(3) var<storage, read> weights: array<quad>;
+// What near.wgsl found, if the job is masked.
+@group(0) @binding(4) var<storage, read> masks: array<u32>;
+@group(0) @binding(5) var<storage, read_write> out: array<quad>;
+
+// [source][quad of points]. It also holds the lanes' sums.
+var<workgroup> staged_pairs: array<quad, select(128u, 512u, STAGED != 0u)>;
+// [column][quad of sources].
+var<workgroup> staged_weights: array<quad, max(1u, 64u * STAGED)>;
+
+// A bit for each slice of the span that this tile of points must visit.
+fn slices_of(tile: u32, span: u32, spans: u32) -> u32 {
+    if job.masked != 0u {
+        return masks[tile * spans + span];
+    }
+    return (1u << (2u * min(SPAN, job.source_tiles - span * SPAN))) - 1u;
 }
 
-@compute @workgroup_size(256)
+// Stages entry i of a slice's weights, which start at `first`.
+fn stage_weight(i: u32, first: u32) {
+    if i < 64u * STAGED {
+        staged_weights[i] = weights[first + i / 8u * 16u + i % 8u];
+    }
+}
+
+fn sum_of_lanes(thread: u32, own: quad) -> quad {
+    workgroupBarrier();
+    staged_pairs[thread] = own;
+    workgroupBarrier();
+    var total = quad(0.0);
+    total += staged_pairs[$u * 16u + thread % 16u]; //# each 8
+    return total;
+}
+
+// Hands in a span's sum for one quad of `out`.
+fn emit(at: u32, sum: quad) {
+    if job.partial != 0u {
+        out[at] = real(job.sign) * sum;
+    } else {
+        out[at] += real(job.sign) * sum;
+    }
+}
+
+fn emit_total(thread: u32, at: u32, own: quad) {
+    let total = sum_of_lanes(thread, own);
+    if thread < 16u {
+        emit(at, total);
+    }
+}
+
+@compute @workgroup_size(128)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let q = thread % 16u;
     let lane = thread / 16u;
-    let own = (job.first_tile + group.x) * WIDTH * 16u;
-    let first_column = group.z * COLUMNS * 16u + lane;
-    let sizes = size(points[own + DIMS * 16u + q], points[own + DIMS * 16u + 16u + q]); //# if PACKED
+    let x = load_point((job.first_tile + group.x) * 16u + q);
+    let first_column = job.first_column + group.z * (8u * STAGED + DIRECT);
+    let out_tile = group.x + select(job.first_tile, group.y * job.tiles, job.partial != 0u);
+    let first_out = quad_entry(out_tile * 16u + q, first_column, job.out_columns);
+    let spans = (job.source_tiles + SPAN - 1u) / SPAN;
+    let last_span = select(spans - 1u, group.y, job.partial != 0u);
 
-    let range = source_range(group.y);
-    for (var start = range.x; start < range.y; start += SPAN) {
-        var sum$ = quad(0.0); //# each COLUMNS
-        for (var tile = start; tile < min(range.y, start + SPAN); tile++) {
-            let other = (job.first_source_tile + tile) * SOURCE_WIDTH * 16u;
-            let phases = sources[other + DIMS * 16u + lane]; //# if COSINE
-            let phases = quad(0.0); //# if !COSINE
-            var a = phases.xxxx; var b = phases.yyyy; var c = phases.zzzz; var d = phases.wwww;
-            for (var slab = 0u; slab < DIMS; slab += 16u) {
+    for (var span = group.y; span <= last_span; span++) {
+        var slices = slices_of(group.x, span, spans);
+        if slices == 0u && job.partial == 0u {
+            continue;
+        }
+        var staged_sum$ = quad(0.0); //# each STAGED
+        var direct_sum$ = quad(0.0); //# each DIRECT
+        for (; slices != 0u; slices &= slices - 1u) {
+            let first_source = (job.first_source_tile + span * SPAN) * 16u + firstTrailingBit(slices) * 8u;
+            let first_weight = quad_entry(first_source, first_column, job.weight_columns);
+            let first_direct = first_weight + 8u * STAGED * 16u + lane;
+            let own = pair(x, first_source + lane);
+            direct_sum$ = accumulate(direct_sum$, own, weights[first_direct + $u * 16u]); //# each DIRECT
+            if STAGED != 0u {
                 workgroupBarrier();
-                if slab + lane < DIMS {
-                    put(thread, points[own + slab * 16u + thread]);
-                    put(256u + thread, sources[other + slab * 16u + thread]);
-                }
+                staged_pairs[(4u * lane + $u) * 16u + q] = own[$]; //# each 4
+                stage_weight($u * 128u + thread, first_weight); //# each 4
                 workgroupBarrier();
-                for (var k = 0u; k < min(16u, DIMS - slab); k++) {
-                    let x = take(k * 16u + q);
-                    let s = take(256u + k * 16u + lane);
-                    a = join(a, x, s.xxxx); b = join(b, x, s.yyyy); c = join(c, x, s.zzzz); d = join(d, x, s.wwww);
-                }
-            }
-            a = profile(a); b = profile(b); c = profile(c); d = profile(d); //# if !PACKED
-            let others = size(sources[other + DIMS * 16u + lane], sources[other + DIMS * 16u + 16u + lane]); //# if PACKED
-            a = similarity(a, sizes + others.x); b = similarity(b, sizes + others.y); //# if PACKED
-            c = similarity(c, sizes + others.z); d = similarity(d, sizes + others.w); //# if PACKED
-
-            workgroupBarrier();
-            let at = lane * 64u + q;
-            stage[at] = a; stage[at + 16u] = b; stage[at + 32u] = c; stage[at + 48u] = d;
-            workgroupBarrier();
-
-            if first_column < job.columns {
-                // A column past the end repeats the last one, and `emit` drops it.
-                let w$ = ((job.first_source_tile + tile) * job.columns + min(first_column + $u * 16u, job.columns - 1u)) * 16u; //# each COLUMNS
-                for (var j = 0u; j < 16u; j++) {
-                    let k$ = stage[j * 64u + $u * 16u + q]; //# each FOUR
-                    let v$ = weights[w$ + j]; sum$ = sum$ + k0 * v$.x + k1 * v$.y + k2 * v$.z + k3 * v$.w; //# each COLUMNS
+                for (var j = 0u; j < 8u; j++) {
+                    var pairs: Square;
+                    pairs[$] = staged_pairs[(4u * j + $u) * 16u + q]; //# each 4
+                    staged_sum$ = accumulate(staged_sum$, pairs, staged_weights[($u * 8u + lane) * 8u + j]); //# each STAGED
                 }
             }
         }
-        emit(group.x * 16u + q, first_column + $u * 16u, group.y, sum$); //# each COLUMNS
+        emit(first_out + ($u * 8u + lane) * 16u, staged_sum$); //# each STAGED
+        emit_total(thread, first_out + (8u * STAGED + $u) * 16u, direct_sum$); //# each DIRECT
     }
     finish(thread);
 }

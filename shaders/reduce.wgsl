@@ -1,12 +1,12 @@
 // out += each of `parts` partial sums, in order.
 
-struct Job {
+struct ReduceJob {
     quads: u32,
     parts: u32,
     first_out_quad: u32,
 }
 
-var<immediate> job: Job;
+var<immediate> job: ReduceJob;
 @group(0) @binding(1) var<storage, read> partials: array<quad>;
 @group(0) @binding(2) var<storage, read_write> out: array<quad>;
 

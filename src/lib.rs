@@ -20,6 +20,7 @@
 #![warn(missing_docs)]
 
 mod backend;
+mod columnwise;
 mod dense;
 mod error;
 mod inference;

@@ -87,6 +87,9 @@ impl Report {
 
     pub(crate) fn shortfall(&self) -> String {
         let advice = match self.stop {
+            Stop::Budget if self.residual <= self.tolerance => {
+                return "the solve ended without a check of its residual: do not fix the number of passes".into();
+            }
             Stop::Converged | Stop::Budget => "The budget ran out: allow more passes or steps",
             Stop::Time if self.residual <= self.tolerance => {
                 return "the fit did not finish within the time limit: allow more time".into();

@@ -84,6 +84,14 @@ impl PriorDraw {
     }
 }
 
+/// Points in the unit cube, with a draw of lengthscale 0.5 and noise of variance 0.01.
+pub fn drawn(rows: usize, inputs: usize) -> (Array2<f64>, Array1<f64>) {
+    let generator = &mut ChaCha8Rng::seed_from_u64(0);
+    let x = uniform(generator, (rows, inputs));
+    let y = PriorDraw::new(generator, inputs, 0.5, 64).at(&x) + 0.1 * normals(generator, rows);
+    (x, y)
+}
+
 pub fn read_csv(path: &Path, header: bool) -> Result<Array2<f64>> {
     let file = std::fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()))?;
     let stream: Box<dyn Read> = if path.extension().is_some_and(|end| end == "gz") {

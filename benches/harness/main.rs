@@ -4,6 +4,7 @@ mod ablation;
 mod child;
 mod data;
 mod exact;
+mod gpu;
 mod results;
 mod scaling;
 mod screen;
@@ -20,7 +21,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(clap::Args)]
 struct Common {
-    /// auto, gpu, cpu or reference
+    /// auto, gpu, gpu:N, cpu or reference
     #[arg(long, global = true, default_value = "auto")]
     device: Device,
     /// The folder for results
@@ -49,6 +50,8 @@ struct Cli {
 enum Suite {
     /// Throughput of the product, the feature projection and the update
     Throughput,
+    /// One GPU against the project's targets, as a table to paste into a report
+    Gpu(gpu::Args),
     /// Time until the mean is within 1% of exact
     Exact(exact::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
@@ -71,6 +74,7 @@ fn main() -> std::process::ExitCode {
     let Cli { common, suite } = Cli::parse();
     let outcome = match suite {
         Suite::Throughput => throughput::run(&common),
+        Suite::Gpu(args) => args.run(&common),
         Suite::Exact(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),

@@ -37,6 +37,10 @@ fn cell(value: &Value) -> String {
     }
 }
 
+fn line(row: &[Value]) -> String {
+    row.iter().map(cell).collect::<Vec<_>>().join(" | ")
+}
+
 impl Results {
     pub fn new(common: &Common, suite: &'static str, columns: &[&'static str]) -> Result<Self> {
         std::fs::create_dir_all(&common.out)?;
@@ -60,22 +64,20 @@ impl Results {
     /// Adds a row, given as a JSON array, and saves all so far.
     pub fn add(&mut self, row: Value) -> Result {
         self.rows.push(serde_json::from_value(row)?);
-        let lines: Vec<String> =
-            self.rows.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(" | ")).collect();
-        println!("{}", lines[lines.len() - 1]);
-        let table = format!(
-            "| {} |\n|{}\n| {} |\n",
-            self.columns.join(" | "),
-            "---|".repeat(self.columns.len()),
-            lines.join(" |\n| ")
-        );
+        println!("{}", line(&self.rows[self.rows.len() - 1]));
         let objects: Vec<Value> =
             self.rows.iter().map(|row| self.columns.iter().copied().zip(row.iter().cloned()).collect()).collect();
-        std::fs::write(self.folder.join(format!("{}.md", self.suite)), table)?;
+        std::fs::write(self.folder.join(format!("{}.md", self.suite)), self.table())?;
         Ok(std::fs::write(
             self.folder.join(format!("{}.json", self.suite)),
             format!("{:#}\n", json!({"setup": self.setup, "results": objects})),
         )?)
+    }
+
+    /// The rows so far, in Markdown.
+    pub fn table(&self) -> String {
+        let rows: String = self.rows.iter().map(|row| format!("| {} |\n", line(row))).collect();
+        format!("| {} |\n|{}\n{rows}", self.columns.join(" | "), "---|".repeat(self.columns.len()))
     }
 
     pub fn plot(&self, name: &str, title: &str, scales: [Scale; 2], series: &[Series]) -> Result {

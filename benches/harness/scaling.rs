@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dualgp::{Solver, Stage};
-use rand::SeedableRng;
 use serde_json::json;
 
-use crate::data::{Hyperparameters, PriorDraw, normals, uniform};
+use crate::data::{Hyperparameters, drawn};
 use crate::results::Results;
 use crate::{Common, Result, child};
 
@@ -76,9 +75,7 @@ pub struct Child {
 
 impl Child {
     pub fn run(&self, common: &Common) -> Result {
-        let generator = &mut rand_chacha::ChaCha8Rng::seed_from_u64(0);
-        let x = uniform(generator, (self.rows, self.inputs));
-        let y = PriorDraw::new(generator, self.inputs, 0.5, 64).at(&x) + 0.1 * normals(generator, self.rows);
+        let (x, y) = drawn(self.rows, self.inputs);
         let marks = Arc::new(Mutex::new(Vec::new()));
         let (given, shared) =
             (Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 }, marks.clone());

@@ -72,6 +72,11 @@ fn size(name: &str, key: &str) -> f64 {
     name.split(' ').find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(1.0)
 }
 
+/// Multiply-adds in an evaluation, as two operations each: the distance or phase, nine for the profile, and the sums.
+pub fn product_operations(dims: f64, columns: f64) -> f64 {
+    2.0 * dims + 18.0 + 2.0 * columns
+}
+
 pub fn run(common: &Common) -> Result {
     let mut results = Results::new(
         common,
@@ -100,10 +105,9 @@ pub fn run(common: &Common) -> Result {
     let rate = |peer: usize, name: &str| {
         peers[peer].iter().filter(|line| line["name"] == name).filter_map(|line| line["rate"].as_f64()).reduce(f64::max)
     };
-    // A GPU's peaks are those of PyTorch's f32 matrix product and of its copy.
-    let on_gpu = checks.iter().any(|check| check.unit == "dispatches");
-    let (operations, bytes) =
-        if on_gpu { (rate(0, "peak operations"), rate(0, "peak bytes")) } else { Some(peaks).unzip() };
+    // A GPU's memory peak is that of PyTorch's copy.
+    let on_gpu = checks.iter().position(|check| check.unit == "operations/s").map(|at| checks.remove(at));
+    let (operations, bytes) = on_gpu.map_or(Some(peaks).unzip(), |peak| (Some(peak.value), rate(0, "peak bytes")));
     for (name, unit, peak) in
         [("arithmetic peak", "1e9 operations/s", operations), ("memory peak", "1e9 bytes/s", bytes)]
     {
@@ -112,10 +116,9 @@ pub fn run(common: &Common) -> Result {
     let mut series = ["dualgp", "torch", "jax", "keops"].map(|name| (name.to_owned(), Vec::new()));
     for check in checks.iter().filter(|check| check.unit.ends_with("/s")) {
         let (dims, columns) = (size(&check.name, "d="), size(&check.name, "columns="));
-        // Multiply-adds in an evaluation, as two operations each: the distance or phase, nine for the profile, and the sums.
         let share = match check.name.split(' ').next() {
-            Some("product" | "features") => {
-                operations.map(|peak| check.value * (2.0 * dims + 18.0 + 2.0 * columns) / peak)
+            Some("product" | "features" | "block") => {
+                operations.map(|peak| check.value * product_operations(dims, columns) / peak)
             }
             Some("paths") => operations.map(|peak| check.value * (4.0 * dims + 24.0) / peak),
             _ => bytes.map(|peak| check.value / peak),

@@ -111,12 +111,11 @@ def keops_ways(kind: str, arrays: list[Any]) -> Iterator[Work]:
         yield lambda: (phase.cos() @ v)[0].cpu()
 
 
-def cuda_peaks() -> None:
+def cuda_peak() -> None:
     import torch
 
     if torch.cuda.is_available():
         square = torch.ones(16384, 16384, device="cuda")
-        emit(name="peak operations", rate=2 * 16384**3 / best_seconds(lambda: (square @ square)[0, 0].cpu()))
         emit(name="peak bytes", rate=8 * 16384**2 / best_seconds(lambda: square.add_(1)[0, 0].cpu()))
 
 
@@ -129,7 +128,7 @@ def main(peer: str, *names: str) -> None:
             if times:
                 emit(name=name, rate=sizes[0] * sizes[1] * (24 if kind == "update" else 1) / min(times))
     if peer == "torch":
-        cuda_peaks()
+        cuda_peak()
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
     solver_options : dict or None
-        Any of precision, checkpoint, batch_size, and SDD's step_size, momentum, averaging and steps.
-    device : 'auto', 'gpu', 'cpu' or 'reference'
+        Any of precision, checkpoint, fixed_passes, batch_size, and SDD's step_size, momentum, averaging and steps.
+    device : 'auto', 'gpu', 'gpu:N', 'cpu' or 'reference'
     random_state : int, RandomState, Generator or None
 
     Attributes

@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 RandomState = int | np.random.RandomState | np.random.Generator | None
 # Any other type is converted to the first.
 INPUT_TYPES = [np.float64, np.uint8, np.bool_]
-SOLVER_OPTIONS = ("precision", "checkpoint", "batch_size", "step_size", "momentum", "averaging", "steps")
+SOLVER_OPTIONS = ("precision", "checkpoint", "fixed_passes", "batch_size", "step_size", "momentum", "averaging", "steps")
 
 
 def floats(values: ArrayLike) -> Floats:
@@ -67,7 +67,7 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
     extra = parameters["solver_options"] or {}
     if unknown := set(extra) - set(SOLVER_OPTIONS):
         raise ValueError(f"solver_options has no {sorted(unknown)}; choose from {SOLVER_OPTIONS}")
-    for name in {"batch_size", "steps"} & set(extra):
+    for name in {"batch_size", "steps", "fixed_passes"} & set(extra):
         count(extra[name], name, least=1)
     named = {name: parameters[name] for name in ("device", "solver", "tolerance", "max_passes", "max_time")}
     return named | {name: extra.get(name) for name in SOLVER_OPTIONS}

@@ -33,6 +33,7 @@ pub struct Runtime {
     solver: String,
     tolerance: Option<f64>,
     max_passes: Option<f64>,
+    fixed_passes: Option<usize>,
     max_time: Option<f64>,
     precision: Option<String>,
     checkpoint: Option<PathBuf>,
@@ -74,6 +75,7 @@ impl Runtime {
         );
         let solver =
             maybe(maybe(solver, self.checkpoint, Solver::with_checkpoint), self.batch_size, Solver::with_batch_size);
+        let solver = maybe(solver, self.fixed_passes, Solver::with_fixed_passes);
         let solver = maybe(maybe(solver, self.step_size, Solver::with_step_size), self.momentum, Solver::with_momentum);
         Ok((
             self.device.parse().map_err(raise)?,

@@ -1,12 +1,16 @@
-// The start of every shader. The host puts the variant's aliases and constants before it.
+// The start of every shader. The host adds the variant's constants, and the file of its precision.
 //
-// Two directives end a line: `//# if NAME` keeps it where that constant is not zero (`if !NAME`:
-// where it is), and `//# each NAME` repeats it that many times with `$` as the index. The repeats
+// A line that ends in `//# each COUNT` is repeated that many times, with `$` as the index. The repeats
 // give register tiles named variables, which compile better than arrays indexed by a loop.
 //
-// A matrix is stored as [tile][column][64 rows]. A `quad` holds four consecutive rows.
+// A matrix is stored as [tile][column][64 rows]. A `quad` holds four consecutive rows of one column,
+// and a `Square` four such columns.
 
 alias quad = vec4<real>;
+alias Square = mat4x4<real>;
+
+// What pads a list of rows.
+const NO_ROW = 0xffffffffu;
 
 // Workgroups that have finished. Metal reports a timed-out submission as a success, so the host
 // compares this with the number that it dispatched.
@@ -26,4 +30,11 @@ fn entry(row: u32, column: u32, width: u32) -> u32 {
 // The index of the quad that holds rows 4q to 4q + 3 of a column.
 fn quad_entry(q: u32, column: u32, width: u32) -> u32 {
     return ((q / 16u) * width + column) * 16u + q % 16u;
+}
+
+// sum + values · weights, as one chain of 16 multiply-adds. The built-in product would take 20 instructions.
+fn accumulate(sum: quad, values: Square, weights: quad) -> quad {
+    var total = sum;
+    total += values[$] * weights[$]; //# each 4
+    return total;
 }

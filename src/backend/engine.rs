@@ -1,142 +1,130 @@
-//! Choosing a device, and handing over to the CPU when an automatically chosen GPU fails.
+//! Opening a call's device, and handing over to the CPU when an automatically chosen GPU cannot do the work.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::gpu::{self, Gpu, Shaders, Tuning};
+use super::choice::{self, Kind, Workload};
+use super::gpu::{self, Gpu, Shaders, Tuning, adapters};
 use super::reference::Reference;
-use super::{Backend, cpu};
+use super::team::{Solo, Team};
+use super::{Backend, Device, cpu};
 use crate::error::{Error, Result};
+use crate::limits;
 use crate::report::Precision;
 
-/// Where kernel products run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Device {
-    /// A hardware GPU if there is one and the model is large enough to gain from it, else the CPU.
-    /// If that GPU fails, the CPU takes over with a warning.
-    #[default]
-    Auto,
-    /// The best wgpu adapter, a software one included. It is an error if there is none.
-    Gpu,
-    /// SIMD loops on all cores.
+/// Where work in one precision runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
     Cpu,
-    /// Plain f64 loops on one core, for checking the others.
     Reference,
+    /// By [`Gpu::serial`].
+    Gpu(u64),
 }
-
-/// One piece of hardware, or a driver, that dualgp can run on.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Adapter {
-    /// The choice that leads to adapters of this kind.
-    pub device: Device,
-    /// A description, as reports give it.
-    pub name: String,
-    /// Whether it computes in f64 as well as f32.
-    pub supports_f64: bool,
-}
-
-impl Device {
-    /// Everything at hand. The first is what [`Device::Auto`] takes for a large model.
-    pub fn adapters() -> Vec<Adapter> {
-        let host = |device, name| Adapter { device, name, supports_f64: true };
-        let (hardware, software): (Vec<_>, Vec<_>) = gpu::adapters().into_iter().partition(|gpu| gpu.hardware);
-        let listed = |gpu: gpu::Description| Adapter {
-            device: Self::Gpu,
-            name: format!("gpu ({})", gpu.name),
-            supports_f64: gpu.double,
-        };
-        let mut all: Vec<_> = hardware.into_iter().map(listed).collect();
-        all.push(host(Self::Cpu, cpu::name()));
-        all.extend(software.into_iter().map(listed));
-        all.push(host(Self::Reference, "reference".into()));
-        all
-    }
-}
-
-impl std::str::FromStr for Device {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "gpu" => Ok(Self::Gpu),
-            "cpu" => Ok(Self::Cpu),
-            "reference" => Ok(Self::Reference),
-            _ => {
-                Err(Error::InvalidInput(format!("there is no device '{name}'; choose from auto, gpu, cpu, reference")))
-            }
-        }
-    }
-}
-
-/// Up to this many rows, opening a GPU takes longer than the CPU needs for the whole job.
-const SMALL_MODEL: usize = 2048;
 
 /// The device of one public call.
 pub(crate) struct Engine {
     choice: Device,
     gpu: RefCell<Option<Arc<Gpu>>>,
+    /// Whether work in f64 goes to the GPU too.
+    double: bool,
     notes: RefCell<Vec<String>>,
-    #[cfg(feature = "mpi")]
-    world: Option<std::rc::Rc<super::mpi::World>>,
+    pub team: Rc<dyn Team>,
 }
 
 impl Engine {
-    /// Opens the device for a model of this many rows.
-    pub fn open(choice: Device, rows: usize) -> Result<Self> {
-        Self::open_at(choice, rows, 0)
+    pub fn open(choice: Device, workload: Workload) -> Result<Self> {
+        Self::open_for(Rc::new(Solo), choice, workload)
     }
 
-    /// As [`Self::open`], where `position` picks among GPUs that are alike.
-    fn open_at(choice: Device, rows: usize, position: usize) -> Result<Self> {
-        let engine = Self::with(choice, None);
-        let absent = || {
-            Error::Device(
-                "there is no usable GPU; install a Vulkan, Metal or DX12 driver, or choose the cpu device".into(),
-            )
-        };
+    /// Opens this rank's device. Ranks on one host take different GPUs.
+    pub fn open_for(team: Rc<dyn Team>, choice: Device, workload: Workload) -> Result<Self> {
+        let mut engine = Self { choice, gpu: RefCell::default(), double: true, notes: RefCell::default(), team };
         match choice {
-            Device::Gpu => *engine.gpu.borrow_mut() = Some(Gpu::shared(position, false)?.ok_or_else(absent)?),
-            Device::Auto if rows > SMALL_MODEL => match Gpu::shared(position, true) {
-                Ok(gpu) => *engine.gpu.borrow_mut() = gpu,
-                Err(error) => engine.hand_over(&error),
-            },
-            _ => {}
+            Device::Auto => engine.open_by_size(workload),
+            Device::Gpu => engine.open_named(None)?,
+            Device::GpuAt(index) => engine.open_named(Some(index))?,
+            Device::Cpu | Device::Reference => {}
         }
         Ok(engine)
     }
 
-    pub(super) fn with(choice: Device, gpu: Option<Arc<Gpu>>) -> Self {
-        Self {
-            choice,
-            gpu: RefCell::new(gpu),
-            notes: RefCell::default(),
-            #[cfg(feature = "mpi")]
-            world: None,
+    fn open_named(&mut self, index: Option<usize>) -> Result<()> {
+        let all = adapters::adapters();
+        let Some(best) = choice::best(&all, self.team.place_on_host()) else {
+            let reason = adapters::absence().map_or(String::new(), |reason| format!(": {reason}"));
+            return Err(Error::Device(format!(
+                "there is no usable GPU{reason}; install a Vulkan, Metal or DX12 driver, or choose the cpu device"
+            )));
+        };
+        let index = index.unwrap_or(best);
+        if index >= all.len() {
+            let names: Vec<_> = all.iter().enumerate().map(|(i, own)| format!("gpu:{i} ({})", own.name)).collect();
+            return Err(Error::Device(format!("there is no gpu:{index}; choose from {}", names.join(", "))));
         }
+        self.gpu.replace(Some(adapters::open(index)?));
+        Ok(())
+    }
+
+    fn open_by_size(&mut self, workload: Workload) {
+        let cores = rayon::current_num_threads();
+        // Listing the adapters loads every driver, which a small job must not wait for.
+        if !workload.gains_from(Kind::Datacentre, Precision::F32, cores) {
+            return;
+        }
+        let all = adapters::adapters();
+        let choose = |precision| choice::choose(&all, workload, precision, cores, self.team.place_on_host());
+        let single = choose(Precision::F32);
+        self.double = choose(Precision::F64).is_some();
+        match single.map(adapters::open) {
+            Some(Ok(gpu)) => drop(self.gpu.replace(Some(gpu))),
+            Some(Err(error)) => self.hand_over(&error),
+            None => self
+                .notes
+                .borrow_mut()
+                .extend(adapters::absence().map(|reason| format!("the CPU ran, because {reason}"))),
+        }
+    }
+
+    /// An engine on a GPU of its own, with another description.
+    #[cfg(test)]
+    fn private(choice: Device, alter: impl FnOnce(choice::Description) -> choice::Description) -> Option<Self> {
+        let gpu = RefCell::new(Some(adapters::private(alter)?));
+        Some(Self { choice, gpu, ..Self::open(Device::Cpu, Workload::HUGE).unwrap() })
     }
 
     /// An engine on a GPU of its own, and a function that breaks that GPU.
     #[cfg(test)]
     pub fn breakable(choice: Device) -> Option<(Self, impl Fn(bool) + Send + Sync)> {
-        let gpu = Gpu::private()?;
-        Some((Self::with(choice, Some(gpu.clone())), move |lose| gpu.sabotage(lose)))
+        let engine = Self::private(choice, |description| description)?;
+        let gpu = engine.gpu(Precision::F32)?;
+        Some((engine, move |lose| gpu.sabotage(lose)))
     }
 
-    /// The GPU, if there is one that has this precision.
+    /// The GPU, if work in this precision goes to one.
     pub(super) fn gpu(&self, precision: Precision) -> Option<Arc<Gpu>> {
-        self.gpu.borrow().clone().filter(|gpu| precision == Precision::F32 || gpu.description.double)
+        self.gpu.borrow().clone().filter(|gpu| precision == Precision::F32 || (self.double && gpu.description.double))
+    }
+
+    pub fn on_gpu(&self) -> bool {
+        self.gpu.borrow().is_some()
     }
 
     pub fn on_hardware_gpu(&self) -> bool {
-        self.gpu(Precision::F32).is_some_and(|gpu| gpu.description.hardware)
+        self.gpu(Precision::F32).is_some_and(|gpu| gpu.description.kind != Kind::Software)
     }
 
     /// The precision that work gets when it asks for this one.
     pub fn granted(&self, precision: Precision) -> Precision {
         if self.choice == Device::Reference { Precision::F64 } else { precision }
+    }
+
+    pub(super) fn place(&self, precision: Precision) -> Place {
+        match self.gpu(precision) {
+            Some(gpu) => Place::Gpu(gpu.serial),
+            None if self.choice == Device::Reference => Place::Reference,
+            None => Place::Cpu,
+        }
     }
 
     pub fn name(&self, precision: Precision) -> String {
@@ -148,32 +136,53 @@ impl Engine {
     }
 
     pub fn backend(&self, precision: Precision) -> Box<dyn Backend> {
-        let local: Box<dyn Backend> = match self.gpu(precision) {
+        self.team.clone().share(match self.gpu(precision) {
             Some(gpu) => Box::new(Shaders::new(gpu.clone(), Tuning::new(&gpu, precision), precision)),
             None if self.choice == Device::Reference => Box::new(Reference),
             None => cpu::backend(precision),
+        })
+    }
+
+    /// Sees that a solve fits the GPU, beside these bytes on the host. Where it does not, `auto` goes on with the CPU.
+    pub fn make_room(&self, workload: Workload, precision: Precision, host_bytes: f64, job: &str) -> Result<()> {
+        let Some(gpu) = self.gpu(precision) else { return Ok(()) };
+        let own = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };
+        let bytes = gpu::solve_bytes(own, precision);
+        let remedy = "keep fewer samples, or choose the cpu device";
+        let choice::Description { name, kind, memory, .. } = &gpu.description;
+        let room = match *memory {
+            _ if kind.shares_memory() => {
+                limits::check_memory((host_bytes + bytes) / 8.0, &format!("with its buffers for {name}, {job}"), remedy)
+            }
+            Some(memory) if bytes > memory as f64 => Err(Error::TooLarge(format!(
+                "{job} needs about {:.1} GB on the GPU, and {name} has {:.1} GB; {remedy}",
+                bytes / 1e9,
+                memory as f64 / 1e9
+            ))),
+            _ => Ok(()),
         };
-        #[cfg(feature = "mpi")]
-        if let Some(world) = &self.world {
-            return Box::new(super::mpi::Distributed { world: world.clone(), local });
+        match room {
+            Err(error) if self.choice == Device::Auto => self.hand_over(&error),
+            other => other?,
         }
-        local
+        Ok(())
     }
 
     /// Runs work that can simply be done again if the CPU has to take over.
     pub fn run<R>(&self, precision: Precision, mut work: impl FnMut(&dyn Backend) -> Result<R>) -> Result<R> {
-        work(&*self.backend(precision)).or_else(|error| {
-            self.recover(error)?;
-            work(&*self.backend(precision))
-        })
+        self.retry(|| work(&*self.backend(precision)))
+    }
+
+    pub(super) fn retry<R>(&self, mut work: impl FnMut() -> Result<R>) -> Result<R> {
+        work().or_else(|error| self.recover(error).and_then(|()| work()))
     }
 
     /// Hands over to the CPU if the error allows it, and otherwise returns the error.
     pub fn recover(&self, error: Error) -> Result<()> {
         if !(matches!(error, Error::Device(_))
             && self.choice == Device::Auto
-            && self.gpu.borrow().is_some()
-            && self.ranks() == 1)
+            && self.on_gpu()
+            && self.team.ranks() == 1)
         {
             return Err(error);
         }
@@ -189,14 +198,6 @@ impl Engine {
         self.note(note);
     }
 
-    /// Rank 0's values, on every rank. All ranks give equally many.
-    pub fn of_root(&self, values: Vec<f64>) -> Result<Vec<f64>> {
-        values
-            .iter()
-            .map(|value| self.largest(if self.is_root() { value.to_bits() } else { 0 }).map(f64::from_bits))
-            .collect()
-    }
-
     /// Records an event for the report.
     pub fn note(&self, note: String) {
         if !self.notes.borrow().contains(&note) {
@@ -209,39 +210,26 @@ impl Engine {
     }
 }
 
-#[cfg(not(feature = "mpi"))]
-impl Engine {
-    pub fn ranks(&self) -> usize {
-        1
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub fn is_root(&self) -> bool {
-        true
-    }
+    #[test]
+    fn a_job_past_the_gpus_memory_is_refused_with_the_limit_or_goes_to_the_cpu() {
+        let small = |own| choice::Description { kind: Kind::Discrete, memory: Some(2_000_000_000), ..own };
+        let fit =
+            |engine: &Engine, rows| engine.make_room(Workload { rows, ..Workload::HUGE }, Precision::F32, 0.0, "this");
+        let Some(named) = Engine::private(Device::Gpu, small) else { return };
+        fit(&named, 1_000_000).unwrap();
+        assert!(matches!(fit(&named, 2_000_000), Err(Error::TooLarge(message)) if message.contains("has 2.0 GB")));
 
-    pub fn largest(&self, value: u64) -> Result<u64> {
-        Ok(value)
-    }
-}
+        let auto = Engine::private(Device::Auto, small).unwrap();
+        fit(&auto, 2_000_000).unwrap();
+        assert!(auto.name(Precision::F32).starts_with("cpu") && auto.notes()[0].contains("has 2.0 GB"));
 
-#[cfg(feature = "mpi")]
-impl Engine {
-    /// Opens this rank's device. Ranks on one host take different GPUs.
-    pub fn open_on(cluster: &super::Cluster, choice: Device, rows: usize) -> Result<Self> {
-        Ok(Self { world: Some(cluster.world.clone()), ..Self::open_at(choice, rows, cluster.world.place_on_host)? })
-    }
-
-    pub fn ranks(&self) -> usize {
-        self.world.as_ref().map_or(1, |world| world.size)
-    }
-
-    /// Whether this rank is the one that writes files.
-    pub fn is_root(&self) -> bool {
-        self.world.as_ref().is_none_or(|world| world.rank == 0)
-    }
-
-    /// The largest of the ranks' values, so that a decision made by the clock is made by all.
-    pub fn largest(&self, value: u64) -> Result<u64> {
-        self.world.as_ref().map_or(Ok(value), |world| world.meet(value, None))
+        let shared = Engine::private(Device::Gpu, |own| choice::Description { kind: Kind::Integrated, ..own }).unwrap();
+        assert!(
+            matches!(fit(&shared, 10_000_000_000), Err(Error::TooLarge(message)) if message.contains("its buffers"))
+        );
     }
 }

@@ -5,26 +5,34 @@
 //! stores K.
 
 mod check;
+mod choice;
 pub(crate) mod cpu;
+mod descent;
+mod device;
 mod engine;
 mod gpu;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod reference;
+mod resident;
 mod series;
-mod throughput;
+mod team;
 mod tiles;
 
+use std::sync::Arc;
+
 use ndarray::{Array2, ArrayRef2, ArrayView2};
-use rayon::prelude::*;
 
 pub use check::Check;
+pub(crate) use choice::Workload;
+pub(crate) use descent::{Descent, Iterate, Matrix, Plan, Reading};
+pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
-pub use engine::{Adapter, Device};
 #[cfg(feature = "mpi")]
 pub use mpi::Cluster;
+pub(crate) use resident::Resident;
 
-use crate::dense::Cholesky;
+use self::descent::Stepwise;
 use crate::error::Result;
 use crate::kernel::Family;
 use crate::points::Points;
@@ -69,12 +77,6 @@ impl<'a> Term<'a> {
     }
 }
 
-/// Rows I of a system, for one step of block descent.
-pub(crate) struct Block<'a> {
-    pub rows: &'a [u32],
-    pub points: Points,
-}
-
 /// Distinct rows I of a system, for one step of stochastic dual descent.
 pub(crate) struct Batch {
     pub rows: Vec<u32>,
@@ -93,9 +95,6 @@ pub(crate) struct Rule {
     pub averaging: f64,
 }
 
-/// Factors a block's K_II + λI.
-pub(crate) type Factoriser<'a> = dyn Fn(&Block<'_>) -> Result<Cholesky> + Sync + 'a;
-
 pub(crate) trait Backend {
     /// A matrix of zeros with a row for each point.
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>>;
@@ -103,8 +102,19 @@ pub(crate) trait Backend {
     /// The state of stochastic dual descent on these points, at zero.
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>>;
 
-    /// The sum of the terms, kept ready for repeated evaluation. Stationary kernels only.
-    fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>>;
+    /// A copy of the term, kept ready for repeated evaluation.
+    fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>>;
+
+    /// Block descent from this iterate.
+    fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
+        descent_on_host(self, matrix, start, plan)
+    }
+
+    /// Factors these blocks, for right-hand sides of this many columns.
+    #[cfg(feature = "mpi")]
+    fn factors(&self, matrix: Matrix<'_>, blocks: &[Vec<u32>], _columns: usize) -> Result<Box<dyn descent::Factors>> {
+        Ok(Box::new(descent::factor_on_host(matrix, blocks)?))
+    }
 }
 
 /// A matrix on the device, with a row for each of a set of points.
@@ -118,16 +128,6 @@ pub(crate) trait Field {
 
     /// Reads some rows.
     fn gather(&mut self, rows: &[u32]) -> Result<Array2<f64>>;
-
-    /// For each block in turn: δ = (K_II + λI)⁻¹ values_I, then values −= K(points, X_I) δ.
-    /// Each δ is in its rows of `steps` once [`Self::settle`] has returned.
-    fn descend(&mut self, blocks: &[Block<'_>], factoriser: &Factoriser<'_>, steps: &mut ArrayRef2<f64>) -> Result<()> {
-        descend_on_host(self, blocks, factoriser, steps)
-    }
-
-    fn settle(&mut self, _steps: &mut ArrayRef2<f64>) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// The state of stochastic dual descent: the look-ahead point w = α + ρv, the push m = ρv, and the
@@ -149,32 +149,25 @@ pub(crate) trait Iterates {
     fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()>;
 }
 
-pub(crate) trait Paths {
-    /// Row i is the gradient of function `columns[i]` at point i, followed by its value.
-    fn evaluate(&mut self, points: &Points, columns: &[u32]) -> Result<Array2<f64>>;
+/// The functions of one [`Term`], on the device.
+pub(crate) trait Expansion: Send + Sync {
+    /// The first `columns` functions at the points. A row's result does not depend on the other rows.
+    fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>>;
+
+    /// Row i is the gradient at point i, followed by the value, of function `chosen[i]` plus `common`
+    /// times function 0. Stationary kernels only.
+    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
 }
 
-/// [`Field::descend`] with the host applying each factor.
-fn descend_on_host(
-    field: &mut (impl Field + ?Sized),
-    blocks: &[Block<'_>],
-    factoriser: &Factoriser<'_>,
-    steps: &mut ArrayRef2<f64>,
-) -> Result<()> {
-    let factors: Vec<_> = blocks.par_iter().map(factoriser).collect::<Result<_>>()?;
-    blocks.iter().zip(factors).try_for_each(|(block, factor)| {
-        let mut step = field.gather(block.rows)?;
-        factor.solve(&mut step);
-        block.take(&step, field, steps)
-    })
-}
-
-impl Block<'_> {
-    /// Records this block's step, and takes its image from the field.
-    fn take(&self, step: &ArrayRef2<f64>, field: &mut (impl Field + ?Sized), steps: &mut ArrayRef2<f64>) -> Result<()> {
-        self.rows.iter().zip(step.rows()).for_each(|(&row, step)| steps.row_mut(row as usize).assign(&step));
-        field.add(Term::kernel(&self.points, step), -1.0)
-    }
+/// [`Backend::descent`] with the host making and applying each factor.
+fn descent_on_host<'a>(
+    backend: &(impl Backend + ?Sized),
+    matrix: Matrix<'a>,
+    start: &Iterate,
+    plan: Plan<'_>,
+) -> Result<Box<dyn Descent + 'a>> {
+    let field = backend.field(matrix.space, matrix.points, start.weights.ncols())?;
+    Ok(Box::new(Stepwise::new(field, matrix, plan, rayon::current_num_threads())))
 }
 
 /// [`Iterates::steps`] with the host reading each image.
@@ -186,18 +179,12 @@ fn steps_on_host(iterates: &mut (impl Iterates + ?Sized), batches: Vec<Batch>, r
     Ok(())
 }
 
-/// The sum of the terms at the points: rows × columns.
-pub(crate) fn product(
-    backend: &dyn Backend,
-    family: Family,
-    points: &Points,
-    terms: &[Term<'_>],
-) -> Result<Array2<f64>> {
-    let mut out = Array2::zeros((points.len(), terms[0].weights.ncols()));
+/// A term that is needed once, at the points: rows × columns.
+pub(crate) fn product(backend: &dyn Backend, family: Family, points: &Points, term: Term<'_>) -> Result<Array2<f64>> {
+    let mut out = Array2::zeros((points.len(), term.weights.ncols()));
     if !out.is_empty() {
-        let mut field =
-            backend.field(Space::of(family, points, terms.iter().map(|term| term.sources)), points, out.ncols())?;
-        terms.iter().try_for_each(|&term| field.add(term, 1.0))?;
+        let mut field = backend.field(Space::of(family, points, [term.sources]), points, out.ncols())?;
+        field.add(term, 1.0)?;
         field.read(&mut out)?;
     }
     Ok(out)

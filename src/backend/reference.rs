@@ -1,10 +1,11 @@
 //! Plain f64 loops: the specification that the CPU and GPU back ends are tested against.
 
 use std::f64::consts::TAU;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
 
-use super::{Backend, Basis, Batch, Field, Iterates, Paths, Rule, Space, Term};
+use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Rule, Space, Term};
 use crate::error::Result;
 use crate::kernel::Family;
 use crate::points::{Points, select_rows};
@@ -25,15 +26,15 @@ impl Backend for Reference {
         Ok(Box::new(State { family: space.family, points: points.clone(), ahead, push, gap }))
     }
 
-    fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>> {
-        let terms = terms.iter().map(|term| (term.basis, term.sources.real().clone(), term.weights.to_owned()));
-        Ok(Box::new(Sums { family: space.family, terms: terms.collect() }))
+    fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
+        let Term { basis, sources, weights } = term;
+        Ok(Arc::new(Sums { family: space.family, basis, sources: sources.clone(), weights: weights.to_owned() }))
     }
 }
 
-/// 2π(ω·x + φ), with the source's row (ω, φ).
+/// 2π(ω·x + φ), with the source's row (ω, φ). Whole turns go first, because that is exact.
 fn phase(x: ndarray::ArrayView1<'_, f64>, source: ndarray::ArrayView1<'_, f64>) -> f64 {
-    TAU * (x.dot(&source.slice(s![..-1])) + source[x.len()])
+    TAU * (x.dot(&source.slice(s![..-1])) + source[x.len()]).fract()
 }
 
 fn add(family: Family, points: &Points, term: Term<'_>, sign: f64, out: &mut Array2<f64>) {
@@ -112,30 +113,38 @@ impl Iterates for State {
 
 struct Sums {
     family: Family,
-    terms: Vec<(Basis, Array2<f64>, Array2<f64>)>,
+    basis: Basis,
+    sources: Points,
+    weights: Array2<f64>,
 }
 
-impl Paths for Sums {
-    fn evaluate(&mut self, points: &Points, columns: &[u32]) -> Result<Array2<f64>> {
+impl Expansion for Sums {
+    fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>> {
+        let mut out = Array2::zeros((points.len(), columns));
+        let term = Term { basis: self.basis, sources: &self.sources, weights: self.weights.slice(s![.., ..columns]) };
+        add(self.family, points, term, 1.0, &mut out);
+        Ok(out)
+    }
+
+    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         let dims = points.dims();
         let mut out = Array2::zeros((points.len(), dims + 1));
-        for ((x, &column), mut row) in points.real().rows().into_iter().zip(columns).zip(out.rows_mut()) {
-            for (basis, sources, weights) in &self.terms {
-                for (source, weight) in sources.rows().into_iter().zip(weights.column(column as usize)) {
-                    let (direction, (value, slope)) = match basis {
-                        Basis::Kernel => {
-                            let offset = &x - &source;
-                            let profile = self.family.profile(offset.dot(&offset));
-                            (offset, profile)
-                        }
-                        Basis::Cosine => {
-                            let (sin, cos) = phase(x, source).sin_cos();
-                            (source.slice(s![..-1]).to_owned(), (cos, -TAU * sin))
-                        }
-                    };
-                    row.slice_mut(s![..-1]).scaled_add(weight * slope, &direction);
-                    row[dims] += weight * value;
-                }
+        for ((x, &column), mut row) in points.real().rows().into_iter().zip(chosen).zip(out.rows_mut()) {
+            for (source, weights) in self.sources.real().rows().into_iter().zip(self.weights.rows()) {
+                let (direction, (value, slope)) = match self.basis {
+                    Basis::Kernel => {
+                        let offset = &x - &source;
+                        let profile = self.family.profile(offset.dot(&offset));
+                        (offset, profile)
+                    }
+                    Basis::Cosine => {
+                        let (sin, cos) = phase(x, source).sin_cos();
+                        (source.slice(s![..-1]).to_owned(), (cos, -TAU * sin))
+                    }
+                };
+                let weight = weights[column as usize] + common * weights[0];
+                row.slice_mut(s![..-1]).scaled_add(weight * slope, &direction);
+                row[dims] += weight * value;
             }
         }
         Ok(out)

@@ -92,6 +92,15 @@ impl<T: Float> Tiles<T> {
         }
     }
 
+    /// The least and the greatest value in each line, padding aside.
+    pub fn sides(&self) -> Vec<[T; 2]> {
+        let side = |(at, line): (usize, &Line<T>)| {
+            let widen = |[low, high]: [T; 2], &x: &T| [if x < low { x } else { low }, if x > high { x } else { high }];
+            line.0[..self.filled(at / self.width)].iter().fold([line.0[0]; 2], widen)
+        };
+        self.lines.iter().enumerate().map(side).collect()
+    }
+
     pub fn unpack(&self, out: &mut ArrayRef2<f64>) {
         for (tile, mut rows) in self.lines.chunks(self.width).zip(out.axis_chunks_iter_mut(Axis(0), TILE)) {
             for (line, mut column) in tile.iter().zip(rows.columns_mut()) {

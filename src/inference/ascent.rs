@@ -8,7 +8,6 @@ use ndarray::{Array1, Array2, ArrayRef2, Zip, s};
 use rand::RngExt;
 
 use super::Functions;
-use crate::backend::Paths;
 use crate::error::Result;
 use crate::points::{Points, ranges, select_rows};
 use crate::progress::{Progress, Stage};
@@ -34,21 +33,19 @@ pub(crate) struct Search<'a> {
 impl Search<'_> {
     /// One maximiser for each sample.
     pub fn run(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
-        let starts = self.screen(context, functions, generator)?;
-        context.engine.run(functions.precision, |backend| {
-            let mut paths = functions.paths(backend, self.sign)?;
-            let (mut points, mut each) = (starts.clone(), starts.nrows() / functions.draws());
-            for (steps, kept) in STEPS.into_iter().zip([each.div_ceil(4), 1]) {
-                let values = self.climb(context, &mut *paths, &mut points, each, steps)?;
-                let mut order: Vec<u32> = (0..values.len() as u32).collect();
-                order
-                    .chunks_mut(each)
-                    .for_each(|own| own.sort_by(|&a, &b| values[b as usize].total_cmp(&values[a as usize])));
-                let best: Vec<u32> = order.chunks(each).flat_map(|own| &own[..kept]).copied().collect();
-                (points, each) = (select_rows(&points, &best), kept);
+        let mut points = self.screen(context, functions, generator)?;
+        let mut each = points.nrows() / functions.draws();
+        for (steps, kept) in STEPS.into_iter().zip([each.div_ceil(4), 1]) {
+            let values = self.climb(context, functions, &mut points, each, steps)?;
+            let mut order: Vec<u32> = (0..values.len() as u32).collect();
+            for own in order.chunks_mut(each) {
+                own.sort_by(|&a, &b| values[b as usize].total_cmp(&values[a as usize]));
             }
-            Ok(points)
-        })
+            let best: Vec<u32> = order.chunks(each).flat_map(|own| &own[..kept]).copied().collect();
+            points = select_rows(&points, &best);
+            each = kept;
+        }
+        Ok(points)
     }
 
     fn candidate(&self, observed: &ArrayRef2<f64>, generator: &mut Generator) -> Vec<f64> {
@@ -92,13 +89,15 @@ impl Search<'_> {
     fn climb(
         &self,
         context: &Context<'_>,
-        paths: &mut dyn Paths,
+        functions: &Functions,
         points: &mut Array2<f64>,
         each: usize,
         steps: usize,
     ) -> Result<Array1<f64>> {
         let (dims, columns) = (points.ncols(), (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>());
-        let mut at = paths.evaluate(&Points::Real(points.clone()), &columns)?;
+        let evaluate =
+            |points: &Points| functions.sample_slopes(context.engine, points, &columns).map(|at| at * self.sign);
+        let mut at = evaluate(&Points::Real(points.clone()))?;
         let widest = (&self.high - &self.low).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
         let mut rates = at
             .slice(s![.., ..dims])
@@ -108,7 +107,7 @@ impl Search<'_> {
             let trial = Points::Real(Array2::from_shape_fn(points.dim(), |(i, k)| {
                 (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
             }));
-            let found = paths.evaluate(&trial, &columns)?;
+            let found = evaluate(&trial)?;
             Zip::from(points.rows_mut())
                 .and(at.rows_mut())
                 .and(trial.real().rows())

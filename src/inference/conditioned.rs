@@ -43,7 +43,7 @@ impl Conditioned {
         let (system, merge) =
             System::new(data.family, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
         drop(scaled);
-        context.check_memory(system.len(), data.x.dims(), prior.weights.ncols())?;
+        context.check_memory(system.workload(prior.weights.ncols()))?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
         let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
@@ -62,7 +62,7 @@ impl Conditioned {
                 .into_iter()
                 .for_each(|matrix| matrix.mapv_inplace(|value| f64::from(value as f32)));
         }
-        let functions = Arc::new(Functions { system: Arc::new(system), prior, weights, precision: report.precision });
+        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, report.precision));
         Ok((Self { scaling, support: merge.support, rhs, functions }, report))
     }
 
@@ -97,13 +97,13 @@ fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior
 /// Further samples of a conditioned model, from a new prior. The mean is not solved again.
 pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> Result<(Functions, Report)> {
     let system = model.functions.system.clone();
-    context.check_memory(system.len(), system.points.dims(), prior.weights.ncols())?;
+    context.check_memory(system.workload(prior.weights.ncols()))?;
     let rhs = probes(context, &system, &model.support, &prior)?;
     let (parts, report) =
         context.solve(&Problem { first_sample: 0, ..Problem::new(&system, &rhs.slice(s![.., 1..])) }, None)?;
     let weights = with_mean(rhs, &model.functions.weights, &parts);
     let precision = if report.precision == Precision::F64 { Precision::F64 } else { model.functions.precision };
-    Ok((Functions { system, prior, weights, precision }, report))
+    Ok((Functions::new(system, prior, weights, precision), report))
 }
 
 fn with_mean(mut out: Array2<f64>, mean: &ArrayRef2<f64>, parts: &ArrayRef2<f64>) -> Array2<f64> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, ArrayRef2, s};
 
 use super::Prior;
-use crate::backend::{self, Backend, Engine, Paths, Term};
+use crate::backend::{Engine, Expansion, Resident, Space, Term};
 use crate::error::Result;
-use crate::points::{Points, ranges};
+use crate::points::{Points, place_rows, ranges};
 use crate::report::Precision;
 use crate::solver::{F32_REACH, System};
 
@@ -20,6 +20,8 @@ pub(crate) struct Functions {
     pub weights: Array2<f64>,
     /// The precision that the weights were solved in. Large weights that cancel need it again.
     pub precision: Precision,
+    /// The device's copy of the points and the weights.
+    resident: Resident,
 }
 
 /// Samples from a mean and zero-mean parts.
@@ -28,6 +30,10 @@ fn whole(parts: &ArrayRef2<f64>) -> Array2<f64> {
 }
 
 impl Functions {
+    pub fn new(system: Arc<System>, prior: Prior, weights: Array2<f64>, precision: Precision) -> Self {
+        Self { system, prior, weights, precision, resident: Resident::default() }
+    }
+
     pub fn draws(&self) -> usize {
         self.prior.draws()
     }
@@ -39,19 +45,27 @@ impl Functions {
         (pairs / (self.system.len() + self.prior.weights.nrows())).min((1 << 21) / widest).clamp(256, 1 << 16)
     }
 
-    fn sum(&self, engine: &Engine, points: &Points, terms: &[Term<'_>]) -> Result<Array2<f64>> {
-        engine.run(self.precision, |backend| backend::product(backend, self.system.family, points, terms))
+    /// Evaluates k(·, X) w for these points.
+    fn update<R>(
+        &self,
+        engine: &Engine,
+        points: &Points,
+        evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
+    ) -> Result<R> {
+        let System { family, points: sources, .. } = &*self.system;
+        let space = Space::of(*family, sources, [points]);
+        self.resident.with(engine, self.precision, space, Term::kernel(sources, &self.weights), evaluate)
     }
 
     /// The mean, as one column.
     pub fn mean(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        self.sum(engine, points, &[Term::kernel(&self.system.points, &self.weights.slice(s![.., ..1]))])
+        self.update(engine, points, |update| update.values(points, 1))
     }
 
     /// The mean and each sample's zero-mean part, and the prior draws alone, in the same columns.
     pub fn parts(&self, engine: &Engine, points: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
         let prior = prior_values(&self.prior, &self.system, engine, self.precision, points)?;
-        Ok((self.sum(engine, points, &[Term::kernel(&self.system.points, &self.weights)])? + &prior, prior))
+        Ok((self.update(engine, points, |update| update.values(points, self.weights.ncols()))? + &prior, prior))
     }
 
     /// Points × samples.
@@ -59,17 +73,20 @@ impl Functions {
         Ok(whole(&self.parts(engine, points)?.0))
     }
 
-    /// The samples times `sign`, ready to give values and gradients.
-    pub fn paths(&self, backend: &dyn Backend, sign: f64) -> Result<Box<dyn Paths>> {
-        let (weights, prior) = (whole(&self.weights) * sign, whole(&self.prior.weights) * sign);
-        let prior = self.prior.term().map(|term| Term { weights: prior.view(), ..term });
-        let terms: Vec<_> = [Term::kernel(&self.system.points, &weights)].into_iter().chain(prior).collect();
-        backend.paths(self.system.space(), &terms)
+    /// Row i is the gradient of sample `chosen[i]` at point i, followed by its value.
+    pub fn sample_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
+        let columns: Vec<u32> = chosen.iter().map(|sample| 1 + sample).collect();
+        let slopes = |term: &dyn Expansion| term.slopes(points, &columns, 1.0);
+        let mut sum = self.update(engine, points, slopes)?;
+        if let Some(term) = self.prior.term() {
+            sum += &self.prior.resident.with(engine, self.precision, self.system.space(), term, slopes)?;
+        }
+        Ok(sum)
     }
 
-    /// The kernel terms of the first `columns` columns, with no prior draw.
-    pub fn kernel_paths(&self, backend: &dyn Backend, columns: usize) -> Result<Box<dyn Paths>> {
-        backend.paths(self.system.space(), &[Term::kernel(&self.system.points, &self.weights.slice(s![.., ..columns]))])
+    /// The same for k(·, X) w in column `chosen[i]`, with no prior draw.
+    pub fn kernel_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
+        self.update(engine, points, |update| update.slopes(points, chosen, 0.0))
     }
 }
 
@@ -85,26 +102,30 @@ pub(super) fn prior_values(
         return Ok(prior.hashed_values(points).unwrap_or_else(|| Array2::zeros((points.len(), prior.weights.ncols()))));
     };
     let evaluate = |precision, points: &Points| {
-        engine.run(precision, |backend| backend::product(backend, system.family, points, &[term]))
+        prior.resident.with(engine, precision, system.space(), term, |prior| prior.values(points, term.weights.ncols()))
     };
     let mut values = evaluate(precision, points)?;
     // f32 cannot resolve the phases of a point that is very far out.
     let is_far =
         |&i: &u32| precision == Precision::F32 && points.real().row(i as usize).iter().any(|z| z.abs() > F32_REACH);
     let far: Vec<u32> = (0..points.len() as u32).filter(is_far).collect();
-    far.iter()
-        .zip(evaluate(Precision::F64, &points.select(&far))?.rows())
-        .for_each(|(&i, exact)| values.row_mut(i as usize).assign(&exact));
+    if !far.is_empty() {
+        place_rows(&evaluate(Precision::F64, &points.select(&far))?, &far, &mut values);
+    }
     Ok(values)
 }
 
-/// The gradients of the first `columns` paths: points × columns × inputs.
-pub(crate) fn gradients(paths: &mut dyn Paths, points: &Points, columns: usize) -> Result<Array3<f64>> {
+/// The gradients of the first `columns` functions that `slopes` evaluates: points × columns × inputs.
+pub(crate) fn gradients(
+    points: &Points,
+    columns: usize,
+    slopes: impl Fn(&Points, &[u32]) -> Result<Array2<f64>>,
+) -> Result<Array3<f64>> {
     let mut out = Array3::zeros((points.len(), columns, points.dims()));
     for pairs in ranges(points.len() * columns, ((1 << 22) / points.dims()).min(1 << 16)) {
         let (rows, chosen): (Vec<u32>, Vec<u32>) =
             pairs.map(|at| ((at % points.len()) as u32, (at / points.len()) as u32)).unzip();
-        let found = paths.evaluate(&points.select(&rows), &chosen)?;
+        let found = slopes(&points.select(&rows), &chosen)?;
         for ((&row, &column), found) in rows.iter().zip(&chosen).zip(found.rows()) {
             out.slice_mut(s![row as usize, column as usize, ..]).assign(&found.slice(s![..points.dims()]));
         }

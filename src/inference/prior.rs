@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
-use crate::backend::{Basis, Term};
+use crate::backend::{Basis, Resident, Term};
 use crate::dense::{in_panels, multiply};
 use crate::kernel::{Family, Hashes, draw_frequencies};
 use crate::points::Points;
@@ -27,6 +27,8 @@ pub(crate) struct Prior {
     /// Features × (1 + draws). Column 0 is zero: it goes with the posterior mean.
     pub weights: Array2<f64>,
     hashes: Option<Arc<Hashes>>,
+    /// The device's copy of [`Self::term`].
+    pub resident: Arc<Resident>,
 }
 
 impl Prior {
@@ -65,7 +67,7 @@ impl Prior {
             // Values that f32 holds exactly define the same function in both precisions.
             (1..=draws).for_each(|c| row[c] = f64::from((amplitude * gaussian(mix(key, c as u64))) as f32));
         });
-        Self { features, seed, weights, hashes }
+        Self { features, seed, weights, hashes, resident: Arc::default() }
     }
 
     pub fn draws(&self) -> usize {

@@ -9,9 +9,9 @@ use ndarray::{Array1, Array2, Axis, s};
 use super::likelihood::Evaluation;
 use super::parameters::Parameters;
 use super::{Conditioned, Data, Hyperparameters, Prior, gradients, newton};
+use crate::columnwise::dots;
 use crate::error::Result;
 use crate::progress::{Progress, Stage};
-use crate::solver::columns::dots;
 use crate::solver::{Context, Solver};
 
 const PROBES: usize = 16;
@@ -31,10 +31,10 @@ pub(super) fn refine(
     let prior = Prior::draw(data.family, &data.x, Prior::FEATURES, PROBES, context.seed);
     for step in 0..steps {
         context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
-        if context.engine.largest(context.clock.past(super::TIME_SHARE).into())? == 1 {
+        if context.engine.team.any(context.clock.past(super::TIME_SHARE))? {
             break;
         }
-        theta = context.engine.of_root(theta.to_vec())?.into();
+        theta = context.engine.team.of_root(&theta.to_vec())?.into();
         let model = Conditioned::new(context, data, &parameters.values(&theta), prior.clone(), last.as_ref())?.0;
         let at = Evaluation {
             value: 0.0,
@@ -57,7 +57,7 @@ fn gradient(
     // Each column's share of the gradient: −½ for the mean, and ½ in all for the draws.
     let shares = Array1::from_shape_fn(columns, |c| if c == 0 { -0.5 } else { 0.5 / functions.draws() as f64 });
     let mut noisy = Array2::zeros(weights.dim());
-    system.add_noise(&mut noisy, 1.0, weights);
+    system.matrix().add_noise(&mut noisy, 1.0, weights);
 
     let mut gradient = Array1::zeros(parameters.low.len());
     gradient[at_noise] = dots(weights, &noisy).dot(&shares);
@@ -68,17 +68,13 @@ fn gradient(
     }
     if parameters.slots.iter().any(|&slot| slot > 0) {
         // wᵀ(∂K/∂log ℓₖ)w = −2 Σᵢ wᵢ zᵢₖ ∂ₖ(k(·, X)w)(zᵢ).
-        let sums = context.engine.run(functions.precision, |backend| {
-            let (mut paths, mut sums) =
-                (functions.kernel_paths(backend, columns)?, Array1::<f64>::zeros(parameters.slots.len()));
-            for rows in crate::points::ranges(system.len(), 4096) {
-                let points = system.points.slice(rows.clone());
-                let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
-                sums += &((gradients(&mut *paths, &points, columns)? * weighted).sum_axis(Axis(1)) * points.real())
-                    .sum_axis(Axis(0));
-            }
-            Ok(sums)
-        })?;
+        let mut sums = Array1::<f64>::zeros(parameters.slots.len());
+        for rows in crate::points::ranges(system.len(), 4096) {
+            let points = system.points.slice(rows.clone());
+            let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
+            let slopes = gradients(&points, columns, |at, chosen| functions.kernel_slopes(context.engine, at, chosen))?;
+            sums += &((slopes * weighted).sum_axis(Axis(1)) * points.real()).sum_axis(Axis(0));
+        }
         parameters.slots.iter().zip(sums).for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
     }
     Ok(gradient)
@@ -106,7 +102,7 @@ impl Conditioned {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{Device, Engine};
+    use crate::backend::{Device, Engine, Workload};
     use crate::inference::likelihood::{Rows, evaluate, tests::example};
     use crate::kernel::Family;
     use crate::progress::{Clock, Observer};
@@ -119,7 +115,7 @@ mod tests {
             let theta = parameters.guess(0.4, 2.0, 0.4);
             let exact =
                 evaluate(&[Rows::new(&data, &parameters).unwrap()], &parameters, &theta, true).unwrap().gradient;
-            let engine = Engine::open(Device::Cpu, 0).unwrap();
+            let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();
             let context = Context {
                 engine: &engine,
                 options: &Solver::auto(),

@@ -12,12 +12,12 @@ use rayon::prelude::*;
 
 use super::Conditioned;
 use crate::backend::{self, Term, cpu};
+use crate::columnwise::{dots, norms};
 use crate::dense::{Cholesky, add_product, in_panels};
 use crate::error::Result;
 use crate::limits;
 use crate::points::{Neighbours, Points, ranges};
 use crate::report::Precision;
-use crate::solver::columns::{dots, norms};
 use crate::solver::{Algorithm, Context, DENSE_ROWS, Problem, Solver, System};
 
 const NEIGHBOURS: usize = 256;
@@ -82,12 +82,13 @@ impl Variance {
         each: impl Fn(usize, Local) -> T + Sync,
     ) -> Result<Vec<T>> {
         let index = self.index.get_or_init(|| Neighbours::new(system.family, &system.points));
+        let matrix = system.matrix();
         let condition = |i| {
             let rows = index.nearest(queries, i, NEIGHBOURS);
             let kernel =
                 cpu::gram(system.family, &queries.slice(i..i + 1), &system.points.select(&rows)).reversed_axes();
             let mut weights = kernel.clone();
-            system.factor(&rows)?.solve(&mut weights);
+            matrix.factor(&rows)?.solve(&mut weights);
             Ok(each(i, Local { variance: (1.0 - dots(&kernel, &weights)[0]).clamp(0.0, 1.0), rows, weights }))
         };
         (0..queries.len()).into_par_iter().map(condition).collect()
@@ -157,11 +158,12 @@ impl Variance {
 
     /// W ≈ A⁻¹k and 2k − AW. Their product errs by rᵀA⁻¹r, which is of second order in the residual.
     fn solve(&self, context: &Context<'_>, system: &System, queries: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
-        context.check_memory(system.len(), system.points.dims(), queries.len())?;
+        context.check_memory(system.workload(queries.len()))?;
+        let matrix = system.matrix();
         let mut kernel = cpu::gram(system.family, &system.points, queries);
         // That error is at most ‖r‖²/λ, which this keeps under 1% of the neighbours' bound.
         let allowed = self.locals(system, queries, |_, local| {
-            0.1 * (local.variance * system.noise_at(&local.rows).fold(1.0, f64::min)).sqrt()
+            0.1 * (local.variance * matrix.noise_at(&local.rows).into_iter().fold(1.0, f64::min)).sqrt()
         })?;
         let needed =
             allowed.iter().zip(&norms(&kernel)).map(|(allowed, norm)| allowed / norm).fold(1e-3, f64::min).max(1e-7);
@@ -171,12 +173,12 @@ impl Variance {
             ..context.options.auxiliary()
         };
         let (weights, _) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
-        let term = [Term::kernel(&system.points, &weights)];
+        let term = Term::kernel(&system.points, &weights);
         let image = context
             .engine
-            .run(Precision::F64, |backend| backend::product(backend, system.family, &system.points, &term))?;
+            .run(Precision::F64, |backend| backend::product(backend, system.family, &system.points, term))?;
         kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
-        system.add_noise(&mut kernel, -1.0, &weights);
+        matrix.add_noise(&mut kernel, -1.0, &weights);
         Ok((weights, kernel))
     }
 }

@@ -51,6 +51,19 @@ impl Family {
         }
     }
 
+    /// The r² from which a stationary kernel is below rounding (1e-8 in f32, 1e-18 in f64), and is taken as
+    /// exactly zero. Skipping a far source therefore changes no bit of a result.
+    pub const fn cutoff(self, single: bool) -> f64 {
+        let [in_f32, in_f64] = match self {
+            Self::Rbf => [37.0, 83.0],
+            Self::Matern12 => [340.0, 1720.0],
+            Self::Matern32 => [155.0, 690.0],
+            Self::Matern52 => [115.0, 465.0],
+            Self::Tanimoto | Self::Minmax => [f64::INFINITY; 2],
+        };
+        if single { in_f32 } else { in_f64 }
+    }
+
     /// One feature's share of the overlap of two fingerprints.
     pub fn overlap(self, a: f64, b: f64) -> f64 {
         if self == Self::Minmax { a.min(b) } else { a * b }

@@ -242,12 +242,12 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<Posterior> {
             Features::Fourier(Points::Real(reader.matrix("frequencies", (features, inputs + 1))?), amplitudes)
         }
     };
-    let functions = Arc::new(Functions {
+    let functions = Arc::new(Functions::new(
         system,
-        prior: Prior::new(family, inputs, features, samples, seed),
+        Prior::new(family, inputs, features, samples, seed),
         weights,
-        precision: header.report.precision,
-    });
+        header.report.precision,
+    ));
     let (data, conditioned) = (Data { family, x, y, noise }, Conditioned { scaling, support, rhs, functions });
     let model = Model {
         data,

@@ -7,7 +7,8 @@ use ndarray::{ArrayRef1, ArrayRef2};
 use super::posterior::{Labels, Model};
 use super::runtime::Call;
 use super::{Gp, Posterior};
-use crate::error::{Error, Result, require};
+use crate::backend::Workload;
+use crate::error::{Result, require};
 use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, TIME_SHARE, learn};
 use crate::kernel::Family;
 use crate::limits;
@@ -62,15 +63,17 @@ impl Job {
         };
         // Ranks with different solvers would wait for each other in different places.
         let own = format!("{:?}", context.options).bytes().map(u64::from).fold(context.job, mix);
-        let same = engine.largest(own)? == !engine.largest(!own)?;
-        require!(same, "the ranks were given different data or settings; give every rank the same");
+        require!(
+            engine.team.all_have(own)?,
+            "the ranks were given different data or settings; give every rank the same"
+        );
         limits::COLUMNS.check(samples)?;
-        let distinct =
-            || (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
-        let dims = if data.family.is_stationary() { data.x.dims() } else { data.x.dims() / 8 };
-        context
-            .check_memory(data.y.len(), dims, 1 + samples)
-            .or_else(|_| context.check_memory(distinct(), dims, 1 + samples))?;
+        // The solve checks again, but a refusal must not wait for the learning.
+        if settings.fixed().is_none() && !keep {
+            let rows = (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
+            let inputs = if data.family.is_stationary() { data.x.dims() } else { data.x.dims() / 8 };
+            context.check_memory(Workload { rows, inputs, columns: 1 + samples })?;
+        }
         limits::check_memory(
             3.0 * (Prior::FEATURES * samples) as f64,
             &format!("a prior of {samples} samples"),
@@ -88,11 +91,11 @@ impl Job {
             None => learn(context, &data, &settings, refinement)?,
         };
         values.noise_variance = settings.noise_variance.clamp(values.noise_variance);
-        let values = Hyperparameters::from_slice(&engine.of_root(values.to_vec())?).expect("the same layout");
+        let values = Hyperparameters::from_slice(&engine.team.of_root(&values.to_vec())?).expect("the same layout");
         let learning_seconds = if keep || settings.fixed().is_some() { 0.0 } else { context.clock.seconds() };
 
         // A checkpoint would pass half-learned values on to a run that has the time to finish them.
-        let cut_short = engine.largest((learns && context.clock.past(TIME_SHARE)).into())? == 1;
+        let cut_short = engine.team.any(learns && context.clock.past(TIME_SHARE))?;
         let options = &if cut_short { context.options.auxiliary() } else { context.options.clone() };
         let context = &Context { options, ..*context };
         if cut_short {
@@ -107,9 +110,7 @@ impl Job {
         let start = refined.as_ref().or(earlier.filter(|_| keep).map(|model| &model.conditioned));
         let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
         let report = Report { learning_seconds, stop: if cut_short { Stop::Time } else { report.stop }, ..report };
-        if !(report.converged() || options.best_effort) {
-            return Err(Error::NotConverged(Box::new(report)));
-        }
+        let report = options.accept(report)?;
         Ok(Model { data, settings, values, conditioned, refinement, seed, report, variance: Default::default() })
     }
 }
@@ -121,7 +122,7 @@ impl Gp {
     /// Invalid input, a job past a limit, a failed device, cancellation, or a solve that misses its
     /// tolerance (see [`Solver::with_best_effort`](crate::Solver::with_best_effort)).
     pub fn fit<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Posterior> {
-        self.fit_in(&self.runtime.call(x.nrows())?, x, y)
+        self.fit_in(&self.runtime.call(self.workload(x.dim()))?, x, y)
     }
 
     /// [`Gp::fit`], shared between the ranks of a cluster. Every rank must call it with the same
@@ -133,8 +134,12 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
-        let call = self.runtime.call_on(|| crate::backend::Engine::open_on(cluster, self.runtime.device, x.nrows()));
-        cluster.agree(call.and_then(|call| self.fit_in(&call, x, y)))
+        let open = || cluster.engine(self.runtime.device, self.workload(x.dim()));
+        cluster.together(|| self.fit_in(&self.runtime.call_on(open)?, x, y))
+    }
+
+    fn workload(&self, (rows, inputs): (usize, usize)) -> Workload {
+        Workload { rows, inputs, columns: self.samples.saturating_add(1) }
     }
 
     pub(super) fn fit_in<A: Copy + Into<f64>>(

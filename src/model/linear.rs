@@ -1,13 +1,13 @@
 //! The solver and the kernel product on their own.
 
-use ndarray::{Array2, ArrayRef2, s};
+use ndarray::{Array2, ArrayRef2};
 
 use super::Gp;
 use super::fit::digest;
-use crate::backend::{self, Term};
+use crate::backend::{Resident, Space, Term, Workload};
 use crate::error::{Error, Result, require};
 use crate::limits;
-use crate::points::{Points, Scaling, ranges, require_finite, select_rows, spatial_order};
+use crate::points::{Points, Scaling, place_rows, ranges, require_finite, select_rows, spatial_order};
 use crate::progress::{Progress, Stage};
 use crate::report::{Precision, Report};
 use crate::solver::{Context, F32_REACH, Problem, System};
@@ -75,7 +75,10 @@ impl Gp {
         require!(x.nrows() == b.nrows(), "x has {} rows and b has {}; give them equally many", x.nrows(), b.nrows());
         require!(!b.is_empty(), "b is empty; give at least one row and one column");
         limits::COLUMNS.check(b.ncols())?;
-        let (call, family) = (self.runtime.call(x.nrows())?, self.kernel.family);
+        let (call, family) = (
+            self.runtime.call(Workload { rows: x.nrows(), inputs: x.ncols(), columns: b.ncols() })?,
+            self.kernel.family,
+        );
         let (points, settings) = (Points::read(family, x, "x")?, self.settings(x.nrows(), x.ncols())?);
         require_finite(b, "b")?;
         let (scaling, signal_variance) = self.given(&points)?;
@@ -90,7 +93,7 @@ impl Gp {
         };
 
         let (system, merge) = System::new(family, &scaling.apply_checked(points)?, noise.into_iter(), signal_variance);
-        context.check_memory(system.len(), x.ncols(), b.ncols())?;
+        context.check_memory(system.workload(b.ncols()))?;
         merge.note().into_iter().for_each(|note| call.engine.note(note));
         let sizes = column_sizes(b);
         let rhs = b / &*sizes;
@@ -122,7 +125,10 @@ impl Gp {
             "use fewer rows or columns at a time",
         )?;
         require_finite(v, "v")?;
-        let (call, family) = (self.runtime.call(a.nrows().max(b.nrows()))?, self.kernel.family);
+        let (call, family) = (
+            self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?,
+            self.kernel.family,
+        );
         let (targets, sources) = (Points::read(family, a, "a")?, Points::read(family, b, "b")?);
         let (scaling, signal_variance) = self.given(&sources)?;
         let (targets, sources, sizes) = (scaling.apply(targets), scaling.apply_checked(sources)?, column_sizes(v));
@@ -135,18 +141,15 @@ impl Gp {
         let (rows, order) = (spatial_order(&targets), spatial_order(&sources));
         let (sources, weights) = (sources.select(&order), select_rows(v, &order) / &sizes);
 
+        let space = Space::of(family, &sources, [&targets]);
+        let resident = Resident::default();
         let mut out = Array2::zeros((a.nrows(), v.ncols()));
         for chunk in ranges(rows.len(), ((1 << 22) / v.ncols().max(1)).clamp(256, 1 << 16)).filter(|_| !v.is_empty()) {
             self.runtime.observer.tell(&Progress::new(Stage::Evaluating, chunk.start as f64 / rows.len() as f64))?;
             let points = targets.select(&rows[chunk.clone()]);
-            let part = call.engine.run(precision, |backend| {
-                backend::product(backend, family, &points, &[Term::kernel(&sources, &weights)])
-            })? * &sizes
-                * signal_variance;
-            rows[chunk]
-                .iter()
-                .zip(part.rows())
-                .for_each(|(&row, part)| out.slice_mut(s![row as usize, ..]).assign(&part));
+            let term = Term::kernel(&sources, &weights);
+            let part = resident.with(&call.engine, precision, space, term, |held| held.values(&points, v.ncols()))?;
+            place_rows(&(part * &sizes * signal_variance), &rows[chunk], &mut out);
         }
         Ok(out)
     }

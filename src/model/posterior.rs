@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayRef2, ArrayView1, s};
 use serde::{Deserialize, Serialize};
 
 use super::runtime::{Call, Runtime};
-use crate::backend::Device;
+use crate::backend::{Device, Workload};
 use crate::error::{Result, require};
 use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Settings, Variance};
 use crate::kernel::Kernel;
@@ -67,6 +67,10 @@ impl Posterior {
         &self.model.conditioned.functions
     }
 
+    pub(super) fn workload(&self) -> Workload {
+        Workload { rows: self.rows(), inputs: self.inputs(), columns: self.functions().weights.ncols() }
+    }
+
     /// Hands `each` the scaled queries, a bounded number at a time.
     pub(super) fn in_chunks<A: Copy + Into<f64>>(
         &self,
@@ -75,7 +79,7 @@ impl Posterior {
         most: usize,
         mut each: impl FnMut(&Call, Range<usize>, Points) -> Result<()>,
     ) -> Result<()> {
-        let (points, call) = (self.model.read(x, "the query")?, self.runtime.strict().call(self.rows())?);
+        let (points, call) = (self.model.read(x, "the query")?, self.runtime.strict().call(self.workload())?);
         for rows in ranges(points.len(), functions.chunk_rows(&call.engine).min(most)) {
             self.runtime.observer.tell(&Progress::new(Stage::Evaluating, rows.start as f64 / points.len() as f64))?;
             each(&call, rows.clone(), self.model.conditioned.scaling.apply(points.slice(rows)))?;

@@ -90,9 +90,7 @@ impl Posterior {
         let (units, functions) = (self.gradient_units()?, self.functions());
         let mut out = Array2::zeros((x.nrows(), self.inputs()));
         self.in_chunks(functions, x, usize::MAX, |call, rows, points| {
-            let found = call
-                .engine
-                .run(functions.precision, |backend| gradients(&mut *functions.kernel_paths(backend, 1)?, &points, 1))?;
+            let found = gradients(&points, 1, |at, chosen| functions.kernel_slopes(&call.engine, at, chosen))?;
             out.slice_mut(s![rows, ..]).assign(&found.index_axis(Axis(1), 0));
             Ok(())
         })?;
@@ -113,7 +111,7 @@ impl Posterior {
     /// The exact joint covariance of the function's values at a modest number of queries.
     pub fn predict_covariance<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         limits::COVARIANCE_ROWS.check(x.nrows())?;
-        let (model, call) = (&*self.model, self.runtime.strict().call(self.rows())?);
+        let (model, call) = (&*self.model, self.runtime.strict().call(self.workload())?);
         let points = model.conditioned.scaling.apply(model.read(x, "the query")?);
         if points.len() == 0 {
             return Ok(Array2::zeros((0, 0)));

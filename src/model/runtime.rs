@@ -1,6 +1,6 @@
 //! Where and how work runs: the options that a model file does not keep.
 
-use crate::backend::{Device, Engine};
+use crate::backend::{Device, Engine, Workload};
 use crate::error::Result;
 use crate::progress::{Clock, Observer};
 use crate::solver::{Context, Solver};
@@ -20,9 +20,9 @@ pub(super) struct Call {
 }
 
 impl Runtime {
-    /// Starts a call on a model of this many rows.
-    pub fn call(&self, rows: usize) -> Result<Call> {
-        self.call_on(|| Engine::open(self.device, rows))
+    /// Starts a call on a model of this size.
+    pub fn call(&self, workload: Workload) -> Result<Call> {
+        self.call_on(|| Engine::open(self.device, workload))
     }
 
     pub fn call_on(&self, open: impl FnOnce() -> Result<Engine>) -> Result<Call> {

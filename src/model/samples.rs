@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, ArrayRef2, s};
 
 use super::Posterior;
+use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::inference::{Functions, Prior, draw, gradients};
 use crate::limits;
@@ -31,7 +32,8 @@ impl Posterior {
     }
 
     pub(super) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {
-        let (call, data) = (self.runtime.strict().call(self.rows())?, &self.model.data);
+        let (call, data) =
+            (self.runtime.strict().call(Workload { columns: count, ..self.workload() })?, &self.model.data);
         limits::check_memory(
             3.0 * (features * count) as f64,
             &format!("a prior of {count} samples"),
@@ -78,12 +80,8 @@ impl Samples {
         )?;
         let mut out = Array3::zeros((x.nrows(), self.len(), units.len()));
         self.posterior.in_chunks(functions, x, 1024, |call, rows, points| {
-            if !self.is_empty() {
-                let found = call.engine.run(functions.precision, |backend| {
-                    gradients(&mut *functions.paths(backend, 1.0)?, &points, self.len())
-                })?;
-                out.slice_mut(s![rows, .., ..]).assign(&found);
-            }
+            let found = gradients(&points, self.len(), |at, chosen| functions.sample_slopes(&call.engine, at, chosen))?;
+            out.slice_mut(s![rows, .., ..]).assign(&found);
             Ok(())
         })?;
         Ok(out * units)

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use ndarray::ArrayRef2;
 
 use super::{Posterior, Thompson};
+use crate::backend::Workload;
 use crate::error::{Error, Result};
 use crate::inference::Functions;
 use crate::limits;
@@ -53,7 +54,7 @@ impl<T: Clone> Screen<T> {
     pub(super) fn new(options: &Thompson, posterior: &Posterior) -> Result<Self> {
         let (taken, members) = (options.taken(posterior)?, options.batch_size as f64);
         limits::check_memory(
-            members * (3.0 * members + posterior.rows() as f64 + 2048.0),
+            members * (3.0 * members + 1.5 * (posterior.rows() as f64 + 2048.0)),
             "this batch",
             "ask for a smaller one",
         )?;
@@ -72,7 +73,10 @@ impl<T: Clone> Screen<T> {
     /// Offers more candidates. `label` is called with the row numbers in `x` of those that may be chosen.
     pub fn push<A: Copy + Into<f64>>(&mut self, x: &ArrayRef2<A>, mut label: impl FnMut(usize) -> T) -> Result<()> {
         let (model, runtime) = (&*self.posterior.model, &self.posterior.runtime);
-        let (all, call) = (model.read(x, "the candidate set")?, runtime.call(self.posterior.rows())?);
+        let (all, call) = (
+            model.read(x, "the candidate set")?,
+            runtime.call(Workload { columns: self.groups[0].draws(), ..self.posterior.workload() })?,
+        );
         for rows in ranges(all.len(), self.groups[0].chunk_rows(&call.engine)) {
             runtime.observer.tell(&Progress::new(Stage::Evaluating, rows.start as f64 / all.len() as f64))?;
             let open: Vec<u32> =

@@ -7,6 +7,7 @@ use ndarray::{Array1, Array2, ArrayRef2};
 use rand::RngExt;
 
 use super::{Posterior, Screen};
+use crate::backend::Workload;
 use crate::error::{Error, Result, require};
 use crate::inference::Functions;
 use crate::inference::ascent::Search;
@@ -131,7 +132,7 @@ impl Thompson {
             Search { low, high, sign: self.sign, ranking: &ranking, candidates: self.screened, starts: self.starts };
 
         let (call, generator) = (
-            posterior.runtime.call(posterior.rows())?,
+            posterior.runtime.call(Workload { columns: self.batch_size.min(GROUP), ..posterior.workload() })?,
             &mut Stream::Candidates.generator(self.round_seed(posterior), 0),
         );
         let mut batch = Array2::zeros((0, posterior.inputs()));

@@ -7,6 +7,7 @@ use ndarray::{ArrayRef1, ArrayRef2};
 use super::Posterior;
 use super::fit::{Job, read_data};
 use super::gp::mean_noise;
+use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
 use crate::limits;
@@ -69,7 +70,8 @@ impl Posterior {
         data.x.append(&new.x);
         data.y.extend(new.y);
 
-        let (call, keep) = (self.runtime.call(rows)?, !options.relearn || settings.fixed().is_some());
+        let (call, keep) =
+            (self.runtime.call(Workload { rows, ..self.workload() })?, !options.relearn || settings.fixed().is_some());
         if keep && options.relearn {
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }

@@ -163,6 +163,11 @@ pub(crate) fn select_rows(values: &ArrayRef2<f64>, rows: &[u32]) -> Array2<f64> 
     Array2::from_shape_vec((rows.len(), values.ncols()), flat).expect("one row for each index")
 }
 
+/// Copies the rows of `part` to the given rows of `out`.
+pub(crate) fn place_rows(part: &ArrayRef2<f64>, rows: &[u32], out: &mut ArrayRef2<f64>) {
+    rows.iter().zip(part.rows()).for_each(|(&row, values)| out.row_mut(row as usize).assign(&values));
+}
+
 /// Consecutive ranges of at most `size` that cover `0..len`.
 pub(crate) fn ranges(len: usize, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
     (0..len).step_by(size).map(move |start| start..len.min(start + size))

@@ -9,7 +9,7 @@
 use ndarray::{Array1, Array2, ArrayRef2};
 use rayon::prelude::*;
 
-use super::System;
+use super::system::System;
 use crate::error::Result;
 use crate::points::Neighbours;
 use crate::random::{Stream, subset};
@@ -34,12 +34,13 @@ impl Accuracy {
     pub fn new(system: &System, seed: u64) -> Result<Self> {
         let probes = subset(&mut Stream::Probes.generator(seed, 0), system.len(), PROBES);
         let index = Neighbours::new(system.family, &system.points);
+        let matrix = system.matrix();
         let examine = |&probe: &u32| {
             let mut rows = index.nearest(&system.points, probe as usize, NEIGHBOURS);
             rows.retain(|&row| row != probe);
             rows.push(probe);
             let mut column = Array2::from_shape_fn((rows.len(), 1), |(i, _)| f64::from(i + 1 == rows.len()));
-            system.factor(&rows)?.solve(&mut column);
+            matrix.factor(&rows)?.solve(&mut column);
             let variance = column[(rows.len() - 1, 0)].recip();
             Ok((variance, column.iter().map(|entry| (entry * variance).powi(2)).sum::<f64>() - 1.0))
         };
@@ -52,20 +53,16 @@ impl Accuracy {
         *self.variances.clone().select_nth_unstable_by(self.variances.len() / 2, f64::total_cmp).1
     }
 
-    /// The residual norm that each column may have.
-    pub fn allowed(&self, weights: &ArrayRef2<f64>) -> Array1<f64> {
+    /// The residual norm that each column may have, given its weights on the probes, among this many rows.
+    pub fn allowed(&self, weights: &ArrayRef2<f64>, rows: usize) -> Array1<f64> {
         let allowed = |column: ndarray::ArrayView1<'_, f64>| {
-            let mut errors: Vec<f64> = self
-                .probes
-                .iter()
-                .zip(&self.variances)
-                .map(|(&row, variance)| (column[row as usize] * variance).powi(2))
-                .collect();
+            let mut errors: Vec<f64> =
+                column.iter().zip(&self.variances).map(|(weight, variance)| (weight * variance).powi(2)).collect();
             // One outlier among the probes must not loosen the rule for all.
             errors.sort_by(f64::total_cmp);
             let cap = errors[(errors.len() - 1) * 99 / 100];
             let mean_square = errors.iter().map(|error| error.min(cap)).sum::<f64>() / errors.len() as f64;
-            SHARE * (mean_square * weights.nrows() as f64).sqrt() / self.amplification
+            SHARE * (mean_square * rows as f64).sqrt() / self.amplification
         };
         weights.columns().into_iter().map(allowed).collect()
     }

@@ -4,11 +4,10 @@
 //! projections). Each step updates the whole residual, r ← r − A[:, I] δ, which costs the same as
 //! computing r_I afresh. So the residual is always known, and watching it costs no pass.
 
-use ndarray::Array2;
-
-use super::driver::{Iterate, Method, Workspace};
-use super::{Context, System};
-use crate::backend::Block;
+use super::context::Context;
+use super::method::{Method, Temperament, Workspace};
+use super::system::System;
+use crate::backend::{Descent, Iterate, Plan, Reading};
 use crate::error::Result;
 use crate::points::partition;
 use crate::random::Stream;
@@ -16,18 +15,18 @@ use crate::random::Stream;
 /// The share of each block that is drawn from anywhere. A quarter takes about 20% more passes on
 /// real data, and none at all is slow on smooth kernels.
 const RANDOM_SHARE: f64 = 0.1;
-/// Entries of the factors that are made at a time.
-const FACTOR_VALUES: usize = 1 << 20;
 
-pub(super) struct BlockDescent {
+pub(super) struct BlockDescent<'a> {
+    system: &'a System,
     size: usize,
-    /// Blocks that are factored together.
-    group: usize,
     seed: u64,
+    descent: Option<Box<dyn Descent + 'a>>,
+    /// A partition that was drawn while the device worked, and the pass that it is for.
+    ahead: Option<(u64, Vec<Vec<u32>>)>,
 }
 
-impl BlockDescent {
-    pub fn new(system: &System, context: &Context<'_>) -> Result<Self> {
+impl<'a> BlockDescent<'a> {
+    pub fn new(system: &'a System, context: &Context<'_>) -> Self {
         // Factoring costs B² a row, and the products n. Larger blocks save passes once n pays for them.
         let usual = match system.len() {
             ..30_000 => 384,
@@ -35,37 +34,43 @@ impl BlockDescent {
             _ => 1024,
         };
         let size = context.options.batch_size.unwrap_or(usual);
-        let workers = context.engine.largest(rayon::current_num_threads() as u64)? as usize * context.engine.ranks();
-        let group =
-            (FACTOR_VALUES / (size * size)).max(1).next_multiple_of(workers).min(((1 << 29) / (size * size)).max(1));
-        Ok(Self { size, group, seed: context.seed })
+        Self { system, size, seed: context.seed, descent: None, ahead: None }
     }
 }
 
-impl Method for BlockDescent {
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<()> {
-        let Workspace { system, field, meter, .. } = work;
-        let generator = &mut Stream::Blocks.generator(self.seed, meter.progress.passes.round() as u64);
-        let mut steps = Array2::zeros(iterate.weights.dim());
-        field.write(&iterate.residual)?;
-        for group in partition(&system.points, self.size, RANDOM_SHARE, generator).chunks(self.group) {
-            let blocks: Vec<_> = group.iter().map(|rows| Block { rows, points: system.points.select(rows) }).collect();
-            field.descend(&blocks, &|block| system.factor(block.rows), &mut steps)?;
-            if !meter.spend(group.iter().map(Vec::len).sum::<usize>() as f64 / system.len() as f64)? {
-                break;
-            }
-        }
-        field.settle(&mut steps)?;
-        field.read(&mut iterate.residual)?;
-        // A row is in one block of a pass, so its noise term can wait until the end.
-        system.add_noise(&mut iterate.residual, -1.0, &steps);
-        iterate.weights += &steps;
-        Ok(())
+impl Method for BlockDescent<'_> {
+    fn temperament(&self) -> Temperament {
+        Temperament { gain: 0.7, patience: 3, tracks_residual: true, can_back_off: false }
     }
 
-    fn restart(&mut self) {}
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+        let Self { system, size, seed, .. } = *self;
+        let Workspace { backend, meter, probes, .. } = work;
+        let descent = match &mut self.descent {
+            Some(descent) => descent,
+            none => none.insert(backend.descent(system.matrix(), iterate, Plan { block_rows: size, probes })?),
+        };
+        let draw = |pass| partition(&system.points, size, RANDOM_SHARE, &mut Stream::Blocks.generator(seed, pass));
+        let pass = meter.progress.passes.round() as u64;
+        let blocks = self.ahead.take().filter(|ahead| ahead.0 == pass).map_or_else(|| draw(pass), |ahead| ahead.1);
+        let ahead = &mut self.ahead;
+        rayon::in_place_scope(|scope| {
+            if descent.frees_host() {
+                scope.spawn(move |_| *ahead = Some((pass + 1, draw(pass + 1))));
+            }
+            descent.pass(&blocks, iterate, &mut |rows| meter.spend(rows as f64 / system.len() as f64)).map(Some)
+        })
+    }
 
-    fn patience(&self) -> usize {
-        3
+    fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
+        self.descent.as_mut().map_or(Ok(()), |descent| descent.keep(iterate))
+    }
+
+    fn settle(&mut self, iterate: &mut Iterate) -> Result<()> {
+        self.descent.as_mut().map_or(Ok(()), |descent| descent.settle(iterate))
+    }
+
+    fn restart(&mut self) {
+        self.descent = None;
     }
 }

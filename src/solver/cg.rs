@@ -6,10 +6,10 @@ use rand::distr::Distribution;
 use rand::distr::weighted::WeightedIndex;
 use rayon::prelude::*;
 
-use super::System;
-use super::columns::{add_scaled, dots, ratios};
-use super::driver::{Iterate, Method, Workspace};
-use crate::backend::cpu;
+use super::method::{Method, Temperament, Workspace};
+use super::system::System;
+use crate::backend::{Iterate, Reading, cpu};
+use crate::columnwise::{add_scaled, dots, ratios};
 use crate::dense::{Cholesky, add_product, multiply};
 use crate::error::{Error, Result};
 use crate::points::ranges;
@@ -102,7 +102,11 @@ fn pivoted_factor(system: &System, seed: u64) -> (Vec<Array2<f64>>, f64) {
 }
 
 impl Method for ConjugateGradients {
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<()> {
+    fn temperament(&self) -> Temperament {
+        Temperament { gain: 0.99, patience: 40, tracks_residual: true, can_back_off: false }
+    }
+
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
         let mut direction = self.precondition(&iterate.residual);
         // Conjugating explicitly tolerates products that are rounded to f32.
         if let Some([last, its_image]) = self.last.take() {
@@ -110,20 +114,16 @@ impl Method for ConjugateGradients {
             add_scaled(&mut direction, &overlap, &last);
         }
         let mut image = Array2::zeros(direction.dim());
-        work.meter.subtract_image(work.system, work.field, &direction, &mut image)?;
+        work.operator.subtract_image(&direction, &mut image, work.meter)?;
         image *= -1.0;
         let step = ratios(&dots(&direction, &iterate.residual), &dots(&direction, &image));
         add_scaled(&mut iterate.weights, &step, &direction);
         add_scaled(&mut iterate.residual, &-step, &image);
         self.last = Some([direction, image]);
-        Ok(())
+        Ok(Some(iterate.reading(work.probes)))
     }
 
     fn restart(&mut self) {
         self.last = None;
-    }
-
-    fn patience(&self) -> usize {
-        40
     }
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Problem};
+use super::context::Context;
+use super::problem::Problem;
 use crate::error::{Error, Result};
 use crate::report::Precision;
 use crate::storage::{self, Format, Reader, Writer};
@@ -50,31 +51,31 @@ impl<'a> Checkpoint<'a> {
         Self { context, problem, next: Instant::now() }
     }
 
-    pub fn load(&self, shape: (usize, usize)) -> Result<Option<(Header, Array2<f64>)>> {
+    pub fn load(&self) -> Result<Option<(Header, Array2<f64>)>> {
         let Some(path) = self.context.options.checkpoint.as_deref() else { return Ok(None) };
-        let (engine, exists) = (self.context.engine, path.exists());
-        if engine.largest(exists.into())? == 0 {
+        if !self.context.engine.team.any(path.exists())? {
             return Ok(None);
         }
         let bytes = storage::read(path)?;
         let (reader, header): (_, Header) = Reader::open(FORMAT, path, &bytes)?;
-        if header.job != self.context.job || header.order != self.problem.order {
+        if header.job != self.context.job || header.order != self.problem.order() {
             return Err(foreign(path));
         }
-        Ok(Some((header, reader.matrix("weights", shape)?)))
+        Ok(Some((header, reader.matrix("weights", self.problem.rhs.dim())?)))
     }
 
     /// Whether it is time to save. The intervals keep saving under about 3% of the run.
     pub fn due(&self) -> bool {
-        Instant::now() >= self.next
+        self.context.options.checkpoint.is_some() && Instant::now() >= self.next
     }
 
     pub fn save(&mut self, weights: &Array2<f64>, passes: f64, precision: Precision) -> Result<()> {
-        let Some(path) = self.context.options.checkpoint.as_deref().filter(|_| self.context.engine.is_root()) else {
+        let Some(path) = self.context.options.checkpoint.as_deref().filter(|_| self.context.engine.team.is_root())
+        else {
             return Ok(());
         };
         let start = Instant::now();
-        let (order, hyperparameters) = (self.problem.order, self.problem.hyperparameters.clone());
+        let (order, hyperparameters) = (self.problem.order(), self.problem.hyperparameters.clone());
         let mut writer =
             Writer::new(FORMAT, &Header { job: self.context.job, passes, precision, order, hyperparameters });
         writer.matrix("weights", weights);

@@ -1,11 +1,7 @@
 //! Counting passes, telling the caller, and noticing when a solve must pause.
 
-use ndarray::{ArrayRef2, s};
-
-use super::{Context, System};
-use crate::backend::{Field, Term};
-use crate::error::{Error, Result};
-use crate::points::ranges;
+use super::context::Context;
+use crate::error::Result;
 use crate::progress::{Progress, Stage};
 
 /// Ordered by urgency, so that ranks can agree on the largest.
@@ -41,29 +37,8 @@ impl<'a> Meter<'a> {
             (Halt::Budget, self.progress.passes >= self.budget - 1e-9),
         ];
         let own = reasons.iter().find(|reason| reason.1).map_or(0, |reason| reason.0 as u64);
-        let agreed = self.context.engine.largest(own)?;
+        let agreed = self.context.engine.team.largest(own)?;
         self.halt = reasons.iter().map(|reason| reason.0).find(|&halt| halt as u64 == agreed);
         Ok(self.halt.is_none())
-    }
-
-    /// out −= A · values: one pass, which only cancelling interrupts.
-    pub fn subtract_image(
-        &mut self,
-        system: &System,
-        field: &mut dyn Field,
-        values: &ArrayRef2<f64>,
-        out: &mut ArrayRef2<f64>,
-    ) -> Result<()> {
-        field.write(out)?;
-        for rows in ranges(system.len(), 16_384) {
-            field.add(Term::kernel(&system.points.slice(rows.clone()), &values.slice(s![rows.clone(), ..])), -1.0)?;
-            self.spend(rows.len() as f64 / system.len() as f64)?;
-            if self.halt == Some(Halt::Cancelled) {
-                return Err(Error::Cancelled);
-            }
-        }
-        field.read(out)?;
-        system.add_noise(out, -1.0, values);
-        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result, require};
 use crate::limits;
-use crate::report::Precision;
+use crate::report::{Precision, Report, Stop};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Algorithm {
@@ -23,6 +23,15 @@ impl Algorithm {
     pub fn name(self) -> &'static str {
         ["auto", "block", "sdd", "cg", "cholesky"][self as usize]
     }
+
+    /// The passes that it gets when no budget is given. SDD's limit is on its steps.
+    pub fn usual_budget(self) -> f64 {
+        match self {
+            Self::Auto | Self::Block | Self::Cholesky => 300.0,
+            Self::Sdd => f64::INFINITY,
+            Self::Cg => 1000.0,
+        }
+    }
 }
 
 /// How to solve (K + λI)⁻¹B, and when to stop. A pass is n² kernel evaluations.
@@ -34,6 +43,7 @@ pub struct Solver {
     pub(crate) algorithm: Algorithm,
     pub(crate) tolerance: Option<f64>,
     pub(crate) max_passes: Option<f64>,
+    pub(crate) fixed_passes: Option<usize>,
     pub(crate) max_time: Option<Duration>,
     pub(crate) best_effort: bool,
     pub(crate) precision: Option<Precision>,
@@ -86,6 +96,14 @@ impl Solver {
     #[must_use]
     pub fn with_max_passes(self, passes: f64) -> Self {
         Self { max_passes: Some(passes), ..self }
+    }
+
+    /// Runs exactly this many passes and decides nothing, so that a pass can be timed. There is no stopping
+    /// rule, no change of method or precision, and no final check, so the report never says converged. A
+    /// warm start and the preconditioner of `cg` add their own cost. It applies to fits, updates and bare solves.
+    #[must_use]
+    pub fn with_fixed_passes(self, passes: usize) -> Self {
+        Self { fixed_passes: Some(passes), ..self }
     }
 
     /// Stops about this long after the call began. Learning may use half of it.
@@ -149,19 +167,29 @@ impl Solver {
         self.step_size.is_some() || self.momentum.is_some() || self.averaging.is_some() || self.steps.is_some()
     }
 
-    /// These options for a further solve, which is not the one that the checkpoint holds.
+    /// These options for a further solve, which is not the one that is timed or that the checkpoint holds.
     pub(crate) fn auxiliary(&self) -> Self {
-        Self { checkpoint: None, ..self.clone() }
+        Self { checkpoint: None, fixed_passes: None, ..self.clone() }
+    }
+
+    /// The report, if its solve did what these options ask. Otherwise [`Error::NotConverged`].
+    pub(crate) fn accept(&self, report: Report) -> Result<Report> {
+        let ran_as_told = self.fixed_passes.is_some() && report.stop == Stop::Budget;
+        if report.converged() || self.best_effort || ran_as_told {
+            return Ok(report);
+        }
+        Err(Error::NotConverged(Box::new(report)))
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let sizes = [self.batch_size, self.steps].map(|size| size.map(|size| size as f64));
+        let sizes = [self.batch_size, self.steps, self.fixed_passes].map(|size| size.map(|size| size as f64));
         for (name, value) in [
             ("tolerance", self.tolerance),
             ("budget of passes", self.max_passes),
             ("step size", self.step_size),
             ("batch size", sizes[0]),
             ("number of steps", sizes[1]),
+            ("number of fixed passes", sizes[2]),
         ] {
             let value = value.unwrap_or(1.0);
             require!(value > 0.0 && value.is_finite(), "the {name} must be positive and finite, not {value}");
@@ -177,6 +205,14 @@ impl Solver {
             "step size, momentum, averaging and steps are settings of sdd, not of {}; omit them, or choose sdd",
             self.algorithm.name()
         );
+        if self.fixed_passes.is_some() {
+            let decides = self.tolerance.is_some() || self.max_passes.is_some() || self.max_time.is_some();
+            require!(
+                !decides && self.checkpoint.is_none(),
+                "fixed passes leave no room for a tolerance, a budget of passes or time, or a checkpoint; omit one or the other"
+            );
+            require!(self.algorithm != Algorithm::Cholesky, "cholesky has no passes to fix; choose block, cg or sdd");
+        }
         limits::STEP_ROWS.check(self.batch_size.unwrap_or(1))
     }
 }

@@ -8,10 +8,12 @@
 use ndarray::{Array1, Array2};
 use rand::seq::SliceRandom;
 
-use super::driver::{Iterate, Method, Workspace};
+use super::context::Context;
 use super::meter::Halt;
-use super::{Context, Solver, System};
-use crate::backend::{Batch, Iterates, Rule, cpu};
+use super::method::{Method, Temperament, Workspace};
+use super::options::Solver;
+use super::system::System;
+use crate::backend::{Batch, Iterate, Iterates, Reading, Rule, cpu};
 use crate::error::Result;
 use crate::points::select_rows;
 use crate::random::{Generator, Stream, subset};
@@ -22,8 +24,11 @@ const MOMENTUM: f64 = 0.9;
 const STEPS: usize = 100_000;
 /// Steps handed to the device at a time.
 const RUN: usize = 64;
+/// Times that an automatic step may be halved.
+const BACK_OFFS: usize = 8;
 
-pub(super) struct StochasticDualDescent {
+pub(super) struct StochasticDualDescent<'a> {
+    system: &'a System,
     options: Solver,
     batch: usize,
     /// βn, for unit signal variance.
@@ -32,12 +37,13 @@ pub(super) struct StochasticDualDescent {
     /// The rows of this pass that have not been used.
     unused: Vec<u32>,
     taken: usize,
+    back_offs: usize,
     /// The device's state, with the weights and the residual that it started from.
-    state: Option<(Box<dyn Iterates>, Iterate)>,
+    state: Option<(Box<dyn Iterates>, [Array2<f64>; 2])>,
 }
 
-impl StochasticDualDescent {
-    pub fn new(system: &System, context: &Context<'_>) -> Self {
+impl<'a> StochasticDualDescent<'a> {
+    pub fn new(system: &'a System, context: &Context<'_>) -> Self {
         let options = context.options.clone();
         let batch = options.batch_size.unwrap_or(BATCH).min(system.len());
         let step = match options.step_size {
@@ -51,6 +57,8 @@ impl StochasticDualDescent {
             generator: Stream::Batches.generator(context.seed, 0),
             unused: Vec::new(),
             taken: 0,
+            back_offs: 0,
+            system,
             state: None,
         }
     }
@@ -86,14 +94,25 @@ fn stable_step(system: &System, batch: usize, momentum: f64, seed: u64) -> f64 {
     0.65 / (curvature.recip() + noise.recip())
 }
 
-impl Method for StochasticDualDescent {
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<()> {
-        let Workspace { system, backend, meter, .. } = work;
-        let (mut device, start) = match self.state.take() {
+impl Method for StochasticDualDescent<'_> {
+    fn temperament(&self) -> Temperament {
+        let can_back_off = self.options.step_size.is_none() && self.back_offs < BACK_OFFS;
+        Temperament { gain: 0.99, patience: 8, tracks_residual: false, can_back_off }
+    }
+
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+        let Workspace { backend, meter, .. } = work;
+        let system = self.system;
+        let matrix = system.matrix();
+        let (mut device, [weights, residual]) = match self.state.take() {
             Some(state) => state,
-            None => (backend.iterates(system.space(), &system.points, iterate.weights.ncols())?, iterate.clone()),
+            None => {
+                let device = backend.iterates(matrix.space, matrix.points, iterate.weights.ncols())?;
+                (device, [iterate.weights.clone(), iterate.residual.clone()])
+            }
         };
-        let most = self.options.steps.unwrap_or(if self.options.max_passes.is_some() { usize::MAX } else { STEPS });
+        let has_budget = self.options.max_passes.is_some() || self.options.fixed_passes.is_some();
+        let most = self.options.steps.unwrap_or(if has_budget { usize::MAX } else { STEPS });
         // Checks thin out as the run goes on, so that together they cost little.
         let end = most.min(self.taken + (self.taken / 8).max(2 * system.len().div_ceil(self.batch)).max(RUN));
         let averaging = self.options.averaging.unwrap_or((100.0 / self.options.steps.unwrap_or(end) as f64).min(1.0));
@@ -106,11 +125,11 @@ impl Method for StochasticDualDescent {
             let affordable =
                 ((meter.budget - meter.progress.passes) * system.len() as f64 / self.batch as f64).ceil() as usize;
             let count =
-                RUN.min(end - self.taken).min(affordable).min((1 << 22) / (self.batch * start.residual.ncols())).max(1);
+                RUN.min(end - self.taken).min(affordable).min((1 << 22) / (self.batch * residual.ncols())).max(1);
             let batch = |_| {
                 let rows = self.next_rows(system.len());
-                let offsets: Array2<f64> = -select_rows(&start.residual, &rows);
-                Batch { points: system.points.select(&rows), noise: system.noise_at(&rows).collect(), offsets, rows }
+                let offsets: Array2<f64> = -select_rows(&residual, &rows);
+                Batch { points: system.points.select(&rows), noise: matrix.noise_at(&rows), offsets, rows }
             };
             let batches: Vec<Batch> = (0..count).map(batch).collect();
             let passes = batches.iter().map(|batch| batch.rows.len()).sum::<usize>() as f64 / system.len() as f64;
@@ -124,25 +143,17 @@ impl Method for StochasticDualDescent {
             meter.halt.get_or_insert(Halt::Budget);
         }
         device.read(&mut iterate.weights)?;
-        iterate.weights += &start.weights;
-        self.state = Some((device, start));
-        Ok(())
+        iterate.weights += &weights;
+        self.state = Some((device, [weights, residual]));
+        Ok(None)
     }
 
     fn restart(&mut self) {
         self.state = None;
     }
 
-    fn patience(&self) -> usize {
-        8
-    }
-
-    fn tracks_residual(&self) -> bool {
-        false
-    }
-
-    fn back_off(&mut self) -> bool {
+    fn back_off(&mut self) {
         self.step /= 2.0;
-        self.options.step_size.is_none()
+        self.back_offs += 1;
     }
 }

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use ndarray::{Array2, ArrayRef2};
 
-use crate::backend::{self, Space, Term, cpu};
+use crate::backend::{self, Matrix, Space, Term, Workload, cpu};
 use crate::dense::Cholesky;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::kernel::Family;
 use crate::points::{Points, first_occurrences, select_rows, spatial_order};
 use crate::report::Precision;
@@ -81,26 +81,17 @@ impl System {
         Space::of(self.family, &self.points, [])
     }
 
-    pub fn noise_at<'a>(&'a self, rows: &'a [u32]) -> impl Iterator<Item = f64> + 'a {
-        rows.iter().map(|&row| self.noise[row as usize])
+    pub fn matrix(&self) -> Matrix<'_> {
+        Matrix { space: self.space(), points: &self.points, noise: &self.noise }
     }
 
-    /// The factor of A on these rows.
-    pub fn factor(&self, rows: &[u32]) -> Result<Cholesky> {
-        Cholesky::new(cpu::noisy_gram(self.family, &self.points.select(rows), self.noise_at(rows))).ok_or_else(|| {
-            Error::InvalidInput("the kernel matrix is singular in f64: the noise variance is too small for so smooth a kernel; raise it, or choose a rougher kernel".into())
-        })
+    /// The size of a solve with this many right-hand sides.
+    pub fn workload(&self, columns: usize) -> Workload {
+        Workload { rows: self.len(), inputs: self.points.dims(), columns }
     }
 
     pub fn factor_whole(&self) -> Result<Cholesky> {
-        self.factor(&(0..self.len() as u32).collect::<Vec<_>>())
-    }
-
-    /// out += scale · diag(λ) · values.
-    pub fn add_noise(&self, out: &mut ArrayRef2<f64>, scale: f64, values: &ArrayRef2<f64>) {
-        for ((mut out, values), noise) in out.rows_mut().into_iter().zip(values.rows()).zip(&self.noise) {
-            out.scaled_add(scale * noise, &values);
-        }
+        self.matrix().factor(&(0..self.len() as u32).collect::<Vec<_>>())
     }
 
     /// B − Aα on some rows, in f64 on the host.
@@ -109,7 +100,7 @@ impl System {
             &*cpu::backend(Precision::F64),
             self.family,
             &self.points.select(rows),
-            &[Term::kernel(&self.points, weights)],
+            Term::kernel(&self.points, weights),
         )?;
         let mut residual = select_rows(rhs, rows) - image;
         for (mut residual, &row) in residual.rows_mut().into_iter().zip(rows) {

@@ -3,6 +3,7 @@
 mod compatibility;
 mod convergence;
 mod determinism;
+mod devices;
 mod exact;
 mod invalid_input;
 mod learning;

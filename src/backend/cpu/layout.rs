@@ -3,44 +3,40 @@
 use super::distances::{Centred, MANY_INPUTS};
 use super::lanes::Real;
 use crate::backend::Space;
-use crate::backend::tiles::{Line, TILE, Tiles};
+use crate::backend::tiles::{TILE, Tiles};
 use crate::kernel::Family;
 use crate::points::{Counts, Points};
 
 /// Real points, with each tile's bounding box.
 pub(super) struct Boxed<T> {
     pub tiles: Tiles<T>,
-    /// (low, high) as [tile][input].
-    sides: Vec<(T, T)>,
+    /// [low, high] as [tile][input].
+    sides: Vec<[T; 2]>,
     pub centred: Option<Centred<T>>,
 }
 
 impl<T: Real> Boxed<T> {
     pub fn new(points: &Points) -> Self {
         let tiles = Tiles::<T>::pack(points.real(), 1.0);
-        let side = |(at, line): (usize, &Line<T>)| {
-            let widen = |(low, high): (T, T), &x: &T| (if x < low { x } else { low }, if x > high { x } else { high });
-            line.0[..tiles.filled(at / tiles.width)].iter().fold((line.0[0], line.0[0]), widen)
-        };
-        Self { sides: tiles.lines.iter().enumerate().map(side).collect(), tiles, centred: None }
+        Self { sides: tiles.sides(), tiles, centred: None }
     }
 
     #[inline(always)]
-    pub fn sides(&self, tile: usize) -> &[(T, T)] {
+    pub fn sides(&self, tile: usize) -> &[[T; 2]] {
         &self.sides[tile * self.tiles.width..][..self.tiles.width]
     }
 
     /// Lists the rows of `tile` whose squared distance from the box may be under `cutoff`.
     #[inline(always)]
-    pub fn within<'a>(&self, tile: usize, sides: &[(T, T)], cutoff: f64, list: &'a mut [u8; TILE]) -> &'a [u8] {
+    pub fn within<'a>(&self, tile: usize, sides: &[[T; 2]], cutoff: f64, list: &'a mut [u8; TILE]) -> &'a [u8] {
         let positive = |x: T| if x > T::zero() { x } else { T::zero() };
         // The margin covers the rounding of both this sum and the one that it bounds.
         let limit = T::of(1.01 * cutoff);
         let (mut least, mut most) = (T::zero(), T::zero());
         for (own, other) in self.sides(tile).iter().zip(sides) {
             let (near, far) = (
-                positive(own.0 - other.1) + positive(other.0 - own.1),
-                positive(own.1 - other.1) + positive(other.0 - own.0),
+                positive(own[0] - other[1]) + positive(other[0] - own[1]),
+                positive(own[1] - other[1]) + positive(other[0] - own[0]),
             );
             (least, most) = (least + near * near, most + far * far);
         }
@@ -51,7 +47,7 @@ impl<T: Real> Boxed<T> {
             return &ALL[..self.tiles.filled(tile)];
         }
         let mut gaps = [T::zero(); TILE];
-        for (line, &(low, high)) in self.tiles.tile(tile).iter().zip(sides) {
+        for (line, &[low, high]) in self.tiles.tile(tile).iter().zip(sides) {
             for (gap, &x) in gaps.iter_mut().zip(&line.0) {
                 let outside = positive(low - x) + positive(x - high);
                 *gap += outside * outside;

@@ -1,16 +1,17 @@
 //! The tuned CPU back end: SIMD chosen at run time, on all cores, in f32 or f64.
 
 mod distances;
+mod expansion;
 mod gram;
 mod lanes;
 mod layout;
-mod paths;
 mod product;
 mod profile;
 mod similarity;
 mod update;
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
 use pulp::Arch;
@@ -21,7 +22,7 @@ use self::lanes::Real;
 use self::layout::{Sources, Targets};
 use self::product::Product;
 use super::tiles::{SPAN, TILE, Tiles};
-use super::{Backend, Field, Iterates, Paths, Space, Term};
+use super::{Backend, Expansion, Field, Iterates, Space, Term};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 use crate::report::Precision;
@@ -84,8 +85,8 @@ impl<T: Real> Backend for Cpu<T> {
         Ok(Box::new(update::State::<T>::new(self.0, space, points, columns)))
     }
 
-    fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>> {
-        Ok(Box::new(paths::Sums::<T>::new(self.0, space.family, terms)))
+    fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
+        Ok(Arc::new(expansion::Packed::<T>::new(self.0, space, term)))
     }
 }
 

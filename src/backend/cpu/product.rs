@@ -22,6 +22,7 @@ pub(super) struct Product<'a, T> {
     pub basis: Basis,
     pub targets: &'a Targets<T>,
     pub sources: &'a Sources<T>,
+    /// Its leading columns go with the output's.
     pub weights: &'a Tiles<T>,
 }
 
@@ -85,7 +86,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
         let Self { product, tile, span, scratch, out } = self;
         let (mut list, mut touched) = ([0; TILE], false);
         for source_tile in span * SPAN..product.weights.count().min((span + 1) * SPAN) {
-            let weights = product.weights.tile(source_tile);
+            let weights = &product.weights.tile(source_tile)[..out.len()];
             match (product.targets, product.sources) {
                 (Targets::Real(points), Sources::Real(sources)) => with_profile!(product.family, product.basis, P => {
                     let near = near::<T, P>(points, tile, sources, source_tile, &mut list);

@@ -7,6 +7,7 @@ use pulp::Simd;
 use super::lanes::{GROUP, Real, Vector, each};
 use crate::backend::series::{COS_F32, COS_F64, EXP2_F32, EXP2_F64};
 use crate::backend::tiles::{Line, TILE};
+use crate::kernel::Family;
 
 /// The compile-time name of a stationary kernel, or of the cosine basis.
 pub(super) type Profile = u8;
@@ -47,18 +48,16 @@ macro_rules! with_profile {
 }
 pub(super) use with_profile;
 
-/// The r² from which the kernel is below rounding (1e-8 in f32, 1e-18 in f64) and is taken as
-/// exactly zero. Skipping a far source therefore changes no bit of a result.
+/// See [`Family::cutoff`].
 #[inline(always)]
 pub(super) fn cutoff<T: Real, const P: Profile>() -> f64 {
-    let (single, double) = match P {
-        RBF => (37.0, 83.0),
-        MATERN12 => (340.0, 1720.0),
-        MATERN32 => (155.0, 690.0),
-        MATERN52 => (115.0, 465.0),
-        _ => (f64::INFINITY, f64::INFINITY),
-    };
-    if T::SINGLE { single } else { double }
+    match P {
+        RBF => Family::Rbf.cutoff(T::SINGLE),
+        MATERN12 => Family::Matern12.cutoff(T::SINGLE),
+        MATERN32 => Family::Matern32.cutoff(T::SINGLE),
+        MATERN52 => Family::Matern52.cutoff(T::SINGLE),
+        _ => f64::INFINITY,
+    }
 }
 
 /// e^(−rate · x), for results in the normal range.

@@ -1,69 +1,13 @@
-//! Finding and opening adapters, and what is shared by all work on one: pipelines and failures.
+//! An opened adapter, and what is shared by all work on it: pipelines and failures.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::jobs::JOB_BYTES;
 use super::shader::Shader;
+use crate::backend::choice::Description;
 use crate::error::{Error, Result};
-
-/// Bytes of immediates that the largest job needs.
-pub(super) const JOB_BYTES: usize = 48;
-
-/// One instance for the process, behind a lock: NVIDIA's drivers crash when instances or devices
-/// are created concurrently.
-struct Registry {
-    adapters: Vec<wgpu::Adapter>,
-    opened: HashMap<usize, Arc<Gpu>>,
-}
-
-static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
-    adapters.retain(|adapter| {
-        let limits = adapter.limits();
-        adapter.features().contains(wgpu::Features::IMMEDIATES)
-            && limits.max_compute_invocations_per_workgroup >= 256
-            && limits.max_compute_workgroup_storage_size >= 24 << 10
-    });
-    adapters.sort_by_key(|adapter| rank(adapter.get_info().device_type));
-    Mutex::new(Registry { adapters, opened: HashMap::new() })
-});
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn rank(kind: wgpu::DeviceType) -> u8 {
-    match kind {
-        wgpu::DeviceType::DiscreteGpu => 0,
-        wgpu::DeviceType::IntegratedGpu => 1,
-        wgpu::DeviceType::Cpu => 3,
-        _ => 2,
-    }
-}
-
-/// What is known of an adapter before it is opened.
-pub(crate) struct Description {
-    pub name: String,
-    pub hardware: bool,
-    pub double: bool,
-}
-
-fn describe(adapter: &wgpu::Adapter) -> Description {
-    let info = adapter.get_info();
-    let hardware = info.device_type != wgpu::DeviceType::Cpu;
-    Description {
-        name: format!("{}, {}{}", info.name, info.backend, if hardware { "" } else { ", software" }),
-        hardware,
-        double: adapter.features().contains(wgpu::Features::SHADER_F64)
-            && adapter.limits().max_compute_workgroup_storage_size >= 32 << 10,
-    }
-}
-
-/// The usable adapters, best first.
-pub(crate) fn adapters() -> Vec<Description> {
-    lock(&REGISTRY).adapters.iter().map(describe).collect()
-}
 
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
@@ -72,6 +16,8 @@ pub(super) struct Pipeline {
 
 pub(crate) struct Gpu {
     pub description: Description,
+    /// It tells this opening from every other, because buffers belong to one.
+    pub serial: u64,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pipelines: Mutex<HashMap<(Shader, bool), Arc<Pipeline>>>,
@@ -80,36 +26,6 @@ pub(crate) struct Gpu {
 }
 
 impl Gpu {
-    /// The best adapter, or with several alike, the one at `position` in rotation. `None` if there
-    /// is none, or only a software one where `hardware` is wanted.
-    pub fn shared(position: usize, hardware: bool) -> Result<Option<Arc<Self>>> {
-        let mut registry = lock(&REGISTRY);
-        let Some(best) = registry.adapters.first().filter(|best| !hardware || describe(best).hardware) else {
-            return Ok(None);
-        };
-        let class = |adapter: &wgpu::Adapter| (adapter.get_info().device_type, adapter.get_info().backend);
-        let alike: Vec<usize> =
-            (0..registry.adapters.len()).filter(|&i| class(&registry.adapters[i]) == class(best)).collect();
-        let index = alike[position % alike.len()];
-        if registry.opened.get(&index).is_none_or(|gpu| gpu.failure.get().is_some()) {
-            let gpu = Self::open(&registry.adapters[index])?;
-            registry.opened.insert(index, Arc::new(gpu));
-        }
-        Ok(registry.opened.get(&index).cloned())
-    }
-
-    /// A device of its own, which a test may break.
-    #[cfg(test)]
-    pub fn private() -> Option<Arc<Self>> {
-        let gpu = lock(&REGISTRY).adapters.first().map(|adapter| Arc::new(Self::open(adapter).unwrap()));
-        if gpu.is_none() {
-            use std::io::Write;
-            assert!(std::env::var_os("CI").is_none(), "CI needs a Vulkan driver");
-            writeln!(std::io::stderr(), "skipped a shader test: there is no GPU adapter").unwrap();
-        }
-        gpu
-    }
-
     /// Loses the device, or else asks it for more memory than it has.
     #[cfg(test)]
     pub fn sabotage(&self, lose: bool) {
@@ -125,8 +41,8 @@ impl Gpu {
         }));
     }
 
-    fn open(adapter: &wgpu::Adapter) -> Result<Self> {
-        let description = describe(adapter);
+    pub(super) fn open(adapter: &wgpu::Adapter, description: Description) -> Result<Self> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
         let request = wgpu::DeviceDescriptor {
             label: Some("dualgp"),
             required_features: adapter.features() & (wgpu::Features::IMMEDIATES | wgpu::Features::SHADER_F64),
@@ -143,7 +59,8 @@ impl Gpu {
         device.set_device_lost_callback(move |reason, message| {
             on_loss.get_or_init(|| format!("the device was lost ({reason:?}) {message}"));
         });
-        Ok(Self { description, device, queue, pipelines: Mutex::default(), failure })
+        let serial = OPENED.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { description, serial, device, queue, pipelines: Mutex::default(), failure })
     }
 
     pub(super) fn healthy(&self) -> Result<()> {
@@ -164,7 +81,8 @@ impl Gpu {
     }
 
     pub(super) fn pipeline(&self, shader: Shader, double: bool) -> Arc<Pipeline> {
-        lock(&self.pipelines).entry((shader, double)).or_insert_with(|| Arc::new(self.compile(shader, double))).clone()
+        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        pipelines.entry((shader, double)).or_insert_with(|| Arc::new(self.compile(shader, double))).clone()
     }
 
     fn compile(&self, shader: Shader, double: bool) -> Pipeline {
@@ -194,7 +112,7 @@ impl Gpu {
         // Tests keep the checks, so that a stray index shows as a wrong answer.
         let checks =
             if cfg!(test) { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
-        // SAFETY: the source is this crate's own. Every loop has a finite bound, every divisor is a
+        // SAFETY: the source is this crate's own. Every loop has a finite bound, every integer divisor is a
         // non-zero constant, and every index is inside whole tiles that the host sized for the job.
         let module = unsafe { self.device.create_shader_module_trusted(source, checks) };
         let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayRef2, s};
+use ndarray::{ArrayRef2, ArrayViewMut2, s};
 
 use super::shader::{width, words};
 use super::stream::Stream;
@@ -11,10 +11,22 @@ use crate::backend::{Basis, Space};
 use crate::error::Result;
 use crate::points::{Counts, Points, ranges};
 
+/// What pads a list of rows.
+const NO_ROW: u32 = u32::MAX;
+
+/// Points on the device, and what tells which of them are far from others.
+pub(super) struct PointSet {
+    pub words: wgpu::Buffer,
+    /// Each tile's least and greatest coordinates.
+    pub boxes: Option<wgpu::Buffer>,
+    /// No point is further from the origin.
+    pub radius: f64,
+}
+
 /// Some rows of a point set, with matrices that have a row for each. Each fits one binding.
 pub(super) struct Shard<const MATRICES: usize> {
     pub rows: Range<usize>,
-    pub points: wgpu::Buffer,
+    pub points: PointSet,
     pub matrices: [wgpu::Buffer; MATRICES],
 }
 
@@ -24,102 +36,133 @@ impl<const MATRICES: usize> Shard<MATRICES> {
     }
 }
 
+/// Evaluates `$body` with `$T` as the stream's type of number.
+macro_rules! in_precision {
+    ($stream:expr, $T:ident => $body:expr) => {
+        if $stream.double {
+            type $T = f64;
+            $body
+        } else {
+            type $T = f32;
+            $body
+        }
+    };
+}
+
 impl Stream {
+    pub fn real_bytes(&self) -> usize {
+        in_precision!(self, T => size_of::<T>())
+    }
+
+    /// The size of a matrix, which has whole tiles.
+    pub fn matrix_bytes(&self, rows: usize, columns: usize) -> usize {
+        rows.next_multiple_of(TILE) * columns * self.real_bytes()
+    }
+
     /// Rows that fit one binding, as points or as a matrix: whole spans if any fit, else whole tiles.
-    pub fn shard_rows<T>(&self, space: Space, columns: usize) -> usize {
-        let tiles =
-            (self.tuning.binding_bytes / (TILE * size_of::<T>() * columns.max(width(space, Basis::Cosine)))).max(1);
+    pub fn shard_rows(&self, space: Space, columns: usize) -> usize {
+        let tile_bytes = self.matrix_bytes(TILE, columns.max(width(space, Basis::Cosine)));
+        let tiles = (self.tuning.binding_bytes / tile_bytes).max(1);
         TILE * if tiles >= SPAN { tiles / SPAN * SPAN } else { tiles }
     }
 
     /// Uploads points, with matrices of zeros.
-    pub fn shards<T: Float, const MATRICES: usize>(
+    pub fn shards<const MATRICES: usize>(
         &self,
         space: Space,
         points: &Points,
         columns: usize,
     ) -> Result<Vec<Shard<MATRICES>>> {
         let shard = |rows: Range<usize>| {
-            let matrices = [(); MATRICES].map(|()| self.zeros::<T>("state", rows.len(), columns));
-            Ok(Shard { points: self.upload_points::<T>(space, [&points.slice(rows.clone())])?, rows, matrices })
+            let matrices = [(); MATRICES].map(|()| self.zeros("state", rows.len(), columns));
+            Ok(Shard { points: self.upload_points(space, [&points.slice(rows.clone())])?, rows, matrices })
         };
-        ranges(points.len(), self.shard_rows::<T>(space, columns)).map(shard).collect()
+        ranges(points.len(), self.shard_rows(space, columns)).map(shard).collect()
     }
 
     /// Uploads sources with their weights, one shard each time that the iterator advances.
-    pub fn weighted<'a, T: Float>(
+    pub fn weighted<'a>(
         &'a self,
         space: Space,
         sources: &'a Points,
         weights: &'a ArrayRef2<f64>,
     ) -> impl Iterator<Item = Result<Shard<1>>> {
-        ranges(sources.len(), self.shard_rows::<T>(space, weights.ncols())).map(move |rows| {
-            let matrices = [self.upload_matrices::<T>("weights", [&*weights.slice(s![rows.clone(), ..])])?];
-            Ok(Shard { points: self.upload_points::<T>(space, [&sources.slice(rows.clone())])?, rows, matrices })
+        ranges(sources.len(), self.shard_rows(space, weights.ncols())).map(move |rows| {
+            let matrices = [self.upload_matrices("weights", [&*weights.slice(s![rows.clone(), ..])])?];
+            Ok(Shard { points: self.upload_points(space, [&sources.slice(rows.clone())])?, rows, matrices })
         })
     }
 
-    pub fn zeros<T>(&self, label: &str, rows: usize, columns: usize) -> wgpu::Buffer {
-        self.buffer(label, rows.next_multiple_of(TILE) * columns * size_of::<T>())
+    pub fn zeros(&self, label: &str, rows: usize, columns: usize) -> wgpu::Buffer {
+        self.buffer(label, self.matrix_bytes(rows, columns))
     }
 
-    /// One buffer with each set in turn, starting on a new tile.
-    pub fn upload_points<'a, T: Float>(
-        &self,
-        space: Space,
-        sets: impl IntoIterator<Item = &'a Points>,
-    ) -> Result<wgpu::Buffer> {
-        if space.count_bits == 0 {
-            return self.upload_matrices::<T>("points", sets.into_iter().map(|set| &**set.real()));
+    /// Each set in turn, starting on a new tile.
+    pub fn upload_points<'a>(&self, space: Space, sets: impl IntoIterator<Item = &'a Points>) -> Result<PointSet> {
+        let mut words = Vec::<u8>::new();
+        let mut sides = Vec::<u8>::new();
+        let mut radius = 0.0;
+        for set in sets {
+            match set {
+                Points::Real(values) => in_precision!(self, T => {
+                    let tiles = Tiles::<T>::pack(values, 1.0);
+                    words.extend_from_slice(bytemuck::cast_slice(&tiles.lines));
+                    sides.extend_from_slice(bytemuck::cast_slice(&tiles.sides()));
+                    radius = values.rows().into_iter().map(|row| row.dot(&row).sqrt()).fold(radius, f64::max);
+                }),
+                Points::Counts(counts) => {
+                    words.extend_from_slice(bytemuck::cast_slice(&pack_counts(space, counts).lines))
+                }
+            }
         }
-        let pack = |set: &Points| match set {
-            Points::Counts(counts) => pack_counts(space, counts).lines,
-            Points::Real(_) => unreachable!("the sets of one space are of one kind"),
-        };
-        self.upload("fingerprints", &sets.into_iter().flat_map(pack).collect::<Vec<_>>())
+        let boxes = (!sides.is_empty()).then(|| self.upload("boxes", &sides)).transpose()?;
+        Ok(PointSet { words: self.upload("points", &words)?, boxes, radius })
+    }
+
+    /// A matrix as the device holds it.
+    pub fn pack(&self, matrix: &ArrayRef2<f64>) -> Vec<u8> {
+        in_precision!(self, T => bytemuck::cast_slice(&Tiles::<T>::pack(matrix, 1.0).lines).to_vec())
     }
 
     /// One buffer with each matrix in turn, starting on a new tile.
-    pub fn upload_matrices<'a, T: Float>(
+    pub fn upload_matrices<'a>(
         &self,
         label: &str,
         matrices: impl IntoIterator<Item = &'a ArrayRef2<f64>>,
     ) -> Result<wgpu::Buffer> {
-        self.upload(
-            label,
-            &matrices.into_iter().flat_map(|matrix| Tiles::<T>::pack(matrix, 1.0).lines).collect::<Vec<_>>(),
-        )
+        let packed = matrices.into_iter().map(|matrix| self.pack(matrix));
+        let joined = packed.reduce(|mut all, more| {
+            all.extend(more);
+            all
+        });
+        self.upload(label, &joined.unwrap_or_default())
     }
 
-    /// One buffer with each list in turn, padded to whole tiles.
-    pub fn upload_rows<'a>(&self, lists: impl IntoIterator<Item = &'a [u32]>) -> Result<wgpu::Buffer> {
+    /// One buffer with each list in turn, padded to a multiple of `height`.
+    pub fn upload_rows<'a>(&self, lists: impl IntoIterator<Item = &'a [u32]>, height: usize) -> Result<wgpu::Buffer> {
         let mut all = Vec::new();
         for list in lists {
             all.extend(list);
-            all.resize(all.len().next_multiple_of(TILE), 0u32);
+            all.resize(all.len().next_multiple_of(height), NO_ROW);
         }
         self.upload("rows", &all)
     }
 
-    /// Reads matrices of these heights, in one round trip.
-    pub fn download<T: Float>(&self, matrices: &[(&wgpu::Buffer, usize)], columns: usize) -> Result<Vec<Tiles<T>>> {
-        let mut tiles: Vec<_> = matrices.iter().map(|&(_, rows)| Tiles::<T>::zeros(rows, columns)).collect();
-        let mut parts: Vec<_> = matrices
-            .iter()
-            .zip(&mut tiles)
-            .map(|(matrix, tiles)| (matrix.0, bytemuck::cast_slice_mut(&mut tiles.lines)))
-            .collect();
-        self.read(&mut parts)?;
-        Ok(tiles)
+    /// Reads each buffer into its matrix, in one round trip.
+    pub fn download(&self, parts: &mut [(&wgpu::Buffer, ArrayViewMut2<'_, f64>)]) -> Result<()> {
+        in_precision!(self, T => self.download_as::<T>(parts))
     }
 
-    pub fn download_into<T: Float>(&self, buffer: &wgpu::Buffer, out: &mut ArrayRef2<f64>) -> Result<()> {
-        self.download::<T>(&[(buffer, out.nrows())], out.ncols())?[0].unpack(out);
+    fn download_as<T: Float>(&self, parts: &mut [(&wgpu::Buffer, ArrayViewMut2<'_, f64>)]) -> Result<()> {
+        let mut packed: Vec<_> = parts.iter().map(|(_, out)| Tiles::<T>::zeros(out.nrows(), out.ncols())).collect();
+        let places = packed.iter_mut().map(|tiles| bytemuck::cast_slice_mut(&mut tiles.lines));
+        self.read(&mut parts.iter().map(|part| part.0).zip(places).collect::<Vec<_>>())?;
+        parts.iter_mut().zip(packed).for_each(|((_, out), tiles)| tiles.unpack(out));
         Ok(())
     }
 }
 
-/// The words that shared/similarity.wgsl reads.
+/// The words that pair/similarity.wgsl reads.
 fn pack_counts(space: Space, counts: &Counts) -> Tiles<u32> {
     let mut tiles = Tiles::zeros(counts.len(), width(space, Basis::Kernel));
     for i in 0..counts.len() {

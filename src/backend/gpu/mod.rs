@@ -1,60 +1,44 @@
 //! The GPU back end: wgpu compute shaders in f32, and in f64 where the adapter has it.
 
+pub(super) mod adapters;
+mod descent;
 mod device;
+mod expansion;
+mod factors;
 mod field;
+mod jobs;
 mod layout;
-mod paths;
 mod product;
 mod shader;
 mod stream;
+mod tuning;
 mod update;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(super) use device::{Description, Gpu, adapters};
+pub(super) use device::Gpu;
 pub(super) use stream::Traffic;
+pub(super) use tuning::Tuning;
 
-use self::stream::Stream;
-use super::{Backend, Field, Iterates, Paths, Space, Term};
+use self::jobs::PeakJob;
+use self::shader::Shader;
+use self::stream::{Dispatch, Stream};
+use super::{
+    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Plan, Space, Term, Workload, descent_on_host,
+};
 use crate::error::Result;
 use crate::points::Points;
 use crate::report::Precision;
 
-/// Tile shapes and work sizes. The GPU check sweeps over them.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Tuning {
-    /// The narrow product shader serves up to this many inputs,
-    pub narrow_dims: usize,
-    /// and up to this many columns,
-    pub narrow_columns: usize,
-    /// in workgroups of this size.
-    pub narrow_threads: usize,
-    /// The most columns that a thread of the general product shader holds.
-    pub thread_columns: usize,
-    /// A product with fewer workgroups than this also splits its sources.
-    pub filling_groups: usize,
-    /// Instructions in a submission: tens of milliseconds on a slow GPU, far from any watchdog.
-    pub submission_work: f64,
-    pub binding_bytes: usize,
-}
-
-impl Tuning {
-    pub fn new(gpu: &Gpu, precision: Precision) -> Self {
-        let limits = gpu.device.limits();
-        let discrete = gpu.device.adapter_info().device_type == wgpu::DeviceType::DiscreteGpu;
-        // Most GPUs run f64 at 1/32 of their f32 rate or less.
-        let slowdown = if precision == Precision::F64 { 32.0 } else { 1.0 };
-        Self {
-            narrow_dims: 24,
-            narrow_columns: 8,
-            narrow_threads: 128,
-            thread_columns: 8,
-            filling_groups: 1024,
-            submission_work: if discrete { 6e10 } else { 1e10 } / slowdown,
-            binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 30) as usize,
-        }
-    }
+/// About the most device memory that a solve holds at once.
+pub(super) fn solve_bytes(workload: Workload, precision: Precision) -> f64 {
+    let Workload { rows, inputs, columns } = workload;
+    let number = if precision == Precision::F64 { 8.0 } else { 4.0 };
+    // The descent has three matrices and the check of its result one. Each has the points.
+    let state = number * rows as f64 * (4 * columns + 2 * inputs + 1) as f64;
+    let factors = (number * rows as f64 * 1024.0).min(factors::BATCH_BYTES as f64);
+    state + 1.5 * factors
 }
 
 pub(super) struct Shaders(Rc<Stream>);
@@ -67,29 +51,58 @@ impl Shaders {
     pub fn traffic(&self) -> Traffic {
         self.0.traffic.get()
     }
-}
 
-/// Boxes `$kind::new(stream, …)` in the stream's precision.
-macro_rules! in_precision {
-    ($stream:expr, $module:ident::$kind:ident($($argument:expr),*)) => {
-        Ok(if $stream.double {
-            Box::new($module::$kind::<f64>::new($stream.clone(), $($argument),*)?)
-        } else {
-            Box::new($module::$kind::<f32>::new($stream.clone(), $($argument),*)?)
-        })
-    };
+    /// Keeps the device busy with nothing but multiply-adds, and gives their number.
+    pub fn saturate(&self, groups: usize, dispatches: usize) -> Result<usize> {
+        const ROUNDS: usize = 64;
+        let out = self.0.scratch("sums", groups * 256 * 4 * self.0.real_bytes());
+        let each = groups * 256 * ROUNDS * 256;
+        for _ in 0..dispatches {
+            self.0.dispatch(Dispatch {
+                shader: Shader::Peak,
+                buffers: &[&out],
+                job: PeakJob { rounds: ROUNDS as u32, factor: 0.5 },
+                grid: [groups, 1, 1],
+                work: each as f64,
+            })?;
+        }
+        self.0.read(&mut [])?;
+        Ok(dispatches * each)
+    }
 }
 
 impl Backend for Shaders {
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
-        in_precision!(self.0, field::Values(space, points, columns))
+        Ok(Box::new(field::Values::new(self.0.clone(), space, points, columns)?))
     }
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
-        in_precision!(self.0, update::State(space, points, columns))
+        Ok(Box::new(update::State::new(self.0.clone(), space, points, columns)?))
     }
 
-    fn paths(&self, space: Space, terms: &[Term<'_>]) -> Result<Box<dyn Paths>> {
-        in_precision!(self.0, paths::Sums(space, terms))
+    fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
+        Ok(Arc::new(expansion::Uploaded::new(&self.0, space, term)?))
+    }
+
+    fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
+        let largest = (plan.block_rows + super::tiles::TILE).min(matrix.noise.len());
+        match self.0.batch_blocks(matrix.space, largest, start.weights.ncols()) {
+            // One block alone is past a binding.
+            0 => descent_on_host(self, matrix, start, plan),
+            _ => Ok(Box::new(descent::State::new(self.0.clone(), matrix, start, plan.probes)?)),
+        }
+    }
+
+    #[cfg(feature = "mpi")]
+    fn factors(
+        &self,
+        matrix: Matrix<'_>,
+        blocks: &[Vec<u32>],
+        columns: usize,
+    ) -> Result<Box<dyn super::descent::Factors>> {
+        if blocks.is_empty() || self.0.batch_blocks(matrix.space, factors::height(blocks), columns) < blocks.len() {
+            return Ok(Box::new(super::descent::factor_on_host(matrix, blocks)?));
+        }
+        Ok(Box::new(factors::Inverses::of_rows(self.0.clone(), matrix, blocks)?))
     }
 }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::layout::Shard;
-use super::shader::{Shader, words};
+use super::jobs::{NearJob, ProductJob, ReduceJob};
+use super::layout::{PointSet, Shard};
+use super::shader::{LAYER, Shader, pair_work, words};
 use super::stream::{AXIS, Dispatch, Stream};
 use crate::backend::tiles::TILE;
 use crate::backend::{Basis, Space};
@@ -12,14 +13,23 @@ use crate::points::ranges;
 
 /// Partial sums that one reduction adds, within its loop budget.
 pub(super) const MOST_PARTS: usize = 4096;
+/// Arithmetic instructions that take about as long as moving one quad through memory.
+pub(super) const MEMORY_WORK: usize = 200;
 /// The size of the scratch buffer for partial sums, which also keeps a reduction's grid on one axis.
 const PARTIAL_BYTES: usize = 32 << 20;
 
 /// Some tiles of points, and the matrix whose same tiles go with them.
 pub(super) struct Operand<'a> {
-    pub points: &'a wgpu::Buffer,
+    pub points: &'a PointSet,
     pub matrix: &'a wgpu::Buffer,
     pub tiles: Range<usize>,
+}
+
+impl Operand<'_> {
+    /// The tiles in this range, counted from its own first.
+    fn part(&self, tiles: Range<usize>) -> Self {
+        Self { tiles: self.tiles.start + tiles.start..self.tiles.start + tiles.end, ..*self }
+    }
 }
 
 impl<const MATRICES: usize> Shard<MATRICES> {
@@ -31,10 +41,32 @@ impl<const MATRICES: usize> Shard<MATRICES> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Product {
-    pub space: Space,
-    pub basis: Basis,
-    pub columns: usize,
-    pub negate: bool,
+    space: Space,
+    basis: Basis,
+    columns: usize,
+    /// The width of the sources' matrix, of which the first `columns` count.
+    weight_columns: usize,
+    sign: f64,
+}
+
+impl Product {
+    pub fn new(space: Space, basis: Basis, columns: usize, sign: f64) -> Self {
+        Self { space, basis, columns, weight_columns: columns, sign }
+    }
+
+    pub fn with_weight_columns(self, weight_columns: usize) -> Self {
+        Self { weight_columns, ..self }
+    }
+
+    /// The full layers of columns. The rest is one run that may be a little wider, so 65 columns are one run.
+    fn full_layers(self) -> usize {
+        self.columns.saturating_sub(8) / LAYER
+    }
+
+    /// Instructions for one tile of points against one of sources.
+    fn tile_work(self) -> f64 {
+        (TILE * TILE * ((self.full_layers() + 1) * pair_work(self.space) + self.columns)) as f64
+    }
 }
 
 impl Stream {
@@ -42,48 +74,105 @@ impl Stream {
         PARTIAL_BYTES.min(self.tuning.binding_bytes)
     }
 
-    /// targets' matrix ±= Φ(targets' points, sources' points) · sources' matrix.
-    pub fn product<T>(&self, product: Product, targets: &Operand<'_>, sources: &Operand<'_>) -> Result<()> {
-        let Product { space, basis, columns, negate } = product;
-        let tuning = &self.tuning;
-        let (shader, group_tiles, layers) = if space.count_bits == 0
-            && space.dims <= tuning.narrow_dims
-            && columns <= tuning.narrow_columns
-        {
-            (Shader::Narrow { space, basis, columns, threads: tuning.narrow_threads }, tuning.narrow_threads / 16, 1)
-        } else {
-            let layers = columns.div_ceil(16 * tuning.thread_columns);
-            (Shader::Product { space, basis, columns: columns.div_ceil(16 * layers) }, 1, layers)
-        };
-        let span = shader.span();
-        let word_cost = if space.count_bits > 1 { 16 } else { 2 };
-        let pair_work = (TILE * TILE * (layers * (word_cost * words(space) + 12) + columns)) as f64;
-        let pairs = ((tuning.submission_work / pair_work) as usize).max(span);
-        let tile_bytes = TILE * columns * size_of::<T>();
+    fn product_shader(&self, product: Product, columns: usize) -> Shader {
+        let held = words(product.space).min(self.tuning.held_words);
+        Shader::Product { space: product.space, basis: product.basis, columns, held }
+    }
 
-        for rows in ranges(targets.tiles.len(), AXIS.min(pairs / span)) {
-            let (first, tiles) = (targets.tiles.start + rows.start, rows.len());
-            let groups = tiles.div_ceil(group_tiles);
-            let parts = (self.partial_bytes() / (tiles * tile_bytes)).min(MOST_PARTS);
-            let split = groups * layers < tuning.filling_groups && sources.tiles.len() > span && parts > 1;
-            let spans = (pairs / (tiles * span)).min(if split { parts } else { shader.tile_budget() / span });
+    /// targets' matrix += sign · Φ(targets' points, sources' points) · sources' matrix.
+    pub fn product(&self, product: Product, targets: &Operand<'_>, sources: &Operand<'_>) -> Result<()> {
+        let shader = self.product_shader(product, LAYER);
+        let span = shader.span();
+        // The masks need a word for each tile and span.
+        let most_spans = (self.tuning.submission_work / product.tile_work()) as usize / span;
+        let most_spans = most_spans.clamp(1, self.partial_bytes() / 4);
+        for tiles in ranges(targets.tiles.len(), AXIS.min(most_spans)) {
+            let targets = targets.part(tiles);
+            let tiles = targets.tiles.len();
+            let parts = (self.partial_bytes() / self.matrix_bytes(tiles * TILE, product.columns)).min(MOST_PARTS);
+            let too_few = tiles * (product.full_layers() + 1) < self.tuning.filling_groups;
+            let split = too_few && sources.tiles.len() > span && parts > 1;
+            let spans = (most_spans / tiles).min(if split { parts } else { shader.tile_budget() / span });
             for run in ranges(sources.tiles.len(), spans * span) {
-                let (first_source, parts) =
-                    (sources.tiles.start + run.start, if split { run.len().div_ceil(span) } else { 1 });
-                let out = if split { self.partials(parts * tiles * tile_bytes) } else { targets.matrix.clone() };
-                self.dispatch(Dispatch {
-                    shader,
-                    buffers: &[targets.points, sources.points, sources.matrix, &out],
-                    job: &[first, tiles, first_source, run.len(), columns, split.into(), negate.into()],
-                    grid: [groups, parts, layers],
-                    work: pair_work * (tiles * run.len()) as f64,
-                })?;
-                if split {
-                    self.reduce(&out, parts, targets.matrix, first * columns * 16..(first + tiles) * columns * 16)?;
-                }
+                self.product_piece(product, &targets, &sources.part(run), split)?;
             }
         }
         Ok(())
+    }
+
+    /// A product within all limits. If it is `split`, each span has workgroups of its own.
+    fn product_piece(&self, product: Product, targets: &Operand<'_>, sources: &Operand<'_>, split: bool) -> Result<()> {
+        let tiles = targets.tiles.len();
+        let span = self.product_shader(product, LAYER).span();
+        let parts = if split { sources.tiles.len().div_ceil(span) } else { 1 };
+        let masks = self.masks(product, targets, sources, span)?;
+        let partials =
+            split.then(|| self.scratch("partial sums", parts * self.matrix_bytes(tiles * TILE, product.columns)));
+        let buffers = [
+            &targets.points.words,
+            &sources.points.words,
+            sources.matrix,
+            // Without masks, any buffer that is only read can fill their binding.
+            masks.as_ref().unwrap_or(sources.matrix),
+            partials.as_ref().unwrap_or(targets.matrix),
+        ];
+        let full = product.full_layers();
+        for (first_column, columns, layers) in [(0, LAYER, full), (full * LAYER, product.columns - full * LAYER, 1)] {
+            self.dispatch(Dispatch {
+                shader: self.product_shader(product, columns),
+                buffers: &buffers,
+                job: ProductJob {
+                    first_tile: targets.tiles.start as u32,
+                    tiles: tiles as u32,
+                    first_source_tile: sources.tiles.start as u32,
+                    source_tiles: sources.tiles.len() as u32,
+                    weight_columns: product.weight_columns as u32,
+                    out_columns: product.columns as u32,
+                    first_column: first_column as u32,
+                    partial: split.into(),
+                    masked: masks.is_some().into(),
+                    sign: product.sign as f32,
+                },
+                grid: [tiles, parts, layers],
+                work: product.tile_work() * (tiles * sources.tiles.len() * layers) as f64 / (full + 1) as f64,
+            })?;
+        }
+        let quads = product.columns * TILE / 4;
+        partials.map_or(Ok(()), |partials| {
+            self.reduce(&partials, parts, targets.matrix, targets.tiles.start * quads..targets.tiles.end * quads)
+        })
+    }
+
+    /// Which sources each tile of targets must visit, unless that is known to be all.
+    fn masks(
+        &self,
+        product: Product,
+        targets: &Operand<'_>,
+        sources: &Operand<'_>,
+        span: usize,
+    ) -> Result<Option<wgpu::Buffer>> {
+        let Product { space, basis, .. } = product;
+        // The margin covers the rounding of both this bound and the distance that it bounds.
+        let cutoff = 1.01 * space.family.cutoff(!self.double);
+        let may_skip = basis == Basis::Kernel && (targets.points.radius + sources.points.radius).powi(2) > cutoff;
+        let Some(boxes) = targets.points.boxes.as_ref().filter(|_| may_skip) else { return Ok(None) };
+        let grid = [targets.tiles.len(), sources.tiles.len().div_ceil(span), 1];
+        let masks = self.scratch("masks", 4 * grid[0] * grid[1]);
+        self.dispatch(Dispatch {
+            shader: Shader::Near,
+            buffers: &[boxes, &sources.points.words, &masks],
+            job: NearJob {
+                first_tile: targets.tiles.start as u32,
+                first_source_tile: sources.tiles.start as u32,
+                source_tiles: sources.tiles.len() as u32,
+                span: span as u32,
+                dims: space.dims as u32,
+                cutoff: cutoff as f32,
+            },
+            grid,
+            work: (5 * space.dims * targets.tiles.len() * sources.tiles.len() * TILE) as f64,
+        })?;
+        Ok(Some(masks))
     }
 
     /// Adds the partial sums to these quads of `out`.
@@ -91,12 +180,9 @@ impl Stream {
         self.dispatch(Dispatch {
             shader: Shader::Reduce,
             buffers: &[partials, out],
-            job: &[quads.len(), parts, quads.start],
+            job: ReduceJob { quads: quads.len() as u32, parts: parts as u32, first_out_quad: quads.start as u32 },
             grid: [quads.len().div_ceil(64), 1, 1],
             work: (MEMORY_WORK * quads.len() * parts) as f64,
         })
     }
 }
-
-/// Arithmetic instructions that take about as long as moving one quad through memory.
-pub(super) const MEMORY_WORK: usize = 200;

@@ -1,4 +1,4 @@
-//! Shader variants, and the WGSL source of each.
+//! Shader variants, and the WGSL source of each: files joined end to end, and constants.
 
 use std::fmt::Write;
 
@@ -9,32 +9,54 @@ use crate::kernel::Family;
 
 /// Loop iterations that one invocation may run. Mesa 22 silently ends loops after 65,535 in all.
 const LOOP_BUDGET: usize = 30_000;
-/// Gradient entries that a thread of the paths shader holds.
-const PATH_SLAB: usize = 16;
+/// The columns of a product's full layer.
+pub(super) const LAYER: usize = 64;
+/// Words that one turn of a loop over inputs takes.
+const RUN: usize = 4;
+
+macro_rules! wgsl {
+    ($($name:literal),+) => {
+        concat!($(include_str!(concat!("../../../shaders/", $name, ".wgsl"))),+)
+    };
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Shader {
-    Narrow {
-        space: Space,
-        basis: Basis,
-        columns: usize,
-        threads: usize,
-    },
-    /// `columns` is the number for each thread.
+    /// It keeps the first `held` words of its points in registers.
     Product {
         space: Space,
         basis: Basis,
         columns: usize,
+        held: usize,
     },
+    /// A thread holds `slab` entries of the gradient.
     Paths {
         space: Space,
         basis: Basis,
+        slab: usize,
     },
+    Near,
     Reduce,
-    Gather,
-    Triangular,
+    /// It moves real numbers, or `packed` words.
+    Gather {
+        packed: bool,
+    },
+    Scatter,
+    Copy,
+    Squares,
+    Gram {
+        space: Space,
+    },
+    Eliminate,
+    Corner,
+    Panel,
+    Apply {
+        transposed: bool,
+        columns: usize,
+    },
     Gradient,
     Update,
+    Peak,
 }
 
 /// Values or packed words that describe a point, without the trailing size.
@@ -47,25 +69,31 @@ pub(super) fn width(space: Space, basis: Basis) -> usize {
     words(space) + if space.count_bits > 0 { 2 } else { usize::from(basis == Basis::Cosine) }
 }
 
+/// Instructions for one pair of points.
+pub(super) fn pair_work(space: Space) -> usize {
+    12 + words(space) * if space.count_bits > 1 { 16 } else { 2 }
+}
+
 impl Shader {
+    pub const GATHER_REALS: Self = Self::Gather { packed: false };
+
     /// The storage buffers that it reads, and those that it writes, in binding order.
     pub fn bindings(self) -> (usize, usize) {
         match self {
-            Self::Narrow { .. } | Self::Product { .. } => (3, 1),
-            Self::Paths { .. } => (4, 1),
-            Self::Reduce => (1, 1),
-            Self::Gather | Self::Triangular => (2, 1),
-            Self::Gradient => (3, 2),
-            Self::Update => (0, 3),
+            Self::Product { .. } | Self::Paths { .. } | Self::Gram { .. } => (4, 1),
+            Self::Scatter | Self::Gradient => (3, 2),
+            Self::Near | Self::Gather { .. } | Self::Apply { .. } => (2, 1),
+            Self::Reduce | Self::Copy | Self::Squares | Self::Panel => (1, 1),
+            Self::Corner | Self::Update => (0, 3),
+            Self::Eliminate | Self::Peak => (0, 1),
         }
     }
 
     /// The most tiles of sources that one invocation may visit. Every loop counts once more for its exit.
     pub fn tile_budget(self) -> usize {
         let for_each_tile = match self {
-            Self::Narrow { .. } => 40,
-            Self::Product { space, .. } => words(space) + 2 * words(space).div_ceil(16) + 24,
-            Self::Paths { space, .. } => 16 * (space.dims / 8 + 2),
+            Self::Product { space, .. } => 2 * (words(space) / RUN + 13),
+            Self::Paths { space, .. } => 16 * (space.dims / (2 * RUN) + 2),
             _ => 1,
         };
         (LOOP_BUDGET / for_each_tile).max(1)
@@ -75,75 +103,111 @@ impl Shader {
         SPAN.min(self.tile_budget())
     }
 
-    /// Runs of gradient entries in the paths shader.
-    pub fn path_slabs(space: Space) -> usize {
-        space.dims.div_ceil(PATH_SLAB)
-    }
-
     pub fn source(self, double: bool) -> String {
-        let mut constants =
-            vec![("DOUBLE", usize::from(double)), ("SPAN", self.span()), ("FOUR", 4), ("EIGHT", 8), ("SIXTEEN", 16)];
-        let operands = include_str!("../../../shaders/shared/operands.wgsl");
-        let (pairing, body) = match self {
-            Self::Narrow { space, basis, columns, threads } => {
-                constants.extend([("COLUMNS", columns), ("THREADS", threads)]);
-                (Some((space, basis)), [operands, include_str!("../../../shaders/product_narrow.wgsl")].concat())
+        let mut source = Source::new(double);
+        source.constants.push(("SPAN", self.span()));
+        let body = match self {
+            Self::Product { space, basis, columns, held } => {
+                source.add_basis(space, basis, held, RUN);
+                source.constants.extend([("STAGED", columns / 8), ("DIRECT", columns % 8)]);
+                wgsl!("pair/pair", "product")
             }
-            Self::Product { space, basis, columns } => {
-                constants.extend([("COLUMNS", columns), ("OWN_WORDS", usize::from(space.count_bits > 0 && !double))]);
-                (Some((space, basis)), [operands, include_str!("../../../shaders/product.wgsl")].concat())
+            Self::Paths { space, basis, slab } => {
+                source.add_basis(space, basis, if slab == space.dims { slab } else { 0 }, 2 * RUN);
+                source.constants.push(("SLAB", slab));
+                wgsl!("paths")
             }
-            Self::Paths { space, basis } => {
-                let held = if space.dims <= PATH_SLAB { space.dims } else { 0 };
-                constants.extend([
-                    ("SLAB", space.dims.min(PATH_SLAB)),
-                    ("HELD", held),
-                    ("TAIL", (space.dims - held) % 8),
-                ]);
-                (Some((space, basis)), include_str!("../../../shaders/paths.wgsl").into())
+            Self::Gram { space } => {
+                source.add_basis(space, Basis::Kernel, 0, RUN);
+                wgsl!("pair/pair", "factor/blocks", "factor/gram")
             }
-            Self::Reduce => (None, include_str!("../../../shaders/reduce.wgsl").into()),
-            Self::Gather => (None, include_str!("../../../shaders/gather.wgsl").into()),
-            Self::Triangular => (None, include_str!("../../../shaders/triangular.wgsl").into()),
-            Self::Gradient => (None, include_str!("../../../shaders/gradient.wgsl").into()),
-            Self::Update => (None, include_str!("../../../shaders/update.wgsl").into()),
+            Self::Apply { transposed, columns } => {
+                source.constants.extend([("TRANSPOSED", transposed.into()), ("COLUMNS", columns)]);
+                wgsl!("factor/apply")
+            }
+            Self::Gather { packed } => {
+                source.text += if packed { "alias word = u32;\n" } else { "alias word = real;\n" };
+                wgsl!("gather")
+            }
+            Self::Eliminate => wgsl!("factor/blocks", "factor/eliminate"),
+            Self::Corner => wgsl!("factor/blocks", "factor/corner"),
+            Self::Panel => wgsl!("factor/blocks", "factor/panel"),
+            Self::Near => wgsl!("near"),
+            Self::Reduce => wgsl!("reduce"),
+            Self::Scatter => wgsl!("scatter"),
+            Self::Copy => wgsl!("copy"),
+            Self::Squares => wgsl!("squares"),
+            Self::Gradient => wgsl!("gradient"),
+            Self::Update => wgsl!("update"),
+            Self::Peak => wgsl!("peak"),
         };
-
-        let mut source =
-            String::from(if double { "enable wgpu_f64;\nalias real = f64;\n" } else { "alias real = f32;\n" });
-        source += include_str!("../../../shaders/shared/prelude.wgsl");
-        if let Some((space, basis)) = pairing {
-            constants.extend(pairing_constants(space, basis));
-            if space.count_bits > 0 {
-                source += "alias word = u32;\n";
-                source += include_str!("../../../shaders/shared/similarity.wgsl");
-            } else {
-                source += "alias word = real;\n";
-                source += &series("exp2_series", &EXP2_F64);
-                source += &series("cos_series", if double { &COS_F64 } else { &COS_F32 });
-                source += include_str!("../../../shaders/shared/profile.wgsl");
-            }
-        }
-        expand(&(source + &body), &constants)
+        source.text += body;
+        source.expand()
     }
 }
 
-fn pairing_constants(space: Space, basis: Basis) -> Vec<(&'static str, usize)> {
-    let is = |family| basis == Basis::Kernel && space.family == family;
-    let flags = [
-        ("COSINE", basis == Basis::Cosine),
-        ("RBF", is(Family::Rbf)),
-        ("MATERN12", is(Family::Matern12)),
-        ("MATERN32", is(Family::Matern32)),
-        ("MATERN52", is(Family::Matern52)),
-        ("MINMAX", is(Family::Minmax)),
-        ("PACKED", space.count_bits > 0),
-        ("BITS", space.count_bits == 1),
-        ("BYTES", space.count_bits == 8),
-        ("SHORTS", space.count_bits == 16),
-    ];
-    let sizes = [("DIMS", words(space)), ("WIDTH", width(space, Basis::Kernel)), ("SOURCE_WIDTH", width(space, basis))];
-    flags.into_iter().map(|(name, on)| (name, usize::from(on))).chain(sizes).collect()
+/// A shader as it is put together.
+struct Source {
+    double: bool,
+    text: String,
+    constants: Vec<(&'static str, usize)>,
+}
+
+impl Source {
+    fn new(double: bool) -> Self {
+        let text = if double {
+            ["enable wgpu_f64;\n", wgsl!("shared/f64"), &series("exp2_series", &EXP2_F64)].concat()
+        } else {
+            wgsl!("shared/f32").into()
+        };
+        Self { double, text: text + wgsl!("shared/prelude"), constants: Vec::new() }
+    }
+
+    /// Adds what pair/pair.wgsl is made of. Past the `held` words, a loop takes `run` at a time.
+    fn add_basis(&mut self, space: Space, basis: Basis, held: usize, run: usize) {
+        match basis {
+            Basis::Cosine => {
+                self.text += &series("cos_series", if self.double { &COS_F64 } else { &COS_F32 });
+                self.text += wgsl!("pair/wave");
+            }
+            Basis::Kernel => {
+                self.text += if self.double { "const NEGLIGIBLE = 1e-18;\n" } else { "const NEGLIGIBLE = 1e-8;\n" };
+                self.text += match space.family {
+                    Family::Rbf => wgsl!("pair/distance", "profiles/rbf"),
+                    Family::Matern12 => wgsl!("pair/distance", "profiles/matern12"),
+                    Family::Matern32 => wgsl!("pair/distance", "profiles/matern32"),
+                    Family::Matern52 => wgsl!("pair/distance", "profiles/matern52"),
+                    Family::Tanimoto => wgsl!("pair/similarity", "profiles/tanimoto"),
+                    Family::Minmax => wgsl!("pair/similarity", "profiles/minmax"),
+                };
+            }
+        }
+        self.constants.extend([
+            ("WORDS", words(space)),
+            ("WIDTH", width(space, Basis::Kernel)),
+            ("SOURCE_WIDTH", width(space, basis)),
+            ("COUNT_BITS", space.count_bits),
+            ("HELD", held),
+            ("RUN", run),
+            ("TAIL", (words(space) - held) % run),
+        ]);
+    }
+
+    /// Repeats lines as prelude.wgsl describes, and declares the constants.
+    fn expand(&self) -> String {
+        let named = |name: &str| self.constants.iter().find(|constant| constant.0 == name).map(|constant| constant.1);
+        let mut out = String::new();
+        for line in self.text.lines().filter(|line| !line.starts_with("//")) {
+            let (code, count) = line.split_once("//# each ").unwrap_or((line, "1"));
+            for i in 0..count.parse().ok().or_else(|| named(count)).expect("shaders name known constants") {
+                let _ = writeln!(out, "{}", code.replace('$', &i.to_string()));
+            }
+        }
+        for (name, value) in &self.constants {
+            let _ = writeln!(out, "const {name}: u32 = {value}u;");
+        }
+        out
+    }
 }
 
 /// A WGSL function for the polynomial with these coefficients, highest power first.
@@ -154,64 +218,55 @@ fn series(name: &str, coefficients: &[f64]) -> String {
     format!("fn {name}(x: quad) -> quad {{ return {horner}; }}\n")
 }
 
-/// Carries out the directives that prelude.wgsl describes, and declares the constants.
-fn expand(source: &str, constants: &[(&str, usize)]) -> String {
-    let value =
-        |name: &str| constants.iter().find(|constant| constant.0 == name).expect("shaders name known constants").1;
-    let mut out = String::new();
-    for line in source.lines().filter(|line| !line.starts_with("//")) {
-        let (code, directive) = line.split_once("//# ").unwrap_or((line, ""));
-        let repeats = match directive.split_once(' ') {
-            Some(("each", name)) => value(name),
-            Some((_, name)) => usize::from((value(name.trim_start_matches('!')) == 0) == name.starts_with('!')),
-            None => 1,
-        };
-        (0..repeats).for_each(|i| out += &(code.replace('$', &i.to_string()) + "\n"));
-    }
-    for (name, value) in constants {
-        let _ = writeln!(out, "const {name}: u32 = {value}u;");
-    }
-    out
-}
-
 #[cfg(test)]
 mod tests {
     use naga::back::{hlsl, msl, spv};
 
+    use super::Shader::*;
     use super::*;
+    use crate::backend::gpu::jobs;
 
     fn variants() -> Vec<Shader> {
-        let mut all = vec![Shader::Reduce, Shader::Gather, Shader::Triangular, Shader::Gradient, Shader::Update];
+        let mut all = vec![Near, Reduce, Scatter, Copy, Squares, Eliminate, Corner, Panel, Gradient, Update, Peak];
+        all.extend([Gather { packed: false }, Gather { packed: true }]);
+        all.extend([Apply { transposed: false, columns: 1 }, Apply { transposed: true, columns: 4 }]);
         for family in Family::ALL {
-            for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 4), (43, 16, 8)] {
+            for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 64), (43, 16, 71)] {
                 let space = Space { family, dims, count_bits: if family.is_stationary() { 0 } else { count_bits } };
-                all.push(Shader::Product { space, basis: Basis::Kernel, columns });
-                for basis in [Basis::Kernel, Basis::Cosine].into_iter().filter(|_| family.is_stationary()) {
-                    all.extend([
-                        Shader::Product { space, basis, columns },
-                        Shader::Narrow { space, basis, columns, threads: 64 },
-                        Shader::Paths { space, basis },
-                    ]);
+                let held = words(space).min(8);
+                all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns, held }]);
+                if family.is_stationary() {
+                    all.push(Paths { space, basis: Basis::Kernel, slab: dims.min(16) });
+                }
+                if family == Family::Rbf {
+                    let basis = Basis::Cosine;
+                    all.extend([Product { space, basis, columns, held }, Paths { space, basis, slab: dims.min(16) }]);
                 }
             }
         }
         all
     }
 
+    fn parse(shader: Shader, double: bool) -> (naga::Module, naga::valid::ModuleInfo) {
+        let source = shader.source(double);
+        let module = naga::front::wgsl::parse_str(&source)
+            .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
+        let info = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all())
+            .validate(&module)
+            .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
+        (module, info)
+    }
+
     #[test]
     fn every_variant_translates_to_spirv_msl_and_hlsl() {
-        for (shader, double) in variants().into_iter().flat_map(|shader| [(shader, false), (shader, true)]) {
-            let source = shader.source(double);
-            let module = naga::front::wgsl::parse_str(&source)
-                .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
-            let mut validator =
-                naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all());
-            let info = validator
-                .validate(&module)
-                .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
-            assert!(!spv::write_vec(&module, &info, &spv::Options::default(), None).unwrap().is_empty());
-            // Only Vulkan runs f64 shaders.
-            if !double {
+        for shader in variants() {
+            for double in [false, true] {
+                let (module, info) = parse(shader, double);
+                assert!(!spv::write_vec(&module, &info, &spv::Options::default(), None).unwrap().is_empty());
+                // Only Vulkan runs f64 shaders.
+                if double {
+                    continue;
+                }
                 let options = msl::Options { lang_version: (2, 1), ..Default::default() };
                 let (metal, entries) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
                 assert!(metal.contains("kernel void") && entries.entry_point_names[0].is_ok(), "{shader:?}");
@@ -220,6 +275,38 @@ mod tests {
                 let mut text = String::new();
                 hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None).unwrap();
                 assert!(text.contains("numthreads"), "{shader:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_job_has_the_layout_of_its_twin() {
+        for shader in variants() {
+            let (module, _) = parse(shader, true);
+            let (_, job) = module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some("job")).unwrap();
+            let job = &module.types[job.ty];
+            let naga::TypeInner::Struct { members, .. } = &job.inner else { panic!("{shader:?}") };
+            let fields = members.iter().map(|member| {
+                let kind = match module.types[member.ty].inner {
+                    naga::TypeInner::Scalar(naga::Scalar::U32) => "u32",
+                    naga::TypeInner::Scalar(naga::Scalar::F32) => "f32",
+                    _ => "another type",
+                };
+                (member.name.as_deref().unwrap(), kind, member.offset as usize)
+            });
+            assert_eq!(fields.collect::<Vec<_>>(), jobs::layout(job.name.as_ref().unwrap()), "{shader:?}");
+        }
+    }
+
+    #[test]
+    fn workgroup_memory_is_within_what_an_adapter_must_have() {
+        for shader in variants() {
+            for (double, limit) in [(false, 16 << 10), (true, 32 << 10)] {
+                let (module, _) = parse(shader, double);
+                let shared =
+                    module.global_variables.iter().filter(|(_, own)| own.space == naga::AddressSpace::WorkGroup);
+                let bytes: u32 = shared.map(|(_, own)| module.types[own.ty].inner.size(module.to_ctx())).sum();
+                assert!(bytes <= limit, "{shader:?} needs {bytes} bytes");
             }
         }
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use futures_intrusive::channel::shared::oneshot_channel;
 
 use super::Tuning;
-use super::device::{Gpu, JOB_BYTES};
+use super::device::Gpu;
+use super::jobs::JOB_BYTES;
 use super::shader::Shader;
 use crate::error::Result;
 
@@ -20,11 +21,10 @@ const MOST_DISPATCHES: usize = 2048;
 /// The most workgroups on one axis of a grid.
 pub(super) const AXIS: usize = 65_535;
 
-pub(super) struct Dispatch<'a> {
+pub(super) struct Dispatch<'a, Job> {
     pub shader: Shader,
     pub buffers: &'a [&'a wgpu::Buffer],
-    /// The shader's `Job`, field by field.
-    pub job: &'a [usize],
+    pub job: Job,
     pub grid: [usize; 3],
     /// Estimated arithmetic instructions.
     pub work: f64,
@@ -36,6 +36,8 @@ pub(crate) struct Traffic {
     pub dispatches: usize,
     pub submissions: usize,
     pub read_backs: usize,
+    /// Bytes that crossed the bus, either way.
+    pub bytes: usize,
 }
 
 #[derive(Default)]
@@ -57,7 +59,7 @@ pub(super) struct Stream {
     in_flight: RefCell<VecDeque<wgpu::SubmissionIndex>>,
     finished: wgpu::Buffer,
     dispatched_groups: Cell<u32>,
-    partials: RefCell<wgpu::Buffer>,
+    scratch: RefCell<HashMap<&'static str, wgpu::Buffer>>,
 }
 
 fn storage(gpu: &Gpu, label: &str, bytes: usize) -> wgpu::Buffer {
@@ -74,7 +76,7 @@ impl Stream {
     pub fn new(gpu: Arc<Gpu>, tuning: Tuning, double: bool) -> Self {
         Self {
             finished: storage(&gpu, "finished workgroups", 4),
-            partials: RefCell::new(storage(&gpu, "partial sums", 0)),
+            scratch: RefCell::default(),
             gpu,
             tuning,
             double,
@@ -90,32 +92,48 @@ impl Stream {
         storage(&self.gpu, label, bytes)
     }
 
-    /// Scratch space for partial sums, of at least this size.
-    pub fn partials(&self, bytes: usize) -> wgpu::Buffer {
-        if self.partials.borrow().size() < bytes as u64 {
-            self.partials.replace(self.buffer("partial sums", bytes));
+    /// At least this many bytes of any contents. Calls with one label share them, because allocating is slow.
+    pub fn scratch(&self, label: &'static str, bytes: usize) -> wgpu::Buffer {
+        let mut held = self.scratch.borrow_mut();
+        if held.get(label).is_none_or(|buffer| buffer.size() < bytes as u64) {
+            held.insert(label, self.buffer(label, bytes));
         }
-        self.partials.borrow().clone()
+        held[label].clone()
     }
 
-    /// A new buffer with these contents. Only new buffers are written, because a write lands before
-    /// the whole of the next submission.
+    /// A new buffer with these contents.
     pub fn upload<T: bytemuck::Pod>(&self, label: &str, contents: &[T]) -> Result<wgpu::Buffer> {
-        let bytes: &[u8] = bytemuck::cast_slice(contents);
-        let buffer = self.buffer(label, bytes.len());
+        let buffer = self.buffer(label, size_of_val(contents));
+        self.write(&buffer, 0, bytemuck::cast_slice(contents))?;
+        Ok(buffer)
+    }
+
+    /// Replaces part of a buffer that is in use.
+    pub fn overwrite(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        // A write lands before the whole of the next submission.
+        self.submit()?;
+        self.write(buffer, offset, bytes)
+    }
+
+    fn write(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         for (i, chunk) in bytes.chunks(UPLOAD_CHUNK).enumerate() {
-            self.gpu.guarded(|| self.gpu.queue.write_buffer(&buffer, (i * UPLOAD_CHUNK) as u64, chunk))?;
+            self.gpu.guarded(|| self.gpu.queue.write_buffer(buffer, (offset + i * UPLOAD_CHUNK) as u64, chunk))?;
+            self.traffic.update(|traffic| Traffic { bytes: traffic.bytes + chunk.len(), ..traffic });
             self.pending.borrow_mut().staged += chunk.len();
             if self.pending.borrow().staged >= UPLOAD_CHUNK {
                 self.submit()?;
             }
         }
-        Ok(buffer)
+        Ok(())
     }
 
-    pub fn dispatch(&self, dispatch: Dispatch<'_>) -> Result<()> {
+    pub fn dispatch<Job: bytemuck::Pod>(&self, dispatch: Dispatch<'_, Job>) -> Result<()> {
         let Dispatch { shader, buffers, job, grid, work } = dispatch;
-        let (device, compiled) = (&self.gpu.device, self.gpu.pipeline(shader, self.double));
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        let device = &self.gpu.device;
+        let compiled = self.gpu.pipeline(shader, self.double);
         self.gpu.healthy()?;
         let mut guard = self.pending.borrow_mut();
         let pending = &mut *guard;
@@ -136,15 +154,17 @@ impl Stream {
                 entries: &entries,
             })
         });
-        let fields: [u32; JOB_BYTES / 4] = std::array::from_fn(|i| job.get(i).map_or(0, |&field| field as u32));
+        let mut fields = [0; JOB_BYTES];
+        fields[..size_of::<Job>()].copy_from_slice(bytemuck::bytes_of(&job));
         pass.set_pipeline(&compiled.pipeline);
         pass.set_bind_group(0, &*bind_group, &[]);
-        pass.set_immediates(0, bytemuck::cast_slice(&fields));
+        pass.set_immediates(0, &fields);
         pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
 
         self.dispatched_groups.update(|count| count.wrapping_add(grid.iter().product::<usize>() as u32));
         self.traffic.update(|traffic| Traffic { dispatches: traffic.dispatches + 1, ..traffic });
-        (pending.work, pending.dispatches) = (pending.work + work, pending.dispatches + 1);
+        pending.work += work;
+        pending.dispatches += 1;
         let full = pending.work >= self.tuning.submission_work || pending.dispatches >= MOST_DISPATCHES;
         drop(guard);
         if full { self.submit() } else { Ok(()) }
@@ -181,7 +201,7 @@ impl Stream {
     pub fn read(&self, parts: &mut [(&wgpu::Buffer, &mut [u8])]) -> Result<()> {
         let mut finished = [0; 4];
         let mut all: Vec<(&wgpu::Buffer, &mut [u8])> =
-            parts.iter_mut().map(|(buffer, out)| (*buffer, &mut **out)).collect();
+            parts.iter_mut().filter(|(_, out)| !out.is_empty()).map(|(buffer, out)| (*buffer, &mut **out)).collect();
         all.push((&self.finished, &mut finished));
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
         let stage = |size: usize| {
@@ -211,15 +231,15 @@ impl Stream {
             let view = mapped.then(|| stage.get_mapped_range(..).ok()).flatten();
             out.copy_from_slice(&view.ok_or_else(|| self.gpu.fail("results could not be read back"))?);
         }
-        self.traffic.update(|traffic| Traffic { read_backs: traffic.read_backs + 1, ..traffic });
+        let bytes: usize = all.iter().map(|(_, out)| out.len()).sum();
+        self.traffic.update(|traffic| Traffic {
+            read_backs: traffic.read_backs + 1,
+            bytes: traffic.bytes + bytes,
+            ..traffic
+        });
         if u32::from_ne_bytes(finished) != self.dispatched_groups.get() {
             return Err(self.gpu.fail("the driver dropped work, probably on a time-out"));
         }
         Ok(())
     }
-}
-
-/// An f32 field of a job.
-pub(super) fn float_field(value: f64) -> usize {
-    (value as f32).to_bits() as usize
 }

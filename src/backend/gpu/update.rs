@@ -1,47 +1,40 @@
 //! Stochastic dual descent on the device: many steps to a submission, with no read-back.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::rc::Rc;
 
 use ndarray::{Array2, ArrayRef2, s};
 
+use super::jobs::{GradientJob, UpdateJob};
 use super::layout::Shard;
 use super::product::{MEMORY_WORK, Operand, Product};
 use super::shader::Shader;
-use super::stream::{AXIS, Dispatch, Stream, float_field};
-use crate::backend::tiles::{Float, TILE};
+use super::stream::{AXIS, Dispatch, Stream};
+use crate::backend::tiles::TILE;
 use crate::backend::{Basis, Batch, Iterates, Rule, Space, steps_on_host};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 
-pub(super) struct State<T> {
+pub(super) struct State {
     stream: Rc<Stream>,
     space: Space,
     columns: usize,
     /// The matrices are the look-ahead point, the push and the gap.
     shards: Vec<Shard<3>>,
-    precision: PhantomData<T>,
 }
 
-impl<T: Float> State<T> {
+impl State {
     pub fn new(stream: Rc<Stream>, space: Space, points: &Points, columns: usize) -> Result<Self> {
-        Ok(Self {
-            shards: stream.shards::<T, 3>(space, points, columns)?,
-            stream,
-            space,
-            columns,
-            precision: PhantomData,
-        })
+        Ok(Self { shards: stream.shards(space, points, columns)?, stream, space, columns })
     }
 
     fn most_rows(&self) -> usize {
-        self.stream.shard_rows::<T>(self.space, self.columns)
+        self.stream.shard_rows(self.space, self.columns)
     }
 
     fn add_image(&self, targets: &Operand<'_>) -> Result<()> {
-        let product = Product { space: self.space, basis: Basis::Kernel, columns: self.columns, negate: false };
-        self.shards.iter().try_for_each(|shard| self.stream.product::<T>(product, targets, &shard.operand()))
+        let product = Product::new(self.space, Basis::Kernel, self.columns, 1.0);
+        self.shards.iter().try_for_each(|shard| self.stream.product(product, targets, &shard.operand()))
     }
 
     /// The rows, noise and offsets of these parts of batches, each part starting on a new tile.
@@ -52,9 +45,9 @@ impl<T: Float> State<T> {
             .collect();
         let offsets: Vec<_> = parts.iter().map(|(batch, rows)| batch.offsets.slice(s![rows.clone(), ..])).collect();
         Ok([
-            self.stream.upload_rows(parts.iter().map(|(batch, rows)| &batch.rows[rows.clone()]))?,
-            self.stream.upload_matrices::<T>("batch noise", noise.iter().map(|view| &**view))?,
-            self.stream.upload_matrices::<T>("batch offsets", offsets.iter().map(|view| &**view))?,
+            self.stream.upload_rows(parts.iter().map(|(batch, rows)| &batch.rows[rows.clone()]), TILE)?,
+            self.stream.upload_matrices("batch noise", noise.iter().map(|view| &**view))?,
+            self.stream.upload_matrices("batch offsets", offsets.iter().map(|view| &**view))?,
         ])
     }
 
@@ -68,14 +61,14 @@ impl<T: Float> State<T> {
             self.stream.dispatch(Dispatch {
                 shader: Shader::Gradient,
                 buffers: &[rows, noise, offsets, &shard.matrices[0], &shard.matrices[1]],
-                job: &[
-                    slots.start,
-                    slots.len(),
-                    shard.rows.start,
-                    shard.rows.len(),
-                    self.columns,
-                    float_field(rule.step),
-                ],
+                job: GradientJob {
+                    first_slot: slots.start as u32,
+                    slots: slots.len() as u32,
+                    first_row: shard.rows.start as u32,
+                    rows: shard.rows.len() as u32,
+                    columns: self.columns as u32,
+                    step: rule.step as f32,
+                },
                 grid: [slots.len().div_ceil(64), self.columns, 1],
                 work: (4 * MEMORY_WORK * slots.len() * self.columns) as f64,
             })
@@ -88,7 +81,11 @@ impl<T: Float> State<T> {
             self.stream.dispatch(Dispatch {
                 shader: Shader::Update,
                 buffers: &shard.matrices.each_ref(),
-                job: &[quads, float_field(rule.momentum), float_field(rule.averaging)],
+                job: UpdateJob {
+                    quads: quads as u32,
+                    momentum: rule.momentum as f32,
+                    averaging: rule.averaging as f32,
+                },
                 grid: [quads.div_ceil(256).min(AXIS), 1, 1],
                 work: (6 * MEMORY_WORK * quads) as f64,
             })
@@ -96,12 +93,12 @@ impl<T: Float> State<T> {
     }
 }
 
-impl<T: Float> Iterates for State<T> {
+impl Iterates for State {
     fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
         let mut out = Array2::zeros((points.len(), self.columns));
-        for targets in self.stream.shards::<T, 1>(self.space, points, self.columns)? {
+        for targets in self.stream.shards::<1>(self.space, points, self.columns)? {
             self.add_image(&targets.operand())?;
-            self.stream.download_into::<T>(&targets.matrices[0], &mut out.slice_mut(s![targets.rows, ..]))?;
+            self.stream.download(&mut [(&targets.matrices[0], out.slice_mut(s![targets.rows, ..]))])?;
         }
         Ok(out)
     }
@@ -119,7 +116,7 @@ impl<T: Float> Iterates for State<T> {
             return steps_on_host(self, batches, rule);
         }
         for batches in batches.chunks(self.most_rows() / height) {
-            let points = self.stream.upload_points::<T>(self.space, batches.iter().map(|batch| &batch.points))?;
+            let points = self.stream.upload_points(self.space, batches.iter().map(|batch| &batch.points))?;
             let buffers = self.upload(&batches.iter().map(|batch| (batch, 0..batch.rows.len())).collect::<Vec<_>>())?;
             let mut first = 0;
             for size in batches.iter().map(|batch| batch.rows.len()) {
@@ -135,13 +132,13 @@ impl<T: Float> Iterates for State<T> {
 
     fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()> {
         for shard in &self.shards {
-            let mut state = self
-                .stream
-                .download::<T>(&shard.matrices.each_ref().map(|matrix| (matrix, shard.rows.len())), self.columns)?;
-            for ((row, column), out) in out.slice_mut(s![shard.rows.clone(), ..]).indexed_iter_mut() {
-                let [ahead, push, gap]: [f64; 3] = [0, 1, 2].map(|i| (*state[i].at(row, column)).into());
-                *out = ahead - push + gap;
-            }
+            let [mut push, mut gap] = [(); 2].map(|()| Array2::zeros((shard.rows.len(), self.columns)));
+            let mut out = out.slice_mut(s![shard.rows.clone(), ..]);
+            let [ahead_held, push_held, gap_held] = &shard.matrices;
+            let parts = &mut [(ahead_held, out.view_mut()), (push_held, push.view_mut()), (gap_held, gap.view_mut())];
+            self.stream.download(parts)?;
+            out -= &push;
+            out += &gap;
         }
         Ok(())
     }

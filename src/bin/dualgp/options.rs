@@ -10,7 +10,7 @@ use crate::console;
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// auto, gpu, cpu or reference. gpu takes a software adapter too, and fails if there is none
+    /// auto, gpu, gpu:N, cpu or reference. gpu takes a software adapter too, and `dualgp devices` lists each N
     #[arg(long, default_value = "auto")]
     pub device: Device,
     /// The seed of new random draws. An update keeps the model's own
@@ -55,6 +55,9 @@ pub struct SolverArgs {
     /// Stop after about this many passes. A pass is n² kernel evaluations
     #[arg(long, value_name = "P", allow_hyphen_values = true)]
     max_passes: Option<f64>,
+    /// Run exactly this many passes and check nothing, to time a pass
+    #[arg(long, value_name = "P")]
+    pub fixed_passes: Option<usize>,
     /// Stop after about this long: seconds, or a span such as 90s, 10m or 2h
     #[arg(long, value_name = "TIME", value_parser = duration, allow_hyphen_values = true)]
     max_time: Option<Duration>,
@@ -90,6 +93,7 @@ impl SolverArgs {
     pub fn solver(&self) -> Solver {
         let solver = maybe(self.solver.clone(), self.tolerance, Solver::with_tolerance);
         let solver = maybe(solver, self.max_passes, Solver::with_max_passes);
+        let solver = maybe(solver, self.fixed_passes, Solver::with_fixed_passes);
         let solver = maybe(solver, self.max_time, Solver::with_max_time);
         let solver = maybe(solver, self.precision, Solver::with_precision);
         let solver = maybe(solver, self.batch_size, Solver::with_batch_size);

@@ -174,3 +174,34 @@ fn pictures_carry_the_column_names_as_text() {
         .for_each(|line| assert_eq!(desk.ok(line), ""));
     desk.fails("plot model -o picture.pdf", 2, &[".svg or .png"]);
 }
+
+#[test]
+fn fixed_passes_end_well_and_say_that_nothing_was_checked() {
+    let desk = Desk::new();
+    let report =
+        desk.write("base.csv", BASE_ROWS).json(&format!("fit base.csv --target y -o model {BASE} --fixed-passes 3"));
+    assert!(
+        report["passes"] == 3.0 && report["converged"] == false && report["notes"].to_string().contains("not verified")
+    );
+    assert_eq!(desk.json("update model base.csv -o model --fixed-passes 1")["stop"], "budget");
+    desk.fails("fit base.csv --target y -o model --fixed-passes 3 --max-time 5", 2, &["fixed passes"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_driver_that_does_not_load_is_named_in_the_report() {
+    let desk = Desk::new();
+    let (x, y) = crate::oracle::wavy(0, 5000, 2, 0.1);
+    desk.table("data.csv", &x, &y).write(
+        "broken.json",
+        r#"{"file_format_version": "1.0.0", "ICD": {"library_path": "./absent.so", "api_version": "1.3.0"}}"#,
+    );
+    let fit = |device| {
+        let line = format!("fit data.csv --target y -o model {BASE} --samples 64 --fixed-passes 1 --device {device}");
+        let variables =
+            [("VK_DRIVER_FILES", "broken.json"), ("VK_ICD_FILENAMES", "broken.json"), ("RAYON_NUM_THREADS", "1")];
+        desk.command(BINARY, &line.replace("--samples 2 ", "")).envs(variables).output().unwrap()
+    };
+    assert!(succeeded(fit("auto")).contains("the CPU ran, because no Vulkan driver that VK_DRIVER_FILES names"));
+    failed(&fit("gpu"), 4, &["no usable GPU", "VK_DRIVER_FILES"]);
+}

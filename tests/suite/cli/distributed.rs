@@ -7,7 +7,7 @@ use crate::oracle::*;
 fn mpirun(desk: &Desk, ranks: &str) -> Output {
     let mut command = desk.command("timeout", "120 mpirun --oversubscribe --allow-run-as-root --mca btl self,vader");
     command
-        .args(ranks.split(' ').map(|word| if word == "BINARY" { BINARY } else { word }))
+        .args(ranks.split(' ').map(|word| if word == "BINARY" { BINARY.into() } else { word.replace('~', " ") }))
         .env("RAYON_NUM_THREADS", "1")
         .output()
         .unwrap()
@@ -71,4 +71,39 @@ fn an_error_on_one_rank_ends_them_all_with_one_message() {
         failed(&output, code, &[cause]);
         assert!(String::from_utf8_lossy(&output.stderr).matches(cause).count() == 1 && !desk.has("model"));
     }
+}
+
+#[test]
+fn ranks_take_the_steps_of_a_single_process() {
+    let desk = Desk::new();
+    let (x, y) = wavy(0, 1500, 3, 0.3);
+    desk.table("data.csv", &x, &y);
+    let fit = "fit data.csv --target y -o model --lengthscale 0.2 --signal-variance 1 --noise-variance 0.1 --prior-mean 0 --samples 2 --fixed-passes 2 --batch-size 40 --precision f64";
+    let mean = || dualgp::ndarray::Array1::from(column(&desk.ok("predict model data.csv"), "mean"));
+    desk.ok(fit);
+    let alone = mean();
+    for (ranks, device) in [(2, "cpu"), (3, if has_gpu() { "gpu" } else { "cpu" })] {
+        succeeded(mpirun(&desk, &format!("-n {ranks} BINARY {fit} --distributed --device {device}")));
+        assert!(rms(&(mean() - &alone)) < 1e-10, "{ranks} ranks on {device}");
+    }
+}
+
+#[test]
+fn a_panic_on_one_rank_ends_them_all() {
+    // Under mpirun, this test is the program.
+    if std::env::var_os("OMPI_COMM_WORLD_RANK").is_some() {
+        let cluster = dualgp::Cluster::join();
+        let fails = cluster.rank() == 1;
+        let (gp, x, y) = base();
+        let gp = gp.with_solver(dualgp::Solver::block()).with_progress(move |_| {
+            assert!(!fails, "the callback failed");
+            std::ops::ControlFlow::Continue(())
+        });
+        // A program that catches the panic must not leave the other ranks waiting either.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| gp.fit_distributed(&cluster, &x, &y)));
+        return;
+    }
+    let program = std::env::current_exe().unwrap().display().to_string().replace(' ', "~");
+    let output = mpirun(&Desk::new(), &format!("-n 2 {program} a_panic_on_one_rank --nocapture"));
+    failed(&output, 101, &["the callback failed"]);
 }

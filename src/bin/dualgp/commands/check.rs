@@ -7,10 +7,10 @@ use crate::summary::short;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// gpu, cpu or auto. gpu takes a software adapter too
+    /// gpu, gpu:N, cpu or auto. gpu takes a software adapter too
     #[arg(long, default_value = "gpu")]
     device: Device,
-    /// On a GPU, also time other tile shapes
+    /// On a GPU, also time other work sizes
     #[arg(long)]
     sweep: bool,
     /// Print one JSON object on each line
@@ -20,8 +20,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let adapter =
-            Device::adapters().into_iter().find(|adapter| self.device == Device::Auto || adapter.device == self.device);
+        let adapter = Device::adapters().into_iter().find(|adapter| {
+            [Some(Device::Auto), Some(adapter.device), adapter.index.map(Device::GpuAt)].contains(&Some(self.device))
+        });
         let name = adapter.map(|adapter| adapter.name).unwrap_or_default();
         let (mut failures, mut printed) = (0, if self.json || name.is_empty() { Ok(()) } else { print(&name) });
         let mut show = |check: Check| {

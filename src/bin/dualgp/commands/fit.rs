@@ -189,6 +189,6 @@ impl Args {
     }
 
     fn finish(&self, model: Posterior, data: &Observations) -> Result<()> {
-        self.saving.finish(&data.schema.attach(model).with_target_name(&data.target))
+        self.saving.finish(&data.schema.attach(model).with_target_name(&data.target), &self.solver)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use dualgp::{Error, Posterior, Result, Solver};
+use dualgp::{Error, Posterior, Result, Solver, Stop};
 
 use crate::options::{SolverArgs, maybe};
 use crate::output::Output;
@@ -43,10 +43,11 @@ impl SavingArgs {
     }
 
     /// Writes the model and prints its report. The checkpoint of an unfinished solve is kept.
-    pub fn finish(&self, model: &Posterior) -> Result<()> {
+    pub fn finish(&self, model: &Posterior, solver: &SolverArgs) -> Result<()> {
         model.save(&self.output)?;
         summary::print_model(model, self.json)?;
-        if !model.report().converged() {
+        let ran_as_told = solver.fixed_passes.is_some() && model.report().stop == Stop::Budget;
+        if !(model.report().converged() || ran_as_told) {
             console::warn(&format!("the best model so far was written to {}", self.output.display()));
             return Err(Error::NotConverged(Box::new(model.report().clone())));
         }

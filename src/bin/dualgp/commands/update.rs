@@ -47,6 +47,7 @@ impl Args {
         self.saving.finish(
             &Schema { noise, ..data.schema }
                 .attach(with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?),
+            &self.solver,
         )
     }
 }

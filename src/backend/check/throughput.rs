@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use ndarray::Array2;
 
-use super::check::{Check, descend_with_unit_noise, normals};
-use super::gpu::{Shaders, Tuning};
-use super::{Backend, Basis, Batch, Engine, Rule, Space, Term};
+use super::cases::normals;
+use super::line::Check;
+use crate::backend::gpu::{Shaders, Traffic, Tuning};
+use crate::backend::{Backend, Basis, Batch, Engine, Iterate, Matrix, Plan, Rule, Space, Term};
 use crate::error::Result;
 use crate::kernel::Family;
-use crate::points::{Points, partition};
+use crate::points::{Points, partition, spatial_order};
 use crate::random::Stream;
 use crate::report::Precision;
 
@@ -85,17 +86,23 @@ impl Sizes {
         Ok(rate(format!("update {} columns=64", self.rows), SWEEPS * self.rows * 64 * 24, seconds, "bytes/s"))
     }
 
+    fn peak(self, shaders: &Shaders) -> Result<Check> {
+        let mut multiply_adds = 0;
+        let seconds = best_time(|| shaders.saturate(self.rows / 256, 8).map(|count| multiply_adds = count))?;
+        Ok(rate("arithmetic peak".into(), 2 * multiply_adds, seconds, "operations/s"))
+    }
+
     fn paths(self, backend: &dyn Backend) -> Result<Check> {
         let (points, sources, weights) = (cloud(self.batch, 8), cloud(self.rows, 8), Array2::ones((self.rows, 16)));
-        let mut paths = backend.paths(Space::of(FAMILY, &points, []), &[Term::kernel(&sources, &weights)])?;
+        let paths = backend.expansion(Space::of(FAMILY, &points, []), Term::kernel(&sources, &weights))?;
         let columns: Vec<u32> = (0..self.batch).map(|i| (16 * i / self.batch) as u32).collect();
-        let seconds = best_time(|| paths.evaluate(&points, &columns).map(drop))?;
+        let seconds = best_time(|| paths.slopes(&points, &columns, 1.0).map(drop))?;
         Ok(rate(format!("paths {}x{} d=8", self.batch, self.rows), self.batch * self.rows, seconds, "evaluations/s"))
     }
 }
 
 fn rate(name: String, amount: usize, seconds: f64, unit: &'static str) -> Check {
-    Check { name, value: amount as f64 / seconds, unit, limit: None }
+    Check::measured(name, amount as f64 / seconds, unit)
 }
 
 pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check)) -> Result<()> {
@@ -118,46 +125,42 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
 
     let Some(gpu) = gpu else { return Ok(()) };
     let usual = Tuning::new(&gpu, Precision::F32);
-    count_traffic(&Shaders::new(gpu.clone(), usual, Precision::F32), sizes.rows.min(65_536), each)?;
-    let mut shapes = vec![(1, "general shader".to_owned(), Tuning { narrow_dims: 0, ..usual })];
-    shapes.extend(
-        [32, 64, 256]
-            .map(|narrow_threads| (1, format!("narrow_threads={narrow_threads}"), Tuning { narrow_threads, ..usual })),
-    );
-    shapes.extend(
-        [256, 4096]
-            .map(|filling_groups| (1, format!("filling_groups={filling_groups}"), Tuning { filling_groups, ..usual })),
-    );
-    shapes
-        .extend([1, 2].map(|thread_columns| {
-            (64, format!("thread_columns={thread_columns}"), Tuning { thread_columns, ..usual })
-        }));
-    shapes.extend([
-        (8, "narrow shader".to_owned(), usual),
-        (8, "general shader".to_owned(), Tuning { narrow_dims: 0, ..usual }),
-    ]);
-    for (columns, label, tuning) in shapes.into_iter().filter(|_| sweep) {
-        let check = sizes.product(&Shaders::new(gpu.clone(), tuning, Precision::F32), 8, columns)?;
-        each(Check { name: format!("{}, {label}", check.name), ..check });
+    let shaders = |tuning| Shaders::new(gpu.clone(), tuning, Precision::F32);
+    each(sizes.peak(&shaders(usual))?);
+    for columns in [1, 65] {
+        block_pass(&shaders(usual), sizes.rows.min(250_000), columns, each)?;
+    }
+    let held = [0, 4].map(|held_words| (format!("held_words={held_words}"), Tuning { held_words, ..usual }));
+    let filling = [256, 4096]
+        .map(|filling_groups| (format!("filling_groups={filling_groups}"), Tuning { filling_groups, ..usual }));
+    for (label, tuning) in held.into_iter().chain(filling).filter(|_| sweep) {
+        for columns in [1, 64] {
+            let check = sizes.product(&shaders(tuning), 8, columns)?;
+            each(Check { name: format!("{}, {label}", check.name), ..check });
+        }
     }
     Ok(())
 }
 
-/// What one pass of block descent asks of the driver.
-fn count_traffic(shaders: &Shaders, rows: usize, each: &mut dyn FnMut(Check)) -> Result<()> {
-    let (points, mut values) = (cloud(rows, 8), Array2::ones((rows, 1)));
-    let mut field = shaders.field(Space::of(FAMILY, &points, []), &points, 1)?;
-    field.write(&values)?;
-    for group in partition(&points, 512, 0.25, &mut Stream::Check.generator(1, 0)).chunks(16) {
-        descend_with_unit_noise(&mut *field, FAMILY, &points, group, &mut values)?;
-    }
-    field.settle(&mut values)?;
-    field.read(&mut values)?;
-    let traffic = shaders.traffic();
-    for (count, unit) in
-        [(traffic.dispatches, "dispatches"), (traffic.submissions, "submissions"), (traffic.read_backs, "read-backs")]
-    {
-        each(Check { name: format!("block pass {rows} d=8 columns=1"), value: count as f64, unit, limit: None });
+/// The speed of a pass of block descent, with its factors, and what it asks of the driver.
+fn block_pass(shaders: &Shaders, rows: usize, columns: usize, each: &mut dyn FnMut(Check)) -> Result<()> {
+    let points = cloud(rows, 8);
+    let points = &points.select(&spatial_order(&points));
+    let matrix = Matrix { space: Space::of(FAMILY, points, []), points, noise: &vec![1.0; rows] };
+    let iterate = &mut Iterate::new(Array2::zeros((rows, columns)), Array2::ones((rows, columns)));
+    let plan = Plan { block_rows: if rows < 200_000 { 512 } else { 1024 }, probes: &Vec::from_iter(0..256) };
+    let blocks = partition(points, plan.block_rows, 0.1, &mut Stream::Check.generator(1, 0));
+    let mut descent = shaders.descent(matrix, iterate, plan)?;
+    let mut pass = || descent.pass(&blocks, iterate, &mut |_| Ok(true)).map(drop);
+    let name = format!("block pass {rows} d=8 columns={columns}");
+    each(rate(name.clone(), rows * rows, best_time(&mut pass)?, "evaluations/s"));
+
+    let counts = |traffic: Traffic| [traffic.dispatches, traffic.submissions, traffic.read_backs, traffic.bytes];
+    let before = counts(shaders.traffic());
+    pass()?;
+    let units = ["dispatches", "submissions", "read-backs", "bytes copied"];
+    for ((after, before), unit) in counts(shaders.traffic()).into_iter().zip(before).zip(units) {
+        each(Check::measured(name.clone(), (after - before) as f64, unit));
     }
     Ok(())
 }

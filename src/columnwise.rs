@@ -23,3 +23,9 @@ pub(crate) fn add_scaled(out: &mut ArrayRef2<f64>, scales: &ArrayRef1<f64>, valu
 pub(crate) fn ratios(a: &ArrayRef1<f64>, b: &ArrayRef1<f64>) -> Array1<f64> {
     Zip::from(a).and(b).map_collect(|a, &b| if b > 0.0 { a / b } else { 0.0 })
 }
+
+/// The largest value and its index, where NaN counts as infinite.
+pub(crate) fn largest(values: &ArrayRef1<f64>) -> (usize, f64) {
+    let values = values.iter().map(|&value| if value.is_nan() { f64::INFINITY } else { value });
+    values.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0))
+}

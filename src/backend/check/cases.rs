@@ -1,0 +1,224 @@
+//! The operations and sizes that the device check compares.
+
+use ndarray::{Array2, Axis, concatenate, s};
+use rand::RngExt;
+
+use crate::backend::{Backend, Basis, Batch, Iterate, Matrix, Plan, Rule, Space, Term, product};
+use crate::error::Result;
+use crate::kernel::Family;
+use crate::points::{Points, partition, select_rows, spatial_order};
+use crate::random::{Generator, Stream, normal, subset};
+use crate::report::Precision;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operation {
+    Product,
+    /// The leading columns of a term that stays on the device.
+    Query,
+    Features,
+    /// Features at phases of up to `spread` turns, which the precision holds exactly.
+    Phases,
+    /// `sources` is the size of a block.
+    Descend,
+    /// Descent on blocks that f32 cannot factor.
+    Rescue,
+    Update,
+    Paths,
+}
+
+pub(super) struct Case {
+    operation: Operation,
+    family: Family,
+    rows: usize,
+    sources: usize,
+    dims: usize,
+    columns: usize,
+    /// The largest count, or the typical distance between points.
+    spread: f64,
+}
+
+/// Sizes sit on both sides of the edges of tiles, spans, layers and registers.
+pub(super) fn all() -> impl Iterator<Item = Case> {
+    use {Family::*, Operation::*};
+    let table = [
+        (Product, Rbf, 1, 1, 1, 1, 1.0),
+        (Product, Rbf, 63, 513, 24, 8, 2.0),
+        (Product, Matern12, 64, 512, 25, 1, 2.0),
+        (Product, Matern32, 65, 1100, 2, 1, 60.0),
+        (Product, Matern32, 700, 511, 16, 9, 2.0),
+        (Product, Matern52, 130, 600, 17, 65, 2.0),
+        (Product, Matern32, 130, 600, 9, 1, 2.6),
+        (Product, Matern32, 130, 600, 10, 1, 2.6),
+        (Product, Matern12, 70, 130, 3, 129, 60.0),
+        (Product, Matern32, 5, 600, 4001, 2, 2.0),
+        (Product, Matern52, 3, 70_000, 3, 1, 2.0),
+        (Product, Rbf, 900, 1100, 1, 1, 40.0),
+        (Product, Rbf, 130, 600, 1, 1, 1e12),
+        (Product, Matern52, 130, 600, 3, 1, 1e14),
+        (Product, Tanimoto, 70, 600, 1025, 1, 1.0),
+        (Product, Minmax, 70, 130, 67, 17, 5.0),
+        (Product, Minmax, 70, 130, 130, 1, 255.0),
+        (Product, Tanimoto, 70, 130, 67, 3, 255.0),
+        (Product, Minmax, 70, 130, 33, 2, 65535.0),
+        (Product, Tanimoto, 70, 130, 33, 2, 65535.0),
+        (Query, Matern32, 65, 1100, 2, 70, 9.0),
+        (Features, Rbf, 130, 600, 3, 1, 3.0),
+        (Features, Rbf, 130, 600, 17, 64, 3.0),
+        (Phases, Rbf, 130, 600, 1, 1, 1e4),
+        (Phases, Rbf, 130, 600, 1, 1, 1e8),
+        (Phases, Rbf, 130, 600, 1, 1, 1e12),
+        (Descend, Matern32, 700, 100, 4, 1, 4.0),
+        (Descend, Rbf, 500, 260, 4, 70, 6.0),
+        (Descend, Rbf, 900, 60, 4, 70, 30.0),
+        (Descend, Minmax, 200, 65, 67, 3, 5.0),
+        (Rescue, Matern32, 100, 100, 4, 1, 4.0),
+        (Update, Matern32, 700, 100, 4, 1, 4.0),
+        (Update, Matern52, 900, 700, 3, 70, 4.0),
+        (Update, Tanimoto, 200, 64, 67, 3, 1.0),
+        (Paths, Rbf, 70, 600, 1, 3, 2.0),
+        (Paths, Matern12, 70, 130, 16, 3, 2.0),
+        (Paths, Matern32, 130, 1100, 8, 70, 2.0),
+        (Paths, Matern52, 5, 130, 43, 1, 2.0),
+    ];
+    table.into_iter().map(|(operation, family, rows, sources, dims, columns, spread)| Case {
+        operation,
+        family,
+        rows,
+        sources,
+        dims,
+        columns,
+        spread,
+    })
+}
+
+impl std::fmt::Display for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { operation, family, rows, sources, dims, columns, spread } = self;
+        let operation = format!("{operation:?}").to_lowercase();
+        write!(f, "{operation} {} {rows}x{sources} d={dims} columns={columns}", family.name())?;
+        if *spread >= 1e4 { write!(f, " at {spread:.0e}") } else { Ok(()) }
+    }
+}
+
+/// Normal numbers that f32 holds exactly.
+pub(super) fn normals(generator: &mut Generator, shape: (usize, usize), scale: f64) -> Array2<f64> {
+    Array2::from_shape_simple_fn(shape, || f64::from((scale * normal(generator)) as f32))
+}
+
+impl Case {
+    /// The largest relative error that passes, if this precision can hold the case at all.
+    pub fn limit(&self, precision: Precision) -> Option<f64> {
+        match (self.operation, precision) {
+            (Operation::Phases, Precision::F32) if self.spread > 1e4 => None,
+            (_, Precision::F32) => Some(2e-5),
+            // The conditioning of these blocks costs every factorisation its digits.
+            (Operation::Rescue, Precision::F64) => Some(1e-5),
+            (_, Precision::F64) => Some(1e-12),
+        }
+    }
+
+    fn points(&self, generator: &mut Generator, rows: usize) -> Result<Points> {
+        if self.family.is_stationary() {
+            let scale = self.spread / (2.0 * self.dims as f64).sqrt();
+            let points = Points::Real(normals(generator, (rows, self.dims), scale));
+            return Ok(points.select(&spatial_order(&points)));
+        }
+        let count = |(row, _)| {
+            if row > 0 && generator.random_bool(0.2) { generator.random_range(1..=self.spread as u16) } else { 0 }
+        };
+        Points::read(self.family, &Array2::from_shape_fn((rows, self.dims), count), "x")
+    }
+
+    pub fn run(&self, backend: &dyn Backend) -> Result<Array2<f64>> {
+        let generator = &mut Stream::Check.generator(0, 0);
+        let mut points = self.points(generator, self.rows)?;
+        let sources = self.points(generator, self.sources)?;
+        let space = Space::of(self.family, &points, [&sources]);
+        let weights = normals(generator, (self.sources, self.columns), 1.0);
+        let kernel = Term::kernel(&sources, &weights);
+        let frequencies = Points::Real(normals(generator, (self.sources, self.dims + 1), 0.3));
+        let cosine = Term { basis: Basis::Cosine, sources: &frequencies, ..kernel };
+        let values = normals(generator, (self.rows, self.columns), 1.0);
+        // A point that is a source itself meets a kink, and has a neighbour however far the others are.
+        let mut meet_sources = || points.append(&sources.slice(0..self.sources.min(3)));
+        match self.operation {
+            Operation::Product => {
+                if self.spread > 1e6 {
+                    meet_sources();
+                }
+                product(backend, self.family, &points, kernel)
+            }
+            Operation::Query => backend.expansion(space, kernel)?.values(&points, 1),
+            Operation::Features => product(backend, self.family, &points, cosine),
+            Operation::Phases => {
+                let whole = Points::Real(points.real().round());
+                let fractions = Points::Real((frequencies.real() * 256.0).round() / 256.0);
+                product(backend, self.family, &whole, Term { sources: &fractions, ..cosine })
+            }
+            Operation::Paths => {
+                meet_sources();
+                let chosen: Vec<u32> = (0..points.len()).map(|i| (i % self.columns) as u32).collect();
+                let slopes = |term| backend.expansion(space, term)?.slopes(&points, &chosen, 0.5);
+                Ok(slopes(kernel)? + slopes(cosine)?)
+            }
+            Operation::Descend => self.descend(backend, &points, values, generator),
+            Operation::Rescue => self.rescue(backend, points, &values),
+            Operation::Update => self.update(backend, &points, values, generator),
+        }
+    }
+
+    /// Two passes from a warm start, with all that they report.
+    fn descend(
+        &self,
+        backend: &dyn Backend,
+        points: &Points,
+        residual: Array2<f64>,
+        generator: &mut Generator,
+    ) -> Result<Array2<f64>> {
+        let noise: Vec<f64> = (0..self.rows).map(|row| 1.0 + (row % 4) as f64 / 4.0).collect();
+        let matrix = Matrix { space: Space::of(self.family, points, []), points, noise: &noise };
+        let iterate = &mut Iterate::new(0.5 * &residual, residual);
+        let plan = Plan { block_rows: self.sources, probes: &[0, 64, self.rows as u32 - 1] };
+        let mut descent = backend.descent(matrix, iterate, plan)?;
+        let mut blocks = || partition(points, self.sources, 0.25, generator);
+        descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
+        descent.keep(iterate)?;
+        let reading = descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
+        descent.settle(iterate)?;
+        let norms = (reading.norms / (self.rows as f64).sqrt()).insert_axis(Axis(0));
+        Ok(concatenate![Axis(0), iterate.weights, iterate.residual, iterate.kept, reading.probed, norms])
+    }
+
+    /// One step on a block in which a row repeats, under noise that f32 cannot add to 1.
+    fn rescue(&self, backend: &dyn Backend, mut points: Points, values: &Array2<f64>) -> Result<Array2<f64>> {
+        points.append(&points.slice(70..71));
+        let mut residual = concatenate![Axis(0), *values, values.slice(s![70..71, ..])];
+        residual[(70, 0)] += 1.0;
+        let noise = vec![1e-9; points.len()];
+        let matrix = Matrix { space: Space::of(self.family, &points, []), points: &points, noise: &noise };
+        let iterate = &mut Iterate::new(Array2::zeros(residual.dim()), residual);
+        let mut descent = backend.descent(matrix, iterate, Plan { block_rows: points.len(), probes: &[0] })?;
+        descent.pass(&[(0..points.len() as u32).collect()], iterate, &mut |_| Ok(true))?;
+        descent.settle(iterate)?;
+        Ok(iterate.weights.clone())
+    }
+
+    fn update(
+        &self,
+        backend: &dyn Backend,
+        points: &Points,
+        mut values: Array2<f64>,
+        generator: &mut Generator,
+    ) -> Result<Array2<f64>> {
+        let mut iterates = backend.iterates(Space::of(self.family, points, []), points, self.columns)?;
+        let batch = |_| {
+            let rows = subset(generator, self.rows, self.sources);
+            let noise = rows.iter().map(|&row| f64::from(row % 4) / 4.0).collect();
+            Batch { points: points.select(&rows), noise, offsets: select_rows(&values, &rows), rows }
+        };
+        iterates.steps((0..7).map(batch).collect(), Rule { step: 1.0 / 128.0, momentum: 0.875, averaging: 0.25 })?;
+        iterates.read(&mut values)?;
+        values.slice_mut(s![..3, ..]).scaled_add(0.1, &iterates.image(&points.slice(0..3))?);
+        Ok(values)
+    }
+}

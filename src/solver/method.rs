@@ -1,0 +1,51 @@
+//! What the driver asks of an iterative method, and what it gives the method to work with.
+
+use super::meter::Meter;
+use super::operator::Operator;
+use crate::backend::{Backend, Iterate, Reading};
+use crate::error::Result;
+
+pub(super) struct Workspace<'a, 'b> {
+    pub backend: &'a dyn Backend,
+    pub operator: &'a dyn Operator,
+    pub meter: &'a mut Meter<'b>,
+    /// The rows whose weights a reading holds.
+    pub probes: &'a [u32],
+}
+
+/// How a method's progress is to be judged.
+#[derive(Clone, Copy)]
+pub(super) struct Temperament {
+    /// Progress is a residual under this share of the one at the last progress.
+    pub gain: f64,
+    /// Checks without progress that count as a stall.
+    pub patience: usize,
+    /// Whether [`Method::advance`] keeps the residual up to date.
+    pub tracks_residual: bool,
+    /// Whether [`Method::back_off`] may cure a divergence.
+    pub can_back_off: bool,
+}
+
+pub(super) trait Method {
+    fn temperament(&self) -> Temperament;
+
+    /// Works until the next check, or until the meter says to pause. A method that tracks the residual gives a reading.
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>>;
+
+    /// Makes the present weights the kept ones.
+    fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
+        iterate.keep();
+        Ok(())
+    }
+
+    /// Brings the iterate up to date, where the device holds a later one.
+    fn settle(&mut self, _iterate: &mut Iterate) -> Result<()> {
+        Ok(())
+    }
+
+    /// Forgets all state, because the iterate or the device has changed.
+    fn restart(&mut self);
+
+    /// Becomes more careful.
+    fn back_off(&mut self) {}
+}
