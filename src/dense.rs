@@ -15,13 +15,15 @@ use rayon::prelude::*;
 const PANEL: usize = 256;
 
 fn view(matrix: &ArrayRef2<f64>) -> MatRef<'_, f64> {
-    let ((rows, columns), strides) = (matrix.dim(), matrix.strides());
+    let (rows, columns) = matrix.dim();
+    let strides = matrix.strides();
     // SAFETY: the pointer, shape and strides are those of a live array, borrowed for the view's lifetime.
     unsafe { MatRef::from_raw_parts(matrix.as_ptr(), rows, columns, strides[0], strides[1]) }
 }
 
 fn view_mut(matrix: &mut ArrayRef2<f64>) -> MatMut<'_, f64> {
-    let ((rows, columns), strides) = (matrix.dim(), [matrix.strides()[0], matrix.strides()[1]]);
+    let (rows, columns) = matrix.dim();
+    let strides = [matrix.strides()[0], matrix.strides()[1]];
     // SAFETY: as in `view`. The borrow is exclusive, and a mutable array's elements never alias.
     unsafe { MatMut::from_raw_parts_mut(matrix.as_mut_ptr(), rows, columns, strides[0], strides[1]) }
 }
@@ -63,7 +65,8 @@ impl Cholesky {
                 Par::Seq,
             );
             pieces(trailing.as_mut()).into_par_iter().enumerate().for_each(|(i, piece)| {
-                let (start, width) = (i * PANEL, piece.ncols());
+                let start = i * PANEL;
+                let width = piece.ncols();
                 let panel = below.as_ref().get(start.., ..);
                 matmul(
                     piece.get_mut(start.., ..),

@@ -23,6 +23,8 @@ mod backend;
 mod columnwise;
 mod dense;
 mod error;
+#[doc(hidden)]
+pub mod front;
 mod inference;
 mod kernel;
 mod limits;

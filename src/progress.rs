@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::error::{Error, Result};
 
@@ -66,11 +66,12 @@ impl std::fmt::Debug for Observer {
 /// The clock of one public call.
 pub(crate) struct Clock {
     start: Instant,
-    limit: Option<Duration>,
+    /// In seconds.
+    limit: Option<f64>,
 }
 
 impl Clock {
-    pub fn start(limit: Option<Duration>) -> Self {
+    pub fn start(limit: Option<f64>) -> Self {
         Self { start: Instant::now(), limit }
     }
 
@@ -80,6 +81,6 @@ impl Clock {
 
     /// Whether this share of the time limit has gone.
     pub fn past(&self, share: f64) -> bool {
-        self.limit.is_some_and(|limit| self.seconds() >= share * limit.as_secs_f64())
+        self.limit.is_some_and(|limit| self.seconds() >= share * limit)
     }
 }

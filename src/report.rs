@@ -77,6 +77,9 @@ pub struct Report {
     pub ranks: usize,
     /// Events that a user should know of, such as a change of precision or device.
     pub notes: Vec<String>,
+    /// The note that says why the CPU took over from a GPU, if it did so in this process.
+    #[serde(skip)]
+    pub(crate) hand_over: Option<String>,
 }
 
 impl Report {

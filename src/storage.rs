@@ -91,7 +91,8 @@ impl<'a> Writer<'a> {
         let mut json = serde_json::to_vec(&metadata)?;
         json.resize(json.len().next_multiple_of(8), b' ');
 
-        let (length, mut checksum) = ((json.len() as u64).to_le_bytes(), crc32fast::Hasher::new());
+        let length = (json.len() as u64).to_le_bytes();
+        let mut checksum = crc32fast::Hasher::new();
         for bytes in [&length[..], &json].into_iter().chain(self.tensors.iter().map(|tensor| &*tensor.3)) {
             checksum.update(bytes);
             out.write_all(bytes)?;

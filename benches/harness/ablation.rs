@@ -70,9 +70,11 @@ struct Problem {
 impl Problem {
     fn new(n: usize, batch: usize, steps: usize) -> Self {
         let generator = &mut ChaCha8Rng::seed_from_u64(0);
-        let (x, draw) = (uniform(generator, (n, 4)), PriorDraw::new(generator, 4, 0.4, 2 * n));
+        let x = uniform(generator, (n, 4));
+        let draw = PriorDraw::new(generator, 4, 0.4, 2 * n);
         let features = (draw.waves(&x) / (n as f64).sqrt()).t().as_standard_layout().into_owned();
-        let (kernel, y) = (features.t().dot(&features), draw.at(&x) + NOISE.sqrt() * normals(generator, n));
+        let kernel = features.t().dot(&features);
+        let y = draw.at(&x) + NOISE.sqrt() * normals(generator, n);
         let matrix = faer::Mat::from_fn(n, n, |i, j| kernel[(i, j)] + f64::from(i == j) * NOISE);
         let solution = matrix.partial_piv_lu().solve(faer::Mat::from_fn(n, 1, |i, _| y[i]));
         Self { solution: (0..n).map(|i| solution[(i, 0)]).collect(), features, kernel, y, batch, steps }
@@ -101,10 +103,11 @@ impl Problem {
 
     /// ‖α − α*‖ in K's norm, relative to that of α*, at 40 times in the run.
     fn descend(&self, (_, kind, momentum, average): Variant, step: f64) -> Vec<(f64, f64)> {
-        let (n, generator, norm) =
-            (self.y.len(), &mut ChaCha8Rng::seed_from_u64(1), |v: &Array1<f64>| v.dot(&self.kernel.dot(v)).sqrt());
-        let ([mut weights, mut velocity, mut mean], mut errors) =
-            ([(); 3].map(|()| Array1::<f64>::zeros(n)), Vec::new());
+        let n = self.y.len();
+        let generator = &mut ChaCha8Rng::seed_from_u64(1);
+        let norm = |v: &Array1<f64>| v.dot(&self.kernel.dot(v)).sqrt();
+        let [mut weights, mut velocity, mut mean] = [(); 3].map(|()| Array1::<f64>::zeros(n));
+        let mut errors = Vec::new();
         for t in 1..=self.steps {
             velocity = momentum * &velocity
                 - step / n as f64 * self.gradient(kind, &(&weights + momentum * &velocity), generator);
@@ -134,10 +137,8 @@ impl Problem {
 }
 
 pub fn run(common: &Common) -> Result {
-    let (problem, mut results) = (
-        Problem::new(1000, 64, 1000),
-        Results::new(common, "ablation", &["comparison", "variant", "best βn", "final error"])?,
-    );
+    let problem = Problem::new(1000, 64, 1000);
+    let mut results = Results::new(common, "ablation", &["comparison", "variant", "best βn", "final error"])?;
     for (name, variants) in COMPARISONS {
         let mut series = Vec::new();
         for &variant in variants {

@@ -19,7 +19,8 @@ const SCRIPTS: [(&str, &str); 5] = [
 
 /// What the command printed before it ended, or was killed at the time limit.
 fn lines(command: &mut Command, seconds: f64) -> Result<Vec<Value>> {
-    let (mut child, start) = (command.stdout(Stdio::piped()).spawn()?, Instant::now());
+    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    let start = Instant::now();
     let mut pipe = child.stdout.take().ok_or("no pipe")?;
     let reader = std::thread::spawn(move || {
         let mut text = String::new();

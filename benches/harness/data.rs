@@ -99,7 +99,8 @@ pub fn read_csv(path: &Path, header: bool) -> Result<Array2<f64>> {
     } else {
         Box::new(file)
     };
-    let (mut values, mut rows) = (Vec::new(), 0);
+    let mut values = Vec::new();
+    let mut rows = 0;
     for record in csv::ReaderBuilder::new().has_headers(header).from_reader(stream).records() {
         record?.iter().try_for_each(|cell| cell.trim().parse().map(|value: f64| values.push(value)))?;
         rows += 1;
@@ -153,10 +154,8 @@ fn load(common: &Common, name: String) -> Result<Set> {
     let [train, test] = [false, true].map(|wanted| {
         rows.select(Axis(0), &(0..rows.nrows()).filter(|&row| is_test[row] == wanted).collect::<Vec<_>>())
     });
-    let (mean, std) = (
-        train.mean_axis(Axis(0)).ok_or("no rows")?,
-        train.std_axis(Axis(0), 0.0).mapv(|std| if std > 0.0 { std } else { 1.0 }),
-    );
+    let mean = train.mean_axis(Axis(0)).ok_or("no rows")?;
+    let std = train.std_axis(Axis(0), 0.0).mapv(|std| if std > 0.0 { std } else { 1.0 });
     let [train, test] = [train, test].map(|rows| (rows - &mean) / &std);
     let (x, y) = split(&train);
 
@@ -187,7 +186,8 @@ fn load(common: &Common, name: String) -> Result<Set> {
             } else {
                 Solver::auto().with_tolerance(1e-7).with_precision(Precision::F64)
             };
-            let (model, queries) = (given.gp(common).with_samples(0).with_solver(solver).fit(&x, &y)?, split(&test).0);
+            let model = given.gp(common).with_samples(0).with_solver(solver).fit(&x, &y)?;
+            let queries = split(&test).0;
             let variance = if y.len() <= 20_000 {
                 model.predict_exact(&queries)?.latent_std.pow2()
             } else {

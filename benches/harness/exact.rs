@@ -32,11 +32,13 @@ impl Args {
         let mut results =
             Results::new(common, "exact", &["set", "method", "seconds", "passes", "gap %", "within 1%", "peak MB"])?;
         for set in sets(common)? {
-            let (set, folder) = (set?, tempfile::tempdir()?);
+            let set = set?;
+            let folder = tempfile::tempdir()?;
             write_csv(&folder.path().join("train.csv"), &set.train)?;
             write_csv(&folder.path().join("test.csv"), &set.test)?;
             std::fs::write(folder.path().join("given.json"), serde_json::to_string(&set.given)?)?;
-            let (path, mut series) = (folder.path().display().to_string(), Vec::new());
+            let path = folder.path().display().to_string();
+            let mut series = Vec::new();
             let mut record = |method: String, line: Option<Value>| {
                 let Some(line) = line else {
                     return results.add(json!([set.name, method, "failed or over the limit", null, null, false, null]));

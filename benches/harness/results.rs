@@ -122,7 +122,8 @@ impl Results {
         const COLOURS: [(u8, u8, u8); 7] =
             [(0, 114, 178), (213, 94, 0), (0, 158, 115), (204, 121, 167), (230, 159, 0), (86, 180, 233), (0, 0, 0)];
         for (i, (line, (name, _))) in lines.into_iter().zip(series).enumerate() {
-            let ((r, g, b), y) = (COLOURS[i % COLOURS.len()], 60 + 22 * i as i32);
+            let (r, g, b) = COLOURS[i % COLOURS.len()];
+            let y = 60 + 22 * i as i32;
             chart.draw_series(
                 line.iter().filter(|_| line.len() < 16).map(|&dot| Circle::new(dot, 3, RGBColor(r, g, b).filled())),
             )?;

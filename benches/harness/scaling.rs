@@ -35,7 +35,8 @@ impl Args {
                 common,
                 &["scaling-child".into(), rows.to_string(), self.inputs.to_string(), self.limit.to_string()],
             )?;
-            let (n, pass) = (rows as f64, line["pass"].as_f64().unwrap_or(f64::NAN));
+            let n = rows as f64;
+            let pass = line["pass"].as_f64().unwrap_or(f64::NAN);
             results.add(json!([
                 rows,
                 line["converged"],
@@ -77,8 +78,8 @@ impl Child {
     pub fn run(&self, common: &Common) -> Result {
         let (x, y) = drawn(self.rows, self.inputs);
         let marks = Arc::new(Mutex::new(Vec::new()));
-        let (given, shared) =
-            (Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 }, marks.clone());
+        let given = Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 };
+        let shared = marks.clone();
         let solver = Solver::auto().with_best_effort(true).with_max_time(Duration::try_from_secs_f64(self.limit)?);
         let gp = given.gp(common).with_samples(0).with_solver(solver).with_progress(move |progress| {
             shared
@@ -87,7 +88,8 @@ impl Child {
                 .extend((progress.stage == Stage::Solving).then(|| (Instant::now(), progress.passes)));
             ControlFlow::Continue(())
         });
-        let (report, marks) = (gp.fit(&x, &y)?.report().clone(), marks.lock().expect("one thread"));
+        let report = gp.fit(&x, &y)?.report().clone();
+        let marks = marks.lock().expect("one thread");
         let pass =
             marks.first().zip(marks.last()).map(|(first, last)| (last.0 - first.0).as_secs_f64() / (last.1 - first.1));
         println!(

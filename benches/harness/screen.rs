@@ -48,7 +48,8 @@ impl Args {
             )
             .into_vec();
             let found = |tested: &[usize]| tested.iter().filter(|&&row| scores[row] <= self.hit).count();
-            let (start, mut curve) = (Instant::now(), Vec::new());
+            let start = Instant::now();
+            let mut curve = Vec::new();
             for _ in 0..self.rounds {
                 let gp = Gp::new(Kernel::minmax()).with_samples(0).with_seed(seed).with_device(common.device);
                 let model = gp.fit(&counts.select(Axis(0), &tested), &scores.select(Axis(0), &tested))?;

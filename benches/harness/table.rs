@@ -49,7 +49,9 @@ impl Args {
         )?;
         for set in sets(common)? {
             let set = set?;
-            let ((x, y), (queries, truth), given) = (split(&set.train), split(&set.test), set.given.gp(common));
+            let (x, y) = split(&set.train);
+            let (queries, truth) = split(&set.test);
+            let given = set.given.gp(common);
             let errors = &truth - &set.exact.column(0);
             let (nll, coverage) = scores(&errors, &(&set.exact.column(1) + set.given.noise_variance).sqrt());
             results.add(json!([set.name, "exact", rms(&errors), nll, coverage, null, null, null, null, null, null]))?;
@@ -72,17 +74,19 @@ impl Args {
                     other => return Err(format!("there is no run '{other}'").into()),
                 };
                 let model = gp.fit(&x, &y)?;
-                let (mean, report, same) =
-                    (model.predict_mean(&queries)?, model.report(), model.report().learning_seconds == 0.0);
+                let mean = model.predict_mean(&queries)?;
+                let report = model.report();
+                let same = model.report().learning_seconds == 0.0;
                 let prediction = (!model.samples().is_empty()).then(|| model.predict(&queries)).transpose()?;
-                let (errors, gap) = (&truth - &mean, same.then(|| set.gap_percent(&mean)));
+                let errors = &truth - &mean;
+                let gap = same.then(|| set.gap_percent(&mean));
                 let (nll, coverage) =
                     prediction.as_ref().map_or((None, None), |prediction| scores(&errors, &prediction.observed_std));
                 let std_error = prediction
                     .filter(|_| same)
                     .map(|prediction| 100.0 * rms(&(prediction.latent_std / set.exact.column(1).sqrt() - 1.0)));
-                let (learning, solve) =
-                    ((!same).then_some(report.learning_seconds), report.seconds - report.learning_seconds);
+                let learning = (!same).then_some(report.learning_seconds);
+                let solve = report.seconds - report.learning_seconds;
                 results.add(json!([
                     set.name,
                     run,

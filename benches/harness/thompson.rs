@@ -59,7 +59,8 @@ impl Args {
                     (sum.0 + trace[round].0 / self.seeds as f64, sum.1 + trace[round].1 / self.seeds as f64)
                 })
             };
-            let (first, last) = (mean(0), mean(self.rounds));
+            let first = mean(0);
+            let last = mean(self.rounds);
             let gains: Vec<String> =
                 traces.iter().map(|trace| format!("{:.2}", trace[self.rounds].1 - trace[0].1)).collect();
             results.add(json!([
@@ -80,12 +81,11 @@ impl Args {
 
     fn trace(&self, common: &Common, method: &str, seed: u64) -> Result<Trace> {
         let generator = &mut ChaCha8Rng::seed_from_u64(seed);
-        let (target, x) = (
-            PriorDraw::new(generator, self.inputs, self.lengthscale, 5000),
-            uniform(generator, (self.initial, self.inputs)),
-        );
+        let target = PriorDraw::new(generator, self.inputs, self.lengthscale, 5000);
+        let x = uniform(generator, (self.initial, self.inputs));
         let values = target.at(&x);
-        let (mut trace, y) = (vec![(0.0, largest(&values))], values + NOISE.sqrt() * normals(generator, self.initial));
+        let mut trace = vec![(0.0, largest(&values))];
+        let y = values + NOISE.sqrt() * normals(generator, self.initial);
         if method.starts_with("botorch") {
             return Ok([
                 trace,
@@ -106,7 +106,8 @@ impl Args {
             .gp(common)
             .with_samples(0)
             .with_seed(seed);
-        let (mut model, mut latest) = (None::<dualgp::Posterior>, (x, y));
+        let mut model = None::<dualgp::Posterior>;
+        let mut latest = (x, y);
         for round in 0..self.rounds {
             // Evaluating the target is the experiment, and is not timed.
             let start = Instant::now();
@@ -123,7 +124,8 @@ impl Args {
                     .suggest(model, vec![0.0..=1.0; self.inputs])?,
                 None => uniform(generator, (self.batch, self.inputs)),
             };
-            let (seconds, values) = (start.elapsed().as_secs_f64(), target.at(&batch));
+            let seconds = start.elapsed().as_secs_f64();
+            let values = target.at(&batch);
             trace.push((trace[round].0 + seconds, trace[round].1.max(largest(&values))));
             latest = (batch, values + NOISE.sqrt() * normals(generator, self.batch));
         }

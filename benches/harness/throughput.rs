@@ -21,7 +21,8 @@ impl WithSimd for Chains {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> f64 {
         const LENGTH: usize = 20_000_000;
-        let (mut sums, factor) = (black_box([simd.splat_f32s(1.0); 12]), black_box(simd.splat_f32s(0.5)));
+        let mut sums = black_box([simd.splat_f32s(1.0); 12]);
+        let factor = black_box(simd.splat_f32s(0.5));
         for _ in 0..LENGTH {
             for sum in &mut sums {
                 *sum = simd.mul_add_e_f32s(*sum, factor, factor);
@@ -83,7 +84,8 @@ pub fn run(common: &Common) -> Result {
         "throughput",
         &["operation", "unit", "dualgp", "% of peak", "torch", "jax", "keops", "× fastest peer"],
     )?;
-    let (mut checks, mut peers) = (Vec::<dualgp::Check>::new(), [const { Vec::new() }; 3]);
+    let mut checks = Vec::<dualgp::Check>::new();
+    let mut peers = [const { Vec::new() }; 3];
     let mut peaks = (0.0, 0.0);
     // Everyone's best of several rounds counts, because a shared machine's speed drifts. KeOps is slow to run, and far behind.
     for round in 0..ROUNDS {
@@ -115,7 +117,8 @@ pub fn run(common: &Common) -> Result {
     }
     let mut series = ["dualgp", "torch", "jax", "keops"].map(|name| (name.to_owned(), Vec::new()));
     for check in checks.iter().filter(|check| check.unit.ends_with("/s")) {
-        let (dims, columns) = (size(&check.name, "d="), size(&check.name, "columns="));
+        let dims = size(&check.name, "d=");
+        let columns = size(&check.name, "columns=");
         let share = match check.name.split(' ').next() {
             Some("product" | "features" | "block") => {
                 operations.map(|peak| check.value * product_operations(dims, columns) / peak)

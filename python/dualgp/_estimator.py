@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import json
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Literal, overload
@@ -120,8 +119,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def _adopt(self, model: _core.Model) -> GaussianProcessRegressor:
-        description, report = model.describe()
-        facts = json.loads(description)
+        facts, outcome = model.describe()
         self._model = model
         self.n_features_in_: int = facts["inputs"]
         if facts["input_names"] is not None:
@@ -132,7 +130,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.signal_variance_: float = facts["signal_variance"]
         self.noise_variance_: float = facts["noise_variance"]
         self.prior_mean_: float = facts["prior_mean"]
-        self.report_ = read_report(report)
+        self.report_ = read_report(*outcome)
         return self
 
     def _fitted(self) -> _core.Model:
@@ -264,5 +262,5 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
         """Reads a model file. Its kernel's name and number of samples become the estimator's parameters."""
         model = _core.Model.load(path)
-        facts = json.loads(model.describe()[0])
+        facts = model.describe()[0]
         return cls(facts["kernel"], n_samples=facts["samples"], device=device)._adopt(model)

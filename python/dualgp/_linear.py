@@ -25,8 +25,8 @@ def solve(
     """
     x = inputs(check_array(X, dtype=INPUT_TYPES))
     chosen = options(GaussianProcessRegressor(**parameters).get_params(), per_row(noise_variance, len(x)))
-    weights, report = _core.solve(chosen, x, _columns(B), None if start is None else _columns(start))
-    read_report(report)
+    weights, outcome = _core.solve(chosen, x, _columns(B), None if start is None else _columns(start))
+    read_report(*outcome)
     return weights.reshape(floats(B).shape)
 
 

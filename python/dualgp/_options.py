@@ -1,6 +1,6 @@
 """From the estimator's parameters and NumPy's arrays to what the binding takes, and its reports back."""
 
-import json
+import os
 import warnings
 from collections.abc import Mapping
 from numbers import Integral
@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, check_scalar
 
 Floats = NDArray[np.float64]
 RandomState = int | np.random.RandomState | np.random.Generator | None
 # Any other type is converted to the first.
 INPUT_TYPES = [np.float64, np.uint8, np.bool_]
-SOLVER_OPTIONS = ("precision", "checkpoint", "fixed_passes", "batch_size", "step_size", "momentum", "averaging", "steps")
 
 
 def floats(values: ArrayLike) -> Floats:
@@ -64,13 +62,13 @@ def _ranges(parameters: Mapping[str, Any], name: str) -> list[tuple[float, float
 
 
 def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    extra = parameters["solver_options"] or {}
-    if unknown := set(extra) - set(SOLVER_OPTIONS):
-        raise ValueError(f"solver_options has no {sorted(unknown)}; choose from {SOLVER_OPTIONS}")
-    for name in {"batch_size", "steps", "fixed_passes"} & set(extra):
-        count(extra[name], name, least=1)
-    named = {name: parameters[name] for name in ("device", "solver", "tolerance", "max_passes", "max_time")}
-    return named | {name: extra.get(name) for name in SOLVER_OPTIONS}
+    named = {name: parameters[name] for name in ("solver", "tolerance", "max_passes", "max_time")}
+    extra = {name: value for name, value in (parameters["solver_options"] or {}).items() if value is not None}
+    if repeated := set(extra) & set(named):
+        raise ValueError(f"solver_options has no {sorted(repeated)}; give them as arguments of the estimator")
+    if "checkpoint" in extra:
+        extra["checkpoint"] = os.fspath(extra["checkpoint"])
+    return {"device": parameters["device"], "solver": named | extra}
 
 
 def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
@@ -95,12 +93,8 @@ def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) 
     }
 
 
-def read_report(text: str) -> dict[str, Any]:
+def read_report(report: dict[str, Any], alarms: list[tuple[str, type[Warning]]]) -> dict[str, Any]:
     """The report of a solve, after warning of what its caller must not miss."""
-    report: dict[str, Any] = json.loads(text)
-    if shortfall := report.pop("shortfall"):
-        warnings.warn(shortfall, ConvergenceWarning, stacklevel=4)
-    for note in report["notes"]:
-        if "took over" in note:
-            warnings.warn(note, RuntimeWarning, stacklevel=4)
+    for text, category in alarms:
+        warnings.warn(text, category, stacklevel=4)
     return report

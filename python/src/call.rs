@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use dualgp::front::{self, Warning};
 use dualgp::{Error, Progress, Report};
 use numpy::PyReadonlyArray2;
-use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyRuntimeWarning, PyValueError};
 use pyo3::prelude::*;
 
 /// Fingerprints stay bytes, so that they are never copied as floats.
@@ -67,21 +68,14 @@ pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> dualgp::Result<T
     py.detach(work).map_err(raise)
 }
 
-pub fn report_json(report: &Report) -> String {
-    let shortfall = (!report.converged()).then(|| Error::NotConverged(Box::new(report.clone())).to_string());
-    serde_json::json!({
-        "device": report.device,
-        "solver": report.solver,
-        "precision": report.precision.to_string(),
-        "converged": report.converged(),
-        "stop": report.stop.to_string(),
-        "passes": report.passes,
-        "residual": report.residual,
-        "tolerance": report.tolerance,
-        "seconds": report.seconds,
-        "learning_seconds": report.learning_seconds,
-        "notes": report.notes,
-        "shortfall": shortfall,
-    })
-    .to_string()
+/// A report's fields, and its warnings, each with its category.
+pub type Outcome<'py> = (Bound<'py, PyAny>, Vec<(String, Bound<'py, PyAny>)>);
+
+pub fn outcome<'py>(py: Python<'py>, report: &Report) -> PyResult<Outcome<'py>> {
+    let categorised = |warning| match warning {
+        Warning::NotConverged(text) => Ok((text, py.import("sklearn.exceptions")?.getattr("ConvergenceWarning")?)),
+        Warning::HandOver(text) => Ok((text, py.get_type::<PyRuntimeWarning>().into_any())),
+    };
+    let warnings = front::warnings(report).map(categorised).collect::<PyResult<_>>()?;
+    Ok((pythonize::pythonize(py, &front::report(report))?, warnings))
 }

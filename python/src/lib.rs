@@ -7,7 +7,7 @@ mod options;
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use call::{Inputs, detached, report_json};
+use call::{Inputs, Outcome, detached, outcome};
 use options::Options;
 
 #[pyfunction]
@@ -17,10 +17,12 @@ fn solve<'py>(
     x: Inputs<'py>,
     b: PyReadonlyArray2<'py, f64>,
     start: Option<PyReadonlyArray2<'py, f64>>,
-) -> PyResult<(Bound<'py, PyArray2<f64>>, String)> {
-    let (gp, b, start) = (options.gp()?, b.as_array(), start.as_ref().map(|start| start.as_array()));
+) -> PyResult<(Bound<'py, PyArray2<f64>>, Outcome<'py>)> {
+    let gp = options.gp()?;
+    let b = b.as_array();
+    let start = start.as_ref().map(|start| start.as_array());
     let solution = with_inputs!(x => detached(py, || start.map_or_else(|| gp.solve(&x, &b), |start| gp.solve_from(&x, &b, &start))))?;
-    Ok((solution.weights.into_pyarray(py), report_json(&solution.report)))
+    Ok((solution.weights.into_pyarray(py), outcome(py, &solution.report)?))
 }
 
 #[pyfunction]
@@ -31,7 +33,10 @@ fn product<'py>(
     b: PyReadonlyArray2<'py, f64>,
     v: PyReadonlyArray2<'py, f64>,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    let (gp, a, b, v) = (options.gp()?, a.as_array(), b.as_array(), v.as_array());
+    let gp = options.gp()?;
+    let a = a.as_array();
+    let b = b.as_array();
+    let v = v.as_array();
     Ok(detached(py, || gp.product(&a, &b, &v))?.into_pyarray(py))
 }
 

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use dualgp::front::{self, maybe};
 use dualgp::{Posterior, Samples, Thompson, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1};
 use pyo3::prelude::*;
 
-use crate::call::{Inputs, detached, report_json};
-use crate::options::{Options, Runtime, maybe};
+use crate::call::{Inputs, Outcome, detached, outcome};
+use crate::options::{Options, Runtime};
 use crate::with_inputs;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
@@ -65,7 +66,8 @@ impl Model {
         inputs: Option<Vec<String>>,
         target: Option<String>,
     ) -> PyResult<Self> {
-        let (gp, y) = (options.gp()?, y.as_array());
+        let gp = options.gp()?;
+        let y = y.as_array();
         let model = with_inputs!(x => detached(py, || gp.fit(&x, &y)))?;
         Ok(Self(maybe(maybe(model, inputs, Posterior::with_input_names), target, Posterior::with_target_name)))
     }
@@ -83,19 +85,11 @@ impl Model {
         runtime.apply(self.0.clone()).map(Self)
     }
 
-    fn describe(&self) -> (String, String) {
-        let model = &self.0;
-        let facts = serde_json::json!({
-            "inputs": model.inputs(),
-            "input_names": model.input_names(),
-            "samples": model.samples().len(),
-            "kernel": model.kernel().name(),
-            "lengthscale": model.lengthscales(),
-            "signal_variance": model.signal_variance(),
-            "noise_variance": model.noise_variance(),
-            "prior_mean": model.prior_mean(),
-        });
-        (facts.to_string(), report_json(model.report()))
+    fn describe<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Outcome<'py>)> {
+        let mut facts = front::model(&self.0);
+        facts.insert("inputs".into(), self.0.inputs().into());
+        facts.insert("input_names".into(), self.0.input_names().into());
+        Ok((pythonize::pythonize(py, &facts)?, outcome(py, self.0.report())?))
     }
 
     fn mean<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Vector<'py>> {
@@ -133,8 +127,8 @@ impl Model {
         noise: Option<Vec<f64>>,
         relearn: bool,
     ) -> PyResult<Self> {
-        let (options, y) =
-            (maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances), y.as_array());
+        let options = maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances);
+        let y = y.as_array();
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }
 

@@ -1,9 +1,7 @@
 //! The estimator's parameters as the library's options. python/dualgp/_options.py builds the dictionary.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
-use dualgp::{Device, Gp, Kernel, Posterior, Precision, Solver};
+use dualgp::front::{SolverOptions, maybe};
+use dualgp::{Device, Gp, Kernel, Posterior, Solver};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -30,57 +28,20 @@ pub struct Options {
 #[pyo3(from_item_all)]
 pub struct Runtime {
     device: String,
-    solver: String,
-    tolerance: Option<f64>,
-    max_passes: Option<f64>,
-    fixed_passes: Option<usize>,
-    max_time: Option<f64>,
-    precision: Option<String>,
-    checkpoint: Option<PathBuf>,
-    batch_size: Option<usize>,
-    step_size: Option<f64>,
-    momentum: Option<f64>,
-    averaging: Option<f64>,
-    steps: Option<usize>,
+    #[pyo3(from_py_with = solver)]
+    solver: Solver,
 }
 
-/// Calls a setter if there is a value for it.
-pub fn maybe<T, V>(target: T, value: Option<V>, setter: impl FnOnce(T, V) -> T) -> T {
-    match value {
-        Some(value) => setter(target, value),
-        None => target,
-    }
+/// A solver that gives its best result whatever happens.
+fn solver(options: &Bound<'_, PyAny>) -> PyResult<Solver> {
+    let refuse = |error| PyValueError::new_err(format!("the solver's options cannot be used: {error}"));
+    let options: SolverOptions = pythonize::depythonize(options).map_err(refuse)?;
+    Ok(Solver::from(options).with_best_effort(true))
 }
 
 impl Runtime {
     fn parts(self) -> PyResult<(Device, Solver)> {
-        let time = self
-            .max_time
-            .map(Duration::try_from_secs_f64)
-            .transpose()
-            .map_err(|_| PyValueError::new_err("max_time must be a finite number of seconds, and not negative"))?;
-        let named = |name: String| {
-            [Precision::F32, Precision::F64]
-                .into_iter()
-                .find(|precision| precision.to_string() == name)
-                .ok_or_else(|| PyValueError::new_err("precision must be 'f32' or 'f64'"))
-        };
-        let solver = self.solver.parse::<Solver>().map_err(raise)?.with_best_effort(true);
-        let solver =
-            maybe(maybe(solver, self.tolerance, Solver::with_tolerance), self.max_passes, Solver::with_max_passes);
-        let solver = maybe(
-            maybe(solver, time, Solver::with_max_time),
-            self.precision.map(named).transpose()?,
-            Solver::with_precision,
-        );
-        let solver =
-            maybe(maybe(solver, self.checkpoint, Solver::with_checkpoint), self.batch_size, Solver::with_batch_size);
-        let solver = maybe(solver, self.fixed_passes, Solver::with_fixed_passes);
-        let solver = maybe(maybe(solver, self.step_size, Solver::with_step_size), self.momentum, Solver::with_momentum);
-        Ok((
-            self.device.parse().map_err(raise)?,
-            maybe(maybe(solver, self.averaging, Solver::with_averaging), self.steps, Solver::with_steps),
-        ))
+        Ok((self.device.parse().map_err(raise)?, self.solver))
     }
 
     pub fn apply(self, model: Posterior) -> PyResult<Posterior> {
@@ -90,7 +51,8 @@ impl Runtime {
 
 impl Options {
     pub fn gp(self) -> PyResult<Gp> {
-        let (range, (device, solver)) = (|(low, high): Bounds| low..=high, self.runtime.parts()?);
+        let range = |(low, high): Bounds| low..=high;
+        let (device, solver) = self.runtime.parts()?;
         let kernel = self
             .kernel
             .parse::<Kernel>()

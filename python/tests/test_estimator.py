@@ -152,11 +152,17 @@ def test_another_thread_runs_during_a_fit_and_ctrl_c_stops_it():
     X, y = wavy(200_000)
     # A job that a shell starts in the background ignores SIGINT, and Python then sets no handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    start = time.monotonic()
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    sent = []
+
+    def interrupt():
+        sent.append(time.process_time())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Timer(0.5, interrupt).start()
     with pytest.raises(KeyboardInterrupt):
-        GaussianProcessRegressor(**GIVEN, noise_variance=0.01, device="cpu", max_time=120).fit(X, y)
-    assert time.monotonic() - start < 100
+        GaussianProcessRegressor(**GIVEN, noise_variance=0.01, device="cpu", max_time=60).fit(X, y)
+    # CPU time does not count a busy machine's pauses. The whole fit takes minutes of it.
+    assert time.process_time() - sent[0] < 3 * os.cpu_count()
 
 
 def test_files_are_those_of_the_command_line(tmp_path):
@@ -174,3 +180,14 @@ def test_files_are_those_of_the_command_line(tmp_path):
     np.testing.assert_array_equal(
         GaussianProcessRegressor.load(tmp_path / "shell.dgp").sample_paths()(frame), model.sample_paths()(frame)
     )
+
+
+def test_solver_options_are_those_of_the_library():
+    X, y = wavy(300)
+    model = GaussianProcessRegressor(**GIVEN, noise_variance=0.01, solver_options={"fixed_passes": np.int64(2)})
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, y)
+    assert (model.report_["solver"], round(model.report_["passes"]), model.report_["ranks"]) == ("block", 2, 1)
+    for wrong, cause in [({"passes": 2}, "fixed_passes"), ({"precision": "f16"}, "f64"), ({"steps": 0}, "steps")]:
+        with pytest.raises(ValueError, match=cause):
+            GaussianProcessRegressor(solver_options=wrong).fit(X, y)

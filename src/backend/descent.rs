@@ -5,43 +5,14 @@
 use ndarray::{Array1, Array2, ArrayRef2};
 use rayon::prelude::*;
 
-use super::{Field, Space, Term, cpu};
+use super::{Field, Matrix, Term};
 use crate::columnwise::norms;
 use crate::dense::Cholesky;
-use crate::error::{Error, Result};
-use crate::points::{Points, select_rows};
+use crate::error::Result;
+use crate::points::select_rows;
 
 /// Entries of the factors that the host makes at a time.
 const FACTOR_VALUES: usize = 1 << 20;
-
-/// A = K + diag(λ).
-#[derive(Clone, Copy)]
-pub(crate) struct Matrix<'a> {
-    pub space: Space,
-    pub points: &'a Points,
-    pub noise: &'a [f64],
-}
-
-impl Matrix<'_> {
-    pub fn noise_at(&self, rows: &[u32]) -> Vec<f64> {
-        rows.iter().map(|&row| self.noise[row as usize]).collect()
-    }
-
-    /// The factor of A on these rows, in f64 on the host.
-    pub fn factor(&self, rows: &[u32]) -> Result<Cholesky> {
-        let singular = "the kernel matrix is singular in f64: the noise variance is too small for so smooth a \
-                        kernel; raise it, or choose a rougher kernel";
-        let block = cpu::noisy_gram(self.space.family, &self.points.select(rows), self.noise_at(rows));
-        Cholesky::new(block).ok_or_else(|| Error::InvalidInput(singular.into()))
-    }
-
-    /// out += scale · diag(λ) · values.
-    pub fn add_noise(&self, out: &mut ArrayRef2<f64>, scale: f64, values: &ArrayRef2<f64>) {
-        for ((mut out, values), noise) in out.rows_mut().into_iter().zip(values.rows()).zip(self.noise) {
-            out.scaled_add(scale * noise, &values);
-        }
-    }
-}
 
 /// The host's copy of a solve's state. While a device works, it is only as recent as the last [`Descent::settle`].
 pub(crate) struct Iterate {

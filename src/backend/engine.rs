@@ -1,6 +1,6 @@
 //! Opening a call's device, and handing over to the CPU when an automatically chosen GPU cannot do the work.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::choice::{self, Kind, Workload};
 use super::gpu::{self, Gpu, Shaders, Tuning, adapters};
 use super::reference::Reference;
 use super::team::{Solo, Team};
-use super::{Backend, Device, cpu};
+use super::{Backend, Device, Host, cpu};
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::report::Precision;
@@ -29,6 +29,8 @@ pub(crate) struct Engine {
     /// Whether work in f64 goes to the GPU too.
     double: bool,
     notes: RefCell<Vec<String>>,
+    /// The note that says why the CPU took over, if it did.
+    pub handed_over: OnceCell<String>,
     pub team: Rc<dyn Team>,
 }
 
@@ -39,7 +41,14 @@ impl Engine {
 
     /// Opens this rank's device. Ranks on one host take different GPUs.
     pub fn open_for(team: Rc<dyn Team>, choice: Device, workload: Workload) -> Result<Self> {
-        let mut engine = Self { choice, gpu: RefCell::default(), double: true, notes: RefCell::default(), team };
+        let mut engine = Self {
+            choice,
+            gpu: RefCell::default(),
+            double: true,
+            notes: RefCell::default(),
+            handed_over: OnceCell::new(),
+            team,
+        };
         match choice {
             Device::Auto => engine.open_by_size(workload),
             Device::Gpu => engine.open_named(None)?,
@@ -135,6 +144,10 @@ impl Engine {
         }
     }
 
+    pub fn host(&self) -> Host {
+        if self.choice == Device::Reference { Host::Reference } else { Host::Tuned }
+    }
+
     pub fn backend(&self, precision: Precision) -> Box<dyn Backend> {
         self.team.clone().share(match self.gpu(precision) {
             Some(gpu) => Box::new(Shaders::new(gpu.clone(), Tuning::new(&gpu, precision), precision)),
@@ -195,7 +208,7 @@ impl Engine {
         let message = error.to_string();
         let note = format!("{}; the CPU took over", message.rsplit_once(';').map_or(&*message, |parts| parts.0));
         log::warn!("{note}");
-        self.note(note);
+        self.note(self.handed_over.get_or_init(|| note).clone());
     }
 
     /// Records an event for the report.

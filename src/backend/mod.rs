@@ -6,11 +6,13 @@
 
 mod check;
 mod choice;
-pub(crate) mod cpu;
+mod cpu;
 mod descent;
 mod device;
 mod engine;
 mod gpu;
+mod host;
+mod matrix;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod reference;
@@ -25,32 +27,34 @@ use ndarray::{Array2, ArrayRef2, ArrayView2};
 
 pub use check::Check;
 pub(crate) use choice::Workload;
-pub(crate) use descent::{Descent, Iterate, Matrix, Plan, Reading};
+pub(crate) use descent::{Descent, Iterate, Plan, Reading};
 pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
+pub(crate) use host::Host;
+pub(crate) use matrix::Matrix;
 #[cfg(feature = "mpi")]
 pub use mpi::Cluster;
 pub(crate) use resident::Resident;
 
 use self::descent::Stepwise;
 use crate::error::Result;
-use crate::kernel::Family;
+use crate::kernel::Covariance;
 use crate::points::Points;
 
 /// What every point set of one operation has in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Space {
-    pub family: Family,
+    pub covariance: Covariance,
     pub dims: usize,
-    /// See [`Points::count_bits`].
+    /// See [`crate::points::Counts::bits`].
     pub count_bits: usize,
 }
 
 impl Space {
     /// The space of these sets and their subsets.
-    pub fn of<'a>(family: Family, points: &Points, others: impl IntoIterator<Item = &'a Points>) -> Self {
-        let count_bits = others.into_iter().map(Points::count_bits).fold(points.count_bits(), usize::max);
-        Self { family, dims: points.dims(), count_bits }
+    pub fn of<'a>(covariance: Covariance, points: &Points, others: impl IntoIterator<Item = &'a Points>) -> Self {
+        let count_bits = others.into_iter().map(|set| set.counts.bits()).fold(points.counts.bits(), usize::max);
+        Self { covariance, dims: points.dims(), count_bits }
     }
 }
 
@@ -155,7 +159,7 @@ pub(crate) trait Expansion: Send + Sync {
     fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>>;
 
     /// Row i is the gradient at point i, followed by the value, of function `chosen[i]` plus `common`
-    /// times function 0. Stationary kernels only.
+    /// times function 0. Points must be all coordinates.
     fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
 }
 
@@ -180,10 +184,15 @@ fn steps_on_host(iterates: &mut (impl Iterates + ?Sized), batches: Vec<Batch>, r
 }
 
 /// A term that is needed once, at the points: rows × columns.
-pub(crate) fn product(backend: &dyn Backend, family: Family, points: &Points, term: Term<'_>) -> Result<Array2<f64>> {
+pub(crate) fn product(
+    backend: &dyn Backend,
+    covariance: Covariance,
+    points: &Points,
+    term: Term<'_>,
+) -> Result<Array2<f64>> {
     let mut out = Array2::zeros((points.len(), term.weights.ncols()));
     if !out.is_empty() {
-        let mut field = backend.field(Space::of(family, points, [term.sources]), points, out.ncols())?;
+        let mut field = backend.field(Space::of(covariance, points, [term.sources]), points, out.ncols())?;
         field.add(term, 1.0)?;
         field.read(&mut out)?;
     }

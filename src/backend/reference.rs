@@ -7,7 +7,7 @@ use ndarray::{Array2, ArrayRef2, s};
 
 use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Rule, Space, Term};
 use crate::error::Result;
-use crate::kernel::Family;
+use crate::kernel::Covariance;
 use crate::points::{Points, select_rows};
 
 pub(super) struct Reference;
@@ -15,7 +15,7 @@ pub(super) struct Reference;
 impl Backend for Reference {
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
         Ok(Box::new(Values {
-            family: space.family,
+            covariance: space.covariance,
             points: points.clone(),
             values: Array2::zeros((points.len(), columns)),
         }))
@@ -23,12 +23,17 @@ impl Backend for Reference {
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
         let [ahead, push, gap] = [(); 3].map(|()| Array2::zeros((points.len(), columns)));
-        Ok(Box::new(State { family: space.family, points: points.clone(), ahead, push, gap }))
+        Ok(Box::new(State { covariance: space.covariance, points: points.clone(), ahead, push, gap }))
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
         let Term { basis, sources, weights } = term;
-        Ok(Arc::new(Sums { family: space.family, basis, sources: sources.clone(), weights: weights.to_owned() }))
+        Ok(Arc::new(Sums {
+            covariance: space.covariance,
+            basis,
+            sources: sources.clone(),
+            weights: weights.to_owned(),
+        }))
     }
 }
 
@@ -37,12 +42,12 @@ fn phase(x: ndarray::ArrayView1<'_, f64>, source: ndarray::ArrayView1<'_, f64>) 
     TAU * (x.dot(&source.slice(s![..-1])) + source[x.len()]).fract()
 }
 
-fn add(family: Family, points: &Points, term: Term<'_>, sign: f64, out: &mut Array2<f64>) {
+fn add(covariance: Covariance, points: &Points, term: Term<'_>, sign: f64, out: &mut Array2<f64>) {
     for (i, mut row) in out.rows_mut().into_iter().enumerate() {
         for (j, weights) in term.weights.rows().into_iter().enumerate() {
             let value = match term.basis {
-                Basis::Kernel => points.kernel(family, i, term.sources, j),
-                Basis::Cosine => phase(points.real().row(i), term.sources.real().row(j)).cos(),
+                Basis::Kernel => covariance.pair(points, i, term.sources, j).0,
+                Basis::Cosine => phase(points.coordinates.row(i), term.sources.coordinates.row(j)).cos(),
             };
             row.scaled_add(sign * value, &weights);
         }
@@ -50,7 +55,7 @@ fn add(family: Family, points: &Points, term: Term<'_>, sign: f64, out: &mut Arr
 }
 
 struct Values {
-    family: Family,
+    covariance: Covariance,
     points: Points,
     values: Array2<f64>,
 }
@@ -62,7 +67,7 @@ impl Field for Values {
     }
 
     fn add(&mut self, term: Term<'_>, sign: f64) -> Result<()> {
-        add(self.family, &self.points, term, sign, &mut self.values);
+        add(self.covariance, &self.points, term, sign, &mut self.values);
         Ok(())
     }
 
@@ -77,7 +82,7 @@ impl Field for Values {
 }
 
 struct State {
-    family: Family,
+    covariance: Covariance,
     points: Points,
     ahead: Array2<f64>,
     push: Array2<f64>,
@@ -87,7 +92,7 @@ struct State {
 impl Iterates for State {
     fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
         let mut out = Array2::zeros((points.len(), self.ahead.ncols()));
-        add(self.family, points, Term::kernel(&self.points, &self.ahead), 1.0, &mut out);
+        add(self.covariance, points, Term::kernel(&self.points, &self.ahead), 1.0, &mut out);
         Ok(out)
     }
 
@@ -112,7 +117,7 @@ impl Iterates for State {
 }
 
 struct Sums {
-    family: Family,
+    covariance: Covariance,
     basis: Basis,
     sources: Points,
     weights: Array2<f64>,
@@ -122,21 +127,19 @@ impl Expansion for Sums {
     fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let mut out = Array2::zeros((points.len(), columns));
         let term = Term { basis: self.basis, sources: &self.sources, weights: self.weights.slice(s![.., ..columns]) };
-        add(self.family, points, term, 1.0, &mut out);
+        add(self.covariance, points, term, 1.0, &mut out);
         Ok(out)
     }
 
     fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         let dims = points.dims();
         let mut out = Array2::zeros((points.len(), dims + 1));
-        for ((x, &column), mut row) in points.real().rows().into_iter().zip(chosen).zip(out.rows_mut()) {
-            for (source, weights) in self.sources.real().rows().into_iter().zip(self.weights.rows()) {
+        for (i, (&column, mut row)) in chosen.iter().zip(out.rows_mut()).enumerate() {
+            let x = points.coordinates.row(i);
+            for (j, weights) in self.weights.rows().into_iter().enumerate() {
+                let source = self.sources.coordinates.row(j);
                 let (direction, (value, slope)) = match self.basis {
-                    Basis::Kernel => {
-                        let offset = &x - &source;
-                        let profile = self.family.profile(offset.dot(&offset));
-                        (offset, profile)
-                    }
+                    Basis::Kernel => (&x - &source, self.covariance.pair(points, i, &self.sources, j)),
                     Basis::Cosine => {
                         let (sin, cos) = phase(x, source).sin_cos();
                         (source.slice(s![..-1]).to_owned(), (cos, -TAU * sin))

@@ -53,13 +53,13 @@ mod tests {
 
     use super::*;
     use crate::backend::{Device, Workload};
-    use crate::kernel::Family;
+    use crate::kernel::{Covariance, Profile};
     use crate::points::Points;
 
     #[test]
     fn a_term_is_uploaded_once_for_each_device() {
-        let points = Points::Real(array![[0.0]]);
-        let space = Space::of(Family::Rbf, &points, []);
+        let points = Points::from(array![[0.0]]);
+        let space = Space::of(Covariance::stationary(Profile::Rbf), &points, []);
         let resident = Resident::default();
         // A second upload would show in the value, because each call offers other weights.
         let value = |engine: &Engine, weight: f64| {

@@ -63,16 +63,18 @@ impl Search<'_> {
 
     /// Each sample's best candidates, in runs of equal length.
     fn screen(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
-        let (dims, each) = (self.low.len(), self.starts.min(self.candidates));
+        let dims = self.low.len();
+        let each = self.starts.min(self.candidates);
         let mut best: Vec<Vec<(f64, Array1<f64>)>> = vec![Vec::new(); functions.draws()];
         for rows in ranges(self.candidates, functions.chunk_rows(context.engine)) {
             context
                 .observer
                 .tell(&Progress::new(Stage::Evaluating, 0.5 * rows.start as f64 / self.candidates as f64))?;
-            let flat = rows.clone().flat_map(|_| self.candidate(functions.system.points.real(), generator)).collect();
-            let points = Points::Real(Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
+            let flat =
+                rows.clone().flat_map(|_| self.candidate(&functions.system.points().coordinates, generator)).collect();
+            let points = Points::from(Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
             for (values, point) in
-                functions.samples(context.engine, &points)?.rows().into_iter().zip(points.real().rows())
+                functions.samples(context.engine, &points)?.rows().into_iter().zip(points.coordinates.rows())
             {
                 for (held, value) in best.iter_mut().zip(values.iter().map(|value| self.sign * value)) {
                     if held.len() < each || value > held[each - 1].0 {
@@ -94,23 +96,24 @@ impl Search<'_> {
         each: usize,
         steps: usize,
     ) -> Result<Array1<f64>> {
-        let (dims, columns) = (points.ncols(), (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>());
+        let dims = points.ncols();
+        let columns = (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>();
         let evaluate =
             |points: &Points| functions.sample_slopes(context.engine, points, &columns).map(|at| at * self.sign);
-        let mut at = evaluate(&Points::Real(points.clone()))?;
+        let mut at = evaluate(&Points::from(points.clone()))?;
         let widest = (&self.high - &self.low).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
         let mut rates = at
             .slice(s![.., ..dims])
             .map_axis(ndarray::Axis(1), |slope| 0.1 * widest / slope.dot(&slope).sqrt().max(1e-100));
         for step in 0..steps {
             context.observer.tell(&Progress::new(Stage::Evaluating, 0.5 + 0.5 * step as f64 / steps as f64))?;
-            let trial = Points::Real(Array2::from_shape_fn(points.dim(), |(i, k)| {
+            let trial = Points::from(Array2::from_shape_fn(points.dim(), |(i, k)| {
                 (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
             }));
             let found = evaluate(&trial)?;
             Zip::from(points.rows_mut())
                 .and(at.rows_mut())
-                .and(trial.real().rows())
+                .and(trial.coordinates.rows())
                 .and(found.rows())
                 .and(&mut rates)
                 .for_each(|mut point, mut at, trial, found, rate| {

@@ -1,18 +1,18 @@
 //! The posterior mean and its samples as functions: f₀(·) + k(·, X) w (Wilson et al. 2021).
 //!
-//! Column 0 is the mean. Each other column is a sample's zero-mean part, whose accuracy therefore
+//! Each draw's column is a sample's zero-mean part, whose accuracy therefore
 //! does not depend on the size of the targets.
 
 use std::sync::Arc;
 
-use ndarray::{Array2, Array3, ArrayRef2, s};
+use ndarray::{Array2, Array3, s};
 
 use super::Prior;
 use crate::backend::{Engine, Expansion, Resident, Space, Term};
 use crate::error::Result;
 use crate::points::{Points, place_rows, ranges};
 use crate::report::Precision;
-use crate::solver::{F32_REACH, System};
+use crate::solver::{Columns, System};
 
 pub(crate) struct Functions {
     pub system: Arc<System>,
@@ -24,14 +24,13 @@ pub(crate) struct Functions {
     resident: Resident,
 }
 
-/// Samples from a mean and zero-mean parts.
-fn whole(parts: &ArrayRef2<f64>) -> Array2<f64> {
-    &parts.slice(s![.., 1..]) + &parts.slice(s![.., ..1])
-}
-
 impl Functions {
     pub fn new(system: Arc<System>, prior: Prior, weights: Array2<f64>, precision: Precision) -> Self {
         Self { system, prior, weights, precision, resident: Resident::default() }
+    }
+
+    pub fn columns(&self) -> Columns {
+        self.prior.columns
     }
 
     pub fn draws(&self) -> usize {
@@ -41,7 +40,7 @@ impl Functions {
     /// Queries to evaluate at a time: a bounded number of values, and about a second of a CPU's work.
     pub fn chunk_rows(&self, engine: &Engine) -> usize {
         let pairs: usize = if engine.on_hardware_gpu() { 1 << 36 } else { 1 << 29 };
-        let widest = self.weights.ncols().max(self.system.points.dims());
+        let widest = self.weights.ncols().max(self.system.points().dims());
         (pairs / (self.system.len() + self.prior.weights.nrows())).min((1 << 21) / widest).clamp(256, 1 << 16)
     }
 
@@ -52,14 +51,14 @@ impl Functions {
         points: &Points,
         evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
     ) -> Result<R> {
-        let System { family, points: sources, .. } = &*self.system;
-        let space = Space::of(*family, sources, [points]);
+        let sources = self.system.points();
+        let space = Space::of(self.system.covariance, sources, [points]);
         self.resident.with(engine, self.precision, space, Term::kernel(sources, &self.weights), evaluate)
     }
 
     /// The mean, as one column.
     pub fn mean(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        self.update(engine, points, |update| update.values(points, 1))
+        self.update(engine, points, |update| update.values(points, self.columns().outputs))
     }
 
     /// The mean and each sample's zero-mean part, and the prior draws alone, in the same columns.
@@ -70,12 +69,13 @@ impl Functions {
 
     /// Points × samples.
     pub fn samples(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        Ok(whole(&self.parts(engine, points)?.0))
+        let parts = self.parts(engine, points)?.0;
+        Ok(&self.columns().draws_of(&parts) + &self.columns().outputs_of(&parts))
     }
 
     /// Row i is the gradient of sample `chosen[i]` at point i, followed by its value.
     pub fn sample_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
-        let columns: Vec<u32> = chosen.iter().map(|sample| 1 + sample).collect();
+        let columns: Vec<u32> = chosen.iter().map(|sample| self.columns().outputs as u32 + sample).collect();
         let slopes = |term: &dyn Expansion| term.slopes(points, &columns, 1.0);
         let mut sum = self.update(engine, points, slopes)?;
         if let Some(term) = self.prior.term() {
@@ -99,16 +99,13 @@ pub(super) fn prior_values(
     points: &Points,
 ) -> Result<Array2<f64>> {
     let Some(term) = prior.term() else {
-        return Ok(prior.hashed_values(points).unwrap_or_else(|| Array2::zeros((points.len(), prior.weights.ncols()))));
+        return Ok(prior.features.host_values(points, &prior.weights));
     };
     let evaluate = |precision, points: &Points| {
         prior.resident.with(engine, precision, system.space(), term, |prior| prior.values(points, term.weights.ncols()))
     };
     let mut values = evaluate(precision, points)?;
-    // f32 cannot resolve the phases of a point that is very far out.
-    let is_far =
-        |&i: &u32| precision == Precision::F32 && points.real().row(i as usize).iter().any(|z| z.abs() > F32_REACH);
-    let far: Vec<u32> = (0..points.len() as u32).filter(is_far).collect();
+    let far = precision.out_of_reach(points);
     if !far.is_empty() {
         place_rows(&evaluate(Precision::F64, &points.select(&far))?, &far, &mut values);
     }

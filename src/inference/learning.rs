@@ -61,12 +61,14 @@ pub(crate) fn learn(
             .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
         return Ok((parameters.values(&theta), None));
     }
-    let mut learner = Learner { context, parameters: parameters.clone(), rows: Rows::new(data, parameters)? };
+    let mut learner =
+        Learner { context, parameters: parameters.clone(), rows: Rows::new(context.engine.host(), data, parameters)? };
     if learner.rows.len() > EXACT_ROWS {
         learner.parameters.restraint = RESTRAINT;
         learner.rows.cap_repeats();
     }
-    let (n, exact) = (learner.rows.len(), Effort { steps: 100, gain: 1e-5 });
+    let n = learner.rows.len();
+    let exact = Effort { steps: 100, gain: 1e-5 };
     let all = || [learner.rows.select(&(0..n as u32).collect::<Vec<_>>())];
     if n <= SEARCH_ROWS {
         return Ok((parameters.values(&learner.search(&all(), 5, exact)?), None));

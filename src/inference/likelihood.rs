@@ -9,16 +9,17 @@ use rayon::prelude::*;
 
 use super::Data;
 use super::parameters::Parameters;
-use crate::backend::cpu;
+use crate::backend::Host;
 use crate::dense::{Cholesky, multiply};
 use crate::error::Result;
-use crate::kernel::Family;
-use crate::points::{Points, Scaling};
+use crate::kernel::{Covariance, Embedding};
+use crate::points::Points;
 use crate::solver::{NOISE_FLOOR, System};
 
 /// Distinct rows in standard units.
 pub(super) struct Rows {
-    family: Family,
+    host: Host,
+    covariance: Covariance,
     pub points: Points,
     targets: Vec<f64>,
     /// Each row's noise over exp(θ): one over its number of repeats, or its own variance.
@@ -34,13 +35,14 @@ pub(super) struct Evaluation {
 }
 
 impl Rows {
-    pub fn new(data: &Data, parameters: &Parameters<'_>) -> Result<Self> {
+    pub fn new(host: Host, data: &Data, parameters: &Parameters<'_>) -> Result<Self> {
         let variance = parameters.scale.powi(2);
-        let points = Scaling::new(&data.x, parameters.units.clone()).apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(data.family, &points, data.noise_or(variance), variance);
+        let points = Embedding::new(&data.x, parameters.units.clone()).apply_checked(data.x.clone())?;
+        let (system, merge) = System::new(data.covariance, &points, data.noise_or(variance), variance);
         let y = (&data.targets() - parameters.origin) / parameters.scale;
         let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
-        let (mut repeats, mut varied) = (vec![(0.0, 0.0); targets.len()], vec![false; targets.len()]);
+        let mut repeats = vec![(0.0, 0.0); targets.len()];
+        let mut varied = vec![false; targets.len()];
         for (row, (&i, y)) in merge.position.iter().zip(&y).enumerate().filter(|_| data.noise.is_none()) {
             let i = i as usize;
             repeats[i].0 += f64::from(merge.support[i] as usize != row);
@@ -49,7 +51,14 @@ impl Rows {
         }
         // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
         repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
-        Ok(Self { family: data.family, points: system.points, targets, noise: system.noise, repeats })
+        Ok(Self {
+            host,
+            covariance: data.covariance,
+            points: system.geometry.points,
+            targets,
+            noise: system.noise,
+            repeats,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -66,12 +75,11 @@ impl Rows {
             rows.iter().map(|&row| values[row as usize]).collect()
         }
         let mut points = self.points.select(rows);
-        if let Points::Real(values) = &mut points {
-            // Squares of coordinates are subtracted below, so they are kept small.
-            *values -= &values.row(rows.len() / 2).to_owned();
-        }
+        // Squares of coordinates are subtracted below, so they are kept small.
+        points.coordinates -= &points.coordinates.row(rows.len() / 2).to_owned();
         Self {
-            family: self.family,
+            host: self.host,
+            covariance: self.covariance,
             points,
             targets: pick(&self.targets, rows),
             noise: pick(&self.noise, rows),
@@ -81,24 +89,27 @@ impl Rows {
 
     /// The points in units of θ's lengthscales.
     pub fn scaled(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>) -> Points {
-        match &self.points {
-            Points::Real(values) => Points::Real(values / &parameters.stretches(theta)),
-            counts => counts.clone(),
+        Points {
+            coordinates: &self.points.coordinates / &parameters.stretches(theta),
+            counts: self.points.counts.clone(),
         }
     }
 
     /// `None` where A is singular in f64. Without `derivatives`, only the value is filled in.
     fn evaluate(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>, derivatives: bool) -> Option<Evaluation> {
         let [at_signal, at_noise, at_mean] = parameters.tail();
-        let (signal, noise_factor, n, p) = (theta[at_signal].exp(), theta[at_noise].exp(), self.len(), theta.len());
+        let signal = theta[at_signal].exp();
+        let noise_factor = theta[at_noise].exp();
+        let n = self.len();
+        let p = theta.len();
         let points = self.scaled(parameters, theta);
         // From here on, A and its derivatives are over σ², and the targets over σ.
         let noise: Array1<f64> =
             self.noise.iter().map(|own| (own * noise_factor / signal).max(0.01 * NOISE_FLOOR)).collect();
         let (mut matrix, slopes) = if derivatives {
-            cpu::gram_and_slopes(self.family, &points)
+            self.host.gram_and_slopes(self.covariance, &points)
         } else {
-            (cpu::noisy_gram(self.family, &points, []), Array2::zeros((0, 0)))
+            (self.host.noisy_gram(self.covariance, &points, []), Array2::zeros((0, 0)))
         };
         matrix.diag_mut().scaled_add(1.0, &noise);
         let factor = Cholesky::new(matrix)?;
@@ -125,8 +136,15 @@ impl Rows {
         gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
         gradient[at_signal] = 0.5 * (n as f64 - fit) - noise_part;
         gradient[at_mean] = -alpha.sum() / signal.sqrt();
-        if let Points::Real(z) = &points {
-            add_lengthscales(z, slopes, &inverse, &alpha, &parameters.slots, (&mut gradient, &mut images));
+        if !parameters.slots.is_empty() {
+            add_lengthscales(
+                &points.coordinates,
+                slopes,
+                &inverse,
+                &alpha,
+                &parameters.slots,
+                (&mut gradient, &mut images),
+            );
         }
         let mut curvature = 0.5 * multiply(&images.t(), &multiply(&inverse, &images));
         curvature[(at_noise, at_noise)] += 0.25 * (repeats + scatter);
@@ -144,7 +162,8 @@ fn add_lengthscales(
     slots: &[usize],
     (gradient, images): (&mut Array1<f64>, &mut Array2<f64>),
 ) {
-    let (dims, column) = (z.ncols(), alpha.view().insert_axis(Axis(1)));
+    let dims = z.ncols();
+    let column = alpha.view().insert_axis(Axis(1));
     slopes.diag_mut().fill(0.0);
     let moments = multiply(&slopes, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
     let own = (2.0 * &moments.slice(s![.., ..dims]) - z * &moments.slice(s![.., 2 * dims..])) * z
@@ -194,45 +213,48 @@ pub(super) mod tests {
     use rand::RngExt;
 
     /// Rows with three inputs, of which some repeat, and settings that leave everything free.
-    pub fn example(family: Family, n: usize) -> (Data, Settings) {
+    pub fn example(covariance: Covariance, n: usize) -> (Data, Settings) {
         let generator = &mut Stream::Check.generator(3, 0);
         let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
         let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
-        let lengthscales = vec![Setting::Free; if family.is_stationary() { 3 } else { 0 }];
+        let lengthscales = vec![Setting::Free; covariance.coordinates(3)];
         let settings = Settings {
             lengthscales,
             signal_variance: Setting::Free,
             noise_variance: Setting::Free,
             prior_mean: Setting::Free,
         };
-        (Data { family, x: Points::read(family, &x, "x").unwrap(), y, noise: None }, settings)
+        (Data { covariance, x: covariance.read(&x, "x").unwrap(), y, noise: None }, settings)
     }
 
     /// The textbook formula, on the rows as given.
     fn plain(data: &Data, parameters: &Parameters<'_>, theta: &Array1<f64>) -> f64 {
-        let (values, n) = (parameters.values(theta), data.y.len());
-        let x = Scaling::new(&data.x, values.lengthscales.clone()).apply(data.x.clone());
+        let values = parameters.values(theta);
+        let n = data.y.len();
+        let x = Embedding::new(&data.x, values.lengthscales.clone()).apply(data.x.clone());
         let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
-            values.signal_variance * x.kernel(data.family, i, &x, j) + f64::from(i == j) * values.noise_variance
+            values.signal_variance * data.covariance.pair(&x, i, &x, j).0 + f64::from(i == j) * values.noise_variance
         });
-        let (factor, mut y) = (Cholesky::new(matrix).unwrap(), &data.targets() - values.prior_mean);
+        let factor = Cholesky::new(matrix).unwrap();
+        let mut y = &data.targets() - values.prior_mean;
         factor.whiten(&mut y);
         0.5 * ((&y * &y).sum() + factor.log_determinant())
     }
 
     #[test]
     fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
-        for family in Family::ALL {
-            let (data, settings) = example(family, 70);
+        for covariance in Covariance::all() {
+            let (data, settings) = example(covariance, 70);
             let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
-            let blocks = [Rows::new(&data, &parameters).unwrap()];
+            let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
             assert!(blocks[0].len() < 70, "some rows should repeat");
-            let (theta, other) = (parameters.guess(0.8, 1.3, 0.2), parameters.guess(0.3, 0.6, 0.05));
+            let theta = parameters.guess(0.8, 1.3, 0.2);
+            let other = parameters.guess(0.3, 0.6, 0.05);
             let found = evaluate(&blocks, &parameters, &theta, true).unwrap();
             let change = found.value - evaluate(&blocks, &parameters, &other, false).unwrap().value;
             assert!(
                 (change - plain(&data, &parameters, &theta) + plain(&data, &parameters, &other)).abs() < 1e-8,
-                "{family:?}"
+                "{covariance:?}"
             );
             for i in 1..theta.len() {
                 let at = |step: f64| {
@@ -245,7 +267,7 @@ pub(super) mod tests {
                 let slope = (at(1e-5) - at(-1e-5)) / 2e-5;
                 assert!(
                     (found.gradient[i] - slope).abs() < 1e-5,
-                    "{family:?} entry {i}: {} against {slope}",
+                    "{covariance:?} entry {i}: {} against {slope}",
                     found.gradient[i]
                 );
             }

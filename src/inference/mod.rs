@@ -17,16 +17,16 @@ pub(crate) use conditioned::{Conditioned, draw};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use learning::{TIME_SHARE, learn};
 pub(crate) use parameters::{Hyperparameters, Settings};
-pub(crate) use prior::{Features, Prior};
+pub(crate) use prior::Prior;
 pub(crate) use variance::Variance;
 
-use crate::kernel::Family;
+use crate::kernel::Covariance;
 use crate::points::Points;
 
 /// Observations, in the user's units and order.
 #[derive(Clone, Debug)]
 pub(crate) struct Data {
-    pub family: Family,
+    pub covariance: Covariance,
     pub x: Points,
     pub y: Vec<f64>,
     /// Each row's known noise variance.

@@ -45,7 +45,8 @@ pub(super) fn minimise(
     go_on: &dyn Fn() -> Result<bool>,
 ) -> Result<(Array1<f64>, f64)> {
     let Some(mut best) = evaluate(blocks, parameters, &start, true) else { return Ok((start, f64::INFINITY)) };
-    let (mut theta, mut radius) = (start, 1.5);
+    let mut theta = start;
+    let mut radius = 1.5;
     for _ in 0..effort.steps {
         let next = step(parameters, &theta, &best, radius);
         let hoped = best.gradient.dot(&(&theta - &next));

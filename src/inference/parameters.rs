@@ -54,7 +54,8 @@ impl Settings {
 
 /// The mean and standard deviation, without overflow. Equal values give exactly themselves and zero.
 pub(super) fn moments(values: ArrayView1<'_, f64>) -> (f64, f64) {
-    let (first, n) = (values[0], values.len() as f64);
+    let first = values[0];
+    let n = values.len() as f64;
     let scale = values.fold(f64::MIN_POSITIVE, |most, value| most.max((value - first).abs()));
     let mean = values.fold(0.0, |sum, value| sum + (value - first) / scale) / n;
     (
@@ -92,10 +93,13 @@ impl<'a> Parameters<'a> {
             "the targets vary by about {scale:e}, whose square is beyond f64; rescale them"
         );
 
-        let (mut units, mut slots, mut bounds, mut common) = (Vec::new(), Vec::new(), vec![(0.0, 0.0)], None);
+        let mut units = Vec::new();
+        let mut slots = Vec::new();
+        let mut bounds = vec![(0.0, 0.0)];
+        let mut common = None;
         let tied = settings.lengthscales.iter().filter(|&setting| *setting == Setting::Free).count() > SEPARATE_INPUTS;
         for (k, setting) in settings.lengthscales.iter().enumerate() {
-            let (mean, spread) = moments(data.x.real().column(k));
+            let (mean, spread) = moments(data.x.coordinates.column(k));
             require!(
                 spread < 1e290,
                 "input {k} (counting from 0) spans more than f64 can scale; rescale it, and look for outliers"
@@ -165,7 +169,8 @@ impl<'a> Parameters<'a> {
 
     /// θ in the user's units. What was fixed comes back exactly.
     pub fn values(&self, theta: &ArrayRef1<f64>) -> Hyperparameters {
-        let ([signal, noise, mean], settings) = (self.tail().map(|at| theta[at]), self.settings);
+        let [signal, noise, mean] = self.tail().map(|at| theta[at]);
+        let settings = self.settings;
         let lengthscales = self.units.iter().zip(self.stretches(theta)).zip(&settings.lengthscales);
         Hyperparameters {
             lengthscales: lengthscales.map(|((unit, stretch), setting)| setting.clamp(unit * stretch)).collect(),
@@ -187,7 +192,8 @@ fn log_bounds(setting: &Setting, unit: f64, default: (f64, f64)) -> (f64, f64) {
         Setting::Free => (log(default.0), log(default.1)),
         Setting::Within(low, high) => {
             // An open end gets the default bound, as far as the other end allows.
-            let (least, most) = (low / unit, high / unit);
+            let least = low / unit;
+            let most = high / unit;
             let least = if low == 0.0 { default.0.min(most) } else { least };
             (log(least), log(if high == f64::MAX { default.1.max(least) } else { most }))
         }

@@ -1,5 +1,5 @@
 //! Refining hyperparameters on all the data, by the pathwise estimator (Lin et al. 2024, "Improving
-//! Linear System Solvers for Hyperparameter Optimisation in Iterative Gaussian Processes").
+//! Linear System Optionss for Hyperparameter Optimisation in Iterative Gaussian Processes").
 //!
 //! The weights w = A⁻¹(f₀(X) + ζ) of a posterior sample have covariance A⁻¹. So the gradient of the
 //! negative log likelihood is ½ E[wᵀAᵢw] − ½ αᵀAᵢα. The draws stay fixed, so each solve starts from the last.
@@ -12,7 +12,7 @@ use super::{Conditioned, Data, Hyperparameters, Prior, gradients, newton};
 use crate::columnwise::dots;
 use crate::error::Result;
 use crate::progress::{Progress, Stage};
-use crate::solver::{Context, Solver};
+use crate::solver::{Context, Options};
 
 const PROBES: usize = 16;
 
@@ -26,9 +26,10 @@ pub(super) fn refine(
     steps: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
     let options =
-        Solver { tolerance: Some(3e-3), max_passes: Some(30.0), best_effort: true, ..context.options.auxiliary() };
-    let (context, mut last) = (&Context { options: &options, ..*context }, None);
-    let prior = Prior::draw(data.family, &data.x, Prior::FEATURES, PROBES, context.seed);
+        Options { tolerance: Some(3e-3), max_passes: Some(30.0), best_effort: true, ..context.options.auxiliary() };
+    let context = &Context { options: &options, ..*context };
+    let mut last = None;
+    let prior = Prior::draw(data.covariance, &data.x, Prior::FEATURES, PROBES, context.seed);
     for step in 0..steps {
         context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
         if context.engine.team.any(context.clock.past(super::TIME_SHARE))? {
@@ -52,17 +53,23 @@ fn gradient(
     parameters: &Parameters<'_>,
     model: &Conditioned,
 ) -> Result<Array1<f64>> {
-    let (functions, [at_signal, at_noise, at_mean]) = (&model.functions, parameters.tail());
-    let (system, weights, columns) = (&functions.system, &functions.weights, functions.weights.ncols());
+    let functions = &model.functions;
+    let [at_signal, at_noise, at_mean] = parameters.tail();
+    let system = &functions.system;
+    let weights = &functions.weights;
+    let columns = functions.weights.ncols();
     // Each column's share of the gradient: −½ for the mean, and ½ in all for the draws.
-    let shares = Array1::from_shape_fn(columns, |c| if c == 0 { -0.5 } else { 0.5 / functions.draws() as f64 });
+    let shares = Array1::from_shape_fn(columns, |c| {
+        if functions.columns().is_draw(c) { 0.5 / functions.draws() as f64 } else { -0.5 }
+    });
     let mut noisy = Array2::zeros(weights.dim());
-    system.matrix().add_noise(&mut noisy, 1.0, weights);
+    context.matrix(system).add_noise(&mut noisy, 1.0, weights);
 
     let mut gradient = Array1::zeros(parameters.low.len());
     gradient[at_noise] = dots(weights, &noisy).dot(&shares);
     gradient[at_signal] = dots(weights, &model.rhs).dot(&shares) - gradient[at_noise];
-    gradient[at_mean] = -weights.column(0).sum() * parameters.scale / system.signal_variance.sqrt();
+    gradient[at_mean] =
+        -functions.columns().outputs_of(weights).sum() * parameters.scale / system.signal_variance.sqrt();
     if data.noise.is_none() {
         gradient[at_noise] += model.repeats_gradient(data);
     }
@@ -70,10 +77,10 @@ fn gradient(
         // wᵀ(∂K/∂log ℓₖ)w = −2 Σᵢ wᵢ zᵢₖ ∂ₖ(k(·, X)w)(zᵢ).
         let mut sums = Array1::<f64>::zeros(parameters.slots.len());
         for rows in crate::points::ranges(system.len(), 4096) {
-            let points = system.points.slice(rows.clone());
+            let points = system.points().slice(rows.clone());
             let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
             let slopes = gradients(&points, columns, |at, chosen| functions.kernel_slopes(context.engine, at, chosen))?;
-            sums += &((slopes * weighted).sum_axis(Axis(1)) * points.real()).sum_axis(Axis(0));
+            sums += &((slopes * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
         }
         parameters.slots.iter().zip(sums).for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
     }
@@ -85,7 +92,8 @@ impl Conditioned {
     fn repeats_gradient(&self, data: &Data) -> f64 {
         let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
         for (row, first) in crate::points::first_occurrences(&data.x).into_iter().enumerate() {
-            let (group, gap) = (&mut groups[first as usize], data.y[row] - data.y[first as usize]);
+            let group = &mut groups[first as usize];
+            let gap = data.y[row] - data.y[first as usize];
             *group = (group.0 + 1.0, group.1 + gap, group.2 + gap * gap);
         }
         let system = &self.functions.system;
@@ -102,35 +110,35 @@ impl Conditioned {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{Device, Engine, Workload};
+    use crate::backend::{Device, Engine, Host, Workload};
     use crate::inference::likelihood::{Rows, evaluate, tests::example};
-    use crate::kernel::Family;
     use crate::progress::{Clock, Observer};
 
     #[test]
     fn the_pathwise_gradient_tends_to_the_exact_one() {
-        for family in [Family::Matern32, Family::Minmax] {
-            let (data, settings) = example(family, 150);
+        for covariance in ["matern32", "minmax"].map(|name| name.parse().unwrap()) {
+            let (data, settings) = example(covariance, 150);
             let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
             let theta = parameters.guess(0.4, 2.0, 0.4);
-            let exact =
-                evaluate(&[Rows::new(&data, &parameters).unwrap()], &parameters, &theta, true).unwrap().gradient;
+            let exact = evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true)
+                .unwrap()
+                .gradient;
             let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();
             let context = Context {
                 engine: &engine,
-                options: &Solver::auto(),
+                options: &Options::default(),
                 observer: &Observer::default(),
                 clock: &Clock::start(None),
                 seed: 0,
                 job: 0,
             };
-            let prior = Prior::draw(family, &data.x, 16_384, 500, 1);
+            let prior = Prior::draw(covariance, &data.x, 16_384, 500, 1);
             let model = Conditioned::new(&context, &data, &parameters.values(&theta), prior, None).unwrap().0;
             let found = gradient(&context, &data, &parameters, &model).unwrap();
             let largest = exact.fold(0.0, |most: f64, value| most.max(value.abs()));
             assert!(
                 (&found - &exact).iter().all(|gap| gap.abs() < 0.05 * largest),
-                "{family:?}: {found} against {exact}"
+                "{covariance:?}: {found} against {exact}"
             );
         }
     }

@@ -11,14 +11,14 @@ use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
 use rayon::prelude::*;
 
 use super::Conditioned;
-use crate::backend::{self, Term, cpu};
+use crate::backend::{self, Matrix, Term};
 use crate::columnwise::{dots, norms};
 use crate::dense::{Cholesky, add_product, in_panels};
 use crate::error::Result;
 use crate::limits;
-use crate::points::{Neighbours, Points, ranges};
+use crate::points::{Points, ranges};
 use crate::report::Precision;
-use crate::solver::{Algorithm, Context, DENSE_ROWS, Problem, Solver, System};
+use crate::solver::{Algorithm, Context, DENSE_ROWS, Options, Problem, System};
 
 const NEIGHBOURS: usize = 256;
 /// Fewer samples than this could make the estimate far too small, so the bound stands in for those that lack.
@@ -30,7 +30,6 @@ const FACTORED_ROWS: usize = 16_384;
 #[derive(Default)]
 pub(crate) struct Variance {
     factor: OnceLock<Cholesky>,
-    index: OnceLock<Neighbours>,
 }
 
 /// A query's neighbours, the weights that it gives them, and its variance given them alone.
@@ -46,16 +45,16 @@ impl Variance {
         system.len() <= DENSE_ROWS
     }
 
-    fn factor(&self, system: &System) -> Result<&Cholesky> {
+    fn factor(&self, matrix: Matrix<'_>) -> Result<&Cholesky> {
         // No lock is held while the factor is made, because a waiting thread could be one of its workers.
         if self.factor.get().is_none() {
-            let _ = self.factor.set(system.factor_whole()?);
+            let _ = self.factor.set(matrix.factor_whole()?);
         }
         Ok(self.factor.get().expect("set above"))
     }
 
     /// The whole factor, if that is the way to these many exact variances.
-    fn chosen_factor(&self, options: &Solver, system: &System, queries: usize) -> Result<Option<&Cholesky>> {
+    fn chosen_factor(&self, context: &Context<'_>, system: &System, queries: usize) -> Result<Option<&Cholesky>> {
         let n = system.len();
         let room = || {
             limits::check_memory(
@@ -64,7 +63,7 @@ impl Variance {
                 "choose the block solver",
             )
         };
-        let dense = match options.algorithm {
+        let dense = match context.options.algorithm {
             _ if Self::is_dense(system) => true,
             Algorithm::Cholesky => self.factor.get().is_some() || room().map(|()| true)?,
             Algorithm::Auto => {
@@ -72,21 +71,23 @@ impl Variance {
             }
             _ => false,
         };
-        dense.then(|| self.factor(system)).transpose()
+        dense.then(|| self.factor(context.matrix(system))).transpose()
     }
 
     fn locals<T: Send>(
         &self,
+        context: &Context<'_>,
         system: &System,
         queries: &Points,
         each: impl Fn(usize, Local) -> T + Sync,
     ) -> Result<Vec<T>> {
-        let index = self.index.get_or_init(|| Neighbours::new(system.family, &system.points));
-        let matrix = system.matrix();
+        let matrix = context.matrix(system);
         let condition = |i| {
-            let rows = index.nearest(queries, i, NEIGHBOURS);
-            let kernel =
-                cpu::gram(system.family, &queries.slice(i..i + 1), &system.points.select(&rows)).reversed_axes();
+            let rows = system.geometry.nearest(queries, i, NEIGHBOURS);
+            let kernel = matrix
+                .host
+                .gram(system.covariance, &queries.slice(i..i + 1), &system.points().select(&rows))
+                .reversed_axes();
             let mut weights = kernel.clone();
             matrix.factor(&rows)?.solve(&mut weights);
             Ok(each(i, Local { variance: (1.0 - dots(&kernel, &weights)[0]).clamp(0.0, 1.0), rows, weights }))
@@ -97,11 +98,13 @@ impl Variance {
     /// The estimate, from [`super::Functions::parts`] at the queries.
     pub fn estimate(
         &self,
+        context: &Context<'_>,
         model: &Conditioned,
         queries: &Points,
         parts: &ArrayRef2<f64>,
         prior: &ArrayRef2<f64>,
     ) -> Result<Array1<f64>> {
+        let columns = model.functions.columns();
         let scale = |i: usize, local: Local| {
             let mut gap = &prior.row(i) - &parts.row(i);
             local
@@ -109,20 +112,21 @@ impl Variance {
                 .iter()
                 .zip(&local.weights)
                 .for_each(|(&row, &weight)| gap.scaled_add(weight, &model.rhs.row(row as usize)));
-            let [own, rest] =
-                [parts.row(i), gap.view()].map(|values| values.iter().skip(1).map(|value| value * value).sum::<f64>());
-            let own = own + LEAST_SAMPLES.saturating_sub(parts.ncols() - 1) as f64 * local.variance;
+            let [own, rest] = [parts.row(i), gap.view()]
+                .map(|values| values.iter().skip(columns.outputs).map(|value| value * value).sum::<f64>());
+            let own = own + LEAST_SAMPLES.saturating_sub(columns.draws) as f64 * local.variance;
             if own > 0.0 { local.variance * own / (own + rest) } else { local.variance }
         };
-        self.locals(&model.functions.system, queries, scale).map(Array1::from)
+        self.locals(context, &model.functions.system, queries, scale).map(Array1::from)
     }
 
     /// Exact variances. `total` is the number of queries that the caller will ask for in all.
     pub fn exact(&self, context: &Context<'_>, system: &System, queries: &Points, total: usize) -> Result<Array1<f64>> {
         let mut explained = Array1::zeros(queries.len());
-        if let Some(factor) = self.chosen_factor(context.options, system, total)? {
+        if let Some(factor) = self.chosen_factor(context, system, total)? {
+            let matrix = context.matrix(system);
             let panel = |rows: &[u32]| {
-                let whitened = whiten(factor, system, &queries.select(rows));
+                let whitened = whiten(factor, matrix, &queries.select(rows));
                 dots(&whitened, &whitened).insert_axis(Axis(1))
             };
             explained = in_panels((queries.len(), 1), panel).remove_axis(Axis(1));
@@ -137,15 +141,16 @@ impl Variance {
 
     /// The exact joint covariance.
     pub fn covariance(&self, context: &Context<'_>, system: &System, queries: &Points) -> Result<Array2<f64>> {
-        let (n, q) = (system.len() as f64, queries.len() as f64);
+        let n = system.len() as f64;
+        let q = queries.len() as f64;
         limits::check_memory(
             3.0 * q * q + 2.0 * n * q,
             "this joint covariance",
             "ask for fewer queries, or use samples",
         )?;
-        let mut covariance = cpu::gram(system.family, queries, queries);
-        if let Some(factor) = self.chosen_factor(context.options, system, queries.len())? {
-            let whitened = whiten(factor, system, queries);
+        let mut covariance = context.engine.host().gram(system.covariance, queries, queries);
+        if let Some(factor) = self.chosen_factor(context, system, queries.len())? {
+            let whitened = whiten(factor, context.matrix(system), queries);
             add_product(&mut covariance, -1.0, &whitened.t(), &whitened);
         } else {
             let (weights, image) = self.solve(context, system, queries)?;
@@ -159,24 +164,24 @@ impl Variance {
     /// W ≈ A⁻¹k and 2k − AW. Their product errs by rᵀA⁻¹r, which is of second order in the residual.
     fn solve(&self, context: &Context<'_>, system: &System, queries: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
         context.check_memory(system.workload(queries.len()))?;
-        let matrix = system.matrix();
-        let mut kernel = cpu::gram(system.family, &system.points, queries);
+        let matrix = context.matrix(system);
+        let mut kernel = matrix.against(queries);
         // That error is at most ‖r‖²/λ, which this keeps under 1% of the neighbours' bound.
-        let allowed = self.locals(system, queries, |_, local| {
+        let allowed = self.locals(context, system, queries, |_, local| {
             0.1 * (local.variance * matrix.noise_at(&local.rows).into_iter().fold(1.0, f64::min)).sqrt()
         })?;
         let needed =
             allowed.iter().zip(&norms(&kernel)).map(|(allowed, norm)| allowed / norm).fold(1e-3, f64::min).max(1e-7);
-        let options = Solver {
+        let options = Options {
             tolerance: context.options.tolerance.or(Some(needed)),
             best_effort: false,
             ..context.options.auxiliary()
         };
         let (weights, _) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
-        let term = Term::kernel(&system.points, &weights);
+        let term = Term::kernel(system.points(), &weights);
         let image = context
             .engine
-            .run(Precision::F64, |backend| backend::product(backend, system.family, &system.points, term))?;
+            .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term))?;
         kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
         matrix.add_noise(&mut kernel, -1.0, &weights);
         Ok((weights, kernel))
@@ -184,8 +189,8 @@ impl Variance {
 }
 
 /// L⁻¹K(X, queries).
-fn whiten(factor: &Cholesky, system: &System, queries: &Points) -> Array2<f64> {
-    let mut kernel = cpu::gram(system.family, &system.points, queries);
+fn whiten(factor: &Cholesky, matrix: Matrix<'_>, queries: &Points) -> Array2<f64> {
+    let mut kernel = matrix.against(queries);
     factor.whiten(&mut kernel);
     kernel
 }

@@ -6,20 +6,20 @@
 //! Matérn kernels is even in log v, where v = 2νd/|ω|². The amplitudes carry the importance weights, which
 //! are at most 2 and depend on |ω| alone: weights by u would be up to eleven times less efficient.
 
-use std::f64::consts::{PI, TAU};
+use std::f64::consts::TAU;
 
 use ndarray::Array2;
 use rand::RngExt;
 
-use super::Family;
+use super::Profile;
 use crate::random::{Generator, normal};
 
 /// The greatest v of the wide proposal.
 const MOST_WIDE: f64 = 4.0;
 
 /// Draws `count` rows of (ω, φ), both in turns, and their amplitudes.
-pub(crate) fn draw_frequencies(
-    family: Family,
+pub(super) fn draw_frequencies(
+    profile: Profile,
     dims: usize,
     count: usize,
     generator: &mut Generator,
@@ -28,7 +28,7 @@ pub(crate) fn draw_frequencies(
     let mut weights = Vec::with_capacity(count);
     for (j, mut row) in frequencies.rows_mut().into_iter().enumerate() {
         let z: Vec<f64> = (0..dims).map(|_| normal(generator)).collect();
-        let (scale, odds) = radial_scale(family, &z, (j % 2 == 1).then(|| j as f64 / count as f64), generator);
+        let (scale, odds) = radial_scale(profile, &z, (j % 2 == 1).then(|| j as f64 / count as f64), generator);
         for (target, z) in row.iter_mut().zip(&z) {
             *target = z * scale / TAU;
         }
@@ -43,34 +43,26 @@ pub(crate) fn draw_frequencies(
 
 /// The factor that turns `z` into a frequency, and the wide proposal's density there over the spectrum's.
 /// `wide` is the quantile of a draw from that proposal.
-fn radial_scale(family: Family, z: &[f64], wide: Option<f64>, generator: &mut Generator) -> (f64, f64) {
-    let (dims, squared) = (z.len() as f64, z.iter().map(|z| z * z).sum::<f64>());
-    // Below the least v lies less variance than the least noise, or a phase that f32 cannot resolve.
-    let (freedom, least): (usize, f64) = match family {
-        Family::Matern12 => (1, 1e-8),
-        Family::Matern32 => (3, 1e-8),
-        Family::Matern52 => (5, 1e-6),
-        _ => {
-            let width = 1.0 + 1.5 / dims.sqrt();
-            let scale = if wide.is_some() { width } else { 1.0 };
-            return (scale, (0.5 * scale * scale * squared * (1.0 - width.powi(-2)) - dims * width.ln()).exp());
-        }
+fn radial_scale(profile: Profile, z: &[f64], wide: Option<f64>, generator: &mut Generator) -> (f64, f64) {
+    let dims = z.len() as f64;
+    let squared = z.iter().map(|z| z * z).sum::<f64>();
+    let Some(freedom) = profile.freedom() else {
+        let width = 1.0 + 1.5 / dims.sqrt();
+        let scale = if wide.is_some() { width } else { 1.0 };
+        return (scale, (0.5 * scale * scale * squared * (1.0 - width.powi(-2)) - dims * width.ln()).exp());
     };
+    // Below the least v lies less variance than the least noise, or a phase that f32 cannot resolve.
+    let least: f64 = if freedom < 5 { 1e-8 } else { 1e-6 };
     let span = (MOST_WIDE / least).ln();
     let v = match wide {
         Some(quantile) => least * (span * quantile).exp(),
         None => ((0..freedom).map(|_| normal(generator).powi(2)).sum::<f64>() * dims / squared).max(least),
     };
     // The density of log v, where d/v = |z|²/u has the beta prime distribution with shapes d/2 and ν.
+    let log_gamma_of_half = |k: usize| libm::lgamma(0.5 * k as f64);
     let beta = log_gamma_of_half(z.len()) + log_gamma_of_half(freedom) - log_gamma_of_half(z.len() + freedom);
     let density = (-0.5 * (dims * (v / dims).ln_1p() + freedom as f64 * (dims / v).ln_1p()) - beta).exp();
     ((freedom as f64 * dims / (v * squared)).sqrt(), if v <= MOST_WIDE { (span * density).recip() } else { 0.0 })
-}
-
-/// ln Γ(k/2).
-fn log_gamma_of_half(k: usize) -> f64 {
-    let factors: f64 = (1..k - 1).rev().step_by(2).map(|j| (0.5 * j as f64).ln()).sum();
-    factors + (k % 2) as f64 * 0.5 * PI.ln()
 }
 
 #[cfg(test)]
@@ -80,19 +72,20 @@ mod tests {
 
     #[test]
     fn features_have_the_kernel_as_their_covariance() {
-        let families = Family::ALL.into_iter().filter(|family| family.is_stationary());
-        for (family, dims) in families.flat_map(|family| [1, 2, 3, 20].map(|dims| (family, dims))) {
-            let (frequencies, amplitudes) = draw_frequencies(family, dims, 200_000, &mut Stream::Check.generator(0, 0));
+        for (profile, dims) in Profile::ALL.into_iter().flat_map(|profile| [1, 2, 3, 20].map(|dims| (profile, dims))) {
+            let (frequencies, amplitudes) =
+                draw_frequencies(profile, dims, 200_000, &mut Stream::Check.generator(0, 0));
             for offset in [[0.2, 0.1, -0.1], [0.7, 0.7, 0.7], [2.0, 0.0, 0.0]] {
                 let offset = &offset[..dims.min(3)];
                 let terms = frequencies.rows().into_iter().zip(&amplitudes).map(|(row, a)| {
                     let turn: f64 = row.iter().zip(offset).map(|(omega, x)| omega * x).sum();
                     a * a * (TAU * row[dims]).cos() * (TAU * (turn + row[dims])).cos()
                 });
-                let (estimate, exact) = (terms.sum::<f64>(), family.profile(offset.iter().map(|x| x * x).sum()).0);
+                let estimate = terms.sum::<f64>();
+                let exact = profile.at(offset.iter().map(|x| x * x).sum()).0;
                 assert!(
                     (estimate - exact).abs() < 0.01,
-                    "{family:?}, d = {dims}, at {offset:?}: {estimate} against {exact}"
+                    "{profile:?}, d = {dims}, at {offset:?}: {estimate} against {exact}"
                 );
             }
         }

@@ -12,15 +12,16 @@
 use std::f64::consts::TAU;
 use std::sync::OnceLock;
 
-use super::Family;
-use crate::points::SparseRow;
+use crate::points::{Overlap, SparseRow};
 use crate::random::{gaussian, mix, uniform};
 
 const DIRECT_LEVELS: u16 = 16;
 
 pub(crate) struct Hashes {
-    family: Family,
+    overlap: Overlap,
     seed: u64,
+    /// The ‖x‖² near which tanimoto features are most accurate.
+    pub typical_size: f64,
     /// One salt for each feature.
     salts: Vec<u32>,
     /// tanimoto: (t, phase, 1/√density of t) for each feature.
@@ -37,8 +38,7 @@ fn scramble(mut z: u32) -> u32 {
 }
 
 impl Hashes {
-    /// `typical_size` is the ‖x‖² near which tanimoto features are most accurate.
-    pub fn new(family: Family, dims: usize, count: usize, seed: u64, typical_size: f64) -> Self {
+    pub fn new(overlap: Overlap, dims: usize, count: usize, seed: u64, typical_size: f64) -> Self {
         let salts = (0..count as u64).map(|m| mix(mix(seed, 0), m) as u32).collect();
         let scales = (0..count).map(|m| {
             // Stratified draws of a logistic log t, whose tails reach rows of every size.
@@ -47,7 +47,11 @@ impl Hashes {
             let density = p * (1.0 - p) / (1.25 * t);
             [t as f32, uniform(mix(mix(seed, 2), m as u64)) as f32, density.sqrt().recip() as f32]
         });
-        Self { family, seed, salts, scales: scales.collect(), projections: vec![OnceLock::new(); dims] }
+        Self { overlap, seed, typical_size, salts, scales: scales.collect(), projections: vec![OnceLock::new(); dims] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.salts.len()
     }
 
     /// Fills `out` with the row's features, which have unit norm.
@@ -55,12 +59,9 @@ impl Hashes {
         crate::simd::vectorised(
             pulp::Arch::new(),
             #[inline(always)]
-            || {
-                if self.family == Family::Minmax || row.indices.is_empty() {
-                    self.least_item_signs(row, out);
-                } else {
-                    self.damped_waves(row, out);
-                }
+            || match self.overlap {
+                Overlap::Tanimoto if !row.indices.is_empty() => self.damped_waves(row, out),
+                Overlap::Tanimoto | Overlap::Minmax => self.least_item_signs(row, out),
             },
         );
     }
@@ -101,7 +102,7 @@ impl Hashes {
                 *sum += f32::from(value) * entry;
             }
         }
-        let size = row.size(self.family) as f32;
+        let size = self.overlap.size(row) as f32;
         let (linear, turns) = sums.split_at(count);
         for (((out, linear), turn), [t, phase, weight]) in out.iter_mut().zip(linear).zip(turns).zip(&self.scales) {
             let wave = (TAU as f32 * (t.sqrt() * turn + phase)).cos();
@@ -138,7 +139,7 @@ fn record_low(key: u64, mut low: u32, count: u16) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::points::Points;
+    use crate::points::Counts;
     use ndarray::array;
 
     #[test]
@@ -151,17 +152,16 @@ mod tests {
             [120., 90., 3., 0.],
             [0., 0., 0., 1.]
         ];
-        for family in [Family::Minmax, Family::Tanimoto] {
-            let points = Points::read(family, &rows, "x").unwrap();
-            let Points::Counts(counts) = &points else { unreachable!() };
-            let hashes = Hashes::new(family, 4, 400_000, 5, 100.0);
+        for overlap in Overlap::ALL {
+            let counts = Counts::read(&rows, "x").unwrap();
+            let hashes = Hashes::new(overlap, 4, 400_000, 5, 100.0);
             let mut features = ndarray::Array2::zeros((6, 400_000));
             for i in 0..6 {
                 hashes.features(counts.row(i), features.row_mut(i).as_slice_mut().unwrap());
             }
             for ((i, j), estimate) in features.dot(&features.t()).indexed_iter() {
-                let exact = points.kernel(family, i, &points, j);
-                assert!((estimate - exact).abs() < 0.015, "{family:?} ({i}, {j}): {estimate} against {exact}");
+                let exact = overlap.between(counts.row(i), counts.row(j));
+                assert!((estimate - exact).abs() < 0.015, "{overlap:?} ({i}, {j}): {estimate} against {exact}");
             }
         }
     }

@@ -1,23 +1,28 @@
-//! Kernels: the public options value, each family's formula, and its random features.
+//! Kernels: the public options value, the covariance that it stands for, and its random features.
 
-mod family;
+mod covariance;
+mod embedding;
+mod features;
 mod fourier;
 mod hashed;
+mod profile;
 
 use std::ops::RangeInclusive;
 
-pub(crate) use family::Family;
-pub(crate) use fourier::draw_frequencies;
-pub(crate) use hashed::Hashes;
+pub(crate) use covariance::{Covariance, Factor};
+pub(crate) use embedding::Embedding;
+pub(crate) use features::{Features, Stored};
+pub(crate) use profile::Profile;
 
 use crate::error::{Error, Result};
+use crate::points::Overlap;
 
 /// A covariance function. A hyperparameter that is given stays fixed, and one that is omitted is learned.
 ///
 /// Hyperparameters are in the data's own units. Below, r = ‖(x − x′)/ℓ‖ and σ² is the signal variance.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
-    pub(crate) family: Family,
+    pub(crate) covariance: Covariance,
     /// Empty, one for all inputs, or one for each.
     pub(crate) lengthscales: Vec<Setting>,
     pub(crate) signal_variance: Setting,
@@ -74,38 +79,38 @@ impl Setting {
 }
 
 impl Kernel {
-    pub(crate) fn new(family: Family) -> Self {
-        Self { family, lengthscales: Vec::new(), signal_variance: Setting::Free }
+    pub(crate) fn new(covariance: Covariance) -> Self {
+        Self { covariance, lengthscales: Vec::new(), signal_variance: Setting::Free }
     }
 
     /// σ² exp(−r²/2), also called squared exponential.
     pub fn rbf() -> Self {
-        Self::new(Family::Rbf)
+        Self::new(Covariance::stationary(Profile::Rbf))
     }
 
     /// σ² exp(−r).
     pub fn matern12() -> Self {
-        Self::new(Family::Matern12)
+        Self::new(Covariance::stationary(Profile::Matern12))
     }
 
     /// σ² (1 + √3 r) exp(−√3 r). The default.
     pub fn matern32() -> Self {
-        Self::new(Family::Matern32)
+        Self::new(Covariance::stationary(Profile::Matern32))
     }
 
     /// σ² (1 + √5 r + 5r²/3) exp(−√5 r).
     pub fn matern52() -> Self {
-        Self::new(Family::Matern52)
+        Self::new(Covariance::stationary(Profile::Matern52))
     }
 
     /// σ² x·x′ / (‖x‖² + ‖x′‖² − x·x′), on fingerprints of bits or counts.
     pub fn tanimoto() -> Self {
-        Self::new(Family::Tanimoto)
+        Self::new(Covariance::similarity(Overlap::Tanimoto))
     }
 
     /// σ² Σ min(x, x′) / Σ max(x, x′), on fingerprints. On bits it equals [`Kernel::tanimoto`].
     pub fn minmax() -> Self {
-        Self::new(Family::Minmax)
+        Self::new(Covariance::similarity(Overlap::Minmax))
     }
 
     /// Fixes one lengthscale for all inputs.
@@ -144,13 +149,13 @@ impl Kernel {
 
     /// The name that [`str::parse`] accepts, such as `matern32`.
     pub fn name(&self) -> &str {
-        self.family.name()
+        self.covariance.name()
     }
 
     /// The lengthscales, if all are fixed. A fitted model's kernel has one for each input.
     /// Fingerprint kernels have none, and give an empty list.
     pub fn lengthscales(&self) -> Option<Vec<f64>> {
-        let unset = self.lengthscales.is_empty() && self.family.is_stationary();
+        let unset = self.lengthscales.is_empty() && self.covariance.coordinates(1) > 0;
         self.lengthscales.iter().map(Setting::fixed).collect::<Option<_>>().filter(|_| !unset)
     }
 
@@ -159,16 +164,16 @@ impl Kernel {
         self.signal_variance.fixed()
     }
 
-    /// One setting for each of `dims` inputs, after checking every hyperparameter.
-    pub(crate) fn validate(&self, dims: usize) -> Result<Vec<Setting>> {
+    /// One setting for each of these inputs that has a lengthscale, after checking every hyperparameter.
+    pub(crate) fn validate(&self, inputs: usize) -> Result<Vec<Setting>> {
         let positive = |value: f64| (1e-300..=1e300).contains(&value);
         self.signal_variance.validate("signal variance", "positive and finite", positive)?;
         for setting in &self.lengthscales {
             setting.validate("lengthscale", "positive and finite", positive)?;
         }
+        let dims = self.covariance.coordinates(inputs);
         match &self.lengthscales[..] {
-            [] if !self.family.is_stationary() => Ok(Vec::new()),
-            _ if !self.family.is_stationary() => {
+            [_, ..] if dims < inputs => {
                 Err(Error::InvalidInput(format!("the {} kernel has no lengthscale; omit it", self.name())))
             }
             [] => Ok(vec![Setting::Free; dims]),
@@ -192,10 +197,6 @@ impl std::str::FromStr for Kernel {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found = Family::ALL.into_iter().find(|family| family.name().eq_ignore_ascii_case(name));
-        found.map(Self::new).ok_or_else(|| {
-            let names = Family::ALL.map(Family::name).join(", ");
-            Error::InvalidInput(format!("there is no kernel '{name}'; choose from {names}"))
-        })
+        name.parse().map(Self::new)
     }
 }

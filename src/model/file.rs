@@ -3,19 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::Posterior;
 use super::gp::mean_noise;
 use super::posterior::{Labels, Model};
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Features, Functions, Hyperparameters, Prior, Settings};
-use crate::kernel::{Family, Kernel, Setting};
+use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Prior, Settings};
+use crate::kernel::{Covariance, Embedding, Features, Kernel, Setting, Stored};
 use crate::limits;
-use crate::points::{Counts, Points, Scaling};
+use crate::points::{Counts, Geometry, Points};
 use crate::report::Report;
-use crate::solver::System;
+use crate::solver::{Columns, System};
 use crate::storage::{self, Format, Reader, Writer};
 
 const FORMAT: Format = Format { kind: "model", version: 1 };
@@ -50,7 +49,13 @@ struct Value {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 enum KernelNode {
-    Base { family: Family, lengthscales: Vec<Value>, centre: Vec<f64>, signal_variance: Value },
+    Base {
+        #[serde(rename = "family")]
+        covariance: Covariance,
+        lengthscales: Vec<Value>,
+        centre: Vec<f64>,
+        signal_variance: Value,
+    },
 }
 
 /// Tagged, so that a linear trend can join.
@@ -95,45 +100,42 @@ impl Posterior {
 
     fn writer(&self) -> Result<Writer<'_>> {
         let Model { data, settings, values, conditioned, .. } = &*self.model;
-        let (functions, names) = (self.functions(), self.input_names().map_or(self.inputs(), <[_]>::len));
+        let functions = self.functions();
+        let names = self.input_names().map_or(self.inputs(), <[_]>::len);
         require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
         let header = Header {
             rows: self.rows(),
             inputs: self.inputs(),
             kernel: KernelNode::Base {
-                family: data.family,
+                covariance: data.covariance,
                 lengthscales: values
                     .lengthscales
                     .iter()
                     .zip(&settings.lengthscales)
                     .map(|(&value, setting)| Value::new(value, setting))
                     .collect(),
-                centre: conditioned.scaling.centre.clone(),
+                centre: conditioned.embedding.centre.clone(),
                 signal_variance: Value::new(values.signal_variance, &settings.signal_variance),
             },
             mean: MeanNode::Constant { constant: Value::new(values.prior_mean, &settings.prior_mean) },
             noise_variance: Value::new(values.noise_variance, &settings.noise_variance),
             samples: functions.draws(),
             features: functions.prior.weights.nrows(),
-            typical_size: if let Features::Hashed { typical_size, .. } = functions.prior.features {
-                Some(typical_size)
-            } else {
-                None
-            },
+            typical_size: functions.prior.features.typical_size(),
             seed: self.model.seed,
             refinement: self.model.refinement,
             labels: self.labels.clone(),
             report: self.report().clone(),
         };
         let mut writer = Writer::new(FORMAT, &header);
-        match &data.x {
-            Points::Real(x) => writer.matrix("x", x),
-            Points::Counts(counts) => {
-                let (offsets, indices, counts) = counts.parts();
-                writer.vector("x.offsets", offsets);
-                writer.vector("x.indices", indices);
-                writer.vector("x.counts", counts);
-            }
+        if !values.lengthscales.is_empty() {
+            writer.matrix("x", &data.x.coordinates);
+        }
+        if data.x.counts.dims() > 0 {
+            let (offsets, indices, counts) = data.x.counts.parts();
+            writer.vector("x.offsets", offsets);
+            writer.vector("x.indices", indices);
+            writer.vector("x.counts", counts);
         }
         writer.vector("y", &data.y);
         writer.vector("noise", data.noise.as_deref().unwrap_or_default());
@@ -141,8 +143,8 @@ impl Posterior {
         writer.vector("support.noise", &functions.system.noise);
         writer.matrix("rhs", &conditioned.rhs);
         writer.matrix("weights", &functions.weights);
-        if let Features::Fourier(frequencies, amplitudes) = &functions.prior.features {
-            writer.matrix("frequencies", frequencies.real());
+        if let Some((frequencies, amplitudes)) = functions.prior.features.waves() {
+            writer.matrix("frequencies", &frequencies.coordinates);
             writer.vector("amplitudes", amplitudes);
         }
         Ok(writer)
@@ -151,113 +153,97 @@ impl Posterior {
 
 fn decode(path: &Path, bytes: &[u8]) -> Result<Posterior> {
     let (reader, header): (_, Header) = Reader::open(FORMAT, path, bytes)?;
-    let Header { rows, inputs, samples, features, seed, .. } = header;
-    let (KernelNode::Base { family, lengthscales, centre, signal_variance }, MeanNode::Constant { constant }) =
-        (header.kernel, header.mean);
-    let sizes = limits::ROWS.check(rows).and(limits::INPUTS.check(inputs)).and(limits::COLUMNS.check(samples));
-    sizes.map_err(|error| reader.damaged(&error.to_string()))?;
-    let scaled_inputs = if family.is_stationary() { inputs } else { 0 };
-    let named = header.labels.inputs.as_ref().is_none_or(|names| names.len() == inputs);
-    reader.require(
-        rows > 0
-            && inputs > 0
-            && features <= MOST_FEATURES
-            && named
-            && [lengthscales.len(), centre.len()] == [scaled_inputs; 2],
-        "its sizes disagree",
-    )?;
+    header.check_sizes(&reader)?;
+    let (settings, values) = header.hyperparameters(&reader)?;
+    let data = header.observations(&reader)?;
+    let prior_values = (header.features * header.samples) as f64;
+    limits::check_memory(prior_values, &format!("opening {}", path.display()), "use a larger machine")?;
+    let conditioned = header.conditioned(&reader, &data, &values)?;
+    let Header { refinement, seed, report, labels, .. } = header;
+    let model = Model { data, settings, values, conditioned, refinement, seed, report, variance: Default::default() };
+    Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default() })
+}
 
-    let (y, noise) =
-        (reader.vector::<f64>("y")?, Some(reader.vector::<f64>("noise")?).filter(|noise| !noise.is_empty()));
-    let x = if family.is_stationary() {
-        Points::Real(reader.matrix("x", (rows, inputs))?)
-    } else {
-        let counts = Counts::from_parts(
-            inputs,
-            reader.vector("x.offsets")?,
-            reader.vector("x.indices")?,
-            reader.vector("x.counts")?,
-        );
-        Points::Counts(counts.ok_or_else(|| reader.damaged("its fingerprints are malformed"))?)
-    };
-    let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
-    reader.require(
-        [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise,
-        "its observations are malformed",
-    )?;
+/// Each part of a model, from the header and the tensors, or an error if they do not describe one.
+impl Header {
+    fn check_sizes(&self, reader: &Reader<'_>) -> Result<()> {
+        let Self { rows, inputs, samples, features, .. } = *self;
+        let KernelNode::Base { covariance, lengthscales, centre, .. } = &self.kernel;
+        let sizes = limits::ROWS.check(rows).and(limits::INPUTS.check(inputs)).and(limits::COLUMNS.check(samples));
+        sizes.map_err(|error| reader.damaged(&error.to_string()))?;
+        let named = self.labels.inputs.as_ref().is_none_or(|names| names.len() == inputs);
+        let embedded = [lengthscales.len(), centre.len()] == [covariance.coordinates(inputs); 2];
+        reader.require(rows > 0 && inputs > 0 && features <= MOST_FEATURES && named && embedded, "its sizes disagree")
+    }
 
-    let values = Hyperparameters {
-        lengthscales: lengthscales.iter().map(|own| own.value).collect(),
-        signal_variance: signal_variance.value,
-        noise_variance: header.noise_variance.value,
-        prior_mean: constant.value,
-    };
-    let settings = Settings {
-        lengthscales: lengthscales.iter().map(Value::setting).collect(),
-        signal_variance: signal_variance.setting(),
-        noise_variance: header.noise_variance.setting(),
-        prior_mean: constant.setting(),
-    };
-    let kernel = Kernel::new(family)
-        .with_lengthscales(values.lengthscales.iter().copied())
-        .with_signal_variance(values.signal_variance);
-    let ordered = lengthscales
-        .iter()
-        .chain([&signal_variance, &header.noise_variance, &constant])
-        .all(|own| own.bounds.is_none_or(|(low, high)| low <= high));
-    reader.require(
-        kernel.validate(inputs).is_ok() && values.noise_variance >= 0.0 && ordered,
-        "its hyperparameters are invalid",
-    )?;
+    fn hyperparameters(&self, reader: &Reader<'_>) -> Result<(Settings, Hyperparameters)> {
+        let KernelNode::Base { covariance, lengthscales, signal_variance, .. } = &self.kernel;
+        let MeanNode::Constant { constant } = &self.mean;
+        let values = Hyperparameters {
+            lengthscales: lengthscales.iter().map(|own| own.value).collect(),
+            signal_variance: signal_variance.value,
+            noise_variance: self.noise_variance.value,
+            prior_mean: constant.value,
+        };
+        let settings = Settings {
+            lengthscales: lengthscales.iter().map(Value::setting).collect(),
+            signal_variance: signal_variance.setting(),
+            noise_variance: self.noise_variance.setting(),
+            prior_mean: constant.setting(),
+        };
+        let kernel = Kernel::new(*covariance)
+            .with_lengthscales(values.lengthscales.iter().copied())
+            .with_signal_variance(values.signal_variance);
+        let mut all = lengthscales.iter().chain([signal_variance, &self.noise_variance, constant]);
+        let ordered = all.all(|own| own.bounds.is_none_or(|(low, high)| low <= high));
+        let sound = kernel.validate(self.inputs).is_ok() && values.noise_variance >= 0.0 && ordered;
+        reader.require(sound, "its hyperparameters are invalid")?;
+        Ok((settings, values))
+    }
 
-    let (support, merged_noise) = (reader.vector::<u32>("support")?, reader.vector::<f64>("support.noise")?);
-    let placed = (1..=rows).contains(&support.len()) && support.iter().all(|&row| (row as usize) < rows);
-    reader.require(
-        placed
-            && merged_noise.len() == support.len()
-            && merged_noise.iter().all(|&noise| noise > 0.0 && noise.is_finite()),
-        "its support is malformed",
-    )?;
-    let [rhs, weights]: [Result<Array2<f64>>; 2] =
-        ["rhs", "weights"].map(|name| reader.matrix(name, (support.len(), 1 + samples)));
-    let (rhs, weights, scaling) = (rhs?, weights?, Scaling { centre, lengthscales: values.lengthscales.clone() });
-    let system = Arc::new(System {
-        family,
-        points: scaling.apply(x.select(&support)),
-        noise: merged_noise,
-        signal_variance: values.signal_variance,
-    });
+    fn observations(&self, reader: &Reader<'_>) -> Result<Data> {
+        let Self { rows, inputs, kernel: KernelNode::Base { covariance, .. }, .. } = *self;
+        let y = reader.vector::<f64>("y")?;
+        let noise = Some(reader.vector::<f64>("noise")?).filter(|noise| !noise.is_empty());
+        let x: Points = if covariance.coordinates(inputs) > 0 {
+            reader.matrix("x", (rows, inputs))?.into()
+        } else {
+            let offsets = reader.vector("x.offsets")?;
+            let counts = Counts::from_parts(inputs, offsets, reader.vector("x.indices")?, reader.vector("x.counts")?);
+            counts.ok_or_else(|| reader.damaged("its fingerprints are malformed"))?.into()
+        };
+        let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
+        let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
+        reader.require(sound, "its observations are malformed")?;
+        Ok(Data { covariance, x, y, noise })
+    }
 
-    limits::check_memory((features * samples) as f64, &format!("opening {}", path.display()), "use a larger machine")?;
-    let features = match header.typical_size {
-        Some(typical_size) if !family.is_stationary() && typical_size >= 1.0 => {
-            Features::Hashed { count: features, typical_size }
-        }
-        _ => {
-            let amplitudes = reader.vector::<f64>("amplitudes")?;
-            reader.require(
-                family.is_stationary() && amplitudes.len() == features && amplitudes.iter().all(|a| a.abs() <= 2.0),
-                "its features are malformed",
-            )?;
-            Features::Fourier(Points::Real(reader.matrix("frequencies", (features, inputs + 1))?), amplitudes)
-        }
-    };
-    let functions = Arc::new(Functions::new(
-        system,
-        Prior::new(family, inputs, features, samples, seed),
-        weights,
-        header.report.precision,
-    ));
-    let (data, conditioned) = (Data { family, x, y, noise }, Conditioned { scaling, support, rhs, functions });
-    let model = Model {
-        data,
-        settings,
-        values,
-        conditioned,
-        refinement: header.refinement,
-        seed,
-        report: header.report,
-        variance: Default::default(),
-    };
-    Ok(Posterior { model: Arc::new(model), labels: header.labels, runtime: Default::default() })
+    fn prior(&self, reader: &Reader<'_>, covariance: Covariance) -> Result<Prior> {
+        let Self { inputs, features: count, typical_size, .. } = *self;
+        let waves = match typical_size {
+            Some(_) => None,
+            None => Some((reader.matrix("frequencies", (count, inputs + 1))?, reader.vector("amplitudes")?)),
+        };
+        let features = Features::restore(covariance, inputs, Stored { count, typical_size, waves }, self.seed);
+        let features = features.ok_or_else(|| reader.damaged("its features are malformed"))?;
+        Ok(Prior::new(features, self.samples, self.seed))
+    }
+
+    fn conditioned(&self, reader: &Reader<'_>, data: &Data, values: &Hyperparameters) -> Result<Conditioned> {
+        let KernelNode::Base { covariance, ref centre, .. } = self.kernel;
+        let support = reader.vector::<u32>("support")?;
+        let noise = reader.vector::<f64>("support.noise")?;
+        let placed = (1..=self.rows).contains(&support.len()) && support.iter().all(|&row| (row as usize) < self.rows);
+        let noisy = noise.len() == support.len() && noise.iter().all(|&noise| noise > 0.0 && noise.is_finite());
+        reader.require(placed && noisy, "its support is malformed")?;
+
+        let shape = (support.len(), Columns::of_model(self.samples).len());
+        let rhs = reader.matrix("rhs", shape)?;
+        let weights = reader.matrix("weights", shape)?;
+        let embedding = Embedding { centre: centre.clone(), lengthscales: values.lengthscales.clone() };
+        let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
+        let system = Arc::new(System { covariance, geometry, noise, signal_variance: values.signal_variance });
+        let functions = Functions::new(system, self.prior(reader, covariance)?, weights, self.report.precision);
+        Ok(Conditioned { embedding, support, rhs, functions: Arc::new(functions) })
+    }
 }

@@ -10,7 +10,7 @@ use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, TIME_SHARE, learn};
-use crate::kernel::Family;
+use crate::kernel::Covariance;
 use crate::limits;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
@@ -19,7 +19,7 @@ use crate::solver::{Context, checkpoint};
 
 /// Checks and copies a caller's observations.
 pub(super) fn read_data<A: Copy + Into<f64>>(
-    family: Family,
+    covariance: Covariance,
     x: &ArrayRef2<A>,
     y: &ArrayRef1<f64>,
     noise: Option<Vec<f64>>,
@@ -31,7 +31,7 @@ pub(super) fn read_data<A: Copy + Into<f64>>(
         y.len()
     );
     require!(!y.is_empty(), "there are no rows to fit; give at least one");
-    let data = Data { family, x: Points::read(family, x, "x")?, y: y.to_vec(), noise };
+    let data = Data { covariance, x: covariance.read(x, "x")?, y: y.to_vec(), noise };
     require_finite(&data.targets(), "y")?;
     Ok(data)
 }
@@ -56,9 +56,10 @@ impl Job {
     /// prior draws are kept, and so are its hyperparameters if `keep` says so.
     pub fn run(self, call: &Call, earlier: Option<&Model>, keep: bool) -> Result<Model> {
         let Self { data, settings, samples, refinement, seed } = self;
-        let (engine, columns) = (&call.engine, data.y.iter().chain(data.noise.iter().flatten()).copied());
+        let engine = &call.engine;
+        let columns = data.y.iter().chain(data.noise.iter().flatten()).copied();
         let context = &Context {
-            job: digest(&data.x, columns, &(data.family, &settings, samples, refinement, seed, keep)),
+            job: digest(&data.x, columns, &(data.covariance, &settings, samples, refinement, seed, keep)),
             ..call.context(seed)
         };
         // Ranks with different solvers would wait for each other in different places.
@@ -71,7 +72,7 @@ impl Job {
         // The solve checks again, but a refusal must not wait for the learning.
         if settings.fixed().is_none() && !keep {
             let rows = (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
-            let inputs = if data.family.is_stationary() { data.x.dims() } else { data.x.dims() / 8 };
+            let inputs = data.x.coordinates.ncols() + data.x.counts.dims() / 8;
             context.check_memory(Workload { rows, inputs, columns: 1 + samples })?;
         }
         limits::check_memory(
@@ -104,7 +105,7 @@ impl Job {
 
         let prior = match earlier {
             Some(model) => model.conditioned.functions.prior.clone(),
-            None => Prior::draw(data.family, &data.x, Prior::FEATURES, samples, seed),
+            None => Prior::draw(data.covariance, &data.x, Prior::FEATURES, samples, seed),
         };
         // Weights solved under other lengthscales are a worse start than zero.
         let start = refined.as_ref().or(earlier.filter(|_| keep).map(|model| &model.conditioned));
@@ -148,7 +149,7 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
-        let data = read_data(self.kernel.family, x, y, self.noise_variances.clone())?;
+        let data = read_data(self.kernel.covariance, x, y, self.noise_variances.clone())?;
         let job = Job {
             data,
             settings: self.settings(x.nrows(), x.ncols())?,

@@ -100,7 +100,7 @@ impl Gp {
     /// The method of solving, and when it stops.
     #[must_use]
     pub fn with_solver(mut self, solver: Solver) -> Self {
-        self.runtime.solver = solver;
+        self.runtime.solver = solver.0;
         self
     }
 

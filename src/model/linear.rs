@@ -6,11 +6,12 @@ use super::Gp;
 use super::fit::digest;
 use crate::backend::{Resident, Space, Term, Workload};
 use crate::error::{Error, Result, require};
+use crate::kernel::Embedding;
 use crate::limits;
-use crate::points::{Points, Scaling, place_rows, ranges, require_finite, select_rows, spatial_order};
+use crate::points::{Points, place_rows, ranges, require_finite, select_rows, spatial_order};
 use crate::progress::{Progress, Stage};
-use crate::report::{Precision, Report};
-use crate::solver::{Context, F32_REACH, Problem, System};
+use crate::report::Report;
+use crate::solver::{Context, Problem, System};
 
 /// The result of [`Gp::solve`].
 #[derive(Clone, Debug)]
@@ -53,8 +54,8 @@ impl Gp {
         self.solve_inner(x, b, Some(start))
     }
 
-    /// The scaling of these points, and σ².
-    fn given(&self, points: &Points) -> Result<(Scaling, f64)> {
+    /// The embedding of these points, and σ².
+    fn given(&self, points: &Points) -> Result<(Embedding, f64)> {
         let lengthscales: Option<Vec<f64>> =
             self.kernel.validate(points.dims())?.iter().map(|setting| setting.fixed()).collect();
         let missing = || {
@@ -63,7 +64,7 @@ impl Gp {
             )
         };
         let (lengthscales, signal_variance) = lengthscales.zip(self.kernel.signal_variance()).ok_or_else(missing)?;
-        Ok((Scaling::new(points, lengthscales), signal_variance))
+        Ok((Embedding::new(points, lengthscales), signal_variance))
     }
 
     fn solve_inner<A: Copy + Into<f64>>(
@@ -75,30 +76,30 @@ impl Gp {
         require!(x.nrows() == b.nrows(), "x has {} rows and b has {}; give them equally many", x.nrows(), b.nrows());
         require!(!b.is_empty(), "b is empty; give at least one row and one column");
         limits::COLUMNS.check(b.ncols())?;
-        let (call, family) = (
-            self.runtime.call(Workload { rows: x.nrows(), inputs: x.ncols(), columns: b.ncols() })?,
-            self.kernel.family,
-        );
-        let (points, settings) = (Points::read(family, x, "x")?, self.settings(x.nrows(), x.ncols())?);
+        let call = self.runtime.call(Workload { rows: x.nrows(), inputs: x.ncols(), columns: b.ncols() })?;
+        let covariance = self.kernel.covariance;
+        let points = covariance.read(x, "x")?;
+        let settings = self.settings(x.nrows(), x.ncols())?;
         require_finite(b, "b")?;
-        let (scaling, signal_variance) = self.given(&points)?;
+        let (embedding, signal_variance) = self.given(&points)?;
         let shared = settings
             .noise_variance
             .fixed()
             .ok_or_else(|| Error::InvalidInput("a bare solve learns nothing; give the noise variance".into()))?;
         let noise = self.noise_variances.clone().unwrap_or_else(|| vec![shared; x.nrows()]);
         let context = Context {
-            job: digest(&points, b.iter().chain(&noise).copied(), &(family, &settings)),
+            job: digest(&points, b.iter().chain(&noise).copied(), &(covariance, &settings)),
             ..call.context(self.seed)
         };
 
-        let (system, merge) = System::new(family, &scaling.apply_checked(points)?, noise.into_iter(), signal_variance);
+        let (system, merge) =
+            System::new(covariance, &embedding.apply_checked(points)?, noise.into_iter(), signal_variance);
         context.check_memory(system.workload(b.ncols()))?;
         merge.note().into_iter().for_each(|note| call.engine.note(note));
         let sizes = column_sizes(b);
         let rhs = b / &*sizes;
-        let (averaged, start) =
-            (merge.average(&rhs)?, start.map(|start| merge.total(start) / &sizes * signal_variance));
+        let averaged = merge.average(&rhs)?;
+        let start = start.map(|start| merge.total(start) / &sizes * signal_variance);
         let (weights, report) = context.solve(&Problem::new(&system, &averaged), start)?;
         Ok(Solution { weights: merge.expand(&rhs, &averaged, &weights) * &sizes / signal_variance, report })
     }
@@ -125,23 +126,23 @@ impl Gp {
             "use fewer rows or columns at a time",
         )?;
         require_finite(v, "v")?;
-        let (call, family) = (
-            self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?,
-            self.kernel.family,
-        );
-        let (targets, sources) = (Points::read(family, a, "a")?, Points::read(family, b, "b")?);
-        let (scaling, signal_variance) = self.given(&sources)?;
-        let (targets, sources, sizes) = (scaling.apply(targets), scaling.apply_checked(sources)?, column_sizes(v));
-        let precision = self.runtime.solver.precision.unwrap_or(if sources.reach() > F32_REACH {
-            Precision::F64
-        } else {
-            Precision::F32
-        });
+        let call =
+            self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?;
+        let covariance = self.kernel.covariance;
+        let targets = covariance.read(a, "a")?;
+        let sources = covariance.read(b, "b")?;
+        let (embedding, signal_variance) = self.given(&sources)?;
+        let targets = embedding.apply(targets);
+        let sources = embedding.apply_checked(sources)?;
+        let sizes = column_sizes(v);
+        let precision = self.runtime.solver.precision_of_product(&sources);
         // In spatial order, far tiles can be skipped.
-        let (rows, order) = (spatial_order(&targets), spatial_order(&sources));
-        let (sources, weights) = (sources.select(&order), select_rows(v, &order) / &sizes);
+        let rows = spatial_order(&targets);
+        let order = spatial_order(&sources);
+        let sources = sources.select(&order);
+        let weights = select_rows(v, &order) / &sizes;
 
-        let space = Space::of(family, &sources, [&targets]);
+        let space = Space::of(covariance, &sources, [&targets]);
         let resident = Resident::default();
         let mut out = Array2::zeros((a.nrows(), v.ncols()));
         for chunk in ranges(rows.len(), ((1 << 22) / v.ncols().max(1)).clamp(256, 1 << 16)).filter(|_| !v.is_empty()) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Settings, Variance};
 use crate::kernel::Kernel;
 use crate::points::{Points, ranges};
@@ -50,6 +50,14 @@ impl Model {
         self.values.signal_variance.sqrt()
     }
 
+    /// The embedding's Jacobian, or a refusal that ends with the `consequence` of having none.
+    pub fn jacobian(&self, consequence: &str) -> Result<ArrayView1<'_, f64>> {
+        self.conditioned.embedding.jacobian(self.data.x.dims()).ok_or_else(|| {
+            let name = self.data.covariance.name();
+            Error::InvalidInput(format!("the {name} kernel compares fingerprints, so it {consequence}"))
+        })
+    }
+
     /// Checks a caller's queries, called `name` in messages, and copies them unscaled.
     pub fn read<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, name: &str) -> Result<Points> {
         let inputs = self.data.x.dims();
@@ -58,7 +66,7 @@ impl Model {
             "{name} has {} columns, and the model has {inputs} inputs; give the same inputs as for the fit",
             x.ncols()
         );
-        Points::read(self.data.family, x, name)
+        self.data.covariance.read(x, name)
     }
 }
 
@@ -79,10 +87,11 @@ impl Posterior {
         most: usize,
         mut each: impl FnMut(&Call, Range<usize>, Points) -> Result<()>,
     ) -> Result<()> {
-        let (points, call) = (self.model.read(x, "the query")?, self.runtime.strict().call(self.workload())?);
+        let points = self.model.read(x, "the query")?;
+        let call = self.runtime.strict().call(self.workload())?;
         for rows in ranges(points.len(), functions.chunk_rows(&call.engine).min(most)) {
             self.runtime.observer.tell(&Progress::new(Stage::Evaluating, rows.start as f64 / points.len() as f64))?;
-            each(&call, rows.clone(), self.model.conditioned.scaling.apply(points.slice(rows)))?;
+            each(&call, rows.clone(), self.model.conditioned.embedding.apply(points.slice(rows)))?;
         }
         Ok(())
     }
@@ -111,7 +120,7 @@ impl Posterior {
 
     /// The kernel, with every hyperparameter fixed at its given or learned value.
     pub fn kernel(&self) -> Kernel {
-        Kernel::new(self.model.data.family)
+        Kernel::new(self.model.data.covariance)
             .with_lengthscales(self.lengthscales().iter().copied())
             .with_signal_variance(self.signal_variance())
     }
@@ -156,7 +165,7 @@ impl Posterior {
     /// Sets the solver of later work: updates, more samples, exact variances and suggestions.
     #[must_use]
     pub fn with_solver(mut self, solver: Solver) -> Self {
-        self.runtime.solver = solver;
+        self.runtime.solver = solver.0;
         self
     }
 
@@ -210,7 +219,7 @@ impl std::fmt::Debug for Posterior {
         let mut fields = f.debug_struct("Posterior");
         fields
             .field("rows", &self.rows())
-            .field("kernel", &self.model.data.family.name())
+            .field("kernel", &self.model.data.covariance.name())
             .field("hyperparameters", &self.model.values);
         fields.field("report", self.report()).finish_non_exhaustive()
     }

@@ -1,6 +1,6 @@
 //! Means, standard deviations, gradients and covariances at query points.
 
-use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
+use ndarray::{Array1, Array2, ArrayRef2, Axis, NewAxis, s};
 
 use super::Posterior;
 use crate::error::{Result, require};
@@ -25,7 +25,8 @@ impl Posterior {
     /// Standard deviations are exact for up to 4,096 distinct rows. Beyond that they are estimated
     /// from each query's neighbours and the model's samples, typically to within a few percent.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        let (model, functions) = (&*self.model, self.functions());
+        let model = &*self.model;
+        let functions = self.functions();
         if Variance::is_dense(&functions.system) {
             return self.predict_exact(x);
         }
@@ -33,11 +34,13 @@ impl Posterior {
             functions.draws() > 0,
             "this model kept no samples, which its standard deviations come from; fit it with samples, or ask for the mean alone or for exact ones"
         );
-        let (mut mean, mut variance) = (Array1::zeros(x.nrows()), Array1::zeros(x.nrows()));
+        let mut mean = Array1::zeros(x.nrows());
+        let mut variance = Array1::zeros(x.nrows());
         self.in_chunks(functions, x, 4096, |call, rows, points| {
             let (parts, prior) = functions.parts(&call.engine, &points)?;
-            mean.slice_mut(s![rows.clone()]).assign(&parts.column(0));
+            mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.columns().outputs_of(&parts));
             variance.slice_mut(s![rows]).assign(&model.variance.estimate(
+                &call.context(model.seed),
                 &model.conditioned,
                 &points,
                 &parts,
@@ -50,10 +53,12 @@ impl Posterior {
 
     /// [`Posterior::predict`] with exact standard deviations. A large model solves once for each query.
     pub fn predict_exact<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        let (model, functions) = (&*self.model, self.functions());
-        let (mut mean, mut variance) = (Array1::zeros(x.nrows()), Array1::zeros(x.nrows()));
+        let model = &*self.model;
+        let functions = self.functions();
+        let mut mean = Array1::zeros(x.nrows());
+        let mut variance = Array1::zeros(x.nrows());
         self.in_chunks(functions, x, ((1 << 35) / functions.system.len().pow(2)).max(256), |call, rows, points| {
-            mean.slice_mut(s![rows.clone()]).assign(&functions.mean(&call.engine, &points)?.column(0));
+            mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
             variance.slice_mut(s![rows]).assign(&model.variance.exact(
                 &call.context(model.seed),
                 &functions.system,
@@ -66,7 +71,8 @@ impl Posterior {
     }
 
     fn prediction(&self, mean: Array1<f64>, variance: Array1<f64>) -> Prediction {
-        let (scale, noise_std) = (self.model.signal_std(), self.noise_variance().sqrt());
+        let scale = self.model.signal_std();
+        let noise_std = self.noise_variance().sqrt();
         let latent_std = variance.mapv_into(|variance| scale * variance.sqrt());
         Prediction {
             mean: mean * scale + self.prior_mean(),
@@ -79,7 +85,7 @@ impl Posterior {
     pub fn predict_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         let mut mean = Array1::zeros(x.nrows());
         self.in_chunks(self.functions(), x, usize::MAX, |call, rows, points| {
-            mean.slice_mut(s![rows]).assign(&self.functions().mean(&call.engine, &points)?.column(0));
+            mean.slice_mut(s![rows, NewAxis]).assign(&self.functions().mean(&call.engine, &points)?);
             Ok(())
         })?;
         Ok(mean * self.model.signal_std() + self.prior_mean())
@@ -87,7 +93,8 @@ impl Posterior {
 
     /// The gradient of the mean in the inputs: queries × inputs. Fingerprint kernels have none.
     pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
-        let (units, functions) = (self.gradient_units()?, self.functions());
+        let units = self.gradient_units()?;
+        let functions = self.functions();
         let mut out = Array2::zeros((x.nrows(), self.inputs()));
         self.in_chunks(functions, x, usize::MAX, |call, rows, points| {
             let found = gradients(&points, 1, |at, chosen| functions.kernel_slopes(&call.engine, at, chosen))?;
@@ -99,20 +106,15 @@ impl Posterior {
 
     /// What turns a gradient in scaled coordinates into the user's units.
     pub(super) fn gradient_units(&self) -> Result<Array1<f64>> {
-        let family = self.model.data.family;
-        require!(
-            family.is_stationary(),
-            "the {} kernel compares fingerprints, so it has no gradient; use a Matérn or RBF kernel for that",
-            family.name()
-        );
-        Ok(self.model.signal_std() / &ndarray::aview1(self.lengthscales()))
+        Ok(self.model.signal_std() / &self.model.jacobian("has no gradient; use a Matérn or RBF kernel for that")?)
     }
 
     /// The exact joint covariance of the function's values at a modest number of queries.
     pub fn predict_covariance<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         limits::COVARIANCE_ROWS.check(x.nrows())?;
-        let (model, call) = (&*self.model, self.runtime.strict().call(self.workload())?);
-        let points = model.conditioned.scaling.apply(model.read(x, "the query")?);
+        let model = &*self.model;
+        let call = self.runtime.strict().call(self.workload())?;
+        let points = model.conditioned.embedding.apply(model.read(x, "the query")?);
         if points.len() == 0 {
             return Ok(Array2::zeros((0, 0)));
         }

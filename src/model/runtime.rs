@@ -3,11 +3,11 @@
 use crate::backend::{Device, Engine, Workload};
 use crate::error::Result;
 use crate::progress::{Clock, Observer};
-use crate::solver::{Context, Solver};
+use crate::solver::{Context, Options};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Runtime {
-    pub solver: Solver,
+    pub solver: Options,
     pub device: Device,
     pub observer: Observer,
 }
@@ -32,7 +32,7 @@ impl Runtime {
 
     /// For solves whose result comes without a report: they must converge, and keep no checkpoint.
     pub fn strict(&self) -> Self {
-        Self { solver: self.solver.auxiliary().with_best_effort(false), ..self.clone() }
+        Self { solver: Options { best_effort: false, ..self.solver.auxiliary() }, ..self.clone() }
     }
 }
 

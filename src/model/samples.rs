@@ -32,14 +32,14 @@ impl Posterior {
     }
 
     pub(super) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {
-        let (call, data) =
-            (self.runtime.strict().call(Workload { columns: count, ..self.workload() })?, &self.model.data);
+        let call = self.runtime.strict().call(Workload { columns: count, ..self.workload() })?;
+        let data = &self.model.data;
         limits::check_memory(
             3.0 * (features * count) as f64,
             &format!("a prior of {count} samples"),
             "draw fewer at a time",
         )?;
-        let prior = Prior::draw(data.family, &data.x, features, count, seed);
+        let prior = Prior::draw(data.covariance, &data.x, features, count, seed);
         Ok(draw(&call.context(seed), &self.model.conditioned, prior)?.0)
     }
 }
@@ -72,7 +72,8 @@ impl Samples {
 
     /// The functions' gradients in the inputs: queries × samples × inputs.
     pub fn gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array3<f64>> {
-        let (units, functions) = (self.posterior.gradient_units()?, &self.functions);
+        let units = self.posterior.gradient_units()?;
+        let functions = &self.functions;
         limits::check_memory(
             x.nrows() as f64 * (self.len() * units.len()) as f64,
             "these gradients",

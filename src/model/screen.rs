@@ -52,7 +52,8 @@ impl<T> Shortlist<T> {
 
 impl<T: Clone> Screen<T> {
     pub(super) fn new(options: &Thompson, posterior: &Posterior) -> Result<Self> {
-        let (taken, members) = (options.taken(posterior)?, options.batch_size as f64);
+        let taken = options.taken(posterior)?;
+        let members = options.batch_size as f64;
         limits::check_memory(
             members * (3.0 * members + 1.5 * (posterior.rows() as f64 + 2048.0)),
             "this batch",
@@ -72,22 +73,20 @@ impl<T: Clone> Screen<T> {
 
     /// Offers more candidates. `label` is called with the row numbers in `x` of those that may be chosen.
     pub fn push<A: Copy + Into<f64>>(&mut self, x: &ArrayRef2<A>, mut label: impl FnMut(usize) -> T) -> Result<()> {
-        let (model, runtime) = (&*self.posterior.model, &self.posterior.runtime);
-        let (all, call) = (
-            model.read(x, "the candidate set")?,
-            runtime.call(Workload { columns: self.groups[0].draws(), ..self.posterior.workload() })?,
-        );
+        let model = &*self.posterior.model;
+        let runtime = &self.posterior.runtime;
+        let all = model.read(x, "the candidate set")?;
+        let call = runtime.call(Workload { columns: self.groups[0].draws(), ..self.posterior.workload() })?;
         for rows in ranges(all.len(), self.groups[0].chunk_rows(&call.engine)) {
             runtime.observer.tell(&Progress::new(Stage::Evaluating, rows.start as f64 / all.len() as f64))?;
             let open: Vec<u32> =
                 rows.filter(|&row| !self.taken.contains(&all.digest(row))).map(|row| row as u32).collect();
-            let (points, mut candidates) = (model.conditioned.scaling.apply(all.select(&open)), vec![None; open.len()]);
+            let points = model.conditioned.embedding.apply(all.select(&open));
+            let mut candidates = vec![None; open.len()];
             let mut lists = &mut self.lists[..];
             for functions in &self.groups {
-                let (own, values) = (
-                    lists.split_off_mut(..functions.draws()).expect("a list for each sample"),
-                    functions.samples(&call.engine, &points)?,
-                );
+                let own = lists.split_off_mut(..functions.draws()).expect("a list for each sample");
+                let values = functions.samples(&call.engine, &points)?;
                 for ((values, &row), candidate) in values.rows().into_iter().zip(&open).zip(&mut candidates) {
                     for (list, value) in own
                         .iter_mut()
@@ -112,7 +111,8 @@ impl<T: Clone> Screen<T> {
 
     /// The labels of the batch.
     pub fn finish(mut self) -> Result<Vec<T>> {
-        let (wanted, mut batch) = (self.lists.len(), Vec::new());
+        let wanted = self.lists.len();
+        let mut batch = Vec::new();
         for list in &mut self.lists {
             list.trim();
             let Some((_, best)) = list.held.iter().find(|(_, candidate)| self.taken.insert(candidate.digest)) else {

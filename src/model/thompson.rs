@@ -107,12 +107,9 @@ impl Thompson {
         posterior: &Posterior,
         bounds: impl IntoIterator<Item = RangeInclusive<f64>>,
     ) -> Result<Array2<f64>> {
-        let (model, mut taken) = (&*posterior.model, self.taken(posterior)?);
-        require!(
-            model.data.family.is_stationary(),
-            "the {} kernel compares fingerprints, so it has no box to search; give candidates",
-            model.data.family.name()
-        );
+        let model = &*posterior.model;
+        let mut taken = self.taken(posterior)?;
+        model.jacobian("has no box to search; give candidates")?;
         require!(
             self.screened > 0 && self.starts > 0,
             "the numbers of screened points and of starts must be at least 1"
@@ -122,19 +119,19 @@ impl Thompson {
             "this search",
             "use fewer starts",
         )?;
-        let (corners, scaling) = (corners(bounds, posterior.inputs())?, &model.conditioned.scaling);
-        let scaled = scaling.apply_checked(Points::Real(corners.clone()))?;
+        let corners = corners(bounds, posterior.inputs())?;
+        let embedding = &model.conditioned.embedding;
+        let scaled = embedding.apply_checked(Points::from(corners.clone()))?;
         let mut ranking: Vec<u32> = (0..model.conditioned.support.len() as u32).collect();
-        let merit = |&row: &u32| self.sign * model.conditioned.rhs[(row as usize, 0)];
+        let targets = posterior.functions().columns().outputs_of(&model.conditioned.rhs);
+        let merit = |&row: &u32| self.sign * targets.row(row as usize).sum();
         ranking.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
-        let [low, high] = [0, 1].map(|side| scaled.real().row(side).to_owned());
+        let [low, high] = [0, 1].map(|side| scaled.coordinates.row(side).to_owned());
         let search =
             Search { low, high, sign: self.sign, ranking: &ranking, candidates: self.screened, starts: self.starts };
 
-        let (call, generator) = (
-            posterior.runtime.call(Workload { columns: self.batch_size.min(GROUP), ..posterior.workload() })?,
-            &mut Stream::Candidates.generator(self.round_seed(posterior), 0),
-        );
+        let call = posterior.runtime.call(Workload { columns: self.batch_size.min(GROUP), ..posterior.workload() })?;
+        let generator = &mut Stream::Candidates.generator(self.round_seed(posterior), 0);
         let mut batch = Array2::zeros((0, posterior.inputs()));
         for functions in self.groups(posterior) {
             for optimum in search.run(&call.context(self.seed), &functions?, generator)?.rows() {
@@ -142,7 +139,7 @@ impl Thompson {
                 let unscale = |k: usize| match optimum[k] {
                     z if z <= search.low[k] => corners[(0, k)],
                     z if z >= search.high[k] => corners[(1, k)],
-                    z => (scaling.centre[k] + z * scaling.lengthscales[k]).clamp(corners[(0, k)], corners[(1, k)]),
+                    z => embedding.invert(k, z).clamp(corners[(0, k)], corners[(1, k)]),
                 };
                 let point = untaken((0..optimum.len()).map(unscale).collect(), &corners, &mut taken, generator)?;
                 batch.push_row(point.view()).expect("one value for each input");
@@ -188,12 +185,13 @@ fn untaken(
     for attempt in 0..200 {
         let share = (0.02 * f64::from(attempt)).min(1.0);
         let mut nudge = |k: usize| {
-            let (low, high) = (corners[(0, k)], corners[(1, k)]);
+            let low = corners[(0, k)];
+            let high = corners[(1, k)];
             (optimum[k] + share * (low + (high - low) * generator.random::<f64>() - optimum[k])).clamp(low, high)
         };
-        let point = Points::Real(Array2::from_shape_fn((1, optimum.len()), |(_, k)| nudge(k)));
+        let point = Points::from(Array2::from_shape_fn((1, optimum.len()), |(_, k)| nudge(k)));
         if taken.insert(point.digest(0)) {
-            return Ok(point.real().row(0).to_owned());
+            return Ok(point.coordinates.row(0).to_owned());
         }
     }
     Err(Error::InvalidInput("the box has too few distinct points that are neither observed nor pending; widen a bound, or ask for a smaller batch".into()))

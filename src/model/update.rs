@@ -52,11 +52,13 @@ impl Posterior {
         y: &ArrayRef1<f64>,
         options: &Update,
     ) -> Result<Self> {
-        let (model, rows) = (&*self.model, self.rows() + y.len());
+        let model = &*self.model;
+        let rows = self.rows() + y.len();
         limits::ROWS.check(rows)?;
         model.read(x, "x")?;
-        let (new, mut data, mut settings) =
-            (read_data(model.data.family, x, y, None)?, model.data.clone(), model.settings.clone());
+        let new = read_data(model.data.covariance, x, y, None)?;
+        let mut data = model.data.clone();
+        let mut settings = model.settings.clone();
         if let Some(variances) = &options.noise_variances {
             mean_noise(variances, y.len())?;
             let all: Vec<f64> = data.noise_or(self.noise_variance()).chain(variances.iter().copied()).collect();
@@ -70,14 +72,14 @@ impl Posterior {
         data.x.append(&new.x);
         data.y.extend(new.y);
 
-        let (call, keep) =
-            (self.runtime.call(Workload { rows, ..self.workload() })?, !options.relearn || settings.fixed().is_some());
+        let call = self.runtime.call(Workload { rows, ..self.workload() })?;
+        let keep = !options.relearn || settings.fixed().is_some();
         if keep && options.relearn {
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }
         let job =
             Job { data, settings, samples: self.functions().draws(), refinement: model.refinement, seed: model.seed };
         let model = Arc::new(job.run(&call, Some(model), keep)?);
-        Ok(Self { model, ..self.clone() }.with_solver(self.runtime.solver.auxiliary()))
+        Ok(Self { model, ..self.clone() }.with_solver(self.runtime.solver.auxiliary().into()))
     }
 }

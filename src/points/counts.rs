@@ -3,9 +3,9 @@
 use ndarray::ArrayRef2;
 
 use crate::error::{Result, require};
-use crate::kernel::Family;
 
-#[derive(Clone, Debug)]
+/// The default has no inputs and no offsets, and each of its rows is empty.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Counts {
     dims: usize,
     /// Row i's entries are at `offsets[i]..offsets[i + 1]`, in order of index.
@@ -24,11 +24,6 @@ impl SparseRow<'_> {
     #[inline(always)]
     pub fn entries(self) -> impl Iterator<Item = (usize, u16)> {
         self.indices.iter().zip(self.counts).map(|(&index, &count)| (index.into(), count))
-    }
-
-    /// The row's overlap with itself.
-    pub fn size(self, family: Family) -> f64 {
-        self.counts.iter().map(|&count| family.overlap(count.into(), count.into())).sum()
     }
 }
 
@@ -69,15 +64,17 @@ impl Counts {
     }
 
     pub fn len(&self) -> usize {
-        self.offsets.len() - 1
+        self.offsets.len().saturating_sub(1)
     }
 
     pub fn dims(&self) -> usize {
         self.dims
     }
 
+    /// Bits that the largest count needs when packed: 1, 8 or 16. Zero with no inputs.
     pub fn bits(&self) -> usize {
         match self.counts.iter().max() {
+            None if self.dims == 0 => 0,
             None | Some(0..=1) => 1,
             Some(2..=255) => 8,
             Some(_) => 16,
@@ -86,7 +83,7 @@ impl Counts {
 
     #[inline(always)]
     pub fn row(&self, i: usize) -> SparseRow<'_> {
-        let span = self.offsets[i] as usize..self.offsets[i + 1] as usize;
+        let span = if self.dims == 0 { 0..0 } else { self.offsets[i] as usize..self.offsets[i + 1] as usize };
         SparseRow { indices: &self.indices[span.clone()], counts: &self.counts[span] }
     }
 
@@ -97,6 +94,9 @@ impl Counts {
     }
 
     pub fn select(&self, rows: impl Iterator<Item = usize>) -> Self {
+        if self.dims == 0 {
+            return Self::default();
+        }
         let mut chosen = Self::empty(self.dims);
         rows.for_each(|i| chosen.push(self.row(i)));
         chosen

@@ -1,10 +1,11 @@
 //! Sets of input rows on the host, and the geometry that solvers need of them.
 
 mod counts;
+mod geometry;
 mod neighbours;
+mod overlap;
 mod partition;
 mod repeats;
-mod scaling;
 mod tree;
 
 use std::ops::Range;
@@ -12,23 +13,34 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayRef2, Axis, s};
 
 pub(crate) use counts::{Counts, SparseRow};
-pub(crate) use neighbours::Neighbours;
+pub(crate) use geometry::{Geometry, Placement};
+pub(crate) use neighbours::Metric;
+pub(crate) use overlap::Overlap;
 pub(crate) use partition::partition;
 pub(crate) use repeats::first_occurrences;
-pub(crate) use scaling::Scaling;
 pub(crate) use tree::spatial_order;
 
 use crate::error::{Result, require};
-use crate::kernel::Family;
-use crate::limits;
 
-/// Rows of real coordinates for a stationary kernel, or of counts for a fingerprint kernel.
-/// Two sets that meet in one operation are always of the same kind and width.
+/// Rows of real coordinates and of counts. Either part may have no inputs, so that code which is
+/// written for one does nothing on the other. Two sets that meet in one operation have the same widths.
 #[derive(Clone, Debug)]
-pub(crate) enum Points {
+pub(crate) struct Points {
     /// In standard layout.
-    Real(Array2<f64>),
-    Counts(Counts),
+    pub coordinates: Array2<f64>,
+    pub counts: Counts,
+}
+
+impl From<Array2<f64>> for Points {
+    fn from(coordinates: Array2<f64>) -> Self {
+        Self { coordinates, counts: Counts::default() }
+    }
+}
+
+impl From<Counts> for Points {
+    fn from(counts: Counts) -> Self {
+        Self { coordinates: Array2::zeros((counts.len(), 0)), counts }
+    }
 }
 
 /// Refuses NaN and infinite entries of the matrix called `name`.
@@ -41,111 +53,55 @@ pub(crate) fn require_finite(values: &ArrayRef2<f64>, name: &str) -> Result<()> 
 }
 
 impl Points {
-    /// Checks and copies a caller's matrix, called `name` in messages.
-    pub fn read<A: Copy + Into<f64>>(family: Family, x: &ArrayRef2<A>, name: &str) -> Result<Self> {
-        require!(x.ncols() > 0, "{name} has no columns; give at least one input");
-        limits::ROWS.check(x.nrows())?;
-        limits::INPUTS.check(x.ncols())?;
-        if !family.is_stationary() {
-            return Counts::read(x, name).map(Self::Counts);
-        }
-        limits::check_memory(x.len() as f64, &format!("a copy of {name}"), "use fewer rows")?;
-        let values = Array2::from_shape_fn(x.dim(), |index| x[index].into());
-        require_finite(&values, name)?;
-        Ok(Self::Real(values))
-    }
-
     pub fn len(&self) -> usize {
-        match self {
-            Self::Real(values) => values.nrows(),
-            Self::Counts(counts) => counts.len(),
-        }
+        self.coordinates.nrows()
     }
 
     pub fn dims(&self) -> usize {
-        match self {
-            Self::Real(values) => values.ncols(),
-            Self::Counts(counts) => counts.dims(),
-        }
+        self.coordinates.ncols() + self.counts.dims()
     }
 
-    /// Bits that the largest count needs when packed: 1, 8 or 16. Zero for real points.
-    pub fn count_bits(&self) -> usize {
-        match self {
-            Self::Real(_) => 0,
-            Self::Counts(counts) => counts.bits(),
-        }
+    /// The largest coordinate's magnitude. f32 moves a point by up to 6e-8 of this.
+    pub fn reach(&self) -> f64 {
+        self.coordinates.fold(0.0, |most, value| value.abs().max(most))
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {
-        match self {
-            Self::Real(values) => Self::Real(select_rows(values, rows)),
-            Self::Counts(counts) => Self::Counts(counts.select(rows.iter().map(|&row| row as usize))),
-        }
+        let counts = self.counts.select(rows.iter().map(|&row| row as usize));
+        Self { coordinates: select_rows(&self.coordinates, rows), counts }
     }
 
     pub fn slice(&self, rows: Range<usize>) -> Self {
-        match self {
-            Self::Real(values) => Self::Real(values.slice(s![rows, ..]).to_owned()),
-            Self::Counts(counts) => Self::Counts(counts.select(rows)),
-        }
+        Self { coordinates: self.coordinates.slice(s![rows.clone(), ..]).to_owned(), counts: self.counts.select(rows) }
     }
 
     pub fn append(&mut self, other: &Self) {
-        match (self, other) {
-            (Self::Real(own), Self::Real(new)) => own.append(Axis(0), new.view()).expect("equal widths"),
-            (Self::Counts(own), Self::Counts(new)) => (0..new.len()).for_each(|i| own.push(new.row(i))),
-            _ => unreachable!("point sets of one model are of one kind"),
-        }
-    }
-
-    /// The coordinates of points for a stationary kernel.
-    pub fn real(&self) -> &Array2<f64> {
-        match self {
-            Self::Real(values) => values,
-            Self::Counts(_) => unreachable!("only stationary kernels ask for coordinates"),
-        }
+        self.coordinates.append(Axis(0), other.coordinates.view()).expect("equal widths");
+        (0..other.counts.len()).for_each(|i| self.counts.push(other.counts.row(i)));
     }
 
     /// Row `i` with every entry written out.
     pub fn dense_row(&self, i: usize) -> Vec<f64> {
-        match self {
-            Self::Real(values) => values.row(i).to_vec(),
-            Self::Counts(counts) => {
-                let mut row = vec![0.0; counts.dims()];
-                counts.row(i).entries().for_each(|(k, count)| row[k] = count.into());
-                row
-            }
-        }
+        let mut row = self.coordinates.row(i).to_vec();
+        row.resize(self.dims(), 0.0);
+        self.counts.row(i).entries().for_each(|(k, count)| row[self.coordinates.ncols() + k] = count.into());
+        row
     }
 
-    /// The kernel between row `i` and the other set's row `j`, in plain f64.
-    pub fn kernel(&self, family: Family, i: usize, other: &Self, j: usize) -> f64 {
-        match (self, other) {
-            (Self::Counts(a), Self::Counts(b)) => {
-                let (a, b) = (a.row(i), b.row(j));
-                let partner = |k: usize| b.indices.binary_search(&(k as u16)).map_or(0, |at| b.counts[at]);
-                let shared = a.entries().map(|(k, count)| family.overlap(count.into(), partner(k).into())).sum();
-                Family::similarity(shared, a.size(family), b.size(family))
-            }
-            _ => {
-                let (a, b) = (self.real().row(i), other.real().row(j));
-                family.profile(a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()).0
-            }
-        }
+    /// Row `i` times a vector as long as [`Self::dense_row`].
+    pub fn dot(&self, i: usize, vector: &[f64]) -> f64 {
+        let (real, counted) = vector.split_at(self.coordinates.ncols());
+        let counts = self.counts.row(i).entries().map(|(k, count)| f64::from(count) * counted[k]);
+        self.coordinates.row(i).dot(&ndarray::aview1(real)) + counts.sum::<f64>()
     }
 
     /// A 128-bit digest of row `i`. Equal rows, and in practice only those, have equal digests.
     pub fn digest(&self, i: usize) -> u128 {
         use crate::random::mix;
-        let fold = |(a, b): (u64, u64), word: u64| (mix(a, word), mix(word ^ a, b));
-        let (a, b) = match self {
-            // Adding zero makes −0 and +0 one value.
-            Self::Real(values) => values.row(i).iter().map(|value| (value + 0.0).to_bits()).fold((1, 2), fold),
-            Self::Counts(counts) => {
-                counts.row(i).entries().map(|(k, c)| (k as u64) << 16 | u64::from(c)).fold((1, 2), fold)
-            }
-        };
+        // Adding zero makes −0 and +0 one value.
+        let coordinates = self.coordinates.row(i).into_iter().map(|value| (value + 0.0).to_bits());
+        let counts = self.counts.row(i).entries().map(|(k, count)| (k as u64) << 16 | u64::from(count));
+        let (a, b) = coordinates.chain(counts).fold((1, 2), |(a, b), word| (mix(a, word), mix(word ^ a, b)));
         u128::from(a) << 64 | u128::from(b)
     }
 }

@@ -3,25 +3,31 @@
 use std::ops::Range;
 
 use super::tree::{LEAF, bounding_box, split_point};
-use super::{Counts, Points, ranges};
-use crate::kernel::Family;
+use super::{Counts, Overlap, Points, ranges};
+
+/// What makes points neighbours.
+#[derive(Clone, Copy)]
+pub(crate) enum Metric {
+    Distance,
+    Overlap(Overlap),
+}
 
 /// An index of one point set. It is right in any order of the rows, and fast in [`super::spatial_order`].
-pub(crate) enum Neighbours {
+pub(super) enum Neighbours {
     Tree {
         root: Node,
         /// Coordinates as [leaf][input][row], so that a leaf's distances vectorise.
         leaves: Vec<[f64; LEAF]>,
     },
     Postings {
-        family: Family,
+        overlap: Overlap,
         /// For each input, the rows that have it, with their counts.
         postings: Vec<Vec<(u32, u16)>>,
         sizes: Vec<f64>,
     },
 }
 
-pub(crate) struct Node {
+pub(super) struct Node {
     rows: Range<usize>,
     sides: Vec<(f64, f64)>,
     children: Option<Box<[Node; 2]>>,
@@ -30,7 +36,7 @@ pub(crate) struct Node {
 impl Node {
     fn new(points: &Points, rows: Range<usize>) -> Self {
         if rows.len() <= LEAF {
-            return Self { sides: bounding_box(points.real(), rows.clone()), rows, children: None };
+            return Self { sides: bounding_box(&points.coordinates, rows.clone()), rows, children: None };
         }
         let middle = rows.start + split_point(rows.len());
         let [left, right] = [rows.start..middle, middle..rows.end].map(|rows| Self::new(points, rows));
@@ -99,9 +105,10 @@ impl Best {
 }
 
 impl Neighbours {
-    pub fn new(family: Family, points: &Points) -> Self {
-        match points {
-            Points::Real(values) => {
+    pub fn new(metric: Metric, points: &Points) -> Self {
+        match metric {
+            Metric::Distance => {
+                let values = &points.coordinates;
                 let leaf = |rows: Range<usize>| {
                     let at = move |k, i| if i < rows.len() { values[(rows.start + i, k)] } else { 0.0 };
                     (0..values.ncols()).map(move |k| std::array::from_fn(|i| at(k, i)))
@@ -111,36 +118,36 @@ impl Neighbours {
                     leaves: ranges(points.len(), LEAF).flat_map(leaf).collect(),
                 }
             }
-            Points::Counts(counts) => Self::postings(family, counts),
+            Metric::Overlap(overlap) => Self::postings(overlap, &points.counts),
         }
     }
 
-    fn postings(family: Family, counts: &Counts) -> Self {
+    fn postings(overlap: Overlap, counts: &Counts) -> Self {
         let mut postings = vec![Vec::new(); counts.dims()];
         for i in 0..counts.len() {
             counts.row(i).entries().for_each(|(k, count)| postings[k].push((i as u32, count)));
         }
-        Self::Postings { family, postings, sizes: (0..counts.len()).map(|i| counts.row(i).size(family)).collect() }
+        Self::Postings { overlap, postings, sizes: (0..counts.len()).map(|i| overlap.size(counts.row(i))).collect() }
     }
 
     /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row.
     pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
         let mut best = Best { count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
-        match (self, queries) {
-            (Self::Tree { root, leaves }, _) => root.search(leaves, &queries.dense_row(i), &mut best),
-            (Self::Postings { family, postings, sizes }, Points::Counts(queries)) => {
-                let (query, mut shared) = (queries.row(i), vec![0.0; sizes.len()]);
+        match self {
+            Self::Tree { root, leaves } => root.search(leaves, &queries.dense_row(i), &mut best),
+            Self::Postings { overlap, postings, sizes } => {
+                let query = queries.counts.row(i);
+                let mut shared = vec![0.0; sizes.len()];
                 for (k, own) in query.entries() {
                     for &(row, count) in &postings[k] {
-                        shared[row as usize] += family.overlap(own.into(), count.into());
+                        shared[row as usize] += overlap.of(own.into(), count.into());
                     }
                 }
-                let size = query.size(*family);
+                let size = overlap.size(query);
                 for (row, (&shared, &other)) in shared.iter().zip(sizes).enumerate() {
-                    best.offer(-Family::similarity(shared, size, other), row);
+                    best.offer(-Overlap::similarity(shared, size, other), row);
                 }
             }
-            _ => unreachable!("queries are of the model's kind"),
         }
         best.trim();
         let mut rows: Vec<u32> = best.held.iter().map(|&(_, row)| row).collect();
@@ -158,17 +165,24 @@ mod tests {
     #[test]
     fn neighbours_are_those_of_a_full_scan() {
         let mut generator = Stream::Check.generator(0, 0);
-        for (family, n) in [(Family::Rbf, 1), (Family::Rbf, 65), (Family::Rbf, 1000), (Family::Minmax, 300)] {
+        let minmax = Metric::Overlap(Overlap::Minmax);
+        for (metric, n) in [(Metric::Distance, 1), (Metric::Distance, 65), (Metric::Distance, 1000), (minmax, 300)] {
             let x = ndarray::Array2::from_shape_fn((n + 5, 4), |_| generator.random_range(0..40) as f64);
-            let all = Points::read(family, &x, "x").unwrap();
-            let all = Points::select(&all, &crate::points::spatial_order(&all));
-            let all = if family.is_stationary() { Points::Real(all.real() / 20.0) } else { all };
-            let (points, queries) = (all.slice(0..n), all.slice(n..n + 5));
-            let index = Neighbours::new(family, &points);
+            let all = Points { counts: Counts::read(&x, "x").unwrap(), coordinates: x };
+            let all = match metric {
+                Metric::Distance => Points::from(all.select(&crate::points::spatial_order(&all)).coordinates),
+                Metric::Overlap(_) => all.counts.into(),
+            };
+            let points = all.slice(0..n);
+            let queries = all.slice(n..n + 5);
+            let index = Neighbours::new(metric, &points);
+            let likeness = |i: usize, j: usize| match metric {
+                Metric::Distance => -(&queries.coordinates.row(i) - &points.coordinates.row(j)).pow2().sum(),
+                Metric::Overlap(overlap) => overlap.between(queries.counts.row(i), points.counts.row(j)),
+            };
             for i in 0..5 {
                 let sorted = |rows: Vec<u32>| {
-                    let mut values: Vec<f64> =
-                        rows.iter().map(|&j| queries.kernel(family, i, &points, j as usize)).collect();
+                    let mut values: Vec<f64> = rows.iter().map(|&j| likeness(i, j as usize)).collect();
                     values.sort_by(|a, b| b.total_cmp(a));
                     values
                 };

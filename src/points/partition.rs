@@ -37,7 +37,7 @@ fn neighbour_groups(points: &Points, rows: &mut [u32], count: usize, generator: 
     }
     let direction = spread_direction(points, rows, generator);
     let mut keyed: Vec<(f64, u32)> =
-        rows.par_iter().with_min_len(4096).map(|&row| (project(points, row as usize, &direction), row)).collect();
+        rows.par_iter().with_min_len(4096).map(|&row| (points.dot(row as usize, &direction), row)).collect();
     let left_count = ((count as f64 * generator.random_range(0.3..0.7)).round() as usize).clamp(1, count - 1);
     let middle = rows.len() * left_count / count;
     keyed.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
@@ -61,11 +61,4 @@ fn spread_direction(points: &Points, rows: &[u32], generator: &mut Generator) ->
         direction.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (a, b))| *sum += weight * (a - b));
     }
     direction
-}
-
-fn project(points: &Points, row: usize, direction: &[f64]) -> f64 {
-    match points {
-        Points::Real(values) => values.row(row).dot(&ndarray::aview1(direction)),
-        Points::Counts(counts) => counts.row(row).entries().map(|(k, count)| f64::from(count) * direction[k]).sum(),
-    }
 }

@@ -9,9 +9,9 @@
 use ndarray::{Array1, Array2, ArrayRef2};
 use rayon::prelude::*;
 
+use super::context::Context;
 use super::system::System;
 use crate::error::Result;
-use crate::points::Neighbours;
 use crate::random::{Stream, subset};
 
 /// Rows that stand for all in estimates.
@@ -31,12 +31,11 @@ pub(super) struct Accuracy {
 }
 
 impl Accuracy {
-    pub fn new(system: &System, seed: u64) -> Result<Self> {
-        let probes = subset(&mut Stream::Probes.generator(seed, 0), system.len(), PROBES);
-        let index = Neighbours::new(system.family, &system.points);
-        let matrix = system.matrix();
+    pub fn new(context: &Context<'_>, system: &System) -> Result<Self> {
+        let probes = subset(&mut Stream::Probes.generator(context.seed, 0), system.len(), PROBES);
+        let matrix = context.matrix(system);
         let examine = |&probe: &u32| {
-            let mut rows = index.nearest(&system.points, probe as usize, NEIGHBOURS);
+            let mut rows = system.geometry.nearest(system.points(), probe as usize, NEIGHBOURS);
             rows.retain(|&row| row != probe);
             rows.push(probe);
             let mut column = Array2::from_shape_fn((rows.len(), 1), |(i, _)| f64::from(i + 1 == rows.len()));

@@ -6,8 +6,7 @@
 
 use super::context::Context;
 use super::method::{Method, Temperament, Workspace};
-use super::system::System;
-use crate::backend::{Descent, Iterate, Plan, Reading};
+use crate::backend::{Descent, Iterate, Matrix, Plan, Reading};
 use crate::error::Result;
 use crate::points::partition;
 use crate::random::Stream;
@@ -17,7 +16,7 @@ use crate::random::Stream;
 const RANDOM_SHARE: f64 = 0.1;
 
 pub(super) struct BlockDescent<'a> {
-    system: &'a System,
+    matrix: Matrix<'a>,
     size: usize,
     seed: u64,
     descent: Option<Box<dyn Descent + 'a>>,
@@ -26,15 +25,15 @@ pub(super) struct BlockDescent<'a> {
 }
 
 impl<'a> BlockDescent<'a> {
-    pub fn new(system: &'a System, context: &Context<'_>) -> Self {
+    pub fn new(matrix: Matrix<'a>, context: &Context<'_>) -> Self {
         // Factoring costs B² a row, and the products n. Larger blocks save passes once n pays for them.
-        let usual = match system.len() {
+        let usual = match matrix.len() {
             ..30_000 => 384,
             30_000..200_000 => 512,
             _ => 1024,
         };
         let size = context.options.batch_size.unwrap_or(usual);
-        Self { system, size, seed: context.seed, descent: None, ahead: None }
+        Self { matrix, size, seed: context.seed, descent: None, ahead: None }
     }
 }
 
@@ -44,13 +43,13 @@ impl Method for BlockDescent<'_> {
     }
 
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
-        let Self { system, size, seed, .. } = *self;
+        let Self { matrix, size, seed, .. } = *self;
         let Workspace { backend, meter, probes, .. } = work;
         let descent = match &mut self.descent {
             Some(descent) => descent,
-            none => none.insert(backend.descent(system.matrix(), iterate, Plan { block_rows: size, probes })?),
+            none => none.insert(backend.descent(matrix, iterate, Plan { block_rows: size, probes })?),
         };
-        let draw = |pass| partition(&system.points, size, RANDOM_SHARE, &mut Stream::Blocks.generator(seed, pass));
+        let draw = |pass| partition(matrix.points, size, RANDOM_SHARE, &mut Stream::Blocks.generator(seed, pass));
         let pass = meter.progress.passes.round() as u64;
         let blocks = self.ahead.take().filter(|ahead| ahead.0 == pass).map_or_else(|| draw(pass), |ahead| ahead.1);
         let ahead = &mut self.ahead;
@@ -58,7 +57,7 @@ impl Method for BlockDescent<'_> {
             if descent.frees_host() {
                 scope.spawn(move |_| *ahead = Some((pass + 1, draw(pass + 1))));
             }
-            descent.pass(&blocks, iterate, &mut |rows| meter.spend(rows as f64 / system.len() as f64)).map(Some)
+            descent.pass(&blocks, iterate, &mut |rows| meter.spend(rows as f64 / matrix.len() as f64)).map(Some)
         })
     }
 

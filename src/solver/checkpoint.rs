@@ -75,7 +75,8 @@ impl<'a> Checkpoint<'a> {
             return Ok(());
         };
         let start = Instant::now();
-        let (order, hyperparameters) = (self.problem.order(), self.problem.hyperparameters.clone());
+        let order = self.problem.order();
+        let hyperparameters = self.problem.hyperparameters.clone();
         let mut writer =
             Writer::new(FORMAT, &Header { job: self.context.job, passes, precision, order, hyperparameters });
         writer.matrix("weights", weights);

@@ -1,8 +1,9 @@
 //! What one public call runs with, and the choice of method that follows from it.
 
-use super::cg;
-use super::options::{Algorithm, Solver};
-use crate::backend::{Engine, Workload};
+use super::options::{Algorithm, Options};
+use super::preconditioner;
+use super::system::System;
+use crate::backend::{Engine, Matrix, Workload};
 use crate::error::Result;
 use crate::limits;
 use crate::progress::{Clock, Observer};
@@ -14,7 +15,7 @@ pub(crate) const DENSE_ROWS: usize = 4096;
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub engine: &'a Engine,
-    pub options: &'a Solver,
+    pub options: &'a Options,
     pub observer: &'a Observer,
     pub clock: &'a Clock,
     pub seed: u64,
@@ -23,6 +24,10 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub fn matrix<'s>(&self, system: &'s System) -> Matrix<'s> {
+        system.matrix(self.engine.host())
+    }
+
     pub(super) fn algorithm(&self, rows: usize) -> Algorithm {
         // A GPU wins from a smaller size, and ranks share only the iterative methods.
         let dense = if self.engine.team.ranks() > 1 {
@@ -48,9 +53,10 @@ impl Context<'_> {
         let batch = self.options.batch_size.unwrap_or(512).min(rows) as f64;
         let (extra, remedy) = match algorithm {
             Algorithm::Cholesky => (n * n, "choose the block solver, which does not store the kernel matrix"),
-            Algorithm::Cg => {
-                (n * (cg::rank(rows) + 3 * columns) as f64, "keep fewer samples, or choose the block solver")
-            }
+            Algorithm::Cg => (
+                n * (preconditioner::rank(rows) + 3 * columns) as f64,
+                "keep fewer samples, or choose the block solver",
+            ),
             Algorithm::Sdd => (n * 3.0 * columns as f64, "keep fewer samples, or choose the block solver"),
             _ => (batch * batch * rayon::current_num_threads() as f64, "keep fewer samples, or use smaller blocks"),
         };
@@ -73,6 +79,7 @@ impl Context<'_> {
             learning_seconds: 0.0,
             ranks: self.engine.team.ranks(),
             notes: self.engine.notes(),
+            hand_over: self.engine.handed_over.get().cloned(),
         }
     }
 }

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2};
 
 use super::accuracy::Accuracy;
 use super::block::BlockDescent;
-use super::cg::{self, ConjugateGradients};
+use super::cg::ConjugateGradients;
 use super::checkpoint::Checkpoint;
 use super::context::Context;
 use super::gauge::Gauge;
@@ -13,6 +13,7 @@ use super::method::{Method, Workspace};
 use super::monitor::{Action, Ending, Event, Fallbacks, Monitor};
 use super::operator::Direct;
 use super::options::Algorithm;
+use super::preconditioner::{self, LowRank};
 use super::problem::Problem;
 use super::sdd::StochasticDualDescent;
 use crate::backend::{Backend, Iterate, Reading};
@@ -39,15 +40,12 @@ impl<'a> Driver<'a> {
         context: &'a Context<'a>,
     ) -> Result<Self> {
         let Problem { system, rhs, .. } = problem;
-        let accuracy = Accuracy::new(system, context.seed)?;
-        let mut precision = Precision::F32;
-        if context.options.precision.is_none()
-            && (accuracy.typical_variance() < 3e-6 || system.points.reach() > super::F32_REACH)
-        {
+        let accuracy = Accuracy::new(context, system)?;
+        let mut precision = context.options.precision_of_solve(system, accuracy.typical_variance());
+        if precision == Precision::F64 && context.options.precision.is_none() {
             context.engine.note(
                 "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
             );
-            precision = Precision::F64;
         }
         let mut meter = Meter::new(context);
         let checkpoint = Checkpoint::new(context, problem);
@@ -61,7 +59,7 @@ impl<'a> Driver<'a> {
         Ok(Self {
             precision: context.engine.granted(context.options.precision.unwrap_or(precision)),
             iterate: Iterate::new(weights, Array2::zeros(rhs.dim())),
-            gauge: Gauge::new(problem, accuracy, context.options.tolerance),
+            gauge: Gauge::new(problem, context.matrix(system), accuracy, context.options.tolerance),
             problem,
             context,
             algorithm,
@@ -94,7 +92,7 @@ impl<'a> Driver<'a> {
         let mut method = self.method()?;
         loop {
             let fallbacks = Fallbacks {
-                widen: self.precision == Precision::F32 && options.precision.is_none(),
+                widen: options.may_widen(self.precision),
                 change_method: self.algorithm == Algorithm::Block && options.algorithm == Algorithm::Auto,
             };
             let mut monitor = Monitor::new(method.temperament(), fallbacks);
@@ -142,10 +140,15 @@ impl<'a> Driver<'a> {
         Ok(match self.algorithm {
             Algorithm::Sdd => Box::new(StochasticDualDescent::new(system, self.context)),
             Algorithm::Cg => {
-                self.meter.progress.passes += cg::rank(system.len()) as f64 / system.len() as f64;
-                Box::new(ConjugateGradients::new(system, self.context.seed)?)
+                self.meter.progress.passes += preconditioner::rank(system.len()) as f64 / system.len() as f64;
+                Box::new(ConjugateGradients::new(Box::new(LowRank::new(
+                    self.context.matrix(system),
+                    self.context.seed,
+                )?)))
             }
-            _ => Box::new(BlockDescent::new(system, self.context)),
+            Algorithm::Auto | Algorithm::Block | Algorithm::Cholesky => {
+                Box::new(BlockDescent::new(self.context.matrix(system), self.context))
+            }
         })
     }
 
@@ -190,7 +193,7 @@ impl<'a> Driver<'a> {
 
     fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
         self.gauge.verified = false;
-        let operator = &Direct { backend, matrix: self.problem.system.matrix() };
+        let operator = &Direct { backend, matrix: self.context.matrix(self.problem.system) };
         let work = &mut Workspace { backend, operator, meter: &mut self.meter, probes: self.gauge.probes() };
         method.advance(&mut self.iterate, work)
     }
@@ -204,7 +207,7 @@ impl<'a> Driver<'a> {
         if self.gauge.verified {
             return Ok(());
         }
-        let operator = Direct { backend, matrix: self.problem.system.matrix() };
+        let operator = Direct { backend, matrix: self.context.matrix(self.problem.system) };
         self.gauge.verify(&mut self.iterate, &operator, self.precision, &mut self.meter)
     }
 

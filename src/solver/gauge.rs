@@ -7,7 +7,7 @@ use super::meter::Meter;
 use super::monitor::Standing;
 use super::operator::Operator;
 use super::problem::Problem;
-use crate::backend::{Iterate, Reading};
+use crate::backend::{Iterate, Matrix, Reading};
 use crate::columnwise::{largest, norms, ratios};
 use crate::error::Result;
 use crate::points::select_rows;
@@ -15,6 +15,7 @@ use crate::report::Precision;
 
 pub(super) struct Gauge<'a> {
     problem: &'a Problem<'a>,
+    matrix: Matrix<'a>,
     accuracy: Accuracy,
     tolerance: Option<f64>,
     rhs_norms: Array1<f64>,
@@ -25,11 +26,11 @@ pub(super) struct Gauge<'a> {
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(problem: &'a Problem<'a>, accuracy: Accuracy, tolerance: Option<f64>) -> Self {
+    pub fn new(problem: &'a Problem<'a>, matrix: Matrix<'a>, accuracy: Accuracy, tolerance: Option<f64>) -> Self {
         let rhs_norms = norms(problem.rhs);
         let probed = Array2::zeros((accuracy.probes.len(), rhs_norms.len()));
         let reading = Reading { norms: rhs_norms.clone(), probed };
-        Self { problem, accuracy, tolerance, rhs_norms, reading, verified: false }
+        Self { problem, matrix, accuracy, tolerance, rhs_norms, reading, verified: false }
     }
 
     pub fn probes(&self) -> &[u32] {
@@ -76,7 +77,7 @@ impl<'a> Gauge<'a> {
     fn sample(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array2<f64>> {
         let Problem { system, rhs, .. } = self.problem;
         meter.progress.passes += self.probes().len() as f64 / system.len() as f64;
-        system.residual_at(self.probes(), rhs, &iterate.weights)
+        self.matrix.residual_at(self.probes(), rhs, &iterate.weights)
     }
 
     /// Norms over all rows, from the probe rows.
@@ -91,7 +92,7 @@ impl<'a> Gauge<'a> {
         }
         let mut allowed = self.accuracy.allowed(&self.reading.probed, self.problem.system.len());
         Zip::indexed(&mut allowed).and(&self.rhs_norms).for_each(|column, allowed, norm| {
-            let slack = if column < self.problem.first_sample { 1.0 } else { SAMPLE_SLACK };
+            let slack = if self.problem.columns.is_draw(column) { SAMPLE_SLACK } else { 1.0 };
             *allowed = slack * allowed.max(1e-9 * norm).min(5e-3 * norm);
         });
         allowed

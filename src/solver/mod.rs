@@ -2,8 +2,10 @@
 
 mod accuracy;
 mod block;
+mod builder;
 mod cg;
 pub(crate) mod checkpoint;
+mod columns;
 mod context;
 mod driver;
 mod gauge;
@@ -12,15 +14,19 @@ mod method;
 mod monitor;
 mod operator;
 mod options;
+mod precision;
+mod preconditioner;
 mod problem;
 mod sdd;
 mod system;
 
 use ndarray::Array2;
 
+pub use builder::Solver;
+pub(crate) use columns::Columns;
 pub(crate) use context::{Context, DENSE_ROWS};
 pub(crate) use options::Algorithm;
-pub use options::Solver;
+pub use options::Options;
 pub(crate) use problem::Problem;
 pub(crate) use system::{Merge, NOISE_FLOOR, System};
 
@@ -29,9 +35,6 @@ use crate::columnwise::{largest, norms, ratios};
 use crate::error::Result;
 use crate::progress::{Progress, Stage};
 use crate::report::{Precision, Report, Stop};
-
-/// Beyond this many lengthscales from the centre, f32 moves a point by over 1e-4 of one.
-pub(crate) const F32_REACH: f64 = 2000.0;
 
 impl Context<'_> {
     /// The weights, from `start` if one is given, and the report.
@@ -47,9 +50,10 @@ impl Context<'_> {
         let Problem { system, rhs, .. } = problem;
         self.observer.tell(&Progress::new(Stage::Solving, 0.0))?;
         let mut weights = rhs.as_standard_layout().into_owned();
-        system.factor_whole()?.solve(&mut weights);
+        let matrix = self.matrix(system);
+        matrix.factor_whole()?.solve(&mut weights);
         let all: Vec<u32> = (0..system.len() as u32).collect();
-        let residual = largest(&ratios(&norms(&system.residual_at(&all, rhs, &weights)?), &norms(rhs))).1;
+        let residual = largest(&ratios(&norms(&matrix.residual_at(&all, rhs, &weights)?), &norms(rhs))).1;
         crate::error::require!(
             residual.is_finite(),
             "the targets are too large for the signal variance; check the units of both"

@@ -1,7 +1,8 @@
-//! The public options of a solve.
+//! The options of a solve, defined once for Rust, the command line and Python.
 
 use std::path::PathBuf;
-use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
 
 use crate::error::{Error, Result, require};
 use crate::limits;
@@ -34,135 +35,70 @@ impl Algorithm {
     }
 }
 
-/// How to solve (K + λI)⁻¹B, and when to stop. A pass is n² kernel evaluations.
-///
-/// With no tolerance given, a solve runs until its predictions are within 1% of the exact
-/// posterior's error on unseen data, which it estimates by leaving rows out.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Solver {
+/// The options of a solve, which the command line takes as flags and Python as a dictionary.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None, next_help_heading = "Solver"))]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    /// auto, block, sdd, cg or cholesky
+    #[cfg_attr(feature = "cli", arg(long = "solver", value_name = "SOLVER", default_value = "auto"))]
+    #[serde(rename = "solver", deserialize_with = "parsed")]
     pub(crate) algorithm: Algorithm,
+    /// Stop at this relative residual. By default, stop when predictions are within 1% of exact
+    #[cfg_attr(feature = "cli", arg(long, value_name = "T", allow_hyphen_values = true))]
     pub(crate) tolerance: Option<f64>,
+    /// Stop after about this many passes. A pass is n² kernel evaluations
+    #[cfg_attr(feature = "cli", arg(long, value_name = "P", allow_hyphen_values = true))]
     pub(crate) max_passes: Option<f64>,
+    /// Run exactly this many passes and check nothing, to time a pass
+    #[cfg_attr(feature = "cli", arg(long, value_name = "P"))]
     pub(crate) fixed_passes: Option<usize>,
-    pub(crate) max_time: Option<Duration>,
+    /// Stop after about this long: seconds, or a span such as 90s, 10m or 2h
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME", value_parser = seconds, allow_hyphen_values = true))]
+    pub(crate) max_time: Option<f64>,
+    #[cfg_attr(feature = "cli", arg(skip))]
+    #[serde(skip)]
     pub(crate) best_effort: bool,
+    /// Keep to f32 or f64. By default f32 is used for as long as it is accurate enough
+    #[cfg_attr(feature = "cli", arg(long, value_parser = precision))]
     pub(crate) precision: Option<Precision>,
+    // Only the commands that write a model have this flag.
+    #[cfg_attr(feature = "cli", arg(skip))]
     pub(crate) checkpoint: Option<PathBuf>,
+    /// Rows in each block, or in each of SDD's batches
+    #[cfg_attr(feature = "cli", arg(long, value_name = "B"))]
     pub(crate) batch_size: Option<usize>,
+    /// SDD's step βn. By default automatic
+    #[cfg_attr(feature = "cli", arg(long, allow_hyphen_values = true))]
     pub(crate) step_size: Option<f64>,
+    /// SDD's momentum ρ. By default 0.9
+    #[cfg_attr(feature = "cli", arg(long, allow_hyphen_values = true))]
     pub(crate) momentum: Option<f64>,
+    /// SDD's averaging rate r. By default 100/T
+    #[cfg_attr(feature = "cli", arg(long, allow_hyphen_values = true))]
     pub(crate) averaging: Option<f64>,
+    /// The most steps T that SDD takes
+    #[cfg_attr(feature = "cli", arg(long, value_name = "T"))]
     pub(crate) steps: Option<usize>,
 }
 
-impl Solver {
-    fn new(algorithm: Algorithm) -> Self {
-        Self { algorithm, ..Self::default() }
-    }
+fn parsed<'de, D: Deserializer<'de>>(source: D) -> Result<Algorithm, D::Error> {
+    String::deserialize(source)?.parse().map_err(serde::de::Error::custom)
+}
 
-    /// Cholesky for a few thousand rows, else block descent, with conjugate gradients to finish if
-    /// that slows down. SDD if one of its own settings is given. The default.
-    pub fn auto() -> Self {
-        Self::default()
-    }
+#[cfg(feature = "cli")]
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    let span = || text.parse::<jiff::SignedDuration>().ok().map(|span| span.as_secs_f64());
+    let seconds = text.parse().ok().or_else(span).filter(|&seconds| seconds > 0.0 && seconds.is_finite());
+    seconds.ok_or("give a positive number of seconds, or a span such as 90s, 10m or 2h")
+}
 
-    /// Block dual descent: exact steps on redrawn blocks of neighbouring points.
-    pub fn block() -> Self {
-        Self::new(Algorithm::Block)
-    }
+#[cfg(feature = "cli")]
+fn precision(text: &str) -> serde_json::Result<Precision> {
+    serde_json::from_value(text.to_lowercase().into())
+}
 
-    /// Stochastic dual descent (Lin et al. 2024).
-    pub fn sdd() -> Self {
-        Self::new(Algorithm::Sdd)
-    }
-
-    /// Conjugate gradients, preconditioned by randomly pivoted Cholesky.
-    pub fn cg() -> Self {
-        Self::new(Algorithm::Cg)
-    }
-
-    /// Dense f64 Cholesky on the host. It stores K.
-    pub fn cholesky() -> Self {
-        Self::new(Algorithm::Cholesky)
-    }
-
-    /// Stops when every column's relative residual ‖b − (K + λI)α‖ / ‖b‖ is at most this.
-    #[must_use]
-    pub fn with_tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance: Some(tolerance), ..self }
-    }
-
-    /// Stops after about this many passes.
-    #[must_use]
-    pub fn with_max_passes(self, passes: f64) -> Self {
-        Self { max_passes: Some(passes), ..self }
-    }
-
-    /// Runs exactly this many passes and decides nothing, so that a pass can be timed. There is no stopping
-    /// rule, no change of method or precision, and no final check, so the report never says converged. A
-    /// warm start and the preconditioner of `cg` add their own cost. It applies to fits, updates and bare solves.
-    #[must_use]
-    pub fn with_fixed_passes(self, passes: usize) -> Self {
-        Self { fixed_passes: Some(passes), ..self }
-    }
-
-    /// Stops about this long after the call began. Learning may use half of it.
-    #[must_use]
-    pub fn with_max_time(self, time: Duration) -> Self {
-        Self { max_time: Some(time), ..self }
-    }
-
-    /// Returns the best result of a solve that misses its tolerance, in place of
-    /// [`Error::NotConverged`]. [`Report::converged`](crate::Report::converged) then tells.
-    #[must_use]
-    pub fn with_best_effort(self, best_effort: bool) -> Self {
-        Self { best_effort, ..self }
-    }
-
-    /// Keeps to one precision. By default a solve uses f32 for as long as that is accurate enough.
-    #[must_use]
-    pub fn with_precision(self, precision: Precision) -> Self {
-        Self { precision: Some(precision), ..self }
-    }
-
-    /// Saves an iterative solve to this file at intervals, when cancelled and at its end, and
-    /// resumes from the file if it exists. A file of other data or settings is refused.
-    /// Delete it once the result is safe.
-    #[must_use]
-    pub fn with_checkpoint(self, path: impl Into<PathBuf>) -> Self {
-        Self { checkpoint: Some(path.into()), ..self }
-    }
-
-    /// Rows in each block, or in each of SDD's batches (B).
-    #[must_use]
-    pub fn with_batch_size(self, rows: usize) -> Self {
-        Self { batch_size: Some(rows), ..self }
-    }
-
-    /// SDD's step βn. By default it comes from an estimate of K's largest eigenvalue.
-    #[must_use]
-    pub fn with_step_size(self, step: f64) -> Self {
-        Self { step_size: Some(step), ..self }
-    }
-
-    /// SDD's Nesterov momentum ρ, at least 0 and under 1. By default 0.9.
-    #[must_use]
-    pub fn with_momentum(self, momentum: f64) -> Self {
-        Self { momentum: Some(momentum), ..self }
-    }
-
-    /// SDD's geometric averaging rate r, above 0 and at most 1. By default 100/T.
-    #[must_use]
-    pub fn with_averaging(self, rate: f64) -> Self {
-        Self { averaging: Some(rate), ..self }
-    }
-
-    /// The most steps T that SDD takes.
-    #[must_use]
-    pub fn with_steps(self, steps: usize) -> Self {
-        Self { steps: Some(steps), ..self }
-    }
-
+impl Options {
     pub(crate) fn has_sdd_settings(&self) -> bool {
         self.step_size.is_some() || self.momentum.is_some() || self.averaging.is_some() || self.steps.is_some()
     }
@@ -172,10 +108,14 @@ impl Solver {
         Self { checkpoint: None, fixed_passes: None, ..self.clone() }
     }
 
-    /// The report, if its solve did what these options ask. Otherwise [`Error::NotConverged`].
+    /// Whether the solve of this report did what these options ask.
+    pub fn satisfied_by(&self, report: &Report) -> bool {
+        report.converged() || (self.fixed_passes.is_some() && report.stop == Stop::Budget)
+    }
+
+    /// The report, if it satisfies these options or they ask only for the best effort.
     pub(crate) fn accept(&self, report: Report) -> Result<Report> {
-        let ran_as_told = self.fixed_passes.is_some() && report.stop == Stop::Budget;
-        if report.converged() || self.best_effort || ran_as_told {
+        if self.best_effort || self.satisfied_by(&report) {
             return Ok(report);
         }
         Err(Error::NotConverged(Box::new(report)))
@@ -194,7 +134,10 @@ impl Solver {
             let value = value.unwrap_or(1.0);
             require!(value > 0.0 && value.is_finite(), "the {name} must be positive and finite, not {value}");
         }
-        let (momentum, averaging) = (self.momentum.unwrap_or(0.0), self.averaging.unwrap_or(1.0));
+        let time = self.max_time.unwrap_or(0.0);
+        require!(time >= 0.0 && time.is_finite(), "max_time must be a finite number of seconds, and not negative");
+        let momentum = self.momentum.unwrap_or(0.0);
+        let averaging = self.averaging.unwrap_or(1.0);
         require!((0.0..1.0).contains(&momentum), "the momentum must be at least 0 and under 1, not {momentum}");
         require!(
             averaging > 0.0 && averaging <= 1.0,
@@ -217,12 +160,12 @@ impl Solver {
     }
 }
 
-impl std::str::FromStr for Solver {
+impl std::str::FromStr for Algorithm {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
         let found = Algorithm::ALL.into_iter().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name));
-        found.map(Self::new).ok_or_else(|| {
+        found.ok_or_else(|| {
             Error::InvalidInput(format!(
                 "there is no solver '{name}'; choose from {}",
                 Algorithm::ALL.map(Algorithm::name).join(", ")

@@ -2,14 +2,14 @@
 
 use ndarray::ArrayRef2;
 
+use super::columns::Columns;
 use super::system::System;
 use crate::random::mix;
 
 pub(crate) struct Problem<'a> {
     pub system: &'a System,
     pub rhs: &'a ArrayRef2<f64>,
-    /// Columns from this one on are posterior samples, which need less accuracy than a mean.
-    pub first_sample: usize,
+    pub columns: Columns,
     /// What a checkpoint keeps beside the weights.
     pub hyperparameters: Vec<f64>,
 }
@@ -17,11 +17,11 @@ pub(crate) struct Problem<'a> {
 impl<'a> Problem<'a> {
     /// A problem whose columns all need full accuracy.
     pub fn new(system: &'a System, rhs: &'a ArrayRef2<f64>) -> Self {
-        Self { system, rhs, first_sample: usize::MAX, hyperparameters: Vec::new() }
+        Self { system, rhs, columns: Columns::of_outputs(rhs.ncols()), hyperparameters: Vec::new() }
     }
 
     /// The digest of the order of the system's rows, which a checkpoint must match.
     pub(super) fn order(&self) -> u64 {
-        (0..self.system.len()).step_by(7).fold(0, |digest, i| mix(digest, self.system.points.digest(i) as u64))
+        (0..self.system.len()).step_by(7).fold(0, |digest, i| mix(digest, self.system.points().digest(i) as u64))
     }
 }

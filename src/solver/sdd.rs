@@ -11,9 +11,9 @@ use rand::seq::SliceRandom;
 use super::context::Context;
 use super::meter::Halt;
 use super::method::{Method, Temperament, Workspace};
-use super::options::Solver;
+use super::options::Options;
 use super::system::System;
-use crate::backend::{Batch, Iterate, Iterates, Reading, Rule, cpu};
+use crate::backend::{Batch, Iterate, Iterates, Matrix, Reading, Rule};
 use crate::error::Result;
 use crate::points::select_rows;
 use crate::random::{Generator, Stream, subset};
@@ -28,8 +28,8 @@ const RUN: usize = 64;
 const BACK_OFFS: usize = 8;
 
 pub(super) struct StochasticDualDescent<'a> {
-    system: &'a System,
-    options: Solver,
+    matrix: Matrix<'a>,
+    options: Options,
     batch: usize,
     /// βn, for unit signal variance.
     step: f64,
@@ -44,11 +44,12 @@ pub(super) struct StochasticDualDescent<'a> {
 
 impl<'a> StochasticDualDescent<'a> {
     pub fn new(system: &'a System, context: &Context<'_>) -> Self {
+        let matrix = context.matrix(system);
         let options = context.options.clone();
         let batch = options.batch_size.unwrap_or(BATCH).min(system.len());
         let step = match options.step_size {
             Some(step) => step * system.signal_variance,
-            None => stable_step(system, batch, options.momentum.unwrap_or(MOMENTUM), context.seed),
+            None => stable_step(matrix, batch, options.momentum.unwrap_or(MOMENTUM), context.seed),
         };
         Self {
             options,
@@ -58,7 +59,7 @@ impl<'a> StochasticDualDescent<'a> {
             unused: Vec::new(),
             taken: 0,
             back_offs: 0,
-            system,
+            matrix,
             state: None,
         }
     }
@@ -76,18 +77,19 @@ impl<'a> StochasticDualDescent<'a> {
 
 /// A βn safely under both ceilings. Curvature allows 2(1 + ρ)/(1 + 2ρ) · n/λ₁. The noise of a batch
 /// allows about 2(1 − ρ)B/Aᵢᵢ, which binds when K is near diagonal.
-fn stable_step(system: &System, batch: usize, momentum: f64, seed: u64) -> f64 {
-    let n = system.len() as f64;
-    let sample = system.points.select(&subset(&mut Stream::Batches.generator(seed, 1), system.len(), 1024));
-    let gram = cpu::gram(system.family, &sample, &sample);
+fn stable_step(matrix: Matrix<'_>, batch: usize, momentum: f64, seed: u64) -> f64 {
+    let n = matrix.len() as f64;
+    let sample = matrix.points.select(&subset(&mut Stream::Batches.generator(seed, 1), matrix.len(), 1024));
+    let gram = matrix.host.gram(matrix.space.covariance, &sample, &sample);
     // Power iteration. K has no negative entry, so ones are a good start.
-    let (mut vector, mut eigenvalue) = (Array1::<f64>::ones(sample.len()), 0.0);
+    let mut vector = Array1::<f64>::ones(sample.len());
+    let mut eigenvalue = 0.0;
     for _ in 0..20 {
         let image = gram.dot(&vector);
         eigenvalue = (image.dot(&image) / vector.dot(&vector)).sqrt();
         vector = image / eigenvalue;
     }
-    let diagonal = 1.0 + system.noise.iter().copied().fold(0.0, f64::max);
+    let diagonal = 1.0 + matrix.noise.iter().copied().fold(0.0, f64::max);
     let largest = diagonal + (eigenvalue - 1.0) * (n - 1.0) / (sample.len() as f64 - 1.0).max(1.0);
     let curvature = 2.0 * (1.0 + momentum) / (1.0 + 2.0 * momentum) * n / largest;
     let noise = 2.0 * (1.0 - momentum) * batch as f64 / diagonal / (1.0 - batch as f64 / n);
@@ -102,8 +104,7 @@ impl Method for StochasticDualDescent<'_> {
 
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
         let Workspace { backend, meter, .. } = work;
-        let system = self.system;
-        let matrix = system.matrix();
+        let matrix = self.matrix;
         let (mut device, [weights, residual]) = match self.state.take() {
             Some(state) => state,
             None => {
@@ -114,7 +115,7 @@ impl Method for StochasticDualDescent<'_> {
         let has_budget = self.options.max_passes.is_some() || self.options.fixed_passes.is_some();
         let most = self.options.steps.unwrap_or(if has_budget { usize::MAX } else { STEPS });
         // Checks thin out as the run goes on, so that together they cost little.
-        let end = most.min(self.taken + (self.taken / 8).max(2 * system.len().div_ceil(self.batch)).max(RUN));
+        let end = most.min(self.taken + (self.taken / 8).max(2 * matrix.len().div_ceil(self.batch)).max(RUN));
         let averaging = self.options.averaging.unwrap_or((100.0 / self.options.steps.unwrap_or(end) as f64).min(1.0));
         let rule = Rule {
             step: self.step / self.batch as f64,
@@ -123,16 +124,16 @@ impl Method for StochasticDualDescent<'_> {
         };
         while self.taken < end {
             let affordable =
-                ((meter.budget - meter.progress.passes) * system.len() as f64 / self.batch as f64).ceil() as usize;
+                ((meter.budget - meter.progress.passes) * matrix.len() as f64 / self.batch as f64).ceil() as usize;
             let count =
                 RUN.min(end - self.taken).min(affordable).min((1 << 22) / (self.batch * residual.ncols())).max(1);
             let batch = |_| {
-                let rows = self.next_rows(system.len());
+                let rows = self.next_rows(matrix.len());
                 let offsets: Array2<f64> = -select_rows(&residual, &rows);
-                Batch { points: system.points.select(&rows), noise: matrix.noise_at(&rows), offsets, rows }
+                Batch { points: matrix.points.select(&rows), noise: matrix.noise_at(&rows), offsets, rows }
             };
             let batches: Vec<Batch> = (0..count).map(batch).collect();
-            let passes = batches.iter().map(|batch| batch.rows.len()).sum::<usize>() as f64 / system.len() as f64;
+            let passes = batches.iter().map(|batch| batch.rows.len()).sum::<usize>() as f64 / matrix.len() as f64;
             device.steps(batches, rule)?;
             self.taken += count;
             if !meter.spend(passes)? {

@@ -7,22 +7,19 @@ use std::collections::HashMap;
 
 use ndarray::{Array2, ArrayRef2};
 
-use crate::backend::{self, Matrix, Space, Term, Workload, cpu};
-use crate::dense::Cholesky;
+use crate::backend::{Host, Matrix, Space, Workload};
 use crate::error::{Result, require};
-use crate::kernel::Family;
-use crate::points::{Points, first_occurrences, select_rows, spatial_order};
-use crate::report::Precision;
+use crate::kernel::Covariance;
+use crate::points::{Geometry, Placement, Points};
 
 /// The least λ/σ² of a row. Below it, f64 cannot keep a smooth kernel's matrix positive definite.
 pub(crate) const NOISE_FLOOR: f64 = 1e-10;
 /// The least λ/σ² of merged rows.
 const MERGED_FLOOR: f64 = 1e-12;
 
-#[derive(Clone, Debug)]
 pub(crate) struct System {
-    pub family: Family,
-    pub points: Points,
+    pub covariance: Covariance,
+    pub geometry: Geometry,
     /// λ/σ² of each row.
     pub noise: Vec<f64>,
     /// σ², which settings in the user's units are converted by.
@@ -42,20 +39,14 @@ pub(crate) struct Merge {
 }
 
 impl System {
-    /// `points` are scaled, and `noise` is each row's variance in the target's unit.
+    /// `points` are embedded, and `noise` is each row's variance in the target's unit.
     pub fn new(
-        family: Family,
+        covariance: Covariance,
         points: &Points,
         noise: impl Iterator<Item = f64>,
         signal_variance: f64,
     ) -> (Self, Merge) {
-        let first = first_occurrences(points);
-        let distinct: Vec<u32> = (0..).zip(&first).filter(|&(row, &first)| row == first).map(|(row, _)| row).collect();
-        let support: Vec<u32> =
-            spatial_order(&points.select(&distinct)).iter().map(|&i| distinct[i as usize]).collect();
-        let mut place = vec![0; points.len()];
-        (0..).zip(&support).for_each(|(i, &row)| place[row as usize] = i);
-        let position: Vec<u32> = first.iter().map(|&row| place[row as usize]).collect();
+        let (geometry, Placement { support, position }) = Geometry::new(covariance.metric(), points);
 
         // The ceiling keeps a row that is all noise within f32's range.
         let noise: Vec<f64> = noise.map(|variance| (variance / signal_variance).min(1e30)).collect();
@@ -67,46 +58,28 @@ impl System {
             .map(|(&i, noise)| noise.max(NOISE_FLOOR).recip() / precision[i as usize])
             .collect();
         let merged = precision.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
-        (
-            Self { family, points: points.select(&support), noise: merged, signal_variance },
-            Merge { support, position, share, noise },
-        )
+        (Self { covariance, geometry, noise: merged, signal_variance }, Merge { support, position, share, noise })
     }
 
     pub fn len(&self) -> usize {
         self.noise.len()
     }
 
-    pub fn space(&self) -> Space {
-        Space::of(self.family, &self.points, [])
+    pub fn points(&self) -> &Points {
+        &self.geometry.points
     }
 
-    pub fn matrix(&self) -> Matrix<'_> {
-        Matrix { space: self.space(), points: &self.points, noise: &self.noise }
+    pub fn space(&self) -> Space {
+        Space::of(self.covariance, self.points(), [])
+    }
+
+    pub fn matrix(&self, host: Host) -> Matrix<'_> {
+        Matrix { space: self.space(), points: self.points(), noise: &self.noise, host }
     }
 
     /// The size of a solve with this many right-hand sides.
     pub fn workload(&self, columns: usize) -> Workload {
-        Workload { rows: self.len(), inputs: self.points.dims(), columns }
-    }
-
-    pub fn factor_whole(&self) -> Result<Cholesky> {
-        self.matrix().factor(&(0..self.len() as u32).collect::<Vec<_>>())
-    }
-
-    /// B − Aα on some rows, in f64 on the host.
-    pub fn residual_at(&self, rows: &[u32], rhs: &ArrayRef2<f64>, weights: &ArrayRef2<f64>) -> Result<Array2<f64>> {
-        let image = backend::product(
-            &*cpu::backend(Precision::F64),
-            self.family,
-            &self.points.select(rows),
-            Term::kernel(&self.points, weights),
-        )?;
-        let mut residual = select_rows(rhs, rows) - image;
-        for (mut residual, &row) in residual.rows_mut().into_iter().zip(rows) {
-            residual.scaled_add(-self.noise[row as usize], &weights.row(row as usize));
-        }
-        Ok(residual)
+        Workload { rows: self.len(), inputs: self.points().dims(), columns }
     }
 }
 
@@ -123,7 +96,8 @@ impl Merge {
 
     /// The precision-weighted mean of each merged row's values.
     pub fn average(&self, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
-        let (mut out, mut exact) = (Array2::zeros((self.support.len(), values.ncols())), HashMap::new());
+        let mut out = Array2::zeros((self.support.len(), values.ncols()));
+        let mut exact = HashMap::new();
         for (row, own) in values.rows().into_iter().enumerate() {
             out.row_mut(self.position[row] as usize).scaled_add(self.share[row], &own);
             if self.noise[row] == 0.0 {

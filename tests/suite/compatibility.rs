@@ -41,7 +41,8 @@ fn every_option_keeps_its_signature() -> Result<()> {
         [Device::Auto, Device::Gpu, Device::Cpu, Device::Reference],
         ["auto", "gpu", "cpu", "reference"].map(|name| name.parse().unwrap())
     );
-    let (folder, (_, x, y)) = (tempfile::tempdir().unwrap(), base());
+    let folder = tempfile::tempdir().unwrap();
+    let (_, x, y) = base();
     let solver = Solver::default()
         .with_tolerance(1e-9)
         .with_max_passes(1e4)
@@ -109,7 +110,8 @@ fn every_option_keeps_its_signature() -> Result<()> {
 
 #[test]
 fn every_result_keeps_its_signature() -> Result<()> {
-    let ((gp, x, y), folder) = (base(), tempfile::tempdir().unwrap());
+    let (gp, x, y) = base();
+    let folder = tempfile::tempdir().unwrap();
     let Solution { weights, report, .. } = gp.solve_from(&x, &x, &gp.solve(&x, &x)?.weights)?;
     assert!(report.converged() && rms(&(gp.product(&x, &x, &weights)? + 0.01 * weights - &x)) < 1e-5);
 

@@ -10,7 +10,8 @@ use crate::oracle::*;
 
 #[test]
 fn an_exhausted_budget_is_reported_with_the_true_residual() {
-    let (spec, (x, y)) = (Spec::new("matern32", 0.5, 1e-4), wavy(0, 300, 3, 0.01));
+    let spec = Spec::new("matern32", 0.5, 1e-4);
+    let (x, y) = wavy(0, 300, 3, 0.01);
     let b = y.insert_axis(Axis(1));
     for device in devices() {
         for solver in solvers().into_iter().skip(1).map(|solver| solver.with_max_passes(1.0)) {
@@ -30,7 +31,8 @@ fn an_exhausted_budget_is_reported_with_the_true_residual() {
 
 #[test]
 fn a_step_far_too_large_gives_a_report_and_never_nan() {
-    let (spec, (x, y)) = (Spec::new("matern32", 0.5, 0.01), wavy(0, 200, 3, 0.1));
+    let spec = Spec::new("matern32", 0.5, 0.01);
+    let (x, y) = wavy(0, 200, 3, 0.1);
     for device in devices() {
         let model = spec
             .gp()
@@ -71,7 +73,8 @@ fn very_low_noise_is_resolved_or_said_to_be_unresolved() {
 
 #[test]
 fn a_tolerance_beyond_f32_goes_on_in_f64_and_one_beyond_f64_stalls() {
-    let (spec, (x, y)) = (Spec::new("matern32", 0.3, 1e-3), wavy(1, 400, 3, 0.03));
+    let spec = Spec::new("matern32", 0.3, 1e-3);
+    let (x, y) = wavy(1, 400, 3, 0.03);
     for device in devices().into_iter().filter(|&device| device != Device::Reference) {
         let fit = |solver: Solver| {
             spec.gp()
@@ -99,7 +102,8 @@ fn a_tolerance_beyond_f32_goes_on_in_f64_and_one_beyond_f64_stalls() {
 
 #[test]
 fn a_cancelled_solve_resumes_from_its_checkpoint_and_another_job_is_refused() {
-    let ((x, y), folder) = (wavy(2, 1500, 3, 0.1), tempfile::tempdir().unwrap());
+    let (x, y) = wavy(2, 1500, 3, 0.1);
+    let folder = tempfile::tempdir().unwrap();
     let solver = Solver::block().with_batch_size(64).with_tolerance(1e-5);
     let gp = Spec::new("matern32", 0.3, 0.01).gp().with_samples(2).with_device(Device::Cpu);
     let whole = gp.clone().with_solver(solver.clone()).fit(&x, &y).unwrap();
@@ -139,7 +143,8 @@ fn a_time_limit_gives_the_best_model_so_far() {
 
 #[test]
 fn half_learned_values_are_not_called_converged_and_reach_no_checkpoint() {
-    let ((x, y), folder) = (wavy(3, 300, 3, 0.1), tempfile::tempdir().unwrap());
+    let (x, y) = wavy(3, 300, 3, 0.1);
+    let folder = tempfile::tempdir().unwrap();
     let fit = |solver: Solver| Gp::default().with_samples(0).with_solver(solver).fit(&x, &y);
     let hurried = fit(Solver::cholesky().with_max_time(Duration::from_nanos(1)));
     assert!(matches!(hurried, Err(Error::NotConverged(report)) if report.stop == Stop::Time));

@@ -6,7 +6,8 @@ use dualgp::{Device, Gp, Posterior, Solver};
 use crate::oracle::*;
 
 fn everything(model: &Posterior, queries: &dualgp::ndarray::ArrayRef2<f64>) -> Array2<f64> {
-    let (prediction, mut all) = (model.predict(queries).unwrap(), model.samples().evaluate(queries).unwrap());
+    let prediction = model.predict(queries).unwrap();
+    let mut all = model.samples().evaluate(queries).unwrap();
     [prediction.mean, prediction.latent_std].iter().for_each(|column| all.push_column(column.view()).unwrap());
     all
 }
@@ -19,7 +20,8 @@ fn a_result_does_not_depend_on_the_other_queries() {
         let queries = Array2::from_shape_fn((count, 1), |(i, _)| (i as f64 - 777.0) / 1000.0 + 0.5);
         for solver in [Solver::cholesky(), Solver::block()] {
             let model = gp.clone().with_device(device).with_solver(solver).fit(&x, &y).unwrap();
-            let (alone, among) = (everything(&model, &queries.slice(s![777..778, ..])), everything(&model, &queries));
+            let alone = everything(&model, &queries.slice(s![777..778, ..]));
+            let among = everything(&model, &queries);
             assert_eq!(alone.row(0), among.row(777), "{device:?}");
             assert_eq!(among.slice(s![..;-1, ..]), everything(&model, &queries.slice(s![..;-1, ..])), "{device:?}");
         }
@@ -29,11 +31,13 @@ fn a_result_does_not_depend_on_the_other_queries() {
 #[test]
 fn large_and_fingerprint_models_are_unchanged_by_other_queries_and_by_saving() {
     for (kernel, rows) in [("matern32", 4500), ("minmax", 300), ("tanimoto", 300)] {
-        let (spec, generator) = (Spec::new(kernel, 0.1, 0.1), &mut generator(0));
-        let (x, queries) = (spec.inputs(generator, rows, 3), spec.inputs(generator, 150, 3));
+        let spec = Spec::new(kernel, 0.1, 0.1);
+        let generator = &mut generator(0);
+        let x = spec.inputs(generator, rows, 3);
+        let queries = spec.inputs(generator, 150, 3);
         let model = spec.gp().with_samples(4).fit(&x, &normals(generator, rows)).unwrap();
-        let (among, loaded) =
-            (everything(&model, &queries), Posterior::from_bytes(&model.to_bytes().unwrap()).unwrap());
+        let among = everything(&model, &queries);
+        let loaded = Posterior::from_bytes(&model.to_bytes().unwrap()).unwrap();
         assert_eq!(among.row(149), everything(&model, &queries.slice(s![149.., ..])).row(0), "{kernel}");
         assert_eq!(among, everything(&loaded, &queries), "{kernel}");
         assert_eq!(model.to_bytes().unwrap(), loaded.to_bytes().unwrap(), "{kernel}");
@@ -59,7 +63,7 @@ fn one_seed_gives_one_result_on_any_number_of_threads() {
             };
             let first = run(1, 7);
             assert_eq!(first, run(3, 7), "{device:?} {solver:?}");
-            assert!(device == Device::Gpu || first != run(1, 8));
+            assert_ne!(first, run(1, 8), "{device:?} {solver:?}");
         }
     }
 }

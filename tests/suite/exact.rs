@@ -21,18 +21,21 @@ fn every_operation_matches_the_reference() {
 
 #[test]
 fn random_problems_are_within_one_percent_or_say_that_they_did_not_converge() {
-    let (devices, mut converged, mut runs) = (devices(), [0; 4], [0; 4]);
+    let devices = devices();
+    let mut converged = [0; 4];
+    let mut runs = [0; 4];
     for seed in 0..72 {
         let generator = &mut generator(seed);
-        let (solver, kernel, device) =
-            (seed as usize % 4, KERNELS[seed as usize / 4 % 6], devices[seed as usize / 24 % devices.len()]);
+        let solver = seed as usize % 4;
+        let kernel = KERNELS[seed as usize / 4 % 6];
+        let device = devices[seed as usize / 24 % devices.len()];
         let spec = Spec::new(
             kernel,
             10f64.powf(generator.random_range(-1.5..0.5)),
             1.7 * 10f64.powf(generator.random_range(-8.0..1.0)),
         );
-        let (n, dims) =
-            (generator.random_range(2..if device == Device::Cpu { 600 } else { 200 }), generator.random_range(1..6));
+        let n = generator.random_range(2..if device == Device::Cpu { 600 } else { 200 });
+        let dims = generator.random_range(1..6);
         let mut all = spec.inputs(generator, n + 60, dims);
         match generator.random_range(0..3) {
             0 if !spec.on_counts() => all.mapv_inplace(|u| (3.0 * u).floor() + 0.02 * u),
@@ -42,7 +45,9 @@ fn random_problems_are_within_one_percent_or_say_that_they_did_not_converge() {
             }),
             _ => {}
         }
-        let (y, x, queries) = (spec.targets(generator, &all), all.slice(s![..n, ..]), all.slice(s![n.., ..]));
+        let y = spec.targets(generator, &all);
+        let x = all.slice(s![..n, ..]);
+        let queries = all.slice(s![n.., ..]);
         let (exact, _) = spec.posterior(&x, &y.slice(s![..n]), &queries);
 
         let options = solvers()[solver].clone().with_best_effort(true).with_max_passes(if device == Device::Cpu {
@@ -91,7 +96,8 @@ fn a_large_offset_changes_nothing() {
 
 #[test]
 fn clusters_far_apart_keep_their_detail() {
-    let (spec, (x, y)) = (Spec::new("matern32", 0.2, 0.01), wavy(0, 200, 2, 0.1));
+    let spec = Spec::new("matern32", 0.2, 0.01);
+    let (x, y) = wavy(0, 200, 2, 0.1);
     let x = Array2::from_shape_fn(x.dim(), |(i, k)| x[(i, k)] + 1e7 * (i % 2) as f64);
     let exact = spec.posterior(&x, &y, &(&x + 0.01)).0;
     for device in devices() {
@@ -115,13 +121,11 @@ fn products_are_right_on_both_sides_of_each_tile_edge() {
             (2, 16_385, 2, 1),
         ] {
             let spec = Spec::new("matern32", (dims as f64).sqrt() / 2.0, 0.0);
-            let (a, b, v) = (
-                uniform(generator, rows, dims),
-                uniform(generator, sources, dims),
-                uniform(generator, sources, columns),
-            );
-            let (found, exact) =
-                (spec.gp().with_device(device).product(&a, &b, &v).unwrap(), spec.matrix(&a, &b).dot(&v));
+            let a = uniform(generator, rows, dims);
+            let b = uniform(generator, sources, dims);
+            let v = uniform(generator, sources, columns);
+            let found = spec.gp().with_device(device).product(&a, &b, &v).unwrap();
+            let exact = spec.matrix(&a, &b).dot(&v);
             assert!(rms(&(&found - &exact)) < 2e-6 * rms(&exact), "{device:?} {rows} × {sources}, d = {dims}");
         }
     }
@@ -129,15 +133,19 @@ fn products_are_right_on_both_sides_of_each_tile_edge() {
 
 #[test]
 fn accuracy_holds_where_the_solver_and_the_variance_switch() {
-    let (spec, (x, y)) = (Spec::new("matern32", 0.4, 0.01), wavy(2, 4200, 3, 0.1));
-    let (queries, mut found) = (x.slice(s![4100.., ..]), Vec::new());
+    let spec = Spec::new("matern32", 0.4, 0.01);
+    let (x, y) = wavy(2, 4200, 3, 0.1);
+    let queries = x.slice(s![4100.., ..]);
+    let mut found = Vec::new();
     for (n, solver) in [(4095, "cholesky"), (4096, "cholesky"), (4097, "block")] {
         let model = spec.gp().with_device(Device::Cpu).fit(&x.slice(s![..n, ..]), &y.slice(s![..n])).unwrap();
         assert_eq!(model.report().solver, solver);
         found.push((model.predict(&queries).unwrap(), model));
     }
     // The last model, once more by Cholesky, is the yardstick of its iterative solve and estimated std.
-    let (x, y, (estimate, iterative)) = (x.slice(s![..4097, ..]), y.slice(s![..4097]), &found[2]);
+    let x = x.slice(s![..4097, ..]);
+    let y = y.slice(s![..4097]);
+    let (estimate, iterative) = &found[2];
     let dense = spec.gp().with_samples(0).with_solver(Solver::cholesky()).fit(&x, &y).unwrap();
     let exact = dense.predict_exact(&queries).unwrap();
     assert!(rms(&(&estimate.mean - &exact.mean)) < 0.01 * 0.1);
@@ -145,7 +153,8 @@ fn accuracy_holds_where_the_solver_and_the_variance_switch() {
     assert!(found[..2].iter().all(|(other, _)| rms(&(&other.mean - &exact.mean)) < 3e-3
         && rms(&(&other.latent_std / &exact.latent_std - 1.0)) < 0.01));
 
-    let (few, solving) = (queries.slice(s![..5, ..]), iterative.clone().with_solver(Solver::block()));
+    let few = queries.slice(s![..5, ..]);
+    let solving = iterative.clone().with_solver(Solver::block());
     assert!(rms(&(solving.predict_exact(&few).unwrap().latent_std / exact.latent_std.slice(s![..5]) - 1.0)) < 1e-3);
     let covariance = dense.predict_covariance(&few).unwrap();
     assert!(rms(&(solving.predict_covariance(&few).unwrap() - &covariance)) < 1e-3 * rms(&covariance));
@@ -159,7 +168,8 @@ fn accuracy_holds_where_the_solver_and_the_variance_switch() {
 
 #[test]
 fn repeated_inputs_are_averaged() {
-    let (x, y) = (Array2::<f64>::zeros((10_000, 1)), Array1::from_shape_fn(10_000, |i| (1 + i % 2 * 2) as f64));
+    let x = Array2::<f64>::zeros((10_000, 1));
+    let y = Array1::from_shape_fn(10_000, |i| (1 + i % 2 * 2) as f64);
     for (label, gp) in everywhere(&base().0.with_noise_variance(1.0)) {
         let found = gp.fit(&x, &y).unwrap().predict(&array![[0.0]]).unwrap();
         assert_near(found.mean[0], 1.9998, 1e-5, &label);
@@ -220,7 +230,8 @@ fn the_two_fingerprint_kernels_differ_on_counts() {
 
 #[test]
 fn a_bare_solve_inverts_the_matrix_and_a_warm_start_saves_passes() {
-    let (spec, generator) = (Spec::new("matern52", 0.3, 0.05), &mut generator(4));
+    let spec = Spec::new("matern52", 0.3, 0.05);
+    let generator = &mut generator(4);
     let mut x = uniform(generator, 150, 2);
     x.slice_mut(s![..10, ..]).fill(0.5);
     let b = uniform(generator, 150, 3) * array![1e-40, 0.0, 1e40];

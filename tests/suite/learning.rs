@@ -17,7 +17,8 @@ fn likelihood(model: &Posterior, kernel: &'static str, at: usize, factor: f64) -
 #[test]
 fn small_data_reaches_a_maximum_of_the_exact_likelihood() {
     for (kernel, rows) in KERNELS.into_iter().zip([120, 383, 384, 385, 150, 450]) {
-        let (spec, generator) = (Spec::new(kernel, 0.3, 0.1), &mut generator(rows as u64));
+        let spec = Spec::new(kernel, 0.3, 0.1);
+        let generator = &mut generator(rows as u64);
         let x = spec.inputs(generator, rows, 2);
         let y = spec.targets(generator, &x) + 5.0;
         let model = Gp::new(kernel.parse().unwrap()).with_samples(0).fit(&x, &y).unwrap();
@@ -34,7 +35,8 @@ fn small_data_reaches_a_maximum_of_the_exact_likelihood() {
 
 #[test]
 fn large_data_finds_the_noise_and_the_irrelevant_input_and_is_calibrated() {
-    let ((x, y), (queries, measured)) = (wavy(0, 4500, 3, 0.1), wavy(1, 1000, 3, 0.1));
+    let (x, y) = wavy(0, 4500, 3, 0.1);
+    let (queries, measured) = wavy(1, 1000, 3, 0.1);
     let model = Gp::default().fit(&x, &y).unwrap();
     assert_near(model.noise_variance(), 0.01, 1e-3, "noise");
     assert!(model.lengthscales()[2] > 20.0 * model.lengthscales()[0], "{model:?}");
@@ -53,7 +55,8 @@ fn accuracy_holds_where_blocks_take_over_from_the_exact_likelihood() {
         })
     };
     let generator = &mut generator(4);
-    let (x, queries) = (uniform(generator, 1537, 10), uniform(generator, 1000, 10));
+    let x = uniform(generator, 1537, 10);
+    let queries = uniform(generator, 1000, 10);
     let y = truth(&x) + normals(generator, 1537);
     let [exact, blocks] = [1536, 1537].map(|n| {
         let model = Gp::default().with_samples(0).fit(&x.slice(s![..n, ..]), &y.slice(s![..n])).unwrap();
@@ -74,7 +77,8 @@ fn refinement_raises_the_likelihood_of_all_the_data() {
 #[test]
 fn units_change_only_the_reported_values() {
     for rows in [80, 700] {
-        let ((x, y), units) = (wavy(3, rows, 2, 0.1), array![1e5, 1e-7]);
+        let (x, y) = wavy(3, rows, 2, 0.1);
+        let units = array![1e5, 1e-7];
         let plain = Gp::default().with_samples(0).fit(&x, &y).unwrap();
         let scaled = Gp::default().with_samples(0).fit(&(&x * &units + array![1.7e9, 0.0]), &(1e6 * &y - 3e8)).unwrap();
         (0..2).for_each(|k| {
@@ -128,7 +132,8 @@ fn constant_columns_and_noise_free_data_are_fitted_closely() {
 #[test]
 fn hundreds_of_inputs_share_one_factor() {
     let generator = &mut generator(6);
-    let (t, directions) = (uniform(generator, 160, 1), uniform(generator, 1, 300));
+    let t = uniform(generator, 160, 1);
+    let directions = uniform(generator, 1, 300);
     let (x, y): (Array2<f64>, _) = (t.dot(&directions), (5.0 * &t.column(0)).sin());
     let model = Gp::default().with_samples(0).fit(&x.slice(s![..120, ..]), &y.slice(s![..120])).unwrap();
     assert_near(
@@ -143,7 +148,8 @@ fn hundreds_of_inputs_share_one_factor() {
 #[test]
 fn copied_rows_do_not_drive_the_noise_to_zero() {
     for rows in [200, 2000] {
-        let ((x, y), copies) = (wavy(7, rows, 2, 0.2), (0..rows).chain(0..rows / 2).collect::<Vec<_>>());
+        let (x, y) = wavy(7, rows, 2, 0.2);
+        let copies = (0..rows).chain(0..rows / 2).collect::<Vec<_>>();
         let model =
             Gp::default().with_samples(0).fit(&x.select(Axis(0), &copies), &y.select(Axis(0), &copies)).unwrap();
         assert_near(model.noise_variance(), 0.055, 0.025, "noise");

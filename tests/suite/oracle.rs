@@ -149,7 +149,8 @@ impl Spec {
         y: &ArrayRef1<f64>,
         queries: &ArrayRef2<f64>,
     ) -> (Array1<f64>, Array2<f64>) {
-        let (lower, mut rows) = (self.factor(x), self.matrix(queries, x));
+        let lower = self.factor(x);
+        let mut rows = self.matrix(queries, x);
         rows.rows_mut().into_iter().for_each(|mut row| whiten(&lower, &row).assign_to(&mut row));
         (rows.dot(&whiten(&lower, y)), self.matrix(queries, queries) - rows.dot(&rows.t()))
     }

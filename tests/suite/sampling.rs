@@ -8,8 +8,10 @@ use crate::oracle::*;
 #[test]
 fn samples_have_the_exact_mean_and_covariance_for_every_kernel() {
     for (seed, kernel) in KERNELS.into_iter().enumerate() {
-        let (spec, generator) = (Spec::new(kernel, 0.5, 0.1), &mut generator(seed as u64));
-        let (x, queries) = (spec.inputs(generator, 25, 3), spec.inputs(generator, 8, 3));
+        let spec = Spec::new(kernel, 0.5, 0.1);
+        let generator = &mut generator(seed as u64);
+        let x = spec.inputs(generator, 25, 3);
+        let queries = spec.inputs(generator, 8, 3);
         let y = spec.targets(generator, &x);
         let (mean, covariance) = spec.posterior(&x, &y, &queries);
         let model = spec.gp().with_samples(2500).with_solver(solvers()[seed % 3].clone()).fit(&x, &y).unwrap();
@@ -52,13 +54,14 @@ fn the_gradient_exists_at_a_training_point() {
 
 #[test]
 fn gradients_match_finite_differences() {
-    let ((x, y), queries) = (wavy(0, 40, 2, 0.1), uniform(&mut generator(1), 5, 2));
+    let (x, y) = wavy(0, 40, 2, 0.1);
+    let queries = uniform(&mut generator(1), 5, 2);
     for name in &KERNELS[..4] {
         let kernel = name.parse::<Kernel>().unwrap().with_lengthscales([0.3, 2.0]).with_signal_variance(4.0);
         let model = Gp::new(kernel).with_noise_variance(0.1).with_samples(3).fit(&x, &y).unwrap();
         for model in devices().into_iter().map(|device| model.clone().with_device(device)) {
-            let (of_mean, of_samples) =
-                (model.predict_gradient(&queries).unwrap(), model.samples().gradient(&queries).unwrap());
+            let of_mean = model.predict_gradient(&queries).unwrap();
+            let of_samples = model.samples().gradient(&queries).unwrap();
             for k in 0..2 {
                 let [up, down] = [1e-7, -1e-7]
                     .map(|step| &queries + Array2::from_shape_fn((5, 2), |(_, j)| f64::from(j == k) * step));
@@ -75,8 +78,10 @@ fn gradients_match_finite_differences() {
 #[test]
 fn samples_keep_their_spread_between_dense_rows_without_noise() {
     for (seed, kernel) in ["matern12", "matern32", "matern52"].into_iter().enumerate() {
-        let (spec, generator) = (Spec::new(kernel, [10.0, 10.0, 1.0][seed], 1e-9), &mut generator(seed as u64));
-        let (x, queries) = (uniform(generator, 200, 2), uniform(generator, 40, 2));
+        let spec = Spec::new(kernel, [10.0, 10.0, 1.0][seed], 1e-9);
+        let generator = &mut generator(seed as u64);
+        let x = uniform(generator, 200, 2);
+        let queries = uniform(generator, 40, 2);
         let y = x.column(0).mapv(f64::sin);
         let values = spec.gp().with_samples(1000).fit(&x, &y).unwrap().samples().evaluate(&queries).unwrap();
         let ratios = values.std_axis(Axis(1), 0.0) / spec.posterior(&x, &y, &queries).1.diag().sqrt();
@@ -87,7 +92,8 @@ fn samples_keep_their_spread_between_dense_rows_without_noise() {
 
 #[test]
 fn few_samples_do_not_make_the_std_too_small() {
-    let ((x, y), queries) = (wavy(0, 4500, 6, 0.1), uniform(&mut generator(9), 200, 6));
+    let (x, y) = wavy(0, 4500, 6, 0.1);
+    let queries = uniform(&mut generator(9), 200, 6);
     let model = Spec::new("matern32", 2.0, 0.05).gp().with_samples(1).fit(&x, &y).unwrap();
     let ratios = model.predict(&queries).unwrap().latent_std / model.predict_exact(&queries).unwrap().latent_std;
     assert!(ratios.iter().all(|ratio| (0.9..1.5).contains(ratio)), "{ratios}");

@@ -23,13 +23,15 @@ fn added_rows_give_the_model_of_all_rows() {
 #[test]
 fn an_update_starts_warm_and_relearns_only_what_was_learned() {
     let (x, y) = wavy(0, 1200, 2, 0.1);
-    let (old, new) = ((x.slice(s![..1195, ..]), y.slice(s![..1195])), (x.slice(s![1195.., ..]), y.slice(s![1195..])));
+    let old = (x.slice(s![..1195, ..]), y.slice(s![..1195]));
+    let new = (x.slice(s![1195.., ..]), y.slice(s![1195..]));
     let first =
         Spec::new("matern32", 0.1, 0.01).gp().with_samples(0).with_solver(Solver::cg()).fit(&old.0, &old.1).unwrap();
     assert!(first.update(&new.0, &new.1).unwrap().report().passes < first.report().passes);
 
     let small = Gp::default().with_noise_variance(0.02).with_samples(0).fit(&new.0, &new.1).unwrap();
-    let (more, targets) = (x.slice(s![..150, ..]), y.slice(s![..150]));
+    let more = x.slice(s![..150, ..]);
+    let targets = y.slice(s![..150]);
     assert_eq!(small.update(&more, &targets).unwrap().kernel(), small.kernel());
     let relearned = small.update_with(&more, &targets, &Update::new().with_relearn(true)).unwrap();
     let fresh = Gp::default().with_noise_variance(0.02).with_samples(0).fit(&relearned.x(), &relearned.y()).unwrap();
@@ -68,7 +70,8 @@ fn a_batch_is_whole_and_leaves_out_observed_and_pending_candidates() {
 fn picks_from_a_million_candidates_do_not_depend_on_the_chunks() {
     let (x, y) = wavy(1, 60, 2, 0.1);
     let model = Spec::new("matern32", 0.3, 0.01).gp().with_samples(0).with_solver(Solver::block()).fit(&x, &y).unwrap();
-    let (candidates, thompson) = (uniform(&mut generator(2), 1_000_000, 2), Thompson::minimize().with_batch_size(4));
+    let candidates = uniform(&mut generator(2), 1_000_000, 2);
+    let thompson = Thompson::minimize().with_batch_size(4);
     let mut screen = thompson.screen(&model).unwrap();
     for (i, chunk) in candidates.axis_chunks_iter(Axis(0), 7777).enumerate() {
         screen.push(&chunk, |row| i * 7777 + row).unwrap();
@@ -80,7 +83,8 @@ fn picks_from_a_million_candidates_do_not_depend_on_the_chunks() {
 
 #[test]
 fn picks_follow_the_probability_of_being_best() {
-    let ((gp, x, y), candidates) = (base(), array![[0.6], [0.9]]);
+    let (gp, x, y) = base();
+    let candidates = array![[0.6], [0.9]];
     let (mean, covariance) =
         Spec { kernel: "rbf", lengthscale: 1.0, signal: 1.0, noise: 0.01 }.posterior(&x, &y, &candidates);
     let z = (mean[1] - mean[0]) / (covariance[(0, 0)] + covariance[(1, 1)] - 2.0 * covariance[(0, 1)]).sqrt();

@@ -3,10 +3,10 @@
 use ndarray::{Array2, Axis, concatenate, s};
 use rand::RngExt;
 
-use crate::backend::{Backend, Basis, Batch, Iterate, Matrix, Plan, Rule, Space, Term, product};
+use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Plan, Rule, Space, Term, product};
 use crate::error::Result;
-use crate::kernel::Family;
-use crate::points::{Points, partition, select_rows, spatial_order};
+use crate::kernel::{Covariance, Factor, Profile};
+use crate::points::{Overlap, Points, partition, select_rows, spatial_order};
 use crate::random::{Generator, Stream, normal, subset};
 use crate::report::Precision;
 
@@ -28,7 +28,7 @@ enum Operation {
 
 pub(super) struct Case {
     operation: Operation,
-    family: Family,
+    covariance: Covariance,
     rows: usize,
     sources: usize,
     dims: usize,
@@ -39,63 +39,71 @@ pub(super) struct Case {
 
 /// Sizes sit on both sides of the edges of tiles, spans, layers and registers.
 pub(super) fn all() -> impl Iterator<Item = Case> {
-    use {Family::*, Operation::*};
+    use Operation::*;
+    let [rbf, matern12, matern32, matern52] =
+        [Profile::Rbf, Profile::Matern12, Profile::Matern32, Profile::Matern52].map(Covariance::stationary);
+    let [tanimoto, minmax] = [Overlap::Tanimoto, Overlap::Minmax].map(Covariance::similarity);
     let table = [
-        (Product, Rbf, 1, 1, 1, 1, 1.0),
-        (Product, Rbf, 63, 513, 24, 8, 2.0),
-        (Product, Matern12, 64, 512, 25, 1, 2.0),
-        (Product, Matern32, 65, 1100, 2, 1, 60.0),
-        (Product, Matern32, 700, 511, 16, 9, 2.0),
-        (Product, Matern52, 130, 600, 17, 65, 2.0),
-        (Product, Matern32, 130, 600, 9, 1, 2.6),
-        (Product, Matern32, 130, 600, 10, 1, 2.6),
-        (Product, Matern12, 70, 130, 3, 129, 60.0),
-        (Product, Matern32, 5, 600, 4001, 2, 2.0),
-        (Product, Matern52, 3, 70_000, 3, 1, 2.0),
-        (Product, Rbf, 900, 1100, 1, 1, 40.0),
-        (Product, Rbf, 130, 600, 1, 1, 1e12),
-        (Product, Matern52, 130, 600, 3, 1, 1e14),
-        (Product, Tanimoto, 70, 600, 1025, 1, 1.0),
-        (Product, Minmax, 70, 130, 67, 17, 5.0),
-        (Product, Minmax, 70, 130, 130, 1, 255.0),
-        (Product, Tanimoto, 70, 130, 67, 3, 255.0),
-        (Product, Minmax, 70, 130, 33, 2, 65535.0),
-        (Product, Tanimoto, 70, 130, 33, 2, 65535.0),
-        (Query, Matern32, 65, 1100, 2, 70, 9.0),
-        (Features, Rbf, 130, 600, 3, 1, 3.0),
-        (Features, Rbf, 130, 600, 17, 64, 3.0),
-        (Phases, Rbf, 130, 600, 1, 1, 1e4),
-        (Phases, Rbf, 130, 600, 1, 1, 1e8),
-        (Phases, Rbf, 130, 600, 1, 1, 1e12),
-        (Descend, Matern32, 700, 100, 4, 1, 4.0),
-        (Descend, Rbf, 500, 260, 4, 70, 6.0),
-        (Descend, Rbf, 900, 60, 4, 70, 30.0),
-        (Descend, Minmax, 200, 65, 67, 3, 5.0),
-        (Rescue, Matern32, 100, 100, 4, 1, 4.0),
-        (Update, Matern32, 700, 100, 4, 1, 4.0),
-        (Update, Matern52, 900, 700, 3, 70, 4.0),
-        (Update, Tanimoto, 200, 64, 67, 3, 1.0),
-        (Paths, Rbf, 70, 600, 1, 3, 2.0),
-        (Paths, Matern12, 70, 130, 16, 3, 2.0),
-        (Paths, Matern32, 130, 1100, 8, 70, 2.0),
-        (Paths, Matern52, 5, 130, 43, 1, 2.0),
+        (Product, rbf, 1, 1, 1, 1, 1.0),
+        (Product, rbf, 63, 513, 24, 8, 2.0),
+        (Product, matern12, 64, 512, 25, 1, 2.0),
+        (Product, matern32, 65, 1100, 2, 1, 60.0),
+        (Product, matern32, 700, 511, 16, 9, 2.0),
+        (Product, matern52, 130, 600, 17, 65, 2.0),
+        (Product, matern32, 130, 600, 9, 1, 2.6),
+        (Product, matern32, 130, 600, 10, 1, 2.6),
+        (Product, matern12, 70, 130, 3, 129, 60.0),
+        (Product, matern32, 5, 600, 4001, 2, 2.0),
+        (Product, matern52, 3, 70_000, 3, 1, 2.0),
+        (Product, rbf, 900, 1100, 1, 1, 40.0),
+        (Product, rbf, 130, 600, 1, 1, 1e12),
+        (Product, matern52, 130, 600, 3, 1, 1e14),
+        (Product, tanimoto, 70, 600, 1025, 1, 1.0),
+        (Product, minmax, 70, 130, 67, 17, 5.0),
+        (Product, minmax, 70, 130, 130, 1, 255.0),
+        (Product, tanimoto, 70, 130, 67, 3, 255.0),
+        (Product, minmax, 70, 130, 33, 2, 65535.0),
+        (Product, tanimoto, 70, 130, 33, 2, 65535.0),
+        (Query, matern32, 65, 1100, 2, 70, 9.0),
+        (Features, rbf, 130, 600, 3, 1, 3.0),
+        (Features, rbf, 130, 600, 17, 64, 3.0),
+        (Phases, rbf, 130, 600, 1, 1, 1e4),
+        (Phases, rbf, 130, 600, 1, 1, 1e8),
+        (Phases, rbf, 130, 600, 1, 1, 1e12),
+        (Descend, matern32, 700, 100, 4, 1, 4.0),
+        (Descend, rbf, 500, 260, 4, 70, 6.0),
+        (Descend, rbf, 900, 60, 4, 70, 30.0),
+        (Descend, minmax, 200, 65, 67, 3, 5.0),
+        (Rescue, matern32, 100, 100, 4, 1, 4.0),
+        (Update, matern32, 700, 100, 4, 1, 4.0),
+        (Update, matern52, 900, 700, 3, 70, 4.0),
+        (Update, tanimoto, 200, 64, 67, 3, 1.0),
+        (Paths, rbf, 70, 600, 1, 3, 2.0),
+        (Paths, matern12, 70, 130, 16, 3, 2.0),
+        (Paths, matern32, 130, 1100, 8, 70, 2.0),
+        (Paths, matern52, 5, 130, 43, 1, 2.0),
     ];
-    table.into_iter().map(|(operation, family, rows, sources, dims, columns, spread)| Case {
-        operation,
-        family,
-        rows,
-        sources,
-        dims,
-        columns,
-        spread,
-    })
+    // Every profile gets these, so that a new one is checked with no row of its own.
+    let each =
+        |profile| [Product, Paths].map(|operation| (operation, Covariance::stationary(profile), 70, 130, 2, 2, 9.0));
+    table.into_iter().chain(Profile::ALL.into_iter().flat_map(each)).map(
+        |(operation, covariance, rows, sources, dims, columns, spread)| Case {
+            operation,
+            covariance,
+            rows,
+            sources,
+            dims,
+            columns,
+            spread,
+        },
+    )
 }
 
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { operation, family, rows, sources, dims, columns, spread } = self;
+        let Self { operation, covariance, rows, sources, dims, columns, spread } = self;
         let operation = format!("{operation:?}").to_lowercase();
-        write!(f, "{operation} {} {rows}x{sources} d={dims} columns={columns}", family.name())?;
+        write!(f, "{operation} {} {rows}x{sources} d={dims} columns={columns}", covariance.name())?;
         if *spread >= 1e4 { write!(f, " at {spread:.0e}") } else { Ok(()) }
     }
 }
@@ -118,25 +126,25 @@ impl Case {
     }
 
     fn points(&self, generator: &mut Generator, rows: usize) -> Result<Points> {
-        if self.family.is_stationary() {
+        if let Factor::Stationary(_) = self.covariance.factor {
             let scale = self.spread / (2.0 * self.dims as f64).sqrt();
-            let points = Points::Real(normals(generator, (rows, self.dims), scale));
+            let points = Points::from(normals(generator, (rows, self.dims), scale));
             return Ok(points.select(&spatial_order(&points)));
         }
         let count = |(row, _)| {
             if row > 0 && generator.random_bool(0.2) { generator.random_range(1..=self.spread as u16) } else { 0 }
         };
-        Points::read(self.family, &Array2::from_shape_fn((rows, self.dims), count), "x")
+        self.covariance.read(&Array2::from_shape_fn((rows, self.dims), count), "x")
     }
 
     pub fn run(&self, backend: &dyn Backend) -> Result<Array2<f64>> {
         let generator = &mut Stream::Check.generator(0, 0);
         let mut points = self.points(generator, self.rows)?;
         let sources = self.points(generator, self.sources)?;
-        let space = Space::of(self.family, &points, [&sources]);
+        let space = Space::of(self.covariance, &points, [&sources]);
         let weights = normals(generator, (self.sources, self.columns), 1.0);
         let kernel = Term::kernel(&sources, &weights);
-        let frequencies = Points::Real(normals(generator, (self.sources, self.dims + 1), 0.3));
+        let frequencies = Points::from(normals(generator, (self.sources, self.dims + 1), 0.3));
         let cosine = Term { basis: Basis::Cosine, sources: &frequencies, ..kernel };
         let values = normals(generator, (self.rows, self.columns), 1.0);
         // A point that is a source itself meets a kink, and has a neighbour however far the others are.
@@ -146,14 +154,14 @@ impl Case {
                 if self.spread > 1e6 {
                     meet_sources();
                 }
-                product(backend, self.family, &points, kernel)
+                product(backend, self.covariance, &points, kernel)
             }
             Operation::Query => backend.expansion(space, kernel)?.values(&points, 1),
-            Operation::Features => product(backend, self.family, &points, cosine),
+            Operation::Features => product(backend, self.covariance, &points, cosine),
             Operation::Phases => {
-                let whole = Points::Real(points.real().round());
-                let fractions = Points::Real((frequencies.real() * 256.0).round() / 256.0);
-                product(backend, self.family, &whole, Term { sources: &fractions, ..cosine })
+                let whole = Points::from(points.coordinates.round());
+                let fractions = Points::from((&frequencies.coordinates * 256.0).round() / 256.0);
+                product(backend, self.covariance, &whole, Term { sources: &fractions, ..cosine })
             }
             Operation::Paths => {
                 meet_sources();
@@ -176,7 +184,7 @@ impl Case {
         generator: &mut Generator,
     ) -> Result<Array2<f64>> {
         let noise: Vec<f64> = (0..self.rows).map(|row| 1.0 + (row % 4) as f64 / 4.0).collect();
-        let matrix = Matrix { space: Space::of(self.family, points, []), points, noise: &noise };
+        let matrix = Matrix { space: Space::of(self.covariance, points, []), points, noise: &noise, host: Host::Tuned };
         let iterate = &mut Iterate::new(0.5 * &residual, residual);
         let plan = Plan { block_rows: self.sources, probes: &[0, 64, self.rows as u32 - 1] };
         let mut descent = backend.descent(matrix, iterate, plan)?;
@@ -195,7 +203,12 @@ impl Case {
         let mut residual = concatenate![Axis(0), *values, values.slice(s![70..71, ..])];
         residual[(70, 0)] += 1.0;
         let noise = vec![1e-9; points.len()];
-        let matrix = Matrix { space: Space::of(self.family, &points, []), points: &points, noise: &noise };
+        let matrix = Matrix {
+            space: Space::of(self.covariance, &points, []),
+            points: &points,
+            noise: &noise,
+            host: Host::Tuned,
+        };
         let iterate = &mut Iterate::new(Array2::zeros(residual.dim()), residual);
         let mut descent = backend.descent(matrix, iterate, Plan { block_rows: points.len(), probes: &[0] })?;
         descent.pass(&[(0..points.len() as u32).collect()], iterate, &mut |_| Ok(true))?;
@@ -210,7 +223,7 @@ impl Case {
         mut values: Array2<f64>,
         generator: &mut Generator,
     ) -> Result<Array2<f64>> {
-        let mut iterates = backend.iterates(Space::of(self.family, points, []), points, self.columns)?;
+        let mut iterates = backend.iterates(Space::of(self.covariance, points, []), points, self.columns)?;
         let batch = |_| {
             let rows = subset(generator, self.rows, self.sources);
             let noise = rows.iter().map(|&row| f64::from(row % 4) / 4.0).collect();

@@ -7,19 +7,20 @@ use ndarray::Array2;
 use super::cases::normals;
 use super::line::Check;
 use crate::backend::gpu::{Shaders, Traffic, Tuning};
-use crate::backend::{Backend, Basis, Batch, Engine, Iterate, Matrix, Plan, Rule, Space, Term};
+use crate::backend::{Backend, Basis, Batch, Engine, Host, Iterate, Matrix, Plan, Rule, Space, Term};
 use crate::error::Result;
-use crate::kernel::Family;
+use crate::kernel::{Covariance, Profile};
 use crate::points::{Points, partition, spatial_order};
 use crate::random::Stream;
 use crate::report::Precision;
 
-const FAMILY: Family = Family::Matern32;
+const COVARIANCE: Covariance = Covariance::stationary(Profile::Matern32);
 
 /// The shortest time of at least three runs, over at least half a second.
 fn best_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     work()?;
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 3 || start.elapsed().as_secs_f64() < 0.5 {
         let run = Instant::now();
         work()?;
@@ -30,7 +31,7 @@ fn best_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 
 /// Points about 1.4 lengthscales apart, so that no tile is skipped.
 fn cloud(rows: usize, dims: usize) -> Points {
-    Points::Real(normals(&mut Stream::Check.generator(1, rows as u64), (rows, dims), (dims as f64).sqrt().recip()))
+    Points::from(normals(&mut Stream::Check.generator(1, rows as u64), (rows, dims), (dims as f64).sqrt().recip()))
 }
 
 #[derive(Clone, Copy)]
@@ -42,8 +43,9 @@ struct Sizes {
 
 impl Sizes {
     fn product(self, backend: &dyn Backend, dims: usize, columns: usize) -> Result<Check> {
-        let (batch, points) = (cloud(self.batch, dims), cloud(self.rows, dims));
-        let mut iterates = backend.iterates(Space::of(FAMILY, &points, []), &points, columns)?;
+        let batch = cloud(self.batch, dims);
+        let points = cloud(self.rows, dims);
+        let mut iterates = backend.iterates(Space::of(COVARIANCE, &points, []), &points, columns)?;
         let offsets = Array2::ones((self.rows, columns));
         let all = Batch { rows: (0..self.rows as u32).collect(), points, noise: vec![0.0; self.rows], offsets };
         iterates.update(&all, Rule { step: 1.0, momentum: 0.0, averaging: 1.0 })?;
@@ -57,9 +59,10 @@ impl Sizes {
     }
 
     fn features(self, backend: &dyn Backend) -> Result<Check> {
-        let (points, frequencies, weights) =
-            (cloud(self.rows, 8), cloud(self.features, 9), Array2::ones((self.features, 64)));
-        let mut field = backend.field(Space::of(FAMILY, &points, []), &points, 64)?;
+        let points = cloud(self.rows, 8);
+        let frequencies = cloud(self.features, 9);
+        let weights = Array2::ones((self.features, 64));
+        let mut field = backend.field(Space::of(COVARIANCE, &points, []), &points, 64)?;
         let seconds = best_time(|| {
             field.add(Term { basis: Basis::Cosine, sources: &frequencies, weights: weights.view() }, 1.0)?;
             field.gather(&[0]).map(drop)
@@ -74,8 +77,9 @@ impl Sizes {
 
     fn update(self, backend: &dyn Backend) -> Result<Check> {
         const SWEEPS: usize = 64;
-        let (points, one) = (cloud(self.rows, 1), cloud(1, 1));
-        let mut iterates = backend.iterates(Space::of(FAMILY, &points, []), &points, 64)?;
+        let points = cloud(self.rows, 1);
+        let one = cloud(1, 1);
+        let mut iterates = backend.iterates(Space::of(COVARIANCE, &points, []), &points, 64)?;
         let batch = Batch { rows: vec![0], points: one.clone(), noise: vec![1.0], offsets: Array2::ones((1, 64)) };
         let seconds = best_time(|| {
             (0..SWEEPS)
@@ -93,8 +97,10 @@ impl Sizes {
     }
 
     fn paths(self, backend: &dyn Backend) -> Result<Check> {
-        let (points, sources, weights) = (cloud(self.batch, 8), cloud(self.rows, 8), Array2::ones((self.rows, 16)));
-        let paths = backend.expansion(Space::of(FAMILY, &points, []), Term::kernel(&sources, &weights))?;
+        let points = cloud(self.batch, 8);
+        let sources = cloud(self.rows, 8);
+        let weights = Array2::ones((self.rows, 16));
+        let paths = backend.expansion(Space::of(COVARIANCE, &points, []), Term::kernel(&sources, &weights))?;
         let columns: Vec<u32> = (0..self.batch).map(|i| (16 * i / self.batch) as u32).collect();
         let seconds = best_time(|| paths.slopes(&points, &columns, 1.0).map(drop))?;
         Ok(rate(format!("paths {}x{} d=8", self.batch, self.rows), self.batch * self.rows, seconds, "evaluations/s"))
@@ -146,7 +152,8 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
 fn block_pass(shaders: &Shaders, rows: usize, columns: usize, each: &mut dyn FnMut(Check)) -> Result<()> {
     let points = cloud(rows, 8);
     let points = &points.select(&spatial_order(&points));
-    let matrix = Matrix { space: Space::of(FAMILY, points, []), points, noise: &vec![1.0; rows] };
+    let matrix =
+        Matrix { space: Space::of(COVARIANCE, points, []), points, noise: &vec![1.0; rows], host: Host::Tuned };
     let iterate = &mut Iterate::new(Array2::zeros((rows, columns)), Array2::ones((rows, columns)));
     let plan = Plan { block_rows: if rows < 200_000 { 512 } else { 1024 }, probes: &Vec::from_iter(0..256) };
     let blocks = partition(points, plan.block_rows, 0.1, &mut Stream::Check.generator(1, 0));

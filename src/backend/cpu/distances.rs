@@ -8,7 +8,7 @@
 use pulp::Simd;
 
 use super::lanes::{GROUP, Real, Vector, each};
-use super::profile::{Profile, argument, pair_sums};
+use super::profile::{Form, argument, pair_sums};
 use crate::backend::tiles::{Line, TILE, Tiles};
 
 /// From this many inputs, the dot-product form pays for centring the points.
@@ -27,7 +27,8 @@ pub(super) struct Centred<T> {
 impl<T: Real> Centred<T> {
     pub fn new(tiles: &Tiles<T>) -> Self {
         let dims = tiles.width;
-        let (mut centres, mut rows) = (Vec::new(), vec![T::zero(); tiles.count() * TILE * (dims + 1)]);
+        let mut centres = Vec::new();
+        let mut rows = vec![T::zero(); tiles.count() * TILE * (dims + 1)];
         for (tile, rows) in rows.chunks_mut(TILE * (dims + 1)).enumerate() {
             for (k, line) in tiles.tile(tile).iter().enumerate() {
                 // A median, because a block's few far rows would drag a mean away.
@@ -50,7 +51,7 @@ impl<T: Real> Centred<T> {
 
     /// As [`direct`], for this tile of sources. `shifted` is scratch space of one line more than the points.
     #[inline(always)]
-    pub fn fill<S: Simd, const P: Profile>(
+    pub fn fill<S: Simd, const P: Form>(
         &self,
         simd: S,
         pair: Pair<'_, T>,
@@ -58,7 +59,8 @@ impl<T: Real> Centred<T> {
         shifted: &mut [Line<T>],
         out: &mut [Line<T>; TILE],
     ) {
-        let ([mut close, mut far], [mut closes, mut fars]) = ([[0; TILE]; 2], [0; 2]);
+        let [mut close, mut far] = [[0; TILE]; 2];
+        let [mut closes, mut fars] = [0; 2];
         for &j in pair.near {
             let is_close = self.row(tile, j)[self.dims] <= T::of(SQUARED_RADIUS);
             (close[closes % TILE], far[fars % TILE]) = (j, j);
@@ -70,7 +72,8 @@ impl<T: Real> Centred<T> {
             for ((line, &centre), shifted) in
                 pair.points.iter().zip(&self.centres[tile * self.dims..]).zip(shifted.iter_mut())
             {
-                let (x, centre) = (Vector::load(simd, line, group), Vector::splat(simd, centre));
+                let x = Vector::load(simd, line, group);
+                let centre = Vector::splat(simd, centre);
                 let x = each!(i => x[i] - centre);
                 norms = each!(i => x[i].mul_add(x[i], norms[i]));
                 Vector::store(x, shifted, group);
@@ -85,7 +88,7 @@ impl<T: Real> Centred<T> {
     }
 
     #[inline(always)]
-    fn dots<S: Simd, const P: Profile, const J: usize>(
+    fn dots<S: Simd, const P: Form, const J: usize>(
         &self,
         simd: S,
         shifted: &[Line<T>],
@@ -93,12 +96,14 @@ impl<T: Real> Centred<T> {
         (tile, close): (usize, &[u8]),
         out: &mut [Line<T>; TILE],
     ) {
-        let (zero, dims) = (Vector::splat(simd, T::zero()), self.dims);
+        let zero = Vector::splat(simd, T::zero());
+        let dims = self.dims;
         let lines = &shifted[..dims];
         for run in close.chunks(J) {
             // A short last run repeats its first source.
-            let (mut which, mut rows, mut sums) =
-                ([run[0]; J], [&self.row(tile, run[0])[..dims]; J], [[zero; GROUP]; J]);
+            let mut which = [run[0]; J];
+            let mut rows = [&self.row(tile, run[0])[..dims]; J];
+            let mut sums = [[zero; GROUP]; J];
             for j in 0..J {
                 which[j] = *run.get(j).unwrap_or(&run[0]);
                 rows[j] = &self.row(tile, which[j])[..dims];
@@ -133,7 +138,7 @@ pub(super) struct Pair<'a, T> {
 
 /// Writes the profile's argument for each near source to that source's line, by direct differences.
 #[inline(always)]
-pub(super) fn direct<T: Real, S: Simd, const P: Profile>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
+pub(super) fn direct<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
     for group in 0..Vector::<T, S>::GROUPS {
         for run in pair.near.chunks(2) {
             let which = [run[0], run[run.len() - 1]];

@@ -10,10 +10,11 @@ use rayon::prelude::*;
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{Sources, Targets};
 use super::product::Product;
-use super::profile::{COSINE, Profile, profile, with_profile};
+use super::profile::{COSINE, Form, profile, with_profile};
 use crate::backend::tiles::{Line, Tiles};
 use crate::backend::{Basis, Expansion, Space, Term};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::kernel::Profile;
 use crate::points::Points;
 
 pub(super) struct Packed<T> {
@@ -36,7 +37,7 @@ struct Scratch<T> {
 
 impl<T: Real> Packed<T> {
     pub fn new(arch: Arch, space: Space, term: Term<'_>) -> Self {
-        let sources = Sources::new(space.family, term.sources).for_products(space.family);
+        let sources = Sources::for_products(space.covariance, term.sources);
         Self { arch, space, basis: term.basis, sources, weights: Tiles::pack(&term.weights, 1.0) }
     }
 
@@ -54,14 +55,16 @@ impl<T: Real> Expansion for Packed<T> {
         let Self { arch, space, basis, ref sources, ref weights } = *self;
         let targets = &Targets::new(space, points);
         let mut values = Tiles::zeros(points.len(), columns);
-        Product { arch, family: space.family, basis, targets, sources, weights }.add_to(&mut values);
+        Product { arch, basis, targets, sources, weights }.add_to(&mut values);
         let mut out = Array2::zeros((points.len(), columns));
         values.unpack(&mut out);
         Ok(out)
     }
 
     fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
-        let Sources::Real(sources) = &self.sources else { unreachable!("only stationary kernels have slopes") };
+        let &Sources::Real(shape, ref sources) = &self.sources else {
+            return Err(Error::InvalidInput("counts have no gradient; use a Matérn or RBF kernel for that".into()));
+        };
         let width = points.dims() + 1;
         let scratch =
             || Scratch { x: Vec::new(), chosen: None, weights: Vec::new(), totals: vec![Line::zeroed(); width] };
@@ -73,10 +76,10 @@ impl<T: Real> Expansion for Packed<T> {
                 scratch.weights.extend(self.combine(chosen[i] as usize, T::of(common)));
             }
             scratch.x.clear();
-            scratch.x.extend(points.real().row(i).iter().map(|&value| T::of(value)));
+            scratch.x.extend(points.coordinates.row(i).iter().map(|&value| T::of(value)));
             scratch.totals.fill(Line::zeroed());
             let Scratch { x, weights, totals, .. } = scratch;
-            self.arch.dispatch(Point { term: self, sources: &sources.tiles, weights, x, totals });
+            self.arch.dispatch(Point { shape, basis: self.basis, sources: &sources.tiles, weights, x, totals });
             for (out, lanes) in out.iter_mut().zip(totals) {
                 *out = lanes.0.iter().map(|&lane| -> f64 { lane.into() }).sum();
             }
@@ -86,7 +89,8 @@ impl<T: Real> Expansion for Packed<T> {
 }
 
 struct Point<'a, T> {
-    term: &'a Packed<T>,
+    shape: Profile,
+    basis: Basis,
     sources: &'a Tiles<T>,
     weights: &'a [Line<T>],
     x: &'a [T],
@@ -98,7 +102,7 @@ impl<T: Real> WithSimd for Point<'_, T> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        with_profile!(self.term.space.family, self.term.basis, P => {
+        with_profile!(self.shape, self.basis, P => {
             for (tile, weights) in self.weights.iter().enumerate() {
                 for group in 0..Vector::<T, S>::GROUPS {
                     self.add::<S, P>(simd, self.sources.tile(tile), Vector::load(simd, weights, group), group);
@@ -110,7 +114,7 @@ impl<T: Real> WithSimd for Point<'_, T> {
 
 impl<T: Real> Point<'_, T> {
     #[inline(always)]
-    fn add<S: Simd, const P: Profile>(
+    fn add<S: Simd, const P: Form>(
         &mut self,
         simd: S,
         sources: &[Line<T>],
@@ -124,7 +128,8 @@ impl<T: Real> Point<'_, T> {
             [Vector::splat(simd, T::zero()); GROUP]
         };
         for (line, &x) in sources.iter().zip(self.x) {
-            let (s, x) = (Vector::load(simd, line, group), Vector::splat(simd, x));
+            let s = Vector::load(simd, line, group);
+            let x = Vector::splat(simd, x);
             sums =
                 each!(i => if P == COSINE { x.mul_add(s[i], sums[i]) } else { (x - s[i]).mul_add(x - s[i], sums[i]) });
         }
@@ -133,8 +138,9 @@ impl<T: Real> Point<'_, T> {
         Vector::store(each!(i => both[i].0.mul_add(weights[i], value[i])), &mut self.totals[dims], group);
         let slopes = each!(i => both[i].1 * weights[i]);
         for ((line, &x), total) in sources.iter().zip(self.x).zip(self.totals.iter_mut()) {
-            let (s, x, sum) =
-                (Vector::load(simd, line, group), Vector::splat(simd, x), Vector::load(simd, total, group));
+            let s = Vector::load(simd, line, group);
+            let x = Vector::splat(simd, x);
+            let sum = Vector::load(simd, total, group);
             Vector::store(
                 each!(i => slopes[i].mul_add(if P == COSINE { s[i] } else { x - s[i] }, sum[i])),
                 total,

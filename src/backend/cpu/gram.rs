@@ -10,28 +10,31 @@ use super::profile::with_profile;
 use super::similarity::similarities;
 use crate::backend::Space;
 use crate::backend::tiles::{Line, TILE};
-use crate::kernel::Family;
+use crate::kernel::Covariance;
 use crate::points::Points;
 
-/// K(rows, columns).
-pub(crate) fn gram(family: Family, rows: &Points, columns: &Points) -> Array2<f64> {
-    Arch::new().dispatch(Gram { family, rows, columns, upper: false, slopes: false }).0
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::backend) enum Wanted {
+    Values,
+    /// Entries below the diagonal may be left at zero.
+    UpperValues,
+    /// Values and slopes.
+    Slopes,
 }
 
-/// K(points, points) + diag(noise). Entries below the diagonal may be left at zero.
-pub(crate) fn noisy_gram(family: Family, points: &Points, noise: impl IntoIterator<Item = f64>) -> Array2<f64> {
-    let mut matrix = Arch::new().dispatch(Gram { family, rows: points, columns: points, upper: true, slopes: false }).0;
-    matrix.diag_mut().iter_mut().zip(noise).for_each(|(entry, noise)| *entry += noise);
-    matrix
-}
-
-/// K(points, points) and its slopes, as [`Family::profile`] defines them. Fingerprints have zero slopes.
-pub(crate) fn gram_and_slopes(family: Family, points: &Points) -> (Array2<f64>, Array2<f64>) {
-    Arch::new().dispatch(Gram { family, rows: points, columns: points, upper: false, slopes: true })
+/// K(rows, columns), and its slopes or no rows.
+pub(in crate::backend) fn gram(
+    covariance: Covariance,
+    rows: &Points,
+    columns: &Points,
+    wanted: Wanted,
+) -> (Array2<f64>, Array2<f64>) {
+    let upper = wanted == Wanted::UpperValues;
+    Arch::new().dispatch(Gram { covariance, rows, columns, upper, slopes: wanted == Wanted::Slopes })
 }
 
 struct Gram<'a> {
-    family: Family,
+    covariance: Covariance,
     rows: &'a Points,
     columns: &'a Points,
     upper: bool,
@@ -43,18 +46,19 @@ impl WithSimd for Gram<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { family, rows, columns, upper, slopes } = self;
-        let targets = Targets::<f64>::new(Space::of(family, columns, [rows]), columns);
-        let sources = Sources::<f64>::new(family, rows);
-        let (height, width) = (rows.len(), columns.len());
+        let Self { covariance, rows, columns, upper, slopes } = self;
+        let targets = Targets::<f64>::new(Space::of(covariance, columns, [rows]), columns);
+        let sources = Sources::<f64>::new(covariance, rows);
+        let height = rows.len();
+        let width = columns.len();
         let mut out = [vec![0.0; height * width], vec![0.0; if slopes { height * width } else { 0 }]];
         let mut lines = [Line::<f64>::zeroed(); 2];
         for tile in 0..width.div_ceil(TILE) {
             let filled = TILE.min(width - tile * TILE);
             for row in 0..if upper { tile * TILE + filled } else { height } {
                 match (&targets, &sources) {
-                    (Targets::Real(points), Sources::Real(sources)) => {
-                        with_profile!(family, crate::backend::Basis::Kernel, P => {
+                    (Targets::Real(points), Sources::Real(shape, sources)) => {
+                        with_profile!(shape, crate::backend::Basis::Kernel, P => {
                             for group in 0..Vector::<f64, S>::GROUPS {
                                 let [sums] = pair_sums::<f64, S, P, 1>(simd, points.tiles.tile(tile), group, sources.tiles.tile(row / TILE), [(row % TILE) as u8]);
                                 let both = each!(i => profile::<f64, S, P>(sums[i]));
@@ -63,9 +67,9 @@ impl WithSimd for Gram<'_> {
                             }
                         })
                     }
-                    (_, Sources::Sparse(counts, sizes)) => {
+                    (_, Sources::Sparse(overlap, counts, sizes)) => {
                         similarities(
-                            family,
+                            *overlap,
                             &targets,
                             tile,
                             counts.row(row),

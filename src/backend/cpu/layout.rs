@@ -4,8 +4,8 @@ use super::distances::{Centred, MANY_INPUTS};
 use super::lanes::Real;
 use crate::backend::Space;
 use crate::backend::tiles::{TILE, Tiles};
-use crate::kernel::Family;
-use crate::points::{Counts, Points};
+use crate::kernel::{Covariance, Factor, Profile};
+use crate::points::{Counts, Overlap, Points};
 
 /// Real points, with each tile's bounding box.
 pub(super) struct Boxed<T> {
@@ -17,7 +17,7 @@ pub(super) struct Boxed<T> {
 
 impl<T: Real> Boxed<T> {
     pub fn new(points: &Points) -> Self {
-        let tiles = Tiles::<T>::pack(points.real(), 1.0);
+        let tiles = Tiles::<T>::pack(&points.coordinates, 1.0);
         Self { sides: tiles.sides(), tiles, centred: None }
     }
 
@@ -32,12 +32,11 @@ impl<T: Real> Boxed<T> {
         let positive = |x: T| if x > T::zero() { x } else { T::zero() };
         // The margin covers the rounding of both this sum and the one that it bounds.
         let limit = T::of(1.01 * cutoff);
-        let (mut least, mut most) = (T::zero(), T::zero());
+        let mut least = T::zero();
+        let mut most = T::zero();
         for (own, other) in self.sides(tile).iter().zip(sides) {
-            let (near, far) = (
-                positive(own[0] - other[1]) + positive(other[0] - own[1]),
-                positive(own[1] - other[1]) + positive(other[0] - own[0]),
-            );
+            let near = positive(own[0] - other[1]) + positive(other[0] - own[1]);
+            let far = positive(own[1] - other[1]) + positive(other[0] - own[0]);
             (least, most) = (least + near * near, most + far * far);
         }
         if least > limit {
@@ -64,7 +63,8 @@ impl<T: Real> Boxed<T> {
 
 /// Every row of a tile.
 pub(super) static ALL: [u8; TILE] = {
-    let (mut rows, mut j) = ([0; TILE], 0);
+    let mut rows = [0; TILE];
+    let mut j = 0;
     while j < TILE {
         rows[j] = j as u8;
         j += 1;
@@ -82,8 +82,9 @@ pub(super) enum Targets<T> {
 
 impl<T: Real> Targets<T> {
     pub fn new(space: Space, points: &Points) -> Self {
-        let Points::Counts(counts) = points else { return Self::Real(Boxed::new(points)) };
-        let sizes = sizes(space.family, counts);
+        let Factor::Similarity(overlap) = space.covariance.factor else { return Self::Real(Boxed::new(points)) };
+        let counts = &points.counts;
+        let sizes = sizes(overlap, counts);
         if space.count_bits <= 8 {
             Self::Bytes(spread(counts, |count| count as u8), sizes)
         } else {
@@ -94,34 +95,35 @@ impl<T: Real> Targets<T> {
 
 /// The points that are summed over: each is broadcast.
 pub(super) enum Sources<T> {
-    Real(Boxed<T>),
+    Real(Profile, Boxed<T>),
     /// Only a source's non-zero counts are visited.
-    Sparse(Counts, Tiles<T>),
+    Sparse(Overlap, Counts, Tiles<T>),
 }
 
 impl<T: Real> Sources<T> {
-    pub fn new(family: Family, points: &Points) -> Self {
-        match points {
-            Points::Real(_) => Self::Real(Boxed::new(points)),
-            Points::Counts(counts) => Self::Sparse(counts.clone(), sizes(family, counts)),
+    pub fn new(covariance: Covariance, points: &Points) -> Self {
+        match covariance.factor {
+            Factor::Stationary(profile) => Self::Real(profile, Boxed::new(points)),
+            Factor::Similarity(overlap) => Self::Sparse(overlap, points.counts.clone(), sizes(overlap, &points.counts)),
         }
     }
 
-    /// Prepares the dot-product form, where it pays. Matérn-1/2 is too steep in r² near zero for it.
-    pub fn for_products(mut self, family: Family) -> Self {
-        if let Self::Real(sources) = &mut self
+    /// With the dot-product form, where it pays. A profile with a kink is too steep in r² near zero for it.
+    pub fn for_products(covariance: Covariance, points: &Points) -> Self {
+        let mut all = Self::new(covariance, points);
+        if let Self::Real(profile, sources) = &mut all
             && sources.tiles.width >= MANY_INPUTS
-            && family != Family::Matern12
+            && profile.freedom() != Some(1)
         {
             sources.centred = Some(Centred::new(&sources.tiles));
         }
-        self
+        all
     }
 }
 
-fn sizes<T: Real>(family: Family, counts: &Counts) -> Tiles<T> {
+fn sizes<T: Real>(overlap: Overlap, counts: &Counts) -> Tiles<T> {
     let mut sizes = Tiles::zeros(counts.len(), 1);
-    (0..counts.len()).for_each(|i| *sizes.at(i, 0) = T::of(counts.row(i).size(family)));
+    (0..counts.len()).for_each(|i| *sizes.at(i, 0) = T::of(overlap.size(counts.row(i))));
     sizes
 }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayRef2, s};
 use pulp::Arch;
 
-pub(crate) use gram::{gram, gram_and_slopes, noisy_gram};
+pub(super) use gram::{Wanted, gram};
 
 use self::lanes::Real;
 use self::layout::{Sources, Targets};
@@ -31,7 +31,7 @@ use crate::report::Precision;
 const SLAB: usize = 32 * SPAN * TILE;
 
 /// The back end on the best instruction set at hand.
-pub(crate) fn backend(precision: Precision) -> Box<dyn Backend> {
+pub(super) fn backend(precision: Precision) -> Box<dyn Backend> {
     with_arch(Arch::new(), precision)
 }
 
@@ -105,12 +105,10 @@ impl<T: Real> Field for Values<T> {
 
     fn add(&mut self, term: Term<'_>, sign: f64) -> Result<()> {
         for rows in ranges(term.sources.len(), SLAB) {
-            let sources =
-                Sources::new(self.space.family, &term.sources.slice(rows.clone())).for_products(self.space.family);
+            let sources = Sources::for_products(self.space.covariance, &term.sources.slice(rows.clone()));
             let weights = Tiles::pack(&term.weights.slice(s![rows, ..]), sign);
             Product {
                 arch: self.arch,
-                family: self.space.family,
                 basis: term.basis,
                 targets: &self.targets,
                 sources: &sources,

@@ -10,15 +10,13 @@ use rayon::prelude::*;
 use super::distances::{MANY_INPUTS, Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Boxed, Sources, Targets};
-use super::profile::{COSINE, Profile, argument, cutoff, pair_sums, profile_at, with_profile};
+use super::profile::{COSINE, Form, argument, cutoff, pair_sums, profile_at, with_profile};
 use super::similarity::similarities;
 use crate::backend::Basis;
 use crate::backend::tiles::{Line, SPAN, TILE, Tiles};
-use crate::kernel::Family;
 
 pub(super) struct Product<'a, T> {
     pub arch: Arch,
-    pub family: Family,
     pub basis: Basis,
     pub targets: &'a Targets<T>,
     pub sources: &'a Sources<T>,
@@ -35,7 +33,9 @@ struct Scratch<T> {
 
 impl<T: Real> Product<'_, T> {
     pub fn add_to(&self, out: &mut Tiles<T>) {
-        let (columns, spans, tiles) = (out.width, self.weights.count().div_ceil(SPAN), out.count());
+        let columns = out.width;
+        let spans = self.weights.count().div_ceil(SPAN);
+        let tiles = out.count();
         let shifted = if let Targets::Real(points) = self.targets { points.tiles.width + 1 } else { 0 };
         let scratch = || Scratch {
             sums: vec![Line::zeroed(); columns],
@@ -84,17 +84,18 @@ impl<T: Real> WithSimd for Span<'_, T> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { product, tile, span, scratch, out } = self;
-        let (mut list, mut touched) = ([0; TILE], false);
+        let mut list = [0; TILE];
+        let mut touched = false;
         for source_tile in span * SPAN..product.weights.count().min((span + 1) * SPAN) {
             let weights = &product.weights.tile(source_tile)[..out.len()];
             match (product.targets, product.sources) {
-                (Targets::Real(points), Sources::Real(sources)) => with_profile!(product.family, product.basis, P => {
+                (Targets::Real(points), Sources::Real(shape, sources)) => with_profile!(shape, product.basis, P => {
                     let near = near::<T, P>(points, tile, sources, source_tile, &mut list);
                     if near.is_empty() {
                         continue;
                     }
                     let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near };
-                    if weights.len() == 1 && pair.points.len() < MANY_INPUTS && (P == MATERN12 || P == MATERN32 || P == MATERN52) {
+                    if weights.len() == 1 && pair.points.len() < MANY_INPUTS && const { takes_root(P) } {
                         overlapped::<T, S, P>(simd, pair, &weights[0], &mut scratch.sums[0]);
                         touched = true;
                         continue;
@@ -110,11 +111,11 @@ impl<T: Real> WithSimd for Span<'_, T> {
                         multiply(simd, &scratch.values, near, weights, &mut scratch.sums);
                     }
                 }),
-                (targets, Sources::Sparse(counts, sizes)) => {
+                (targets, Sources::Sparse(overlap, counts, sizes)) => {
                     let all = &ALL[..sizes.filled(source_tile)];
                     for (j, line) in scratch.values[..all.len()].iter_mut().enumerate() {
                         similarities(
-                            product.family,
+                            *overlap,
                             targets,
                             tile,
                             counts.row(source_tile * TILE + j),
@@ -136,7 +137,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
 }
 
 #[inline(always)]
-fn near<'a, T: Real, const P: Profile>(
+fn near<'a, T: Real, const P: Form>(
     points: &Boxed<T>,
     tile: usize,
     sources: &Boxed<T>,
@@ -146,12 +147,12 @@ fn near<'a, T: Real, const P: Profile>(
     if P == COSINE {
         return &ALL[..sources.tiles.filled(source_tile)];
     }
-    sources.within(source_tile, points.sides(tile), cutoff::<T, P>(), list)
+    sources.within(source_tile, points.sides(tile), const { cutoff::<T>(P) }, list)
 }
 
 /// out += Σⱼ k(arguments[j]) · weights[j], over the near sources.
 #[inline(always)]
-fn fused<T: Real, S: Simd, const P: Profile>(
+fn fused<T: Real, S: Simd, const P: Form>(
     simd: S,
     arguments: &[Line<T>; TILE],
     near: &[u8],
@@ -162,7 +163,8 @@ fn fused<T: Real, S: Simd, const P: Profile>(
         let mut total = Vector::load(simd, out, group);
         for &j in near {
             let j = usize::from(j) % TILE;
-            let (at, weight) = (Vector::load(simd, &arguments[j], group), Vector::splat(simd, weights.0[j]));
+            let at = Vector::load(simd, &arguments[j], group);
+            let weight = Vector::splat(simd, weights.0[j]);
             total = each!(i => profile_at::<T, S, P>(at[i]).0.mul_add(weight, total[i]));
         }
         Vector::store(total, out, group);
@@ -172,10 +174,12 @@ fn fused<T: Real, S: Simd, const P: Profile>(
 /// [`direct`] and [`fused`] in one loop, with the same result. With few inputs the first stage would wait for its
 /// square roots, so each source's are taken while the source before it goes through the profile.
 #[inline(always)]
-fn overlapped<T: Real, S: Simd, const P: Profile>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
+fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
     for group in 0..Vector::<T, S>::GROUPS {
-        let (mut total, zero) = (Vector::load(simd, out, group), Vector::splat(simd, T::zero()));
-        let (mut at, mut weight) = ([zero; GROUP], zero);
+        let mut total = Vector::load(simd, out, group);
+        let zero = Vector::splat(simd, T::zero());
+        let mut at = [zero; GROUP];
+        let mut weight = zero;
         for &j in pair.near {
             let [sums] = pair_sums::<T, S, P, 1>(simd, pair.points, group, pair.sources, [j]);
             let next = each!(i => argument::<T, S, P>(sums[i]));
@@ -188,7 +192,7 @@ fn overlapped<T: Real, S: Simd, const P: Profile>(simd: S, pair: Pair<'_, T>, we
 
 /// Turns the near sources' arguments into kernel values.
 #[inline(always)]
-fn evaluate<T: Real, S: Simd, const P: Profile>(simd: S, lines: &mut [Line<T>; TILE], near: &[u8]) {
+fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE], near: &[u8]) {
     for &j in near {
         let line = &mut lines[usize::from(j) % TILE];
         for group in 0..Vector::<T, S>::GROUPS {
@@ -209,7 +213,8 @@ fn multiply<T: Real, S: Simd>(
 ) {
     let mut done = 0;
     while done < out.len() {
-        let (weights, out) = (&weights[done..], &mut out[done..]);
+        let weights = &weights[done..];
+        let out = &mut out[done..];
         done += match out.len() {
             5.. if S::REGISTER_COUNT >= 32 => multiply_columns::<T, S, 5>(simd, values, near, weights, out),
             2.. => multiply_columns::<T, S, 2>(simd, values, near, weights, out),
@@ -226,7 +231,8 @@ fn multiply_columns<T: Real, S: Simd, const C: usize>(
     weights: &[Line<T>],
     out: &mut [Line<T>],
 ) -> usize {
-    let (weights, out) = (&weights[..C], &mut out[..C]);
+    let weights = &weights[..C];
+    let out = &mut out[..C];
     for group in 0..Vector::<T, S>::GROUPS {
         let mut totals = [[Vector::splat(simd, T::zero()); GROUP]; C];
         for c in 0..C {

@@ -6,13 +6,12 @@
 use super::lanes::Real;
 use super::layout::Targets;
 use crate::backend::tiles::{Line, TILE};
-use crate::kernel::Family;
-use crate::points::SparseRow;
+use crate::points::{Overlap, SparseRow};
 
 /// Writes the kernel between `source`, of the given size, and each point of the tile.
 #[inline(always)]
 pub(super) fn similarities<T: Real>(
-    family: Family,
+    overlap: Overlap,
     targets: &Targets<T>,
     tile: usize,
     source: SparseRow<'_>,
@@ -21,8 +20,9 @@ pub(super) fn similarities<T: Real>(
 ) {
     let sizes = match targets {
         // A minmax overlap is at most the size of the source, so these sums fit a byte.
-        Targets::Bytes(points, sizes) if family == Family::Minmax && size < T::of(256.0) => {
-            let (mut shared, lines) = ([0u8; TILE], points.tile(tile));
+        Targets::Bytes(points, sizes) if overlap == Overlap::Minmax && size < T::of(256.0) => {
+            let mut shared = [0u8; TILE];
+            let lines = points.tile(tile);
             for (k, count) in source.entries() {
                 shared.iter_mut().zip(&lines[k].0).for_each(|(sum, &x)| *sum += x.min(count as u8));
             }
@@ -32,11 +32,11 @@ pub(super) fn similarities<T: Real>(
         Targets::Bytes(points, sizes) => {
             let mut shared = [0i32; TILE];
             for (k, count) in source.entries() {
-                let (pairs, count) = (shared.iter_mut().zip(&points.tile(tile)[k].0), i32::from(count));
-                if family == Family::Minmax {
-                    pairs.for_each(|(sum, &x)| *sum += i32::from(x).min(count));
-                } else {
-                    pairs.for_each(|(sum, &x)| *sum += i32::from(x) * count);
+                let pairs = shared.iter_mut().zip(&points.tile(tile)[k].0);
+                let count = i32::from(count);
+                match overlap {
+                    Overlap::Minmax => pairs.for_each(|(sum, &x)| *sum += i32::from(x).min(count)),
+                    Overlap::Tanimoto => pairs.for_each(|(sum, &x)| *sum += i32::from(x) * count),
                 }
             }
             out.0.iter_mut().zip(shared).for_each(|(out, sum)| *out = T::of(sum.into()));
@@ -48,7 +48,7 @@ pub(super) fn similarities<T: Real>(
                 shared
                     .iter_mut()
                     .zip(&points.tile(tile)[k].0)
-                    .for_each(|(sum, &x)| *sum += family.overlap(x.into(), count.into()));
+                    .for_each(|(sum, &x)| *sum += overlap.of(x.into(), count.into()));
             }
             out.0.iter_mut().zip(shared).for_each(|(out, sum)| *out = T::of(sum));
             sizes

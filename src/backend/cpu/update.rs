@@ -27,16 +27,16 @@ pub(super) struct State<T> {
 impl<T: Real> State<T> {
     pub fn new(arch: Arch, space: Space, points: &Points, columns: usize) -> Self {
         let [ahead, push, gap] = [(); 3].map(|()| Tiles::zeros(points.len(), columns));
-        Self { arch, space, sources: Sources::new(space.family, points).for_products(space.family), ahead, push, gap }
+        Self { arch, space, sources: Sources::for_products(space.covariance, points), ahead, push, gap }
     }
 }
 
 impl<T: Real> Iterates for State<T> {
     fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
-        let (targets, mut image) = (Targets::new(self.space, points), Tiles::zeros(points.len(), self.ahead.width));
+        let targets = Targets::new(self.space, points);
+        let mut image = Tiles::zeros(points.len(), self.ahead.width);
         Product {
             arch: self.arch,
-            family: self.space.family,
             basis: Basis::Kernel,
             targets: &targets,
             sources: &self.sources,
@@ -55,7 +55,9 @@ impl<T: Real> Iterates for State<T> {
             *self.ahead.at(row, column) -= change;
             *self.push.at(row, column) -= change;
         }
-        let (arch, momentum, keep) = (self.arch, T::of(rule.momentum), T::of(1.0 - rule.averaging));
+        let arch = self.arch;
+        let momentum = T::of(rule.momentum);
+        let keep = T::of(1.0 - rule.averaging);
         // A row's push decays between its visits. Cutting it off avoids subnormal numbers, which are slow.
         let flush = |x: T| if x.abs() < T::of(1e-30) { T::zero() } else { x };
         let runs = (

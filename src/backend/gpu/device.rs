@@ -32,7 +32,8 @@ impl Gpu {
         if lose {
             return self.device.destroy();
         }
-        let (size, usage) = (1 << 50, wgpu::BufferUsages::STORAGE);
+        let size = 1 << 50;
+        let usage = wgpu::BufferUsages::STORAGE;
         drop(self.device.create_buffer(&wgpu::BufferDescriptor {
             label: Some("too large"),
             size,
@@ -52,7 +53,8 @@ impl Gpu {
         let (device, queue) = pollster::block_on(adapter.request_device(&request))
             .map_err(|error| failed(&description, &error.to_string()))?;
         let failure = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        let on_error = failure.clone();
+        let on_loss = failure.clone();
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| {
             on_error.get_or_init(|| error.to_string().split_whitespace().collect::<Vec<_>>().join(" "));
         }));

@@ -9,7 +9,8 @@ use super::stream::Stream;
 use crate::backend::tiles::{Float, SPAN, TILE, Tiles};
 use crate::backend::{Basis, Space};
 use crate::error::Result;
-use crate::points::{Counts, Points, ranges};
+use crate::kernel::Factor;
+use crate::points::{Counts, Overlap, Points, ranges};
 
 /// What pads a list of rows.
 const NO_ROW: u32 = u32::MAX;
@@ -103,15 +104,16 @@ impl Stream {
         let mut sides = Vec::<u8>::new();
         let mut radius = 0.0;
         for set in sets {
-            match set {
-                Points::Real(values) => in_precision!(self, T => {
+            let values = &set.coordinates;
+            match space.covariance.factor {
+                Factor::Stationary(_) => in_precision!(self, T => {
                     let tiles = Tiles::<T>::pack(values, 1.0);
                     words.extend_from_slice(bytemuck::cast_slice(&tiles.lines));
                     sides.extend_from_slice(bytemuck::cast_slice(&tiles.sides()));
                     radius = values.rows().into_iter().map(|row| row.dot(&row).sqrt()).fold(radius, f64::max);
                 }),
-                Points::Counts(counts) => {
-                    words.extend_from_slice(bytemuck::cast_slice(&pack_counts(space, counts).lines))
+                Factor::Similarity(overlap) => {
+                    words.extend_from_slice(bytemuck::cast_slice(&pack_counts(space, overlap, &set.counts).lines))
                 }
             }
         }
@@ -163,13 +165,13 @@ impl Stream {
 }
 
 /// The words that pair/similarity.wgsl reads.
-fn pack_counts(space: Space, counts: &Counts) -> Tiles<u32> {
+fn pack_counts(space: Space, overlap: Overlap, counts: &Counts) -> Tiles<u32> {
     let mut tiles = Tiles::zeros(counts.len(), width(space, Basis::Kernel));
     for i in 0..counts.len() {
         for (k, count) in counts.row(i).entries() {
             *tiles.at(i, k * space.count_bits / 32) |= u32::from(count) << (k * space.count_bits % 32);
         }
-        let size = counts.row(i).size(space.family) as u64;
+        let size = overlap.size(counts.row(i)) as u64;
         *tiles.at(i, words(space)) = (size & 0xff_ffff) as u32;
         *tiles.at(i, words(space) + 1) = (size >> 24) as u32;
     }

@@ -153,7 +153,7 @@ impl Stream {
     ) -> Result<Option<wgpu::Buffer>> {
         let Product { space, basis, .. } = product;
         // The margin covers the rounding of both this bound and the distance that it bounds.
-        let cutoff = 1.01 * space.family.cutoff(!self.double);
+        let cutoff = 1.01 * space.covariance.cutoff(!self.double);
         let may_skip = basis == Basis::Kernel && (targets.points.radius + sources.points.radius).powi(2) > cutoff;
         let Some(boxes) = targets.points.boxes.as_ref().filter(|_| may_skip) else { return Ok(None) };
         let grid = [targets.tiles.len(), sources.tiles.len().div_ceil(span), 1];

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use crate::backend::series::{COS_F32, COS_F64, EXP2_F64};
 use crate::backend::tiles::SPAN;
 use crate::backend::{Basis, Space};
-use crate::kernel::Family;
+use crate::kernel::{Factor, Profile};
+use crate::points::Overlap;
 
 /// Loop iterations that one invocation may run. Mesa 22 silently ends loops after 65,535 in all.
 const LOOP_BUDGET: usize = 30_000;
@@ -172,13 +173,13 @@ impl Source {
             }
             Basis::Kernel => {
                 self.text += if self.double { "const NEGLIGIBLE = 1e-18;\n" } else { "const NEGLIGIBLE = 1e-8;\n" };
-                self.text += match space.family {
-                    Family::Rbf => wgsl!("pair/distance", "profiles/rbf"),
-                    Family::Matern12 => wgsl!("pair/distance", "profiles/matern12"),
-                    Family::Matern32 => wgsl!("pair/distance", "profiles/matern32"),
-                    Family::Matern52 => wgsl!("pair/distance", "profiles/matern52"),
-                    Family::Tanimoto => wgsl!("pair/similarity", "profiles/tanimoto"),
-                    Family::Minmax => wgsl!("pair/similarity", "profiles/minmax"),
+                self.text += match space.covariance.factor {
+                    Factor::Stationary(Profile::Rbf) => wgsl!("pair/distance", "profiles/rbf"),
+                    Factor::Stationary(Profile::Matern12) => wgsl!("pair/distance", "profiles/matern12"),
+                    Factor::Stationary(Profile::Matern32) => wgsl!("pair/distance", "profiles/matern32"),
+                    Factor::Stationary(Profile::Matern52) => wgsl!("pair/distance", "profiles/matern52"),
+                    Factor::Similarity(Overlap::Tanimoto) => wgsl!("pair/similarity", "profiles/tanimoto"),
+                    Factor::Similarity(Overlap::Minmax) => wgsl!("pair/similarity", "profiles/minmax"),
                 };
             }
         }
@@ -230,15 +231,16 @@ mod tests {
         let mut all = vec![Near, Reduce, Scatter, Copy, Squares, Eliminate, Corner, Panel, Gradient, Update, Peak];
         all.extend([Gather { packed: false }, Gather { packed: true }]);
         all.extend([Apply { transposed: false, columns: 1 }, Apply { transposed: true, columns: 4 }]);
-        for family in Family::ALL {
+        for covariance in crate::kernel::Covariance::all() {
+            let stationary = matches!(covariance.factor, Factor::Stationary(_));
             for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 64), (43, 16, 71)] {
-                let space = Space { family, dims, count_bits: if family.is_stationary() { 0 } else { count_bits } };
+                let space = Space { covariance, dims, count_bits: if stationary { 0 } else { count_bits } };
                 let held = words(space).min(8);
                 all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns, held }]);
-                if family.is_stationary() {
+                if stationary {
                     all.push(Paths { space, basis: Basis::Kernel, slab: dims.min(16) });
                 }
-                if family == Family::Rbf {
+                if covariance.factor == Factor::Stationary(Profile::Rbf) {
                     let basis = Basis::Cosine;
                     all.extend([Product { space, basis, columns, held }, Paths { space, basis, slab: dims.min(16) }]);
                 }

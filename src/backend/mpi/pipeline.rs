@@ -12,10 +12,9 @@ use ndarray::{Array2, ArrayRef2};
 
 use super::world::World;
 use crate::backend::descent::{Factors, Stepper};
-use crate::backend::{Backend, Field, Matrix, Term, cpu, product};
+use crate::backend::{Backend, Field, Matrix, Term};
 use crate::error::Result;
 use crate::points::{Points, place_rows};
-use crate::report::Precision;
 
 pub(super) struct Pipeline {
     pub world: Rc<World>,
@@ -52,7 +51,7 @@ fn solve(
 ) -> Result<()> {
     let points = matrix.points.select(rows);
     for step in recent {
-        *residual -= &product(&*cpu::backend(Precision::F64), matrix.space.family, &points, step.term())?;
+        *residual -= &matrix.image(&points, step.term())?;
     }
     factors.solve(position, residual)
 }

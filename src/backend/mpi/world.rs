@@ -56,7 +56,8 @@ impl World {
             _ => 0,
         };
         let mut bytes = [&[kind], error.map(Error::to_string).unwrap_or_default().as_bytes()].concat();
-        let (root, mut length) = (self.communicator.process_at_rank(failed as i32), bytes.len() as u64);
+        let root = self.communicator.process_at_rank(failed as i32);
+        let mut length = bytes.len() as u64;
         root.broadcast_into(&mut length);
         bytes.resize(length as usize, 0);
         root.broadcast_into(&mut bytes[..]);

@@ -1,17 +1,10 @@
 //! Reports for people and, with `--json`, for programs.
 
-use dualgp::{Posterior, Result};
-use serde_json::{Value, json};
+use dualgp::{Posterior, Result, front};
 
-use crate::console::printable;
+use crate::console::{printable, short};
 use crate::input::Schema;
 use crate::output::print;
-
-/// Four significant digits.
-pub fn short(value: f64) -> String {
-    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
-    if rounded == 0.0 || (1e-3..1e7).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
-}
 
 /// Prints names and values in two columns.
 pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
@@ -19,38 +12,15 @@ pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
     pairs.iter().try_for_each(|(name, value)| print(&printable(&format!("{name:width$}  {value}"))))
 }
 
-fn as_json(model: &Posterior, names: &[String]) -> Value {
-    let report = model.report();
-    json!({
-        "device": report.device,
-        "solver": report.solver,
-        "precision": report.precision.to_string(),
-        "converged": report.converged(),
-        "stop": report.stop.to_string(),
-        "passes": report.passes,
-        "residual": report.residual,
-        "tolerance": report.tolerance,
-        "seconds": report.seconds,
-        "learning_seconds": report.learning_seconds,
-        "ranks": report.ranks,
-        "notes": report.notes,
-        "rows": model.rows(),
-        "inputs": names,
-        "target": model.target_name(),
-        "samples": model.samples().len(),
-        "kernel": model.kernel().name(),
-        "lengthscale": model.lengthscales(),
-        "signal_variance": model.signal_variance(),
-        "noise_variance": model.noise_variance(),
-        "prior_mean": model.prior_mean(),
-    })
-}
-
 /// Prints what a model is, and how its solve went.
 pub fn print_model(model: &Posterior, json: bool) -> Result<()> {
-    let (report, names) = (model.report(), Schema::of(model)?.input_names());
+    let report = model.report();
+    let names = Schema::of(model)?.input_names();
     if json {
-        return print(&as_json(model, &names).to_string());
+        let mut fields = front::report(report);
+        fields.extend(front::model(model));
+        fields.insert("inputs".into(), names.into());
+        return print(&serde_json::Value::from(fields).to_string());
     }
     let outcome = if report.converged() { "converged".into() } else { format!("NOT converged ({})", report.stop) };
     let per_row = if model.noise_variances().is_some() { " (the mean of the rows' own)" } else { "" };

@@ -13,9 +13,11 @@ fn fitted() -> Desk {
 
 #[test]
 fn a_saved_model_predicts_as_the_library_does_without_its_data() {
-    let (desk, (gp, x, y)) = (fitted(), base());
+    let desk = fitted();
+    let (gp, x, y) = base();
     std::fs::remove_file(desk.0.path().join("base.csv")).unwrap();
-    let (model, queries) = (gp.with_samples(2).fit(&x, &y).unwrap(), dualgp::ndarray::array![[0.5], [100.0]]);
+    let model = gp.with_samples(2).fit(&x, &y).unwrap();
+    let queries = dualgp::ndarray::array![[0.5], [100.0]];
     let table = desk.ok("predict model query.csv --keep id --gradient --exact-std --seed 0 --device cpu");
     assert!(
         table.starts_with("id,mean,latent_std,observed_std,d_x\nfirst,1.81881") && table.contains("\n'=1+1,"),
@@ -79,7 +81,8 @@ fn reports_and_scores_have_their_keys_and_values() {
 
 #[test]
 fn settings_reach_the_model() {
-    let (desk, (x, y)) = (Desk::new(), wavy(0, 80, 3, 0.1));
+    let desk = Desk::new();
+    let (x, y) = wavy(0, 80, 3, 0.1);
     let report = desk.table("data.csv", &x, &y).json("fit data.csv --target y -o model --features x1,x0 --lengthscale 0.25,3:4 --prior-mean -2 --samples 0 --refinement=1");
     assert!(
         report["inputs"] == serde_json::json!(["x1", "x0"])
@@ -149,7 +152,8 @@ fn suggestions_come_from_a_box_or_a_file() {
 
 #[test]
 fn pictures_carry_the_column_names_as_text() {
-    let (desk, (x, y)) = (Desk::new(), wavy(1, 50, 3, 0.1));
+    let desk = Desk::new();
+    let (x, y) = wavy(1, 50, 3, 0.1);
     let table =
         String::from_utf8(desk.table("data.csv", &x, &y).read("data.csv")).unwrap().replacen("x0", "<b>&\u{1}", 1);
     desk.write("data.csv", table);

@@ -15,11 +15,14 @@ fn mpirun(desk: &Desk, ranks: &str) -> Output {
 
 #[test]
 fn one_two_and_three_ranks_give_the_exact_posterior() {
-    let (desk, spec, (x, y), (queries, _)) =
-        (Desk::new(), Spec::new("matern32", 0.2, 0.1), wavy(0, 333, 2, 0.3), wavy(1, 20, 2, 0.0));
+    let desk = Desk::new();
+    let spec = Spec::new("matern32", 0.2, 0.1);
+    let (x, y) = wavy(0, 333, 2, 0.3);
+    let (queries, _) = wavy(1, 20, 2, 0.0);
     desk.table("data.csv", &x, &y).table("query.csv", &queries, &queries.column(0));
     let fit = "fit data.csv --target y -o model --distributed --json --lengthscale 0.2 --signal-variance 1.7 --noise-variance 0.1 --prior-mean 0 --samples 3 --tolerance 1e-4";
-    let (exact, gpu) = (spec.posterior(&x, &y, &queries).0, if has_gpu() { "gpu" } else { "cpu" });
+    let exact = spec.posterior(&x, &y, &queries).0;
+    let gpu = if has_gpu() { "gpu" } else { "cpu" };
     for (ranks, solver, device) in [
         (1, "block", "cpu"),
         (2, "block", "cpu"),

@@ -21,15 +21,17 @@ fn limited(desk: &Desk, limit: &str, line: &str) -> Output {
 
 #[test]
 fn a_fit_that_is_killed_at_random_moments_resumes_to_the_same_answer() {
-    let (desk, (x, y), generator) = (Desk::new(), wavy(0, 7000, 3, 0.1), &mut generator(0));
+    let desk = Desk::new();
+    let (x, y) = wavy(0, 7000, 3, 0.1);
+    let generator = &mut generator(0);
     let start = Instant::now();
     desk.table("data.csv", &x, &y)
         .write("query.csv", "x0,x1,x2\n0.1,0.2,0.3\n0.9,0.5,0.4\n")
         .ok(&format!("{LONG} -o whole"));
-    let (duration, line) = (start.elapsed(), format!("{LONG} -o model --checkpoint solve"));
-    let (expected, spawn) = (column(&desk.ok("predict whole query.csv"), "mean"), || {
-        desk.command(BINARY, &line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
-    });
+    let duration = start.elapsed();
+    let line = format!("{LONG} -o model --checkpoint solve");
+    let expected = column(&desk.ok("predict whole query.csv"), "mean");
+    let spawn = || desk.command(BINARY, &line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let assert_right = || {
         column(&desk.ok("predict model query.csv"), "mean")
             .iter()
@@ -77,7 +79,8 @@ fn a_full_disk_leaves_the_old_files_whole() {
 
 #[test]
 fn work_fits_under_a_memory_cap_or_is_refused_with_the_figure() {
-    let (desk, (x, y)) = (Desk::new(), wavy(1, 20_000, 2, 0.1));
+    let desk = Desk::new();
+    let (x, y) = wavy(1, 20_000, 2, 0.1);
     desk.table("data.csv", &x, &y);
     failed(
         &limited(&desk, "-v 1000000", "fit data.csv --target y -o model --solver cholesky --device cpu"),

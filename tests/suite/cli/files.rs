@@ -18,7 +18,8 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn every_way_of_saving_a_table_gives_one_result() {
     let desk = Desk::new();
     desk.write("clean.csv", CLEAN).ok(&format!("fit clean.csv --target y -o clean {BASE}"));
-    let (expected, body) = (desk.ok("predict clean clean.csv"), CLEAN.split_once('\n').unwrap().1);
+    let expected = desk.ok("predict clean clean.csv");
+    let body = CLEAN.split_once('\n').unwrap().1;
     let texts = [
         CLEAN.replace(',', ";"),
         CLEAN.replace(',', "\t"),
@@ -176,7 +177,8 @@ const FPS: &str = "#FPS1\n#num_bits=10\n0902\tone\n0301\ttwo words\n8800\tthree\
 
 #[test]
 fn arrays_of_every_type_and_order_and_fps_files_agree() {
-    let (desk, x) = (Desk::new(), dualgp::ndarray::Array2::from_shape_vec((3, 10), BITS.to_vec()).unwrap());
+    let desk = Desk::new();
+    let x = dualgp::ndarray::Array2::from_shape_vec((3, 10), BITS.to_vec()).unwrap();
     let y = dualgp::ndarray::array![1.0, 2.0, 4.0];
     desk.table("bits.csv", &x.mapv(f64::from), &y)
         .write("y.npy", npy("|u1", false, "3,", &[1, 2, 4]))
@@ -232,7 +234,8 @@ fn arrays_of_every_type_and_order_and_fps_files_agree() {
 
 #[test]
 fn mutated_tables_and_fingerprints_never_cause_a_panic() {
-    let (desk, generator) = (Desk::new(), &mut generator(0));
+    let desk = Desk::new();
+    let generator = &mut generator(0);
     desk.write("y.csv", "y\n1\n2\n4\n");
     let dated = "Title\r\nday;\"kind\";y\r\n2024-01-05;a;1,5\r\n2024-02-05T10:00Z;b;2\r\n";
     let samples = [

@@ -2,8 +2,8 @@
 
 use dualgp::{Check, Device, Error, Result};
 
+use crate::console::short;
 use crate::output::print;
-use crate::summary::short;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,8 @@ impl Args {
             [Some(Device::Auto), Some(adapter.device), adapter.index.map(Device::GpuAt)].contains(&Some(self.device))
         });
         let name = adapter.map(|adapter| adapter.name).unwrap_or_default();
-        let (mut failures, mut printed) = (0, if self.json || name.is_empty() { Ok(()) } else { print(&name) });
+        let mut failures = 0;
+        let mut printed = if self.json || name.is_empty() { Ok(()) } else { print(&name) };
         let mut show = |check: Check| {
             failures += usize::from(!check.passed());
             let verdict = check.limit.map_or("", |_| if check.passed() { "ok" } else { "FAIL" });

@@ -5,8 +5,9 @@ use dualgp::{Gp, Result};
 use rand::{RngExt, SeedableRng};
 
 use crate::console;
+use crate::console::short;
 use crate::options::DeviceArgs;
-use crate::summary::{print_model, print_pairs, short};
+use crate::summary::{print_model, print_pairs};
 
 const NOISE_STD: f64 = 0.1;
 

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use dualgp::front::SolverOptions;
 use dualgp::ndarray::{Array1, Zip};
 use dualgp::{Posterior, Result};
 
+use crate::console::short;
 use crate::input::{Observations, ReadArgs, TargetArgs};
-use crate::options::{ModelArgs, SolverArgs};
-use crate::summary::{print_pairs, short};
+use crate::options::ModelArgs;
+use crate::summary::print_pairs;
 use crate::{output, with_matrix};
 
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     read: ReadArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
 }
 
 /// The mean at each row, and the standard deviation of its measurement if the model has one.
@@ -46,10 +48,11 @@ pub fn predict(model: &Posterior, data: &Observations, exact: bool) -> Result<(A
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = self.model.load()?.with_solver(self.solver.solver());
+        let model = self.model.load()?.with_solver(self.solver.clone().into());
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &model)?;
         let (mean, std) = predict(&model, &data, self.exact_std)?;
-        let (errors, average) = (mean - &data.y, |values: Array1<f64>| values.mean());
+        let errors = mean - &data.y;
+        let average = |values: Array1<f64>| values.mean();
         let over_rows = |score: fn(f64, f64) -> f64| {
             std.as_ref()
                 .and_then(|std| average(Zip::from(&errors).and(std).map_collect(|&error, &std| score(error, std))))

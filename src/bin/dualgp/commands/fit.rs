@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use dualgp::front::{SolverOptions, maybe};
 use dualgp::{Gp, Kernel, Posterior, Result};
 
 use super::saving::SavingArgs;
 use crate::input::{Kind, Observations, ReadArgs, Source, TargetArgs};
-use crate::options::{self, DeviceArgs, SolverArgs, maybe};
+use crate::options::{self, DeviceArgs};
 use crate::{console, with_matrix};
 
 #[derive(clap::Args)]
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     model: PriorArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
     #[command(flatten)]
     read: ReadArgs,
 }
@@ -92,7 +93,9 @@ impl InputArgs {
             Ok(at) if list.len() > 1 => Ok(vec![at]),
             _ => list.iter().map(|name| source.column(name)).collect::<Result<Vec<usize>>>(),
         });
-        let (mut chosen, ignored, categorical) = (features?, ignored?, categorical?);
+        let mut chosen = features?;
+        let ignored = ignored?;
+        let categorical = categorical?;
         if let Some(&at) = chosen.iter().chain(&categorical).find(|at| taken.contains(at) || ignored.contains(at)) {
             refuse!(
                 "'{}' is the target, its noise or ignored, so it cannot be an input too; name it once",

@@ -34,7 +34,8 @@ impl Args {
             refuse!("{} does not end in .svg or .png; choose one of them", self.output.display());
         };
         let inputs: Vec<&Path> = [&*self.model.path].into_iter().chain(self.test.as_deref()).collect();
-        let (mut output, model) = (Output::open(Some(&self.output), &inputs)?, self.model.load()?);
+        let mut output = Output::open(Some(&self.output), &inputs)?;
+        let model = self.model.load()?;
         let test = self
             .test
             .as_deref()

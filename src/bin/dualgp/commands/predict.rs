@@ -1,11 +1,11 @@
 //! `dualgp predict`.
 
 use dualgp::Result;
+use dualgp::front::SolverOptions;
 use dualgp::ndarray::{Array2, Axis};
 
 use super::query::QueryArgs;
 use crate::input::{ReadArgs, Schema};
-use crate::options::SolverArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,12 +23,12 @@ pub struct Args {
     #[command(flatten)]
     read: ReadArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
 }
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = self.query.model.load()?.with_solver(self.solver.solver());
+        let model = self.query.model.load()?.with_solver(self.solver.clone().into());
         let spread = self.exact_std || !(self.mean_only || model.samples().is_empty());
         let mut names: Vec<String> = ["mean", "latent_std", "observed_std"][..if spread { 3 } else { 1 }]
             .iter()

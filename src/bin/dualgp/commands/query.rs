@@ -40,8 +40,8 @@ impl QueryArgs {
         }
         header.extend_from_slice(names);
         // The header waits for the first results, so that an early error leaves no output at all.
-        let (mut output, mut header) =
-            (Output::open(self.output.as_deref(), &[&self.query, &self.model.path])?, Some(header));
+        let mut output = Output::open(self.output.as_deref(), &[&self.query, &self.model.path])?;
+        let mut header = Some(header);
         while let Some(chunk) = queries.next(names.len())? {
             let results = compute(&chunk.x)?;
             let mut results = results.rows().into_iter();

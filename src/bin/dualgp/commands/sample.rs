@@ -1,10 +1,10 @@
 //! `dualgp sample`.
 
 use dualgp::Result;
+use dualgp::front::SolverOptions;
 
 use super::query::QueryArgs;
 use crate::input::ReadArgs;
-use crate::options::SolverArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,12 +16,13 @@ pub struct Args {
     #[command(flatten)]
     read: ReadArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
 }
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let (model, seed) = (self.query.model.load()?.with_solver(self.solver.solver()), self.query.model.on.seed);
+        let model = self.query.model.load()?.with_solver(self.solver.clone().into());
+        let seed = self.query.model.on.seed;
         let samples = match self.samples {
             Some(count) => model.draw_samples(count, seed)?,
             None if model.samples().is_empty() => refuse!("this model kept no samples; draw some with --samples S"),

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use dualgp::{Error, Posterior, Result, Solver, Stop};
+use dualgp::front::{SolverOptions, maybe};
+use dualgp::{Error, Posterior, Result, Solver};
 
-use crate::options::{SolverArgs, maybe};
 use crate::output::Output;
 use crate::{console, summary};
 
@@ -35,19 +35,18 @@ impl SavingArgs {
     }
 
     /// A solver that gives its best model whatever happens. From here on, signals cancel the work.
-    pub fn solver(&self, args: &SolverArgs) -> Solver {
+    pub fn solver(&self, args: &SolverOptions) -> Solver {
         if self.checkpoint.is_some() {
             console::catch_signals();
         }
-        maybe(args.solver().with_best_effort(true), self.checkpoint.as_ref(), Solver::with_checkpoint)
+        maybe(Solver::from(args.clone()).with_best_effort(true), self.checkpoint.as_ref(), Solver::with_checkpoint)
     }
 
     /// Writes the model and prints its report. The checkpoint of an unfinished solve is kept.
-    pub fn finish(&self, model: &Posterior, solver: &SolverArgs) -> Result<()> {
+    pub fn finish(&self, model: &Posterior, solver: &SolverOptions) -> Result<()> {
         model.save(&self.output)?;
         summary::print_model(model, self.json)?;
-        let ran_as_told = solver.fixed_passes.is_some() && model.report().stop == Stop::Budget;
-        if !(model.report().converged() || ran_as_told) {
+        if !solver.satisfied_by(model.report()) {
             console::warn(&format!("the best model so far was written to {}", self.output.display()));
             return Err(Error::NotConverged(Box::new(model.report().clone())));
         }

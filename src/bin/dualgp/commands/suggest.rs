@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
+use dualgp::front::{SolverOptions, maybe};
 use dualgp::ndarray::{Array2, Axis};
 use dualgp::{Error, Posterior, Result, Thompson};
 
 use crate::input::{Column, Kind, Queries, ReadArgs, Schema, find, format_date};
-use crate::options::{ModelArgs, SolverArgs, maybe};
+use crate::options::ModelArgs;
 use crate::output::{Output, number};
 
 #[derive(clap::Args)]
@@ -46,7 +47,7 @@ pub struct Args {
     #[command(flatten)]
     read: ReadArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
 }
 
 impl Args {
@@ -55,8 +56,8 @@ impl Args {
             .into_iter()
             .flatten()
             .collect();
-        let (mut output, model) =
-            (Output::open(self.output.as_deref(), &inputs)?, self.model.load()?.with_solver(self.solver.solver()));
+        let mut output = Output::open(self.output.as_deref(), &inputs)?;
+        let model = self.model.load()?.with_solver(self.solver.clone().into());
         let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() };
         let thompson = maybe(
             thompson.with_batch_size(self.batch).with_seed(self.model.on.seed),
@@ -65,8 +66,8 @@ impl Args {
         );
         let mut thompson = maybe(thompson, self.screened_points, Thompson::with_screened_points);
         if let Some(path) = &self.pending {
-            let (mut queries, mut pending) =
-                (Queries::open(path, &self.read, &model)?, Array2::zeros((0, model.inputs())));
+            let mut queries = Queries::open(path, &self.read, &model)?;
+            let mut pending = Array2::zeros((0, model.inputs()));
             while let Some(chunk) = queries.next(0)? {
                 pending.append(Axis(0), chunk.x.view()).expect("the model's inputs");
             }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use dualgp::front::{SolverOptions, maybe};
 use dualgp::{Result, Update};
 
 use super::saving::SavingArgs;
 use crate::input::{Observations, ReadArgs, Schema, TargetArgs};
-use crate::options::{ModelArgs, SolverArgs, maybe};
+use crate::options::ModelArgs;
 use crate::with_matrix;
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
-    solver: SolverArgs,
+    solver: SolverOptions,
     #[command(flatten)]
     read: ReadArgs,
 }

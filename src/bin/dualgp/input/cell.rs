@@ -75,7 +75,9 @@ pub struct Marks {
 
 impl Marks {
     pub fn observe<'a>(cells: impl Iterator<Item = &'a str>, semicolons: bool) -> Self {
-        let (mut marks, mut any_point, mut any_comma) = (Self::default(), false, false);
+        let mut marks = Self::default();
+        let mut any_point = false;
+        let mut any_comma = false;
         for cell in cells.map(plain).filter(|cell| number(cell).is_some()) {
             (any_point, any_comma) = (any_point || cell.contains('.'), any_comma || cell.contains(','));
             marks.point |= cell.contains('.') && !could_group(cell, '.');

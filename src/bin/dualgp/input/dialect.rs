@@ -94,8 +94,8 @@ fn choose_delimiter(text: &str, terminator: u8, expects: &[&str]) -> (Dialect, V
     let scored = [b' ', b',', b'|', b';', b'\t'].map(tried).into_iter().map(|(dialect, rows)| {
         let (width, agreeing) = usual_width(&rows);
         let later = &rows[rows.len() / 2..];
-        let (values, cells) =
-            (later.iter().flatten().filter(|cell| is_value(cell)).count(), later.iter().map(Vec::len).sum::<usize>());
+        let values = later.iter().flatten().filter(|cell| is_value(cell)).count();
+        let cells = later.iter().map(Vec::len).sum::<usize>();
         let splits = width > 1
             && (dialect.delimiter != b' '
                 || later.iter().flatten().all(|cell| number(cell).is_some() || is_missing(cell)));
@@ -117,7 +117,8 @@ pub fn detect(start: &[u8], whole: bool, options: &ReadArgs, expects: &[&str]) -
     if rows.is_empty() {
         return Err("it is empty; give a table with a header and at least one row".into());
     }
-    let (width, later) = (usual_width(&rows).0, &rows[rows.len() / 2..]);
+    let width = usual_width(&rows).0;
+    let later = &rows[rows.len() / 2..];
     let cells = |k: usize| later.iter().filter_map(move |row| row.get(k)).filter(|cell| !is_missing(cell));
     let numeric: Vec<bool> =
         (0..width).map(|k| 2 * cells(k).filter(|cell| is_value(cell)).count() > cells(k).count()).collect();

@@ -99,7 +99,8 @@ pub struct HexColumn {
 impl HexColumn {
     /// Appends a cell for each bit. They are empty where the fingerprint is missing.
     pub fn unpack(&self, record: &mut Record) -> Result<(), String> {
-        let (digits, mut bits) = (plain(&record.text[self.at]), Vec::new());
+        let digits = plain(&record.text[self.at]);
+        let mut bits = Vec::new();
         if !is_missing(digits) {
             decode(digits, self.bits, record.line, &mut bits)?;
         }

@@ -31,7 +31,8 @@ pub fn listed(names: &[String]) -> String {
 /// The position of the one name that is `wanted`: exactly, or else apart from case and spacing.
 pub fn find(names: &[String], wanted: &str) -> Result<usize, String> {
     let positions = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
-    let (exact, folded) = (positions(&|name| name == wanted.trim()), fold(wanted));
+    let exact = positions(&|name| name == wanted.trim());
+    let folded = fold(wanted);
     match if exact.is_empty() { positions(&|name| fold(name) == folded) } else { exact }[..] {
         [only] => Ok(only),
         [first, second, ..] => {

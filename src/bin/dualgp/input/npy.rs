@@ -67,7 +67,7 @@ pub fn open(start: &[u8], mut stream: Box<dyn Read>, file: Option<File>) -> Resu
     };
     let claimed = rows as f64 * columns as f64 * size as f64;
     let claim =
-        format!("its header claims {rows} × {columns} values, which is {} GB", crate::summary::short(claimed / 1e9));
+        format!("its header claims {rows} × {columns} values, which is {} GB", crate::console::short(claimed / 1e9));
     if !(1..=MOST_COLUMNS).contains(&columns) {
         return Err(format!("{claim}, and an array may have 1 to {MOST_COLUMNS} columns; check that rows are points"));
     }

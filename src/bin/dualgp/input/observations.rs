@@ -59,7 +59,8 @@ struct Targets {
 impl Targets {
     /// The names in `usual` apply where the arguments give none. A usual noise column may be absent.
     fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: [Option<&str>; 2]) -> Result<Self> {
-        let (wanted, noise) = (args.target.as_deref().or(usual[0]), args.noise_variance_column.as_deref());
+        let wanted = args.target.as_deref().or(usual[0]);
+        let noise = args.noise_variance_column.as_deref();
         let own = args.target_file.as_deref().map(|path| Source::open(path, options, wanted.as_slice())).transpose()?;
         let holder = own.as_ref().unwrap_or(source);
         let named: Vec<usize> = (0..holder.names.len()).filter(|&at| !holder.names[at].is_empty()).collect();
@@ -103,7 +104,8 @@ impl Targets {
         }
         let (holder, record) = self.own.as_ref().map_or((source, record), |own| (own, &beside));
         let cell = |at: usize| holder.code(record, at, &mut Column::new(String::new(), Kind::Number), false);
-        let (target, noise) = (cell(self.at)?, self.noise_at.map_or(Ok(Some(0.0)), cell)?);
+        let target = cell(self.at)?;
+        let noise = self.noise_at.map_or(Ok(Some(0.0)), cell)?;
         if let (Some(at), Some(..0.0)) = (self.noise_at, noise) {
             return Err(holder.fault(record, at, "a noise variance cannot be negative; correct the cell"));
         }
@@ -186,8 +188,13 @@ impl Observations {
                 source.names[at]
             );
         }
-        let (mut record, mut codes, mut dropped) = (Record::default(), Vec::new(), 0);
-        let (mut real, mut whole, mut y, mut noise) = (Vec::<f64>::new(), Vec::<u16>::new(), Vec::new(), Vec::new());
+        let mut record = Record::default();
+        let mut codes = Vec::new();
+        let mut dropped = 0;
+        let mut real = Vec::<f64>::new();
+        let mut whole = Vec::<u16>::new();
+        let mut y = Vec::new();
+        let mut noise = Vec::new();
         while next_filled(&mut source, &mut record)? {
             let known: Vec<usize> = schema
                 .columns

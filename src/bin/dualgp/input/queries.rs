@@ -39,7 +39,9 @@ impl Queries {
     /// Reads a record that is not blank, and counts the blank rows above it, or at the end of the file.
     /// In a table of one column, an empty line between rows is how an empty cell is saved.
     fn advance(&mut self) -> Result<()> {
-        let (mut record, mut blanks, single) = (self.ahead.take().unwrap_or_default(), 0, self.source.names.len() == 1);
+        let mut record = self.ahead.take().unwrap_or_default();
+        let mut blanks = 0;
+        let single = self.source.names.len() == 1;
         while self.source.next(&mut record)? {
             if single || !is_blank(&record) {
                 blanks += if single { record.gap } else { 0 };
@@ -54,8 +56,11 @@ impl Queries {
 
     /// The next rows, where each will give `outputs` values. `None` at the end.
     pub fn next(&mut self, outputs: usize) -> Result<Option<Chunk>> {
-        let (inputs, mut codes) = (self.schema.inputs(), Vec::new());
-        let (mut records, mut flat, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let inputs = self.schema.inputs();
+        let mut codes = Vec::new();
+        let mut records = Vec::new();
+        let mut flat = Vec::new();
+        let mut bytes = 0;
         while bytes < 24 << 20 {
             let (record, complete) = if self.blanks > 0 {
                 self.blanks -= 1;

@@ -185,7 +185,8 @@ impl Schema {
     /// Where a later file has each column. An array has them all, in order. A table without a header
     /// must have the inputs alone, or the training table's shape.
     pub fn locate(&self, source: &mut Source) -> Result<Vec<usize>> {
-        let (count, file) = (source.width.unwrap_or(source.names.len()), &source.name);
+        let count = source.width.unwrap_or(source.names.len());
+        let file = &source.name;
         if source.width.is_some() && (count != self.columns.len() || count != self.inputs()) {
             refuse!(
                 "{file} has {count} values in a row, and the model has {} inputs; give the same inputs as for the fit, and categories in a table",

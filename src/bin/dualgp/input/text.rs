@@ -34,7 +34,8 @@ pub fn open(start: &[u8], stream: Box<dyn Read>, options: &ReadArgs, expects: &[
         records: 0,
         last: u64::from(options.skip_lines),
     };
-    let (mut record, mut skipped) = (Record::default(), 0);
+    let mut record = Record::default();
+    let mut skipped = 0;
     while skipped < layout.skip && text.read(&mut record)? {
         (skipped, text.last) = (skipped + usize::from(!is_blank(&record)), record.line);
     }
@@ -48,7 +49,8 @@ pub fn is_blank(record: &Record) -> bool {
 impl Text {
     fn read(&mut self, record: &mut Record) -> Result<bool, String> {
         self.reader.get_mut().set_limit(LINE_BYTES);
-        let (first, outcome) = (self.reader.position().line(), self.reader.read_record(&mut record.text));
+        let first = self.reader.position().line();
+        let outcome = self.reader.read_record(&mut record.text);
         self.records += 1;
         record.numbers.clear();
         let inner = if self.reader.position().line() > first + 1 {
@@ -92,7 +94,8 @@ impl Records for Text {
             if !self.read(record)? {
                 return Ok(false);
             }
-            let (fields, width) = (record.text.len(), self.width);
+            let fields = record.text.len();
+            let width = self.width;
             if is_blank(record) && (fields < width || (width == 1 && !record.text[0].is_empty())) {
                 continue;
             }

@@ -71,7 +71,8 @@ impl Axis {
     }
 
     pub fn text(&self, value: f64) -> String {
-        let (span, size) = (self.high - self.low, self.low.abs().max(self.high.abs()));
+        let span = self.high - self.low;
+        let size = self.low.abs().max(self.high.abs());
         if let Some(label) = self.labels.get(value.round() as usize) {
             label.clone()
         } else if self.dates {

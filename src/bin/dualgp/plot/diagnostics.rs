@@ -30,7 +30,8 @@ const INTERVALS: [(f64, f64); 12] = [
 const MOST_BARS: usize = 20;
 
 pub fn diagnostics(subject: &Subject) -> Result<String> {
-    let (model, rows) = (&subject.model, thinned(subject.model.rows()));
+    let model = &subject.model;
+    let rows = thinned(subject.model.rows());
     let x = model.x().select(Dimension(0), &rows);
     let relevance = if subject.schema.counts { Vec::new() } else { relevance(subject, &x)? };
     let noise = model.noise_variances().map(|noise| rows.iter().map(|&row| noise[row]).collect());
@@ -65,10 +66,13 @@ fn relevance(subject: &Subject, x: &Array2<f64>) -> Result<Vec<(String, f64)>> {
     rows.truncate((20_000 / x.ncols()).clamp(8, 1000));
     let own = x.select(Dimension(0), &rows);
     rows.rotate_left(1);
-    let (others, mean) = (x.select(Dimension(0), &rows), subject.model.predict_mean(&own)?);
-    let (mut found, mut first) = (Vec::new(), 0);
+    let others = x.select(Dimension(0), &rows);
+    let mean = subject.model.predict_mean(&own)?;
+    let mut found = Vec::new();
+    let mut first = 0;
     for column in &subject.schema.columns {
-        let (mut changed, inputs) = (own.clone(), s![.., first..first + column.width()]);
+        let mut changed = own.clone();
+        let inputs = s![.., first..first + column.width()];
         changed.slice_mut(inputs).assign(&others.slice(inputs));
         let change = subject.model.predict_mean(&changed)? - &mean;
         found.push((column.name.clone(), (change.dot(&change) / rows.len() as f64).sqrt()));

@@ -9,20 +9,14 @@ use super::{Area, Drawn, Subject, TEST, canvas, thinned};
 
 const CELLS: usize = 100;
 
-/// A share from 0 to 1 as a colour that brightens evenly, from points of the viridis scale.
+/// A share from 0 to 1 as a colour that brightens evenly.
 fn shade(share: f64) -> RGBColor {
-    const STOPS: [[f64; 3]; 5] =
-        [[68., 1., 84.], [59., 82., 139.], [33., 145., 140.], [94., 201., 98.], [253., 231., 37.]];
-    let position = 4.0 * share.clamp(0.0, 0.9999);
-    let [r, g, b] = [0, 1, 2].map(|c| {
-        (STOPS[position as usize][c] * (1.0 - position.fract()) + STOPS[position as usize + 1][c] * position.fract())
-            as u8
-    });
-    RGBColor(r, g, b)
+    ViridisRGB::get_color(share)
 }
 
 pub fn maps(subject: &Subject) -> Result<String> {
-    let (model, x) = (&subject.model, subject.model.x());
+    let model = &subject.model;
+    let x = subject.model.x();
     let axes = [0, 1].map(|k| {
         Axis::of(
             &subject.schema.columns[k],
@@ -59,7 +53,8 @@ fn map(
     marks: &[(RGBColor, Vec<(f64, f64)>)],
 ) -> Drawn {
     let (area, key) = area.split_horizontally(500);
-    let (mut plot, scale) = (chart(&area, title, across, up)?, Axis::over("", values.iter().copied(), 0.0));
+    let mut plot = chart(&area, title, across, up)?;
+    let scale = Axis::over("", values.iter().copied(), 0.0);
     let edge = |axis: &Axis, cell: usize| axis.at(cell as f64 / CELLS as f64);
     plot.draw_series(values.iter().enumerate().map(|(cell, value)| {
         let corners = [0, 1].map(|side| (edge(across, cell % CELLS + side), edge(up, cell / CELLS + side)));

@@ -1,0 +1,48 @@
+//! Where f32 is enough. Work runs in f32 unless the options name a precision or a rule here says otherwise.
+
+use super::options::Options;
+use super::system::System;
+use crate::points::Points;
+use crate::report::Precision;
+
+/// Beyond this many lengthscales from the centre, f32 moves a point by over 1e-4 of one.
+const F32_REACH: f64 = 2000.0;
+
+impl Options {
+    fn precision_unless(&self, needs_f64: bool) -> Precision {
+        self.precision.unwrap_or(if needs_f64 { Precision::F64 } else { Precision::F32 })
+    }
+
+    /// Of a product with these sources.
+    pub(crate) fn precision_of_product(&self, sources: &Points) -> Precision {
+        self.precision_unless(sources.reach() > F32_REACH)
+    }
+
+    /// Of prior draws at a system's rows, whose rounding must stay well under the noise.
+    pub(crate) fn precision_of_draws(&self, system: &System) -> Precision {
+        self.precision_unless(system.noise.iter().any(|&noise| noise <= 1e-7))
+    }
+
+    /// That a solve starts in, given the typical variance of a row's target given the others.
+    pub(super) fn precision_of_solve(&self, system: &System, variance: f64) -> Precision {
+        self.precision_unless(variance < 3e-6 || system.points().reach() > F32_REACH)
+    }
+
+    /// Whether a solve in this precision may go on in a wider one.
+    pub(super) fn may_widen(&self, precision: Precision) -> bool {
+        precision == Precision::F32 && self.precision.is_none()
+    }
+}
+
+impl Precision {
+    /// That of functions whose weights were solved in these two.
+    pub(crate) fn wider(self, other: Self) -> Self {
+        if self == Self::F64 { self } else { other }
+    }
+
+    /// The points that are too far out for this precision to resolve their phases.
+    pub(crate) fn out_of_reach(self, points: &Points) -> Vec<u32> {
+        let rows = (0..).zip(points.coordinates.rows()).filter(|_| self == Self::F32);
+        rows.filter(|(_, row)| row.iter().any(|z| z.abs() > F32_REACH)).map(|(i, _)| i).collect()
+    }
+}
