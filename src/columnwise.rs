@@ -29,3 +29,10 @@ pub(crate) fn largest(values: &ArrayRef1<f64>) -> (usize, f64) {
     let values = values.iter().map(|&value| if value.is_nan() { f64::INFINITY } else { value });
     values.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0))
 }
+
+/// The middle one of some values, or the upper of the two middle ones. Zero if there are none.
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    let middle = values.len() / 2;
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
+}

@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
+pub use crate::inference::std_warning;
 use crate::model::Posterior;
 use crate::report::Report;
 pub use crate::solver::Options as SolverOptions;
@@ -44,12 +45,12 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
 pub enum Warning {
     /// It missed its tolerance.
     NotConverged(String),
-    /// The CPU took over from a GPU.
-    HandOver(String),
+    /// It went on in spite of a failure, such as that of a GPU.
+    Alarm(String),
 }
 
 /// The warnings that a report calls for.
 pub fn warnings(report: &Report) -> impl Iterator<Item = Warning> {
     let shortfall = (!report.converged()).then(|| Warning::NotConverged(report.shortfall()));
-    shortfall.into_iter().chain(report.hand_over.clone().map(Warning::HandOver))
+    shortfall.into_iter().chain(report.alarms.clone().into_iter().map(Warning::Alarm))
 }

@@ -27,6 +27,11 @@ impl Limit {
     }
 }
 
+/// Whether this many f64 values can be had at once.
+pub(crate) fn has_room(values: f64) -> bool {
+    check_memory(values, "", "").is_ok()
+}
+
 /// Refuses a job that would hold this many f64 values at once, if they cannot be had.
 pub(crate) fn check_memory(values: f64, job: &str, remedy: &str) -> Result<()> {
     let bytes = 8.0 * values;

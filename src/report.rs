@@ -65,10 +65,15 @@ pub struct Report {
     pub stop: Stop,
     /// Kernel evaluations, checks included, in units of n² for n distinct rows.
     pub passes: f64,
-    /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, computed afresh from the returned weights.
+    /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, computed afresh from the returned weights. An update by a
+    /// few rows adds its own solve's to the earlier model's.
     pub residual: f64,
     /// The relative residual that was asked of that column.
     pub tolerance: f64,
+    /// The estimated distance of the mean from the exact posterior's, as a share of that one's error on
+    /// unseen data: 0.01 is 1%. `None` after fixed passes, and in the files of earlier releases.
+    #[serde(default)]
+    pub estimated_gap: Option<f64>,
     /// Wall-clock time of the whole call.
     pub seconds: f64,
     /// The part of `seconds` spent on learning hyperparameters.
@@ -77,9 +82,9 @@ pub struct Report {
     pub ranks: usize,
     /// Events that a user should know of, such as a change of precision or device.
     pub notes: Vec<String>,
-    /// The note that says why the CPU took over from a GPU, if it did so in this process.
+    /// The notes that a caller must not miss, if the solve ran in this process.
     #[serde(skip)]
-    pub(crate) hand_over: Option<String>,
+    pub(crate) alarms: Vec<String>,
 }
 
 impl Report {

@@ -55,6 +55,13 @@ pub fn normals(generator: &mut ChaCha8Rng, count: usize) -> Array1<f64> {
     Array1::from_shape_simple_fn(count, || generator.sample(StandardNormal))
 }
 
+/// Six plane waves, with about unit variance.
+pub fn waves(generator: &mut ChaCha8Rng, x: &ArrayRef2<f64>) -> Array1<f64> {
+    let dims = x.ncols() as f64;
+    let wave = |j: usize| (x.dot(&(normals(generator, x.ncols()) * 4.0 / dims.sqrt())) + j as f64).sin() / 1.7;
+    (0..6).map(wave).fold(Array1::zeros(x.nrows()), |sum, wave| sum + wave)
+}
+
 /// A draw from a Matérn-3/2 prior of unit variance, by random Fourier features.
 pub struct PriorDraw {
     /// For each feature: its frequencies, its phase and its weight.

@@ -4,10 +4,12 @@ mod ablation;
 mod child;
 mod data;
 mod exact;
+mod gauntlet;
 mod gpu;
 mod results;
 mod scaling;
 mod screen;
+mod small;
 mod table;
 mod thompson;
 mod throughput;
@@ -54,6 +56,10 @@ enum Suite {
     Gpu(gpu::Args),
     /// Time until the mean is within 1% of exact
     Exact(exact::Args),
+    /// Hard problems against their exact answers
+    Gauntlet(gauntlet::Args),
+    /// The cost of one query and of a one-row update, and learning from few rows or many inputs
+    Small(small::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
     Table(table::Args),
     /// The three comparisons of the SDD paper
@@ -71,11 +77,14 @@ enum Suite {
 }
 
 fn main() -> std::process::ExitCode {
+    env_logger::init();
     let Cli { common, suite } = Cli::parse();
     let outcome = match suite {
         Suite::Throughput => throughput::run(&common),
         Suite::Gpu(args) => args.run(&common),
         Suite::Exact(args) => args.run(&common),
+        Suite::Gauntlet(args) => args.run(&common),
+        Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import threading
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Literal, overload
@@ -27,6 +29,9 @@ from ._options import (
     runtime,
     seed,
 )
+
+# Guards the replacement of an estimator's model. It is shared, because a lock cannot be pickled or cloned.
+_ADOPTION = threading.RLock()
 
 
 class SamplePaths:
@@ -61,6 +66,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         Posterior samples to keep. Beyond 4,096 rows, `return_std` needs them or `exact=True`.
     refinement : int
         Steps that refine learned hyperparameters on all the data.
+    no_priors : bool
+        Learn by plain maximum likelihood, without the weak priors that few rows get.
     solver : 'auto', 'block', 'sdd', 'cg' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
@@ -74,8 +81,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     lengthscale_, signal_variance_, noise_variance_, prior_mean_
         The given or learned values.
     report_ : dict
-        How the solve went: device, solver, converged, passes, residual, seconds and more.
+        How the solve went: device, solver, converged, passes, residual, estimated_gap, seconds and more.
     """
+
+    # For pickles from before the parameter existed.
+    no_priors = False
 
     def __init__(
         self,
@@ -91,6 +101,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         prior_mean_bounds: tuple[float, float] | None = None,
         n_samples: int = 64,
         refinement: int = 0,
+        no_priors: bool = False,
         solver: str = "auto",
         tolerance: float | None = None,
         max_passes: float | None = None,
@@ -110,6 +121,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.prior_mean_bounds = prior_mean_bounds
         self.n_samples = n_samples
         self.refinement = refinement
+        self.no_priors = no_priors
         self.solver = solver
         self.tolerance = tolerance
         self.max_passes = max_passes
@@ -158,9 +170,16 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
-        model = self._fitted()
+        check_is_fitted(self)
         x, targets = validate_data(self, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
-        return self._adopt(model.update(inputs(x), floats(targets), per_row(noise_variance, len(x)), bool(relearn)))
+        rows = inputs(x), floats(targets), per_row(noise_variance, len(x))
+        # If another thread's update lands first, these rows are added to its result.
+        while True:
+            before = self._model
+            after = before.on(runtime(self.get_params())).update(*rows, bool(relearn))
+            with _ADOPTION:
+                if self._model is before:
+                    return self._adopt(after)
 
     @overload
     def predict(
@@ -194,7 +213,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
         if return_std:
-            mean, latent_std, observed_std = model.predict(x, bool(exact))
+            mean, latent_std, observed_std, doubt = model.predict(x, bool(exact))
+            if doubt:
+                warnings.warn(doubt, RuntimeWarning, stacklevel=2)
             return mean, observed_std if observed else latent_std
         if return_cov:
             covariance = model.covariance(x)

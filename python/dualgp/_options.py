@@ -88,6 +88,7 @@ def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) 
         "noise_variances": noise_variances,
         "samples": count(parameters["n_samples"], "n_samples"),
         "refinement": count(parameters["refinement"], "refinement"),
+        "priors": not parameters["no_priors"],
         "seed": seed(parameters["random_state"]),
         "runtime": runtime(parameters),
     }

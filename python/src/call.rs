@@ -74,7 +74,7 @@ pub type Outcome<'py> = (Bound<'py, PyAny>, Vec<(String, Bound<'py, PyAny>)>);
 pub fn outcome<'py>(py: Python<'py>, report: &Report) -> PyResult<Outcome<'py>> {
     let categorised = |warning| match warning {
         Warning::NotConverged(text) => Ok((text, py.import("sklearn.exceptions")?.getattr("ConvergenceWarning")?)),
-        Warning::HandOver(text) => Ok((text, py.get_type::<PyRuntimeWarning>().into_any())),
+        Warning::Alarm(text) => Ok((text, py.get_type::<PyRuntimeWarning>().into_any())),
     };
     let warnings = front::warnings(report).map(categorised).collect::<PyResult<_>>()?;
     Ok((pythonize::pythonize(py, &front::report(report))?, warnings))

@@ -101,10 +101,15 @@ impl Model {
         py: Python<'py>,
         x: Inputs<'py>,
         exact: bool,
-    ) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>)> {
+    ) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>, Option<String>)> {
         let found =
             with_inputs!(x => detached(py, || if exact { self.0.predict_exact(&x) } else { self.0.predict(&x) }))?;
-        Ok((found.mean.into_pyarray(py), found.latent_std.into_pyarray(py), found.observed_std.into_pyarray(py)))
+        Ok((
+            found.mean.into_pyarray(py),
+            found.latent_std.into_pyarray(py),
+            found.observed_std.into_pyarray(py),
+            front::std_warning(found.latent_std_error),
+        ))
     }
 
     fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {

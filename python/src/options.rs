@@ -20,6 +20,7 @@ pub struct Options {
     prior_mean: Option<Bounds>,
     samples: usize,
     refinement: usize,
+    priors: bool,
     seed: u64,
     runtime: Runtime,
 }
@@ -66,7 +67,8 @@ impl Options {
         );
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)
             .with_samples(self.samples)
-            .with_refinement(self.refinement);
+            .with_refinement(self.refinement)
+            .with_priors(self.priors);
         Ok(gp.with_seed(self.seed).with_device(device).with_solver(solver).with_progress(watch_signals))
     }
 }

@@ -191,3 +191,28 @@ def test_solver_options_are_those_of_the_library():
     for wrong, cause in [({"passes": 2}, "fixed_passes"), ({"precision": "f16"}, "f64"), ({"steps": 0}, "steps")]:
         with pytest.raises(ValueError, match=cause):
             GaussianProcessRegressor(solver_options=wrong).fit(X, y)
+
+
+def test_updates_from_several_threads_lose_no_rows():
+    X, y = wavy(1000)
+    model = GaussianProcessRegressor(**GIVEN, noise_variance=0.01).fit(X[:600], y[:600])
+    threads = [threading.Thread(target=model.update, args=(X[at::4][150:], y[at::4][150:])) for at in range(4)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    whole = GaussianProcessRegressor(**GIVEN, noise_variance=0.01).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), whole.predict(X), atol=1e-8)
+
+
+def test_an_update_follows_a_fit_with_a_checkpoint(tmp_path):
+    X, y = wavy(300)
+    options = {"checkpoint": tmp_path / "solve"}
+    model = GaussianProcessRegressor(**GIVEN, noise_variance=0.01, solver="block", solver_options=options)
+    model.fit(X[:200], y[:200]).update(X[200:250], y[200:250]).update(X[250:], y[250:])
+    assert model.report_["estimated_gap"] < 0.01
+
+
+def test_no_priors_changes_what_few_rows_learn():
+    X, y = wavy(10)
+    weak, plain = (GaussianProcessRegressor(no_priors=off).fit(X, y) for off in (False, True))
+    assert weak.noise_variance_ > plain.noise_variance_

@@ -47,10 +47,19 @@ impl Kind {
         if precision == Precision::F64 { double } else { single }
     }
 
+    /// Its rate over that of eight cores.
+    pub fn advantage(self, precision: Precision) -> f64 {
+        if self == Self::Software { 1.0 } else { self.rate(precision) / cpu_rate(8, precision) }
+    }
+
     /// Whether its buffers come out of the host's memory.
     pub fn shares_memory(self) -> bool {
         !matches!(self, Self::Datacentre | Self::Discrete)
     }
+}
+
+fn cpu_rate(cores: usize, precision: Precision) -> f64 {
+    cores as f64 * CORE_RATE / if precision == Precision::F64 { 2.0 } else { 1.0 }
 }
 
 /// What is known of an adapter before it is opened.
@@ -78,10 +87,9 @@ impl Workload {
     /// Whether an adapter of this kind would finish sooner than this many cores.
     pub fn gains_from(self, kind: Kind, precision: Precision, cores: usize) -> bool {
         let work = PASSES * (self.rows as f64).powi(2) * (12.0 + 2.0 * self.inputs as f64 + self.columns as f64);
-        let cpu_rate = cores as f64 * CORE_RATE / if precision == Precision::F64 { 2.0 } else { 1.0 };
         kind != Kind::Software
             && self.rows > SMALL_ROWS
-            && OPENING_SECONDS + work / kind.rate(precision) < work / cpu_rate
+            && OPENING_SECONDS + work / kind.rate(precision) < work / cpu_rate(cores, precision)
     }
 }
 

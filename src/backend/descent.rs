@@ -2,14 +2,17 @@
 //!
 //! δ = A_II⁻¹ r_I,   α_I += δ,   r −= A[:, I] δ.
 
+use std::sync::Arc;
+
 use ndarray::{Array1, Array2, ArrayRef2};
 use rayon::prelude::*;
 
-use super::{Field, Matrix, Term};
+use super::{Coarse, Field, Matrix, Term};
 use crate::columnwise::norms;
+#[cfg(feature = "mpi")]
 use crate::dense::Cholesky;
 use crate::error::Result;
-use crate::points::select_rows;
+use crate::points::{Points, select_rows};
 
 /// Entries of the factors that the host makes at a time.
 const FACTOR_VALUES: usize = 1 << 20;
@@ -33,7 +36,7 @@ impl Iterate {
     }
 
     pub fn reading(&self, probes: &[u32]) -> Reading {
-        Reading { norms: norms(&self.residual), probed: select_rows(&self.weights, probes) }
+        Reading { norms: norms(&self.residual), probed: select_rows(&self.weights, probes), watched: None }
     }
 
     pub fn keep(&mut self) {
@@ -47,6 +50,8 @@ pub(crate) struct Reading {
     pub norms: Array1<f64>,
     /// The weights of the probe rows.
     pub probed: Array2<f64>,
+    /// K(watched points, X) · weights, from a device that keeps the weights from the host.
+    pub watched: Option<Array2<f64>>,
 }
 
 /// How a descent is to run.
@@ -56,6 +61,10 @@ pub(crate) struct Plan<'a> {
     pub block_rows: usize,
     /// The rows whose weights a reading holds.
     pub probes: &'a [u32],
+    /// The points whose predictions it may hold.
+    pub watched: &'a Points,
+    /// A low-rank part to solve exactly, where the host makes the factors.
+    pub coarse: Option<&'a Arc<Coarse>>,
 }
 
 /// Is told the number of rows that have had their step, and says whether to go on.
@@ -97,30 +106,87 @@ impl Factors for Vec<Cholesky> {
     }
 }
 
+#[cfg(feature = "mpi")]
 pub(super) fn factor_on_host(matrix: Matrix<'_>, blocks: &[Vec<u32>]) -> Result<Vec<Cholesky>> {
     blocks.par_iter().map(|rows| matrix.factor(rows)).collect()
 }
 
-/// The residual as a field, and a way to step on a group of blocks.
+/// A way to step on the blocks of a pass, a group at a time. Each step's δ goes to its rows of `steps`.
 pub(super) trait Stepper {
-    fn field(&mut self) -> &mut dyn Field;
+    fn begin(&mut self, residual: &ArrayRef2<f64>) -> Result<()>;
 
-    /// Takes K[:, I] δ from the field for each block in turn, and writes δ to its rows of `steps`.
     fn step(&mut self, matrix: Matrix<'_>, blocks: &[Vec<u32>], steps: &mut ArrayRef2<f64>) -> Result<()>;
+
+    /// Gives the residual, less K · steps.
+    fn finish(&mut self, residual: &mut ArrayRef2<f64>, steps: &mut ArrayRef2<f64>) -> Result<()>;
 }
 
-impl Stepper for Box<dyn Field> {
-    fn field(&mut self) -> &mut dyn Field {
-        &mut **self
+/// The residual during a pass, which visits each row once at most.
+pub(super) trait Residual {
+    fn write(&mut self, values: &ArrayRef2<f64>) -> Result<()>;
+
+    /// Has `solve` turn these rows' values into δ, and takes K[:, rows] δ from all.
+    fn step(&mut self, matrix: Matrix<'_>, rows: &[u32], solve: &mut dyn FnMut(&mut Array2<f64>)) -> Result<()>;
+
+    fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()>;
+}
+
+impl Residual for Box<dyn Field> {
+    fn write(&mut self, values: &ArrayRef2<f64>) -> Result<()> {
+        Field::write(&mut **self, values)
+    }
+
+    fn step(&mut self, matrix: Matrix<'_>, rows: &[u32], solve: &mut dyn FnMut(&mut Array2<f64>)) -> Result<()> {
+        let mut step = self.gather(rows)?;
+        solve(&mut step);
+        self.add(Term::kernel(&matrix.points.select(rows), &step), -1.0)
+    }
+
+    fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()> {
+        Field::read(&mut **self, out)
+    }
+}
+
+/// Steps with factors that the host makes.
+struct OnHost<R> {
+    residual: R,
+    coarse: Arc<Coarse>,
+    /// The u of [`Coarse`].
+    pending: Array2<f64>,
+}
+
+pub(super) fn on_host<'a>(
+    residual: impl Residual + 'a,
+    matrix: Matrix<'a>,
+    plan: Plan<'_>,
+) -> Result<Box<dyn Descent + 'a>> {
+    let coarse =
+        plan.coarse.map_or_else(|| Coarse::new(matrix, Vec::new()).map(Arc::new), |coarse| Ok(coarse.clone()))?;
+    let stepper = OnHost { residual, coarse, pending: Array2::zeros((0, 0)) };
+    Ok(Box::new(Stepwise::new(stepper, matrix, plan, rayon::current_num_threads())))
+}
+
+impl<R: Residual> Stepper for OnHost<R> {
+    fn begin(&mut self, residual: &ArrayRef2<f64>) -> Result<()> {
+        self.pending = self.coarse.begin(residual);
+        self.residual.write(residual)
     }
 
     fn step(&mut self, matrix: Matrix<'_>, blocks: &[Vec<u32>], steps: &mut ArrayRef2<f64>) -> Result<()> {
-        for (rows, factor) in blocks.iter().zip(factor_on_host(matrix, blocks)?) {
-            let mut step = self.gather(rows)?;
-            factor.solve(&mut step);
-            crate::points::place_rows(&step, rows, steps);
-            self.add(Term::kernel(&matrix.points.select(rows), &step), -1.0)?;
-        }
+        let Self { residual, coarse, pending } = self;
+        let blocks: Vec<_> = blocks.iter().map(|rows| coarse.exclude(rows)).filter(|rows| !rows.is_empty()).collect();
+        let factors: Vec<_> = blocks.par_iter().map(|rows| coarse.block(matrix, rows)).collect::<Result<_>>()?;
+        blocks.iter().zip(factors).try_for_each(|(rows, block)| {
+            residual.step(matrix, rows, &mut |values| {
+                block.solve(values, pending);
+                crate::points::place_rows(values, rows, steps);
+            })
+        })
+    }
+
+    fn finish(&mut self, residual: &mut ArrayRef2<f64>, steps: &mut ArrayRef2<f64>) -> Result<()> {
+        self.residual.read(residual)?;
+        self.coarse.finish(std::mem::take(&mut self.pending), residual, steps);
         Ok(())
     }
 }
@@ -146,14 +212,14 @@ impl<'a, S: Stepper> Stepwise<'a, S> {
 impl<S: Stepper> Descent for Stepwise<'_, S> {
     fn pass(&mut self, blocks: &[Vec<u32>], iterate: &mut Iterate, go_on: &mut GoOn<'_>) -> Result<Reading> {
         let mut steps = Array2::zeros(iterate.weights.dim());
-        self.stepper.field().write(&iterate.residual)?;
+        self.stepper.begin(&iterate.residual)?;
         for group in blocks.chunks(self.group) {
             self.stepper.step(self.matrix, group, &mut steps)?;
             if !go_on(group.iter().map(Vec::len).sum())? {
                 break;
             }
         }
-        self.stepper.field().read(&mut iterate.residual)?;
+        self.stepper.finish(&mut iterate.residual, &mut steps)?;
         // A row is in one block of a pass, so its noise term can wait until the end.
         self.matrix.add_noise(&mut iterate.residual, -1.0, &steps);
         iterate.weights += &steps;

@@ -1,6 +1,6 @@
 //! Opening a call's device, and handing over to the CPU when an automatically chosen GPU cannot do the work.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -29,8 +29,8 @@ pub(crate) struct Engine {
     /// Whether work in f64 goes to the GPU too.
     double: bool,
     notes: RefCell<Vec<String>>,
-    /// The note that says why the CPU took over, if it did.
-    pub handed_over: OnceCell<String>,
+    /// The notes that a caller must not miss.
+    pub alarms: RefCell<Vec<String>>,
     pub team: Rc<dyn Team>,
 }
 
@@ -46,7 +46,7 @@ impl Engine {
             gpu: RefCell::default(),
             double: true,
             notes: RefCell::default(),
-            handed_over: OnceCell::new(),
+            alarms: RefCell::default(),
             team,
         };
         match choice {
@@ -121,6 +121,12 @@ impl Engine {
 
     pub fn on_hardware_gpu(&self) -> bool {
         self.gpu(Precision::F32).is_some_and(|gpu| gpu.description.kind != Kind::Software)
+    }
+
+    /// About how many times as fast as the host the devices run kernel products. The host's own cores do not
+    /// count, so that a plan does not depend on the number of threads.
+    pub fn advantage(&self, precision: Precision) -> f64 {
+        self.team.ranks() as f64 * self.gpu(precision).map_or(1.0, |gpu| gpu.description.kind.advantage(precision))
     }
 
     /// The precision that work gets when it asks for this one.
@@ -206,9 +212,16 @@ impl Engine {
     fn hand_over(&self, error: &Error) {
         self.gpu.take();
         let message = error.to_string();
-        let note = format!("{}; the CPU took over", message.rsplit_once(';').map_or(&*message, |parts| parts.0));
-        log::warn!("{note}");
-        self.note(self.handed_over.get_or_init(|| note).clone());
+        self.warn(format!("{}; the CPU took over", message.rsplit_once(';').map_or(&*message, |parts| parts.0)));
+    }
+
+    /// Records an event that the caller must not miss, and logs it at once.
+    pub fn warn(&self, note: String) {
+        if !self.alarms.borrow().contains(&note) {
+            log::warn!("{note}");
+            self.alarms.borrow_mut().push(note.clone());
+            self.note(note);
+        }
     }
 
     /// Records an event for the report.

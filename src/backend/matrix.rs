@@ -1,11 +1,12 @@
 //! A system's matrix, as the back ends see it.
 
-use ndarray::{Array2, ArrayRef2};
+use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
+use rayon::prelude::*;
 
 use super::{Host, Space, Term};
-use crate::dense::Cholesky;
+use crate::dense::{Cholesky, Watch};
 use crate::error::{Error, Result};
-use crate::points::{Points, select_rows};
+use crate::points::{Points, ranges, select_rows};
 
 /// A = K + diag(λ).
 #[derive(Clone, Copy)]
@@ -14,6 +15,17 @@ pub(crate) struct Matrix<'a> {
     pub points: &'a Points,
     pub noise: &'a [f64],
     pub host: Host,
+}
+
+/// A query given some rows alone: the weights that it gives them, and its latent variance.
+pub(crate) struct Local {
+    pub weights: Array1<f64>,
+    pub variance: f64,
+}
+
+pub(crate) fn singular() -> Error {
+    let cause = "the kernel matrix is singular in f64: the noise variance is too small for so smooth a kernel";
+    Error::InvalidInput(format!("{cause}; raise it, or choose a rougher kernel"))
 }
 
 impl Matrix<'_> {
@@ -25,16 +37,39 @@ impl Matrix<'_> {
         self.noise.len()
     }
 
-    pub fn factor_whole(&self) -> Result<Cholesky> {
-        self.factor(&(0..self.len() as u32).collect::<Vec<_>>())
+    /// The factor of all of A, in f64 on the host.
+    pub fn factor_whole(&self, watch: &mut Watch<'_>) -> Result<Cholesky> {
+        const ROWS: usize = 128;
+        let n = self.len();
+        let mut whole = Array2::zeros((n, n));
+        let mut panels: Vec<_> = whole.axis_chunks_iter_mut(Axis(0), ROWS).zip(ranges(n, ROWS)).collect();
+        for some in panels.chunks_mut(4 * rayon::current_num_threads()) {
+            watch(0.0)?;
+            some.par_iter_mut().for_each(|(panel, rows)| {
+                let own = self.points.slice(rows.clone());
+                for columns in ranges(n - rows.start, 4 * ROWS).map(|at| rows.start + at.start..rows.start + at.end) {
+                    let values = self.host.gram(self.space.covariance, &own, &self.points.slice(columns.clone()));
+                    panel.slice_mut(s![.., columns]).assign(&values);
+                }
+            });
+        }
+        whole.diag_mut().scaled_add(1.0, &ndarray::aview1(self.noise));
+        Cholesky::watched(whole, watch)?.ok_or_else(singular)
     }
 
     /// The factor of A on these rows, in f64 on the host.
     pub fn factor(&self, rows: &[u32]) -> Result<Cholesky> {
-        let singular = "the kernel matrix is singular in f64: the noise variance is too small for so smooth a \
-                        kernel; raise it, or choose a rougher kernel";
         let block = self.host.noisy_gram(self.space.covariance, &self.points.select(rows), self.noise_at(rows));
-        Cholesky::new(block).ok_or_else(|| Error::InvalidInput(singular.into()))
+        Cholesky::new(block).ok_or_else(singular)
+    }
+
+    /// Conditions point `i` of the queries on these rows alone, in f64 on the host.
+    pub fn condition(&self, queries: &Points, i: usize, rows: &[u32]) -> Result<Local> {
+        let kernel = self.host.gram(self.space.covariance, &queries.slice(i..i + 1), &self.points.select(rows));
+        let mut weights = kernel.t().to_owned();
+        self.factor(rows)?.solve(&mut weights);
+        let weights = weights.remove_axis(Axis(1));
+        Ok(Local { variance: (1.0 - kernel.row(0).dot(&weights)).clamp(0.0, 1.0), weights })
     }
 
     /// K(X, others), in f64 on the host.

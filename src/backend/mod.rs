@@ -6,6 +6,7 @@
 
 mod check;
 mod choice;
+mod coarse;
 mod cpu;
 mod descent;
 mod device;
@@ -24,19 +25,20 @@ mod tiles;
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, ArrayView2};
+use rayon::prelude::*;
 
 pub use check::Check;
 pub(crate) use choice::Workload;
+pub(crate) use coarse::Coarse;
 pub(crate) use descent::{Descent, Iterate, Plan, Reading};
 pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
 pub(crate) use host::Host;
-pub(crate) use matrix::Matrix;
+pub(crate) use matrix::{Local, Matrix, singular};
 #[cfg(feature = "mpi")]
 pub use mpi::Cluster;
 pub(crate) use resident::Resident;
 
-use self::descent::Stepwise;
 use crate::error::Result;
 use crate::kernel::Covariance;
 use crate::points::Points;
@@ -114,6 +116,11 @@ pub(crate) trait Backend {
         descent_on_host(self, matrix, start, plan)
     }
 
+    /// Conditions each query on its own rows. All have equally many.
+    fn condition(&self, matrix: Matrix<'_>, queries: &Points, rows: &[Vec<u32>]) -> Result<Vec<Local>> {
+        condition_on_host(matrix, queries, rows)
+    }
+
     /// Factors these blocks, for right-hand sides of this many columns.
     #[cfg(feature = "mpi")]
     fn factors(&self, matrix: Matrix<'_>, blocks: &[Vec<u32>], _columns: usize) -> Result<Box<dyn descent::Factors>> {
@@ -171,7 +178,11 @@ fn descent_on_host<'a>(
     plan: Plan<'_>,
 ) -> Result<Box<dyn Descent + 'a>> {
     let field = backend.field(matrix.space, matrix.points, start.weights.ncols())?;
-    Ok(Box::new(Stepwise::new(field, matrix, plan, rayon::current_num_threads())))
+    descent::on_host(field, matrix, plan)
+}
+
+fn condition_on_host(matrix: Matrix<'_>, queries: &Points, rows: &[Vec<u32>]) -> Result<Vec<Local>> {
+    rows.par_iter().enumerate().map(|(i, rows)| matrix.condition(queries, i, rows)).collect()
 }
 
 /// [`Iterates::steps`] with the host reading each image.

@@ -8,12 +8,14 @@ use ndarray::{Array2, Axis, s};
 use rayon::prelude::*;
 
 use super::functions::prior_values;
+use super::increment::{Base, Increment};
 use super::{Data, Functions, Hyperparameters, Prior};
 use crate::error::{Result, require};
 use crate::kernel::Embedding;
+use crate::points::{Points, place_rows};
 use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
-use crate::solver::{Columns, Context, Merge, Problem, System};
+use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
 
 pub(crate) struct Conditioned {
     pub embedding: Embedding,
@@ -21,18 +23,33 @@ pub(crate) struct Conditioned {
     pub support: Vec<u32>,
     pub rhs: Array2<f64>,
     pub functions: Arc<Functions>,
+    /// The factor that the last update bordered.
+    base: Option<Base>,
+}
+
+/// An earlier model, which was conditioned on these rows or on the first of them.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// Its weights are near.
+    Near(&'a Conditioned),
+    /// It has these hyperparameters and draws, and its solve converged on this many rows.
+    Solved(&'a Conditioned, usize, &'a Report),
 }
 
 impl Conditioned {
-    /// Solves for the weights. `earlier` was conditioned on these rows, or on the first of them,
-    /// and gives the solve its start.
+    pub fn restore(embedding: Embedding, support: Vec<u32>, rhs: Array2<f64>, functions: Functions) -> Self {
+        Self { embedding, support, rhs, functions: Arc::new(functions), base: None }
+    }
+
+    /// Solves for the weights.
     pub fn new(
         context: &Context<'_>,
         data: &Data,
         values: &Hyperparameters,
         prior: Prior,
-        earlier: Option<&Self>,
+        start: Option<Start<'_>>,
     ) -> Result<(Self, Report)> {
+        let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
         let embedding = match earlier {
             Some(earlier) => {
                 Embedding { centre: earlier.embedding.centre.clone(), lengthscales: values.lengthscales.clone() }
@@ -43,7 +60,7 @@ impl Conditioned {
         let (system, merge) =
             System::new(data.covariance, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
         drop(scaled);
-        context.check_memory(system.workload(prior.weights.ncols()))?;
+        context.check_memory(system.points(), system.len(), prior.columns.len())?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
         let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
@@ -51,12 +68,40 @@ impl Conditioned {
             targets.iter().all(|y| y.abs() < 1e100),
             "the targets are too large for the signal variance; check the units of both"
         );
-        let mut rhs = probes(context, &system, &merge.support, &prior)?;
+        let mut changed = Vec::new();
+        let mut rhs = match start {
+            Some(Start::Solved(earlier, rows, _)) => {
+                changed.extend(&merge.position[rows..]);
+                changed.sort_unstable();
+                changed.dedup();
+                let mut rhs = Array2::zeros((system.len(), prior.columns.len()));
+                place_rows(&earlier.rhs, &merge.positions(&earlier.support), &mut rhs);
+                place_rows(&probes(context, &system, &merge.support, &prior, &changed)?, &changed, &mut rhs);
+                rhs
+            }
+            _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
+        };
         prior.columns.outputs_mut(&mut rhs).assign(&targets);
-        let start = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
-        let problem =
-            Problem { columns: prior.columns, hyperparameters: values.to_vec(), ..Problem::new(&system, &rhs) };
-        let (mut weights, report) = context.solve(&problem, start)?;
+        let draws = &|points: &Points| draws_at(context, &system, &prior, points);
+        let problem = Problem {
+            columns: prior.columns,
+            prior: Some(draws),
+            hyperparameters: values.to_vec(),
+            ..Problem::new(&system, &rhs)
+        };
+        let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
+        let quick = match (start, &mut near) {
+            (Some(Start::Solved(earlier, _, report)), Some(weights)) => earlier.extend(
+                &Increment { context, problem: &problem, changed: &changed, earlier: report },
+                &merge,
+                weights,
+            )?,
+            _ => None,
+        };
+        let (mut weights, report, base) = match (quick, near) {
+            (Some((report, base)), Some(weights)) => (weights, report, base),
+            (_, near) => context.solve(&problem, near).map(|(weights, report)| (weights, report, None))?,
+        };
         if report.precision == Precision::F32 {
             // The solve's last check saw them in f32 too. Rounding them halves the model file.
             [&mut weights, &mut rhs]
@@ -64,7 +109,27 @@ impl Conditioned {
                 .for_each(|matrix| matrix.mapv_inplace(|value| f64::from(value as f32)));
         }
         let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, report.precision));
-        Ok((Self { embedding, support: merge.support, rhs, functions }, report))
+        Ok((Self { embedding, support: merge.support, rhs, functions, base }, report))
+    }
+
+    /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
+    fn extend(
+        &self,
+        increment: &Increment<'_>,
+        merge: &Merge,
+        weights: &mut Array2<f64>,
+    ) -> Result<Option<(Report, Option<Base>)>> {
+        if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
+            return Ok(increment.correct(weights)?.map(|report| (report, None)));
+        }
+        let own = self
+            .functions
+            .system
+            .factor
+            .get()
+            .map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
+        let Some(base) = own.or(self.base.clone()) else { return Ok(None) };
+        Ok(increment.border(&base.factor, &merge.positions(&base.support), weights)?.map(|report| (report, Some(base))))
     }
 
     /// These weights, on the rows of another system of the same data.
@@ -82,15 +147,21 @@ impl Conditioned {
     }
 }
 
-/// −(f₀(X) + ζ) in the prior's columns. A row keeps its ζ when more rows are added.
-fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior) -> Result<Array2<f64>> {
+/// f₀ at some points, a column for each draw.
+fn draws_at(context: &Context<'_>, system: &System, prior: &Prior, points: &Points) -> Result<Array2<f64>> {
+    let values = prior_values(prior, system, context.engine, context.options.precision_of_draws(system), points)?;
+    Ok(prior.columns.draws_of(&values).to_owned())
+}
+
+/// −(f₀(X) + ζ) on some rows, in the prior's columns. A row keeps its ζ when more rows are added.
+fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior, rows: &[u32]) -> Result<Array2<f64>> {
     let precision = context.options.precision_of_draws(system);
-    let mut probes = prior_values(prior, system, context.engine, precision, system.points())?;
-    let rows: Vec<_> = probes.axis_iter_mut(Axis(0)).filter(|_| prior.draws() > 0).collect();
-    rows.into_par_iter().enumerate().for_each(|(i, mut row)| {
-        let generator = &mut Stream::Noise.generator(prior.seed, support[i].into());
-        let scale = system.noise[i].sqrt();
-        row.iter_mut().skip(prior.columns.outputs).for_each(|value| *value = -(*value + scale * normal(generator)));
+    let mut probes = prior_values(prior, system, context.engine, precision, &system.points().select(rows))?;
+    let each: Vec<_> = probes.axis_iter_mut(Axis(0)).zip(rows).filter(|_| prior.draws() > 0).collect();
+    each.into_par_iter().for_each(|(mut values, &row)| {
+        let generator = &mut Stream::Noise.generator(prior.seed, support[row as usize].into());
+        let scale = system.noise[row as usize].sqrt();
+        values.iter_mut().skip(prior.columns.outputs).for_each(|value| *value = -(*value + scale * normal(generator)));
     });
     Ok(probes)
 }
@@ -98,11 +169,13 @@ fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior
 /// Further samples of a conditioned model, from a new prior. The mean is not solved again.
 pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> Result<(Functions, Report)> {
     let system = model.functions.system.clone();
-    context.check_memory(system.workload(prior.weights.ncols()))?;
-    let mut weights = probes(context, &system, &model.support, &prior)?;
+    context.check_memory(system.points(), system.len(), prior.columns.len())?;
+    let mut weights = probes(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
     let columns = prior.columns;
     let rhs = columns.draws_of(&weights);
-    let problem = Problem { columns: Columns { outputs: 0, ..columns }, ..Problem::new(&system, &rhs) };
+    let draws = &|points: &Points| draws_at(context, &system, &prior, points);
+    let problem =
+        Problem { columns: Columns { outputs: 0, ..columns }, prior: Some(draws), ..Problem::new(&system, &rhs) };
     let (parts, report) = context.solve(&problem, None)?;
     columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
     weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);

@@ -9,6 +9,7 @@ use ndarray::Array1;
 use super::likelihood::{Rows, evaluate};
 use super::newton::{Effort, minimise};
 use super::parameters::Parameters;
+use super::penalty::Penalty;
 use super::refinement::refine;
 use super::{Conditioned, Data, Hyperparameters, Settings};
 use crate::error::Result;
@@ -28,9 +29,6 @@ const BLOCK_ROWS: usize = 256;
 /// tell how smooth a function is over long distances, so the last round's are larger.
 const ROUNDS: [(usize, usize, usize); 4] =
     [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
-/// On blocks, a lengthscale e times the typical distance must gain this much log likelihood a row.
-/// Very long ones make the solve slow, and unless they gain something they predict no better.
-const RESTRAINT: f64 = 1e-4;
 
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
@@ -63,8 +61,8 @@ pub(crate) fn learn(
     }
     let mut learner =
         Learner { context, parameters: parameters.clone(), rows: Rows::new(context.engine.host(), data, parameters)? };
+    learner.parameters.penalty = Penalty::new(parameters, learner.rows.len(), learner.rows.len() > EXACT_ROWS);
     if learner.rows.len() > EXACT_ROWS {
-        learner.parameters.restraint = RESTRAINT;
         learner.rows.cap_repeats();
     }
     let n = learner.rows.len();
@@ -84,8 +82,9 @@ pub(crate) fn learn(
         theta = learner.minimise(&all(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
     } else if refinement > 0 {
         let share = n as f64 / blocks.iter().map(Rows::len).sum::<usize>() as f64;
-        if let Some(at) = evaluate(&blocks, parameters, &theta, true) {
-            return refine(context, data, parameters, theta, &(at.curvature * share), refinement);
+        if let Some(mut at) = evaluate(&blocks, parameters, &theta, true) {
+            at.curvature.scale(share);
+            return refine(context, data, parameters, theta, at.curvature, refinement);
         }
     }
     Ok((parameters.values(&theta), None))

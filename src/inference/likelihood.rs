@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, ArrayRef1, Axis, Zip, s};
 use rayon::prelude::*;
 
 use super::Data;
+use super::curvature::Curvature;
 use super::parameters::Parameters;
 use crate::backend::Host;
 use crate::dense::{Cholesky, multiply};
@@ -31,7 +32,7 @@ pub(super) struct Rows {
 pub(super) struct Evaluation {
     pub value: f64,
     pub gradient: Array1<f64>,
-    pub curvature: Array2<f64>,
+    pub curvature: Curvature,
 }
 
 impl Rows {
@@ -124,12 +125,12 @@ impl Rows {
             0.5 * (fit + factor.log_determinant() + n as f64 * theta[at_signal] + repeats * theta[at_noise] + scatter);
         let mut gradient = Array1::zeros(p);
         if !derivatives {
-            return Some(Evaluation { value, gradient, curvature: Array2::zeros((0, 0)) });
+            return Some(Evaluation { value, gradient, curvature: Curvature::zeros(p) });
         }
 
         let inverse = factor.inverse();
         // Column i is Aᵢα.
-        let mut images = Array2::zeros((n, p));
+        let mut images = Array2::zeros((p, n)).reversed_axes();
         images.column_mut(at_noise).assign(&(&noise * &alpha));
         images.column_mut(at_signal).assign(&(&targets - &noise * &alpha));
         let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(&noise);
@@ -146,10 +147,11 @@ impl Rows {
                 (&mut gradient, &mut images),
             );
         }
-        let mut curvature = 0.5 * multiply(&images.t(), &multiply(&inverse, &images));
-        curvature[(at_noise, at_noise)] += 0.25 * (repeats + scatter);
-        curvature[(at_mean, at_mean)] = inverse.sum() / signal;
-        Some(Evaluation { value, gradient, curvature })
+        factor.whiten(&mut images);
+        let mut added = Array1::zeros(p);
+        added[at_noise] = 0.25 * (repeats + scatter);
+        added[at_mean] = inverse.sum() / signal;
+        Some(Evaluation { value, gradient, curvature: Curvature::new(images.reversed_axes() * 0.5f64.sqrt(), added) })
     }
 }
 
@@ -176,8 +178,7 @@ fn add_lengthscales(
     }
 }
 
-/// The sum over the blocks, or `None` where it is not finite. The restraint acts on the square of the
-/// logarithm of each lengthscale over the typical distance between rows, where it is longer.
+/// The sum over the blocks with its penalty, or `None` where it is not finite.
 pub(super) fn evaluate(
     blocks: &[Rows],
     parameters: &Parameters<'_>,
@@ -186,22 +187,14 @@ pub(super) fn evaluate(
 ) -> Option<Evaluation> {
     let parts: Vec<Evaluation> =
         blocks.par_iter().map(|block| block.evaluate(parameters, theta, derivatives)).collect::<Option<_>>()?;
-    let add = |a: Evaluation, b: Evaluation| Evaluation {
-        value: a.value + b.value,
-        gradient: a.gradient + b.gradient,
-        curvature: a.curvature + b.curvature,
-    };
-    let mut total = parts.into_iter().reduce(add)?;
-    let weight = parameters.restraint * blocks.iter().map(Rows::len).sum::<usize>() as f64;
-    let typical = 0.5 * (parameters.slots.len() as f64).ln();
-    for i in (1..parameters.tail()[0]).filter(|&i| theta[i] > typical) {
-        total.value += weight * (theta[i] - typical).powi(2);
-        if derivatives {
-            total.gradient[i] += 2.0 * weight * (theta[i] - typical);
-            total.curvature[(i, i)] += 2.0 * weight;
-        }
-    }
-    (total.value + total.gradient.sum() + total.curvature.sum()).is_finite().then_some(total)
+    let mut total = parts.into_iter().reduce(|mut sum, part| {
+        sum.value += part.value;
+        sum.gradient += &part.gradient;
+        sum.curvature.add(part.curvature);
+        sum
+    })?;
+    parameters.penalty.add_to(&mut total, parameters, theta, blocks.iter().map(Rows::len).sum());
+    (total.value + total.gradient.sum() + total.curvature.diagonal().sum()).is_finite().then_some(total)
 }
 
 #[cfg(test)]
@@ -223,6 +216,7 @@ pub(super) mod tests {
             signal_variance: Setting::Free,
             noise_variance: Setting::Free,
             prior_mean: Setting::Free,
+            priors: true,
         };
         (Data { covariance, x: covariance.read(&x, "x").unwrap(), y, noise: None }, settings)
     }
@@ -239,6 +233,21 @@ pub(super) mod tests {
         let mut y = &data.targets() - values.prior_mean;
         factor.whiten(&mut y);
         0.5 * ((&y * &y).sum() + factor.log_determinant())
+    }
+
+    #[test]
+    fn the_penalty_has_its_gradient() {
+        let (data, settings) = example("rbf".parse().unwrap(), 20);
+        let mut parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+        parameters.penalty = crate::inference::penalty::Penalty::new(&parameters, 20, true);
+        let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
+        let theta = ndarray::array![0.0, -1.0, 0.7, 3.0, 1.0, -3.0, 0.1];
+        let at = |theta: &Array1<f64>| evaluate(&blocks, &parameters, theta, true).unwrap();
+        for i in 1..theta.len() {
+            let step = Array1::from_shape_fn(theta.len(), |j| f64::from(i == j) * 1e-5);
+            let slope = (at(&(&theta + &step)).value - at(&(&theta - &step)).value) / 2e-5;
+            assert!((at(&theta).gradient[i] - slope).abs() < 1e-6, "entry {i}");
+        }
     }
 
     #[test]

@@ -4,21 +4,25 @@
 
 pub(crate) mod ascent;
 mod conditioned;
+mod curvature;
 mod functions;
+mod increment;
 mod learning;
 mod likelihood;
 mod newton;
 mod parameters;
+mod penalty;
 mod prior;
 mod refinement;
-mod variance;
+pub(crate) mod variance;
 
-pub(crate) use conditioned::{Conditioned, draw};
+pub(crate) use conditioned::{Conditioned, Start, draw};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use learning::{TIME_SHARE, learn};
 pub(crate) use parameters::{Hyperparameters, Settings};
 pub(crate) use prior::Prior;
 pub(crate) use variance::Variance;
+pub use variance::std_warning;
 
 use crate::kernel::Covariance;
 use crate::points::Points;
@@ -37,6 +41,12 @@ impl Data {
     /// Each row's noise variance: its own, or else the shared one.
     pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
         (0..self.y.len()).map(move |row| self.noise.as_ref().map_or(shared, |noise| noise[row]))
+    }
+
+    /// What tells these observations from others.
+    pub fn digest(&self) -> u64 {
+        let rows = (0..self.x.len()).map(|i| self.x.digest(i) as u64);
+        rows.chain(self.y.iter().map(|y| (y + 0.0).to_bits())).fold(0, crate::random::mix)
     }
 
     /// The targets as a matrix of one column.

@@ -1,10 +1,9 @@
 //! Damped Newton steps within bounds.
 
-use ndarray::{Array1, Array2};
+use ndarray::Array1;
 
 use super::likelihood::{Evaluation, Rows, evaluate};
 use super::parameters::Parameters;
-use crate::dense::Cholesky;
 use crate::error::Result;
 
 /// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,
@@ -14,17 +13,8 @@ pub(super) fn step(parameters: &Parameters<'_>, theta: &Array1<f64>, at: &Evalua
     let can_move =
         |&i: &usize| if gradient[i] > 0.0 { theta[i] > parameters.low[i] } else { theta[i] < parameters.high[i] };
     let free: Vec<usize> = (0..theta.len()).filter(can_move).collect();
-    let damping = |i: usize| gradient[i].abs() / radius + 1e-8 * (1.0 + curvature[(i, i)].abs());
-    let matrix = Array2::from_shape_fn((free.len(), free.len()), |(a, b)| {
-        curvature[(free[a], free[b])] + f64::from(a == b) * damping(free[a])
-    });
-    let mut change = Array2::from_shape_fn((free.len(), 1), |(a, _)| -gradient[free[a]]);
-    match Cholesky::new(matrix) {
-        Some(factor) => factor.solve(&mut change),
-        None => change.iter_mut().zip(&free).for_each(|(change, &i)| *change /= curvature[(i, i)].abs() + damping(i)),
-    }
-    let mut next = theta.clone();
-    free.iter().zip(&change).for_each(|(&i, change)| next[i] += change.clamp(-2.0 * radius, 2.0 * radius));
+    let damping = gradient.abs() / radius + 1e-8 * (1.0 + curvature.diagonal());
+    let next = theta - curvature.solve(&damping, gradient, &free).clamp(-2.0 * radius, 2.0 * radius);
     parameters.clamp(next)
 }
 

@@ -7,11 +7,9 @@ use ndarray::{Array1, ArrayRef1, ArrayView1};
 use serde::{Deserialize, Serialize};
 
 use super::Data;
+use super::penalty::Penalty;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
-
-/// Beyond this many free lengthscales, one common factor of the inputs' spreads is learned.
-const SEPARATE_INPUTS: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hyperparameters {
@@ -40,6 +38,8 @@ pub(crate) struct Settings {
     pub signal_variance: Setting,
     pub noise_variance: Setting,
     pub prior_mean: Setting,
+    /// Whether free ones get weak priors where the data are few.
+    pub priors: bool,
 }
 
 impl Settings {
@@ -77,8 +77,7 @@ pub(super) struct Parameters<'a> {
     pub flat: bool,
     pub low: Array1<f64>,
     pub high: Array1<f64>,
-    /// The weight, for each row, of the penalty on long lengthscales.
-    pub restraint: f64,
+    pub penalty: Penalty,
 }
 
 impl<'a> Parameters<'a> {
@@ -96,25 +95,24 @@ impl<'a> Parameters<'a> {
         let mut units = Vec::new();
         let mut slots = Vec::new();
         let mut bounds = vec![(0.0, 0.0)];
-        let mut common = None;
-        let tied = settings.lengthscales.iter().filter(|&setting| *setting == Setting::Free).count() > SEPARATE_INPUTS;
         for (k, setting) in settings.lengthscales.iter().enumerate() {
             let (mean, spread) = moments(data.x.coordinates.column(k));
             require!(
                 spread < 1e290,
                 "input {k} (counting from 0) spans more than f64 can scale; rescale it, and look for outliers"
             );
-            let pinned = setting.fixed().is_some() || spread == 0.0;
-            units.push(if pinned { setting.clamp(unit_of(mean, spread)) } else { spread });
-            let mut add = || {
-                bounds.push(log_bounds(setting, spread, (1e-6, 1e3)));
-                bounds.len() - 1
-            };
-            slots.push(match setting {
-                _ if pinned => 0,
-                Setting::Free if tied => *common.get_or_insert_with(add),
-                _ => add(),
-            });
+            // Values that differ only by the rounding of a little arithmetic are one value.
+            let is_constant =
+                data.x.coordinates.column(k).iter().all(|x| (x - mean).abs() <= 8.0 * f64::EPSILON * mean.abs());
+            let spread = if is_constant { 0.0 } else { spread };
+            let pinned = setting.fixed().is_some() || is_constant;
+            require!(
+                pinned || spread > 1e-290,
+                "input {k} (counting from 0) varies by only {spread:e}, which f64 cannot scale; rescale it"
+            );
+            units.push(if pinned { setting.clamp(unit_of(mean, spread).clamp(1e-290, 1e290)) } else { spread });
+            slots.push(if pinned { 0 } else { bounds.len() });
+            bounds.extend((!pinned).then(|| log_bounds(setting, spread, (1e-6, 1e3))));
         }
         bounds.push(log_bounds(&settings.signal_variance, scale * scale, (1e-6, 100.0)));
         // Rows' own noise variances enter the likelihood as they are, times a factor of one.
@@ -136,7 +134,7 @@ impl<'a> Parameters<'a> {
             flat: spread == 0.0,
             low: low.into(),
             high: high.into(),
-            restraint: 0.0,
+            penalty: Penalty::default(),
         })
     }
 
@@ -194,7 +192,7 @@ fn log_bounds(setting: &Setting, unit: f64, default: (f64, f64)) -> (f64, f64) {
             // An open end gets the default bound, as far as the other end allows.
             let least = low / unit;
             let most = high / unit;
-            let least = if low == 0.0 { default.0.min(most) } else { least };
+            let least = if low <= 0.0 { default.0.min(most) } else { least };
             (log(least), log(if high == f64::MAX { default.1.max(least) } else { most }))
         }
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
+use super::{Data, Hyperparameters};
 use crate::backend::{Basis, Resident, Term};
-use crate::kernel::{Covariance, Features};
-use crate::points::Points;
+use crate::kernel::Features;
 use crate::random::{gaussian, mix};
 use crate::solver::Columns;
 
@@ -27,10 +27,10 @@ impl Prior {
     /// Features of a model's samples.
     pub const FEATURES: usize = 4096;
 
-    /// Draws `count` features suited to these points, and `draws` functions of them.
-    pub fn draw(covariance: Covariance, points: &Points, count: usize, draws: usize, seed: u64) -> Self {
+    /// Draws `count` features suited to these rows, and `draws` functions of them.
+    pub fn draw(data: &Data, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {
         let count = if draws == 0 { 0 } else { count };
-        Self::new(Features::draw(covariance, points, count, seed), draws, seed)
+        Self::new(Features::draw(data.covariance, &data.x, &values.lengthscales, count, seed), draws, seed)
     }
 
     /// A draw depends on its column and not on the number of columns.

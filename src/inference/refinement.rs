@@ -6,9 +6,10 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
+use super::curvature::Curvature;
 use super::likelihood::Evaluation;
 use super::parameters::Parameters;
-use super::{Conditioned, Data, Hyperparameters, Prior, gradients, newton};
+use super::{Conditioned, Data, Hyperparameters, Prior, Start, gradients, newton};
 use crate::columnwise::dots;
 use crate::error::Result;
 use crate::progress::{Progress, Stage};
@@ -22,26 +23,26 @@ pub(super) fn refine(
     data: &Data,
     parameters: &Parameters<'_>,
     mut theta: Array1<f64>,
-    curvature: &Array2<f64>,
+    mut curvature: Curvature,
     steps: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
     let options =
         Options { tolerance: Some(3e-3), max_passes: Some(30.0), best_effort: true, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
+    curvature.scale(1.5);
+    let mut at = Evaluation { value: 0.0, gradient: Array1::zeros(theta.len()), curvature };
     let mut last = None;
-    let prior = Prior::draw(data.covariance, &data.x, Prior::FEATURES, PROBES, context.seed);
+    let prior = Prior::draw(data, &parameters.values(&theta), Prior::FEATURES, PROBES, context.seed);
     for step in 0..steps {
         context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
         if context.engine.team.any(context.clock.past(super::TIME_SHARE))? {
             break;
         }
         theta = context.engine.team.of_root(&theta.to_vec())?.into();
-        let model = Conditioned::new(context, data, &parameters.values(&theta), prior.clone(), last.as_ref())?.0;
-        let at = Evaluation {
-            value: 0.0,
-            gradient: gradient(context, data, parameters, &model)?,
-            curvature: 1.5 * curvature,
-        };
+        let model =
+            Conditioned::new(context, data, &parameters.values(&theta), prior.clone(), last.as_ref().map(Start::Near))?
+                .0;
+        at.gradient = gradient(context, data, parameters, &model)?;
         (theta, last) = (newton::step(parameters, &theta, &at, 0.5), Some(model));
     }
     Ok((parameters.values(&theta), last))
@@ -130,9 +131,9 @@ mod tests {
                 observer: &Observer::default(),
                 clock: &Clock::start(None),
                 seed: 0,
-                job: 0,
+                job: Default::default(),
             };
-            let prior = Prior::draw(covariance, &data.x, 16_384, 500, 1);
+            let prior = Prior::draw(&data, &parameters.values(&theta), 16_384, 500, 1);
             let model = Conditioned::new(&context, &data, &parameters.values(&theta), prior, None).unwrap().0;
             let found = gradient(&context, &data, &parameters, &model).unwrap();
             let largest = exact.fold(0.0, |most: f64, value| most.max(value.abs()));

@@ -3,6 +3,7 @@
 
 use ndarray::ArrayView1;
 
+use crate::columnwise::median;
 use crate::error::{Result, require};
 use crate::points::Points;
 
@@ -19,11 +20,8 @@ pub(crate) struct Embedding {
 impl Embedding {
     /// Centres each input on its median, which an outlier cannot drag away from the bulk.
     pub fn new(points: &Points, lengthscales: Vec<f64>) -> Self {
-        let median = |column: ArrayView1<'_, f64>| {
-            let mut column = column.to_vec();
-            if column.is_empty() { 0.0 } else { *column.select_nth_unstable_by(points.len() / 2, f64::total_cmp).1 }
-        };
-        Self { centre: points.coordinates.columns().into_iter().map(median).collect(), lengthscales }
+        let centre = points.coordinates.columns().into_iter().map(|column| median(column.iter().copied())).collect();
+        Self { centre, lengthscales }
     }
 
     pub fn apply(&self, mut points: Points) -> Points {

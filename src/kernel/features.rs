@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayRef2};
+use ndarray::{Array2, ArrayRef2, ArrayView1};
 
 use super::fourier::draw_frequencies;
 use super::hashed::Hashes;
 use super::{Covariance, Factor};
+use crate::columnwise::median;
 use crate::dense::{in_panels, multiply};
 use crate::points::Points;
 use crate::random::Stream;
@@ -28,12 +29,13 @@ pub(crate) struct Stored {
 }
 
 impl Features {
-    /// Draws `count` features suited to these points.
-    pub fn draw(covariance: Covariance, points: &Points, count: usize, seed: u64) -> Self {
+    /// Draws `count` features suited to these points, which are not yet embedded.
+    pub fn draw(covariance: Covariance, points: &Points, lengthscales: &[f64], count: usize, seed: u64) -> Self {
         match covariance.factor {
             Factor::Stationary(profile) => {
                 let generator = &mut Stream::Features.generator(seed, 0);
-                let (frequencies, amplitudes) = draw_frequencies(profile, points.dims(), count, generator);
+                let (frequencies, amplitudes) =
+                    draw_frequencies(profile, points.dims(), spacing(points, lengthscales), count, generator);
                 Self::Fourier(frequencies.into(), amplitudes)
             }
             Factor::Similarity(overlap) => {
@@ -96,4 +98,20 @@ impl Features {
             Self::Hashed(_) | Self::Fourier(..) => Array2::zeros(shape),
         }
     }
+}
+
+/// About the distance between neighbours, in lengthscales. An input narrower than that distance adds no room.
+fn spacing(points: &Points, lengthscales: &[f64]) -> f64 {
+    let width = |(column, lengthscale): (ArrayView1<'_, f64>, &f64)| {
+        let centre = median(column.iter().copied());
+        2.0 * median(column.iter().map(|x| (x - centre).abs())) / lengthscale
+    };
+    let mut widths: Vec<f64> = points.coordinates.columns().into_iter().zip(lengthscales).map(width).collect();
+    widths.sort_by(|a, b| b.total_cmp(a));
+    let mut log_volume = -(points.len() as f64).ln();
+    let spacings = (1..).zip(widths).map(|(dims, width)| {
+        log_volume += width.ln();
+        (log_volume / f64::from(dims)).exp()
+    });
+    spacings.fold(0.0, f64::max)
 }

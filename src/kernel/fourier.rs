@@ -17,10 +17,11 @@ use crate::random::{Generator, normal};
 /// The greatest v of the wide proposal.
 const MOST_WIDE: f64 = 4.0;
 
-/// Draws `count` rows of (ω, φ), both in turns, and their amplitudes.
+/// Draws `count` rows of (ω, φ), both in turns, and their amplitudes, for data this far apart.
 pub(super) fn draw_frequencies(
     profile: Profile,
     dims: usize,
+    spacing: f64,
     count: usize,
     generator: &mut Generator,
 ) -> (Array2<f64>, Vec<f64>) {
@@ -28,7 +29,8 @@ pub(super) fn draw_frequencies(
     let mut weights = Vec::with_capacity(count);
     for (j, mut row) in frequencies.rows_mut().into_iter().enumerate() {
         let z: Vec<f64> = (0..dims).map(|_| normal(generator)).collect();
-        let (scale, odds) = radial_scale(profile, &z, (j % 2 == 1).then(|| j as f64 / count as f64), generator);
+        let (scale, odds) =
+            radial_scale(profile, spacing, &z, (j % 2 == 1).then(|| j as f64 / count as f64), generator);
         for (target, z) in row.iter_mut().zip(&z) {
             *target = z * scale / TAU;
         }
@@ -43,7 +45,7 @@ pub(super) fn draw_frequencies(
 
 /// The factor that turns `z` into a frequency, and the wide proposal's density there over the spectrum's.
 /// `wide` is the quantile of a draw from that proposal.
-fn radial_scale(profile: Profile, z: &[f64], wide: Option<f64>, generator: &mut Generator) -> (f64, f64) {
+fn radial_scale(profile: Profile, spacing: f64, z: &[f64], wide: Option<f64>, generator: &mut Generator) -> (f64, f64) {
     let dims = z.len() as f64;
     let squared = z.iter().map(|z| z * z).sum::<f64>();
     let Some(freedom) = profile.freedom() else {
@@ -51,8 +53,13 @@ fn radial_scale(profile: Profile, z: &[f64], wide: Option<f64>, generator: &mut 
         let scale = if wide.is_some() { width } else { 1.0 };
         return (scale, (0.5 * scale * scale * squared * (1.0 - width.powi(-2)) - dims * width.ln()).exp());
     };
-    // Below the least v lies less variance than the least noise, or a phase that f32 cannot resolve.
-    let least: f64 = if freedom < 5 { 1e-8 } else { 1e-6 };
+    // Below the least v lies about v^ν of the variance. That is less than the least noise, or with a kink a
+    // fiftieth of the variance between neighbours.
+    let least = match freedom {
+        1 => (0.02 * spacing).powi(2).clamp(1e-22, 1e-8),
+        3 => 1e-8,
+        _ => 1e-6,
+    };
     let span = (MOST_WIDE / least).ln();
     let v = match wide {
         Some(quantile) => least * (span * quantile).exp(),
@@ -74,7 +81,7 @@ mod tests {
     fn features_have_the_kernel_as_their_covariance() {
         for (profile, dims) in Profile::ALL.into_iter().flat_map(|profile| [1, 2, 3, 20].map(|dims| (profile, dims))) {
             let (frequencies, amplitudes) =
-                draw_frequencies(profile, dims, 200_000, &mut Stream::Check.generator(0, 0));
+                draw_frequencies(profile, dims, 1e-4, 200_000, &mut Stream::Check.generator(0, 0));
             for offset in [[0.2, 0.1, -0.1], [0.7, 0.7, 0.7], [2.0, 0.0, 0.0]] {
                 let offset = &offset[..dims.min(3)];
                 let terms = frequencies.rows().into_iter().zip(&amplitudes).map(|(row, a)| {

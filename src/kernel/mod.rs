@@ -67,8 +67,9 @@ impl Setting {
     /// Checks that both ends are finite, ordered and `allowed`, which `rule` puts in words.
     pub fn validate(&self, name: &str, rule: &str, allowed: impl Fn(f64) -> bool) -> Result<()> {
         let Self::Within(low, high) = *self else { return Ok(()) };
-        let open = |end: f64| low < high && [0.0, f64::MIN, f64::MAX].contains(&end);
+        let open = |end: f64| low < high && (end == 0.0 || end == f64::MAX);
         if let Some(bad) = [low, high].into_iter().find(|&end| !(open(end) || end.is_finite() && allowed(end))) {
+            let bad = if bad == f64::MIN { f64::NEG_INFINITY } else { bad };
             return Err(Error::InvalidInput(format!(
                 "the {name} must be {rule}, not {bad:?}; omit it to have it learned"
             )));

@@ -34,6 +34,8 @@ struct Header {
     typical_size: Option<f64>,
     seed: u64,
     refinement: usize,
+    #[serde(default)]
+    no_priors: bool,
     labels: Labels,
     report: Report,
 }
@@ -124,6 +126,7 @@ impl Posterior {
             typical_size: functions.prior.features.typical_size(),
             seed: self.model.seed,
             refinement: self.model.refinement,
+            no_priors: !settings.priors,
             labels: self.labels.clone(),
             report: self.report().clone(),
         };
@@ -190,6 +193,7 @@ impl Header {
             signal_variance: signal_variance.setting(),
             noise_variance: self.noise_variance.setting(),
             prior_mean: constant.setting(),
+            priors: !self.no_priors,
         };
         let kernel = Kernel::new(*covariance)
             .with_lengthscales(values.lengthscales.iter().copied())
@@ -242,8 +246,14 @@ impl Header {
         let weights = reader.matrix("weights", shape)?;
         let embedding = Embedding { centre: centre.clone(), lengthscales: values.lengthscales.clone() };
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
-        let system = Arc::new(System { covariance, geometry, noise, signal_variance: values.signal_variance });
+        let system = Arc::new(System {
+            covariance,
+            geometry,
+            noise,
+            signal_variance: values.signal_variance,
+            factor: Default::default(),
+        });
         let functions = Functions::new(system, self.prior(reader, covariance)?, weights, self.report.precision);
-        Ok(Conditioned { embedding, support, rhs, functions: Arc::new(functions) })
+        Ok(Conditioned::restore(embedding, support, rhs, functions))
     }
 }

@@ -9,13 +9,13 @@ use super::runtime::Call;
 use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, TIME_SHARE, learn};
+use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, Start, TIME_SHARE, learn};
 use crate::kernel::Covariance;
 use crate::limits;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
 use crate::report::{Report, Stop};
-use crate::solver::{Context, checkpoint};
+use crate::solver::{Algorithm, Context, Identity, checkpoint};
 
 /// Checks and copies a caller's observations.
 pub(super) fn read_data<A: Copy + Into<f64>>(
@@ -59,11 +59,15 @@ impl Job {
         let engine = &call.engine;
         let columns = data.y.iter().chain(data.noise.iter().flatten()).copied();
         let context = &Context {
-            job: digest(&data.x, columns, &(data.covariance, &settings, samples, refinement, seed, keep)),
+            job: Identity {
+                whole: digest(&data.x, columns, &(data.covariance, &settings, samples, refinement, seed, keep)),
+                data: data.digest(),
+                earlier_data: earlier.map(|model| model.data.digest()),
+            },
             ..call.context(seed)
         };
         // Ranks with different solvers would wait for each other in different places.
-        let own = format!("{:?}", context.options).bytes().map(u64::from).fold(context.job, mix);
+        let own = format!("{:?}", context.options).bytes().map(u64::from).fold(context.job.whole, mix);
         require!(
             engine.team.all_have(own)?,
             "the ranks were given different data or settings; give every rank the same"
@@ -72,8 +76,7 @@ impl Job {
         // The solve checks again, but a refusal must not wait for the learning.
         if settings.fixed().is_none() && !keep {
             let rows = (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
-            let inputs = data.x.coordinates.ncols() + data.x.counts.dims() / 8;
-            context.check_memory(Workload { rows, inputs, columns: 1 + samples })?;
+            context.check_memory(&data.x, rows, 1 + samples)?;
         }
         limits::check_memory(
             3.0 * (Prior::FEATURES * samples) as f64,
@@ -105,10 +108,23 @@ impl Job {
 
         let prior = match earlier {
             Some(model) => model.conditioned.functions.prior.clone(),
-            None => Prior::draw(data.covariance, &data.x, Prior::FEATURES, samples, seed),
+            // Models of different data get independent draws from one seed.
+            None => Prior::draw(&data, &values, Prior::FEATURES, samples, mix(seed, context.job.data)),
         };
+        let seed = prior.seed;
         // Weights solved under other lengthscales are a worse start than zero.
-        let start = refined.as_ref().or(earlier.filter(|_| keep).map(|model| &model.conditioned));
+        let kept = earlier.filter(|_| keep).map(|model| {
+            // A factorisation promises more than an iterative solve has left.
+            let is_dense = |solver: &str| solver == Algorithm::Cholesky.name();
+            let alike =
+                is_dense(&model.report.solver) || !is_dense(context.algorithm(model.conditioned.support.len()).name());
+            if model.report.converged() && alike {
+                Start::Solved(&model.conditioned, model.data.y.len(), &model.report)
+            } else {
+                Start::Near(&model.conditioned)
+            }
+        });
+        let start = refined.as_ref().map(Start::Near).or(kept);
         let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
         let report = Report { learning_seconds, stop: if cut_short { Stop::Time } else { report.stop }, ..report };
         let report = options.accept(report)?;

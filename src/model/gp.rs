@@ -22,6 +22,7 @@ pub struct Gp {
     pub(super) prior_mean: Setting,
     pub(super) samples: usize,
     pub(super) refinement: usize,
+    pub(super) priors: bool,
     pub(super) seed: u64,
     pub(super) runtime: Runtime,
 }
@@ -42,6 +43,7 @@ impl Gp {
             prior_mean: Setting::Free,
             samples: 64,
             refinement: 0,
+            priors: true,
             seed: 0,
             runtime: Runtime::default(),
         }
@@ -91,6 +93,13 @@ impl Gp {
         Self { refinement: steps, ..self }
     }
 
+    /// Whether learning uses weak priors where the data are few, as it does by default. Without them it
+    /// is plain maximum likelihood, whose intervals from a few dozen rows are too narrow.
+    #[must_use]
+    pub fn with_priors(self, priors: bool) -> Self {
+        Self { priors, ..self }
+    }
+
     /// The seed of all randomness; by default 0. One seed on one device gives one result.
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
@@ -132,6 +141,7 @@ impl Gp {
             signal_variance: self.kernel.signal_variance.clone(),
             noise_variance,
             prior_mean: self.prior_mean.clone(),
+            priors: self.priors,
         })
     }
 }

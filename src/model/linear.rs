@@ -11,7 +11,7 @@ use crate::limits;
 use crate::points::{Points, place_rows, ranges, require_finite, select_rows, spatial_order};
 use crate::progress::{Progress, Stage};
 use crate::report::Report;
-use crate::solver::{Context, Problem, System};
+use crate::solver::{Context, Identity, Problem, System};
 
 /// The result of [`Gp::solve`].
 #[derive(Clone, Debug)]
@@ -88,13 +88,16 @@ impl Gp {
             .ok_or_else(|| Error::InvalidInput("a bare solve learns nothing; give the noise variance".into()))?;
         let noise = self.noise_variances.clone().unwrap_or_else(|| vec![shared; x.nrows()]);
         let context = Context {
-            job: digest(&points, b.iter().chain(&noise).copied(), &(covariance, &settings)),
+            job: Identity {
+                whole: digest(&points, b.iter().chain(&noise).copied(), &(covariance, &settings)),
+                ..Identity::default()
+            },
             ..call.context(self.seed)
         };
 
         let (system, merge) =
             System::new(covariance, &embedding.apply_checked(points)?, noise.into_iter(), signal_variance);
-        context.check_memory(system.workload(b.ncols()))?;
+        context.check_memory(system.points(), system.len(), b.ncols())?;
         merge.note().into_iter().for_each(|note| call.engine.note(note));
         let sizes = column_sizes(b);
         let rhs = b / &*sizes;

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayRef2, Axis, NewAxis, s};
 
 use super::Posterior;
 use crate::error::{Result, require};
-use crate::inference::{Variance, gradients};
+use crate::inference::{gradients, variance};
 use crate::limits;
 
 /// The posterior at each query.
@@ -17,17 +17,20 @@ pub struct Prediction {
     pub latent_std: Array1<f64>,
     /// The standard deviation of a new measurement, whose noise is [`Posterior::noise_variance`].
     pub observed_std: Array1<f64>,
+    /// The estimated RMS relative error of `latent_std`: 0.02 is 2%. Zero where it is exact.
+    pub latent_std_error: f64,
 }
 
 impl Posterior {
     /// The mean and standard deviations, in bounded memory. A query's result does not depend on the others.
     ///
     /// Standard deviations are exact for up to 4,096 distinct rows. Beyond that they are estimated
-    /// from each query's neighbours and the model's samples, typically to within a few percent.
+    /// from the model's samples, and [`Prediction::latent_std_error`] says how well. The first call picks the
+    /// way, which for a very smooth kernel may mean factoring the matrix of up to 16,384 rows.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
         let model = &*self.model;
         let functions = self.functions();
-        if Variance::is_dense(&functions.system) {
+        if variance::is_dense(&functions.system) {
             return self.predict_exact(x);
         }
         require!(
@@ -36,19 +39,17 @@ impl Posterior {
         );
         let mut mean = Array1::zeros(x.nrows());
         let mut variance = Array1::zeros(x.nrows());
-        self.in_chunks(functions, x, 4096, |call, rows, points| {
-            let (parts, prior) = functions.parts(&call.engine, &points)?;
-            mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.columns().outputs_of(&parts));
-            variance.slice_mut(s![rows]).assign(&model.variance.estimate(
-                &call.context(model.seed),
-                &model.conditioned,
-                &points,
-                &parts,
-                &prior,
-            )?);
+        let mut squared_error = 0.0;
+        // Each query costs a small factorisation, which on the host takes about a millisecond.
+        self.in_chunks(functions, x, 1024, |call, rows, points| {
+            let (outputs, variances, error) =
+                model.variance.estimate(&call.context(model.seed), &model.conditioned, &points)?;
+            mean.slice_mut(s![rows.clone(), NewAxis]).assign(&outputs);
+            variance.slice_mut(s![rows]).assign(&variances);
+            squared_error += error * error * points.len() as f64 / x.nrows() as f64;
             Ok(())
         })?;
-        Ok(self.prediction(mean, variance))
+        Ok(Prediction { latent_std_error: squared_error.sqrt(), ..self.prediction(mean, variance) })
     }
 
     /// [`Posterior::predict`] with exact standard deviations. A large model solves once for each query.
@@ -57,9 +58,9 @@ impl Posterior {
         let functions = self.functions();
         let mut mean = Array1::zeros(x.nrows());
         let mut variance = Array1::zeros(x.nrows());
-        self.in_chunks(functions, x, ((1 << 35) / functions.system.len().pow(2)).max(256), |call, rows, points| {
+        self.in_chunks(functions, x, ((1 << 34) / functions.system.len().pow(2)).max(128), |call, rows, points| {
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
-            variance.slice_mut(s![rows]).assign(&model.variance.exact(
+            variance.slice_mut(s![rows]).assign(&variance::exact(
                 &call.context(model.seed),
                 &functions.system,
                 &points,
@@ -78,6 +79,7 @@ impl Posterior {
             mean: mean * scale + self.prior_mean(),
             observed_std: latent_std.mapv(|std| std.hypot(noise_std)),
             latent_std,
+            latent_std_error: 0.0,
         }
     }
 
@@ -118,7 +120,6 @@ impl Posterior {
         if points.len() == 0 {
             return Ok(Array2::zeros((0, 0)));
         }
-        Ok(model.variance.covariance(&call.context(model.seed), &self.functions().system, &points)?
-            * self.signal_variance())
+        Ok(variance::covariance(&call.context(model.seed), &self.functions().system, &points)? * self.signal_variance())
     }
 }

@@ -44,7 +44,7 @@ impl Call {
             observer: &self.runtime.observer,
             clock: &self.clock,
             seed,
-            job: 0,
+            job: Default::default(),
         }
     }
 }

@@ -39,7 +39,8 @@ impl Posterior {
             &format!("a prior of {count} samples"),
             "draw fewer at a time",
         )?;
-        let prior = Prior::draw(data.covariance, &data.x, features, count, seed);
+        let seed = mix(seed, data.digest());
+        let prior = Prior::draw(data, &self.model.values, features, count, seed);
         Ok(draw(&call.context(seed), &self.model.conditioned, prior)?.0)
     }
 }

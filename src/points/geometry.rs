@@ -38,7 +38,20 @@ impl Geometry {
     }
 
     /// The `count` rows most like row `i` of `queries`, in ascending order of row.
-    pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
-        self.index.get_or_init(|| Neighbours::new(self.metric, &self.points)).nearest(queries, i, count)
+    pub fn nearest(&self, queries: &Points, i: usize, count: usize, search: Search) -> Vec<u32> {
+        let leaves = match search {
+            Search::Quick => 16,
+            Search::Thorough => 1024,
+        };
+        self.index.get_or_init(|| Neighbours::new(self.metric, &self.points)).nearest(queries, i, count, leaves)
     }
+}
+
+/// How far to look for up to a few hundred neighbours.
+#[derive(Clone, Copy)]
+pub(crate) enum Search {
+    /// Among the nearest thousand rows or so.
+    Quick,
+    /// Exact up to 65,536 rows, and beyond that with few inputs.
+    Thorough,
 }

@@ -13,7 +13,7 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayRef2, Axis, s};
 
 pub(crate) use counts::{Counts, SparseRow};
-pub(crate) use geometry::{Geometry, Placement};
+pub(crate) use geometry::{Geometry, Placement, Search};
 pub(crate) use neighbours::Metric;
 pub(crate) use overlap::Overlap;
 pub(crate) use partition::partition;
@@ -59,6 +59,21 @@ impl Points {
 
     pub fn dims(&self) -> usize {
         self.coordinates.ncols() + self.counts.dims()
+    }
+
+    /// About the number of real inputs that would take as much memory and work.
+    pub fn weight(&self) -> usize {
+        let (_, entries, _) = self.counts.parts();
+        self.coordinates.ncols()
+            + self.counts.dims() * self.counts.bits().div_ceil(8) / 24
+            + entries.len() / self.len().max(1)
+    }
+
+    /// A new point near row `i`: half of the way from row `j` to row `k` is added to its coordinates, and
+    /// the inputs that `from_j` picks get row `j`'s counts.
+    pub fn beside(&self, [i, j, k]: [usize; 3], from_j: impl Fn(usize) -> bool) -> Self {
+        let row = |at: usize| self.coordinates.slice(s![at..at + 1, ..]);
+        Self { coordinates: &row(i) + 0.5 * (&row(k) - &row(j)), counts: self.counts.cross(i, j, from_j) }
     }
 
     /// The largest coordinate's magnitude. f32 moves a point by up to 6e-8 of this.

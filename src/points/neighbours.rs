@@ -1,5 +1,7 @@
-//! Exact nearest neighbours: a k-d tree for real points, an inverted index for fingerprints.
+//! Nearest neighbours: a k-d tree for real points, an inverted index for fingerprints.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::tree::{LEAF, bounding_box, split_point};
@@ -48,19 +50,29 @@ impl Node {
         self.sides.iter().zip(query).map(|(&(low, high), &x)| (low - x).max(x - high).max(0.0).powi(2)).sum()
     }
 
-    fn search(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best) {
-        if let Some(children) = &self.children {
-            let mut order = children.each_ref().map(|child| (child.gap(query), child));
-            if order[1].0 < order[0].0 {
-                order.swap(0, 1);
+    /// Visits leaves, nearest first, until no other can hold a neighbour or this many are done.
+    fn search(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best, most_leaves: usize) {
+        let mut waiting = vec![self];
+        // The bits of numbers that are not negative are in the numbers' order.
+        let mut queue = BinaryHeap::from([Reverse((0, 0))]);
+        let mut visited = 0;
+        while let Some(Reverse((gap, at))) = queue.pop()
+            && f64::from_bits(gap) < best.bound
+            && visited < most_leaves
+        {
+            let node = waiting[at];
+            for child in node.children.iter().flat_map(|children| children.iter()) {
+                queue.push(Reverse((child.gap(query).to_bits(), waiting.len())));
+                waiting.push(child);
             }
-            for (gap, child) in order {
-                if gap < best.bound {
-                    child.search(leaves, query, best);
-                }
+            if node.children.is_none() {
+                node.scan(leaves, query, best);
+                visited += 1;
             }
-            return;
         }
+    }
+
+    fn scan(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best) {
         let leaf = &leaves[self.rows.start / LEAF * query.len()..];
         let distances = crate::simd::vectorised(
             pulp::Arch::new(),
@@ -130,11 +142,12 @@ impl Neighbours {
         Self::Postings { overlap, postings, sizes: (0..counts.len()).map(|i| overlap.size(counts.row(i))).collect() }
     }
 
-    /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row.
-    pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
+    /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row. A tree
+    /// searches `most_leaves` at most, which must hold that many rows.
+    pub fn nearest(&self, queries: &Points, i: usize, count: usize, most_leaves: usize) -> Vec<u32> {
         let mut best = Best { count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
         match self {
-            Self::Tree { root, leaves } => root.search(leaves, &queries.dense_row(i), &mut best),
+            Self::Tree { root, leaves } => root.search(leaves, &queries.dense_row(i), &mut best, most_leaves),
             Self::Postings { overlap, postings, sizes } => {
                 let query = queries.counts.row(i);
                 let mut shared = vec![0.0; sizes.len()];
@@ -186,7 +199,10 @@ mod tests {
                     values.sort_by(|a, b| b.total_cmp(a));
                     values
                 };
-                assert_eq!(sorted(index.nearest(&queries, i, 20)), sorted((0..n as u32).collect())[..n.min(20)]);
+                assert_eq!(
+                    sorted(index.nearest(&queries, i, 20, usize::MAX)),
+                    sorted((0..n as u32).collect())[..n.min(20)]
+                );
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Saving a solve's weights, to resume from.
 
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,8 @@ const FORMAT: Format = Format { kind: "checkpoint", version: 1 };
 pub(super) struct Header {
     /// The digest of the data and settings.
     job: u64,
+    #[serde(default)]
+    data: u64,
     pub passes: f64,
     pub precision: Precision,
     /// The digest of the order of the system's rows, which the weights are in.
@@ -30,6 +33,7 @@ pub(super) struct Checkpoint<'a> {
     context: &'a Context<'a>,
     problem: &'a Problem<'a>,
     next: Instant,
+    saved: bool,
 }
 
 fn foreign(path: &Path) -> Error {
@@ -39,16 +43,24 @@ fn foreign(path: &Path) -> Error {
     )
 }
 
+impl Header {
+    /// Whether it is this job's, and not that of the model which this job updates. Any other is refused.
+    fn is_current(&self, context: &Context<'_>, path: &Path) -> Result<bool> {
+        let obsolete = Some(self.data) == context.job.earlier_data;
+        if self.job == context.job.whole || obsolete { Ok(!obsolete) } else { Err(foreign(path)) }
+    }
+}
+
 /// Refuses a checkpoint of another job at once, before any learning. One of this job gives its hyperparameters.
 pub(crate) fn hyperparameters(context: &Context<'_>) -> Result<Option<Vec<f64>>> {
     let Some(path) = context.options.checkpoint.as_deref().filter(|path| path.exists()) else { return Ok(None) };
     let header: Header = Reader::open(FORMAT, path, &storage::read(path)?)?.1;
-    if header.job == context.job { Ok(Some(header.hyperparameters)) } else { Err(foreign(path)) }
+    Ok(header.is_current(context, path)?.then_some(header.hyperparameters))
 }
 
 impl<'a> Checkpoint<'a> {
     pub fn new(context: &'a Context<'a>, problem: &'a Problem<'a>) -> Self {
-        Self { context, problem, next: Instant::now() }
+        Self { context, problem, next: Instant::now(), saved: false }
     }
 
     pub fn load(&self) -> Result<Option<(Header, Array2<f64>)>> {
@@ -58,7 +70,10 @@ impl<'a> Checkpoint<'a> {
         }
         let bytes = storage::read(path)?;
         let (reader, header): (_, Header) = Reader::open(FORMAT, path, &bytes)?;
-        if header.job != self.context.job || header.order != self.problem.order() {
+        if !header.is_current(self.context, path)? {
+            return Ok(None);
+        }
+        if header.order != self.problem.order() {
             return Err(foreign(path));
         }
         Ok(Some((header, reader.matrix("weights", self.problem.rhs.dim())?)))
@@ -77,10 +92,29 @@ impl<'a> Checkpoint<'a> {
         let start = Instant::now();
         let order = self.problem.order();
         let hyperparameters = self.problem.hyperparameters.clone();
-        let mut writer =
-            Writer::new(FORMAT, &Header { job: self.context.job, passes, precision, order, hyperparameters });
+        let mut writer = Writer::new(
+            FORMAT,
+            &Header {
+                job: self.context.job.whole,
+                data: self.context.job.data,
+                passes,
+                precision,
+                order,
+                hyperparameters,
+            },
+        );
         writer.matrix("weights", weights);
-        writer.save(path)?;
+        match writer.save(path) {
+            // A path that could never have worked is the caller's mistake.
+            Err(Error::Io { source, .. }) if self.saved || !matches!(source.kind(), NotFound | PermissionDenied) => {
+                self.context.engine.warn(format!(
+                    "the checkpoint {} could not be saved ({source}), and the solve went on",
+                    path.display()
+                ));
+            }
+            other => other?,
+        }
+        self.saved = true;
         self.next = Instant::now() + (30 * start.elapsed()).max(Duration::from_millis(500));
         Ok(())
     }

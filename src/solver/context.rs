@@ -1,16 +1,27 @@
 //! What one public call runs with, and the choice of method that follows from it.
 
 use super::options::{Algorithm, Options};
-use super::preconditioner;
+use super::preconditioner::BLOCK_ROWS;
 use super::system::System;
 use crate::backend::{Engine, Matrix, Workload};
 use crate::error::Result;
 use crate::limits;
+use crate::points::Points;
 use crate::progress::{Clock, Observer};
 use crate::report::{Precision, Report, Stop};
 
 /// The most rows for which dense Cholesky is the default on the CPU.
 pub(crate) const DENSE_ROWS: usize = 4096;
+
+/// Digests that tell whose a checkpoint is.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Identity {
+    /// Of the data and settings, which a checkpoint must match.
+    pub whole: u64,
+    pub data: u64,
+    /// Of the data of the model that this job adds rows to. That model's own checkpoint is obsolete.
+    pub earlier_data: Option<u64>,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
@@ -19,8 +30,7 @@ pub(crate) struct Context<'a> {
     pub observer: &'a Observer,
     pub clock: &'a Clock,
     pub seed: u64,
-    /// The digest of the data and settings, which a checkpoint must match.
-    pub job: u64,
+    pub job: Identity,
 }
 
 impl Context<'_> {
@@ -28,7 +38,7 @@ impl Context<'_> {
         system.matrix(self.engine.host())
     }
 
-    pub(super) fn algorithm(&self, rows: usize) -> Algorithm {
+    pub fn algorithm(&self, rows: usize) -> Algorithm {
         // A GPU wins from a smaller size, and ranks share only the iterative methods.
         let dense = if self.engine.team.ranks() > 1 {
             DENSE_ROWS / 4
@@ -45,23 +55,24 @@ impl Context<'_> {
         }
     }
 
-    /// Refuses a solve that cannot fit in the host's memory or the device's, unless the CPU may take it over.
-    pub fn check_memory(&self, workload: Workload) -> Result<()> {
-        let Workload { rows, inputs, columns } = workload;
+    /// Refuses a solve on this many of these points that cannot fit in the host's memory or the device's,
+    /// unless the CPU may take it over.
+    pub fn check_memory(&self, points: &Points, rows: usize, columns: usize) -> Result<()> {
+        let packed = (points.counts.dims() * points.counts.bits()).div_ceil(32);
+        let workload = Workload { rows, inputs: points.coordinates.ncols() + packed, columns };
         let algorithm = self.algorithm(rows);
         let n = rows as f64;
         let batch = self.options.batch_size.unwrap_or(512).min(rows) as f64;
         let (extra, remedy) = match algorithm {
             Algorithm::Cholesky => (n * n, "choose the block solver, which does not store the kernel matrix"),
-            Algorithm::Cg => (
-                n * (preconditioner::rank(rows) + 3 * columns) as f64,
-                "keep fewer samples, or choose the block solver",
-            ),
+            Algorithm::Cg => {
+                (n * (BLOCK_ROWS + 32 + 3 * columns) as f64, "keep fewer samples, or choose the block solver")
+            }
             Algorithm::Sdd => (n * 3.0 * columns as f64, "keep fewer samples, or choose the block solver"),
             _ => (batch * batch * rayon::current_num_threads() as f64, "keep fewer samples, or use smaller blocks"),
         };
         let job = format!("a {} solve of {rows} rows with {columns} right-hand sides", algorithm.name());
-        let values = n * (3 * inputs + 6 * columns + 16) as f64 + extra;
+        let values = n * (3 * points.weight() + 7 * columns + 16) as f64 + extra;
         limits::check_memory(values, &job, remedy)?;
         self.engine.make_room(workload, self.options.precision.unwrap_or(Precision::F32), 8.0 * values, &job)
     }
@@ -75,11 +86,12 @@ impl Context<'_> {
             passes: 0.0,
             residual: 0.0,
             tolerance: 0.0,
+            estimated_gap: None,
             seconds: self.clock.seconds(),
             learning_seconds: 0.0,
             ranks: self.engine.team.ranks(),
             notes: self.engine.notes(),
-            hand_over: self.engine.handed_over.get().cloned(),
+            alarms: self.engine.alarms.borrow().clone(),
         }
     }
 }

@@ -7,13 +7,15 @@ use super::block::BlockDescent;
 use super::cg::ConjugateGradients;
 use super::checkpoint::Checkpoint;
 use super::context::Context;
+use super::dense::Refinement;
 use super::gauge::Gauge;
 use super::meter::{Halt, Meter};
 use super::method::{Method, Workspace};
 use super::monitor::{Action, Ending, Event, Fallbacks, Monitor};
 use super::operator::Direct;
 use super::options::Algorithm;
-use super::preconditioner::{self, LowRank};
+use super::planner::{Planner, Route};
+use super::preconditioner::LowRank;
 use super::problem::Problem;
 use super::sdd::StochasticDualDescent;
 use crate::backend::{Backend, Iterate, Reading};
@@ -24,7 +26,10 @@ use crate::report::{Precision, Report, Stop};
 pub(super) struct Driver<'a> {
     problem: &'a Problem<'a>,
     context: &'a Context<'a>,
-    algorithm: Algorithm,
+    planner: Planner<'a>,
+    route: Route,
+    /// The route that the planner has asked for.
+    next_route: Option<Route>,
     precision: Precision,
     gauge: Gauge<'a>,
     meter: Meter<'a>,
@@ -41,7 +46,7 @@ impl<'a> Driver<'a> {
     ) -> Result<Self> {
         let Problem { system, rhs, .. } = problem;
         let accuracy = Accuracy::new(context, system)?;
-        let mut precision = context.options.precision_of_solve(system, accuracy.typical_variance());
+        let mut precision = context.options.precision_of_solve(system, &accuracy);
         if precision == Precision::F64 && context.options.precision.is_none() {
             context.engine.note(
                 "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
@@ -56,16 +61,18 @@ impl<'a> Driver<'a> {
             precision = header.precision;
             meter.progress.passes = header.passes;
         }
-        Ok(Self {
-            precision: context.engine.granted(context.options.precision.unwrap_or(precision)),
-            iterate: Iterate::new(weights, Array2::zeros(rhs.dim())),
-            gauge: Gauge::new(problem, context.matrix(system), accuracy, context.options.tolerance),
-            problem,
-            context,
-            algorithm,
-            meter,
-            checkpoint,
-        })
+        let options = context.options;
+        let matrix = context.matrix(system);
+        let precision = context.engine.granted(options.precision.unwrap_or(precision));
+        // The last check is part of the budget, unless that would leave under one pass for the work.
+        let budget = options.max_passes.unwrap_or(algorithm.usual_budget());
+        meter.budget = meter.progress.passes + (budget - 1.0).max(budget.min(1.0));
+        let iterate = Iterate::new(weights, Array2::zeros(rhs.dim()));
+        let mut planner = Planner::new(context, matrix, rhs.ncols());
+        let likely = precision.wider(options.precision_to_finish(&accuracy));
+        let route = planner.first(algorithm, iterate.is_cold(), &accuracy, likely, &mut meter)?;
+        let gauge = Gauge::new(problem, matrix, accuracy, options)?;
+        Ok(Self { problem, context, planner, route, next_route: None, precision, gauge, meter, checkpoint, iterate })
     }
 
     pub fn solve(mut self) -> Result<(Array2<f64>, Report)> {
@@ -79,21 +86,24 @@ impl<'a> Driver<'a> {
             self.checkpoint.save(if sound { weights } else { kept }, self.meter.progress.passes, self.precision)?;
         }
         let (residual, tolerance) = self.gauge.residual_and_tolerance();
-        let report = self.context.report(self.algorithm, self.precision, outcome?);
-        Ok((self.iterate.weights, Report { passes: self.meter.progress.passes, residual, tolerance, ..report }))
+        let report = self.context.report(self.route.algorithm(), self.precision, outcome?);
+        let estimated_gap =
+            Some(self.gauge.gap()).filter(|gap| gap.is_finite() && self.context.options.fixed_passes.is_none());
+        Ok((
+            self.iterate.weights,
+            Report { passes: self.meter.progress.passes, residual, tolerance, estimated_gap, ..report },
+        ))
     }
 
     /// Iterates, changing precision, device or method for as long as that may help.
     fn run(&mut self) -> Result<Stop> {
         let Context { engine, options, .. } = self.context;
-        // The last check is part of the budget, unless that would leave under one pass for the work.
-        let budget = options.max_passes.unwrap_or(self.algorithm.usual_budget());
-        self.meter.budget = self.meter.progress.passes + (budget - 1.0).max(budget.min(1.0));
         let mut method = self.method()?;
         loop {
             let fallbacks = Fallbacks {
                 widen: options.may_widen(self.precision),
-                change_method: self.algorithm == Algorithm::Block && options.algorithm == Algorithm::Auto,
+                suspect: options.may_widen(self.precision) && self.likely_precision() == Precision::F64,
+                change_method: self.may_change_route(),
             };
             let mut monitor = Monitor::new(method.temperament(), fallbacks);
             let ending = self
@@ -118,16 +128,21 @@ impl<'a> Driver<'a> {
                     engine.note(format!(
                         "f32 was not accurate enough, so the solve went on in f64 after {passes:.1} passes"
                     ));
-                    self.precision = Precision::F64;
-                    self.gauge.verified = false;
+                    self.widen_to(Precision::F64);
                     if monitor.best() >= 1.0 {
                         self.iterate.weights.fill(0.0);
                     }
                 }
                 Some(Ending::ChangeMethod) => {
-                    engine
-                        .note(format!("block descent slowed, so conjugate gradients went on after {passes:.1} passes"));
-                    self.algorithm = Algorithm::Cg;
+                    let Some(route) =
+                        self.next_route.take().map_or_else(|| self.review(f64::INFINITY), |route| Ok(Some(route)))?
+                    else {
+                        return self.conclude(Stop::Stalled);
+                    };
+                    let [slow, next] = [self.route, route].map(|route| route.algorithm().name());
+                    engine.note(format!("{slow} was slow, so {next} went on after {passes:.1} passes"));
+                    self.route = route;
+                    drop(method);
                     method = self.method()?;
                 }
                 Some(Ending::Cancel) | None => {}
@@ -135,33 +150,86 @@ impl<'a> Driver<'a> {
         }
     }
 
+    fn likely_precision(&self) -> Precision {
+        self.precision.wider(self.context.options.precision_to_finish(&self.gauge.accuracy))
+    }
+
+    fn may_change_route(&self) -> bool {
+        self.context.options.algorithm == Algorithm::Auto && self.route == Route::Block
+    }
+
+    /// A cheaper route, if the present one needs this many more checks and may be left.
+    fn review(&mut self, checks: f64) -> Result<Option<Route>> {
+        if self.context.options.algorithm != Algorithm::Auto {
+            return Ok(None);
+        }
+        let likely = self.likely_precision();
+        self.planner.review(self.route, checks, &self.gauge.accuracy, likely, &mut self.meter)
+    }
+
+    /// Sets up the route's method.
     fn method(&mut self) -> Result<Box<dyn Method + 'a>> {
-        let system = self.problem.system;
-        Ok(match self.algorithm {
-            Algorithm::Sdd => Box::new(StochasticDualDescent::new(system, self.context)),
-            Algorithm::Cg => {
-                self.meter.progress.passes += preconditioner::rank(system.len()) as f64 / system.len() as f64;
-                Box::new(ConjugateGradients::new(Box::new(LowRank::new(
-                    self.context.matrix(system),
-                    self.context.seed,
-                )?)))
+        let Self { context, problem, .. } = *self;
+        let options = context.options;
+        let matrix = context.matrix(problem.system);
+        log::debug!(
+            "{:?} after {:.1} passes and {:.2} s",
+            self.route,
+            self.meter.progress.passes,
+            context.clock.seconds()
+        );
+        Ok(match self.route {
+            Route::Block => {
+                Box::new(BlockDescent::new(matrix, context, self.planner.coarse(&self.gauge.accuracy, self.precision)?))
             }
-            Algorithm::Auto | Algorithm::Block | Algorithm::Cholesky => {
-                Box::new(BlockDescent::new(self.context.matrix(system), self.context))
+            Route::Sdd => Box::new(StochasticDualDescent::new(problem.system, context)),
+            Route::Dense => {
+                self.widen_to(options.precision_of_refinement());
+                Box::new(Refinement { matrix, system: problem.system, factor: problem.system.factor.get().cloned() })
+            }
+            Route::Cg { rank, iterations } => {
+                let latent = self.gauge.accuracy.latent;
+                let preconditioner = LowRank::new(context, matrix, rank, latent, &mut |_| self.meter.breathe())?;
+                self.meter.progress.passes += rank as f64 / matrix.len() as f64;
+                if options.fixed_passes.is_none() {
+                    // A change of precision on the way would lose the directions found so far.
+                    self.widen_to(self.likely_precision());
+                    if options.max_passes.is_none() {
+                        self.meter.budget = self.meter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
+                    }
+                    // The check of this start may be the only pass.
+                    if iterations < 2.5 && self.iterate.is_cold() {
+                        self.iterate.weights = preconditioner.solve(problem.rhs);
+                        self.gauge.verified = false;
+                    }
+                }
+                Box::new(ConjugateGradients::new(Box::new(preconditioner)))
             }
         })
+    }
+
+    fn widen_to(&mut self, precision: Precision) {
+        if self.precision.wider(precision) != self.precision {
+            self.precision = precision;
+            self.gauge.verified = false;
+        }
     }
 
     /// Iterates with one method, device and precision.
     fn attempt(&mut self, method: &mut dyn Method, monitor: &mut Monitor) -> Result<Ending> {
         let backend = &*self.context.engine.backend(self.precision);
         self.verify(backend)?;
+        self.gauge.watch(&self.iterate, backend, &mut self.meter)?;
         self.iterate.keep();
         // What verification has shown of how far estimates fall short.
         let mut calibration = Array1::<f64>::ones(self.problem.rhs.ncols());
         let mut event = Event::Began { standing: self.gauge.standing(), cold: self.iterate.is_cold() };
         loop {
-            let action = monitor.next(event, self.meter.halt);
+            let mut action = monitor.next(event, self.meter.halt);
+            if let Some(checks) = monitor.forecast().filter(|_| action == Action::Advance) {
+                self.next_route = self.review(checks)?;
+                action = self.next_route.map_or(action, |_| Action::End(Ending::ChangeMethod));
+            }
             if action != Action::Advance {
                 method.settle(&mut self.iterate)?;
             }
@@ -174,6 +242,7 @@ impl<'a> Driver<'a> {
                         Some(reading) => reading,
                         None => self.estimate(&calibration)?,
                     };
+                    self.gauge.watch(&self.iterate, backend, &mut self.meter)?;
                     self.record(method, monitor.best())?
                 }
                 Action::Probe => Event::Probed(self.gauge.probe(&self.iterate, &mut self.meter)?),
@@ -194,13 +263,19 @@ impl<'a> Driver<'a> {
     fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
         self.gauge.verified = false;
         let operator = &Direct { backend, matrix: self.context.matrix(self.problem.system) };
-        let work = &mut Workspace { backend, operator, meter: &mut self.meter, probes: self.gauge.probes() };
+        let work = &mut Workspace {
+            backend,
+            operator,
+            meter: &mut self.meter,
+            probes: self.gauge.probes(),
+            watched: self.gauge.watched(),
+        };
         method.advance(&mut self.iterate, work)
     }
 
     fn estimate(&mut self, calibration: &Array1<f64>) -> Result<Reading> {
-        let Reading { norms, probed } = self.gauge.estimate(&self.iterate, &mut self.meter)?;
-        Ok(Reading { norms: norms * calibration, probed })
+        let reading = self.gauge.estimate(&self.iterate, &mut self.meter)?;
+        Ok(Reading { norms: reading.norms * calibration, ..reading })
     }
 
     fn verify(&mut self, backend: &dyn Backend) -> Result<()> {
@@ -259,6 +334,7 @@ impl<'a> Driver<'a> {
             self.fall_back();
             self.verify(backend)?;
             self.meter.budget = self.meter.progress.passes + passes as f64;
+            self.meter.halt.take_if(|halt| *halt == Halt::Budget);
             let mut reading = None;
             while self.meter.halt.is_none() {
                 reading = self.advance(&mut *method, backend)?;

@@ -1,24 +1,44 @@
 //! Measuring a solve's residual, and holding it against what is allowed.
+//!
+//! By default, a column's predictions may be a small share of a yardstick from exact. For an output that is
+//! its error on unseen data. For a draw it is also the spread of the samples.
 
-use ndarray::{Array1, Array2, Zip};
+use ndarray::{Array1, Array2, Axis, Zip};
 
-use super::accuracy::{Accuracy, SAMPLE_SLACK};
+use super::accuracy::Accuracy;
 use super::meter::Meter;
 use super::monitor::Standing;
 use super::operator::Operator;
+use super::options::Options;
 use super::problem::Problem;
-use crate::backend::{Iterate, Matrix, Reading};
-use crate::columnwise::{largest, norms, ratios};
+use super::watch::Watch;
+use crate::backend::{self, Backend, Iterate, Matrix, Reading, Term};
+use crate::columnwise::{largest, median, norms, ratios};
 use crate::error::Result;
-use crate::points::select_rows;
+use crate::points::{Points, select_rows};
 use crate::report::Precision;
+
+/// An output's share of its error on unseen data. The promise is 0.01.
+const SHARE: f64 = 0.008;
+/// A sample's error adds to its own spread in quadrature, so it may be this many times as large,
+const SAMPLE_SLACK: f64 = 5.0;
+/// but no more than this share of that spread.
+const SPREAD_SHARE: f64 = 0.1;
+/// Predictions are watched once the relative residual is under this.
+const WATCHED_RESIDUAL: f64 = 0.05;
 
 pub(super) struct Gauge<'a> {
     problem: &'a Problem<'a>,
     matrix: Matrix<'a>,
-    accuracy: Accuracy,
+    pub accuracy: Accuracy,
     tolerance: Option<f64>,
     rhs_norms: Array1<f64>,
+    watch: Watch,
+    /// The prior draws at the watched points, and the typical spread of the samples there.
+    prior: Option<Array2<f64>>,
+    spread: Option<f64>,
+    /// The weights that the host last watched, and their predictions.
+    seen: Option<(Array2<f64>, Array2<f64>)>,
     /// The latest measurement.
     pub reading: Reading,
     /// Whether that was computed afresh from the present weights.
@@ -26,15 +46,73 @@ pub(super) struct Gauge<'a> {
 }
 
 impl<'a> Gauge<'a> {
-    pub fn new(problem: &'a Problem<'a>, matrix: Matrix<'a>, accuracy: Accuracy, tolerance: Option<f64>) -> Self {
+    pub fn new(
+        problem: &'a Problem<'a>,
+        matrix: Matrix<'a>,
+        mut accuracy: Accuracy,
+        options: &Options,
+    ) -> Result<Self> {
+        if options.tolerance.is_some() || options.fixed_passes.is_some() {
+            accuracy.watched = accuracy.watched.slice(0..0);
+        }
         let rhs_norms = norms(problem.rhs);
         let probed = Array2::zeros((accuracy.probes.len(), rhs_norms.len()));
-        let reading = Reading { norms: rhs_norms.clone(), probed };
-        Self { problem, matrix, accuracy, tolerance, rhs_norms, reading, verified: false }
+        let prior = problem.prior.filter(|_| problem.columns.draws > 0 && accuracy.watched.len() > 0);
+        Ok(Self {
+            problem,
+            matrix,
+            tolerance: options.tolerance,
+            watch: Watch::new(accuracy.watched.len(), rhs_norms.len(), accuracy.amplification),
+            prior: prior.map(|prior| prior(&accuracy.watched)).transpose()?,
+            spread: None,
+            seen: None,
+            reading: Reading { norms: rhs_norms.clone(), probed, watched: None },
+            verified: false,
+            accuracy,
+            rhs_norms,
+        })
     }
 
     pub fn probes(&self) -> &[u32] {
         &self.accuracy.probes
+    }
+
+    pub fn watched(&self) -> &Points {
+        &self.accuracy.watched
+    }
+
+    /// Takes in the predictions that go with the latest reading, once they can matter.
+    pub fn watch(&mut self, iterate: &Iterate, backend: &dyn Backend, meter: &mut Meter<'_>) -> Result<()> {
+        let Matrix { space, points, .. } = self.matrix;
+        if self.watched().len() == 0 || self.standing().residual > WATCHED_RESIDUAL {
+            return Ok(());
+        }
+        meter.progress.passes += self.watched().len() as f64 / points.len() as f64;
+        let predictions = match self.reading.watched.take() {
+            Some(predictions) => predictions,
+            None => {
+                // Evaluating the change alone keeps rounding from passing for movement.
+                let (mut change, before) = self.seen.take().unwrap_or_else(|| {
+                    (Array2::zeros(iterate.weights.dim()), Array2::zeros((self.watched().len(), self.rhs_norms.len())))
+                });
+                change -= &iterate.weights;
+                let predictions = before
+                    - backend::product(backend, space.covariance, self.watched(), Term::kernel(points, &change))?;
+                change.assign(&iterate.weights);
+                self.seen.insert((change, predictions)).1.clone()
+            }
+        };
+        self.watch.observe(&(&self.reading.norms / (points.len() as f64).sqrt()), &predictions);
+        log::debug!(
+            "the first column's gain is {:.2}, and its error on unseen data {:.2e}",
+            self.watch.gains[0],
+            self.accuracy.held_out_errors(&self.reading.probed)[0]
+        );
+        if let Some(prior) = &self.prior {
+            let squares = (prior + &self.problem.columns.draws_of(&predictions)).pow2();
+            self.spread = squares.mean_axis(Axis(1)).map(|variances| median(variances).sqrt());
+        }
+        Ok(())
     }
 
     /// Computes the residual afresh. In f32, the norms then include the error of doing so.
@@ -61,7 +139,7 @@ impl<'a> Gauge<'a> {
     /// A reading from the probe rows alone.
     pub fn estimate(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Reading> {
         let norms = self.scale_up(&self.sample(iterate, meter)?);
-        Ok(Reading { norms, probed: select_rows(&iterate.weights, self.probes()) })
+        Ok(Reading { norms, probed: select_rows(&iterate.weights, self.probes()), watched: None })
     }
 
     /// How far the held residual is from the true one, over what is allowed.
@@ -90,12 +168,25 @@ impl<'a> Gauge<'a> {
         if let Some(tolerance) = self.tolerance {
             return tolerance * &self.rhs_norms;
         }
-        let mut allowed = self.accuracy.allowed(&self.reading.probed, self.problem.system.len());
-        Zip::indexed(&mut allowed).and(&self.rhs_norms).for_each(|column, allowed, norm| {
-            let slack = if self.problem.columns.is_draw(column) { SAMPLE_SLACK } else { 1.0 };
-            *allowed = slack * allowed.max(1e-9 * norm).min(5e-3 * norm);
-        });
+        let mut allowed = SHARE * self.accuracy.held_out_errors(&self.reading.probed);
+        let of_spread = self.spread.map_or(f64::INFINITY, |spread| SPREAD_SHARE * spread);
+        let root = (self.matrix.len() as f64).sqrt();
+        Zip::indexed(&mut allowed).and(&self.rhs_norms).and(&self.watch.gains).for_each(
+            |column, allowed, norm, gain| {
+                let is_draw = self.problem.columns.is_draw(column);
+                let slack = if is_draw { SAMPLE_SLACK } else { 1.0 };
+                let error = if is_draw { of_spread.min(slack * *allowed) } else { *allowed };
+                *allowed = (error * root / gain).max(1e-11 * norm).min(slack * 5e-3 * norm);
+            },
+        );
         allowed
+    }
+
+    /// The worst output's distance from exact, as a share of its error on unseen data.
+    pub fn gap(&self) -> f64 {
+        let distances = &self.reading.norms * &self.watch.gains / (self.matrix.len() as f64).sqrt();
+        let errors = self.accuracy.held_out_errors(&self.reading.probed).mapv(|error| error.max(f64::MIN_POSITIVE));
+        largest(&(distances / errors).slice(ndarray::s![..self.problem.columns.outputs])).1
     }
 
     pub fn standing(&self) -> Standing {

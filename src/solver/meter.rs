@@ -1,7 +1,7 @@
 //! Counting passes, telling the caller, and noticing when a solve must pause.
 
 use super::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress::{Progress, Stage};
 
 /// Ordered by urgency, so that ranks can agree on the largest.
@@ -23,6 +23,12 @@ pub(super) struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         Self { context, progress: Progress::new(Stage::Solving, 0.0), budget: f64::INFINITY, halt: None }
+    }
+
+    /// Lets the caller cancel work that no other halt may cut short.
+    pub fn breathe(&mut self) -> Result<()> {
+        self.spend(0.0)?;
+        if self.halt == Some(Halt::Cancelled) { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     /// Counts work that is done, and says whether to go on.

@@ -4,6 +4,7 @@ use super::meter::Meter;
 use super::operator::Operator;
 use crate::backend::{Backend, Iterate, Reading};
 use crate::error::Result;
+use crate::points::Points;
 
 pub(super) struct Workspace<'a, 'b> {
     pub backend: &'a dyn Backend,
@@ -11,6 +12,7 @@ pub(super) struct Workspace<'a, 'b> {
     pub meter: &'a mut Meter<'b>,
     /// The rows whose weights a reading holds.
     pub probes: &'a [u32],
+    pub watched: &'a Points,
 }
 
 /// How a method's progress is to be judged.

@@ -59,6 +59,8 @@ pub(super) enum Ending {
 #[derive(Clone, Copy)]
 pub(super) struct Fallbacks {
     pub widen: bool,
+    /// Whether f32 is expected to fall short, so that it is probed on the way too.
+    pub suspect: bool,
     pub change_method: bool,
 }
 
@@ -75,16 +77,39 @@ pub(super) struct Monitor {
     idle: usize,
     /// The excess that the last failed verification found.
     refuted: Option<f64>,
+    /// The least residual after each check.
+    history: Vec<f64>,
 }
 
 impl Monitor {
     pub fn new(method: Temperament, fallbacks: Fallbacks) -> Self {
         let proposed = Standing { residual: f64::INFINITY, excess: f64::INFINITY };
-        Self { method, fallbacks, best: f64::INFINITY, proposed, mark: f64::INFINITY, idle: 0, refuted: None }
+        Self {
+            method,
+            fallbacks,
+            best: f64::INFINITY,
+            proposed,
+            mark: f64::INFINITY,
+            idle: 0,
+            refuted: None,
+            history: Vec::new(),
+        }
     }
 
     pub fn best(&self) -> f64 {
         self.best
+    }
+
+    /// The checks that are still needed, at the pace of the later half of those so far, which
+    /// tends to slow down. A method gets a quarter
+    /// of its patience, and three checks at least, before it is judged.
+    pub fn forecast(&self) -> Option<f64> {
+        let checks = self.history.len();
+        let span = checks.div_ceil(2);
+        (checks >= (self.method.patience / 4).max(3)).then(|| {
+            let pace = (self.history[checks - 1 - span] / self.history[checks - 1]).ln() / span as f64;
+            self.proposed.excess.ln().clamp(0.0, 30.0) / pace.max(1e-3) * (1.0 + checks as f64 / 20.0)
+        })
     }
 
     pub fn next(&mut self, event: Event, halt: Option<Halt>) -> Action {
@@ -107,10 +132,13 @@ impl Monitor {
     fn after_advance(&mut self, standing: Standing, halt: Option<Halt>) -> Action {
         self.proposed = standing;
         self.best = self.best.min(standing.residual);
+        self.history.push(self.best);
         // An estimate from a few rows is noisy, so it must also be large in itself.
         let floor = if self.method.tracks_residual { 0.0 } else { 10.0 };
         if standing.residual > (BLOW_UP * self.best).min(1e6).max(floor) {
             self.give_up(Stop::Diverged)
+        } else if self.is_early() && halt.is_none() && self.fallbacks.suspect && self.history.len().is_multiple_of(3) {
+            Action::Probe
         } else if standing.excess > 1.0 || halt == Some(Halt::Time) {
             self.go_on(halt)
         } else if self.method.tracks_residual && self.fallbacks.widen {
@@ -120,7 +148,16 @@ impl Monitor {
         }
     }
 
+    /// Whether a method that tracks its residual is still far from done.
+    fn is_early(&self) -> bool {
+        self.method.tracks_residual && self.proposed.excess > 4.0
+    }
+
     fn after_probe(&mut self, rounding: f64, halt: Option<Halt>) -> Action {
+        if self.is_early() {
+            // Work on a residual that is under its own rounding would be lost.
+            return if rounding > self.proposed.excess { self.give_up(Stop::Stalled) } else { self.go_on(halt) };
+        }
         // A fresh residual removes the rounding that has built up. Once that is done, less is tolerable.
         if rounding > if self.refuted.is_some() { 0.7 } else { 2.0 } {
             self.give_up(Stop::Stalled)
@@ -188,9 +225,9 @@ mod tests {
 
     const DESCENT: Temperament = Temperament { gain: 0.7, patience: 3, tracks_residual: true, can_back_off: false };
     const STOCHASTIC: Temperament = Temperament { gain: 0.99, patience: 8, tracks_residual: false, can_back_off: true };
-    const ALL: Fallbacks = Fallbacks { widen: true, change_method: true };
-    const IN_F64: Fallbacks = Fallbacks { widen: false, change_method: true };
-    const NONE: Fallbacks = Fallbacks { widen: false, change_method: false };
+    const ALL: Fallbacks = Fallbacks { widen: true, suspect: false, change_method: true };
+    const IN_F64: Fallbacks = Fallbacks { widen: false, suspect: false, change_method: true };
+    const NONE: Fallbacks = Fallbacks { widen: false, suspect: false, change_method: false };
     const CONVERGED: Action = End(Ending::Stop(Stop::Converged));
 
     /// A residual, where the tolerance is 1e-3.
@@ -218,6 +255,27 @@ mod tests {
         assert_eq!(replay(DESCENT, ALL, &[Advanced(at(1e-4)), Probed(3.0)]), [Probe, End(Ending::Widen)]);
         let history = [Advanced(at(1e-4)), Probed(1.0), Verified(at(1.5e-3)), Advanced(at(1e-4)), Probed(1.0)];
         assert_eq!(replay(DESCENT, ALL, &history), [Probe, Verify, Advance, Probe, End(Ending::Widen)]);
+    }
+
+    #[test]
+    fn suspect_f32_is_left_once_the_residual_is_under_its_rounding() {
+        let history = |rounding| [Advanced(at(0.4)), Advanced(at(0.1)), Advanced(at(0.02)), Probed(rounding)];
+        let suspect = Fallbacks { suspect: true, ..ALL };
+        assert_eq!(replay(DESCENT, suspect, &history(10.0)), [Advance, Advance, Probe, Advance]);
+        assert_eq!(replay(DESCENT, suspect, &history(30.0))[3], End(Ending::Widen));
+    }
+
+    #[test]
+    fn the_forecast_follows_the_recent_pace() {
+        let forecast = |residuals: &[f64]| {
+            let mut monitor = Monitor::new(DESCENT, ALL);
+            residuals.iter().for_each(|&residual| assert_eq!(monitor.next(Advanced(at(residual)), None), Advance));
+            monitor.forecast().map(f64::round)
+        };
+        assert_eq!(forecast(&[0.512, 0.256]), None);
+        assert_eq!(forecast(&[0.512, 0.256, 0.128]), Some(8.0));
+        assert_eq!(forecast(&[50.0, 0.256, 0.128, 0.064]), Some(7.0));
+        assert!(forecast(&[0.1, 0.1, 0.1]) > Some(1000.0));
     }
 
     #[test]

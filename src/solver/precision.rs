@@ -1,5 +1,6 @@
 //! Where f32 is enough. Work runs in f32 unless the options name a precision or a rule here says otherwise.
 
+use super::accuracy::Accuracy;
 use super::options::Options;
 use super::system::System;
 use crate::points::Points;
@@ -23,9 +24,20 @@ impl Options {
         self.precision_unless(system.noise.iter().any(|&noise| noise <= 1e-7))
     }
 
-    /// That a solve starts in, given the typical variance of a row's target given the others.
-    pub(super) fn precision_of_solve(&self, system: &System, variance: f64) -> Precision {
-        self.precision_unless(variance < 3e-6 || system.points().reach() > F32_REACH)
+    /// That a solve starts in.
+    pub(super) fn precision_of_solve(&self, system: &System, accuracy: &Accuracy) -> Precision {
+        self.precision_unless(accuracy.variance < 3e-6 || system.points().reach() > F32_REACH)
+    }
+
+    /// That a solve is likely to end in. Rounding adds about 1e-7 · coupling · |α| to a residual, and the
+    /// default rule allows about |α| · variance / 200 of that.
+    pub(super) fn precision_to_finish(&self, accuracy: &Accuracy) -> Precision {
+        self.precision_unless(accuracy.variance < 2e-5 * accuracy.coupling * accuracy.amplification)
+    }
+
+    /// Of the check of a dense factorisation's result.
+    pub(super) fn precision_of_refinement(&self) -> Precision {
+        self.precision_unless(true)
     }
 
     /// Whether a solve in this precision may go on in a wider one.
@@ -35,6 +47,11 @@ impl Options {
 }
 
 impl Precision {
+    /// That which resolves variances down to this, as differences from 1.
+    pub(crate) fn of_variances(least: f64) -> Self {
+        if least > 3e-4 { Self::F32 } else { Self::F64 }
+    }
+
     /// That of functions whose weights were solved in these two.
     pub(crate) fn wider(self, other: Self) -> Self {
         if self == Self::F64 { self } else { other }

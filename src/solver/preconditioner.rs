@@ -1,112 +1,136 @@
-//! Roughly solving with A: by FFᵀ + D, where F is a randomly pivoted partial Cholesky factor of K
-//! (Chen, Epperly, Tropp and Webber 2022).
+//! Roughly solving with A, by M = FᵀF + D. F is a partial Cholesky factor of K, and D holds the blocks of
+//! A − FᵀF among neighbours. With D = LLᵀ and G = FL⁻ᵀ, Woodbury's identity gives
+//!
+//! M⁻¹ = L⁻ᵀ (I − Gᵀ(I + GGᵀ)⁻¹G) L⁻¹.
 
-use ndarray::{Array1, Array2, Axis, s};
-use rand::distr::Distribution;
-use rand::distr::weighted::WeightedIndex;
+use ndarray::{Array2, ArrayRef2};
 use rayon::prelude::*;
 
-use crate::backend::Matrix;
-use crate::columnwise::dots;
-use crate::dense::{Cholesky, add_product, multiply};
-use crate::error::{Error, Result};
-use crate::points::ranges;
+use super::context::Context;
+use super::pivoted::{Piece, Pivoted};
+use super::system::NOISE_FLOOR;
+use crate::backend::{Matrix, singular};
+use crate::dense::{Cholesky, Watch, add_product, add_squares};
+use crate::error::Result;
+use crate::points::{partition, place_rows, select_rows};
 use crate::random::Stream;
 
-const RANK: usize = 512;
-/// Pivots drawn at a time, so that the work is matrix products.
-const ROUND: usize = 32;
-/// Entries of F at most.
-const FACTOR_VALUES: usize = 1 << 27;
-/// Rows of F in each parallel piece.
-const PIECE: usize = 4096;
-
-pub(super) fn rank(rows: usize) -> usize {
-    RANK.min(rows.div_ceil(4)).min((FACTOR_VALUES / rows).max(1))
-}
+/// Rows in each of D's blocks.
+pub(super) const BLOCK_ROWS: usize = 256;
+/// Partial sums over the pieces. A fixed number keeps results independent of the threads.
+const PARTS: usize = 32;
 
 pub(super) trait Preconditioner {
     /// About A⁻¹ · residual. The map is symmetric and positive definite.
-    fn apply(&self, residual: &Array2<f64>) -> Array2<f64>;
+    fn apply(&self, residual: &ArrayRef2<f64>) -> Array2<f64>;
 }
 
 pub(super) struct LowRank {
-    /// D^(−1/2), as a column.
-    scale: Array2<f64>,
-    /// G = D^(−1/2) F, in pieces of rows.
-    pieces: Vec<Array2<f64>>,
-    /// The factor of I + GᵀG.
+    /// They hold G.
+    pieces: Vec<Piece>,
+    /// Each piece's L.
+    blocks: Vec<Cholesky>,
+    /// The factor of I + GGᵀ.
     core: Cholesky,
 }
 
 impl LowRank {
-    pub fn new(matrix: Matrix<'_>, seed: u64) -> Result<Self> {
-        let (mut pieces, left_over) = pivoted_factor(matrix, seed);
-        // D holds the mean of what F misses. The floor keeps Woodbury's subtraction meaningful.
-        let scale = Array1::from_iter(matrix.noise.iter().map(|noise| (noise + left_over).max(1e-9).sqrt().recip()))
-            .insert_axis(Axis(1));
-        pieces.iter_mut().zip(scale.axis_chunks_iter(Axis(0), PIECE)).for_each(|(piece, scale)| *piece *= &scale);
-        let squares: Vec<_> = pieces.par_iter().map(|piece| multiply(&piece.t(), piece)).collect();
-        let core = Cholesky::new(squares.iter().fold(Array2::eye(pieces[0].ncols()), |sum, square| sum + square));
-        let core = core.ok_or_else(|| {
-            Error::InvalidInput(
-                "the preconditioner is singular in f64; raise the noise variance, or choose the block solver".into(),
-            )
-        })?;
-        Ok(Self { scale, pieces, core })
+    /// `latent` is that of [`Pivoted`], and `watch` is told the rank so far.
+    pub fn new(
+        context: &Context<'_>,
+        matrix: Matrix<'_>,
+        rank: usize,
+        latent: f64,
+        watch: &mut Watch<'_>,
+    ) -> Result<Self> {
+        let size = context.options.batch_size.unwrap_or(BLOCK_ROWS.min(matrix.len().div_ceil(4)));
+        let blocks = partition(matrix.points, size, 0.0, &mut Stream::Pivots.generator(context.seed, 2));
+        let mut factor = Pivoted::new(matrix, blocks, latent, context.seed);
+        factor.grow(rank, watch)?;
+        let rank = factor.pivots.len();
+        let mut pieces = factor.pieces;
+        let whiten = |piece: &mut Piece| {
+            let noise = matrix.noise_at(&piece.rows).into_iter().map(|noise| noise.max(NOISE_FLOOR));
+            let mut block = matrix.host.noisy_gram(matrix.space.covariance, &piece.points, noise);
+            add_squares(&mut block, -1.0, &[piece.factor().t()]);
+            let block = Cholesky::new(block).ok_or_else(singular)?;
+            block.whiten(&mut piece.factor_mut().reversed_axes());
+            Ok(block)
+        };
+        let mut blocks = Vec::new();
+        let mut core = Array2::eye(rank);
+        for some in pieces.chunks_mut(64) {
+            watch(rank as f64)?;
+            blocks.extend(some.par_iter_mut().map(whiten).collect::<Result<Vec<_>>>()?);
+            add_squares(&mut core, 1.0, &some.iter().map(Piece::factor).collect::<Vec<_>>());
+        }
+        Ok(Self { pieces, blocks, core: Cholesky::new(core).ok_or_else(singular)? })
+    }
+
+    /// L⁻¹ · values, in pieces.
+    fn whiten(&self, values: &ArrayRef2<f64>) -> Vec<Array2<f64>> {
+        let whiten = |(piece, block): (&Piece, &Cholesky)| {
+            let mut part = select_rows(values, &piece.rows);
+            block.whiten(&mut part);
+            part
+        };
+        self.pieces.par_iter().zip(&self.blocks).map(whiten).collect()
+    }
+
+    /// L⁻ᵀ · parts, in the system's order.
+    fn assemble(&self, mut parts: Vec<Array2<f64>>) -> Array2<f64> {
+        parts.par_iter_mut().zip(&self.blocks).for_each(|(part, block)| block.whiten_transposed(part));
+        let mut out = Array2::zeros((parts.iter().map(|part| part.nrows()).sum(), parts[0].ncols()));
+        parts.iter().zip(&self.pieces).for_each(|(part, piece)| place_rows(part, &piece.rows, &mut out));
+        out
+    }
+
+    /// G · parts.
+    fn project(&self, parts: &[Array2<f64>]) -> Array2<f64> {
+        let zeros = || Array2::zeros((self.core.len(), parts[0].ncols()));
+        let sum = |(pieces, parts): (&[Piece], &[Array2<f64>])| {
+            let mut sum = zeros();
+            pieces.iter().zip(parts).for_each(|(piece, part)| add_product(&mut sum, 1.0, &piece.factor(), part));
+            sum
+        };
+        let each = parts.len().div_ceil(PARTS);
+        let sums: Vec<_> = self.pieces.par_chunks(each).zip(parts.par_chunks(each)).map(sum).collect();
+        sums.iter().fold(zeros(), |total, sum| total + sum)
+    }
+
+    /// parts −= Gᵀ · projection.
+    fn subtract(&self, parts: &mut [Array2<f64>], projection: &Array2<f64>) {
+        parts
+            .par_iter_mut()
+            .zip(&self.pieces)
+            .for_each(|(part, piece)| add_product(part, -1.0, &piece.factor().t(), projection));
+    }
+
+    /// parts ← (I + GᵀG)⁻¹ · parts.
+    fn invert(&self, parts: &mut [Array2<f64>]) {
+        let mut projection = self.project(parts);
+        self.core.solve(&mut projection);
+        self.subtract(parts, &projection);
+    }
+
+    /// M⁻¹ · rhs with one step of refinement. Under little noise, Woodbury's subtraction cancels most
+    /// of the digits of a smooth right-hand side.
+    pub fn solve(&self, rhs: &ArrayRef2<f64>) -> Array2<f64> {
+        let mut rest = self.whiten(rhs);
+        let mut parts = rest.clone();
+        self.invert(&mut parts);
+        self.subtract(&mut rest, &self.project(&parts));
+        rest.iter_mut().zip(&parts).for_each(|(rest, part)| *rest -= part);
+        self.invert(&mut rest);
+        parts.iter_mut().zip(rest).for_each(|(part, rest)| *part += &rest);
+        self.assemble(parts)
     }
 }
 
 impl Preconditioner for LowRank {
-    /// (FFᵀ + D)⁻¹ r, by Woodbury's identity.
-    fn apply(&self, residual: &Array2<f64>) -> Array2<f64> {
-        let mut out = residual * &self.scale;
-        let mut parts: Vec<_> = out.axis_chunks_iter_mut(Axis(0), PIECE).zip(&self.pieces).collect();
-        let projections: Vec<_> = parts.par_iter().map(|(part, piece)| multiply(&piece.t(), part)).collect();
-        let mut projection = projections.iter().fold(Array2::zeros(projections[0].dim()), |sum, part| sum + part);
-        self.core.solve(&mut projection);
-        parts.par_iter_mut().for_each(|(part, piece)| add_product(part, -1.0, piece, &projection));
-        out * &self.scale
+    fn apply(&self, residual: &ArrayRef2<f64>) -> Array2<f64> {
+        let mut parts = self.whiten(residual);
+        self.invert(&mut parts);
+        self.assemble(parts)
     }
-}
-
-/// F in pieces of rows, and the mean diagonal entry of K − FFᵀ.
-fn pivoted_factor(matrix: Matrix<'_>, seed: u64) -> (Vec<Array2<f64>>, f64) {
-    let n = matrix.len();
-    let rank = rank(matrix.len());
-    let generator = &mut Stream::Pivots.generator(seed, 0);
-    let mut pieces: Vec<_> = ranges(n, PIECE).map(|rows| Array2::zeros((rows.len(), rank))).collect();
-    let mut diagonal = vec![1.0f64; n];
-    let mut filled = 0;
-    while filled < rank && diagonal.iter().any(|&entry| entry > 1e-9) {
-        let Ok(odds) = WeightedIndex::new(&diagonal) else { break };
-        let mut pivots: Vec<u32> =
-            odds.sample_iter(&mut *generator).take(ROUND.min(rank - filled)).map(|row| row as u32).collect();
-        pivots.sort_unstable();
-        pivots.dedup();
-        let points = matrix.points.select(&pivots);
-        let known = Array2::from_shape_fn((pivots.len(), filled), |(i, j)| {
-            pieces[pivots[i] as usize / PIECE][(pivots[i] as usize % PIECE, j)]
-        });
-        // The small shift lets pivots that nearly repeat each other share a round.
-        let mut corner = matrix.host.noisy_gram(matrix.space.covariance, &points, std::iter::repeat(1e-11));
-        add_product(&mut corner, -1.0, &known, &known.t());
-        let Some(corner) = Cholesky::new(corner) else { break };
-        pieces.par_iter_mut().zip(diagonal.par_chunks_mut(PIECE)).enumerate().for_each(|(i, (piece, diagonal))| {
-            let mut new = matrix.host.gram(
-                matrix.space.covariance,
-                &points,
-                &matrix.points.slice(i * PIECE..i * PIECE + piece.nrows()),
-            );
-            add_product(&mut new, -1.0, &known, &piece.slice(s![.., ..filled]).t());
-            corner.whiten(&mut new);
-            diagonal
-                .iter_mut()
-                .zip(&dots(&new, &new))
-                .for_each(|(entry, explained)| *entry = (*entry - explained).max(0.0));
-            piece.slice_mut(s![.., filled..filled + pivots.len()]).assign(&new.t());
-        });
-        filled += pivots.len();
-    }
-    (pieces, diagonal.iter().sum::<f64>() / n as f64)
 }

@@ -1,15 +1,22 @@
 //! What is to be solved.
 
-use ndarray::ArrayRef2;
+use ndarray::{Array2, ArrayRef2};
 
 use super::columns::Columns;
 use super::system::System;
+use crate::error::Result;
+use crate::points::Points;
 use crate::random::mix;
+
+/// Gives the values of some functions: points × functions.
+pub(crate) type Draws<'a> = dyn Fn(&Points) -> Result<Array2<f64>> + 'a;
 
 pub(crate) struct Problem<'a> {
     pub system: &'a System,
     pub rhs: &'a ArrayRef2<f64>,
     pub columns: Columns,
+    /// The prior draws that go with the draws' columns.
+    pub prior: Option<&'a Draws<'a>>,
     /// What a checkpoint keeps beside the weights.
     pub hyperparameters: Vec<f64>,
 }
@@ -17,7 +24,7 @@ pub(crate) struct Problem<'a> {
 impl<'a> Problem<'a> {
     /// A problem whose columns all need full accuracy.
     pub fn new(system: &'a System, rhs: &'a ArrayRef2<f64>) -> Self {
-        Self { system, rhs, columns: Columns::of_outputs(rhs.ncols()), hyperparameters: Vec::new() }
+        Self { system, rhs, columns: Columns::of_outputs(rhs.ncols()), prior: None, hyperparameters: Vec::new() }
     }
 
     /// The digest of the order of the system's rows, which a checkpoint must match.

@@ -4,10 +4,12 @@
 //! mean, whose precision is their sum. That shrinks n and removes the worst of the conditioning.
 
 use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use ndarray::{Array2, ArrayRef2};
 
-use crate::backend::{Host, Matrix, Space, Workload};
+use crate::backend::{Host, Matrix, Space};
+use crate::dense::Cholesky;
 use crate::error::{Result, require};
 use crate::kernel::Covariance;
 use crate::points::{Geometry, Placement, Points};
@@ -24,6 +26,8 @@ pub(crate) struct System {
     pub noise: Vec<f64>,
     /// σ², which settings in the user's units are converted by.
     pub signal_variance: f64,
+    /// That of the whole matrix, once a solve or a variance has made it.
+    pub factor: OnceLock<Arc<Cholesky>>,
 }
 
 /// How a caller's rows map to those of a system.
@@ -58,7 +62,10 @@ impl System {
             .map(|(&i, noise)| noise.max(NOISE_FLOOR).recip() / precision[i as usize])
             .collect();
         let merged = precision.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
-        (Self { covariance, geometry, noise: merged, signal_variance }, Merge { support, position, share, noise })
+        (
+            Self { covariance, geometry, noise: merged, signal_variance, factor: OnceLock::new() },
+            Merge { support, position, share, noise },
+        )
     }
 
     pub fn len(&self) -> usize {
@@ -76,11 +83,6 @@ impl System {
     pub fn matrix(&self, host: Host) -> Matrix<'_> {
         Matrix { space: self.space(), points: self.points(), noise: &self.noise, host }
     }
-
-    /// The size of a solve with this many right-hand sides.
-    pub fn workload(&self, columns: usize) -> Workload {
-        Workload { rows: self.len(), inputs: self.points().dims(), columns }
-    }
 }
 
 impl Merge {
@@ -92,6 +94,11 @@ impl Merge {
                 "the noise variance was raised to {NOISE_FLOOR:e} of the signal variance, the least that f64 resolves"
             )
         })
+    }
+
+    /// The system's rows for these of the caller's.
+    pub fn positions(&self, rows: &[u32]) -> Vec<u32> {
+        rows.iter().map(|&row| self.position[row as usize]).collect()
     }
 
     /// The precision-weighted mean of each merged row's values.

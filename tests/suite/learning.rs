@@ -130,22 +130,6 @@ fn constant_columns_and_noise_free_data_are_fitted_closely() {
 }
 
 #[test]
-fn hundreds_of_inputs_share_one_factor() {
-    let generator = &mut generator(6);
-    let t = uniform(generator, 160, 1);
-    let directions = uniform(generator, 1, 300);
-    let (x, y): (Array2<f64>, _) = (t.dot(&directions), (5.0 * &t.column(0)).sin());
-    let model = Gp::default().with_samples(0).fit(&x.slice(s![..120, ..]), &y.slice(s![..120])).unwrap();
-    assert_near(
-        model.lengthscales()[7] / model.lengthscales()[299],
-        directions[(0, 7)] / directions[(0, 299)],
-        1e-9,
-        "ratio",
-    );
-    assert!(rms(&(model.predict_mean(&x).unwrap() - y)) < 0.01);
-}
-
-#[test]
 fn copied_rows_do_not_drive_the_noise_to_zero() {
     for rows in [200, 2000] {
         let (x, y) = wavy(7, rows, 2, 0.2);

@@ -5,6 +5,7 @@ mod convergence;
 mod determinism;
 mod devices;
 mod exact;
+mod hard;
 mod invalid_input;
 mod learning;
 mod mutation;

@@ -22,6 +22,8 @@ enum Operation {
     Descend,
     /// Descent on blocks that f32 cannot factor.
     Rescue,
+    /// Each of the `sources` queries given its own rows, of which there are `columns`.
+    Condition,
     Update,
     Paths,
 }
@@ -73,8 +75,11 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Descend, matern32, 700, 100, 4, 1, 4.0),
         (Descend, rbf, 500, 260, 4, 70, 6.0),
         (Descend, rbf, 900, 60, 4, 70, 30.0),
+        (Descend, matern52, 700, 100, 12, 1, 2.0),
         (Descend, minmax, 200, 65, 67, 3, 5.0),
         (Rescue, matern32, 100, 100, 4, 1, 4.0),
+        (Condition, matern32, 300, 5, 4, 127, 4.0),
+        (Condition, minmax, 200, 3, 67, 40, 5.0),
         (Update, matern32, 700, 100, 4, 1, 4.0),
         (Update, matern52, 900, 700, 3, 70, 4.0),
         (Update, tanimoto, 200, 64, 67, 3, 1.0),
@@ -171,6 +176,13 @@ impl Case {
             }
             Operation::Descend => self.descend(backend, &points, values, generator),
             Operation::Rescue => self.rescue(backend, points, &values),
+            Operation::Condition => {
+                let matrix = Matrix { space, points: &points, noise: &vec![0.5; self.rows], host: Host::Tuned };
+                let rows: Vec<_> = (0..self.sources).map(|_| subset(generator, self.rows, self.columns)).collect();
+                let found = backend.condition(matrix, &sources, &rows)?;
+                let entry = |(i, j): (usize, usize)| *found[i].weights.get(j).unwrap_or(&found[i].variance);
+                Ok(Array2::from_shape_fn((self.sources, self.columns + 1), entry))
+            }
             Operation::Update => self.update(backend, &points, values, generator),
         }
     }
@@ -186,7 +198,12 @@ impl Case {
         let noise: Vec<f64> = (0..self.rows).map(|row| 1.0 + (row % 4) as f64 / 4.0).collect();
         let matrix = Matrix { space: Space::of(self.covariance, points, []), points, noise: &noise, host: Host::Tuned };
         let iterate = &mut Iterate::new(0.5 * &residual, residual);
-        let plan = Plan { block_rows: self.sources, probes: &[0, 64, self.rows as u32 - 1] };
+        let plan = Plan {
+            block_rows: self.sources,
+            probes: &[0, 64, self.rows as u32 - 1],
+            watched: &points.slice(0..70),
+            coarse: None,
+        };
         let mut descent = backend.descent(matrix, iterate, plan)?;
         let mut blocks = || partition(points, self.sources, 0.25, generator);
         descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
@@ -194,7 +211,9 @@ impl Case {
         let reading = descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
         descent.settle(iterate)?;
         let norms = (reading.norms / (self.rows as f64).sqrt()).insert_axis(Axis(0));
-        Ok(concatenate![Axis(0), iterate.weights, iterate.residual, iterate.kept, reading.probed, norms])
+        let on_host = || matrix.image(plan.watched, Term::kernel(points, &iterate.weights));
+        let watched = 0.1 * reading.watched.map_or_else(on_host, Ok)?;
+        Ok(concatenate![Axis(0), iterate.weights, iterate.residual, iterate.kept, reading.probed, norms, watched])
     }
 
     /// One step on a block in which a row repeats, under noise that f32 cannot add to 1.
@@ -210,7 +229,11 @@ impl Case {
             host: Host::Tuned,
         };
         let iterate = &mut Iterate::new(Array2::zeros(residual.dim()), residual);
-        let mut descent = backend.descent(matrix, iterate, Plan { block_rows: points.len(), probes: &[0] })?;
+        let mut descent = backend.descent(
+            matrix,
+            iterate,
+            Plan { block_rows: points.len(), probes: &[0], watched: &points.slice(0..0), coarse: None },
+        )?;
         descent.pass(&[(0..points.len() as u32).collect()], iterate, &mut |_| Ok(true))?;
         descent.settle(iterate)?;
         Ok(iterate.weights.clone())

@@ -43,8 +43,12 @@ struct Sizes {
 
 impl Sizes {
     fn product(self, backend: &dyn Backend, dims: usize, columns: usize) -> Result<Check> {
-        let batch = cloud(self.batch, dims);
-        let points = cloud(self.rows, dims);
+        self.product_at(backend, dims, columns, 1.0)
+    }
+
+    /// With points this many times as far apart as a cloud's.
+    fn product_at(self, backend: &dyn Backend, dims: usize, columns: usize, spread: f64) -> Result<Check> {
+        let [batch, points] = [self.batch, self.rows].map(|rows| Points::from(cloud(rows, dims).coordinates * spread));
         let mut iterates = backend.iterates(Space::of(COVARIANCE, &points, []), &points, columns)?;
         let offsets = Array2::ones((self.rows, columns));
         let all = Batch { rows: (0..self.rows as u32).collect(), points, noise: vec![0.0; self.rows], offsets };
@@ -125,6 +129,11 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
     for (dims, columns) in [(3, 1), (8, 1), (26, 1), (90, 1), (8, 64), (26, 64)] {
         each(sizes.product(&*backend, dims, columns)?);
     }
+    // Rows four lengthscales apart are too far from their tile's middle for the CPU's dot-product form.
+    for dims in [26, 90] {
+        let check = sizes.product_at(&*backend, dims, 1, 3.0)?;
+        each(Check { name: format!("{} spread", check.name), ..check });
+    }
     for measure in [Sizes::features, Sizes::update, Sizes::paths] {
         each(measure(sizes, &*backend)?);
     }
@@ -155,7 +164,12 @@ fn block_pass(shaders: &Shaders, rows: usize, columns: usize, each: &mut dyn FnM
     let matrix =
         Matrix { space: Space::of(COVARIANCE, points, []), points, noise: &vec![1.0; rows], host: Host::Tuned };
     let iterate = &mut Iterate::new(Array2::zeros((rows, columns)), Array2::ones((rows, columns)));
-    let plan = Plan { block_rows: if rows < 200_000 { 512 } else { 1024 }, probes: &Vec::from_iter(0..256) };
+    let plan = Plan {
+        block_rows: if rows < 200_000 { 512 } else { 1024 },
+        probes: &Vec::from_iter(0..256),
+        watched: &cloud(256, 8),
+        coarse: None,
+    };
     let blocks = partition(points, plan.block_rows, 0.1, &mut Stream::Check.generator(1, 0));
     let mut descent = shaders.descent(matrix, iterate, plan)?;
     let mut pass = || descent.pass(&blocks, iterate, &mut |_| Ok(true)).map(drop);

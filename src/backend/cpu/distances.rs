@@ -67,7 +67,7 @@ impl<T: Real> Centred<T> {
             (closes, fars) = (closes + usize::from(is_close), fars + usize::from(!is_close));
         }
         direct::<T, S, P>(simd, Pair { near: &far[..fars], ..pair }, out);
-        for group in 0..if closes > 0 { Vector::<T, S>::GROUPS } else { 0 } {
+        for group in 0..if closes > 0 { Vector::<T, S>::groups(pair.filled) } else { 0 } {
             let mut norms = [Vector::splat(simd, T::zero()); GROUP];
             for ((line, &centre), shifted) in
                 pair.points.iter().zip(&self.centres[tile * self.dims..]).zip(shifted.iter_mut())
@@ -134,12 +134,14 @@ pub(super) struct Pair<'a, T> {
     pub points: &'a [Line<T>],
     pub sources: &'a [Line<T>],
     pub near: &'a [u8],
+    /// The tile's points that are not padding.
+    pub filled: usize,
 }
 
 /// Writes the profile's argument for each near source to that source's line, by direct differences.
 #[inline(always)]
 pub(super) fn direct<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
-    for group in 0..Vector::<T, S>::GROUPS {
+    for group in 0..Vector::<T, S>::groups(pair.filled) {
         for run in pair.near.chunks(2) {
             let which = [run[0], run[run.len() - 1]];
             let sums = pair_sums::<T, S, P, 2>(simd, pair.points, group, pair.sources, which);

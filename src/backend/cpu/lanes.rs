@@ -78,9 +78,15 @@ pub(super) struct Vector<T: Real, S: Simd> {
 }
 
 impl<T: Real, S: Simd> Vector<T, S> {
-    const LANES: usize = size_of::<T::Raw<S>>() / size_of::<T>();
+    pub const LANES: usize = size_of::<T::Raw<S>>() / size_of::<T>();
     /// Groups of vectors in a line.
     pub const GROUPS: usize = TILE / (GROUP * Self::LANES);
+
+    /// Those that hold this many rows.
+    #[inline(always)]
+    pub fn groups(rows: usize) -> usize {
+        rows.div_ceil(GROUP * Self::LANES).min(Self::GROUPS)
+    }
 
     #[inline(always)]
     pub fn splat(simd: S, value: T) -> Self {

@@ -21,6 +21,13 @@ impl<T: Real> Boxed<T> {
         Self { sides: tiles.sides(), tiles, centred: None }
     }
 
+    /// With the dot-product form, where it pays. A profile with a kink is too steep in r² near zero for it.
+    pub fn for_products(profile: Profile, points: &Points) -> Self {
+        let plain = Self::new(points);
+        let pays = plain.tiles.width >= MANY_INPUTS && profile.freedom() != Some(1);
+        Self { centred: pays.then(|| Centred::new(&plain.tiles)), ..plain }
+    }
+
     #[inline(always)]
     pub fn sides(&self, tile: usize) -> &[[T; 2]] {
         &self.sides[tile * self.tiles.width..][..self.tiles.width]
@@ -81,6 +88,14 @@ pub(super) enum Targets<T> {
 }
 
 impl<T: Real> Targets<T> {
+    /// Rows of this tile that are not padding.
+    #[inline(always)]
+    pub fn filled(&self, tile: usize) -> usize {
+        match self {
+            Self::Real(Boxed { tiles, .. }) | Self::Bytes(_, tiles) | Self::Shorts(_, tiles) => tiles.filled(tile),
+        }
+    }
+
     pub fn new(space: Space, points: &Points) -> Self {
         let Factor::Similarity(overlap) = space.covariance.factor else { return Self::Real(Boxed::new(points)) };
         let counts = &points.counts;
@@ -108,16 +123,11 @@ impl<T: Real> Sources<T> {
         }
     }
 
-    /// With the dot-product form, where it pays. A profile with a kink is too steep in r² near zero for it.
     pub fn for_products(covariance: Covariance, points: &Points) -> Self {
-        let mut all = Self::new(covariance, points);
-        if let Self::Real(profile, sources) = &mut all
-            && sources.tiles.width >= MANY_INPUTS
-            && profile.freedom() != Some(1)
-        {
-            sources.centred = Some(Centred::new(&sources.tiles));
+        match covariance.factor {
+            Factor::Stationary(profile) => Self::Real(profile, Boxed::for_products(profile, points)),
+            Factor::Similarity(_) => Self::new(covariance, points),
         }
-        all
     }
 }
 

@@ -8,6 +8,7 @@ mod layout;
 mod product;
 mod profile;
 mod similarity;
+mod symmetric;
 mod update;
 
 use std::marker::PhantomData;
@@ -21,8 +22,11 @@ pub(super) use gram::{Wanted, gram};
 use self::lanes::Real;
 use self::layout::{Sources, Targets};
 use self::product::Product;
+use self::symmetric::Symmetric;
 use super::tiles::{SPAN, TILE, Tiles};
-use super::{Backend, Expansion, Field, Iterates, Space, Term};
+use super::{
+    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Plan, Space, Term, descent, descent_on_host,
+};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 use crate::report::Precision;
@@ -83,6 +87,19 @@ impl<T: Real> Backend for Cpu<T> {
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
         Ok(Box::new(update::State::<T>::new(self.0, space, points, columns)))
+    }
+
+    fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
+        match Symmetric::<T>::new(
+            self.0,
+            Box::new(Self(self.0, PhantomData)),
+            matrix,
+            plan.block_rows,
+            start.weights.ncols(),
+        ) {
+            Some(residual) => descent::on_host(residual, matrix, plan),
+            None => descent_on_host(self, matrix, start, plan),
+        }
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {

@@ -86,6 +86,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
         let Self { product, tile, span, scratch, out } = self;
         let mut list = [0; TILE];
         let mut touched = false;
+        let filled = product.targets.filled(tile);
         for source_tile in span * SPAN..product.weights.count().min((span + 1) * SPAN) {
             let weights = &product.weights.tile(source_tile)[..out.len()];
             match (product.targets, product.sources) {
@@ -94,7 +95,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
                     if near.is_empty() {
                         continue;
                     }
-                    let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near };
+                    let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near, filled };
                     if weights.len() == 1 && pair.points.len() < MANY_INPUTS && const { takes_root(P) } {
                         overlapped::<T, S, P>(simd, pair, &weights[0], &mut scratch.sums[0]);
                         touched = true;
@@ -105,10 +106,10 @@ impl<T: Real> WithSimd for Span<'_, T> {
                         _ => direct::<T, S, P>(simd, pair, &mut scratch.values),
                     }
                     if weights.len() == 1 {
-                        fused::<T, S, P>(simd, &scratch.values, near, &weights[0], &mut scratch.sums[0]);
+                        fused::<T, S, P>(simd, &scratch.values, pair, &weights[0], &mut scratch.sums[0]);
                     } else {
-                        evaluate::<T, S, P>(simd, &mut scratch.values, near);
-                        multiply(simd, &scratch.values, near, weights, &mut scratch.sums);
+                        evaluate::<T, S, P>(simd, &mut scratch.values, pair);
+                        multiply(simd, &scratch.values, (near, filled), weights, &mut scratch.sums);
                     }
                 }),
                 (targets, Sources::Sparse(overlap, counts, sizes)) => {
@@ -123,7 +124,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
                             line,
                         );
                     }
-                    multiply(simd, &scratch.values, all, weights, &mut scratch.sums);
+                    multiply(simd, &scratch.values, (all, filled), weights, &mut scratch.sums);
                 }
                 _ => unreachable!("points and sources are of one kind"),
             }
@@ -155,13 +156,13 @@ fn near<'a, T: Real, const P: Form>(
 fn fused<T: Real, S: Simd, const P: Form>(
     simd: S,
     arguments: &[Line<T>; TILE],
-    near: &[u8],
+    pair: Pair<'_, T>,
     weights: &Line<T>,
     out: &mut Line<T>,
 ) {
-    for group in 0..Vector::<T, S>::GROUPS {
+    for group in 0..Vector::<T, S>::groups(pair.filled) {
         let mut total = Vector::load(simd, out, group);
-        for &j in near {
+        for &j in pair.near {
             let j = usize::from(j) % TILE;
             let at = Vector::load(simd, &arguments[j], group);
             let weight = Vector::splat(simd, weights.0[j]);
@@ -175,7 +176,7 @@ fn fused<T: Real, S: Simd, const P: Form>(
 /// square roots, so each source's are taken while the source before it goes through the profile.
 #[inline(always)]
 fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
-    for group in 0..Vector::<T, S>::GROUPS {
+    for group in 0..Vector::<T, S>::groups(pair.filled) {
         let mut total = Vector::load(simd, out, group);
         let zero = Vector::splat(simd, T::zero());
         let mut at = [zero; GROUP];
@@ -192,10 +193,10 @@ fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weigh
 
 /// Turns the near sources' arguments into kernel values.
 #[inline(always)]
-fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE], near: &[u8]) {
-    for &j in near {
+fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE], pair: Pair<'_, T>) {
+    for &j in pair.near {
         let line = &mut lines[usize::from(j) % TILE];
-        for group in 0..Vector::<T, S>::GROUPS {
+        for group in 0..Vector::<T, S>::groups(pair.filled) {
             let at = Vector::load(simd, line, group);
             Vector::store(each!(i => profile_at::<T, S, P>(at[i]).0), line, group);
         }
@@ -207,7 +208,7 @@ fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE
 fn multiply<T: Real, S: Simd>(
     simd: S,
     values: &[Line<T>; TILE],
-    near: &[u8],
+    (near, filled): (&[u8], usize),
     weights: &[Line<T>],
     out: &mut [Line<T>],
 ) {
@@ -216,24 +217,31 @@ fn multiply<T: Real, S: Simd>(
         let weights = &weights[done..];
         let out = &mut out[done..];
         done += match out.len() {
-            5.. if S::REGISTER_COUNT >= 32 => multiply_columns::<T, S, 5>(simd, values, near, weights, out),
-            2.. => multiply_columns::<T, S, 2>(simd, values, near, weights, out),
-            _ => multiply_columns::<T, S, 1>(simd, values, near, weights, out),
+            // A few queries fill one vector, which leaves registers for more columns.
+            8.. if filled <= Vector::<T, S>::LANES => {
+                multiply_columns::<T, S, 8, 1>(simd, values, (near, filled), weights, out)
+            }
+            5.. if S::REGISTER_COUNT >= 32 => {
+                multiply_columns::<T, S, 5, GROUP>(simd, values, (near, filled), weights, out)
+            }
+            2.. => multiply_columns::<T, S, 2, GROUP>(simd, values, (near, filled), weights, out),
+            _ => multiply_columns::<T, S, 1, GROUP>(simd, values, (near, filled), weights, out),
         };
     }
 }
 
+/// `C` columns, on the first `V` vectors of each group.
 #[inline(always)]
-fn multiply_columns<T: Real, S: Simd, const C: usize>(
+fn multiply_columns<T: Real, S: Simd, const C: usize, const V: usize>(
     simd: S,
     values: &[Line<T>; TILE],
-    near: &[u8],
+    (near, filled): (&[u8], usize),
     weights: &[Line<T>],
     out: &mut [Line<T>],
 ) -> usize {
     let weights = &weights[..C];
     let out = &mut out[..C];
-    for group in 0..Vector::<T, S>::GROUPS {
+    for group in 0..Vector::<T, S>::groups(filled) {
         let mut totals = [[Vector::splat(simd, T::zero()); GROUP]; C];
         for c in 0..C {
             totals[c] = Vector::load(simd, &out[c], group);
@@ -242,7 +250,7 @@ fn multiply_columns<T: Real, S: Simd, const C: usize>(
             let values = Vector::load(simd, &values[usize::from(j) % TILE], group);
             for c in 0..C {
                 let weight = Vector::splat(simd, weights[c].0[usize::from(j) % TILE]);
-                totals[c] = each!(i => values[i].mul_add(weight, totals[c][i]));
+                totals[c] = each!(i => if i < V { values[i].mul_add(weight, totals[c][i]) } else { totals[c][i] });
             }
         }
         for c in 0..C {

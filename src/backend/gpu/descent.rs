@@ -1,5 +1,5 @@
 //! Block descent that lives on the device. A pass uploads row numbers, and reads back one flag for each
-//! block, the residual's norms and the probe rows' weights.
+//! block, the residual's norms, the probe rows' weights and the watched points' predictions.
 
 use std::rc::Rc;
 
@@ -14,10 +14,10 @@ use super::shader::{Shader, width};
 use super::stream::{AXIS, Dispatch, Stream};
 use crate::backend::descent::GoOn;
 use crate::backend::tiles::TILE;
-use crate::backend::{Basis, Descent, Iterate, Matrix, Reading};
+use crate::backend::{Basis, Descent, Iterate, Matrix, Plan, Reading};
 use crate::columnwise::norms;
 use crate::error::Result;
-use crate::points::{ranges, select_rows};
+use crate::points::{Points, ranges, select_rows};
 
 // A shard's matrices.
 const RESIDUAL: usize = 0;
@@ -35,13 +35,23 @@ pub(super) struct State<'a> {
     /// The unit of each column on the device: a power of two, which keeps squares within range and rounds nothing.
     units: Array1<f64>,
     probes: Vec<u32>,
+    /// The watched points, and their predictions after the last pass. Adding up each pass's own move keeps
+    /// rounding from passing for movement.
+    watched: Points,
+    predictions: Array2<f64>,
     /// Whether the device has later weights than the host, and later kept ones.
     moved: bool,
     kept: bool,
 }
 
 impl<'a> State<'a> {
-    pub fn new(stream: Rc<Stream>, matrix: Matrix<'a>, start: &Iterate, probes: &[u32]) -> Result<Self> {
+    pub fn new(
+        stream: Rc<Stream>,
+        matrix: Matrix<'a>,
+        start: &Iterate,
+        plan: Plan<'_>,
+        watched: Array2<f64>,
+    ) -> Result<Self> {
         let units = norms(&start.residual).mapv(|norm| if norm.is_normal() { norm.log2().round().exp2() } else { 1.0 });
         let shards = stream.shards::<3>(matrix.space, matrix.points, units.len())?;
         let mut noise = Vec::new();
@@ -52,7 +62,19 @@ impl<'a> State<'a> {
             noise.push(stream.upload_matrices("noise", [&*column])?);
         }
         let start = start.weights.clone();
-        Ok(Self { stream, matrix, shards, noise, start, units, probes: probes.to_vec(), moved: false, kept: false })
+        Ok(Self {
+            stream,
+            matrix,
+            shards,
+            noise,
+            start,
+            units,
+            probes: plan.probes.to_vec(),
+            watched: plan.watched.clone(),
+            predictions: watched,
+            moved: false,
+            kept: false,
+        })
     }
 
     fn columns(&self) -> usize {
@@ -78,8 +100,8 @@ impl<'a> State<'a> {
         Ok(Slots { height, rows, points: PointSet { words, boxes: None, radius }, noise })
     }
 
-    /// Steps on one batch of blocks, and says whether to go on.
-    fn batch(&self, blocks: &[Vec<u32>], go_on: &mut GoOn<'_>) -> Result<bool> {
+    /// Steps on one batch of blocks, adds to the watched points' moves, and says whether to go on.
+    fn batch(&self, blocks: &[Vec<u32>], moves: &[Shard<1>], go_on: &mut GoOn<'_>) -> Result<bool> {
         let stream = &self.stream;
         let columns = self.columns();
         let slots = self.slots(blocks)?;
@@ -87,6 +109,8 @@ impl<'a> State<'a> {
         let gathered = stream.scratch("block residual", stream.matrix_bytes(slots.height, columns));
         let steps = stream.scratch("block steps", stream.matrix_bytes(slots.height * blocks.len(), columns));
         let product = Product::new(self.matrix.space, Basis::Kernel, columns, -1.0);
+        let mut done = 0;
+        let mut going = true;
         for (block, rows) in blocks.iter().enumerate() {
             let first = block * slots.height;
             let own = Selection { list: &slots.rows, slots: first..first + slots.height };
@@ -99,11 +123,15 @@ impl<'a> State<'a> {
                 stream.move_rows(Shader::Scatter, &own, &shard.rows, columns, &operands)?;
                 stream.product(product, &shard.operand(), &sources)?;
             }
-            if !go_on(rows.len())? {
-                return Ok(false);
+            done += slots.height / TILE;
+            going = go_on(rows.len())?;
+            if !going {
+                break;
             }
         }
-        Ok(true)
+        let sources = Operand { points: &slots.points, matrix: &steps, tiles: 0..done };
+        moves.iter().try_for_each(|targets| stream.product(product, &targets.operand(), &sources))?;
+        Ok(going)
     }
 
     /// One tile whose columns add up to the squared norms of a shard's residual.
@@ -120,7 +148,7 @@ impl<'a> State<'a> {
         Ok(out)
     }
 
-    fn reading(&self) -> Result<Reading> {
+    fn reading(&mut self, moves: Vec<Shard<1>>) -> Result<Reading> {
         let stream = &self.stream;
         let columns = self.columns();
         let most = stream.shard_rows(self.matrix.space, columns);
@@ -134,13 +162,19 @@ impl<'a> State<'a> {
         for shard in &self.shards {
             held.push(self.squares(shard)?);
         }
+        held.extend(moves.into_iter().flat_map(|shard| shard.matrices));
+        let mut moved = Array2::zeros(self.predictions.dim());
         let mut change = Array2::zeros((self.probes.len(), columns));
         let mut squares = Array2::zeros((self.shards.len() * TILE, columns));
         let places = change.axis_chunks_iter_mut(Axis(0), most).chain(squares.axis_chunks_iter_mut(Axis(0), TILE));
+        let places = places.chain(moved.axis_chunks_iter_mut(Axis(0), most));
         stream.download(&mut held.iter().zip(places).collect::<Vec<_>>())?;
+        // The moves were made by the product that subtracts.
+        self.predictions -= &(moved * &self.units);
         Ok(Reading {
             norms: squares.sum_axis(Axis(0)).sqrt() * &self.units,
             probed: change * &self.units + select_rows(&self.start, &self.probes),
+            watched: Some(self.predictions.clone()),
         })
     }
 
@@ -166,13 +200,14 @@ impl Descent for State<'_> {
     fn pass(&mut self, blocks: &[Vec<u32>], _: &mut Iterate, go_on: &mut GoOn<'_>) -> Result<Reading> {
         self.moved = true;
         let most = self.stream.batch_blocks(self.matrix.space, height(blocks), self.columns());
+        let moves = self.stream.shards(self.matrix.space, &self.watched, self.columns())?;
         // Batches of one size, so that none is too small to fill the device.
         for batch in blocks.chunks(blocks.len().div_ceil(blocks.len().div_ceil(most))) {
-            if !self.batch(batch, go_on)? {
+            if !self.batch(batch, &moves, go_on)? {
                 break;
             }
         }
-        self.reading()
+        self.reading(moves)
     }
 
     fn keep(&mut self, _: &mut Iterate) -> Result<()> {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use ndarray::{Array2, s};
 use rayon::prelude::*;
 
+use super::field::Selection;
 use super::jobs::{ApplyJob, FactorJob};
 use super::layout::PointSet;
 use super::shader::{Shader, pair_work};
@@ -134,8 +135,22 @@ fn padded_inverse(matrix: Matrix<'_>, rows: &[u32], height: usize) -> Result<Arr
     Ok(padded)
 }
 
-#[cfg(feature = "mpi")]
 impl Inverses {
+    /// One column of each of the first blocks' U, as a row.
+    pub fn column(&self, blocks: usize, column: usize) -> Result<Array2<f64>> {
+        let Self { stream, tiles, factors } = self;
+        let height = tiles * TILE;
+        // As a matrix of one column, the buffer has a row for each of its entries.
+        let entry = |row: usize| ((row / TILE * height + column) * TILE + row % TILE) as u32;
+        let entries: Vec<u32> = (0..blocks * height).map(entry).collect();
+        let selection = Selection { list: &stream.upload_rows([&entries[..]], TILE)?, slots: 0..entries.len() };
+        let gathered = stream.zeros("columns of factors", entries.len(), 1);
+        stream.move_rows(Shader::GATHER_REALS, &selection, &(0..entries.len() * height), 1, &[factors, &gathered])?;
+        let mut out = Array2::zeros((entries.len(), 1));
+        stream.download(&mut [(&gathered, out.view_mut())])?;
+        Ok(out.into_shape_with_order((blocks, height)).expect("a row for each block"))
+    }
+
     /// For a device that holds only some of the points: the blocks' own come from the host.
     pub fn of_rows(stream: Rc<Stream>, matrix: Matrix<'_>, blocks: &[Vec<u32>]) -> Result<Self> {
         let height = height(blocks);

@@ -8,6 +8,7 @@ mod factors;
 mod field;
 mod jobs;
 mod layout;
+mod local;
 mod product;
 mod shader;
 mod stream;
@@ -25,7 +26,8 @@ use self::jobs::PeakJob;
 use self::shader::Shader;
 use self::stream::{Dispatch, Stream};
 use super::{
-    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Plan, Space, Term, Workload, descent_on_host,
+    Backend, Descent, Expansion, Field, Iterate, Iterates, Local, Matrix, Plan, Space, Term, Workload, descent_on_host,
+    product as kernel_product,
 };
 use crate::error::Result;
 use crate::points::Points;
@@ -89,8 +91,24 @@ impl Backend for Shaders {
         match self.0.batch_blocks(matrix.space, largest, start.weights.ncols()) {
             // One block alone is past a binding.
             0 => descent_on_host(self, matrix, start, plan),
-            _ => Ok(Box::new(descent::State::new(self.0.clone(), matrix, start, plan.probes)?)),
+            _ => {
+                let watched = if start.is_cold() {
+                    ndarray::Array2::zeros((plan.watched.len(), start.weights.ncols()))
+                } else {
+                    kernel_product(
+                        self,
+                        matrix.space.covariance,
+                        plan.watched,
+                        Term::kernel(matrix.points, &start.weights),
+                    )?
+                };
+                Ok(Box::new(descent::State::new(self.0.clone(), matrix, start, plan, watched)?))
+            }
         }
+    }
+
+    fn condition(&self, matrix: Matrix<'_>, queries: &Points, rows: &[Vec<u32>]) -> Result<Vec<Local>> {
+        local::condition(&self.0, matrix, queries, rows)
     }
 
     #[cfg(feature = "mpi")]

@@ -57,8 +57,12 @@ fn solve(
 }
 
 impl Stepper for Pipeline {
-    fn field(&mut self) -> &mut dyn Field {
-        &mut *self.field
+    fn begin(&mut self, residual: &ArrayRef2<f64>) -> Result<()> {
+        self.field.write(residual)
+    }
+
+    fn finish(&mut self, residual: &mut ArrayRef2<f64>, _: &mut ArrayRef2<f64>) -> Result<()> {
+        self.field.read(residual)
     }
 
     fn step(&mut self, matrix: Matrix<'_>, blocks: &[Vec<u32>], steps: &mut ArrayRef2<f64>) -> Result<()> {

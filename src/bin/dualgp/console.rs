@@ -4,10 +4,10 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use dualgp::{Error, Progress, Result, Stage};
+use dualgp::{Error, Prediction, Progress, Result, Stage, front};
 use indicatif::{ProgressBar, ProgressStyle};
 
 static SILENT: AtomicBool = AtomicBool::new(false);
@@ -73,6 +73,15 @@ fn say(kind: &str, message: &str) {
 
 pub fn warn(message: &str) {
     say("warning", message);
+}
+
+/// Passes a prediction on, with a warning for the first whose std is too uncertain.
+pub fn checked(prediction: Prediction) -> Prediction {
+    static WARNED: Once = Once::new();
+    if let Some(warning) = front::std_warning(prediction.latent_std_error) {
+        WARNED.call_once(|| warn(&warning));
+    }
+    prediction
 }
 
 /// Users' text without the control characters that a terminal or an SVG file would act on.

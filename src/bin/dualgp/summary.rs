@@ -23,6 +23,7 @@ pub fn print_model(model: &Posterior, json: bool) -> Result<()> {
         return print(&serde_json::Value::from(fields).to_string());
     }
     let outcome = if report.converged() { "converged".into() } else { format!("NOT converged ({})", report.stop) };
+    let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
     let per_row = if model.noise_variances().is_some() { " (the mean of the rows' own)" } else { "" };
     let mut pairs: Vec<(String, String)> = [
         (
@@ -45,7 +46,7 @@ pub fn print_model(model: &Posterior, json: bool) -> Result<()> {
         (
             "solver",
             format!(
-                "{} in {}: {outcome} after {:.1} passes, residual {:.1e}",
+                "{} in {}: {outcome} after {:.1} passes, residual {:.1e}{gap}",
                 report.solver, report.precision, report.passes, report.residual
             ),
         ),

@@ -93,3 +93,14 @@ fn work_fits_under_a_memory_cap_or_is_refused_with_the_figure() {
     succeeded(limited(&desk, "-v 600000", "predict model many.npy -o out.csv"));
     assert_eq!(desk.read("out.csv").iter().filter(|&&byte| byte == b'\n').count(), 2_000_001);
 }
+
+#[test]
+fn fingerprints_are_counted_at_their_packed_size() {
+    let desk = Desk::new();
+    let bits =
+        (0..20_000 * 4096).map(|at: usize| u8::from(at % 4096 == at / 4096 % 4096 || at % 4096 == at / 4096 / 7));
+    desk.write("x.npy", npy("|u1", false, "20000, 4096", &bits.collect::<Vec<_>>()));
+    desk.write("y.npy", npy("|u1", false, "20000,", &vec![1; 20_000]));
+    let given = "--kernel minmax --signal-variance 1 --noise-variance 1 --prior-mean 0 --samples 0 --fixed-passes 1";
+    succeeded(limited(&desk, "-v 1500000", &format!("fit x.npy --target-file y.npy {given} --device cpu -o model")));
+}

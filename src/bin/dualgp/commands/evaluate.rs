@@ -6,7 +6,7 @@ use dualgp::front::SolverOptions;
 use dualgp::ndarray::{Array1, Zip};
 use dualgp::{Posterior, Result};
 
-use crate::console::short;
+use crate::console::{checked, short};
 use crate::input::{Observations, ReadArgs, TargetArgs};
 use crate::options::ModelArgs;
 use crate::summary::print_pairs;
@@ -38,7 +38,8 @@ pub fn predict(model: &Posterior, data: &Observations, exact: bool) -> Result<(A
     if model.samples().is_empty() && !exact {
         return Ok((with_matrix!(&data.x, x => model.predict_mean(x))?, None));
     }
-    let prediction = with_matrix!(&data.x, x => if exact { model.predict_exact(x) } else { model.predict(x) })?;
+    let prediction =
+        with_matrix!(&data.x, x => if exact { model.predict_exact(x) } else { model.predict(x).map(checked) })?;
     let own = data
         .noise
         .as_ref()

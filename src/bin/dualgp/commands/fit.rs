@@ -74,6 +74,9 @@ struct PriorArgs {
     /// Refine learned hyperparameters on all the data, in 10 steps or this many
     #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
     refinement: usize,
+    /// Learn by plain maximum likelihood, without the weak priors that few rows get
+    #[arg(long)]
+    no_priors: bool,
 }
 
 impl InputArgs {
@@ -162,8 +165,16 @@ impl Args {
     fn prepare(&self) -> Result<(Gp, Observations)> {
         let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
-        let PriorArgs { kernel, lengthscale, signal_variance, noise_variance, prior_mean, samples, refinement } =
-            &self.model;
+        let PriorArgs {
+            kernel,
+            lengthscale,
+            signal_variance,
+            noise_variance,
+            prior_mean,
+            samples,
+            refinement,
+            no_priors,
+        } = &self.model;
         let counts = kernel.lengthscales().is_some();
         let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
             self.inputs.choose(source, taken)
@@ -181,7 +192,8 @@ impl Args {
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
         let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
             .with_samples(*samples)
-            .with_refinement(*refinement);
+            .with_refinement(*refinement)
+            .with_priors(!*no_priors);
         Ok((
             gp.with_seed(self.on.seed)
                 .with_device(self.on.device)

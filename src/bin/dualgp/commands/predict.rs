@@ -39,7 +39,11 @@ impl Args {
         }
         self.query.tabulate(&model, &self.read, &names, |x| {
             let columns = if spread {
-                let prediction = if self.exact_std { model.predict_exact(x) } else { model.predict(x) }?;
+                let prediction = if self.exact_std {
+                    model.predict_exact(x)
+                } else {
+                    model.predict(x).map(crate::console::checked)
+                }?;
                 vec![prediction.mean, prediction.latent_std, prediction.observed_std]
             } else {
                 vec![model.predict_mean(x)?]

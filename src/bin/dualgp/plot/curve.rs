@@ -24,7 +24,7 @@ pub fn curve(subject: &Subject) -> Result<String> {
     let (mean, spreads) = if model.samples().is_empty() {
         (model.predict_mean(&grid)?, Vec::new())
     } else {
-        let prediction = model.predict(&grid)?;
+        let prediction = crate::console::checked(model.predict(&grid)?);
         (
             prediction.mean,
             vec![

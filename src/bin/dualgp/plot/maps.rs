@@ -30,7 +30,10 @@ pub fn maps(subject: &Subject) -> Result<String> {
     let layers = if model.samples().is_empty() {
         vec![("Mean", model.predict_mean(&grid)?)]
     } else {
-        model.predict(&grid).map(|prediction| vec![("Mean", prediction.mean), ("Latent std", prediction.latent_std)])?
+        model
+            .predict(&grid)
+            .map(crate::console::checked)
+            .map(|prediction| vec![("Mean", prediction.mean), ("Latent std", prediction.latent_std)])?
     };
     // Dots would hide a map of dense data.
     let dots = |x: &Array2<f64>| {

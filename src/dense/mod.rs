@@ -3,13 +3,18 @@
 //! faer always runs on one thread here. Parallel work is cut into pieces of a fixed size, so no
 //! result depends on the number of threads.
 
+mod substitution;
+
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt;
 use faer::linalg::matmul::matmul;
 use faer::linalg::{triangular_inverse, triangular_solve};
 use faer::{Accum, MatMut, MatRef, Par};
-use ndarray::{Array2, ArrayRef2};
+use ndarray::{Array2, ArrayRef2, ArrayView2, Axis, s};
 use rayon::prelude::*;
+
+use self::substitution::Substitution;
+use crate::error::Result;
 
 /// Columns in each parallel piece of a large factorisation.
 const PANEL: usize = 256;
@@ -40,6 +45,21 @@ pub(crate) fn add_product(out: &mut ArrayRef2<f64>, scale: f64, a: &ArrayRef2<f6
     matmul(view_mut(out), Accum::Add, view(a), view(b), scale, Par::Seq);
 }
 
+/// out += Σ PPᵀ over the parts, for the entries with column ≥ row. Those below may change too.
+pub(crate) fn add_squares(out: &mut ArrayRef2<f64>, scale: f64, parts: &[ArrayView2<'_, f64>]) {
+    const ROWS: usize = 96;
+    let panels: Vec<_> = out.axis_chunks_iter_mut(Axis(0), ROWS).collect();
+    panels.into_par_iter().with_max_len(1).enumerate().for_each(|(i, mut panel)| {
+        let height = panel.nrows();
+        for rest in parts.iter().map(|part| part.slice(s![i * ROWS.., ..])) {
+            add_product(&mut panel.slice_mut(s![.., i * ROWS..]), scale, &rest.slice(s![..height, ..]), &rest.t());
+        }
+    });
+}
+
+/// Is told the share of some long work that is done. An error ends the work.
+pub(crate) type Watch<'a> = dyn FnMut(f64) -> Result<()> + 'a;
+
 /// The lower triangular L with LLᵀ = A.
 pub(crate) struct Cholesky {
     /// Column-major. The entries above the diagonal mean nothing.
@@ -50,21 +70,28 @@ impl Cholesky {
     /// Factors a symmetric matrix, of which only the entries with column ≥ row are read.
     /// `None` if it is not positive definite in f64.
     pub fn new(matrix: Array2<f64>) -> Option<Self> {
+        Self::watched(matrix, &mut |_| Ok(())).ok().flatten()
+    }
+
+    /// [`Cholesky::new`], for a matrix that may be large.
+    pub fn watched(matrix: Array2<f64>, watch: &mut Watch<'_>) -> Result<Option<Self>> {
+        let n = matrix.nrows() as f64;
         let mut lower = if matrix.is_standard_layout() {
             matrix.reversed_axes()
         } else {
-            matrix.t().as_standard_layout().into_owned().reversed_axes()
+            matrix.as_standard_layout().into_owned().reversed_axes()
         };
         let mut rest = view_mut(&mut lower);
-        while rest.nrows() > 6 * PANEL {
+        while rest.nrows() > 3 * PANEL {
+            watch(1.0 - (rest.nrows() as f64 / n).powi(3))?;
             let (mut corner, _, mut below, mut trailing) = rest.split_at_mut(PANEL, PANEL);
-            factor_in_place(corner.as_mut())?;
-            triangular_solve::solve_lower_triangular_in_place(
-                corner.as_ref(),
-                below.as_mut().transpose_mut(),
-                Par::Seq,
-            );
-            pieces(trailing.as_mut()).into_par_iter().enumerate().for_each(|(i, piece)| {
+            if factor_in_place(corner.as_mut()).is_none() {
+                return Ok(None);
+            }
+            pieces(below.as_mut().transpose_mut())
+                .into_par_iter()
+                .for_each(|piece| triangular_solve::solve_lower_triangular_in_place(corner.as_ref(), piece, Par::Seq));
+            pieces(trailing.as_mut()).into_par_iter().with_max_len(1).enumerate().for_each(|(i, piece)| {
                 let start = i * PANEL;
                 let width = piece.ncols();
                 let panel = below.as_ref().get(start.., ..);
@@ -79,8 +106,7 @@ impl Cholesky {
             });
             rest = trailing;
         }
-        factor_in_place(rest)?;
-        Some(Self { lower })
+        Ok(factor_in_place(rest).map(|()| Self { lower }))
     }
 
     pub fn len(&self) -> usize {
@@ -94,9 +120,21 @@ impl Cholesky {
             .for_each(|piece| triangular_solve::solve_lower_triangular_in_place(view(&self.lower), piece, Par::Seq));
     }
 
+    /// b ← L⁻¹b for each row b, with a result that does not depend on the other rows or on their number.
+    pub fn whiten_rows(&self, rows: &mut Array2<f64>) {
+        let lower = self.lower.t().to_slice().expect("column-major");
+        let rows = rows.as_slice_mut().expect("in standard layout");
+        pulp::Arch::new().dispatch(Substitution { lower, n: self.len(), rows });
+    }
+
     /// B ← A⁻¹B.
     pub fn solve(&self, b: &mut ArrayRef2<f64>) {
         self.whiten(b);
+        self.whiten_transposed(b);
+    }
+
+    /// B ← L⁻ᵀB.
+    pub fn whiten_transposed(&self, b: &mut ArrayRef2<f64>) {
         let upper = view(&self.lower).transpose();
         pieces(view_mut(b))
             .into_par_iter()
@@ -167,11 +205,11 @@ const ROW_PANEL: usize = 64;
 /// repeated as needed, so that faer picks the same loops and a row's result does not depend on the others.
 pub(crate) fn in_panels(shape: (usize, usize), panel: impl Fn(&[u32]) -> Array2<f64> + Sync) -> Array2<f64> {
     let mut out = Array2::zeros(shape);
-    let parts: Vec<_> = out.axis_chunks_iter_mut(ndarray::Axis(0), ROW_PANEL).collect();
+    let parts: Vec<_> = out.axis_chunks_iter_mut(Axis(0), ROW_PANEL).collect();
     parts.into_par_iter().enumerate().for_each(|(i, mut part)| {
         let rows: Vec<u32> = (i * ROW_PANEL..(i + 1) * ROW_PANEL).map(|row| row.min(shape.0 - 1) as u32).collect();
         let filled = part.nrows();
-        part.assign(&panel(&rows).slice(ndarray::s![..filled, ..]));
+        part.assign(&panel(&rows).slice(s![..filled, ..]));
     });
     out
 }

@@ -1,0 +1,122 @@
+//! Exact variances and covariances, from a dense factor or from a solve for each query.
+
+use std::sync::Arc;
+
+use ndarray::{Array1, Array2, Axis, s};
+use rayon::prelude::*;
+
+use super::local::NEIGHBOURS;
+use crate::backend::{self, Matrix, Term};
+use crate::columnwise::{dots, norms};
+use crate::dense::{Cholesky, add_product};
+use crate::error::Result;
+use crate::limits;
+use crate::points::{Points, Search, ranges};
+use crate::progress::Stage;
+use crate::report::Precision;
+use crate::solver::{Algorithm, Context, DENSE_ROWS, FACTORED_ROWS, Options, Problem, System};
+
+/// Whether a model of this system always gets exact variances.
+pub(crate) fn is_dense(system: &System) -> bool {
+    system.len() <= DENSE_ROWS
+}
+
+/// Whether a factor of the whole system is within reach.
+pub(super) fn is_factorable(system: &System) -> bool {
+    system.len() <= FACTORED_ROWS && limits::has_room((system.len() as f64).powi(2))
+}
+
+/// The whole factor, if that is the way to these many exact variances.
+fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Result<Option<Arc<Cholesky>>> {
+    let n = system.len();
+    let held = system.factor.get().is_some();
+    let dense = match context.options.algorithm {
+        _ if is_dense(system) => true,
+        Algorithm::Cholesky if !held => {
+            let job = format!("a Cholesky factor of {n} rows");
+            limits::check_memory((n as f64).powi(2), &job, "choose the block solver").map(|()| true)?
+        }
+        Algorithm::Auto | Algorithm::Cholesky => held || (100 * queries > n && is_factorable(system)),
+        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg => false,
+    };
+    dense.then(|| context.factor(system, Stage::Evaluating, true)).transpose()
+}
+
+pub(super) fn from_factor(factor: &Cholesky, matrix: Matrix<'_>, queries: &Points) -> Array1<f64> {
+    let piece = |rows: std::ops::Range<usize>| {
+        let mut kernel = matrix.host.gram(matrix.space.covariance, &queries.slice(rows), matrix.points);
+        factor.whiten_rows(&mut kernel);
+        kernel.map_axis(Axis(1), |row| (1.0 - row.dot(&row)).clamp(0.0, 1.0))
+    };
+    let pieces: Vec<_> = ranges(queries.len(), 32).collect();
+    pieces.into_par_iter().map(piece).collect::<Vec<_>>().into_iter().flatten().collect()
+}
+
+/// Exact variances. `total` is the number of queries that the caller will ask for in all.
+pub(crate) fn exact(context: &Context<'_>, system: &System, queries: &Points, total: usize) -> Result<Array1<f64>> {
+    if let Some(factor) = chosen_factor(context, system, total)? {
+        return Ok(from_factor(&factor, context.matrix(system), queries));
+    }
+    let mut variances = Array1::zeros(queries.len());
+    for rows in ranges(queries.len(), ((1 << 23) / system.len()).clamp(16, 256)) {
+        let (weights, image) = solve(context, system, &queries.slice(rows.clone()))?;
+        variances
+            .slice_mut(s![rows])
+            .assign(&dots(&weights, &image).mapv(|explained| (1.0 - explained).clamp(0.0, 1.0)));
+    }
+    Ok(variances)
+}
+
+/// The exact joint covariance.
+pub(crate) fn covariance(context: &Context<'_>, system: &System, queries: &Points) -> Result<Array2<f64>> {
+    let n = system.len() as f64;
+    let q = queries.len() as f64;
+    limits::check_memory(3.0 * q * q + 2.0 * n * q, "this joint covariance", "ask for fewer queries, or use samples")?;
+    let mut covariance = context.engine.host().gram(system.covariance, queries, queries);
+    if let Some(factor) = chosen_factor(context, system, queries.len())? {
+        let whitened = whiten(&factor, context.matrix(system), queries);
+        add_product(&mut covariance, -1.0, &whitened.t(), &whitened);
+    } else {
+        let (weights, image) = solve(context, system, queries)?;
+        add_product(&mut covariance, -1.0, &weights.t(), &image);
+    }
+    covariance = 0.5 * (&covariance + &covariance.t());
+    covariance.diag_mut().mapv_inplace(|variance| variance.clamp(0.0, 1.0));
+    Ok(covariance)
+}
+
+/// W ≈ A⁻¹k and 2k − AW. Their product errs by rᵀA⁻¹r, which is of second order in the residual.
+fn solve(context: &Context<'_>, system: &System, queries: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
+    context.check_memory(system.points(), system.len(), queries.len())?;
+    let matrix = context.matrix(system);
+    let mut kernel = matrix.against(queries);
+    // That error is at most ‖r‖²/λ, which this keeps under 1% of the neighbours' bound.
+    let allowed = |i| {
+        let rows = system.geometry.nearest(queries, i, NEIGHBOURS, Search::Thorough);
+        let noise = matrix.noise_at(&rows).into_iter().fold(1.0, f64::min);
+        Ok(0.1 * (matrix.condition(queries, i, &rows)?.variance * noise).sqrt())
+    };
+    let allowed: Vec<f64> = (0..queries.len()).into_par_iter().map(allowed).collect::<Result<_>>()?;
+    let needed =
+        allowed.iter().zip(&norms(&kernel)).map(|(allowed, norm)| allowed / norm).fold(1e-3, f64::min).max(1e-7);
+    let options = Options {
+        tolerance: context.options.tolerance.or(Some(needed)),
+        best_effort: false,
+        ..context.options.auxiliary()
+    };
+    let (weights, _) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
+    let term = Term::kernel(system.points(), &weights);
+    let image = context
+        .engine
+        .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term))?;
+    kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
+    matrix.add_noise(&mut kernel, -1.0, &weights);
+    Ok((weights, kernel))
+}
+
+/// L⁻¹K(X, queries).
+fn whiten(factor: &Cholesky, matrix: Matrix<'_>, queries: &Points) -> Array2<f64> {
+    let mut kernel = matrix.against(queries);
+    factor.whiten(&mut kernel);
+    kernel
+}

@@ -1,0 +1,179 @@
+//! The latent variance 1 − kᵀ(K + λI)⁻¹k of a large model, from a cheap approximation and the samples.
+//!
+//! An approximation has the variance v. Given the same prior draw and noise, its sample is e + δ, where e is
+//! the full sample's zero-mean part. e and δ are independent and their variances add up to v. So the estimate
+//! is v · Σe² / (Σe² + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. That
+//! figure, on points that stand for queries, picks the approximation.
+
+mod exact;
+mod local;
+mod low_rank;
+
+use std::sync::OnceLock;
+
+use ndarray::{Array1, Array2, Zip};
+
+pub(crate) use exact::{covariance, exact, is_dense};
+
+use self::local::Neighbours;
+use self::low_rank::LowRank;
+use super::Conditioned;
+use crate::columnwise::{dots, median};
+use crate::error::Result;
+use crate::points::{Points, Search};
+use crate::progress::Stage;
+use crate::report::Precision;
+use crate::solver::{Context, typical_queries};
+
+/// Fewer samples than this could make the estimate far too small, so v stands in for those that lack.
+const LEAST_SAMPLES: usize = 32;
+/// The estimated error of the std that ends the search for a better way, and that calls for a warning.
+const GOOD_ERROR: f64 = 0.03;
+const POOR_ERROR: f64 = 0.04;
+const PROBES: usize = 96;
+/// From this many queries, their own error is stated in place of that of the probes.
+const ENOUGH_QUERIES: usize = 32;
+
+/// What to tell a user of standard deviations with this estimated error.
+pub fn std_warning(error: f64) -> Option<String> {
+    (error > POOR_ERROR).then(|| {
+        format!(
+            "the latent std is uncertain by about {:.0}%; fit with more samples (four times as many halve that), or ask for the exact std",
+            100.0 * error
+        )
+    })
+}
+
+struct Approximation {
+    variances: Array1<f64>,
+    /// What it adds to the prior draws: queries × the model's columns.
+    updates: Array2<f64>,
+}
+
+enum Way {
+    Neighbours(Neighbours),
+    LowRank(LowRank),
+    Dense,
+}
+
+/// A model's way to variances, and its estimated error. They are chosen on first use, from the model alone.
+#[derive(Default)]
+pub(crate) struct Variance(OnceLock<(Way, f64)>);
+
+/// A model's values at some queries.
+struct Sampled<'a> {
+    context: &'a Context<'a>,
+    model: &'a Conditioned,
+    queries: &'a Points,
+    /// See [`super::Functions::parts`].
+    parts: Array2<f64>,
+    prior: Array2<f64>,
+}
+
+impl<'a> Sampled<'a> {
+    fn new(context: &'a Context<'a>, model: &'a Conditioned, queries: &'a Points) -> Result<Self> {
+        let (parts, prior) = model.functions.parts(context.engine, queries)?;
+        Ok(Self { context, model, queries, parts, prior })
+    }
+
+    /// Each query's variance, and the RMS relative error of their roots.
+    fn estimate(&self, way: &Way) -> Result<(Array1<f64>, f64)> {
+        let Self { context, model, queries, .. } = *self;
+        // The low-rank variance is not exactly that of its own samples, and errs by a part of √s.
+        let (Approximation { variances, updates }, bias) = match way {
+            Way::Neighbours(neighbours) => (neighbours.at(context, model, queries)?, 0.0),
+            Way::LowRank(low_rank) => (low_rank.at(context, model, queries)?, 0.2),
+            Way::Dense => {
+                let system = &model.functions.system;
+                let factor = context.factor(system, Stage::Evaluating, true)?;
+                return Ok((exact::from_factor(&factor, context.matrix(system), queries), 0.0));
+            }
+        };
+        let columns = model.functions.columns();
+        let gaps = updates + &self.prior - &self.parts;
+        let dots = |a: &Array2<f64>, b: &Array2<f64>| dots(&columns.draws_of(a).t(), &columns.draws_of(b).t());
+        let own = dots(&self.parts, &self.parts);
+        let mut rest = dots(&gaps, &gaps);
+        // The solve's error is in e, and with the other sign in δ. Where v is tiny, as on a much repeated row,
+        // it can swamp both. It shows as a correlation that chance does not explain.
+        Zip::from(&mut rest).and(&own).and(&dots(&self.parts, &gaps)).for_each(|rest, own, shared| {
+            let chance = 1.5 * (own * *rest / columns.draws as f64).sqrt();
+            *rest = (*rest - 2.0 * (-shared - chance).max(0.0)).max(0.0);
+        });
+        let lacking = LEAST_SAMPLES.saturating_sub(columns.draws) as f64;
+        let share = |own: f64, rest: f64| if rest > 0.0 { rest / (own + rest) } else { 0.0 };
+        let mut squared_error = 0.0;
+        let estimates = Zip::from(&variances).and(&own).and(&rest).map_collect(|&variance, &own, &rest| {
+            let plain = share(own, rest);
+            let padded = share(own + lacking * variance, rest);
+            let padding = 0.5 * (plain - padded) / (1.0 - 0.5 * (plain + padded)).max(1e-3);
+            squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
+            variance * (1.0 - padded)
+        });
+        Ok((estimates, (squared_error / queries.len() as f64).sqrt()))
+    }
+}
+
+/// The cheapest way that is good enough, or else the best.
+fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Way, f64)> {
+    let system = &model.functions.system;
+    let queries = typical_queries(system, PROBES, context.seed);
+    let sampled = Sampled::new(context, model, &queries)?;
+    let thorough = Neighbours { search: Search::Thorough, precision: Precision::F64 };
+    let (variances, error) = sampled.estimate(&Way::Neighbours(thorough))?;
+    let typical = median(variances.iter().copied());
+    let least = median(variances.into_iter().filter(|&variance| variance <= typical));
+    let thorough =
+        Neighbours { precision: Precision::of_variances(least).wider(model.functions.precision), ..thorough };
+    let mut best = (Way::Neighbours(thorough), error);
+    if error <= GOOD_ERROR && context.engine.on_hardware_gpu() {
+        // The search is all that is left to the host.
+        let quick = Way::Neighbours(Neighbours { search: Search::Quick, ..thorough });
+        let error = sampled.estimate(&quick)?.1;
+        return Ok(if error <= GOOD_ERROR { (quick, error) } else { best });
+    }
+    if error > GOOD_ERROR
+        && let Some(low_rank) = LowRank::new(context, model, typical)?
+    {
+        let way = Way::LowRank(low_rank);
+        let error = sampled.estimate(&way)?.1;
+        if error < best.1 {
+            best = (way, error);
+        }
+    }
+    Ok(if best.1 > GOOD_ERROR && exact::is_factorable(system) { (Way::Dense, 0.0) } else { best })
+}
+
+impl Variance {
+    fn chosen(&self, context: &Context<'_>, model: &Conditioned) -> Result<&(Way, f64)> {
+        // No lock is held during the choice, because a waiting thread could be one of its workers.
+        if let Some(chosen) = self.0.get() {
+            return Ok(chosen);
+        }
+        let chosen = choose(context, model)?;
+        log::debug!(
+            "the std comes from {}, to about {:.3}",
+            match &chosen.0 {
+                Way::Neighbours(_) => "neighbours",
+                Way::LowRank(_) => "a low-rank part",
+                Way::Dense => "the dense factor",
+            },
+            chosen.1
+        );
+        Ok(self.0.get_or_init(|| chosen))
+    }
+
+    /// The outputs and the variance at each query, and the estimated relative error of a typical std.
+    pub fn estimate(
+        &self,
+        context: &Context<'_>,
+        model: &Conditioned,
+        queries: &Points,
+    ) -> Result<(Array2<f64>, Array1<f64>, f64)> {
+        let (way, error) = self.chosen(context, model)?;
+        let sampled = Sampled::new(context, model, queries)?;
+        let (variances, own_error) = sampled.estimate(way)?;
+        let error = if queries.len() >= ENOUGH_QUERIES { own_error } else { *error };
+        Ok((model.functions.columns().outputs_of(&sampled.parts).to_owned(), variances, error))
+    }
+}

@@ -1,0 +1,270 @@
+//! Which method is cheapest from here. Work is counted in the host's f64 multiply-adds and never timed,
+//! so one seed gives one result.
+//!
+//! Block descent's progress can only be observed. That of conjugate gradients is predicted from the spectrum:
+//! a factor of rank m that leaves t of the trace, in units of each row's variance given the others, gives a
+//! condition number of about 1 + t/m.
+
+use super::accuracy::Accuracy;
+use super::block::block_rows;
+use super::context::Context;
+use super::meter::Meter;
+use super::options::Algorithm;
+use super::pivoted::Pivoted;
+use super::preconditioner::BLOCK_ROWS;
+use super::system::NOISE_FLOOR;
+use crate::backend::{Coarse, Matrix};
+use crate::error::Result;
+use crate::report::Precision;
+
+/// A change of method must promise to cost under this share of going on.
+const MARGIN: f64 = 0.8;
+/// Passes of block descent where a row's neighbours screen the others.
+const USUAL_PASSES: f64 = 7.0;
+/// The rank of block descent's low-rank part, and the most rows that it is held for.
+const COARSE_RANK: usize = 256;
+const COARSE_ROWS: usize = 1 << 17;
+/// Entries that the low-rank factor may have, unless that leaves a rank under 256.
+const FACTOR_VALUES: usize = 3 << 26;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Route {
+    Block,
+    Sdd,
+    Cg { rank: usize, iterations: f64 },
+    Dense,
+}
+
+impl Route {
+    pub fn algorithm(self) -> Algorithm {
+        match self {
+            Self::Block => Algorithm::Block,
+            Self::Sdd => Algorithm::Sdd,
+            Self::Cg { .. } => Algorithm::Cg,
+            Self::Dense => Algorithm::Cholesky,
+        }
+    }
+}
+
+/// The work of each method, for one problem in one precision.
+#[derive(Clone, Copy)]
+struct Prices {
+    rows: f64,
+    columns: f64,
+    /// Of one entry of K on the host, and of a pass on the device.
+    entry: f64,
+    pass: f64,
+    block_pass: f64,
+    /// The logarithm of the factor that the residual must fall by.
+    depth: f64,
+}
+
+impl Prices {
+    fn dense(self) -> f64 {
+        let n = self.rows;
+        n * n * (n / 5.0 + 0.5 * self.entry + 3.0 * self.columns + 20.0)
+    }
+
+    fn iteration(self, rank: usize) -> f64 {
+        // With few columns, reading the factor takes longer than the arithmetic.
+        self.pass + 2.0 * self.rows * (rank + BLOCK_ROWS) as f64 * self.columns.max(16.0)
+    }
+
+    /// Conjugate gradients with a factor that leaves this of each row, and their work.
+    fn low_rank(self, rank: usize, relative_left: f64) -> (Route, f64) {
+        let m = rank.max(1) as f64;
+        let block = BLOCK_ROWS as f64;
+        let iterations = 1.0 + 0.67 * self.depth * (self.rows * relative_left / m).sqrt();
+        let set_up = self.rows * (1.3 * m * m + m * (self.entry + 2.0 * block) + block * (block / 3.0 + self.entry));
+        (Route::Cg { rank, iterations }, set_up + iterations * self.iteration(rank))
+    }
+}
+
+pub(super) struct Planner<'a> {
+    context: &'a Context<'a>,
+    matrix: Matrix<'a>,
+    columns: usize,
+    /// The work that the last survey of the spectrum was allowed, and what it found.
+    surveyed: Option<(f64, (Route, f64))>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(context: &'a Context<'a>, matrix: Matrix<'a>, columns: usize) -> Self {
+        Self { context, matrix, columns, surveyed: None }
+    }
+
+    fn prices(&self, accuracy: &Accuracy, precision: Precision) -> Prices {
+        let n = self.matrix.len() as f64;
+        let columns = self.columns as f64;
+        let inputs = self.matrix.points.weight() as f64;
+        let entry = 3.0 * inputs + 40.0;
+        let pair = if precision == Precision::F64 {
+            2.0 * (inputs + 10.0) + 1.4 * columns
+        } else {
+            0.9 * (inputs + 8.0) + 0.7 * columns
+        };
+        let speed = self.context.engine.advantage(precision);
+        let block = block_rows(self.context.options, self.matrix.len()) as f64;
+        let factors = n * block * (block / 3.0 + 0.5 * entry + 2.0 * columns);
+        let depth = -(0.005 * accuracy.variance.min(1.0).sqrt()).ln();
+        let depth = self.context.options.tolerance.map_or(depth, |tolerance| (-tolerance.ln()).max(1.0));
+        Prices {
+            rows: n,
+            columns,
+            entry,
+            pass: n * n * pair / speed,
+            block_pass: (n * n * pair + factors) / speed,
+            depth,
+        }
+    }
+
+    /// Whether the host can hold this many values beside the solve's own, with as much again to spare.
+    fn has_room(&self, values: f64) -> Result<bool> {
+        let team = &self.context.engine.team;
+        let own = (self.matrix.len() * (6 * self.columns + 3 * self.matrix.points.weight())) as f64;
+        Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + own)))?)
+    }
+
+    /// The rank that makes conjugate gradients cheapest, and their work. It is found on a sample of the rows,
+    /// for about the work of `effort`. Beyond the ranks tried, what is left is carried on as a power of the rank.
+    fn survey(
+        &self,
+        accuracy: &Accuracy,
+        prices: Prices,
+        effort: f64,
+        rival: f64,
+        meter: &mut Meter<'_>,
+    ) -> Result<(Route, f64)> {
+        let n = self.matrix.len();
+        let mut most = n.div_ceil(4).min((FACTOR_VALUES / n).max(256));
+        let tried = ((effort / 2.0).cbrt() as usize).max(16).min(most);
+        let mut factor = Pivoted::on_sample(self.matrix, 4 * tried, accuracy.latent, self.context.seed);
+        let mut options = Vec::new();
+        let mut last = (1, factor.relative_left());
+        for rank in ladder(0, tried) {
+            factor.grow(rank, &mut |_| meter.breathe())?;
+            let left = factor.relative_left();
+            let slope = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
+            options.retain(|&(own, _)| own < rank);
+            options.push((rank, left));
+            options.extend(
+                ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(slope.min(20.0)))),
+            );
+            let (best, work) = cheapest(prices, &options, most);
+            let passed = matches!(best, Route::Cg { rank: best, .. } if best <= rank);
+            if (rank >= 128 && work > rival) || (passed && prices.low_rank(rank, 0.0).1 > 0.8 * work) {
+                break;
+            }
+            last = (rank, left);
+        }
+        loop {
+            let best = cheapest(prices, &options, most);
+            match best.0 {
+                Route::Cg { rank, .. }
+                    if rank > options[0].0 && !self.has_room((n * (rank + BLOCK_ROWS)) as f64)? =>
+                {
+                    most = rank - 1
+                }
+                _ => return Ok(best),
+            }
+        }
+    }
+
+    /// The route that a solve starts on.
+    pub fn first(
+        &mut self,
+        algorithm: Algorithm,
+        cold: bool,
+        accuracy: &Accuracy,
+        precision: Precision,
+        meter: &mut Meter<'_>,
+    ) -> Result<Route> {
+        let options = self.context.options;
+        let prices = self.prices(accuracy, precision);
+        Ok(match algorithm {
+            Algorithm::Sdd => Route::Sdd,
+            Algorithm::Cholesky => Route::Dense,
+            Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.block_pass, f64::INFINITY, meter)?.0,
+            Algorithm::Block if options.algorithm == Algorithm::Auto && cold && options.fixed_passes.is_none() => {
+                let expected = USUAL_PASSES * accuracy.smoothness.sqrt().min(3.0) * prices.block_pass;
+                let (route, work) = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, meter)?;
+                self.cheaper(prices, expected, Some((route, work)), meter)?.unwrap_or(Route::Block)
+            }
+            Algorithm::Auto | Algorithm::Block => Route::Block,
+        })
+    }
+
+    /// The low-rank part for block descent, where the host makes the factors and the passes saved pay for it.
+    pub fn coarse(&self, accuracy: &Accuracy, precision: Precision) -> Result<Option<Coarse>> {
+        let Context { engine, seed, options, .. } = *self.context;
+        let n = self.matrix.len();
+        let each_pass = (n * COARSE_RANK * (block_rows(options, n) / 2 + 60 + 4 * self.columns)) as f64;
+        let pays = each_pass < 0.35 * self.prices(accuracy, precision).block_pass && n > 16 * COARSE_RANK;
+        let is_sound = self.matrix.noise.iter().all(|&noise| noise >= NOISE_FLOOR);
+        let on_host = !engine.on_gpu() && engine.team.ranks() == 1;
+        if !(on_host && pays && is_sound && n <= COARSE_ROWS && self.has_room((n * COARSE_RANK) as f64)?) {
+            return Ok(None);
+        }
+        let mut factor = Pivoted::on_sample(self.matrix, 4 * COARSE_RANK, accuracy.latent, seed);
+        factor.grow(COARSE_RANK, &mut |_| Ok(()))?;
+        log::debug!("a rank of {COARSE_RANK} leaves {:.2} of the variance", factor.left());
+        (factor.left() < 0.6).then(|| Coarse::new(self.matrix, factor.pivots)).transpose()
+    }
+
+    /// A cheaper route than the present one, which needs this many more checks.
+    pub fn review(
+        &mut self,
+        present: Route,
+        checks: f64,
+        accuracy: &Accuracy,
+        precision: Precision,
+        meter: &mut Meter<'_>,
+    ) -> Result<Option<Route>> {
+        let prices = self.prices(accuracy, precision);
+        match present {
+            Route::Block if checks > USUAL_PASSES => {
+                let rest = checks * prices.block_pass;
+                let rival = if self.has_room(prices.rows.powi(2))? { rest.min(prices.dense()) } else { rest };
+                let effort = 0.06 * rival.min(300.0 * prices.block_pass);
+                let found = match self.surveyed {
+                    Some((spent, found)) if effort < 3.0 * spent => found,
+                    _ => self.surveyed.insert((effort, self.survey(accuracy, prices, effort, 4.0 * rival, meter)?)).1,
+                };
+                self.cheaper(prices, rest, Some(found), meter)
+            }
+            Route::Cg { rank, .. } => self.cheaper(prices, checks * prices.iteration(rank), None, meter),
+            Route::Block | Route::Sdd | Route::Dense => Ok(None),
+        }
+    }
+
+    /// Dense Cholesky or the other route, if either is clearly cheaper than this work.
+    fn cheaper(
+        &self,
+        prices: Prices,
+        rest: f64,
+        other: Option<(Route, f64)>,
+        meter: &Meter<'_>,
+    ) -> Result<Option<Route>> {
+        let other = other.filter(|other| other.1 < MARGIN * rest);
+        // A caller's budget of passes bounds the work, which a factorisation must not get around.
+        let budget =
+            self.context.options.max_passes.map(|_| (meter.budget - meter.progress.passes) * prices.block_pass);
+        let bar = other.map_or(MARGIN * rest, |other| other.1).min(budget.unwrap_or(f64::INFINITY));
+        if prices.dense() < bar && self.has_room(prices.rows.powi(2))? {
+            return Ok(Some(Route::Dense));
+        }
+        Ok(other.map(|other| other.0))
+    }
+}
+
+/// Ranks above `after` that grow by half, up to and with `most`.
+fn ladder(after: usize, most: usize) -> impl Iterator<Item = usize> {
+    let next = move |&rank: &usize| (rank < most).then(|| (rank + rank / 2).max(rank + 32).min(most));
+    std::iter::successors(Some(after), next).skip(1)
+}
+
+/// The best of these ranks, each with what it leaves. The least rank is always allowed.
+fn cheapest(prices: Prices, options: &[(usize, f64)], most: usize) -> (Route, f64) {
+    let priced = options.iter().filter(|option| option.0 <= most).map(|&(rank, left)| prices.low_rank(rank, left));
+    priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_else(|| prices.low_rank(options[0].0, options[0].1))
+}
