@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from sklearn import gaussian_process
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler

@@ -19,7 +19,7 @@ use crate::points::{Points, select_rows};
 use crate::report::Precision;
 
 /// An output's share of its error on unseen data. The promise is 0.01.
-const SHARE: f64 = 0.008;
+const SHARE: f64 = 0.0075;
 /// A sample's error adds to its own spread in quadrature, so it may be this many times as large,
 const SAMPLE_SLACK: f64 = 5.0;
 /// but no more than this share of that spread.

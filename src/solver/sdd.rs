@@ -27,6 +27,9 @@ const RUN: usize = 64;
 /// Times that an automatic step may be halved.
 const BACK_OFFS: usize = 8;
 
+/// The device's state, with the weights and the residual that it started from.
+type State = (Box<dyn Iterates>, [Array2<f64>; 2]);
+
 pub(super) struct StochasticDualDescent<'a> {
     matrix: Matrix<'a>,
     options: Options,
@@ -38,8 +41,7 @@ pub(super) struct StochasticDualDescent<'a> {
     unused: Vec<u32>,
     taken: usize,
     back_offs: usize,
-    /// The device's state, with the weights and the residual that it started from.
-    state: Option<(Box<dyn Iterates>, [Array2<f64>; 2])>,
+    state: Option<State>,
 }
 
 impl<'a> StochasticDualDescent<'a> {

@@ -3,7 +3,7 @@
 //! Between two iterates the predictions move by W(r − r′) for a fixed matrix W, and they are still Wr′ from
 //! exact. So each time that a residual has halved, the move over the fall of its norm gives the gain of W
 //! on residuals like this one. That errs on the high side, because ‖r − r′‖ ≥ ‖r‖ − ‖r′‖. A residual that halves
-//! in a step or two has also turned, so its fall is taken nearer to √(‖r‖² − ‖r′‖²).
+//! in one step has also turned, so its fall is taken as √(‖r‖² − ‖r′‖²).
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, Zip};
 
@@ -44,8 +44,7 @@ impl Watch {
             if halved {
                 let moved = (&latest - &anchor).pow2().mean().unwrap_or(0.0).sqrt();
                 let least = if *before > LEAP * now { 2.0 * self.least } else { self.least };
-                let turned = (*before * *before - now * now).sqrt();
-                let fall = *before - now + (turned - *before + now) / f64::from(*age);
+                let fall = if *age == 1 { (*before * *before - now * now).sqrt() } else { *before - now };
                 *gain = (moved / fall).max(MEMORY * *gain).max(least);
             }
             if halved || now > *before {
@@ -71,7 +70,7 @@ mod tests {
                 let residual = rate.powi(pass);
                 watch.observe(&array![residual], &array![[5.0 + true_gain * residual], [-true_gain * residual]]);
             }
-            assert!((watch.gains[0] / true_gain.max(1.0) - 1.0).abs() < 0.1, "{rate}: {}", watch.gains);
+            assert!((watch.gains[0] / true_gain.max(1.0) - 1.0).abs() < 1e-9, "{rate}: {}", watch.gains);
         }
     }
 }

@@ -52,7 +52,7 @@ struct Approximation {
 
 enum Way {
     Neighbours(Neighbours),
-    LowRank(LowRank),
+    LowRank(Box<LowRank>),
     Dense,
 }
 
@@ -135,7 +135,7 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Way, f64)> {
     if error > GOOD_ERROR
         && let Some(low_rank) = LowRank::new(context, model, typical)?
     {
-        let way = Way::LowRank(low_rank);
+        let way = Way::LowRank(Box::new(low_rank));
         let error = sampled.estimate(&way)?.1;
         if error < best.1 {
             best = (way, error);
