@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from sklearn import gaussian_process
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -186,7 +185,7 @@ def test_files_are_those_of_the_command_line(tmp_path):
 def test_solver_options_are_those_of_the_library():
     X, y = wavy(300)
     model = GaussianProcessRegressor(**GIVEN, noise_variance=0.01, solver_options={"fixed_passes": np.int64(2)})
-    with pytest.warns(ConvergenceWarning):
+    with pytest.warns(dualgp.ConvergenceWarning):
         model.fit(X, y)
     assert (model.report_["solver"], round(model.report_["passes"]), model.report_["ranks"]) == ("block", 2, 1)
     for wrong, cause in [({"passes": 2}, "fixed_passes"), ({"precision": "f16"}, "f64"), ({"steps": 0}, "steps")]:

@@ -51,7 +51,7 @@ impl Thompson {
         Self { batch_size, ..self }
     }
 
-    /// The seed; by default 0. The draws also depend on the numbers of observed and pending rows,
+    /// The seed; by default 0. The draws also depend on the observations and the number of pending rows,
     /// so one seed serves a whole campaign.
     #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
