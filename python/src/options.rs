@@ -30,19 +30,20 @@ pub struct Options {
 pub struct Runtime {
     device: String,
     #[pyo3(from_py_with = solver)]
-    solver: Solver,
+    solver: PyResult<Solver>,
 }
 
-/// A solver that gives its best result whatever happens.
-fn solver(options: &Bound<'_, PyAny>) -> PyResult<Solver> {
+/// A solver that gives its best result whatever happens. A refusal is kept for later, because one raised
+/// here would reach Python as a `TypeError`.
+fn solver(options: &Bound<'_, PyAny>) -> PyResult<PyResult<Solver>> {
     let refuse = |error| PyValueError::new_err(format!("the solver's options cannot be used: {error}"));
-    let options: SolverOptions = pythonize::depythonize(options).map_err(refuse)?;
-    Ok(Solver::from(options).with_best_effort(true))
+    let options = pythonize::depythonize::<SolverOptions>(options).map_err(refuse);
+    Ok(options.map(|options| Solver::from(options).with_best_effort(true)))
 }
 
 impl Runtime {
     fn parts(self) -> PyResult<(Device, Solver)> {
-        Ok((self.device.parse().map_err(raise)?, self.solver))
+        Ok((self.device.parse().map_err(raise)?, self.solver?))
     }
 
     pub fn apply(self, model: Posterior) -> PyResult<Posterior> {

@@ -17,6 +17,9 @@ use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
 use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
 
+/// Rows at which the prior is drawn between two chances to cancel.
+const PRIOR_RUN: usize = 4096;
+
 pub(crate) struct Conditioned {
     pub embedding: Embedding,
     /// For each of the system's rows, the first row of the data that it stands for.
@@ -156,7 +159,12 @@ fn draws_at(context: &Context<'_>, system: &System, prior: &Prior, points: &Poin
 /// −(f₀(X) + ζ) on some rows, in the prior's columns. A row keeps its ζ when more rows are added.
 fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior, rows: &[u32]) -> Result<Array2<f64>> {
     let precision = context.options.precision_of_draws(system);
-    let mut probes = prior_values(prior, system, context.engine, precision, &system.points().select(rows))?;
+    let mut probes = Array2::zeros((rows.len(), prior.columns.len()));
+    let run = if context.engine.on_hardware_gpu() { 64 * PRIOR_RUN } else { PRIOR_RUN };
+    for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
+        context.breathe()?;
+        part.assign(&prior_values(prior, system, context.engine, precision, &system.points().select(rows))?);
+    }
     let each: Vec<_> = probes.axis_iter_mut(Axis(0)).zip(rows).filter(|_| prior.draws() > 0).collect();
     each.into_par_iter().for_each(|(mut values, &row)| {
         let generator = &mut Stream::Noise.generator(prior.seed, support[row as usize].into());

@@ -1,5 +1,6 @@
 //! What one public call runs with, and the choice of method that follows from it.
 
+use super::meter::Meter;
 use super::options::{Algorithm, Options};
 use super::preconditioner::BLOCK_ROWS;
 use super::system::System;
@@ -36,6 +37,11 @@ pub(crate) struct Context<'a> {
 impl Context<'_> {
     pub fn matrix<'s>(&self, system: &'s System) -> Matrix<'s> {
         system.matrix(self.engine.host())
+    }
+
+    /// Lets the caller cancel the set-up of a solve, on all ranks at once.
+    pub fn breathe(&self) -> Result<()> {
+        Meter::new(self).breathe()
     }
 
     pub fn algorithm(&self, rows: usize) -> Algorithm {

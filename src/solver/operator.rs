@@ -7,8 +7,8 @@ use crate::backend::{Backend, Matrix, Term};
 use crate::error::{Error, Result};
 use crate::points::ranges;
 
-/// Sources between two looks at the meter.
-const RUN: usize = 16_384;
+/// Multiply-adds between two looks at the meter: under a second of a CPU's work.
+const RUN: usize = 1 << 35;
 
 pub(super) trait Operator {
     /// out −= A · values. It spends its passes on the meter, and only cancelling interrupts it.
@@ -26,7 +26,8 @@ impl Operator for Direct<'_> {
         let Matrix { space, points, .. } = self.matrix;
         let mut field = self.backend.field(space, points, values.ncols())?;
         field.write(out)?;
-        for rows in ranges(points.len(), RUN) {
+        let sources = RUN / (points.len() * (values.ncols() + 15));
+        for rows in ranges(points.len(), 1024 * (sources / 1024).clamp(1, 16)) {
             field.add(Term::kernel(&points.slice(rows.clone()), &values.slice(s![rows.clone(), ..])), -1.0)?;
             meter.spend(rows.len() as f64 / points.len() as f64)?;
             if meter.halt == Some(Halt::Cancelled) {
