@@ -21,8 +21,7 @@ use crate::report::Precision;
 const MARGIN: f64 = 0.8;
 /// Passes of block descent where a row's neighbours screen the others.
 const USUAL_PASSES: f64 = 7.0;
-/// The rank of block descent's low-rank part, and the most rows that it is held for.
-const COARSE_RANK: usize = 256;
+/// The most rows that block descent's low-rank part is held for.
 const COARSE_ROWS: usize = 1 << 17;
 /// Entries that the low-rank factor may have, unless that leaves a rank under 256.
 const FACTOR_VALUES: usize = 3 << 26;
@@ -198,17 +197,19 @@ impl<'a> Planner<'a> {
     pub fn coarse(&self, accuracy: &Accuracy, precision: Precision) -> Result<Option<Coarse>> {
         let Context { engine, seed, options, .. } = *self.context;
         let n = self.matrix.len();
-        let each_pass = (n * COARSE_RANK * (block_rows(options, n) / 2 + 60 + 4 * self.columns)) as f64;
-        let pays = each_pass < 0.35 * self.prices(accuracy, precision).block_pass && n > 16 * COARSE_RANK;
+        // With few columns a pass is cheap, and the passes that a higher rank saves do not pay for it.
+        let rank = if self.columns < 8 { 128 } else { 256 };
+        let each_pass = (n * rank * (block_rows(options, n) / 2 + 60 + 4 * self.columns)) as f64;
+        let pays = each_pass < 0.35 * self.prices(accuracy, precision).block_pass && n > 4096;
         let is_sound = self.matrix.noise.iter().all(|&noise| noise >= NOISE_FLOOR);
         let on_host = !engine.on_gpu() && engine.team.ranks() == 1;
-        if !(on_host && pays && is_sound && n <= COARSE_ROWS && self.has_room((n * COARSE_RANK) as f64)?) {
+        if !(on_host && pays && is_sound && n <= COARSE_ROWS && self.has_room((n * rank) as f64)?) {
             return Ok(None);
         }
-        let mut factor = Pivoted::on_sample(self.matrix, 4 * COARSE_RANK, accuracy.latent, seed);
-        factor.grow(COARSE_RANK, &mut |_| Ok(()))?;
-        log::debug!("a rank of {COARSE_RANK} leaves {:.2} of the variance", factor.left());
-        (factor.left() < 0.6).then(|| Coarse::new(self.matrix, factor.pivots)).transpose()
+        let mut factor = Pivoted::on_sample(self.matrix, 4 * rank, accuracy.latent, seed);
+        factor.grow(rank, &mut |_| Ok(()))?;
+        log::debug!("a rank of {rank} leaves {:.2} of the variance", factor.left());
+        (factor.left() < 0.7).then(|| Coarse::new(self.matrix, factor.pivots)).transpose()
     }
 
     /// A cheaper route than the present one, which needs this many more checks.

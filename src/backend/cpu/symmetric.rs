@@ -119,7 +119,8 @@ impl<T: Real> Residual for Symmetric<'_, T> {
         let step = &own.step.lines.clone();
         let targets = self.done.iter_mut().flat_map(|block| block.values.chunks_mut(TILE));
         let work: Vec<_> = targets.zip(self.strip.chunks(tiles)).collect();
-        work.into_par_iter().for_each(|(values, squares)| arch.dispatch(Reflect { squares, step, values }));
+        // The squares that were written last are still in the cache.
+        work.into_par_iter().rev().for_each(|(values, squares)| arch.dispatch(Reflect { squares, step, values }));
         Ok(())
     }
 
@@ -167,18 +168,18 @@ impl<T: Real> Fill<'_, T> {
         let Self { points, block: Done { sources, step, .. }, tile, squares, shifted, .. } = self;
         let near = &ALL[..sources.tiles.filled(tile)];
         let mut image = vec![Line::zeroed(); squares.len()];
-        let mut arguments = [Line::zeroed(); TILE];
+        // Distances go straight to the strip, so that their arithmetic hides the wait for its memory.
         for (own, (square, image)) in squares.iter_mut().zip(&mut image).enumerate() {
             let pair =
                 Pair { points: points.tile(own), sources: sources.tiles.tile(tile), near, filled: points.filled(own) };
             match &sources.centred {
-                Some(centred) => centred.fill::<S, P>(simd, pair, tile, shifted, &mut arguments),
-                None => direct::<T, S, P>(simd, pair, &mut arguments),
+                Some(centred) => centred.fill::<S, P>(simd, pair, tile, shifted, square),
+                None => direct::<T, S, P>(simd, pair, square),
             }
             for group in 0..Vector::<T, S>::groups(pair.filled) {
                 let mut total = [Vector::splat(simd, T::zero()); GROUP];
                 for j in 0..near.len().min(TILE) {
-                    let at = Vector::load(simd, &arguments[j], group);
+                    let at = Vector::load(simd, &square[j], group);
                     let values = each!(i => profile_at::<T, S, P>(at[i]).0);
                     let weight = Vector::splat(simd, step.lines[tile].0[j]);
                     total = each!(i => values[i].mul_add(weight, total[i]));
