@@ -24,6 +24,11 @@ fn coordinate(row: u32, k: u32) -> quad {
     return quad(points[quad_entry(row / 4u, k, WORDS)][row % 4u]);
 }
 
+// What the level codes in word k add to the squared distances.
+fn level_term(row: u32, source: u32, k: u32) -> quad {
+    return level_gap(coordinate(row, k), sources[source + k * 16u], coordinate(row, k + LEVELS).x);
+}
+
 fn put_gradient(row: u32, k: u32, gradient: real) {
     if k < WORDS {
         partials[entry(row, k, WORDS + 1u)] = gradient;
@@ -50,6 +55,7 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_
             sum = join(sum, coordinate(id.x, k + $u), sources[at + (k + $u) * 16u]); //# each RUN
         }
         sum = join(sum, coordinate(id.x, REST + $u), sources[at + (REST + $u) * 16u]); //# each TAIL
+        sum += level_term(id.x, at, WORDS - 2u * LEVELS + $u); //# each LEVELS
         let common_weight = weights[quad_entry(j, 0u, job.columns)];
         let weight = weights[quad_entry(j, column, job.columns)] + real(job.common_share) * common_weight;
         value += profile(sum) * weight;

@@ -1,12 +1,16 @@
 //! What the command line and the Python binding share, so that neither keeps a copy. It is not part of
 //! the stable API.
 
+use ndarray::{Array1, Array2, ArrayView1};
 use serde_json::{Map, Value, json};
 
+use crate::error::Result;
 pub use crate::inference::std_warning;
-use crate::model::Posterior;
+use crate::model::{Gp, Posterior, Samples};
 use crate::report::Report;
 pub use crate::solver::Options as SolverOptions;
+pub use crate::summary::summary;
+use crate::table::{Encoder, Schema, Table, Unseen, without_flags};
 
 /// Calls a setter if there is a value for it.
 pub fn maybe<T, V>(target: T, value: Option<V>, setter: impl FnOnce(T, V) -> T) -> T {
@@ -52,5 +56,67 @@ pub enum Warning {
 /// The warnings that a report calls for.
 pub fn warnings(report: &Report) -> impl Iterator<Item = Warning> {
     let shortfall = (!report.converged()).then(|| Warning::NotConverged(report.shortfall()));
-    shortfall.into_iter().chain(report.alarms.clone().into_iter().map(Warning::Alarm))
+    shortfall.into_iter().chain(report.alarms.iter().map(|text| Warning::Alarm(without_flags(text))))
+}
+
+/// A model file whose own samples are these.
+pub fn samples_to_bytes(samples: &Samples) -> Result<Vec<u8>> {
+    samples.to_bytes()
+}
+
+/// Adds a column of text, as its distinct values and each row's place among them. Any other place is a missing
+/// cell. A `declared` category stays one if only some of its levels spell numbers.
+pub fn with_distinct<'a>(
+    table: Table<'a>,
+    name: String,
+    distinct: Vec<String>,
+    places: Vec<u32>,
+    declared: bool,
+) -> Table<'a> {
+    table.with_distinct(name, distinct, places, declared)
+}
+
+/// Adds a column of f32, which is not copied.
+pub fn with_singles<'a>(table: Table<'a>, name: String, values: ArrayView1<'a, f32>) -> Table<'a> {
+    table.with_singles(name, values)
+}
+
+/// Marks the columns as those of a bare array, which are matched by position.
+pub fn unnamed(mut table: Table<'_>) -> Table<'_> {
+    table.unnamed = true;
+    table
+}
+
+/// [`Gp::fit_table`], with the targets in a table of their own.
+pub fn fit_columns(gp: &Gp, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
+    gp.fit_columns(inputs, targets, unseen)
+}
+
+/// The names of a model's inputs, and how it takes tables. `columns` is null unless it was fitted to one.
+pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
+    let schema = model.schema()?;
+    Ok(fields(json!({
+        "inputs": schema.input_names(),
+        "named": model.input_names().is_some(),
+        "columns": model.has_schema().then(|| schema.names()),
+        "missing": schema.missing,
+        "unseen": schema.unseen,
+    })))
+}
+
+/// The complete rows of a table: their inputs and targets, which rows they are, and a warning about the others.
+pub type Encoded = (Array2<f64>, Array1<f64>, Vec<bool>, Option<String>);
+
+/// A table for a fitted model. Rows that are `observed` may have no new level, since the model has no input for it.
+pub fn encode(
+    model: &Posterior,
+    table: &Table<'_>,
+    targets: Option<&Table<'_>>,
+    drop_missing: bool,
+    observed: bool,
+) -> Result<Encoded> {
+    let schema = model.schema()?;
+    let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
+    let rows = table.encode(Encoder::new(schema, drop_missing), targets)?;
+    Ok((rows.x, rows.y, rows.complete, rows.warning))
 }

@@ -16,10 +16,14 @@
 //! ```
 //!
 //! Matrices are [`ndarray`] arrays or views in any memory order, with one point in each row. Inputs
-//! may be of any type that converts to `f64` without loss, such as `f32`, `u8` or `bool`.
+//! may be of any type that converts to `f64` without loss, such as `f32`, `u8` or `bool`. Named
+//! columns with dates and categories go in a [`Table`].
 #![warn(missing_docs)]
 
 mod backend;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod columnwise;
 mod dense;
 mod error;
@@ -36,6 +40,9 @@ mod report;
 mod simd;
 mod solver;
 mod storage;
+mod summary;
+mod table;
+mod text;
 
 #[cfg(feature = "mpi")]
 pub use backend::Cluster;
@@ -47,8 +54,9 @@ pub use ndarray;
 pub use progress::{Progress, Stage};
 pub use report::{Precision, Report, Stop};
 pub use solver::Solver;
+pub use table::{Table, Unseen};
 
 /// Compiles and runs the Rust examples of the README and the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/solvers.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"))]
 struct Manual;

@@ -100,6 +100,12 @@ impl<'a> Writer<'a> {
         out.write_all(&checksum.finalize().to_le_bytes())
     }
 
+    pub fn into_bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes).expect("a vector takes any bytes");
+        bytes
+    }
+
     /// Writes beside `path` and then renames, so that the file is always either old or whole.
     pub fn save(self, path: &Path) -> Result<()> {
         let attempt = || {

@@ -77,6 +77,10 @@ enum Suite {
 }
 
 fn main() -> std::process::ExitCode {
+    if dualgp::cli::drivers_would_chatter() {
+        // SAFETY: no other thread has been started, so none can be reading the environment.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     env_logger::init();
     let Cli { common, suite } = Cli::parse();
     let outcome = match suite {

@@ -1,12 +1,52 @@
 """Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path."""
 
-from importlib.metadata import version
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from sklearn.exceptions import ConvergenceWarning
-
+from . import _core
 from ._core import devices
-from ._estimator import GaussianProcessRegressor, SamplePaths
-from ._linear import product, solve
 
-__all__ = ["ConvergenceWarning", "GaussianProcessRegressor", "SamplePaths", "devices", "product", "solve"]
-__version__ = version("dualgp")
+if TYPE_CHECKING:
+    from sklearn.exceptions import ConvergenceWarning
+
+    from ._estimator import GaussianProcessRegressor, SamplePaths
+    from ._linear import product, solve
+    from ._plot import Picture, plot
+
+__all__ = [
+    "ConvergenceWarning",
+    "GaussianProcessRegressor",
+    "Picture",
+    "SamplePaths",
+    "devices",
+    "plot",
+    "product",
+    "solve",
+]
+__version__: str = _core.VERSION
+
+# These are imported on first use, so that the `dualgp` command does not wait for scikit-learn.
+_HOMES = {
+    "ConvergenceWarning": "sklearn.exceptions",
+    "GaussianProcessRegressor": "._estimator",
+    "Picture": "._plot",
+    "SamplePaths": "._estimator",
+    "plot": "._plot",
+    "product": "._linear",
+    "solve": "._linear",
+}
+
+if _core.drivers_would_chatter():
+    os.environ.setdefault("NODEVICE_SELECT", "1")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dualgp' has no attribute '{name}'")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import html
 import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -15,6 +16,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from . import _core
+from ._frames import frame, target
 from ._options import (
     INPUT_TYPES,
     Floats,
@@ -29,6 +31,7 @@ from ._options import (
     runtime,
     seed,
 )
+from ._rows import Rows, is_table, read
 
 # Guards the replacement of an estimator's model. It is shared, because a lock cannot be pickled or cloned.
 _ADOPTION = threading.RLock()
@@ -45,15 +48,19 @@ class SamplePaths:
 
     def __call__(self, X: ArrayLike) -> Floats:
         """The values, without noise: queries × samples."""
-        return self._paths.evaluate(self._estimator._queries(X))
+        rows = read(self._estimator, X)
+        return rows.spread(self._paths.evaluate(rows.x))
 
     def gradient(self, X: ArrayLike) -> Floats:
         """The gradients in the inputs: queries × samples × inputs."""
-        return self._paths.gradient(self._estimator._queries(X))
+        rows = read(self._estimator, X)
+        return rows.spread(self._paths.gradient(rows.x))
 
 
 class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
+
+    X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name.
 
     Parameters
     ----------
@@ -68,6 +75,14 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         Steps that refine learned hyperparameters on all the data.
     no_priors : bool
         Learn by plain maximum likelihood, without the weak priors that few rows get.
+    categorical, log : names of columns, or positions in a bare array
+        Numbers to take as levels, as text is; and inputs to use on a log scale.
+    missing : a value or a list
+        What else stands for an empty cell, such as -999.
+    drop_missing : bool
+        Leave out training rows with an empty cell, and predict NaN for such queries. Otherwise they are an error.
+    unseen : 'error' or 'prior'
+        A level that training did not have: refused, or a new one about which the data say nothing.
     solver : 'auto', 'block', 'sdd', 'cg' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
@@ -80,12 +95,18 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     ----------
     lengthscale_, signal_variance_, noise_variance_, prior_mean_
         The given or learned values.
+    input_names_
+        What `lengthscale_` and gradients have an entry for: the columns, with each level of a category.
     report_ : dict
         How the solve went: device, solver, converged, passes, residual, estimated_gap, seconds and more.
     """
 
-    # For pickles from before the parameter existed.
-    no_priors = False
+    # For pickles from before these parameters existed.
+    no_priors = drop_missing = False
+    categorical: str | Sequence[str | int] | None = None
+    log: str | Sequence[str | int] | None = None
+    missing: Any = None
+    unseen = "error"
 
     def __init__(
         self,
@@ -102,6 +123,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         n_samples: int = 64,
         refinement: int = 0,
         no_priors: bool = False,
+        categorical: str | Sequence[str | int] | None = None,
+        log: str | Sequence[str | int] | None = None,
+        missing: Any = None,
+        drop_missing: bool = False,
+        unseen: str = "error",
         solver: str = "auto",
         tolerance: float | None = None,
         max_passes: float | None = None,
@@ -122,6 +148,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.n_samples = n_samples
         self.refinement = refinement
         self.no_priors = no_priors
+        self.categorical = categorical
+        self.log = log
+        self.missing = missing
+        self.drop_missing = drop_missing
+        self.unseen = unseen
         self.solver = solver
         self.tolerance = tolerance
         self.max_passes = max_passes
@@ -130,14 +161,29 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.device = device
         self.random_state = random_state
 
-    def _adopt(self, model: _core.Model) -> GaussianProcessRegressor:
-        facts, outcome = model.describe()
-        self._model = model
-        self.n_features_in_: int = facts["inputs"]
-        if facts["input_names"] is not None:
-            self.feature_names_in_ = np.array(facts["input_names"], dtype=object)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_model" in state and "_columns" not in state:
+            self._adopt_names(self._model.describe()[0])
+
+    def _adopt_names(self, facts: dict[str, Any]) -> None:
+        self._columns: list[str] | None = facts["columns"]
+        self.input_names_ = np.array(facts["inputs"], dtype=object)
+
+    def _adopt_features(self, names: list[str], named: bool) -> None:
+        self.n_features_in_ = len(names)
+        if named:
+            self.feature_names_in_ = np.array(names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
+
+    def _adopt(self, model: _core.Model, features: str | None) -> GaussianProcessRegressor:
+        """Takes on a model. scikit-learn's `features` become its 'columns' or its 'inputs', or stay."""
+        facts, outcome = model.describe()
+        self._model = model
+        self._adopt_names(facts)
+        if features is not None:
+            self._adopt_features(facts[features], facts["named"])
         self.lengthscale_ = floats(facts["lengthscale"])
         self.signal_variance_: float = facts["signal_variance"]
         self.noise_variance_: float = facts["noise_variance"]
@@ -149,37 +195,68 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._model.on(runtime(self.get_params()))
 
-    def _queries(self, X: ArrayLike) -> NDArray[Any]:
-        return inputs(validate_data(self, X, reset=False, dtype=INPUT_TYPES, ensure_min_samples=0))
+    def _queries(self, X: ArrayLike) -> Rows:
+        rows = read(self, X)
+        if note := self._model.range_note(rows.x):
+            warnings.warn(note, UserWarning, stacklevel=3)
+        return rows
+
+    def _repr_mimebundle_(self, **arguments: Any) -> dict[str, str]:
+        """What a notebook shows: once it is fitted, a short summary."""
+        if not hasattr(self, "_model"):
+            bundle: dict[str, str] = super()._repr_mimebundle_(**arguments)
+            return bundle
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _repr_html_(self) -> str:
+        if not hasattr(self, "_model"):
+            return self._repr_mimebundle_().get("text/html", "")
+        cell = '<td style="text-align: left">{}</td>'.format
+        rows = (
+            f"<tr>{cell(html.escape(name))}{cell(html.escape(value))}</tr>"
+            for name, value in self._model.summary(False)
+        )
+        return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
+
+    def info(self) -> str:
+        """What the model is and how its solve went, as `dualgp info` prints it."""
+        pairs = self._fitted().summary(True)
+        width = max(len(name) for name, _ in pairs)
+        return "\n".join(f"{name:{width}}  {value}" for name, value in pairs)
 
     def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
+        if is_table(self, X, y):
+            table = frame(X)
+            chosen = options(self.get_params(), per_row(noise_variance, np.shape(X)[0]))
+            return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
-        scratch, target = copy.copy(self), getattr(y, "name", None)
+        scratch, name = copy.copy(self), getattr(y, "name", None)
         x, targets = validate_data(scratch, X, y, dtype=INPUT_TYPES, y_numeric=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
         chosen = options(self.get_params(), per_row(noise_variance, len(x)))
-        return self._adopt(
-            _core.Model.fit(chosen, inputs(x), floats(targets), names, target if isinstance(target, str) else None)
-        )
+        model = _core.Model.fit(chosen, inputs(x), floats(targets), names, name if isinstance(name, str) else None)
+        return self._adopt(model, "inputs")
 
     def update(
         self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
-        x, targets = validate_data(self, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
-        rows = inputs(x), floats(targets), per_row(noise_variance, len(x))
+        x, targets, complete = read(self, X, y, observed=True)
+        noise = per_row(noise_variance, len(complete))
+        if noise is not None and len(noise) == len(complete):
+            noise = np.array(noise)[complete].tolist()
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
-            after = before.on(runtime(self.get_params())).update(*rows, bool(relearn))
+            after = before.on(runtime(self.get_params())).update(x, targets, noise, bool(relearn))
             with _ADOPTION:
                 if self._model is before:
-                    return self._adopt(after)
+                    return self._adopt(after, None)
 
     @overload
     def predict(
@@ -209,23 +286,25 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         Those are of the latent function, or with `observed` of new measurements. Beyond 4,096 rows the
         standard deviation is an estimate, unless `exact`.
         """
-        model, x = self._fitted(), self._queries(X)
+        model, rows = self._fitted(), self._queries(X)
+        x, spread = rows.x, rows.spread
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
         if return_std:
             mean, latent_std, observed_std, doubt = model.predict(x, bool(exact))
             if doubt:
                 warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-            return mean, observed_std if observed else latent_std
+            return spread(mean), spread(observed_std if observed else latent_std)
         if return_cov:
             covariance = model.covariance(x)
             covariance[np.diag_indices(len(x))] += self.noise_variance_ if observed else 0.0
-            return model.mean(x), covariance
-        return model.mean(x)
+            return spread(model.mean(x)), spread(spread(covariance).T).T
+        return spread(model.mean(x))
 
     def predict_gradient(self, X: ArrayLike) -> Floats:
         """The gradient of the mean: queries × inputs."""
-        return self._fitted().gradient(self._queries(X))
+        model, rows = self._fitted(), self._queries(X)
+        return rows.spread(model.gradient(rows.x))
 
     def sample_paths(self, n_samples: int | None = None, random_state: RandomState = 0) -> SamplePaths:
         """The samples that the model keeps. With `n_samples`, or a `random_state` other than 0, new ones."""
@@ -243,7 +322,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         batch_size: int = 1,
         *,
         maximize: bool,
-        bounds: ArrayLike | Mapping[str, tuple[float, float]] | None = None,
+        bounds: ArrayLike | Mapping[str, Any] | None = None,
         candidates: ArrayLike | None = None,
         pending: ArrayLike | None = None,
         screened_points: int | None = None,
@@ -253,27 +332,35 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """The next experiments, by Thompson sampling, with no repeats and none that is observed or `pending`.
 
         With `bounds`, a (low, high) pair for each input, in order or by name, it returns points:
-        batch × inputs. With `candidates`, it returns their row numbers.
+        batch × inputs. With `candidates`, it returns their row numbers. By name, a bound may be a pair
+        of dates, and one value holds a column fixed, as a category must be.
         """
         model = self._fitted()
         batch = {
             "maximize": bool(maximize),
             "size": count(batch_size, "batch_size", least=1),
             "seed": seed(random_state),
-            "pending": None if pending is None else self._queries(pending),
+            "pending": None if pending is None else read(self, pending).x,
             "screened_points": None if screened_points is None else count(screened_points, "screened_points"),
             "starts": None if starts is None else count(starts, "starts"),
         }
         if candidates is not None and bounds is None:
-            return np.array(model.choose(batch, self._queries(candidates)))
+            rows = read(self, candidates)
+            return np.flatnonzero(rows.complete)[model.choose(batch, rows.x)]
         if bounds is None or candidates is not None:
             raise ValueError("give either bounds or candidates")
-        if isinstance(bounds, Mapping):
-            names = list(getattr(self, "feature_names_in_", []))
-            if set(bounds) != set(names):
-                raise ValueError(f"bounds names {list(bounds)}, and the model's inputs are {names}; give each a bound")
-            bounds = [bounds[name] for name in names]
-        return model.suggest(batch, pairs(bounds, "bounds"))
+        return model.suggest(batch, pairs(self._box(bounds) if isinstance(bounds, Mapping) else bounds, "bounds"))
+
+    def _box(self, bounds: Mapping[str, Any]) -> Floats:
+        """Bounds by name as inputs × 2."""
+        known = [list(self.input_names_), self._columns or []]
+        if all(set(bounds) != set(names) for names in known):
+            raise ValueError(
+                f"bounds names {list(bounds)}, and the model has {known[1] or known[0]}; give each a bound"
+            )
+        ends = {name: np.broadcast_to(np.asarray(bound), 2)[:, None] for name, bound in bounds.items()}
+        table = [(name, frame(values)[0][0][1]) for name, values in ends.items()], True
+        return self._fitted().encode(table, None, False, False)[0].T
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model atomically, in the format of the command line and the Rust library."""
@@ -281,7 +368,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
-        """Reads a model file. Its kernel's name and number of samples become the estimator's parameters."""
+        """Reads a model file. Its kernel's name, number of samples, `missing` and `unseen` become parameters."""
         model = _core.Model.load(path)
         facts = model.describe()[0]
-        return cls(facts["kernel"], n_samples=facts["samples"], device=device)._adopt(model)
+        kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
+        return cls(facts["kernel"], device=device, **kept)._adopt(model, "inputs")

@@ -48,8 +48,20 @@ def pairs(bounds: ArrayLike, name: str) -> list[tuple[float, float]]:
 def per_row(noise_variance: ArrayLike | None, rows: int) -> list[float] | None:
     if noise_variance is None:
         return None
-    values = floats(noise_variance)
+    # A masked variance becomes NaN, which is refused.
+    values = np.ma.filled(np.ma.asarray(noise_variance, np.float64), np.nan)
     return [float(value) for value in (np.full(rows, values) if values.ndim == 0 else values.ravel())]
+
+
+def texts(values: Any) -> list[str]:
+    """No value, one, or several, as text."""
+    return [] if values is None else [str(values)] if np.ndim(values) == 0 else [str(value) for value in values]
+
+
+def _names(columns: Any) -> list[str]:
+    """Columns by name. A whole number is the position of one in a bare array, from 0."""
+    listed = [] if columns is None else [columns] if isinstance(columns, str | Integral) else columns
+    return [f"column_{int(name) + 1}" if isinstance(name, Integral) else str(name) for name in listed]
 
 
 def _ranges(parameters: Mapping[str, Any], name: str) -> list[tuple[float, float]]:
@@ -68,7 +80,7 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"solver_options has no {sorted(repeated)}; give them as arguments of the estimator")
     if "checkpoint" in extra:
         extra["checkpoint"] = os.fspath(extra["checkpoint"])
-    return {"device": parameters["device"], "solver": named | extra}
+    return {"device": parameters["device"], "unseen": str(parameters["unseen"]), "solver": named | extra}
 
 
 def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
@@ -90,6 +102,10 @@ def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) 
         "refinement": count(parameters["refinement"], "refinement"),
         "priors": not parameters["no_priors"],
         "seed": seed(parameters["random_state"]),
+        "categorical": _names(parameters["categorical"]),
+        "log": _names(parameters["log"]),
+        "missing": texts(parameters["missing"]),
+        "drop_missing": bool(parameters["drop_missing"]),
         "runtime": runtime(parameters),
     }
 

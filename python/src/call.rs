@@ -1,7 +1,9 @@
 //! Crossing between Python and the library: arrays, the interpreter's lock, Ctrl-C and errors.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
 use dualgp::front::{self, Warning};
@@ -38,19 +40,54 @@ thread_local! {
     /// What a signal handler raised during this thread's call.
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
     static LOOKED: Cell<Instant> = Cell::new(Instant::now());
+    /// On a thread that works for a forked process: whether its caller has been interrupted.
+    static INTERRUPTED: OnceCell<Arc<AtomicBool>> = const { OnceCell::new() };
 }
 
-/// The progress callback: it lets Python's signal handlers run, 20 times a second at most.
+/// How often signal handlers get to run.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// The process that imported the module.
+pub static FIRST_PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+
+/// Lets Python's signal handlers run, and says whether one raised.
+fn is_interrupted() -> bool {
+    let raised = Python::attach(|py| py.check_signals()).err();
+    LOOKED.set(Instant::now());
+    raised.map(|error| RAISED.set(Some(error))).is_some()
+}
+
+/// The progress callback.
 pub fn watch_signals(_: &Progress) -> ControlFlow<()> {
-    if LOOKED.get().elapsed() > Duration::from_millis(50) {
-        let raised = Python::attach(|py| py.check_signals()).err();
-        LOOKED.set(Instant::now());
-        if raised.is_some() {
-            RAISED.set(raised);
-            return ControlFlow::Break(());
-        }
+    let told = INTERRUPTED.with(|flag| flag.get().map(|flag| flag.load(Relaxed)));
+    if told.unwrap_or_else(|| LOOKED.get().elapsed() > PATIENCE && is_interrupted()) {
+        ControlFlow::Break(())
+    } else {
+        ControlFlow::Continue(())
     }
-    ControlFlow::Continue(())
+}
+
+/// Runs the work on new threads, because the shared ones do not survive `fork`. The caller's thread watches for signals.
+fn on_new_threads<T: Send>(work: impl FnOnce() -> dualgp::Result<T> + Send) -> dualgp::Result<T> {
+    let refuse = |error| Error::Device(format!("no threads could be started: {error}; raise the limit on processes"));
+    let pool = rayon::ThreadPoolBuilder::new().build().map_err(refuse)?;
+    let interrupted = &Arc::new(AtomicBool::new(false));
+    let (sender, receiver) = mpsc::channel();
+    pool.in_place_scope(|scope| {
+        scope.spawn(move |_| {
+            INTERRUPTED.with(|flag| drop(flag.set(interrupted.clone())));
+            drop(sender.send(work()));
+        });
+        loop {
+            match receiver.recv_timeout(PATIENCE) {
+                Ok(outcome) if !interrupted.load(Relaxed) => return outcome,
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    interrupted.fetch_or(is_interrupted(), Relaxed);
+                }
+                // If the work panicked, the scope passes that on.
+                _ => return Err(Error::Cancelled),
+            }
+        }
+    })
 }
 
 pub fn raise(error: Error) -> PyErr {
@@ -65,7 +102,7 @@ pub fn raise(error: Error) -> PyErr {
 
 /// Runs the work while other Python threads go on.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> dualgp::Result<T> + Send) -> PyResult<T> {
-    py.detach(work).map_err(raise)
+    py.detach(|| if *FIRST_PROCESS == std::process::id() { work() } else { on_new_threads(work) }).map_err(raise)
 }
 
 /// A report's fields, and its warnings, each with its category.

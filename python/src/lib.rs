@@ -3,7 +3,12 @@
 mod call;
 mod model;
 mod options;
+mod table;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use dualgp::cli;
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -41,8 +46,28 @@ fn product<'py>(
 }
 
 #[pyfunction]
-fn devices() -> Vec<String> {
-    dualgp::Device::adapters().into_iter().map(|adapter| adapter.name).collect()
+fn devices(py: Python<'_>) -> PyResult<Vec<String>> {
+    detached(py, || Ok(dualgp::Device::adapters().into_iter().map(|adapter| adapter.name).collect()))
+}
+
+#[pyfunction]
+fn png(py: Python<'_>, svg: &str) -> PyResult<Vec<u8>> {
+    detached(py, || cli::plot::png(svg))
+}
+
+#[pyfunction]
+fn is_png(path: PathBuf) -> PyResult<bool> {
+    cli::plot::is_png(&path).map_err(call::raise)
+}
+
+#[pyfunction]
+fn drivers_would_chatter() -> bool {
+    cli::drivers_would_chatter()
+}
+
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| cli::run(arguments))
 }
 
 #[pymodule]
@@ -50,5 +75,14 @@ mod _core {
     #[pymodule_export]
     use super::model::{Model, Paths};
     #[pymodule_export]
-    use super::{devices, product, solve};
+    use super::{devices, drivers_would_chatter, is_png, png, product, run_command, solve};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        std::sync::LazyLock::force(&super::call::FIRST_PROCESS);
+        Ok(())
+    }
 }

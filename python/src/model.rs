@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 
+use dualgp::cli::plot::{self, Measured};
 use dualgp::front::{self, maybe};
 use dualgp::{Posterior, Samples, Thompson, Update};
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use crate::call::{Inputs, Outcome, detached, outcome};
+use crate::call::{Inputs, Outcome, detached, outcome, raise, watch_signals};
 use crate::options::{Options, Runtime};
+use crate::table::Frame;
 use crate::with_inputs;
 
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
+
+/// See [`front::Encoded`].
+type Encoded<'py> = (Matrix<'py>, Vector<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
 
 #[pyclass(frozen, module = "dualgp._core")]
 pub struct Model(Posterior);
@@ -73,6 +78,48 @@ impl Model {
     }
 
     #[staticmethod]
+    fn fit_frame(py: Python<'_>, options: Options, x: Frame<'_>, y: Frame<'_>) -> PyResult<Self> {
+        let unseen = options.runtime.unseen()?;
+        let gp = options.gp()?;
+        let [x, y] = [&x, &y].map(Frame::table);
+        detached(py, || front::fit_columns(&gp, &x, &y, unseen)).map(Self)
+    }
+
+    fn encode<'py>(
+        &self,
+        py: Python<'py>,
+        x: Frame<'py>,
+        y: Option<Frame<'py>>,
+        drop_missing: bool,
+        observed: bool,
+    ) -> PyResult<Encoded<'py>> {
+        let x = x.table();
+        let y = y.as_ref().map(Frame::table);
+        let (x, y, complete, warning) =
+            detached(py, || front::encode(&self.0, &x, y.as_ref(), drop_missing, observed))?;
+        Ok((x.into_pyarray(py), y.into_pyarray(py), complete.into_pyarray(py), warning))
+    }
+
+    fn range_note(&self, py: Python<'_>, x: Inputs<'_>) -> PyResult<Option<String>> {
+        with_inputs!(x => detached(py, || self.0.range_note(&x)))
+    }
+
+    fn summary(&self, whole: bool) -> PyResult<Vec<(String, String)>> {
+        front::summary(&self.0, whole).map_err(raise)
+    }
+
+    fn plot(
+        &self,
+        py: Python<'_>,
+        view: &Bound<'_, PyAny>,
+        test: Option<(PyReadonlyArray2<'_, f64>, PyReadonlyArray1<'_, f64>)>,
+    ) -> PyResult<(String, Vec<String>)> {
+        let view = pythonize::depythonize(view)?;
+        let test = test.map(|(x, y)| Measured { x: x.as_array().to_owned(), y: y.as_array().to_owned(), noise: None });
+        detached(py, || plot::draw(&self.0, test, &view))
+    }
+
+    #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
         detached(py, || Posterior::load(path)).map(Self)
     }
@@ -87,8 +134,7 @@ impl Model {
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Outcome<'py>)> {
         let mut facts = front::model(&self.0);
-        facts.insert("inputs".into(), self.0.inputs().into());
-        facts.insert("input_names".into(), self.0.input_names().into());
+        facts.extend(front::table(&self.0).map_err(raise)?);
         Ok((pythonize::pythonize(py, &facts)?, outcome(py, self.0.report())?))
     }
 
@@ -151,6 +197,16 @@ impl Model {
 
 #[pymethods]
 impl Paths {
+    #[new]
+    fn from_bytes(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
+        detached(py, || Posterior::from_bytes(bytes)).map(|model| Self(model.with_progress(watch_signals).samples()))
+    }
+
+    /// What pickle passes to the constructor.
+    fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(Vec<u8>,)> {
+        detached(py, || front::samples_to_bytes(&self.0)).map(|bytes| (bytes,))
+    }
+
     fn __len__(&self) -> usize {
         self.0.len()
     }

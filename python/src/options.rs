@@ -1,7 +1,7 @@
 //! The estimator's parameters as the library's options. python/dualgp/_options.py builds the dictionary.
 
 use dualgp::front::{SolverOptions, maybe};
-use dualgp::{Device, Gp, Kernel, Posterior, Solver};
+use dualgp::{Device, Gp, Kernel, Posterior, Solver, Unseen};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -22,13 +22,18 @@ pub struct Options {
     refinement: usize,
     priors: bool,
     seed: u64,
-    runtime: Runtime,
+    categorical: Vec<String>,
+    log: Vec<String>,
+    missing: Vec<String>,
+    drop_missing: bool,
+    pub runtime: Runtime,
 }
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Runtime {
     device: String,
+    unseen: String,
     #[pyo3(from_py_with = solver)]
     solver: PyResult<Solver>,
 }
@@ -42,12 +47,17 @@ fn solver(options: &Bound<'_, PyAny>) -> PyResult<PyResult<Solver>> {
 }
 
 impl Runtime {
+    pub fn unseen(&self) -> PyResult<Unseen> {
+        self.unseen.parse().map_err(raise)
+    }
+
     fn parts(self) -> PyResult<(Device, Solver)> {
         Ok((self.device.parse().map_err(raise)?, self.solver?))
     }
 
     pub fn apply(self, model: Posterior) -> PyResult<Posterior> {
-        self.parts().map(|(device, solver)| model.with_device(device).with_solver(solver).with_progress(watch_signals))
+        let model = model.with_unseen(self.unseen()?).with_progress(watch_signals);
+        self.parts().map(|(device, solver)| model.with_device(device).with_solver(solver))
     }
 }
 
@@ -70,6 +80,11 @@ impl Options {
             .with_samples(self.samples)
             .with_refinement(self.refinement)
             .with_priors(self.priors);
+        let gp = gp
+            .with_categorical(self.categorical)
+            .with_log(self.log)
+            .with_missing(self.missing)
+            .with_drop_missing(self.drop_missing);
         Ok(gp.with_seed(self.seed).with_device(device).with_solver(solver).with_progress(watch_signals))
     }
 }

@@ -24,6 +24,17 @@ fn join_all(sums: Square, x: vec4<word>, s: vec4<word>) -> Square {
     return out;
 }
 
+// The words end with a code for each column of levels, and then with a gap for each.
+fn join_level(sums: Square, point: u32, source: u32, level: u32) -> Square {
+    let place = (WORDS - 2u * LEVELS + level) * 16u;
+    let codes = quad(points[point + place]);
+    let others = quad(sources[source + place]);
+    let gap = real(sources[source + place + LEVELS * 16u].x);
+    var out: Square;
+    out[$] = sums[$] + level_gap(codes, quad(others[$]), gap); //# each 4
+    return out;
+}
+
 // Column j holds the four points against source 4q + j.
 fn pair(x: Point, q: u32) -> Square {
     let at = quad_entry(q, 0u, SOURCE_WIDTH);
@@ -35,5 +46,6 @@ fn pair(x: Point, q: u32) -> Square {
         sums = join_all(sums, points[x.at + k + $u * 16u], sources[at + k + $u * 16u]); //# each RUN
     }
     sums = join_all(sums, points[x.at + REST + $u * 16u], sources[at + REST + $u * 16u]); //# each TAIL
+    sums = join_level(sums, x.at, at, $u); //# each LEVELS
     return values(sums, x.at, at);
 }

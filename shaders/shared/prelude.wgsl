@@ -38,3 +38,8 @@ fn accumulate(sum: quad, values: Square, weights: quad) -> quad {
     total += values[$] * weights[$]; //# each 4
     return total;
 }
+
+// What a column of level codes adds to squared distances.
+fn level_gap(codes: quad, others: quad, gap: real) -> quad {
+    return select(quad(0.0), quad(gap), codes != others);
+}

@@ -50,13 +50,15 @@ pub(crate) struct Space {
     pub dims: usize,
     /// See [`crate::points::Counts::bits`].
     pub count_bits: usize,
+    /// See [`Points::levels`].
+    pub levels: usize,
 }
 
 impl Space {
     /// The space of these sets and their subsets.
     pub fn of<'a>(covariance: Covariance, points: &Points, others: impl IntoIterator<Item = &'a Points>) -> Self {
         let count_bits = others.into_iter().map(|set| set.counts.bits()).fold(points.counts.bits(), usize::max);
-        Self { covariance, dims: points.dims(), count_bits }
+        Self { covariance, dims: points.dims(), count_bits, levels: points.levels }
     }
 }
 

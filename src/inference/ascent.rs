@@ -30,6 +30,10 @@ pub(crate) struct Search<'a> {
     pub starts: usize,
 }
 
+fn embedded(functions: &Functions, coordinates: Array2<f64>) -> Points {
+    Points { levels: functions.system.points().levels, ..coordinates.into() }
+}
+
 impl Search<'_> {
     /// One maximiser for each sample.
     pub fn run(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
@@ -72,7 +76,8 @@ impl Search<'_> {
                 .tell(&Progress::new(Stage::Evaluating, 0.5 * rows.start as f64 / self.candidates as f64))?;
             let flat =
                 rows.clone().flat_map(|_| self.candidate(&functions.system.points().coordinates, generator)).collect();
-            let points = Points::from(Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
+            let points =
+                embedded(functions, Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
             for (values, point) in
                 functions.samples(context.engine, &points)?.rows().into_iter().zip(points.coordinates.rows())
             {
@@ -100,16 +105,19 @@ impl Search<'_> {
         let columns = (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>();
         let evaluate =
             |points: &Points| functions.sample_slopes(context.engine, points, &columns).map(|at| at * self.sign);
-        let mut at = evaluate(&Points::from(points.clone()))?;
+        let mut at = evaluate(&embedded(functions, points.clone()))?;
         let widest = (&self.high - &self.low).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
         let mut rates = at
             .slice(s![.., ..dims])
             .map_axis(ndarray::Axis(1), |slope| 0.1 * widest / slope.dot(&slope).sqrt().max(1e-100));
         for step in 0..steps {
             context.observer.tell(&Progress::new(Stage::Evaluating, 0.5 + 0.5 * step as f64 / steps as f64))?;
-            let trial = Points::from(Array2::from_shape_fn(points.dim(), |(i, k)| {
-                (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
-            }));
+            let trial = embedded(
+                functions,
+                Array2::from_shape_fn(points.dim(), |(i, k)| {
+                    (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
+                }),
+            );
             let found = evaluate(&trial)?;
             Zip::from(points.rows_mut())
                 .and(at.rows_mut())

@@ -54,10 +54,8 @@ impl Conditioned {
     ) -> Result<(Self, Report)> {
         let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
         let embedding = match earlier {
-            Some(earlier) => {
-                Embedding { centre: earlier.embedding.centre.clone(), lengthscales: values.lengthscales.clone() }
-            }
-            None => Embedding::new(&data.x, values.lengthscales.clone()),
+            Some(earlier) => Embedding { lengthscales: values.lengthscales.clone(), ..earlier.embedding.clone() },
+            None => Embedding::new(&data.x, values.lengthscales.clone(), data.coding.levels),
         };
         let scaled = embedding.apply_checked(data.x.clone())?;
         let (system, merge) =

@@ -81,6 +81,7 @@ impl Functions {
         if let Some(term) = self.prior.term() {
             sum += &self.prior.resident.with(engine, self.precision, self.system.space(), term, slopes)?;
         }
+        sum.slice_mut(s![.., points.codes().start..points.dims()]).fill(0.0);
         Ok(sum)
     }
 
@@ -118,13 +119,14 @@ pub(crate) fn gradients(
     columns: usize,
     slopes: impl Fn(&Points, &[u32]) -> Result<Array2<f64>>,
 ) -> Result<Array3<f64>> {
-    let mut out = Array3::zeros((points.len(), columns, points.dims()));
+    let inputs = points.dims() - points.levels;
+    let mut out = Array3::zeros((points.len(), columns, inputs));
     for pairs in ranges(points.len() * columns, ((1 << 22) / points.dims()).min(1 << 16)) {
         let (rows, chosen): (Vec<u32>, Vec<u32>) =
             pairs.map(|at| ((at % points.len()) as u32, (at / points.len()) as u32)).unzip();
         let found = slopes(&points.select(&rows), &chosen)?;
         for ((&row, &column), found) in rows.iter().zip(&chosen).zip(found.rows()) {
-            out.slice_mut(s![row as usize, column as usize, ..]).assign(&found.slice(s![..points.dims()]));
+            out.slice_mut(s![row as usize, column as usize, ..]).assign(&found.slice(s![..inputs]));
         }
     }
     Ok(out)

@@ -13,6 +13,7 @@ use super::penalty::Penalty;
 use super::refinement::refine;
 use super::{Conditioned, Data, Hyperparameters, Settings};
 use crate::error::Result;
+use crate::kernel::Setting;
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::Stream;
@@ -39,6 +40,41 @@ struct Learner<'a> {
     rows: Rows,
 }
 
+fn parameters<'a>(data: &Data, settings: &'a Settings) -> Result<Parameters<'a>> {
+    // An iterative solve slows down as the noise vanishes, and gains nothing that matters.
+    Parameters::new(data, settings, if data.y.len() <= DENSE_ROWS { 1e-8 } else { 1e-6 })
+}
+
+/// One note on the learned values that ended on a bound, given the inputs' names. A lengthscale on its default
+/// upper bound is left out, because that is how an input drops out.
+pub(crate) fn bounds_note(
+    data: &Data,
+    settings: &Settings,
+    values: &Hyperparameters,
+    names: &[String],
+) -> Result<Option<String>> {
+    let parameters = parameters(data, settings)?;
+    let [lows, highs] = [&parameters.low, &parameters.high].map(|theta| parameters.values(theta).to_vec());
+    let others = ["the signal variance", "the noise variance", "the prior mean"].map(String::from);
+    let names = names.iter().take(settings.lengthscales.len()).map(|name| format!("the lengthscale of '{name}'"));
+    let mut ends = Vec::new();
+    for (k, (name, value)) in names.chain(others).zip(values.to_vec()).enumerate() {
+        let is_at = |bound: f64| lows[k] < highs[k] && (value - bound).abs() <= 1e-9 * bound.abs();
+        let may_drop_out = match settings.lengthscales.get(k) {
+            Some(&Setting::Within(_, high)) => high == f64::MAX,
+            other => other.is_some(),
+        };
+        if is_at(lows[k]) {
+            ends.push(format!("{name} ended on its lower bound"));
+        } else if is_at(highs[k]) && !may_drop_out {
+            ends.push(format!("{name} ended on its upper bound"));
+        }
+    }
+    let more = if ends.len() > 3 { format!(", and {} more did too", ends.len() - 3) } else { String::new() };
+    ends.truncate(3);
+    Ok((!ends.is_empty()).then(|| format!("{}{more}; wider bounds may fit the data better", ends.join(", "))))
+}
+
 /// The hyperparameters, after this many steps of refinement on all the data. The last of those
 /// steps' solves is returned as a start for the next.
 pub(crate) fn learn(
@@ -50,8 +86,7 @@ pub(crate) fn learn(
     if let Some(values) = settings.fixed() {
         return Ok((values, None));
     }
-    // An iterative solve slows down as the noise vanishes, and gains nothing that matters.
-    let parameters = &Parameters::new(data, settings, if data.y.len() <= DENSE_ROWS { 1e-8 } else { 1e-6 })?;
+    let parameters = &parameters(data, settings)?;
     let mut theta = parameters.guess(1.0, 1.0, 0.01);
     if parameters.flat {
         context

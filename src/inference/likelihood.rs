@@ -14,7 +14,7 @@ use crate::backend::Host;
 use crate::dense::{Cholesky, multiply};
 use crate::error::Result;
 use crate::kernel::{Covariance, Embedding};
-use crate::points::Points;
+use crate::points::{Points, level_gap};
 use crate::solver::{NOISE_FLOOR, System};
 
 /// Distinct rows in standard units.
@@ -38,7 +38,8 @@ pub(super) struct Evaluation {
 impl Rows {
     pub fn new(host: Host, data: &Data, parameters: &Parameters<'_>) -> Result<Self> {
         let variance = parameters.scale.powi(2);
-        let points = Embedding::new(&data.x, parameters.units.clone()).apply_checked(data.x.clone())?;
+        let points =
+            Embedding::new(&data.x, parameters.units.clone(), data.coding.levels).apply_checked(data.x.clone())?;
         let (system, merge) = System::new(data.covariance, &points, data.noise_or(variance), variance);
         let y = (&data.targets() - parameters.origin) / parameters.scale;
         let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
@@ -77,7 +78,9 @@ impl Rows {
         }
         let mut points = self.points.select(rows);
         // Squares of coordinates are subtracted below, so they are kept small.
-        points.coordinates -= &points.coordinates.row(rows.len() / 2).to_owned();
+        let mut middle = points.coordinates.row(rows.len() / 2).to_owned();
+        middle.slice_mut(s![points.codes().start..]).fill(0.0);
+        points.coordinates -= &middle;
         Self {
             host: self.host,
             covariance: self.covariance,
@@ -90,10 +93,15 @@ impl Rows {
 
     /// The points in units of θ's lengthscales.
     pub fn scaled(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>) -> Points {
-        Points {
-            coordinates: &self.points.coordinates / &parameters.stretches(theta),
-            counts: self.points.counts.clone(),
+        let stretches = parameters.stretches(theta);
+        let mut points = self.points.clone();
+        let codes = points.codes();
+        let mut reals = points.coordinates.slice_mut(s![.., ..codes.start]);
+        reals /= &stretches.slice(s![..codes.start]);
+        for k in codes {
+            points.coordinates.column_mut(k + points.levels).fill(level_gap(parameters.units[k] * stretches[k]));
         }
+        points
     }
 
     /// `None` where A is singular in f64. Without `derivatives`, only the value is filled in.
@@ -137,13 +145,19 @@ impl Rows {
         gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
         gradient[at_signal] = 0.5 * (n as f64 - fit) - noise_part;
         gradient[at_mean] = -alpha.sum() / signal.sqrt();
-        if !parameters.slots.is_empty() {
+        for k in points.codes() {
+            let (slope, image) = level_derivatives(&points, k, &slopes, &inverse, &alpha);
+            gradient[parameters.slots[k]] += slope;
+            images.column_mut(parameters.slots[k]).scaled_add(1.0, &image);
+        }
+        let reals = points.codes().start;
+        if reals > 0 {
             add_lengthscales(
-                &points.coordinates,
+                &points.coordinates.slice(s![.., ..reals]).to_owned(),
                 slopes,
                 &inverse,
                 &alpha,
-                &parameters.slots,
+                &parameters.slots[..reals],
                 (&mut gradient, &mut images),
             );
         }
@@ -176,6 +190,22 @@ fn add_lengthscales(
         gradient[slot] += traces[k] - 0.5 * own.column(k).dot(alpha);
         images.column_mut(slot).scaled_add(1.0, &own.column(k));
     }
+}
+
+/// The gradient and Aᵢα in log ℓ of the codes in coordinate `k`, where ∂Kᵢⱼ = −gᵢⱼ · gap between different levels.
+fn level_derivatives(
+    points: &Points,
+    k: usize,
+    slopes: &Array2<f64>,
+    inverse: &Array2<f64>,
+    alpha: &Array1<f64>,
+) -> (f64, Array1<f64>) {
+    let codes = points.coordinates.column(k);
+    let gap = points.coordinates[(0, k + points.levels)];
+    let change =
+        Array2::from_shape_fn(slopes.dim(), |(i, j)| if codes[i] == codes[j] { 0.0 } else { -gap * slopes[(i, j)] });
+    let image = change.dot(alpha);
+    (0.5 * ((change * inverse).sum() - image.dot(alpha)), image)
 }
 
 /// The sum over the blocks with its penalty, or `None` where it is not finite.
@@ -218,14 +248,17 @@ pub(super) mod tests {
             prior_mean: Setting::Free,
             priors: true,
         };
-        (Data { covariance, x: covariance.read(&x, "x").unwrap(), y, noise: None }, settings)
+        (
+            Data { covariance, coding: Default::default(), x: covariance.read(&x, "x").unwrap(), y, noise: None },
+            settings,
+        )
     }
 
     /// The textbook formula, on the rows as given.
     fn plain(data: &Data, parameters: &Parameters<'_>, theta: &Array1<f64>) -> f64 {
         let values = parameters.values(theta);
         let n = data.y.len();
-        let x = Embedding::new(&data.x, values.lengthscales.clone()).apply(data.x.clone());
+        let x = Embedding::new(&data.x, values.lengthscales.clone(), data.coding.levels).apply(data.x.clone());
         let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
             values.signal_variance * data.covariance.pair(&x, i, &x, j).0 + f64::from(i == j) * values.noise_variance
         });
@@ -252,8 +285,10 @@ pub(super) mod tests {
 
     #[test]
     fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
-        for covariance in Covariance::all() {
-            let (data, settings) = example(covariance, 70);
+        let coded = [("matern12", 1), ("rbf", 3)].map(|(name, levels)| (name.parse().unwrap(), levels));
+        for (covariance, levels) in Covariance::all().map(|covariance| (covariance, 0)).chain(coded) {
+            let (mut data, settings) = example(covariance, 70);
+            data.coding.levels = levels;
             let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
             let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
             assert!(blocks[0].len() < 70, "some rows should repeat");

@@ -3,6 +3,7 @@
 //! Below this layer everything has unit signal variance and zero prior mean.
 
 pub(crate) mod ascent;
+mod coding;
 mod conditioned;
 mod curvature;
 mod functions;
@@ -16,9 +17,10 @@ mod prior;
 mod refinement;
 pub(crate) mod variance;
 
+pub(crate) use coding::Coding;
 pub(crate) use conditioned::{Conditioned, Start, draw};
 pub(crate) use functions::{Functions, gradients};
-pub(crate) use learning::{TIME_SHARE, learn};
+pub(crate) use learning::{TIME_SHARE, bounds_note, learn};
 pub(crate) use parameters::{Hyperparameters, Settings};
 pub(crate) use prior::Prior;
 pub(crate) use variance::Variance;
@@ -31,6 +33,7 @@ use crate::points::Points;
 #[derive(Clone, Debug)]
 pub(crate) struct Data {
     pub covariance: Covariance,
+    pub coding: Coding,
     pub x: Points,
     pub y: Vec<f64>,
     /// Each row's known noise variance.

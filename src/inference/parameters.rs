@@ -104,7 +104,15 @@ impl<'a> Parameters<'a> {
             // Values that differ only by the rounding of a little arithmetic are one value.
             let is_constant =
                 data.x.coordinates.column(k).iter().all(|x| (x - mean).abs() <= 8.0 * f64::EPSILON * mean.abs());
-            let spread = if is_constant { 0.0 } else { spread };
+            // Two levels are as far apart as two typical values of an input with unit spread.
+            let is_code = k + data.coding.levels >= settings.lengthscales.len();
+            let spread = if is_constant {
+                0.0
+            } else if is_code {
+                1.0
+            } else {
+                spread
+            };
             let pinned = setting.fixed().is_some() || is_constant;
             require!(
                 pinned || spread > 1e-290,

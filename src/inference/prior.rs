@@ -30,7 +30,8 @@ impl Prior {
     /// Draws `count` features suited to these rows, and `draws` functions of them.
     pub fn draw(data: &Data, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {
         let count = if draws == 0 { 0 } else { count };
-        Self::new(Features::draw(data.covariance, &data.x, &values.lengthscales, count, seed), draws, seed)
+        let levels = data.coding.levels;
+        Self::new(Features::draw(data.covariance, &data.x, &values.lengthscales, levels, count, seed), draws, seed)
     }
 
     /// A draw depends on its column and not on the number of columns.

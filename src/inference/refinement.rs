@@ -1,5 +1,5 @@
 //! Refining hyperparameters on all the data, by the pathwise estimator (Lin et al. 2024, "Improving
-//! Linear System Optionss for Hyperparameter Optimisation in Iterative Gaussian Processes").
+//! Linear System Solvers for Hyperparameter Optimisation in Iterative Gaussian Processes").
 //!
 //! The weights w = A⁻¹(f₀(X) + ζ) of a posterior sample have covariance A⁻¹. So the gradient of the
 //! negative log likelihood is ½ E[wᵀAᵢw] − ½ αᵀAᵢα. The draws stay fixed, so each solve starts from the last.
@@ -9,7 +9,8 @@ use ndarray::{Array1, Array2, Axis, s};
 use super::curvature::Curvature;
 use super::likelihood::Evaluation;
 use super::parameters::Parameters;
-use super::{Conditioned, Data, Hyperparameters, Prior, Start, gradients, newton};
+use super::{Conditioned, Data, Functions, Hyperparameters, Prior, Start, gradients, newton};
+use crate::backend::{Term, product};
 use crate::columnwise::dots;
 use crate::error::Result;
 use crate::progress::{Progress, Stage};
@@ -32,16 +33,15 @@ pub(super) fn refine(
     curvature.scale(1.5);
     let mut at = Evaluation { value: 0.0, gradient: Array1::zeros(theta.len()), curvature };
     let mut last = None;
-    let prior = Prior::draw(data, &parameters.values(&theta), Prior::FEATURES, PROBES, context.seed);
     for step in 0..steps {
         context.observer.tell(&Progress::new(Stage::Learning, step as f64 / steps as f64))?;
         if context.engine.team.any(context.clock.past(super::TIME_SHARE))? {
             break;
         }
         theta = context.engine.team.of_root(&theta.to_vec())?.into();
-        let model =
-            Conditioned::new(context, data, &parameters.values(&theta), prior.clone(), last.as_ref().map(Start::Near))?
-                .0;
+        let values = parameters.values(&theta);
+        let prior = Prior::draw(data, &values, Prior::FEATURES, PROBES, context.seed);
+        let model = Conditioned::new(context, data, &values, prior, last.as_ref().map(Start::Near))?.0;
         at.gradient = gradient(context, data, parameters, &model)?;
         (theta, last) = (newton::step(parameters, &theta, &at, 0.5), Some(model));
     }
@@ -81,11 +81,29 @@ fn gradient(
             let points = system.points().slice(rows.clone());
             let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
             let slopes = gradients(&points, columns, |at, chosen| functions.kernel_slopes(context.engine, at, chosen))?;
-            sums += &((slopes * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
+            sums += &((slopes * weighted).sum_axis(Axis(1)) * points.coordinates.slice(s![.., ..sums.len()]))
+                .sum_axis(Axis(0));
         }
         parameters.slots.iter().zip(sums).for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
     }
+    for k in system.points().codes().filter(|&k| parameters.slots[k] > 0) {
+        gradient[parameters.slots[k]] = level_slopes(context, functions, k)?.dot(&shares);
+    }
     Ok(gradient)
+}
+
+/// Each column's wᵀ(∂K/∂log ℓ)w for the codes in coordinate `k`, by a central difference.
+fn level_slopes(context: &Context<'_>, functions: &Functions, k: usize) -> Result<Array1<f64>> {
+    const STEP: f64 = 0.05;
+    let Functions { system, weights, precision, .. } = functions;
+    let energy = |step: f64| {
+        let mut points = system.points().clone();
+        points.coordinates.column_mut(k + points.levels).mapv_inplace(|gap| gap * (-2.0 * step).exp());
+        let term = Term::kernel(&points, weights);
+        let image = context.engine.run(*precision, |backend| product(backend, system.covariance, &points, term));
+        image.map(|image| dots(weights, &image))
+    };
+    Ok((energy(STEP)? - energy(-STEP)?) / (2.0 * STEP))
 }
 
 impl Conditioned {
@@ -117,8 +135,9 @@ mod tests {
 
     #[test]
     fn the_pathwise_gradient_tends_to_the_exact_one() {
-        for covariance in ["matern32", "minmax"].map(|name| name.parse().unwrap()) {
-            let (data, settings) = example(covariance, 150);
+        for (covariance, levels) in [("matern32", 0), ("minmax", 0), ("matern32", 1)] {
+            let (mut data, settings) = example(covariance.parse().unwrap(), 150);
+            data.coding.levels = levels;
             let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
             let theta = parameters.guess(0.4, 2.0, 0.4);
             let exact = evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true)

@@ -90,7 +90,7 @@ impl Covariance {
         match self.factor {
             Factor::Stationary(profile) => {
                 let pairs = a.coordinates.row(i).into_iter().zip(b.coordinates.row(j));
-                profile.at(pairs.map(|(a, b)| (a - b) * (a - b)).sum())
+                profile.at(pairs.map(|(a, b)| (a - b) * (a - b)).sum::<f64>() + a.level_gaps(i, b, j))
             }
             Factor::Similarity(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
         }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, ArrayView1};
 
-use super::fourier::draw_frequencies;
+use super::fourier::{draw_frequencies, with_levels};
 use super::hashed::Hashes;
 use super::{Covariance, Factor};
 use crate::columnwise::median;
 use crate::dense::{in_panels, multiply};
-use crate::points::Points;
+use crate::points::{Points, level_gap};
 use crate::random::Stream;
 
 #[derive(Clone)]
@@ -29,13 +29,25 @@ pub(crate) struct Stored {
 }
 
 impl Features {
-    /// Draws `count` features suited to these points, which are not yet embedded.
-    pub fn draw(covariance: Covariance, points: &Points, lengthscales: &[f64], count: usize, seed: u64) -> Self {
+    /// Draws `count` features suited to these points, which are not yet embedded, and end with `levels` codes.
+    pub fn draw(
+        covariance: Covariance,
+        points: &Points,
+        lengthscales: &[f64],
+        levels: usize,
+        count: usize,
+        seed: u64,
+    ) -> Self {
         match covariance.factor {
             Factor::Stationary(profile) => {
                 let generator = &mut Stream::Features.generator(seed, 0);
-                let (frequencies, amplitudes) =
-                    draw_frequencies(profile, points.dims(), spacing(points, lengthscales), count, generator);
+                let (scales, of_levels) = lengthscales.split_at(lengthscales.len() - levels);
+                let (mut frequencies, amplitudes) =
+                    draw_frequencies(profile, scales.len().max(1), spacing(points, scales), count, generator);
+                if levels > 0 {
+                    let gaps: Vec<f64> = of_levels.iter().copied().map(level_gap).collect();
+                    frequencies = with_levels(profile, &frequencies, scales.len(), &gaps, generator);
+                }
                 Self::Fourier(frequencies.into(), amplitudes)
             }
             Factor::Similarity(overlap) => {

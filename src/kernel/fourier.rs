@@ -8,10 +8,11 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::Array2;
+use ndarray::{Array2, s};
 use rand::RngExt;
 
 use super::Profile;
+use crate::points::CODE_UNIT;
 use crate::random::{Generator, normal};
 
 /// The greatest v of the wide proposal.
@@ -41,6 +42,36 @@ pub(super) fn draw_frequencies(
     frequencies.mapv_inplace(|value| f64::from(value as f32));
     let total: f64 = weights.iter().sum();
     (frequencies, weights.iter().map(|weight| (2.0 * weight / total).sqrt()).collect())
+}
+
+/// Rows of (ω, φ) for points of `reals` coordinates that go on with level codes and these gaps.
+///
+/// Each profile is a mixture of RBFs. Under one of scale s, different levels have the correlation
+/// exp(−s² gap / 2). So with that probability a feature ignores the code, and otherwise its frequency in
+/// the code is uniform, which leaves different levels uncorrelated. s is drawn given the other frequencies.
+pub(super) fn with_levels(
+    profile: Profile,
+    waves: &Array2<f64>,
+    reals: usize,
+    gaps: &[f64],
+    generator: &mut Generator,
+) -> Array2<f64> {
+    let drawn = waves.ncols() - 1;
+    let mut out = Array2::zeros((waves.nrows(), reals + 2 * gaps.len() + 1));
+    out.slice_mut(s![.., ..reals]).assign(&waves.slice(s![.., ..reals]));
+    out.slice_mut(s![.., -1]).assign(&waves.column(drawn));
+    for (wave, mut row) in waves.rows().into_iter().zip(out.rows_mut()) {
+        let squared_scale = profile.freedom().map_or(1.0, |freedom| {
+            let size = TAU * TAU * wave.slice(s![..drawn]).pow2().sum();
+            (freedom as f64 + size) / (0..freedom + drawn).map(|_| normal(generator).powi(2)).sum::<f64>()
+        });
+        for (frequency, gap) in row.iter_mut().skip(reals).zip(gaps) {
+            let turns = f64::from(generator.random::<f32>() - 0.5);
+            let ignored = generator.random::<f64>() < (-0.5 * squared_scale * gap).exp();
+            *frequency = if ignored { 0.0 } else { turns / CODE_UNIT };
+        }
+    }
+    out
 }
 
 /// The factor that turns `z` into a frequency, and the wide proposal's density there over the spectrum's.
@@ -76,6 +107,23 @@ fn radial_scale(profile: Profile, spacing: f64, z: &[f64], wide: Option<f64>, ge
 mod tests {
     use super::*;
     use crate::random::Stream;
+
+    #[test]
+    fn different_levels_are_their_gap_apart() {
+        for (profile, reals) in Profile::ALL.into_iter().flat_map(|profile| [(profile, 0), (profile, 1)]) {
+            let generator = &mut Stream::Check.generator(0, 0);
+            let (waves, amplitudes) = draw_frequencies(profile, 1, 1e-4, 200_000, generator);
+            let frequencies = with_levels(profile, &waves, reals, &[0.6, 1.5], generator);
+            for (codes, gap) in [([0.0, 0.0], 0.0), ([1.0, 0.0], 0.6), ([4000.0, -3.0], 2.1)] {
+                let offset = [&[0.5][..reals], &codes.map(|code| code * CODE_UNIT)].concat();
+                let turn = |row: ndarray::ArrayView1<'_, f64>| row.iter().zip(&offset).map(|(a, b)| a * b).sum::<f64>();
+                let terms = frequencies.rows().into_iter().zip(&amplitudes);
+                let estimate: f64 = terms.map(|(row, a)| 0.5 * a * a * (TAU * turn(row)).cos()).sum();
+                let exact = profile.at(0.25 * reals as f64 + gap).0;
+                assert!((estimate - exact).abs() < 0.01, "{profile:?}, {codes:?}: {estimate} against {exact}");
+            }
+        }
+    }
 
     #[test]
     fn features_have_the_kernel_as_their_covariance() {

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use ndarray::ArrayRef2;
 use serde::{Deserialize, Serialize};
 
 use super::Posterior;
 use super::gp::mean_noise;
 use super::posterior::{Labels, Model};
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Prior, Settings};
+use crate::inference::{Coding, Conditioned, Data, Functions, Hyperparameters, Prior, Settings};
 use crate::kernel::{Covariance, Embedding, Features, Kernel, Setting, Stored};
 use crate::limits;
 use crate::points::{Counts, Geometry, Points};
@@ -17,7 +18,7 @@ use crate::report::Report;
 use crate::solver::{Columns, System};
 use crate::storage::{self, Format, Reader, Writer};
 
-const FORMAT: Format = Format { kind: "model", version: 1 };
+const FORMAT: Format = Format { kind: "model", version: 2 };
 /// Far more features than any release draws. The count of hashes is the one size that no tensor bounds.
 const MOST_FEATURES: usize = 1 << 16;
 
@@ -36,6 +37,9 @@ struct Header {
     refinement: usize,
     #[serde(default)]
     no_priors: bool,
+    /// From format 2.
+    #[serde(default, skip_serializing_if = "Coding::is_plain")]
+    coding: Coding,
     labels: Labels,
     report: Report,
 }
@@ -80,14 +84,12 @@ impl Value {
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.writer()?.save(path.as_ref())
+        self.writer(self.functions(), &self.model.conditioned.rhs)?.save(path.as_ref())
     }
 
     /// The bytes that [`Posterior::save`] writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.writer()?.write(&mut bytes).expect("a vector takes any bytes");
-        Ok(bytes)
+        self.writer(self.functions(), &self.model.conditioned.rhs).map(Writer::into_bytes)
     }
 
     /// Reads a model that this or any earlier release saved. Nothing is solved again.
@@ -100,9 +102,9 @@ impl Posterior {
         decode(Path::new("model bytes"), bytes)
     }
 
-    fn writer(&self) -> Result<Writer<'_>> {
+    /// The file of this model with these functions, in the oldest format that holds it.
+    pub(super) fn writer<'a>(&'a self, functions: &'a Functions, rhs: &'a ArrayRef2<f64>) -> Result<Writer<'a>> {
         let Model { data, settings, values, conditioned, .. } = &*self.model;
-        let functions = self.functions();
         let names = self.input_names().map_or(self.inputs(), <[_]>::len);
         require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
         let header = Header {
@@ -124,13 +126,15 @@ impl Posterior {
             samples: functions.draws(),
             features: functions.prior.weights.nrows(),
             typical_size: functions.prior.features.typical_size(),
-            seed: self.model.seed,
+            seed: functions.prior.seed,
             refinement: self.model.refinement,
             no_priors: !settings.priors,
+            coding: data.coding.clone(),
             labels: self.labels.clone(),
-            report: self.report().clone(),
+            report: Report { precision: functions.precision, ..self.report().clone() },
         };
-        let mut writer = Writer::new(FORMAT, &header);
+        let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
+        let mut writer = Writer::new(Format { version: if is_plain { 1 } else { 2 }, ..FORMAT }, &header);
         if !values.lengthscales.is_empty() {
             writer.matrix("x", &data.x.coordinates);
         }
@@ -144,7 +148,7 @@ impl Posterior {
         writer.vector("noise", data.noise.as_deref().unwrap_or_default());
         writer.vector("support", &conditioned.support);
         writer.vector("support.noise", &functions.system.noise);
-        writer.matrix("rhs", &conditioned.rhs);
+        writer.matrix("rhs", rhs);
         writer.matrix("weights", &functions.weights);
         if let Some((frequencies, amplitudes)) = functions.prior.features.waves() {
             writer.matrix("frequencies", &frequencies.coordinates);
@@ -163,7 +167,17 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<Posterior> {
     limits::check_memory(prior_values, &format!("opening {}", path.display()), "use a larger machine")?;
     let conditioned = header.conditioned(&reader, &data, &values)?;
     let Header { refinement, seed, report, labels, .. } = header;
-    let model = Model { data, settings, values, conditioned, refinement, seed, report, variance: Default::default() };
+    let model = Model {
+        data,
+        settings,
+        values,
+        conditioned,
+        refinement,
+        seed,
+        report,
+        variance: Default::default(),
+        ranges: Default::default(),
+    };
     Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default() })
 }
 
@@ -175,7 +189,8 @@ impl Header {
         let sizes = limits::ROWS.check(rows).and(limits::INPUTS.check(inputs)).and(limits::COLUMNS.check(samples));
         sizes.map_err(|error| reader.damaged(&error.to_string()))?;
         let named = self.labels.inputs.as_ref().is_none_or(|names| names.len() == inputs);
-        let embedded = [lengthscales.len(), centre.len()] == [covariance.coordinates(inputs); 2];
+        let embedded = [lengthscales.len(), centre.len()] == [covariance.coordinates(inputs); 2]
+            && self.coding.suits(centre.len());
         reader.require(rows > 0 && inputs > 0 && features <= MOST_FEATURES && named && embedded, "its sizes disagree")
     }
 
@@ -219,14 +234,17 @@ impl Header {
         let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
         let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
         reader.require(sound, "its observations are malformed")?;
-        Ok(Data { covariance, x, y, noise })
+        Ok(Data { covariance, coding: self.coding.clone(), x, y, noise })
     }
 
     fn prior(&self, reader: &Reader<'_>, covariance: Covariance) -> Result<Prior> {
         let Self { inputs, features: count, typical_size, .. } = *self;
         let waves = match typical_size {
             Some(_) => None,
-            None => Some((reader.matrix("frequencies", (count, inputs + 1))?, reader.vector("amplitudes")?)),
+            None => Some((
+                reader.matrix("frequencies", (count, inputs + self.coding.levels + 1))?,
+                reader.vector("amplitudes")?,
+            )),
         };
         let features = Features::restore(covariance, inputs, Stored { count, typical_size, waves }, self.seed);
         let features = features.ok_or_else(|| reader.damaged("its features are malformed"))?;
@@ -244,7 +262,8 @@ impl Header {
         let shape = (support.len(), Columns::of_model(self.samples).len());
         let rhs = reader.matrix("rhs", shape)?;
         let weights = reader.matrix("weights", shape)?;
-        let embedding = Embedding { centre: centre.clone(), lengthscales: values.lengthscales.clone() };
+        let embedding =
+            Embedding { centre: centre.clone(), lengthscales: values.lengthscales.clone(), levels: self.coding.levels };
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
         let system = Arc::new(System {
             covariance,

@@ -9,31 +9,19 @@ use super::runtime::Call;
 use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, Start, TIME_SHARE, learn};
-use crate::kernel::Covariance;
+use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, Start, TIME_SHARE, bounds_note, learn};
 use crate::limits;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
 use crate::report::{Report, Stop};
 use crate::solver::{Algorithm, Context, Identity, checkpoint};
+use crate::table::{Reading, Schema, remarks};
 
-/// Checks and copies a caller's observations.
-pub(super) fn read_data<A: Copy + Into<f64>>(
-    covariance: Covariance,
-    x: &ArrayRef2<A>,
-    y: &ArrayRef1<f64>,
-    noise: Option<Vec<f64>>,
-) -> Result<Data> {
-    require!(
-        x.nrows() == y.len(),
-        "x has {} rows and y has {} values; give one target for each row",
-        x.nrows(),
-        y.len()
-    );
+/// Checks the targets of this many rows.
+pub(super) fn check_targets(rows: usize, y: &ArrayRef1<f64>) -> Result<()> {
+    require!(rows == y.len(), "x has {rows} rows and y has {} values; give one target for each row", y.len());
     require!(!y.is_empty(), "there are no rows to fit; give at least one");
-    let data = Data { covariance, x: covariance.read(x, "x")?, y: y.to_vec(), noise };
-    require_finite(&data.targets(), "y")?;
-    Ok(data)
+    require_finite(&y.view().insert_axis(ndarray::Axis(1)), "y")
 }
 
 /// What identifies a job to a checkpoint and to other ranks.
@@ -43,24 +31,31 @@ pub(super) fn digest(x: &Points, values: impl Iterator<Item = f64>, settings: &i
 }
 
 /// Everything that a fit depends on.
-pub(super) struct Job {
+pub(super) struct Job<'a> {
     pub data: Data,
+    /// With the target's name, it puts the user's words in notes.
+    pub schema: &'a Schema,
+    pub target: Option<&'a str>,
     pub settings: Settings,
     pub samples: usize,
     pub refinement: usize,
     pub seed: u64,
 }
 
-impl Job {
+impl Job<'_> {
     /// Learns what the settings leave free and solves. With `earlier`, whose rows come first, the
     /// prior draws are kept, and so are its hyperparameters if `keep` says so.
     pub fn run(self, call: &Call, earlier: Option<&Model>, keep: bool) -> Result<Model> {
-        let Self { data, settings, samples, refinement, seed } = self;
+        let Self { data, schema, target, settings, samples, refinement, seed } = self;
         let engine = &call.engine;
         let columns = data.y.iter().chain(data.noise.iter().flatten()).copied();
         let context = &Context {
             job: Identity {
-                whole: digest(&data.x, columns, &(data.covariance, &settings, samples, refinement, seed, keep)),
+                whole: digest(
+                    &data.x,
+                    columns,
+                    &(data.covariance, data.coding.levels, &settings, samples, refinement, seed, keep),
+                ),
                 data: data.digest(),
                 earlier_data: earlier.map(|model| model.data.digest()),
             },
@@ -84,6 +79,10 @@ impl Job {
             "keep fewer samples",
         )?;
 
+        let first_new = earlier.map_or(0, |model| model.data.y.len());
+        remarks(schema, &data.x.coordinates, (target, &data.y), first_new)
+            .into_iter()
+            .for_each(|text| engine.warn(text));
         let resumed =
             checkpoint::hyperparameters(context)?.filter(|values| values.len() == settings.lengthscales.len() + 3);
         let known = resumed
@@ -106,7 +105,15 @@ impl Job {
             engine.note("learning was cut short by the time limit, so another run starts afresh".into());
         }
 
+        if learns && let Some(note) = bounds_note(&data, &settings, &values, &schema.input_names())? {
+            engine.note(note);
+        }
+
         let prior = match earlier {
+            // Which features ignore a level depends on its lengthscale.
+            Some(model) if !keep && data.coding.levels > 0 => {
+                Prior::draw(&data, &values, Prior::FEATURES, samples, model.seed)
+            }
             Some(model) => model.conditioned.functions.prior.clone(),
             // Models of different data get independent draws from one seed.
             None => Prior::draw(&data, &values, Prior::FEATURES, samples, mix(seed, context.job.data)),
@@ -128,7 +135,17 @@ impl Job {
         let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
         let report = Report { learning_seconds, stop: if cut_short { Stop::Time } else { report.stop }, ..report };
         let report = options.accept(report)?;
-        Ok(Model { data, settings, values, conditioned, refinement, seed, report, variance: Default::default() })
+        Ok(Model {
+            data,
+            settings,
+            values,
+            conditioned,
+            refinement,
+            seed,
+            report,
+            variance: Default::default(),
+            ranges: Default::default(),
+        })
     }
 }
 
@@ -139,6 +156,10 @@ impl Gp {
     /// Invalid input, a job past a limit, a failed device, cancellation, or a solve that misses its
     /// tolerance (see [`Solver::with_best_effort`](crate::Solver::with_best_effort)).
     pub fn fit<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Posterior> {
+        require!(
+            self.reading == Reading::default(),
+            "categories, log scales and missing values are options of tables; put the data in a Table, and call fit_table"
+        );
         self.fit_in(&self.runtime.call(self.workload(x.dim()))?, x, y)
     }
 
@@ -155,7 +176,7 @@ impl Gp {
         cluster.together(|| self.fit_in(&self.runtime.call_on(open)?, x, y))
     }
 
-    fn workload(&self, (rows, inputs): (usize, usize)) -> Workload {
+    pub(super) fn workload(&self, (rows, inputs): (usize, usize)) -> Workload {
         Workload { rows, inputs, columns: self.samples.saturating_add(1) }
     }
 
@@ -165,17 +186,39 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
-        let data = read_data(self.kernel.covariance, x, y, self.noise_variances.clone())?;
+        self.fit_points(call, self.kernel.covariance.read(x, "x")?, y)
+    }
+
+    pub(super) fn fit_points(&self, call: &Call, x: Points, y: &ArrayRef1<f64>) -> Result<Posterior> {
+        check_targets(x.len(), y)?;
+        let (schema, target) = match &self.described {
+            Some((schema, target)) => (schema.clone(), target.as_deref()),
+            None => (Arc::new(Schema::numbered(x.dims())), None),
+        };
+        let settings = self.settings(x.len(), x.dims())?;
+        let coding = schema.coding();
+        require!(
+            coding.suits(x.coordinates.ncols()),
+            "the {} kernel compares counts, so it takes no log scale and no category of over 1,000 levels; choose a Matérn or RBF kernel",
+            self.kernel.name()
+        );
+        let x = coding.hold(x, "x")?;
+        let data =
+            Data { covariance: self.kernel.covariance, coding, x, y: y.to_vec(), noise: self.noise_variances.clone() };
         let job = Job {
             data,
-            settings: self.settings(x.nrows(), x.ncols())?,
+            schema: &schema,
+            target,
+            settings,
             samples: self.samples,
             refinement: self.refinement,
             seed: self.seed,
         };
         let mut runtime = self.runtime.clone();
         runtime.solver = runtime.solver.auxiliary();
-        Ok(Posterior { model: Arc::new(job.run(call, None, false)?), labels: Labels::default(), runtime })
+        let labels = Labels { target: target.map(String::from), ..Labels::default() };
+        let posterior = Posterior { model: Arc::new(job.run(call, None, false)?), labels, runtime };
+        Ok(if self.described.is_some() { posterior.with_schema(schema) } else { posterior })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The options of a model.
 
 use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
 
 use super::runtime::Runtime;
 use crate::backend::Device;
@@ -9,6 +10,7 @@ use crate::inference::Settings;
 use crate::kernel::{Kernel, Setting};
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
+use crate::table::{Reading, Schema};
 
 /// A Gaussian-process prior with Gaussian noise, and how to fit it.
 ///
@@ -25,6 +27,9 @@ pub struct Gp {
     pub(super) priors: bool,
     pub(super) seed: u64,
     pub(super) runtime: Runtime,
+    pub(super) reading: Reading,
+    /// The table that the inputs come from, and the name of its target.
+    pub(super) described: Option<(Arc<Schema>, Option<String>)>,
 }
 
 impl Default for Gp {
@@ -46,6 +51,8 @@ impl Gp {
             priors: true,
             seed: 0,
             runtime: Runtime::default(),
+            reading: Reading::default(),
+            described: None,
         }
     }
 

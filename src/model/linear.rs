@@ -64,7 +64,7 @@ impl Gp {
             )
         };
         let (lengthscales, signal_variance) = lengthscales.zip(self.kernel.signal_variance()).ok_or_else(missing)?;
-        Ok((Embedding::new(points, lengthscales), signal_variance))
+        Ok((Embedding::new(points, lengthscales, 0), signal_variance))
     }
 
     fn solve_inner<A: Copy + Into<f64>>(

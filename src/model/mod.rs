@@ -9,6 +9,7 @@ mod prediction;
 mod runtime;
 mod samples;
 mod screen;
+mod tables;
 mod thompson;
 mod update;
 

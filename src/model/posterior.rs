@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use ndarray::{Array2, ArrayRef2, ArrayView1, s};
+use ndarray::{Array1, Array2, ArrayRef2, ArrayView1};
 use serde::{Deserialize, Serialize};
 
 use super::runtime::{Call, Runtime};
@@ -16,6 +16,7 @@ use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
 use crate::report::Report;
 use crate::solver::Solver;
+use crate::table::Schema;
 
 /// A Gaussian process conditioned on data. It owns that data on the host, so it outlives a lost GPU.
 /// Cloning it is cheap.
@@ -35,6 +36,8 @@ pub(super) struct Model {
     pub seed: u64,
     pub report: Report,
     pub variance: Variance,
+    /// The least and the greatest training value of each coordinate, once they have been asked for.
+    pub ranges: OnceLock<Vec<(f64, f64)>>,
 }
 
 /// Text that travels with a model.
@@ -43,6 +46,9 @@ pub(super) struct Labels {
     pub inputs: Option<Vec<String>>,
     pub target: Option<String>,
     pub metadata: BTreeMap<String, String>,
+    /// What the others describe, once it has been asked for. `None` if it cannot be read.
+    #[serde(skip)]
+    pub schema: OnceLock<Option<Arc<Schema>>>,
 }
 
 impl Model {
@@ -51,7 +57,7 @@ impl Model {
     }
 
     /// The embedding's Jacobian, or a refusal that ends with the `consequence` of having none.
-    pub fn jacobian(&self, consequence: &str) -> Result<ArrayView1<'_, f64>> {
+    pub fn jacobian(&self, consequence: &str) -> Result<Array1<f64>> {
         self.conditioned.embedding.jacobian(self.data.x.dims()).ok_or_else(|| {
             let name = self.data.covariance.name();
             Error::InvalidInput(format!("the {name} kernel compares fingerprints, so it {consequence}"))
@@ -66,7 +72,7 @@ impl Model {
             "{name} has {} columns, and the model has {inputs} inputs; give the same inputs as for the fit",
             x.ncols()
         );
-        self.data.covariance.read(x, name)
+        self.data.coding.hold(self.data.covariance.read(x, name)?, name)
     }
 }
 
@@ -108,8 +114,17 @@ impl Posterior {
 
     /// A copy of the observations' inputs.
     pub fn x(&self) -> Array2<f64> {
-        let mut x = Array2::zeros((self.rows(), self.inputs()));
-        (0..self.rows()).for_each(|i| x.slice_mut(s![i, ..]).assign(&ndarray::aview1(&self.model.data.x.dense_row(i))));
+        self.inputs_of(&Vec::from_iter(0..self.rows()))
+    }
+
+    /// The inputs of some observations.
+    pub(crate) fn inputs_of(&self, rows: &[usize]) -> Array2<f64> {
+        let data = &self.model.data;
+        let mut x = Array2::zeros((rows.len(), self.inputs()));
+        for (&row, mut out) in rows.iter().zip(x.rows_mut()) {
+            out.assign(&ndarray::aview1(&data.x.dense_row(row)));
+            data.coding.logs.iter().for_each(|&k| out[k] = out[k].exp());
+        }
         x
     }
 
@@ -125,7 +140,8 @@ impl Posterior {
             .with_signal_variance(self.signal_variance())
     }
 
-    /// Each input's lengthscale, in its own unit. Fingerprint kernels have none.
+    /// Each input's lengthscale, in its own unit, or on a log scale in that of its natural logarithm.
+    /// Fingerprint kernels have none.
     pub fn lengthscales(&self) -> &[f64] {
         &self.model.values.lengthscales
     }
@@ -181,6 +197,7 @@ impl Posterior {
     #[must_use]
     pub fn with_input_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.labels.inputs = Some(names.into_iter().map(Into::into).collect());
+        self.labels.schema.take();
         self
     }
 
@@ -205,6 +222,7 @@ impl Posterior {
     #[must_use]
     pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.metadata.insert(key.into(), value.into());
+        self.labels.schema.take();
         self
     }
 

@@ -1,6 +1,6 @@
 //! Means, standard deviations, gradients and covariances at query points.
 
-use ndarray::{Array1, Array2, ArrayRef2, Axis, NewAxis, s};
+use ndarray::{Array1, Array2, ArrayRef2, ArrayViewMut3, Axis, NewAxis, s};
 
 use super::Posterior;
 use crate::error::{Result, require};
@@ -93,7 +93,8 @@ impl Posterior {
         Ok(mean * self.model.signal_std() + self.prior_mean())
     }
 
-    /// The gradient of the mean in the inputs: queries × inputs. Fingerprint kernels have none.
+    /// The gradient of the mean in the inputs: queries × inputs. That of a level code is zero, and
+    /// fingerprint kernels have none.
     pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let units = self.gradient_units()?;
         let functions = self.functions();
@@ -103,12 +104,21 @@ impl Posterior {
             out.slice_mut(s![rows, ..]).assign(&found.index_axis(Axis(1), 0));
             Ok(())
         })?;
+        self.divide_logged(x, out.view_mut().insert_axis(Axis(1)));
         Ok(out * units)
     }
 
     /// What turns a gradient in scaled coordinates into the user's units.
     pub(super) fn gradient_units(&self) -> Result<Array1<f64>> {
-        Ok(self.model.signal_std() / &self.model.jacobian("has no gradient; use a Matérn or RBF kernel for that")?)
+        Ok(self.model.signal_std() / self.model.jacobian("has no gradient; use a Matérn or RBF kernel for that")?)
+    }
+
+    /// Turns gradients in the logarithms of inputs into those in the inputs: queries × functions × inputs.
+    pub(super) fn divide_logged<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, mut gradients: ArrayViewMut3<'_, f64>) {
+        for &k in &self.model.data.coding.logs {
+            let mut own = gradients.index_axis_mut(Axis(2), k);
+            own /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
+        }
     }
 
     /// The exact joint covariance of the function's values at a modest number of queries.

@@ -10,6 +10,7 @@ use crate::error::{Result, require};
 use crate::inference::{Functions, Prior, draw, gradients};
 use crate::limits;
 use crate::random::mix;
+use crate::storage::Writer;
 
 /// Functions drawn from a posterior. Each gives the same values wherever and whenever it is evaluated.
 #[derive(Clone)]
@@ -46,6 +47,12 @@ impl Posterior {
 }
 
 impl Samples {
+    /// A model file whose own samples are these. It serves for nothing else.
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let rhs = Array2::zeros(self.functions.weights.dim());
+        self.posterior.writer(&self.functions, &rhs).map(Writer::into_bytes)
+    }
+
     /// The number of functions.
     pub fn len(&self) -> usize {
         self.functions.draws()
@@ -86,6 +93,7 @@ impl Samples {
             out.slice_mut(s![rows, .., ..]).assign(&found);
             Ok(())
         })?;
+        self.posterior.divide_logged(x, out.view_mut());
         Ok(out * units)
     }
 }

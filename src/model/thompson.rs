@@ -9,8 +9,8 @@ use rand::RngExt;
 use super::{Posterior, Screen};
 use crate::backend::Workload;
 use crate::error::{Error, Result, require};
-use crate::inference::Functions;
 use crate::inference::ascent::Search;
+use crate::inference::{Coding, Functions};
 use crate::limits;
 use crate::points::{Points, ranges};
 use crate::random::{Generator, Stream, mix};
@@ -120,8 +120,16 @@ impl Thompson {
             "use fewer starts",
         )?;
         let corners = corners(bounds, posterior.inputs())?;
+        let coding = &model.data.coding;
+        let held = coding.hold(Points::from(corners.clone()), "a bound")?;
+        for k in posterior.inputs() - coding.levels..posterior.inputs() {
+            require!(
+                corners[(0, k)] == corners[(1, k)],
+                "input {k} (counting from 0) is the number of a level; hold it at one, or choose among candidates"
+            );
+        }
         let embedding = &model.conditioned.embedding;
-        let scaled = embedding.apply_checked(Points::from(corners.clone()))?;
+        let scaled = embedding.apply_checked(held)?;
         let mut ranking: Vec<u32> = (0..model.conditioned.support.len() as u32).collect();
         let targets = posterior.functions().columns().outputs_of(&model.conditioned.rhs);
         let merit = |&row: &u32| self.sign * targets.row(row as usize).sum();
@@ -139,9 +147,10 @@ impl Thompson {
                 let unscale = |k: usize| match optimum[k] {
                     z if z <= search.low[k] => corners[(0, k)],
                     z if z >= search.high[k] => corners[(1, k)],
-                    z => embedding.invert(k, z).clamp(corners[(0, k)], corners[(1, k)]),
+                    z => coding.release(k, embedding.invert(k, z)).clamp(corners[(0, k)], corners[(1, k)]),
                 };
-                let point = untaken((0..optimum.len()).map(unscale).collect(), &corners, &mut taken, generator)?;
+                let point = (0..posterior.inputs()).map(unscale).collect();
+                let point = untaken(point, &corners, coding, &mut taken, generator)?;
                 batch.push_row(point.view()).expect("one value for each input");
             }
         }
@@ -179,6 +188,7 @@ fn corners(bounds: impl IntoIterator<Item = RangeInclusive<f64>>, inputs: usize)
 fn untaken(
     optimum: Array1<f64>,
     corners: &Array2<f64>,
+    coding: &Coding,
     taken: &mut HashSet<u128>,
     generator: &mut Generator,
 ) -> Result<Array1<f64>> {
@@ -190,7 +200,7 @@ fn untaken(
             (optimum[k] + share * (low + (high - low) * generator.random::<f64>() - optimum[k])).clamp(low, high)
         };
         let point = Points::from(Array2::from_shape_fn((1, optimum.len()), |(_, k)| nudge(k)));
-        if taken.insert(point.digest(0)) {
+        if taken.insert(coding.hold(point.clone(), "a suggestion")?.digest(0)) {
             return Ok(point.coordinates.row(0).to_owned());
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::{ArrayRef1, ArrayRef2};
 
 use super::Posterior;
-use super::fit::{Job, read_data};
+use super::fit::{Job, check_targets};
 use super::gp::mean_noise;
 use crate::backend::Workload;
 use crate::error::{Result, require};
@@ -55,8 +55,8 @@ impl Posterior {
         let model = &*self.model;
         let rows = self.rows() + y.len();
         limits::ROWS.check(rows)?;
-        model.read(x, "x")?;
-        let new = read_data(model.data.covariance, x, y, None)?;
+        let new = model.read(x, "x")?;
+        check_targets(new.len(), y)?;
         let mut data = model.data.clone();
         let mut settings = model.settings.clone();
         if let Some(variances) = &options.noise_variances {
@@ -69,17 +69,29 @@ impl Posterior {
                 "this model's rows have their own noise variances; give those of the new rows too"
             );
         }
-        data.x.append(&new.x);
-        data.y.extend(new.y);
+        data.x.append(&new);
+        data.y.extend(y);
 
         let call = self.runtime.call(Workload { rows, ..self.workload() })?;
         let keep = !options.relearn || settings.fixed().is_some();
         if keep && options.relearn {
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }
-        let job =
-            Job { data, settings, samples: self.functions().draws(), refinement: model.refinement, seed: model.seed };
+        let schema = self.schema()?;
+        let target = self.target_name();
+        let job = Job {
+            data,
+            schema: &schema,
+            target,
+            settings,
+            samples: self.functions().draws(),
+            refinement: model.refinement,
+            seed: model.seed,
+        };
         let model = Arc::new(job.run(&call, Some(model), keep)?);
-        Ok(Self { model, ..self.clone() }.with_solver(self.runtime.solver.auxiliary().into()))
+        let mut labels = self.labels.clone();
+        // Where a new level lies depends on the lengthscales.
+        labels.schema.take();
+        Ok(Self { model, labels, runtime: self.runtime.clone() }.with_solver(self.runtime.solver.auxiliary().into()))
     }
 }

@@ -2,6 +2,7 @@
 
 mod counts;
 mod geometry;
+mod levels;
 mod neighbours;
 mod overlap;
 mod partition;
@@ -14,6 +15,7 @@ use ndarray::{Array2, ArrayRef2, Axis, s};
 
 pub(crate) use counts::{Counts, SparseRow};
 pub(crate) use geometry::{Geometry, Placement, Search};
+pub(crate) use levels::{CODE_UNIT, MOST_LEVELS, code_places, level_gap};
 pub(crate) use neighbours::Metric;
 pub(crate) use overlap::Overlap;
 pub(crate) use partition::partition;
@@ -29,17 +31,19 @@ pub(crate) struct Points {
     /// In standard layout.
     pub coordinates: Array2<f64>,
     pub counts: Counts,
+    /// The columns of level codes that the coordinates end with, once embedded.
+    pub levels: usize,
 }
 
 impl From<Array2<f64>> for Points {
     fn from(coordinates: Array2<f64>) -> Self {
-        Self { coordinates, counts: Counts::default() }
+        Self { coordinates, counts: Counts::default(), levels: 0 }
     }
 }
 
 impl From<Counts> for Points {
     fn from(counts: Counts) -> Self {
-        Self { coordinates: Array2::zeros((counts.len(), 0)), counts }
+        Self { coordinates: Array2::zeros((counts.len(), 0)), counts, levels: 0 }
     }
 }
 
@@ -70,10 +74,12 @@ impl Points {
     }
 
     /// A new point near row `i`: half of the way from row `j` to row `k` is added to its coordinates, and
-    /// the inputs that `from_j` picks get row `j`'s counts.
+    /// the inputs that `from_j` picks get row `j`'s counts. It keeps its levels.
     pub fn beside(&self, [i, j, k]: [usize; 3], from_j: impl Fn(usize) -> bool) -> Self {
         let row = |at: usize| self.coordinates.slice(s![at..at + 1, ..]);
-        Self { coordinates: &row(i) + 0.5 * (&row(k) - &row(j)), counts: self.counts.cross(i, j, from_j) }
+        let mut coordinates = &row(i) + 0.5 * (&row(k) - &row(j));
+        self.codes().for_each(|code| coordinates[(0, code)] = self.coordinates[(i, code)]);
+        Self { coordinates, counts: self.counts.cross(i, j, from_j), levels: self.levels }
     }
 
     /// The largest coordinate's magnitude. f32 moves a point by up to 6e-8 of this.
@@ -81,13 +87,22 @@ impl Points {
         self.coordinates.fold(0.0, |most, value| value.abs().max(most))
     }
 
+    /// The least and the greatest value of each coordinate.
+    pub fn ranges(&self) -> Vec<(f64, f64)> {
+        tree::bounding_box(&self.coordinates, 0..self.len())
+    }
+
     pub fn select(&self, rows: &[u32]) -> Self {
         let counts = self.counts.select(rows.iter().map(|&row| row as usize));
-        Self { coordinates: select_rows(&self.coordinates, rows), counts }
+        Self { coordinates: select_rows(&self.coordinates, rows), counts, levels: self.levels }
     }
 
     pub fn slice(&self, rows: Range<usize>) -> Self {
-        Self { coordinates: self.coordinates.slice(s![rows.clone(), ..]).to_owned(), counts: self.counts.select(rows) }
+        Self {
+            coordinates: self.coordinates.slice(s![rows.clone(), ..]).to_owned(),
+            counts: self.counts.select(rows),
+            levels: self.levels,
+        }
     }
 
     pub fn append(&mut self, other: &Self) {

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::tree::{LEAF, bounding_box, split_point};
-use super::{Counts, Overlap, Points, ranges};
+use super::{Counts, Overlap, Points, code_places, ranges};
 
 /// What makes points neighbours.
 #[derive(Clone, Copy)]
@@ -35,6 +35,19 @@ pub(super) struct Node {
     children: Option<Box<[Node; 2]>>,
 }
 
+#[derive(Clone, Copy)]
+struct Query<'a> {
+    at: &'a [f64],
+    levels: usize,
+}
+
+impl Query<'_> {
+    /// The place, the code and the gap of each of its levels.
+    fn codes(self) -> impl Iterator<Item = (usize, f64, f64)> {
+        code_places(self.at.len(), self.levels).map(move |k| (k, self.at[k], self.at[k + self.levels]))
+    }
+}
+
 impl Node {
     fn new(points: &Points, rows: Range<usize>) -> Self {
         if rows.len() <= LEAF {
@@ -46,12 +59,14 @@ impl Node {
         Self { rows, sides, children: Some(Box::new([left, right])) }
     }
 
-    fn gap(&self, query: &[f64]) -> f64 {
-        self.sides.iter().zip(query).map(|(&(low, high), &x)| (low - x).max(x - high).max(0.0).powi(2)).sum()
+    fn gap(&self, query: Query<'_>) -> f64 {
+        let plain = self.sides.iter().zip(query.at).map(|(&(low, high), &x)| (low - x).max(x - high).max(0.0).powi(2));
+        let absent = query.codes().filter(|&(k, code, _)| !(self.sides[k].0..=self.sides[k].1).contains(&code));
+        plain.chain(absent.map(|(.., gap)| gap)).sum()
     }
 
     /// Visits leaves, nearest first, until no other can hold a neighbour or this many are done.
-    fn search(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best, most_leaves: usize) {
+    fn search(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best, most_leaves: usize) {
         let mut waiting = vec![self];
         // The bits of numbers that are not negative are in the numbers' order.
         let mut queue = BinaryHeap::from([Reverse((0, 0))]);
@@ -72,16 +87,21 @@ impl Node {
         }
     }
 
-    fn scan(&self, leaves: &[[f64; LEAF]], query: &[f64], best: &mut Best) {
-        let leaf = &leaves[self.rows.start / LEAF * query.len()..];
+    fn scan(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best) {
+        let leaf = &leaves[self.rows.start / LEAF * query.at.len()..];
         let distances = crate::simd::vectorised(
             pulp::Arch::new(),
             #[inline(always)]
             || {
                 let mut distances = [0.0; LEAF];
-                for (column, x) in leaf.iter().zip(query) {
+                for (column, x) in leaf.iter().zip(query.at) {
                     for (distance, value) in distances.iter_mut().zip(column) {
                         *distance += (value - x) * (value - x);
+                    }
+                }
+                for (k, code, gap) in query.codes() {
+                    for (distance, &value) in distances.iter_mut().zip(&leaf[k]) {
+                        *distance += if value == code { 0.0 } else { gap };
                     }
                 }
                 distances
@@ -147,7 +167,10 @@ impl Neighbours {
     pub fn nearest(&self, queries: &Points, i: usize, count: usize, most_leaves: usize) -> Vec<u32> {
         let mut best = Best { count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
         match self {
-            Self::Tree { root, leaves } => root.search(leaves, &queries.dense_row(i), &mut best, most_leaves),
+            Self::Tree { root, leaves } => {
+                let query = Query { at: &queries.dense_row(i), levels: queries.levels };
+                root.search(leaves, query, &mut best, most_leaves);
+            }
             Self::Postings { overlap, postings, sizes } => {
                 let query = queries.counts.row(i);
                 let mut shared = vec![0.0; sizes.len()];
@@ -176,12 +199,21 @@ mod tests {
     use rand::RngExt;
 
     #[test]
+    fn the_nearest_rows_share_the_level_where_levels_are_far_apart() {
+        let row = |(i, k): (usize, usize)| [i as f64 / 1e3, (i % 100) as f64 * crate::points::CODE_UNIT, 4.0][k];
+        let all = Points { levels: 1, ..Points::from(ndarray::Array2::from_shape_fn((1000, 3), row)) };
+        let order = crate::points::spatial_order(&all);
+        let found = Neighbours::new(Metric::Distance, &all.select(&order)).nearest(&all, 437, 10, 2);
+        assert!(found.len() == 10 && found.iter().all(|&row| order[row as usize] % 100 == 37), "{found:?}");
+    }
+
+    #[test]
     fn neighbours_are_those_of_a_full_scan() {
         let mut generator = Stream::Check.generator(0, 0);
         let minmax = Metric::Overlap(Overlap::Minmax);
         for (metric, n) in [(Metric::Distance, 1), (Metric::Distance, 65), (Metric::Distance, 1000), (minmax, 300)] {
             let x = ndarray::Array2::from_shape_fn((n + 5, 4), |_| generator.random_range(0..40) as f64);
-            let all = Points { counts: Counts::read(&x, "x").unwrap(), coordinates: x };
+            let all = Points { counts: Counts::read(&x, "x").unwrap(), ..Points::from(x) };
             let all = match metric {
                 Metric::Distance => Points::from(all.select(&crate::points::spatial_order(&all)).coordinates),
                 Metric::Overlap(_) => all.counts.into(),

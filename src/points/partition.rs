@@ -36,8 +36,9 @@ fn neighbour_groups(points: &Points, rows: &mut [u32], count: usize, generator: 
         return groups;
     }
     let direction = spread_direction(points, rows, generator);
-    let mut keyed: Vec<(f64, u32)> =
-        rows.par_iter().with_min_len(4096).map(|&row| (points.dot(row as usize, &direction), row)).collect();
+    // The factor gives levels the spread that the direction gives coordinates.
+    let key = |row: usize| points.dot(row, &direction) + 2.0 * points.level_projection(row, &direction);
+    let mut keyed: Vec<(f64, u32)> = rows.par_iter().with_min_len(4096).map(|&row| (key(row as usize), row)).collect();
     let left_count = ((count as f64 * generator.random_range(0.3..0.7)).round() as usize).clamp(1, count - 1);
     let middle = rows.len() * left_count / count;
     keyed.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));

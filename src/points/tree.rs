@@ -26,21 +26,25 @@ pub(super) fn bounding_box(values: &Array2<f64>, rows: impl Iterator<Item = usiz
 /// The rows in the order of the tree's leaves. Points with no coordinates keep their order.
 pub(crate) fn spatial_order(points: &Points) -> Vec<u32> {
     let mut order: Vec<u32> = (0..points.len() as u32).collect();
-    sort(&points.coordinates, &mut order);
+    sort(points, &mut order);
     order
 }
 
-fn sort(values: &Array2<f64>, rows: &mut [u32]) {
+fn sort(points: &Points, rows: &mut [u32]) {
+    let values = &points.coordinates;
     if rows.len() <= LEAF || values.ncols() == 0 {
         return;
     }
     // A sample of the rows is enough to find the widest side.
     let sides = bounding_box(values, rows.iter().step_by(rows.len() / LEAF).map(|&row| row as usize));
-    let width = |k: &usize| sides[*k].1 - sides[*k].0;
+    let width = |&k: &usize| match sides[k] {
+        (low, high) if low < high && points.codes().contains(&k) => sides[k + points.levels].0.sqrt(),
+        (low, high) => high - low,
+    };
     let axis = (0..sides.len()).max_by(|a, b| width(a).total_cmp(&width(b))).unwrap_or(0);
     let column = values.column(axis);
     let middle = split_point(rows.len());
     rows.select_nth_unstable_by(middle, |&a, &b| column[a as usize].total_cmp(&column[b as usize]));
     let (left, right) = rows.split_at_mut(middle);
-    rayon::join(|| sort(values, left), || sort(values, right));
+    rayon::join(|| sort(points, left), || sort(points, right));
 }

@@ -3,7 +3,7 @@
 use super::accuracy::Accuracy;
 use super::options::Options;
 use super::system::System;
-use crate::points::Points;
+use crate::points::{CODE_UNIT, Points};
 use crate::report::Precision;
 
 /// Beyond this many lengthscales from the centre, f32 moves a point by over 1e-4 of one.
@@ -60,6 +60,10 @@ impl Precision {
     /// The points that are too far out for this precision to resolve their phases.
     pub(crate) fn out_of_reach(self, points: &Points) -> Vec<u32> {
         let rows = (0..).zip(points.coordinates.rows()).filter(|_| self == Self::F32);
-        rows.filter(|(_, row)| row.iter().any(|z| z.abs() > F32_REACH)).map(|(i, _)| i).collect()
+        // A code turns a phase by up to a half for each level.
+        let is_far = |row: &ndarray::ArrayView1<'_, f64>| {
+            row.iter().any(|z| z.abs() > F32_REACH) || points.codes().any(|k| row[k] > 2.0 * F32_REACH * CODE_UNIT)
+        };
+        rows.filter(|(_, row)| is_far(row)).map(|(i, _)| i).collect()
     }
 }

@@ -11,6 +11,7 @@ mod learning;
 mod mutation;
 mod oracle;
 mod sampling;
+mod tables;
 mod thompson;
 
 #[cfg(feature = "cli")]

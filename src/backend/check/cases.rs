@@ -6,7 +6,7 @@ use rand::RngExt;
 use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Plan, Rule, Space, Term, product};
 use crate::error::Result;
 use crate::kernel::{Covariance, Factor, Profile};
-use crate::points::{Overlap, Points, partition, select_rows, spatial_order};
+use crate::points::{CODE_UNIT, Overlap, Points, partition, select_rows, spatial_order};
 use crate::random::{Generator, Stream, normal, subset};
 use crate::report::Precision;
 
@@ -37,6 +37,8 @@ pub(super) struct Case {
     columns: usize,
     /// The largest count, or the typical distance between points.
     spread: f64,
+    /// Columns of level codes, which take two of the `dims` each.
+    levels: usize,
 }
 
 /// Sizes sit on both sides of the edges of tiles, spans, layers and registers.
@@ -91,8 +93,16 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
     // Every profile gets these, so that a new one is checked with no row of its own.
     let each =
         |profile| [Product, Paths].map(|operation| (operation, Covariance::stationary(profile), 70, 130, 2, 2, 9.0));
-    table.into_iter().chain(Profile::ALL.into_iter().flat_map(each)).map(
-        |(operation, covariance, rows, sources, dims, columns, spread)| Case {
+    let coded = [
+        (Product, matern32, 130, 600, 5, 1, 2.0),
+        (Product, matern12, 70, 130, 4, 9, 2.0),
+        (Descend, matern52, 700, 100, 12, 1, 2.0),
+        (Condition, matern32, 300, 5, 6, 40, 4.0),
+        (Paths, rbf, 70, 130, 7, 3, 2.0),
+    ];
+    let plain = table.into_iter().chain(Profile::ALL.into_iter().flat_map(each));
+    plain.map(|row| (row, 0)).chain(coded.map(|row| (row, 2))).map(
+        |((operation, covariance, rows, sources, dims, columns, spread), levels)| Case {
             operation,
             covariance,
             rows,
@@ -100,15 +110,19 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
             dims,
             columns,
             spread,
+            levels,
         },
     )
 }
 
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { operation, covariance, rows, sources, dims, columns, spread } = self;
+        let Self { operation, covariance, rows, sources, dims, columns, spread, levels } = self;
         let operation = format!("{operation:?}").to_lowercase();
         write!(f, "{operation} {} {rows}x{sources} d={dims} columns={columns}", covariance.name())?;
+        if *levels > 0 {
+            write!(f, " levels={levels}")?;
+        }
         if *spread >= 1e4 { write!(f, " at {spread:.0e}") } else { Ok(()) }
     }
 }
@@ -133,7 +147,11 @@ impl Case {
     fn points(&self, generator: &mut Generator, rows: usize) -> Result<Points> {
         if let Factor::Stationary(_) = self.covariance.factor {
             let scale = self.spread / (2.0 * self.dims as f64).sqrt();
-            let points = Points::from(normals(generator, (rows, self.dims), scale));
+            let mut points = Points { levels: self.levels, ..normals(generator, (rows, self.dims), scale).into() };
+            for k in points.codes() {
+                points.coordinates.column_mut(k).mapv_inplace(|_| f64::from(generator.random_range(0..5)) * CODE_UNIT);
+                points.coordinates.column_mut(k + self.levels).fill(k as f64 / 8.0 + 0.5);
+            }
             return Ok(points.select(&spatial_order(&points)));
         }
         let count = |(row, _)| {

@@ -8,7 +8,7 @@
 use pulp::Simd;
 
 use super::lanes::{GROUP, Real, Vector, each};
-use super::profile::{Form, argument, pair_sums};
+use super::profile::{Form, add_levels, argument, pair_sums};
 use crate::backend::tiles::{Line, TILE, Tiles};
 
 /// From this many inputs, the dot-product form pays for centring the points.
@@ -136,6 +136,8 @@ pub(super) struct Pair<'a, T> {
     pub near: &'a [u8],
     /// The tile's points that are not padding.
     pub filled: usize,
+    /// The sources' columns of level codes.
+    pub levels: usize,
 }
 
 /// Writes the profile's argument for each near source to that source's line, by direct differences.
@@ -144,7 +146,13 @@ pub(super) fn direct<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         for run in pair.near.chunks(2) {
             let which = [run[0], run[run.len() - 1]];
-            let sums = pair_sums::<T, S, P, 2>(simd, pair.points, group, pair.sources, which);
+            let mut sums = pair_sums::<T, S, P, 2>(simd, pair.points, group, pair.sources, which);
+            if pair.levels > 0 {
+                for j in 0..2 {
+                    let source = (pair.sources, usize::from(which[j]));
+                    sums[j] = add_levels(simd, sums[j], (pair.points, group), source, pair.levels);
+                }
+            }
             for j in 0..2 {
                 Vector::store(
                     each!(i => argument::<T, S, P>(sums[j][i])),

@@ -10,12 +10,12 @@ use rayon::prelude::*;
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{Sources, Targets};
 use super::product::Product;
-use super::profile::{COSINE, Form, profile, with_profile};
+use super::profile::{COSINE, Form, add_level, profile, with_profile};
 use crate::backend::tiles::{Line, Tiles};
 use crate::backend::{Basis, Expansion, Space, Term};
 use crate::error::{Error, Result};
 use crate::kernel::Profile;
-use crate::points::Points;
+use crate::points::{Points, code_places};
 
 pub(super) struct Packed<T> {
     arch: Arch,
@@ -79,7 +79,8 @@ impl<T: Real> Expansion for Packed<T> {
             scratch.x.extend(points.coordinates.row(i).iter().map(|&value| T::of(value)));
             scratch.totals.fill(Line::zeroed());
             let Scratch { x, weights, totals, .. } = scratch;
-            self.arch.dispatch(Point { shape, basis: self.basis, sources: &sources.tiles, weights, x, totals });
+            let levels = sources.levels;
+            self.arch.dispatch(Point { shape, basis: self.basis, sources: &sources.tiles, levels, weights, x, totals });
             for (out, lanes) in out.iter_mut().zip(totals) {
                 *out = lanes.0.iter().map(|&lane| -> f64 { lane.into() }).sum();
             }
@@ -92,6 +93,7 @@ struct Point<'a, T> {
     shape: Profile,
     basis: Basis,
     sources: &'a Tiles<T>,
+    levels: usize,
     weights: &'a [Line<T>],
     x: &'a [T],
     totals: &'a mut [Line<T>],
@@ -132,6 +134,11 @@ impl<T: Real> Point<'_, T> {
             let x = Vector::splat(simd, x);
             sums =
                 each!(i => if P == COSINE { x.mul_add(s[i], sums[i]) } else { (x - s[i]).mul_add(x - s[i], sums[i]) });
+        }
+        for k in code_places(dims, self.levels) {
+            let code = Vector::splat(simd, self.x[k]);
+            let gap = Vector::splat(simd, self.x[k + self.levels]);
+            sums = add_level(sums, Vector::load(simd, &sources[k], group), code, gap);
         }
         let both = each!(i => profile::<T, S, P>(sums[i]));
         let value = Vector::load(simd, &self.totals[dims], group);

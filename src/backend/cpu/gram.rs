@@ -61,6 +61,8 @@ impl WithSimd for Gram<'_> {
                         with_profile!(shape, crate::backend::Basis::Kernel, P => {
                             for group in 0..Vector::<f64, S>::GROUPS {
                                 let [sums] = pair_sums::<f64, S, P, 1>(simd, points.tiles.tile(tile), group, sources.tiles.tile(row / TILE), [(row % TILE) as u8]);
+                                let source = (sources.tiles.tile(row / TILE), row);
+                                let sums = add_levels(simd, sums, (points.tiles.tile(tile), group), source, sources.levels);
                                 let both = each!(i => profile::<f64, S, P>(sums[i]));
                                 Vector::store(each!(i => both[i].0), &mut lines[0], group);
                                 Vector::store(each!(i => both[i].1), &mut lines[1], group);

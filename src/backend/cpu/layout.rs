@@ -13,18 +13,19 @@ pub(super) struct Boxed<T> {
     /// [low, high] as [tile][input].
     sides: Vec<[T; 2]>,
     pub centred: Option<Centred<T>>,
+    pub levels: usize,
 }
 
 impl<T: Real> Boxed<T> {
     pub fn new(points: &Points) -> Self {
         let tiles = Tiles::<T>::pack(&points.coordinates, 1.0);
-        Self { sides: tiles.sides(), tiles, centred: None }
+        Self { sides: tiles.sides(), tiles, centred: None, levels: points.levels }
     }
 
     /// With the dot-product form, where it pays. A profile with a kink is too steep in r² near zero for it.
     pub fn for_products(profile: Profile, points: &Points) -> Self {
         let plain = Self::new(points);
-        let pays = plain.tiles.width >= MANY_INPUTS && profile.freedom() != Some(1);
+        let pays = plain.tiles.width >= MANY_INPUTS && profile.freedom() != Some(1) && points.levels == 0;
         Self { centred: pays.then(|| Centred::new(&plain.tiles)), ..plain }
     }
 

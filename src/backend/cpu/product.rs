@@ -95,8 +95,8 @@ impl<T: Real> WithSimd for Span<'_, T> {
                     if near.is_empty() {
                         continue;
                     }
-                    let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near, filled };
-                    if weights.len() == 1 && pair.points.len() < MANY_INPUTS && const { takes_root(P) } {
+                    let pair = Pair { points: points.tiles.tile(tile), sources: sources.tiles.tile(source_tile), near, filled, levels: sources.levels };
+                    if weights.len() == 1 && pair.points.len() < MANY_INPUTS && pair.levels == 0 && const { takes_root(P) } {
                         overlapped::<T, S, P>(simd, pair, &weights[0], &mut scratch.sums[0]);
                         touched = true;
                         continue;

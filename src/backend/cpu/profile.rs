@@ -8,6 +8,7 @@ use super::lanes::{GROUP, Real, Vector, each};
 use crate::backend::series::{COS_F32, COS_F64, EXP2_F32, EXP2_F64};
 use crate::backend::tiles::{Line, TILE};
 use crate::kernel::Profile;
+use crate::points::{CODE_UNIT, code_places};
 
 /// The compile-time number of a [`Profile`], or of the cosine basis.
 pub(super) type Form = u8;
@@ -135,6 +136,35 @@ pub(super) fn pair_sums<T: Real, S: Simd, const P: Form, const J: usize>(
             let s = Vector::splat(simd, source.0[usize::from(which[j]) % TILE]);
             sums[j] = each!(i => if P == COSINE { x[i].mul_add(s, sums[j][i]) } else { (x[i] - s).mul_add(x[i] - s, sums[j][i]) });
         }
+    }
+    sums
+}
+
+/// Adds `gap` to the squared distances where the codes differ.
+#[inline(always)]
+pub(super) fn add_level<T: Real, S: Simd>(
+    sums: [Vector<T, S>; GROUP],
+    codes: [Vector<T, S>; GROUP],
+    code: Vector<T, S>,
+    gap: Vector<T, S>,
+) -> [Vector<T, S>; GROUP] {
+    let steps = each!(i => (codes[i] - code) * code.constant(CODE_UNIT.recip()));
+    each!(i => (steps[i] * steps[i]).min(code.constant(1.0)).mul_add(gap, sums[i]))
+}
+
+/// [`add_level`] for each column of levels, between a group of points and source `j`.
+#[inline(always)]
+pub(super) fn add_levels<T: Real, S: Simd>(
+    simd: S,
+    mut sums: [Vector<T, S>; GROUP],
+    (points, group): (&[Line<T>], usize),
+    (sources, j): (&[Line<T>], usize),
+    levels: usize,
+) -> [Vector<T, S>; GROUP] {
+    for k in code_places(points.len(), levels) {
+        let code = Vector::splat(simd, sources[k].0[j % TILE]);
+        let gap = Vector::splat(simd, sources[k + levels].0[j % TILE]);
+        sums = add_level(sums, Vector::load(simd, &points[k], group), code, gap);
     }
     sums
 }

@@ -170,20 +170,25 @@ impl<T: Real> Fill<'_, T> {
         let mut image = vec![Line::zeroed(); squares.len()];
         // Distances go straight to the strip, so that their arithmetic hides the wait for its memory.
         for (own, (square, image)) in squares.iter_mut().zip(&mut image).enumerate() {
-            let pair =
-                Pair { points: points.tile(own), sources: sources.tiles.tile(tile), near, filled: points.filled(own) };
+            let pair = Pair {
+                points: points.tile(own),
+                sources: sources.tiles.tile(tile),
+                near,
+                filled: points.filled(own),
+                levels: sources.levels,
+            };
             match &sources.centred {
                 Some(centred) => centred.fill::<S, P>(simd, pair, tile, shifted, square),
                 None => direct::<T, S, P>(simd, pair, square),
             }
             for group in 0..Vector::<T, S>::groups(pair.filled) {
                 let mut total = [Vector::splat(simd, T::zero()); GROUP];
-                for j in 0..near.len().min(TILE) {
-                    let at = Vector::load(simd, &square[j], group);
+                for (j, line) in square.iter_mut().enumerate().take(near.len()) {
+                    let at = Vector::load(simd, line, group);
                     let values = each!(i => profile_at::<T, S, P>(at[i]).0);
                     let weight = Vector::splat(simd, step.lines[tile].0[j]);
                     total = each!(i => values[i].mul_add(weight, total[i]));
-                    Vector::store(values, &mut square[j], group);
+                    Vector::store(values, line, group);
                 }
                 Vector::store(total, image, group);
             }

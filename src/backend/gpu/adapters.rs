@@ -1,7 +1,7 @@
 //! Finding adapters, describing them, and opening each once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::device::Gpu;
 use crate::backend::choice::{Description, Kind};
@@ -25,6 +25,12 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
     let unusable = unusable.into_iter().map(|(_, description)| description).collect();
     Mutex::new(Registry { usable, unusable, opened: HashMap::new() })
 });
+
+/// Whether the drivers were loaded by a parent that forked this process. Their threads did not come along.
+fn is_inherited() -> bool {
+    static OWNER: OnceLock<u32> = OnceLock::new();
+    *OWNER.get_or_init(std::process::id) != std::process::id()
+}
 
 fn registry() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
@@ -74,6 +80,9 @@ fn own_memory(_: &wgpu::Adapter) -> Option<u64> {
 
 /// The usable adapters, fastest kind first. `gpu:N` counts them from 0.
 pub(crate) fn adapters() -> Vec<Description> {
+    if is_inherited() {
+        return Vec::new();
+    }
     registry().usable.iter().map(|(_, description)| description.clone()).collect()
 }
 
@@ -102,6 +111,9 @@ pub(crate) fn private(alter: impl FnOnce(Description) -> Description) -> Option<
 
 /// Why there is no hardware adapter, on a machine that seems to have a GPU.
 pub(crate) fn absence() -> Option<String> {
+    if is_inherited() {
+        return Some("a GPU does not survive fork, so workers that need one must be started by spawn".into());
+    }
     let registry = registry();
     if registry.usable.iter().any(|(_, description)| description.kind != Kind::Software) {
         return None;

@@ -188,6 +188,7 @@ impl Source {
             ("WIDTH", width(space, Basis::Kernel)),
             ("SOURCE_WIDTH", width(space, basis)),
             ("COUNT_BITS", space.count_bits),
+            ("LEVELS", if basis == Basis::Kernel { space.levels } else { 0 }),
             ("HELD", held),
             ("RUN", run),
             ("TAIL", (words(space) - held) % run),
@@ -234,7 +235,8 @@ mod tests {
         for covariance in crate::kernel::Covariance::all() {
             let stationary = matches!(covariance.factor, Factor::Stationary(_));
             for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 64), (43, 16, 71)] {
-                let space = Space { covariance, dims, count_bits: if stationary { 0 } else { count_bits } };
+                let levels = if stationary { dims / 20 } else { 0 };
+                let space = Space { covariance, dims, count_bits: if stationary { 0 } else { count_bits }, levels };
                 let held = words(space).min(8);
                 all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns, held }]);
                 if stationary {

@@ -6,6 +6,9 @@ mod distributed;
 #[cfg(target_os = "linux")]
 mod durability;
 mod files;
+mod formats;
+mod grids;
+mod tables;
 
 use std::process::{Command, Output, Stdio};
 

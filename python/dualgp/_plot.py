@@ -1,0 +1,72 @@
+"""The command line's pictures."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from . import _core
+from ._estimator import GaussianProcessRegressor
+from ._options import floats, texts
+from ._rows import read
+
+
+class Picture:
+    """A picture of a model. A notebook shows it, and `svg` is its text."""
+
+    def __init__(self, svg: str) -> None:
+        self.svg = svg
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes it to a file whose name ends in .svg or .png."""
+        Path(path).write_bytes(_core.png(self.svg) if _core.is_png(path) else self.svg.encode())
+
+
+def plot(
+    model: GaussianProcessRegressor,
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    *,
+    inputs: str | Sequence[str] | None = None,
+    at: Mapping[str, Any] | None = None,
+    range: Mapping[str, tuple[Any, Any]] | None = None,
+    effects: bool = False,
+    diagnostics: bool = False,
+    output: str | PathLike[str] | None = None,
+) -> Picture:
+    """Draws a fitted model: a curve for one input, maps for two, and otherwise diagnostics.
+
+    Parameters
+    ----------
+    X, y : test rows, to draw beside the model
+    inputs : one or two names, to draw a slice along. Those of a bare array are column_1, column_2, …
+    at : values at which other inputs are held. By default their median, or their commonest level
+    range : (low, high) by name, the part of an axis to show
+    effects : each input's effect, with its band
+    diagnostics : predicted against actual, residuals, their quantiles, calibration and relevance
+    output : a .svg or .png file to write it to
+    """
+    fitted = model._fitted()
+    if (X is None) != (y is None):
+        raise ValueError("test rows need both X and y; give both, or neither")
+    rows = None if X is None else read(model, X, y)
+    view = {
+        "inputs": texts(inputs),
+        "at": [f"{name}={value}" for name, value in (at or {}).items()],
+        "range": [f"{name}={low}:{high}" for name, (low, high) in (range or {}).items()],
+        "effects": bool(effects),
+        "diagnostics": bool(diagnostics),
+    }
+    svg, remarks = fitted.plot(view, None if rows is None else (floats(rows.x), rows.y))
+    for remark in remarks:
+        warnings.warn(remark, UserWarning, stacklevel=2)
+    picture = Picture(svg)
+    if output is not None:
+        picture.save(output)
+    return picture

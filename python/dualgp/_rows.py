@@ -1,0 +1,82 @@
+"""How an estimator takes rows: as a plain array, or through the model's schema."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import validate_data
+
+from ._frames import frame, has_gaps, is_frame, kinds, target
+from ._options import INPUT_TYPES, Floats, floats, inputs
+
+if TYPE_CHECKING:
+    from ._estimator import GaussianProcessRegressor
+
+
+class Rows(NamedTuple):
+    """The complete rows of a table, as the model's inputs and targets."""
+
+    x: NDArray[Any]
+    y: Floats
+    # For each of the table's rows.
+    complete: NDArray[np.bool_]
+
+    def spread(self, results: Floats) -> Floats:
+        """A result for each of the table's rows, which is NaN where one has a missing value."""
+        if len(results) == len(self.complete):
+            return results
+        every = np.full((len(self.complete), *results.shape[1:]), np.nan)
+        every[self.complete] = results
+        return every
+
+
+def is_table(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
+    """Whether training data needs a schema. Fingerprints do not, and so stay bytes."""
+    if estimator.drop_missing or has_gaps(X) or has_gaps(y):
+        return True
+    if any(option is not None for option in (estimator.categorical, estimator.log, estimator.missing)):
+        return True
+    return kinds(X) != {"count"} if is_frame(X) else "time" in kinds(X)
+
+
+def _needs_schema(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
+    columns = estimator._columns
+    found = kinds(X)
+    if columns is None and "time" in found:
+        warnings.warn(
+            "this model was fitted to plain numbers, so dates count in the ticks of their own unit, and another unit "
+            "gives another answer; fit it again to the dates",
+            UserWarning,
+            stacklevel=4,
+        )
+        return False
+    if estimator.drop_missing or estimator.missing is not None or has_gaps(X) or has_gaps(y):
+        return True
+    if is_frame(X):
+        names = list(getattr(estimator, "feature_names_in_", []))
+        if found == {"count"} and list(X.columns) == names == list(estimator.input_names_):
+            return False
+        return columns is not None or (bool(names) and all(isinstance(name, str) for name in X.columns))
+    return columns is not None and (
+        columns != list(estimator.input_names_) or not found <= {"count", "number"} or not found
+    )
+
+
+def read(estimator: GaussianProcessRegressor, X: Any, y: Any = None, *, observed: bool = False) -> Rows:
+    """Rows for a fitted estimator. Those that are `observed` need targets, and may have no new level."""
+    has_targets = observed or y is not None
+    if _needs_schema(estimator, X, y):
+        table = frame(X, estimator._columns or estimator.input_names_.tolist())
+        targets = target(y) if has_targets else None
+        x, y, complete, warning = estimator._fitted().encode(table, targets, bool(estimator.drop_missing), observed)
+        if warning:
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        return Rows(x, y, complete)
+    if has_targets:
+        x, y = validate_data(estimator, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
+    else:
+        x, y = validate_data(estimator, X, reset=False, dtype=INPUT_TYPES, ensure_min_samples=0), []
+    return Rows(inputs(x), floats(y), np.ones(len(x), np.bool_))

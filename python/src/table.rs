@@ -1,0 +1,33 @@
+//! A frame's columns as the library's table. python/dualgp/_frames.py takes the frame apart.
+
+use dualgp::{Table, front};
+use numpy::PyReadonlyArray1;
+use pyo3::prelude::*;
+
+#[derive(FromPyObject)]
+enum Values<'py> {
+    /// With whether they are dates.
+    Floats(PyReadonlyArray1<'py, f64>, bool),
+    Singles(PyReadonlyArray1<'py, f32>),
+    /// The distinct texts, each row's place among them, and whether they are a declared category.
+    Text(Vec<String>, PyReadonlyArray1<'py, u32>, bool),
+}
+
+/// Each column with its name, and whether the names are the user's.
+#[derive(FromPyObject)]
+pub struct Frame<'py>(Vec<(String, Values<'py>)>, bool);
+
+impl Frame<'_> {
+    /// It borrows the numbers.
+    pub fn table(&self) -> Table<'_> {
+        let table = self.0.iter().fold(Table::new(), |table, (name, values)| match values {
+            Values::Floats(values, false) => table.with_numbers(name, values.as_array()),
+            Values::Floats(days, true) => table.with_dates(name, days.as_array()),
+            Values::Singles(values) => front::with_singles(table, name.clone(), values.as_array()),
+            Values::Text(distinct, places, declared) => {
+                front::with_distinct(table, name.clone(), distinct.clone(), places.as_array().to_vec(), *declared)
+            }
+        });
+        if self.1 { table } else { front::unnamed(table) }
+    }
+}

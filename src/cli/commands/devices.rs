@@ -1,0 +1,36 @@
+//! `dualgp devices`.
+
+use crate::{Adapter, Device, Result};
+
+use crate::cli::output::print;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the list as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        let adapters = Device::adapters();
+        if self.json {
+            let entry = |(i, adapter): (usize, &Adapter)| serde_json::json!({"name": adapter.name, "f64": adapter.supports_f64, "auto": i == 0, "device": flag(adapter)});
+            return print(&adapters.iter().enumerate().map(entry).collect::<serde_json::Value>().to_string());
+        }
+        adapters.iter().enumerate().try_for_each(|(i, adapter)| {
+            print(&format!(
+                "{}: {}{}{}",
+                adapter.name,
+                if adapter.supports_f64 { "f32 and f64" } else { "f32" },
+                adapter.index.map_or(String::new(), |_| format!("; --device {}", flag(adapter))),
+                if i == 0 { "; auto takes this for a large model" } else { "" }
+            ))
+        })
+    }
+}
+
+/// The value of `--device` that picks this adapter.
+fn flag(adapter: &Adapter) -> String {
+    adapter.index.map_or(adapter.device, Device::GpuAt).to_string()
+}

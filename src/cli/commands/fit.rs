@@ -1,0 +1,214 @@
+//! `dualgp fit`.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use crate::front::{SolverOptions, maybe};
+use crate::table::{Column, Kind, names};
+use crate::{Error, Gp, Kernel, Result};
+
+use super::saving::SavingArgs;
+use crate::cli::console;
+use crate::cli::input::{Observations, ReadArgs, Source, TargetArgs};
+use crate::cli::options::{self, DeviceArgs};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A text table, a workbook, Parquet, a .npy array or an FPS file. - is standard input
+    train: PathBuf,
+    #[command(flatten)]
+    saving: SavingArgs,
+    #[command(flatten)]
+    on: DeviceArgs,
+    /// Share the solve between the ranks of mpirun
+    #[arg(long)]
+    distributed: bool,
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    inputs: InputArgs,
+    #[command(flatten)]
+    model: PriorArgs,
+    #[command(flatten)]
+    solver: SolverOptions,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inputs")]
+struct InputArgs {
+    /// The input columns. By default all but the target
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with = "ignore")]
+    features: Vec<String>,
+    /// Columns that are not inputs
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Columns whose values are levels, such as names
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    categorical: Vec<String>,
+    /// Inputs to use on a log scale
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    log: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Model (a value is fixed, LOW:HIGH is learned within bounds, and an omitted one is learned)"
+)]
+struct PriorArgs {
+    /// rbf, matern12, matern32, matern52, tanimoto or minmax
+    #[arg(long, default_value = "matern32")]
+    kernel: Kernel,
+    /// One for all inputs or one for each, in the input's unit (days for dates). auto leaves one free
+    #[arg(long, value_name = "L[,L…]", value_delimiter = ',', value_parser = options::lengthscale, allow_hyphen_values = true)]
+    lengthscale: Vec<RangeInclusive<f64>>,
+    /// In the target's unit, squared
+    #[arg(long, value_name = "V", value_parser = options::setting, allow_hyphen_values = true)]
+    signal_variance: Option<RangeInclusive<f64>>,
+    /// In the target's unit, squared
+    #[arg(long, value_name = "V", value_parser = options::setting, allow_hyphen_values = true, conflicts_with = "noise_variance_column")]
+    noise_variance: Option<RangeInclusive<f64>>,
+    /// The constant prior mean
+    #[arg(long, value_name = "M", value_parser = options::setting, allow_hyphen_values = true)]
+    prior_mean: Option<RangeInclusive<f64>>,
+    /// Posterior function samples to keep. With 0, predict gives only the mean
+    #[arg(long, value_name = "S", default_value_t = 64)]
+    samples: usize,
+    /// Refine learned hyperparameters on all the data, in 10 steps or this many
+    #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
+    refinement: usize,
+    /// Learn by plain maximum likelihood, without the weak priors that few rows get
+    #[arg(long)]
+    no_priors: bool,
+}
+
+impl InputArgs {
+    fn choose(&self, source: &Source, taken: &[usize]) -> Result<Vec<(usize, Column)>> {
+        let lists = [&self.features, &self.ignore, &self.categorical];
+        if let Some(width) = source.width {
+            if lists.iter().any(|list| !list.is_empty()) {
+                refuse!(
+                    "{} has no named columns, so --features, --ignore and --categorical do not apply; omit them",
+                    source.name
+                );
+            }
+            let numbered: Vec<String> = names::numbered(width).collect();
+            let logged =
+                names::find_all(&numbered, self.log.iter().map(String::as_str)).map_err(Error::InvalidInput)?;
+            let column = |(at, name)| (at, Column { log: logged.contains(&at), ..Column::new(name, Kind::Number) });
+            return Ok(numbered.into_iter().enumerate().map(column).collect());
+        }
+        // A name may itself hold commas.
+        let [features, ignored, categorical, logged] = [&self.features, &self.ignore, &self.categorical, &self.log]
+            .map(|list| match source.column(&list.join(",")) {
+                Ok(at) if list.len() > 1 => Ok(vec![at]),
+                _ => list.iter().map(|name| source.column(name)).collect::<Result<Vec<usize>>>(),
+            });
+        let mut chosen = features?;
+        let ignored = ignored?;
+        let categorical = categorical?;
+        let logged = logged?;
+        if let Some(&at) =
+            chosen.iter().chain(&categorical).chain(&logged).find(|at| taken.contains(at) || ignored.contains(at))
+        {
+            refuse!(
+                "'{}' is the target, its noise or ignored, so it cannot be an input too; name it once",
+                source.names[at]
+            );
+        }
+        if chosen.is_empty() {
+            chosen = (0..source.names.len()).filter(|at| !taken.contains(at) && !ignored.contains(at)).collect();
+            for at in chosen.extract_if(.., |at| names::is_index(&source.names[*at])) {
+                console::warn(&format!(
+                    "{}: column {} has no name, as a saved row index has none, and was left out",
+                    source.name,
+                    at + 1
+                ));
+            }
+        }
+        chosen.extend(categorical.iter().chain(&logged).filter(|at| !chosen.contains(at)).collect::<Vec<_>>());
+        if chosen.is_empty() {
+            refuse!("{} has no input column beside the target; give at least one", source.name);
+        }
+        let mut seen = std::collections::HashSet::new();
+        if let Some(&at) = chosen.iter().find(|&&at| !seen.insert(&source.names[at])) {
+            refuse!("{}: two inputs are both named '{}'; rename one, or list it once", source.name, source.names[at]);
+        }
+        let column = |at: usize| {
+            let column =
+                Column::chosen(&source.names[at], Kind::Undecided, categorical.contains(&at), logged.contains(&at));
+            Ok((at, column.map_err(Error::InvalidInput)?))
+        };
+        chosen.into_iter().map(column).collect()
+    }
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        if self.distributed {
+            return self.run_distributed();
+        }
+        let (gp, data) = self.prepare()?;
+        self.saving.finish(&with_matrix!(&data.x, x => gp.fit(x, &data.y))?, &self.solver)
+    }
+
+    #[cfg(not(feature = "mpi"))]
+    fn run_distributed(&self) -> Result<()> {
+        refuse!(
+            "this build has no MPI. Install an MPI library and libclang (on Debian: openmpi-bin, libopenmpi-dev and libclang-dev), and build with: cargo install --path . --features mpi"
+        )
+    }
+
+    #[cfg(feature = "mpi")]
+    fn run_distributed(&self) -> Result<()> {
+        let cluster = crate::Cluster::join();
+        if cluster.rank() > 0 {
+            console::silence();
+        }
+        let outcome = cluster.agree(self.prepare()).and_then(|(gp, data)| {
+            let model = with_matrix!(&data.x, x => gp.fit_distributed(&cluster, x, &data.y))?;
+            if cluster.rank() == 0 { self.saving.finish(&model, &self.solver) } else { Ok(()) }
+        });
+        // Rank 0 speaks before MPI ends, because mpirun kills the others once one rank exits with an error.
+        console::conclude(&outcome);
+        console::silence();
+        outcome
+    }
+
+    fn prepare(&self) -> Result<(Gp, Observations)> {
+        let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
+        self.saving.probe(&inputs)?;
+        let PriorArgs {
+            kernel,
+            lengthscale,
+            signal_variance,
+            noise_variance,
+            prior_mean,
+            samples,
+            refinement,
+            no_priors,
+        } = &self.model;
+        let counts = kernel.lengthscales().is_some();
+        let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
+            self.inputs.choose(source, taken)
+        })?;
+
+        let kernel = kernel.clone().with_lengthscale_bounds(lengthscale.iter().cloned());
+        let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
+        let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
+        let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
+        let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
+            .with_samples(*samples)
+            .with_refinement(*refinement)
+            .with_priors(!*no_priors)
+            .describing(data.schema.clone(), Some(&data.target));
+        Ok((
+            gp.with_seed(self.on.seed)
+                .with_device(self.on.device)
+                .with_solver(self.saving.solver(&self.solver))
+                .with_progress(console::progress),
+            data,
+        ))
+    }
+}

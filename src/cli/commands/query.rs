@@ -1,0 +1,64 @@
+//! What `predict` and `sample` share: one output row for each row of a query file or a grid.
+
+use std::path::{Path, PathBuf};
+
+use ndarray::Array2;
+
+use crate::cli::console;
+use crate::cli::input::{GridArgs, Queries, ReadArgs};
+use crate::cli::options::ModelArgs;
+use crate::cli::output::Output;
+use crate::cli::results::Results;
+use crate::{Posterior, Result};
+
+#[derive(clap::Args)]
+pub struct QueryArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The rows to evaluate. Columns are matched by name. - is standard input
+    #[arg(required_unless_present = "grid")]
+    query: Option<PathBuf>,
+    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Query columns to copy through
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    keep: Vec<String>,
+}
+
+impl QueryArgs {
+    /// Streams the query through `compute`, which gives a column for each of `names`.
+    pub fn tabulate(
+        &self,
+        model: &Posterior,
+        (grid, read): (&GridArgs, &ReadArgs),
+        names: &[String],
+        compute: impl Fn(&Array2<f64>) -> Result<Array2<f64>>,
+    ) -> Result<()> {
+        let (mut queries, mut kept) = match &self.query {
+            Some(path) => (Queries::open(path, read, model)?, Vec::new()),
+            None => grid.queries(model, read)?,
+        };
+        let axes = kept.len();
+        for name in &self.keep {
+            let at = queries.source.column(name)?;
+            kept.extend((!kept[..axes].contains(&at)).then_some(at));
+        }
+        let headings: Vec<_> = kept.iter().map(|&at| queries.heading(at)).collect::<Result<_>>()?;
+        if let Some((name, _)) = headings.iter().find(|heading| names.contains(&heading.0)) {
+            refuse!("the kept column '{name}' has the name of a result; rename it in the query");
+        }
+        let inputs: Vec<&Path> = [&*self.model.path].into_iter().chain(self.query.as_deref()).collect();
+        let path = self.output.as_deref();
+        let mut results = Results::new(Output::open(path, &inputs)?, path, headings, names)?;
+        while let Some(chunk) = queries.next(names.len())? {
+            console::note_range(model, &chunk.x)?;
+            let mut numbers = Array2::from_elem((chunk.records.len(), names.len()), f64::NAN);
+            let complete = numbers.rows_mut().into_iter().zip(&chunk.records).filter(|(_, (_, complete))| *complete);
+            complete.zip(compute(&chunk.x)?.rows()).for_each(|((mut row, _), found)| row.assign(&found));
+            let passed = |(record, _): &(_, bool)| kept.iter().map(|&at| queries.source.passed(record, at)).collect();
+            results.write(&chunk.records.iter().map(passed).collect::<Vec<_>>(), &numbers)?;
+        }
+        results.finish()
+    }
+}

@@ -1,0 +1,63 @@
+//! What `fit` and `update` share: the model file, the checkpoint and the report.
+
+use std::path::{Path, PathBuf};
+
+use crate::front::{SolverOptions, maybe};
+use crate::{Error, Posterior, Result, Solver};
+
+use crate::cli::output::Output;
+use crate::cli::{console, report};
+
+#[derive(clap::Args)]
+pub struct SavingArgs {
+    /// The model file to write
+    #[arg(short, long, value_name = "MODEL")]
+    output: PathBuf,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    /// Save the solve here at intervals and on Ctrl-C or SIGTERM. The same command then resumes it
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+}
+
+impl SavingArgs {
+    /// Refuses files that could not be written, or that are among the inputs.
+    pub fn probe(&self, inputs: &[&Path]) -> Result<()> {
+        if self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|path| std::path::absolute(path).ok() == std::path::absolute(&self.output).ok())
+        {
+            refuse!("the checkpoint and the model are the same file; give them different names");
+        }
+        self.checkpoint.iter().chain([&self.output]).try_for_each(|path| Output::probe(path, inputs))
+    }
+
+    /// A solver that gives its best model whatever happens. From here on, signals cancel the work.
+    pub fn solver(&self, args: &SolverOptions) -> Solver {
+        if self.checkpoint.is_some() {
+            console::catch_signals();
+        }
+        maybe(Solver::from(args.clone()).with_best_effort(true), self.checkpoint.as_ref(), Solver::with_checkpoint)
+    }
+
+    /// Writes the model and prints its report. The checkpoint of an unfinished solve is kept.
+    pub fn finish(&self, model: &Posterior, solver: &SolverOptions) -> Result<()> {
+        model.save(&self.output)?;
+        if self.json { report::print_json(model) } else { report::print_model(model, false) }?;
+        if !solver.satisfied_by(model.report()) {
+            console::warn(&format!("the best model so far was written to {}", self.output.display()));
+            return Err(Error::NotConverged(Box::new(model.report().clone())));
+        }
+        if let Some(path) = self.checkpoint.as_ref().filter(|path| path.is_file())
+            && let Err(error) = std::fs::remove_file(path)
+        {
+            console::warn(&format!(
+                "the checkpoint {} is no longer needed, but could not be deleted: {error}",
+                path.display()
+            ));
+        }
+        Ok(())
+    }
+}

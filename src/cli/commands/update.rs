@@ -1,0 +1,56 @@
+//! `dualgp update`.
+
+use std::path::{Path, PathBuf};
+
+use crate::front::{SolverOptions, maybe};
+use crate::table::Schema;
+use crate::{Result, Unseen, Update};
+
+use super::saving::SavingArgs;
+use crate::cli::input::{Observations, ReadArgs, TargetArgs};
+use crate::cli::options::ModelArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelArgs,
+    /// The new observations
+    new_rows: PathBuf,
+    #[command(flatten)]
+    saving: SavingArgs,
+    /// Learn again, from all rows, the hyperparameters that the first fit learned
+    #[arg(long)]
+    relearn: bool,
+    #[command(flatten)]
+    targets: TargetArgs,
+    #[command(flatten)]
+    solver: SolverOptions,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<()> {
+        let inputs: Vec<&Path> = [&*self.new_rows].into_iter().chain(self.targets.target_file.as_deref()).collect();
+        self.saving.probe(&inputs)?;
+        let model = self.model.load()?;
+        let schema = model.schema()?;
+        // The model has no input for a new level.
+        let mut read = self.read.clone();
+        read.unseen = Some(Unseen::Error);
+        let data = Observations::of_model(&self.new_rows, &self.targets, &read, &model)?;
+        if data.noise.is_none() && model.noise_variances().is_some() {
+            let usual = schema.noise.as_ref().map_or(String::new(), |name| format!("add the column '{name}', or "));
+            refuse!(
+                "this model's rows have their own noise variances, and {} has none; {usual}name their column with --noise-variance-column",
+                self.new_rows.display()
+            );
+        }
+        let options = maybe(Update::new().with_relearn(self.relearn), data.noise, Update::with_noise_variances);
+        let model = model.with_solver(self.saving.solver(&self.solver));
+        let noise = schema.noise.clone().or(self.targets.noise_variance_column.clone());
+        let schema = Schema { noise, unseen: self.read.unseen.unwrap_or(schema.unseen), ..(*schema).clone() };
+        let model = with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?;
+        self.saving.finish(&model.with_schema(schema.into()), &self.solver)
+    }
+}

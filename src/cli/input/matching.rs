@@ -1,0 +1,80 @@
+//! Matching a file's columns to those of a schema.
+
+use std::sync::Arc;
+
+use super::{Source, Type, Use, fps};
+use crate::table::Schema;
+use crate::table::names::find_all;
+use crate::text::listed;
+use crate::{Error, Result};
+
+impl Source {
+    /// Where this later file has each column of the schema. An array has the model's inputs, in order, so it
+    /// changes the schema to one of those. A table without a header must have the inputs alone, or the
+    /// training table's shape.
+    pub(super) fn locate(&mut self, schema: &mut Arc<Schema>) -> Result<Vec<usize>> {
+        let count = self.width.unwrap_or(self.names.len());
+        let file = &self.name;
+        let names = || schema.names().into_iter().map(String::from);
+        if self.width.is_some() && count != schema.inputs() {
+            refuse!(
+                "{file} has {count} values in a row, and the model has {} inputs; give the same inputs as for the fit, and categories in a table",
+                schema.inputs()
+            );
+        } else if self.width.is_some() {
+            *schema = Arc::new(schema.encoded());
+            return Ok((0..count).collect());
+        } else if !self.named && count == schema.columns.len() {
+            self.names = names().collect();
+        } else if !self.named && count == schema.header.len() {
+            self.names = schema.header.clone();
+        } else if !self.named && names().any(|name| self.column(&name).is_err()) {
+            refuse!(
+                "{file} has no header and {count} columns, and the model needs {}; add a header that names them",
+                listed(&names().collect::<Vec<_>>())
+            );
+        } else if let (Err(_), Ok(at)) = (self.column(&schema.columns[0].name), self.column(fps::COLUMN)) {
+            self.hex = Some(fps::HexColumn { at, own: count, bits: schema.columns.len() });
+            self.names.extend(names());
+            return Ok((count..self.names.len()).collect());
+        }
+        find_all(&self.names, schema.names()).or_else(|_| names().map(|name| self.column(&name)).collect())
+    }
+
+    /// Tells the reader that the schema's columns are at `positions`, and that `others` are numbers too.
+    pub(super) fn prepare(
+        &mut self,
+        schema: &Schema,
+        positions: &[usize],
+        others: &[usize],
+        streamed: bool,
+    ) -> Result<()> {
+        let mut wanted =
+            Use { numbers: others.to_vec(), levels: self.hex.iter().map(|hex| hex.at).collect(), streamed };
+        for (column, &at) in schema.columns.iter().zip(positions).filter(|_| self.hex.is_none()) {
+            if column.is_date() && matches!(self.types.get(at), Some(Type::Number | Type::Whole)) {
+                refuse!(
+                    "{}: '{}' holds numbers, and the model has dates there; save it as dates",
+                    self.name,
+                    column.name
+                );
+            }
+            if column.levels().is_some() { &mut wanted.levels } else { &mut wanted.numbers }.push(at);
+        }
+        for &at in wanted.numbers.iter().chain(&wanted.levels) {
+            self.require_readable(at)?;
+        }
+        self.records.prepare(wanted).map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+    }
+
+    pub(super) fn require_readable(&self, at: usize) -> Result<()> {
+        if self.types.get(at) == Some(&Type::Other) {
+            refuse!(
+                "{}: '{}' holds lists, times of day or something else that is no number, date or text; convert it, or leave it out",
+                self.name,
+                self.names[at]
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,335 @@
+//! The one reader of every command: text tables, workbooks, Parquet, `.npy` arrays and FPS fingerprints, as streams
+//! of records.
+
+mod comments;
+mod dialect;
+mod fps;
+mod grid;
+mod gslib;
+mod matching;
+mod npy;
+mod observations;
+mod parquet;
+mod queries;
+mod text;
+mod workbook;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use csv::StringRecord;
+
+pub use grid::GridArgs;
+pub use observations::{Matrix, Observations, TargetArgs};
+pub use queries::Queries;
+
+use crate::table::cell::{self, Cell};
+use crate::table::names::find;
+use crate::table::{Column, Encoder, Kind, Schema};
+use crate::text::exact;
+use crate::{Error, Posterior, Result, Unseen};
+
+/// The most bytes in one record.
+const LINE_BYTES: u64 = 16 << 20;
+/// The library's limit on inputs, known here so that a header cannot claim any amount of memory.
+const MOST_COLUMNS: usize = 16_384;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Reading tables")]
+pub struct ReadArgs {
+    /// Leave out rows with an empty or NA cell, and say how many. In a query they get empty results
+    #[arg(long)]
+    pub drop_missing: bool,
+    /// Treat this value as empty, such as -999. May be repeated. A fit keeps it for later files
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    pub missing: Vec<String>,
+    /// A category that training did not have: an error, or with prior a new level. A fit keeps the choice
+    #[arg(long, value_name = "error|prior")]
+    pub unseen: Option<Unseen>,
+    /// The sheet of a workbook. By default the first
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// The first row holds column names, even if they are all numbers
+    #[arg(long, conflicts_with = "no_header")]
+    header: bool,
+    /// The first row is data. Columns are then named column_1, column_2, …
+    #[arg(long)]
+    no_header: bool,
+    /// Pass over this many lines at the top of a table
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    skip_lines: u32,
+}
+
+impl ReadArgs {
+    /// The model's schema, with what these options add.
+    pub fn schema(&self, model: &Posterior) -> Result<Arc<Schema>> {
+        let mut schema = model.schema()?;
+        if self.unseen.is_some() || !self.missing.is_empty() {
+            let own = Arc::make_mut(&mut schema);
+            own.unseen = self.unseen.unwrap_or(own.unseen);
+            own.missing.extend(self.missing.iter().cloned());
+        }
+        Ok(schema)
+    }
+}
+
+/// What a column holds, where its file says so.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Type {
+    Number,
+    Whole,
+    Truth,
+    /// Unless it is `zoned`, its file does not say that it is in UTC.
+    Date {
+        zoned: bool,
+    },
+    Text,
+    /// Something that cannot be read, such as a list.
+    Other,
+}
+
+impl Type {
+    /// That of a model's column.
+    pub fn of(column: &Column) -> Self {
+        match column.kind {
+            Kind::Number | Kind::Undecided => Self::Number,
+            Kind::Date => Self::Date { zoned: true },
+            Kind::Categories(_) => Self::Text,
+        }
+    }
+}
+
+/// One row of a file. A table has only text, an array only numbers, and an FPS file both.
+#[derive(Clone, Default)]
+pub struct Record {
+    /// The line, or for an array the row, counting from 1.
+    line: u64,
+    /// The empty lines just above it.
+    gap: u64,
+    text: StringRecord,
+    numbers: Vec<f64>,
+    /// Where columns have types, each cell that is not in `text`.
+    typed: Vec<Option<Cell<'static>>>,
+}
+
+impl Record {
+    fn is_blank(&self) -> bool {
+        self.numbers.is_empty() && self.typed.is_empty() && self.text.iter().all(|cell| cell.trim().is_empty())
+    }
+}
+
+/// The columns of a table that a command reads.
+#[derive(Default)]
+struct Use {
+    numbers: Vec<usize>,
+    levels: Vec<usize>,
+    /// Whether the rows pass through a few at a time, with any of their cells. Otherwise they are all kept.
+    streamed: bool,
+}
+
+trait Records {
+    /// Reads the next record, or returns false at the end. Errors do not name the file.
+    fn next(&mut self, record: &mut Record) -> Result<bool, String>;
+
+    /// Is told what will be read, before the first record is.
+    fn prepare(&mut self, _: Use) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+pub struct Source {
+    /// The file, as messages name it.
+    pub name: String,
+    /// The names of the text cells.
+    pub names: Vec<String>,
+    /// The types of their columns, if the file has any.
+    types: Vec<Type>,
+    /// A column whose bits follow the file's own cells.
+    hex: Option<fps::HexColumn>,
+    /// Whether the names are the file's own.
+    named: bool,
+    /// For an array or fingerprints, the count of numbers in a record.
+    pub width: Option<usize>,
+    marks: cell::Marks,
+    records: Box<dyn Records>,
+}
+
+/// The first bytes of a stream, and the whole stream again.
+fn peek(mut stream: Box<dyn Read>, most: u64) -> std::io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut start = Vec::new();
+    stream.by_ref().take(most).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
+}
+
+fn unreadable(error: impl std::fmt::Display) -> String {
+    format!("it cannot be read: {error}; check the path, and that the file is whole")
+}
+
+/// Runs another library's decoder, which may panic on a damaged file.
+fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode));
+    std::panic::set_hook(hook);
+    outcome.unwrap_or_else(|_| Err(unreadable("its content is damaged")))
+}
+
+/// All of a stream, for a format that cannot be read from front to back.
+fn whole(stream: Box<dyn Read>, most: u64) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    if stream.take(most + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > most {
+        return Err(format!(
+            "it is past the limit of {} MiB for a file that is held in memory; give a plain Parquet or CSV file",
+            most >> 20
+        ));
+    }
+    Ok(bytes)
+}
+
+impl Source {
+    /// Opens a file, or standard input for `-`. Its kind comes from its bytes. Names that the caller
+    /// `expects` help to tell the header from a title.
+    pub fn open(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self> {
+        let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+        let source = Self::recognise(path, options, expects)
+            .map_err(|reason| Error::InvalidInput(format!("{name}: {reason}")))?;
+        Ok(Self { name, ..source })
+    }
+
+    fn recognise(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self, String> {
+        let piped = path == Path::new("-");
+        let raw: Box<dyn Read> =
+            if piped { Box::new(std::io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
+        let (mut start, mut stream) = peek(raw, 12).map_err(unreadable)?;
+        let zipped = start.starts_with(&[0x1f, 0x8b]);
+        if zipped {
+            (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream)), 12).map_err(unreadable)?;
+        }
+        let file = || (!piped && !zipped && path.is_file()).then(|| File::open(path)).transpose().map_err(unreadable);
+        if start.starts_with(b"\x93NUMPY") {
+            return npy::open(&start, stream, file()?);
+        }
+        // The first page or the footer of a Parquet file starts with a byte that a column's name would not have.
+        if start.starts_with(b"PAR1")
+            && start.get(4).is_none_or(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+        {
+            return parquet::open(stream, file()?);
+        }
+        if start.starts_with(b"PK\x03\x04") || start.starts_with(b"\xd0\xcf\x11\xe0") {
+            return workbook::open(stream, path, options, expects);
+        }
+        let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stream);
+        let mut decoded = BufReader::new(decoded);
+        let mut skipped = 0;
+        while skipped < options.skip_lines && decoded.skip_until(b'\n').map_err(unreadable)? > 0 {
+            skipped += 1;
+        }
+        // Empty lines take their place, so that messages give the file's own line numbers.
+        let decoded = std::io::repeat(b'\n').take(skipped.into()).chain(decoded);
+        let (start, stream) = peek(Box::new(decoded), 1 << 20).map_err(unreadable)?;
+        if start.starts_with(b"#FPS")
+            || start.starts_with(b"#num_bits")
+            || path.to_string_lossy().to_lowercase().trim_end_matches(".gz").ends_with(".fps")
+        {
+            return fps::open(stream);
+        }
+        match gslib::names(&start, expects).filter(|_| options.skip_lines == 0) {
+            Some(names) => gslib::open(stream, names),
+            None => text::open(&start, stream, options, expects, None),
+        }
+    }
+
+    fn new(names: Vec<String>, width: Option<usize>, records: impl Records + 'static) -> Self {
+        Self {
+            name: String::new(),
+            names,
+            types: Vec::new(),
+            hex: None,
+            named: true,
+            width,
+            marks: Default::default(),
+            records: Box::new(records),
+        }
+    }
+
+    fn next(&mut self, record: &mut Record) -> Result<bool> {
+        let more = self.records.next(record).and_then(|more| match &self.hex {
+            Some(hex) if more => hex.unpack(record).map(|()| true),
+            _ => Ok(more),
+        });
+        more.map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+    }
+
+    #[inline]
+    fn cell<'a>(&self, record: &'a Record, at: usize) -> Cell<'a> {
+        match record.typed.get(at) {
+            _ if self.width.is_some() => Cell::Number(record.numbers[at]),
+            Some(&Some(cell)) => cell,
+            _ => self.marks.cell(&record.text[at]),
+        }
+    }
+
+    /// The codes of the columns at `positions`, as [`Encoder::row`] gives them.
+    fn codes<'e>(
+        &self,
+        record: &Record,
+        encoder: &'e mut Encoder,
+        positions: &[usize],
+        wanted: bool,
+    ) -> Result<Option<&'e [f64]>> {
+        encoder
+            .row(|k| self.cell(record, positions[k]), wanted)
+            .map_err(|(k, reason)| self.fault(record, positions[k], &reason))
+    }
+
+    fn own_cells(&self) -> usize {
+        self.hex.as_ref().map_or(self.names.len(), |hex| hex.own)
+    }
+
+    /// The position of the column that the user means by this name, or by its number in a file without a header.
+    pub fn column(&self, name: &str) -> Result<usize> {
+        let number =
+            name.trim().parse::<usize>().ok().filter(|number| !self.named && (1..=self.names.len()).contains(number));
+        let hint = if self.named { "" } else { ". The file has no header; if its first row is one, pass --header" };
+        number
+            .map_or_else(|| find(&self.names, name), |number| Ok(number - 1))
+            .map_err(|reason| Error::InvalidInput(format!("{}: {reason}{hint}", self.name)))
+    }
+
+    /// An error about one cell.
+    fn fault(&self, record: &Record, column: usize, reason: &str) -> Error {
+        Error::InvalidInput(match self.width {
+            Some(_) => format!("{}, row {}, column {} (counting from 1): {reason}", self.name, record.line, column + 1),
+            None => format!(
+                "{}, {} {}, column {} ('{}'): {reason}",
+                self.name,
+                if self.types.is_empty() { "line" } else { "row" },
+                record.line,
+                column + 1,
+                self.names[column]
+            ),
+        })
+    }
+
+    /// A cell as it is passed through to the output.
+    pub fn passed(&self, record: &Record, column: usize) -> String {
+        match (record.typed.get(column), record.text.get(column).unwrap_or("")) {
+            (Some(Some(cell)), _) => cell.text().into(),
+            (Some(None), text) => text.into(),
+            (None, text) => self.marks.with_point(cell::plain(text)).into(),
+        }
+    }
+
+    /// A whole row. An array has no IDs, so its row number, from 0, comes first.
+    pub fn whole(&self, record: &Record) -> Vec<String> {
+        if self.names.is_empty() {
+            return [(record.line - 1).to_string()]
+                .into_iter()
+                .chain(record.numbers.iter().copied().map(exact))
+                .collect();
+        }
+        (0..self.own_cells()).map(|column| self.passed(record, column)).collect()
+    }
+}

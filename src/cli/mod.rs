@@ -1,0 +1,99 @@
+//! The `dualgp` command line. It is public only for the binary and the Python package, and is not stable API.
+
+/// Returns an input error, which is exit code 2, with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)+) => { return Err(crate::Error::InvalidInput(format!($($message)+))) };
+}
+
+/// Evaluates `$body` with `$x` as the [`input::Matrix`], whatever its type.
+macro_rules! with_matrix {
+    ($matrix:expr, $x:ident => $body:expr) => {
+        match $matrix {
+            crate::cli::input::Matrix::Real($x) => $body,
+            crate::cli::input::Matrix::Counts($x) => $body,
+        }
+    };
+}
+
+mod commands;
+mod console;
+mod input;
+mod options;
+mod output;
+pub mod plot;
+mod report;
+mod results;
+mod settings;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+use commands::{check, demo, devices, evaluate, fit, info, predict, sample, suggest, update};
+
+/// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
+#[derive(Parser)]
+#[command(
+    name = "dualgp",
+    bin_name = "dualgp",
+    version,
+    after_help = "Exit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fit generated data, and print the device, the time and the error
+    Demo(demo::Args),
+    /// Fit a model to a table. Hyperparameters that are omitted are learned
+    Fit(Box<fit::Args>),
+    /// Write the mean, latent_std and observed_std of each query row
+    Predict(predict::Args),
+    /// Score a model on rows with known targets
+    Evaluate(evaluate::Args),
+    /// Write the values of posterior function samples at each query row
+    Sample(sample::Args),
+    /// Add observations to a model
+    Update(update::Args),
+    /// Choose the next batch of experiments by Thompson sampling
+    Suggest(suggest::Args),
+    /// Draw a model as SVG or PNG
+    Plot(commands::plot::Args),
+    /// Describe a model file
+    Info(info::Args),
+    /// List the devices at hand
+    Devices(devices::Args),
+    /// Compare every operation on a device with the reference, and print its throughput
+    Check(check::Args),
+}
+
+/// Whether Mesa's layer for choosing a device would print errors, as it does without a desktop. It then has nothing
+/// to do, and the variable `NODEVICE_SELECT` turns it off.
+pub fn drivers_would_chatter() -> bool {
+    let has_desktop =
+        std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|folder| std::path::Path::new(&folder).is_absolute());
+    cfg!(target_os = "linux")
+        && !has_desktop
+        && ["MESA_VK_DEVICE_SELECT", "DRI_PRIME"].iter().all(|name| std::env::var_os(name).is_none())
+}
+
+/// Runs the command with these arguments, of which the first is the program's name, and gives its exit code.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    console::start();
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Demo(args) => args.run(),
+        Command::Fit(args) => args.run(),
+        Command::Predict(args) => args.run(),
+        Command::Evaluate(args) => args.run(),
+        Command::Sample(args) => args.run(),
+        Command::Update(args) => args.run(),
+        Command::Suggest(args) => args.run(),
+        Command::Plot(args) => args.run(),
+        Command::Info(args) => args.run(),
+        Command::Devices(args) => args.run(),
+        Command::Check(args) => args.run(),
+    };
+    console::conclude(&outcome)
+}

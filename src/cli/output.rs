@@ -1,0 +1,87 @@
+//! Results: to standard output, or to a file that appears only once it is whole.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::{Error, Result};
+use atomic_write_file::AtomicWriteFile;
+
+use crate::cli::console;
+
+enum Sink {
+    Stream(Box<dyn Write>),
+    Atomic(AtomicWriteFile),
+}
+
+pub struct Output {
+    path: PathBuf,
+    sink: Sink,
+}
+
+fn failed(path: &Path, error: &std::io::Error) -> Error {
+    if error.kind() == ErrorKind::BrokenPipe {
+        // The reader, such as `head`, has all that it wants.
+        std::process::exit(0);
+    }
+    Error::InvalidInput(format!(
+        "cannot write {}: {error}; check the folder, its permissions and the free space",
+        path.display()
+    ))
+}
+
+impl Output {
+    /// Opens the file, or standard output. The file may not be one of the command's `inputs`.
+    pub fn open(path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        let Some(path) = path.filter(|&path| path != Path::new("-")) else {
+            return Ok(Self { path: "standard output".into(), sink: Sink::Stream(Box::new(std::io::stdout())) });
+        };
+        let real = path.canonicalize().unwrap_or_else(|_| path.into());
+        if real.is_file() && inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+            refuse!(
+                "{} is an input of this command, and would be overwritten; choose another output file",
+                path.display()
+            );
+        }
+        // A device or a pipe is written to, never replaced.
+        let sink = if real.exists() && !real.is_file() {
+            File::create(&real).map(|file| Sink::Stream(Box::new(file)))
+        } else {
+            AtomicWriteFile::open(&real).map(Sink::Atomic)
+        };
+        Ok(Self { path: path.into(), sink: sink.map_err(|error| failed(path, &error))? })
+    }
+
+    /// Refuses a file that could not be written, before any long work.
+    pub fn probe(path: &Path, inputs: &[&Path]) -> Result<()> {
+        if path == Path::new("-") {
+            refuse!("a model or a checkpoint is a file, and cannot go to standard output; give a file name");
+        }
+        if path.exists() && !path.is_file() && !path.is_dir() {
+            Ok(())
+        } else {
+            Self::open(Some(path), inputs).map(drop)
+        }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let written = match &mut self.sink {
+            Sink::Stream(stream) => {
+                console::clear();
+                stream.write_all(bytes).and_then(|()| stream.flush())
+            }
+            Sink::Atomic(file) => file.write_all(bytes),
+        };
+        written.map_err(|error| failed(&self.path, &error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Sink::Atomic(file) = self.sink else { return Ok(()) };
+        file.commit().map_err(|error| failed(&self.path, &error))
+    }
+}
+
+/// Prints one line to standard output.
+pub fn print(line: &str) -> Result<()> {
+    Output::open(None, &[])?.write(format!("{line}\n").as_bytes())
+}

@@ -1,0 +1,160 @@
+//! Any inputs: predicted against actual, residuals, their quantiles, calibration, and the inputs' relevance.
+
+use std::f64::consts::SQRT_2;
+
+use ndarray::{Array1, Axis as Dimension};
+use plotters::prelude::*;
+
+use super::Measured;
+use super::axis::{Axis, chart};
+use super::canvas::{Area, Drawn, INK, MODEL, canvas};
+use super::subject::{DOTS, Subject};
+use crate::Result;
+use crate::cli::settings::thinned;
+use crate::text::label;
+
+/// The probabilities of the central intervals whose coverage is drawn.
+const INTERVALS: [f64; 12] = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99];
+const MOST_BARS: usize = 20;
+
+type Panel<'a> = Box<dyn Fn(&Area<'_>) -> Drawn + 'a>;
+
+pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
+    let model = subject.model;
+    let own;
+    let (data, which) = match &subject.test {
+        Some(test) => (test, "test rows"),
+        None => {
+            subject.warn("no test rows were given, so the picture shows training rows, which flatter a model".into());
+            let rows = thinned(model.rows(), DOTS);
+            let noise = model.noise_variances().map(|noise| rows.iter().map(|&row| noise[row]).collect());
+            own = Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise };
+            (&own, "training rows")
+        }
+    };
+    let mean = &model.predict_mean(&data.x)?;
+    let residuals = &(&data.y - mean);
+    let scores = subject.predict(&data.x)?.map(|found| match &data.noise {
+        Some(noise) => residuals / (found.latent_std.pow2() + ndarray::aview1(noise)).sqrt(),
+        None => residuals / found.observed_std,
+    });
+    let scores = scores.map(|scores| scores.mapv(|score| if score.is_finite() { score } else { 0.0 }));
+    let target = subject.target;
+    let mut panels: Vec<Panel<'_>> = vec![
+        Box::new(|area| agreement(area, which, target, &data.y, mean)),
+        Box::new(|area| scatter(area, which, target, mean, residuals)),
+    ];
+    if !subject.schema.counts {
+        let relevance = subject.relevance(&Vec::from_iter(0..subject.schema.columns.len()))?;
+        panels.push(Box::new(move |area| bars(area, subject, &relevance[..relevance.len().min(MOST_BARS)])));
+    }
+    if let Some(scores) = &scores {
+        panels.push(Box::new(|area| quantiles(area, which, scores)));
+        panels.push(Box::new(|area| calibration(area, which, scores)));
+    }
+    let across = if panels.len() == 4 { 2 } else { panels.len().min(3) };
+    let down = panels.len().div_ceil(across);
+    canvas((440 * across as u32, 410 * down as u32), |area, _| {
+        panels.iter().zip(&area.split_evenly((down, across))).try_for_each(|(panel, area)| panel(area))
+    })
+}
+
+/// A cloud of dots, and the line that it should follow.
+fn cloud(
+    area: &Area<'_>,
+    title: &str,
+    [across, up]: [&Axis; 2],
+    dots: Vec<(f64, f64)>,
+    line: [(f64, f64); 2],
+) -> Drawn {
+    let mut plot = chart(area, title, across, up)?;
+    let style = MODEL.mix(if dots.len() > 300 { 0.3 } else { 0.8 }).filled();
+    plot.draw_series(dots.into_iter().map(|dot| Circle::new(dot, 2, style)))?;
+    plot.draw_series([PathElement::new(line, INK)]).map(drop)
+}
+
+fn some_pairs(a: &Array1<f64>, b: &Array1<f64>) -> Vec<(f64, f64)> {
+    thinned(a.len(), DOTS).into_iter().map(|row| (a[row], b[row])).collect()
+}
+
+fn agreement(area: &Area<'_>, which: &str, target: &str, actual: &Array1<f64>, mean: &Array1<f64>) -> Drawn {
+    let [across, up] = ["actual", "predicted"]
+        .map(|kind| Axis::over(&format!("{kind} {target}"), actual.iter().chain(mean).copied(), 0.04));
+    cloud(
+        area,
+        &format!("Predictions on {which}"),
+        [&across, &up],
+        some_pairs(actual, mean),
+        [(up.low, up.low), (up.high, up.high)],
+    )
+}
+
+fn scatter(area: &Area<'_>, which: &str, target: &str, mean: &Array1<f64>, residuals: &Array1<f64>) -> Drawn {
+    let dots = some_pairs(mean, residuals);
+    let across = Axis::over(&format!("predicted {target}"), dots.iter().map(|dot| dot.0), 0.04);
+    let up = Axis::over("actual − predicted", dots.iter().flat_map(|dot| [dot.1, -dot.1]), 0.04);
+    cloud(area, &format!("Residuals on {which}"), [&across, &up], dots, [(across.low, 0.0), (across.high, 0.0)])
+}
+
+/// The z with this probability below it, under the standard normal distribution.
+fn normal_quantile(probability: f64) -> f64 {
+    // Newton's steps from zero approach it from one side.
+    (0..60).fold(0.0, |z: f64, _| {
+        let density = (-0.5 * z * z).exp() / std::f64::consts::TAU.sqrt();
+        z - (0.5 * libm::erfc(-z / SQRT_2) - probability) / density
+    })
+}
+
+fn quantiles(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
+    let mut sorted = scores.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let n = sorted.len();
+    // The tails are what it is for, so they are drawn whole.
+    let ranks = (0..n).filter(|&rank| rank.min(n - 1 - rank) < 200 || rank % n.div_ceil(1000) == 0);
+    let dots: Vec<_> = ranks.map(|rank| (normal_quantile((rank as f64 + 0.5) / n as f64), sorted[rank])).collect();
+    let across = Axis::over("quantile of a normal distribution", dots.iter().map(|dot| dot.0).chain([-2.0, 2.0]), 0.04);
+    let up =
+        Axis::over("residual, in predicted stds", dots.iter().map(|dot| dot.1).chain([across.low, across.high]), 0.04);
+    cloud(
+        area,
+        &format!("QQ plot on {which}"),
+        [&across, &up],
+        dots,
+        [(across.low, across.low), (across.high, across.high)],
+    )
+}
+
+fn calibration(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
+    let [across, up] = ["stated probability of the interval", "share of targets inside it"]
+        .map(|name| Axis::over(name, [0.0, 1.0], 0.02));
+    let mut plot = chart(area, &format!("Calibration on {which}"), &across, &up)?;
+    let dots = INTERVALS.map(|stated| {
+        let width = normal_quantile(0.5 + 0.5 * stated);
+        (stated, scores.iter().filter(|score| score.abs() < width).count() as f64 / scores.len() as f64)
+    });
+    plot.draw_series([PathElement::new([(0.0, 0.0), (1.0, 1.0)], INK), PathElement::new(dots, MODEL.stroke_width(2))])?;
+    plot.draw_series(dots.map(|dot| Circle::new(dot, 3, MODEL.filled()))).map(drop)
+}
+
+fn bars(area: &Area<'_>, subject: &Subject<'_>, relevance: &[(usize, f64)]) -> Drawn {
+    let mut across = Axis::over("change of the mean if shuffled", relevance.iter().map(|bar| bar.1).chain([0.0]), 0.05);
+    across.low = 0.0;
+    let up =
+        Axis::labelled("", relevance.iter().rev().map(|bar| label(&subject.schema.columns[bar.0].name, 20)).collect());
+    let bar = |(i, bar): (usize, &(usize, f64))| {
+        Rectangle::new([(0.0, i as f64 - 0.35), (bar.1, i as f64 + 0.35)], MODEL.filled())
+    };
+    chart(area, "Relevance of the inputs", &across, &up)?
+        .draw_series(relevance.iter().rev().enumerate().map(bar))
+        .map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn normal_quantiles_are_those_of_the_tables() {
+        for (probability, z) in [(0.5, 0.0), (0.975, 1.959964), (1e-9, -5.997807)] {
+            assert!((super::normal_quantile(probability) - z).abs() < 1e-6, "{probability}");
+        }
+    }
+}

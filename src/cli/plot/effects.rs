@@ -1,0 +1,96 @@
+//! Each input's effect: the mean and its band along that input, with the others held.
+
+use ndarray::{Array1, Axis as Dimension};
+use plotters::prelude::*;
+
+use super::axis::{Axis, band, chart, rug, write_centred};
+use super::canvas::{Area, Drawn, MODEL, canvas};
+use super::subject::{Rows, Subject};
+use crate::Result;
+use crate::cli::settings::{self, commonest, thinned};
+use crate::text::label;
+
+const MOST_PANELS: usize = 12;
+const MOST_LEVELS: usize = 12;
+const POINTS: usize = 100;
+const PANEL: (u32, u32) = (380, 290);
+
+struct Effect {
+    /// Its column's axis. That of a category runs upward.
+    along: Axis,
+    is_category: bool,
+    positions: Vec<f64>,
+    data: Vec<f64>,
+    mean: Array1<f64>,
+    std: Array1<f64>,
+}
+
+impl Effect {
+    fn new(subject: &Subject<'_>, training: &Rows, at: usize) -> Result<Self> {
+        let column = &subject.schema.columns[at];
+        let is_category = column.levels().is_some();
+        let observed = training.codes.column(at);
+        let (along, positions, codes): (_, Vec<f64>, Vec<f64>) = if is_category {
+            let codes: Vec<f64> = commonest(observed.iter().copied()).into_iter().take(MOST_LEVELS).rev().collect();
+            let labels = codes.iter().map(|&code| label(&column.cell(code).text(), 14)).collect();
+            (Axis::labelled(&column.name, labels), (0..codes.len()).map(|i| i as f64).collect(), codes)
+        } else {
+            let along = subject.axis(at, 0.0);
+            let positions = (0..POINTS).map(|i| along.at(i as f64 / (POINTS - 1) as f64));
+            (along.clone(), positions.clone().collect(), positions.map(|position| along.value(position)).collect())
+        };
+        let x = subject.slice(&[at], &Array1::from(codes).insert_axis(Dimension(1)))?;
+        let data = thinned(observed.len(), 300).into_iter().map(|row| along.position(observed[row]));
+        Ok(Self {
+            data: data.filter(|&position| along.contains(position)).collect(),
+            mean: subject.model.predict_mean(&x)?,
+            std: subject.predict(&x)?.map_or_else(|| Array1::zeros(x.nrows()), |found| found.latent_std),
+            along,
+            is_category,
+            positions,
+        })
+    }
+
+    fn draw(&self, area: &Area<'_>, target: &Axis) -> Drawn {
+        let Self { along, positions, mean, std, .. } = self;
+        if self.is_category {
+            let mut chart = chart(area, "", target, along)?;
+            for ((&level, &mean), std) in positions.iter().zip(mean).zip(std) {
+                let ends = [-1.96, 1.96].map(|reach| (mean + reach * std, level));
+                chart.draw_series([PathElement::new(ends, MODEL.mix(0.35).stroke_width(5))])?;
+                chart.draw_series([Circle::new((mean, level), 4, MODEL.filled())])?;
+            }
+            return Ok(());
+        }
+        let mut chart = chart(area, "", along, target)?;
+        chart.draw_series([Polygon::new(band(positions, mean, std), MODEL.mix(0.25))])?;
+        let line: Vec<_> = positions.iter().copied().zip(mean.iter().copied()).collect();
+        chart.draw_series([PathElement::new(line, MODEL.stroke_width(2))])?;
+        rug(&mut chart, target, self.data.iter().copied())
+    }
+}
+
+/// The effects of these columns, or if they are to be `ranked`, of those that matter most.
+pub fn effects(subject: &Subject<'_>, mut columns: Vec<usize>, ranked: bool) -> Result<String> {
+    if ranked {
+        columns = subject.relevance(&columns)?.into_iter().take(MOST_PANELS).map(|own| own.0).collect();
+    }
+    let training = subject.training(20_000);
+    let effects: Vec<Effect> = columns.iter().map(|&at| Effect::new(subject, &training, at)).collect::<Result<_>>()?;
+    subject.warnings.borrow_mut().truncate(1);
+    // One scale for all, so that a small effect looks small.
+    let heights = effects.iter().flat_map(|effect| band(&effect.positions, &effect.mean, &effect.std));
+    let target = Axis::over(subject.target, heights.map(|dot| dot.1), 0.06);
+    let across = if effects.len() == 4 { 2 } else { effects.len().min(if effects.len() > 9 { 4 } else { 3 }) };
+    let down = effects.len().div_ceil(across);
+    let width = (PANEL.0 * across as u32).max(640);
+    let bands = if subject.model.samples().is_empty() { "" } else { ", with 95% of the function" };
+    let given = settings::describe(&subject.schema, &subject.held, subject.given.iter().copied());
+    let held = if given.is_empty() { "The others are".into() } else { format!("At {given}. Any others are") };
+    canvas((width, PANEL.1 * down as u32 + 36), |area, _| {
+        write_centred(area, &format!("{} along each input{bands}", subject.target), 19, (width / 2, 22), width)?;
+        write_centred(area, &format!("{held} held at their median or commonest level"), 14, (width / 2, 46), width)?;
+        let panels = area.split_vertically(36).1.split_evenly((down, across));
+        effects.iter().zip(&panels).try_for_each(|(effect, panel)| effect.draw(panel, &target))
+    })
+}

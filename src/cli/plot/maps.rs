@@ -1,0 +1,194 @@
+//! Over two inputs: maps of the mean, of the latent standard deviation and of the data.
+
+use ndarray::Array2;
+use plotters::prelude::*;
+
+use super::axis::{Axis, BOTTOM, RIGHT, TOP, chart, write_centred};
+use super::canvas::{Area, Drawn, FONT, INK, Raster, TEST, canvas};
+use super::subject::{DOTS, Rows, Subject};
+use crate::Result;
+use crate::cli::settings::thinned;
+use crate::table::names::fold;
+
+/// The pixels of a square map's side, and of its colour bar with the labels.
+const SIDE: f64 = 440.0;
+const KEY: u32 = 84;
+/// The cells of a std, where each costs a solve or a search for neighbours.
+const FEW_CELLS: usize = 12_000;
+
+struct Layer {
+    title: String,
+    /// Rows from the top. NaN is no value.
+    values: Array2<f64>,
+    scale: Axis,
+    colour: fn(f64) -> RGBColor,
+    is_data: bool,
+}
+
+fn brightening(share: f64) -> RGBColor {
+    ViridisRGB::get_color(share.clamp(0.0, 1.0))
+}
+
+/// From pale to dark, so that it is not taken for a map of the mean.
+fn darkening(share: f64) -> RGBColor {
+    let stops = [RGBColor(255, 247, 230), RGBColor(245, 165, 90), RGBColor(190, 60, 60), RGBColor(70, 15, 60)];
+    DerivedColorMap::new(&stops).get_color(share.clamp(0.0, 1.0))
+}
+
+/// 0 for a name of the eastward coordinate and 1 for one of the northward, and whether it is in degrees.
+fn bearing(name: &str) -> Option<(usize, bool)> {
+    fold(name).split(|c: char| !c.is_alphabetic()).find_map(|word| match word {
+        "lon" | "long" | "lng" | "longitude" => Some((0, true)),
+        "lat" | "latitude" => Some((1, true)),
+        "x" | "east" | "easting" | "xlocation" => Some((0, false)),
+        "y" | "north" | "northing" | "ylocation" => Some((1, false)),
+        _ => None,
+    })
+}
+
+/// A map's width over its height. Coordinates that share a unit get one scale, and other inputs a square.
+fn aspect(subject: &Subject<'_>, columns: [usize; 2], [across, up]: &[Axis; 2]) -> f64 {
+    let ratio = (across.high - across.low) / (up.high - up.low);
+    let [first, second] = columns.map(|at| subject.model.lengthscales()[subject.schema.places()[at].start]);
+    let alike = (0.2..=5.0).contains(&ratio) && (0.33..=3.0).contains(&(first / second));
+    let aspect = match columns.map(|at| bearing(&subject.schema.columns[at].name)) {
+        _ if !across.is_plain() || !up.is_plain() => 1.0,
+        [Some((0, true)), Some((1, true))] if up.at(0.5).abs() < 90.0 => ratio * up.at(0.5).to_radians().cos(),
+        [Some((0, false)), Some((1, false))] if (0.05..=20.0).contains(&ratio) => ratio,
+        _ if alike => ratio,
+        _ => 1.0,
+    };
+    aspect.clamp(0.125, 8.0)
+}
+
+pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
+    let model = subject.model;
+    if let [Some((1, _)), Some((0, _))] = columns.map(|at| bearing(&subject.schema.columns[at].name)) {
+        columns.swap(0, 1);
+    }
+    let axes = columns.map(|at| subject.axis(at, 0.02));
+    let aspect = aspect(subject, columns, &axes);
+    let shape =
+        |cells: usize| [aspect.recip(), aspect].map(|share| ((cells as f64 * share).sqrt() as usize).max(1)).into();
+    let grid = |(height, width): (usize, usize)| {
+        let share = |cell: usize, k| {
+            if k == 0 {
+                ((cell % width) as f64 + 0.5) / width as f64
+            } else {
+                1.0 - ((cell / width) as f64 + 0.5) / height as f64
+            }
+        };
+        subject.slice(
+            &columns,
+            &Array2::from_shape_fn((height * width, 2), |(cell, k)| axes[k].value(axes[k].at(share(cell, k)))),
+        )
+    };
+    let layer = |name: &str, shape: (usize, usize), values: ndarray::Array1<f64>, colour| Layer {
+        title: format!("{name} of {}", subject.target),
+        scale: Axis::over("", values.iter().copied(), 0.0),
+        values: values.into_shape_with_order(shape).expect("one for each cell"),
+        colour,
+        is_data: false,
+    };
+    // A cell for each pixel, as far as a few seconds of work allow.
+    let cells = ((1 << 36) / (model.rows() * (model.inputs() + 2)))
+        .min((1 << 24) / model.inputs())
+        .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
+    let mut layers = vec![layer(
+        "Mean",
+        shape(cells),
+        model.predict_mean(&grid(shape(cells))?)?,
+        brightening as fn(f64) -> RGBColor,
+    )];
+    let coarse = shape(((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells));
+    layers
+        .extend(subject.predict(&grid(coarse)?)?.map(|found| layer("Latent std", coarse, found.latent_std, darkening)));
+
+    let training = subject.training(usize::MAX);
+    let others = subject.others(&columns);
+    let levels: Vec<usize> =
+        others.iter().copied().filter(|&at| subject.schema.columns[at].levels().is_some()).collect();
+    let inside = |rows: &Rows| -> Vec<([f64; 2], f64)> {
+        let chosen = (0..rows.y.len()).filter(|&row| subject.is_on_slice(rows, row, &levels));
+        let placed = chosen.map(|row| ([0, 1].map(|k| axes[k].position(rows.codes[(row, columns[k])])), rows.y[row]));
+        placed.filter(|([x, y], _)| axes[0].contains(*x) && axes[1].contains(*y)).collect()
+    };
+    let mut train = inside(&training);
+    let mut test = subject.test_rows().as_ref().map(inside).unwrap_or_default();
+    // Dots would hide a map, so dense data gets one of its own.
+    if train.len() > DOTS / 2 {
+        let values = binned(&std::mem::take(&mut train), &axes, shape);
+        let scale =
+            if others.is_empty() { layers[0].scale.clone() } else { Axis::over("", values.iter().copied(), 0.0) };
+        layers.push(Layer {
+            title: format!("Measured {}", subject.target),
+            values,
+            scale,
+            colour: brightening,
+            is_data: true,
+        });
+    }
+    if test.len() > DOTS / 2 {
+        test = thinned(test.len(), DOTS / 2).into_iter().map(|row| test[row]).collect();
+    }
+
+    let frame = [aspect, aspect.recip()].map(|share| (SIDE * share.sqrt()) as u32);
+    let panel = (axes[1].left() + frame[0] + RIGHT + KEY, TOP + frame[1] + BOTTOM);
+    let (down, across) = if aspect > 1.8 { (layers.len(), 1) } else { (1, layers.len()) };
+    let (width, height) = (panel.0 * across as u32, panel.1 * down as u32);
+    let position = subject.position(&columns);
+    canvas((width, height + if position.is_empty() { 0 } else { 24 }), |area, rasters| {
+        write_centred(area, &position, 14, (width / 2, height + 8), width)?;
+        let has_data = layers.iter().any(|layer| layer.is_data);
+        for (area, layer) in area.split_vertically(height).0.split_evenly((down, across)).iter().zip(&layers) {
+            let marks = [(WHITE, &train[..]), (TEST, if has_data && !layer.is_data { &[] } else { &test[..] })];
+            map(area, layer, &axes, marks, rasters)?;
+        }
+        Ok(())
+    })
+}
+
+/// The mean target in each cell, at the finest of the `shape`s that the rows do not leave full of holes.
+fn binned(rows: &[([f64; 2], f64)], axes: &[Axis; 2], shape: impl Fn(usize) -> (usize, usize)) -> Array2<f64> {
+    let (height, width) = shape((rows.len() / 2).clamp(FEW_CELLS, (SIDE * SIDE) as usize));
+    let mut sums = Array2::from_elem((height, width), (0.0, 0.0));
+    let cell = |share: f64, count: usize| ((share * count as f64) as usize).min(count - 1);
+    for &([x, y], target) in rows {
+        let (sum, count) = &mut sums[(cell(1.0 - axes[1].share(y), height), cell(axes[0].share(x), width))];
+        *sum += target;
+        *count += 1.0;
+    }
+    sums.mapv(|(sum, count)| sum / count)
+}
+
+type Marks<'a> = (RGBColor, &'a [([f64; 2], f64)]);
+
+fn map(
+    area: &Area<'_>,
+    layer: &Layer,
+    [across, up]: &[Axis; 2],
+    marks: [Marks<'_>; 2],
+    rasters: &mut Vec<Raster>,
+) -> Drawn {
+    let Layer { title, values, scale, colour, is_data } = layer;
+    let (area, key) = area.split_horizontally(area.dim_in_pixel().0 - KEY);
+    let mut plot = chart(&area, title, across, up)?;
+    let colours = values.mapv(|value| (!value.is_nan()).then(|| colour(scale.share(value))));
+    rasters.push(Raster { place: plot.plotting_area().get_pixel_range(), colours, smooth: !is_data });
+    for (fill, dots) in marks {
+        let radius = if dots.len() <= 300 { 3 } else { 2 };
+        for style in [fill.mix(0.85).filled(), INK.mix(0.7).stroke_width(1)] {
+            plot.draw_series(dots.iter().map(|&([x, y], _)| Circle::new((x, y), radius, style)))?;
+        }
+    }
+    let mut bar = ChartBuilder::on(&key);
+    let mut bar = bar
+        .margin_top(TOP)
+        .margin_bottom(BOTTOM)
+        .right_y_label_area_size(KEY - 16)
+        .build_cartesian_2d(0.0..1.0, scale.clone())?;
+    bar.configure_mesh().disable_mesh().label_style((FONT, 14)).draw()?;
+    let colours = Array2::from_shape_fn((256, 1), |(row, _)| Some(colour(1.0 - row as f64 / 255.0)));
+    rasters.push(Raster { place: bar.plotting_area().get_pixel_range(), colours, smooth: true });
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! Pictures of a model, for the command line and Python.
+
+mod axis;
+mod canvas;
+mod curve;
+mod diagnostics;
+mod effects;
+mod maps;
+mod subject;
+
+use ndarray::{Array1, Array2};
+
+pub use canvas::{is_png, png};
+use subject::Subject;
+
+use crate::table::names::find;
+use crate::{Error, Posterior, Result};
+
+/// What to draw.
+#[derive(clap::Args, serde::Deserialize)]
+#[command(next_help_heading = "Picture (by default a curve for one input, maps for two, and otherwise diagnostics)")]
+pub struct View {
+    /// Draw a slice along these one or two inputs
+    #[arg(long, value_name = "A[,B]", value_delimiter = ',')]
+    inputs: Vec<String>,
+    /// Hold an input here, in a slice or in effects. By default at its median, or its commonest level
+    #[arg(long, value_name = "NAME=VALUE")]
+    at: Vec<String>,
+    /// The part of an input's axis to show
+    #[arg(long, value_name = "NAME=LOW:HIGH")]
+    range: Vec<String>,
+    /// Draw each input's effect with its band: those of --inputs, or else those that matter most
+    #[arg(long)]
+    effects: bool,
+    /// Draw predicted against actual, residuals, their quantiles, calibration and relevance
+    #[arg(long, conflicts_with_all = ["inputs", "at", "range", "effects"])]
+    diagnostics: bool,
+}
+
+/// Rows with known targets.
+pub struct Measured {
+    /// The model's inputs.
+    pub x: Array2<f64>,
+    /// The targets.
+    pub y: Array1<f64>,
+    /// The rows' own noise variances.
+    pub noise: Option<Vec<f64>>,
+}
+
+/// A picture as SVG, and warnings about it.
+pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(String, Vec<String>)> {
+    let subject = Subject::new(model, test, view)?;
+    let schema = &subject.schema;
+    let is_slice = view.effects || !(view.inputs.is_empty() && view.at.is_empty() && view.range.is_empty());
+    if is_slice && (view.diagnostics || schema.counts) {
+        refuse!(
+            "diagnostics, which are all that a model of fingerprints has, take no slice; omit inputs, at, range and effects"
+        );
+    }
+    let names: Vec<String> = schema.names().into_iter().map(String::from).collect();
+    let mut shown: Vec<usize> =
+        view.inputs.iter().map(|name| find(&names, name)).collect::<Result<_, _>>().map_err(Error::InvalidInput)?;
+    if let Some(&at) = shown
+        .iter()
+        .enumerate()
+        .find_map(|(k, at)| (subject.given.contains(at) || shown[..k].contains(at)).then_some(at))
+    {
+        refuse!("'{}' is named twice, or is both drawn and held; name it once", names[at]);
+    }
+    let is_continuous = |columns: &[usize]| columns.iter().all(|&at| schema.columns[at].levels().is_none());
+    if shown.is_empty() {
+        shown = (0..names.len()).filter(|at| !subject.given.contains(at)).collect();
+        if (shown.len() > 2 || !is_continuous(&shown)) && !view.effects && !subject.zooms.is_empty() {
+            shown = subject.zooms.iter().map(|zoom| zoom.0).collect();
+        }
+    }
+    let is_plain = !view.effects && !view.diagnostics && !schema.counts && is_continuous(&shown);
+    let svg = match shown[..] {
+        [] => refuse!("every input is held, so there is nothing to draw; leave one or two free"),
+        [only] if is_plain => curve::curve(&subject, only),
+        [first, second] if is_plain => maps::maps(&subject, [first, second]),
+        _ if is_slice => effects::effects(&subject, shown, view.inputs.is_empty()),
+        _ => diagnostics::diagnostics(&subject),
+    }?;
+    Ok((svg, subject.warnings.into_inner()))
+}

@@ -1,0 +1,147 @@
+//! A model as pictures see it: by its table's columns, each of which has one code in a row.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use ndarray::{Array1, Array2, ArrayRef2};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+
+use super::axis::Axis;
+use super::{Measured, View};
+use crate::cli::settings::{self, thinned};
+use crate::table::Schema;
+use crate::{Posterior, Prediction, Result, front};
+
+/// The most dots of one kind in a picture.
+pub const DOTS: usize = 3000;
+
+pub struct Subject<'a> {
+    pub model: &'a Posterior,
+    pub schema: Arc<Schema>,
+    pub target: &'a str,
+    pub test: Option<Measured>,
+    /// The columns that the user holds, and a code for every column.
+    pub given: Vec<usize>,
+    pub held: Vec<f64>,
+    pub zooms: Vec<(usize, [f64; 2])>,
+    pub warnings: RefCell<Vec<String>>,
+}
+
+/// Rows of codes, with their targets.
+pub struct Rows {
+    pub codes: Array2<f64>,
+    pub y: Array1<f64>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(model: &'a Posterior, test: Option<Measured>, view: &View) -> Result<Self> {
+        let schema = model.schema()?;
+        let given = settings::by_column(&schema, "at", &view.at, |at, text| settings::value(&schema, at, text))?;
+        let zooms =
+            settings::by_column(&schema, "range", &view.range, |at, text| match settings::range(&schema, at, text)? {
+                _ if given.iter().any(|own| own.0 == at) => {
+                    Err("that input is held; give it a value or a range".into())
+                }
+                [low, high] if low < high => Ok([low, high]),
+                _ => Err("write two different values as LOW:HIGH".into()),
+            })?;
+        Ok(Self {
+            model,
+            target: model.target_name().unwrap_or("y"),
+            test,
+            held: if schema.counts { Vec::new() } else { settings::held(model, &schema, &given) },
+            given: given.into_iter().map(|own| own.0).collect(),
+            zooms,
+            schema,
+            warnings: RefCell::default(),
+        })
+    }
+
+    pub fn warn(&self, warning: String) {
+        self.warnings.borrow_mut().push(warning);
+    }
+
+    /// At most this many of the training rows.
+    pub fn training(&self, most: usize) -> Rows {
+        let rows = thinned(self.model.rows(), most.min((1 << 25) / self.model.inputs()));
+        Rows {
+            codes: self.schema.codes(&self.model.inputs_of(&rows)),
+            y: self.model.y().select(ndarray::Axis(0), &rows),
+        }
+    }
+
+    pub fn test_rows(&self) -> Option<Rows> {
+        self.test.as_ref().map(|test| Rows { codes: self.schema.codes(&test.x), y: test.y.clone() })
+    }
+
+    /// A column's axis: its zoom, or else the range of the data with this share added at each end.
+    pub fn axis(&self, at: usize, margin: f64) -> Axis {
+        let column = &self.schema.columns[at];
+        let input = self.schema.places()[at].start;
+        match self.zooms.iter().find(|zoom| zoom.0 == at) {
+            Some(&(_, range)) => Axis::of(column, range, 0.0),
+            None => {
+                let tested = self.test.iter().flat_map(|test| test.x.column(input)).copied();
+                Axis::of(column, self.model.range_of(input).into_iter().chain(tested), margin)
+            }
+        }
+    }
+
+    /// The columns that are held in a picture of these.
+    pub fn others(&self, shown: &[usize]) -> Vec<usize> {
+        (0..self.held.len()).filter(|at| !shown.contains(at)).collect()
+    }
+
+    /// Where the slice along these columns is, in words. It is empty if they are all.
+    pub fn position(&self, shown: &[usize]) -> String {
+        let mut others = self.others(shown);
+        others.sort_by_key(|at| !self.given.contains(at));
+        let described = settings::describe(&self.schema, &self.held, others.into_iter());
+        if described.is_empty() { described } else { format!("at {described}") }
+    }
+
+    /// Whether a row has the held codes in all of these columns.
+    pub fn is_on_slice(&self, rows: &Rows, row: usize, others: &[usize]) -> bool {
+        others.iter().all(|&at| rows.codes[(row, at)] == self.held[at])
+    }
+
+    /// The inputs of points whose codes in the `shown` columns are the rows of `codes`.
+    pub fn slice(&self, shown: &[usize], codes: &ArrayRef2<f64>) -> Result<Array2<f64>> {
+        let code =
+            |row: usize, at: usize| shown.iter().position(|&own| own == at).map_or(self.held[at], |k| codes[(row, k)]);
+        self.schema
+            .expand((0..codes.nrows()).flat_map(|row| (0..self.held.len()).map(move |at| code(row, at))).collect())
+    }
+
+    /// The prediction with its std, unless the model has none.
+    pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Option<Prediction>> {
+        let found = (!self.model.samples().is_empty()).then(|| self.model.predict(x)).transpose()?;
+        found
+            .iter()
+            .filter_map(|found| front::std_warning(found.latent_std_error))
+            .for_each(|warning| self.warn(warning));
+        Ok(found)
+    }
+
+    /// These columns, with those that matter most first: by the RMS change of the mean when a column takes another row's value.
+    pub fn relevance(&self, columns: &[usize]) -> Result<Vec<(usize, f64)>> {
+        let codes = self.training(DOTS).codes;
+        let mut rows: Vec<usize> = (0..codes.nrows()).collect();
+        rows.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
+        rows.truncate((20_000 / self.model.inputs()).clamp(8, 1000));
+        let own = codes.select(ndarray::Axis(0), &rows);
+        rows.rotate_left(1);
+        let others = codes.select(ndarray::Axis(0), &rows);
+        let mean = |codes: &Array2<f64>| self.model.predict_mean(&self.schema.expand(codes.iter().copied().collect())?);
+        let usual = mean(&own)?;
+        let change = |&at: &usize| {
+            let mut changed = own.clone();
+            changed.column_mut(at).assign(&others.column(at));
+            Ok((at, ((mean(&changed)? - &usual).pow2().sum() / rows.len() as f64).sqrt()))
+        };
+        let mut found: Vec<(usize, f64)> = columns.iter().map(change).collect::<Result<_>>()?;
+        found.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(found)
+    }
+}

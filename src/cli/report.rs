@@ -1,0 +1,23 @@
+//! Reports for people and, with `--json`, for programs.
+
+use super::output::print;
+use crate::text::printable;
+use crate::{Posterior, Result, front};
+
+/// Prints names and values in two columns.
+pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
+    let width = pairs.iter().map(|pair| pair.0.chars().count()).max().unwrap_or(0);
+    pairs.iter().try_for_each(|(name, value)| print(&printable(&format!("{name:width$}  {value}"))))
+}
+
+pub fn print_json(model: &Posterior) -> Result<()> {
+    let mut fields = front::report(model.report());
+    fields.extend(front::model(model));
+    fields.insert("inputs".into(), model.schema()?.input_names().into());
+    print(&serde_json::Value::from(fields).to_string())
+}
+
+/// Prints what a model is and how its solve went: `whole`, or on one screen.
+pub fn print_model(model: &Posterior, whole: bool) -> Result<()> {
+    print_pairs(&front::summary(model, whole)?)
+}

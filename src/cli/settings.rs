@@ -1,0 +1,98 @@
+//! Values and ranges of a model's columns, as people type them: `NAME=VALUE` and `NAME=LOW:HIGH`.
+
+use std::sync::Arc;
+
+use crate::columnwise::median;
+use crate::table::names::find;
+use crate::table::{Cell, Encoder, Schema};
+use crate::{Error, Posterior, Result};
+
+/// Training rows that typical values come from.
+const TYPICAL_ROWS: usize = 5000;
+
+/// Parses what each use of a flag says after `NAME=`. Each result comes with its column.
+pub fn by_column<T>(
+    schema: &Schema,
+    flag: &str,
+    settings: &[String],
+    mut parse: impl FnMut(usize, &str) -> Result<T, String>,
+) -> Result<Vec<(usize, T)>> {
+    let names: Vec<String> = schema.names().into_iter().map(String::from).collect();
+    let mut found: Vec<(usize, T)> = Vec::new();
+    for setting in settings {
+        let fault = |reason: String| Error::InvalidInput(format!("{flag} {setting}: {reason}"));
+        // A name or a level may hold the sign too.
+        let splits = setting.match_indices('=').map(|(at, _)| (&setting[..at], &setting[at + 1..]));
+        let tried = splits.chain([(&**setting, "")]).map(|(name, value)| find(&names, name).map(|at| (at, value)));
+        let (at, value) = tried
+            .reduce(|first, next| first.or_else(|reason| next.map_err(|_| reason)))
+            .expect("one split at least")
+            .map_err(fault)?;
+        if found.iter().any(|own| own.0 == at) {
+            return Err(fault("that input has been given already; give it once".into()));
+        }
+        found.push((at, parse(at, value.trim()).map_err(fault)?));
+    }
+    Ok(found)
+}
+
+/// The code of one value of column `at`.
+pub fn value(schema: &Arc<Schema>, at: usize, text: &str) -> Result<f64, String> {
+    if Cell::Text(text).value() == Cell::Missing {
+        return Err("a value is missing; write it after NAME=".into());
+    }
+    Encoder::new(schema.clone(), false).single(at, Cell::Text(text))
+}
+
+/// The codes of `LOW:HIGH` or of one `VALUE`. A timestamp has colons of its own, so each is tried.
+pub fn range(schema: &Arc<Schema>, at: usize, text: &str) -> Result<[f64; 2], String> {
+    if schema.columns[at].levels().is_some() {
+        return value(schema, at, text).map(|code| [code; 2]);
+    }
+    if text.contains(',') && !text.contains(':') {
+        return Err("a comma could part two bounds or be a decimal mark; write LOW:HIGH, or use a decimal point".into());
+    }
+    let end = |text: &str| value(schema, at, text.trim()).ok();
+    let mut splits = text.match_indices(':').map(|(at, _)| [&text[..at], &text[at + 1..]]).chain([[text; 2]]);
+    match splits.find_map(|[low, high]| Some([end(low)?, end(high)?])) {
+        Some([low, high]) if low > high => Err("the bounds are reversed; put the lower one first".into()),
+        Some(range) => Ok(range),
+        None if schema.columns[at].log => {
+            Err("write two positive values of that input as LOW:HIGH, for it is on a log scale".into())
+        }
+        None => Err("write two finite values of that input as LOW:HIGH".into()),
+    }
+}
+
+/// At most this many of the rows, spread over all of them without a period that the data could share.
+pub fn thinned(rows: usize, most: usize) -> Vec<usize> {
+    (0..rows).filter(|&row| (row as f64 * 0.618_033_988_749_895).fract() * (rows as f64) < most as f64).collect()
+}
+
+/// A code for each column: the given one, or else its median or commonest level in training.
+pub fn held(model: &Posterior, schema: &Schema, given: &[(usize, f64)]) -> Vec<f64> {
+    let codes = schema.codes(&model.inputs_of(&thinned(model.rows(), TYPICAL_ROWS)));
+    let typical = |at: usize| match schema.columns[at].levels() {
+        Some(_) => commonest(codes.column(at).iter().copied())[0],
+        None => median(codes.column(at).iter().copied()),
+    };
+    (0..schema.columns.len())
+        .map(|at| given.iter().find(|own| own.0 == at).map_or_else(|| typical(at), |own| own.1))
+        .collect()
+}
+
+/// The distinct codes, the commonest first.
+pub fn commonest(codes: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut counts = std::collections::BTreeMap::new();
+    codes.for_each(|code| *counts.entry(code as usize).or_insert(0) += 1);
+    let mut counted: Vec<_> = counts.into_iter().collect();
+    counted.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    counted.into_iter().map(|(code, _)| code as f64).collect()
+}
+
+/// These columns' codes in words, such as `depth = 10, site = north`.
+pub fn describe(schema: &Schema, codes: &[f64], columns: impl Iterator<Item = usize>) -> String {
+    let each = columns
+        .map(|at| format!("{} = {}", schema.columns[at].name, schema.columns[at].show(codes[at], crate::text::short)));
+    each.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,176 @@
+//! Fitting to tables, and turning a table into a fitted model's inputs.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayRef2};
+
+use super::{Gp, Posterior};
+use crate::error::{Error, Result};
+use crate::points::Points;
+use crate::table::{Encoder, Reading, Schema, Table, Unseen};
+use crate::text::short;
+
+/// The metadata that holds the schema, in JSON.
+const KEY: &str = "dualgp.columns";
+/// A query is far outside an input's training range beyond this share of that range.
+const FAR: f64 = 1.0 / 3.0;
+
+impl Gp {
+    /// Takes these columns of a table as categories, although they hold numbers or dates.
+    #[must_use]
+    pub fn with_categorical(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.reading.categorical = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Uses these columns of a table on a log scale. Queries, bounds and gradients stay in the columns' own units.
+    #[must_use]
+    pub fn with_log(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.reading.log = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Treats these values of a table as empty, such as `"-999"`. The model keeps them for later tables.
+    #[must_use]
+    pub fn with_missing(mut self, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.reading.missing = values.into_iter().map(|value| value.to_string()).collect();
+        self
+    }
+
+    /// Whether a table's rows with a missing value are left out. By default they are an error.
+    #[must_use]
+    pub fn with_drop_missing(mut self, drop_missing: bool) -> Self {
+        self.reading.drop_missing = drop_missing;
+        self
+    }
+
+    /// [`Gp::fit`] to the column `target`, with all the other columns as inputs. The model keeps their names and
+    /// kinds, so that [`Posterior::encode`], the command line and Python can all take a table like this one.
+    ///
+    /// A list of lengthscales may have one for each column, or one for each of the model's inputs.
+    pub fn fit_table(&self, table: &Table<'_>, target: &str) -> Result<Posterior> {
+        let (inputs, targets) = table.split(target)?;
+        self.fit_columns(&inputs, &targets, Unseen::Error)
+    }
+
+    pub(crate) fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
+        let counts = self.kernel.covariance.coordinates(1) == 0;
+        let schema = Schema { unseen, counts, ..inputs.schema(&self.reading)? };
+        let rows = inputs.encode(Encoder::training(schema, self.reading.drop_missing), Some(targets))?;
+        let call = self.runtime.call(self.workload(rows.x.dim()))?;
+        rows.warning.clone().into_iter().for_each(|warning| call.engine.warn(warning));
+        let noise_variances = self.noise_variances.as_deref().map(|all| rows.select(all)).transpose()?;
+        let gp = Self { noise_variances, ..self.clone() }.describing(rows.schema, targets.name(0));
+        // Real inputs are moved, so that the table is copied only once.
+        let x = if counts { self.kernel.covariance.read(&rows.x, "x")? } else { Points::from(rows.x) };
+        gp.fit_points(&call, x, &rows.y)
+    }
+
+    /// For inputs that this schema has encoded.
+    pub(crate) fn describing(mut self, schema: Arc<Schema>, target: Option<&str>) -> Self {
+        let given = &self.kernel.lengthscales;
+        if given.len() == schema.columns.len() {
+            self.kernel.lengthscales = schema.owners().into_iter().map(|column| given[column].clone()).collect();
+        }
+        Self { described: Some((schema, target.map(String::from))), reading: Reading::default(), ..self }
+    }
+}
+
+impl Posterior {
+    /// A table's rows as this model's inputs, for any method that takes them. Columns are matched by name,
+    /// and others are ignored.
+    ///
+    /// Dates become days since 1970, and a category of up to 1,000 levels becomes one-hot inputs. One with more
+    /// becomes a single input that holds the level's number. A log scale is applied later, by the model.
+    pub fn encode(&self, table: &Table<'_>) -> Result<Array2<f64>> {
+        Ok(table.encode(Encoder::new(self.schema()?, false), None)?.x)
+    }
+
+    /// Sets what a level that training did not have means in a table. It is saved with the model.
+    #[must_use]
+    pub fn with_unseen(self, unseen: Unseen) -> Self {
+        match self.schema() {
+            Ok(schema) if schema.unseen != unseen && self.has_schema() => {
+                self.with_schema(Arc::new(Schema { unseen, ..(*schema).clone() }))
+            }
+            _ => self,
+        }
+    }
+
+    /// A note for the user, if some of these queries lie far outside the range of the training inputs.
+    pub fn range_note<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Option<String>> {
+        let model = &*self.model;
+        let schema = self.schema()?;
+        let ranges = model.ranges.get_or_init(|| model.data.x.ranges());
+        let queries = model.read(x, "the query")?.coordinates;
+        for (k, (&(low, high), owner)) in ranges.iter().zip(schema.owners()).enumerate() {
+            let column = &schema.columns[owner];
+            let varies = high - low > 1e-12 * high.abs();
+            let margin = FAR * if varies { high - low } else { self.lengthscales()[k] };
+            let is_far = |&held: &f64| held < low - margin || held > high + margin;
+            if column.levels().is_none()
+                && let Some(far) = queries.column(k).iter().copied().find(is_far)
+            {
+                let [far, low, high] =
+                    [far, low, high].map(|held| column.show(model.data.coding.release(k, held), short));
+                return Ok(Some(format!(
+                    "a query has '{}' at {far}, far outside the training range of {low} to {high}, where the model falls back to its prior; check the unit",
+                    column.name
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The least and the greatest training value of input `k`, which is no count.
+    #[cfg(feature = "cli")]
+    pub(crate) fn range_of(&self, k: usize) -> [f64; 2] {
+        let model = &*self.model;
+        let (low, high) = model.ranges.get_or_init(|| model.data.x.ranges())[k];
+        [low, high].map(|held| model.data.coding.release(k, held))
+    }
+
+    /// Whether it was fitted to a table.
+    pub(crate) fn has_schema(&self) -> bool {
+        self.metadata(KEY).is_some()
+    }
+
+    /// The schema that it was fitted with. That of an array has only numbers.
+    pub(crate) fn schema(&self) -> Result<Arc<Schema>> {
+        let read = || {
+            let names = self.input_names().filter(|names| names.len() == self.inputs());
+            let mut schema = match self.metadata(KEY) {
+                Some(json) => serde_json::from_str(json).ok()?,
+                None => names.map_or_else(|| Schema::numbered(self.inputs()), |names| Schema::numeric(names.to_vec())),
+            };
+            let suits =
+                schema.inputs() == self.inputs() && (!self.has_schema() || schema.coding() == self.model.data.coding);
+            suits.then(|| {
+                schema.adapt(self.lengthscales());
+                Arc::new(schema)
+            })
+        };
+        self.labels.schema.get_or_init(read).clone().ok_or_else(|| {
+            Error::InvalidInput(
+                "this model's description of its columns cannot be read; upgrade dualgp, or fit it again".into(),
+            )
+        })
+    }
+
+    pub(crate) fn with_schema(mut self, schema: Arc<Schema>) -> Self {
+        if !schema.unnamed {
+            self = self.with_input_names(schema.input_names());
+        }
+        self.with_metadata(KEY, serde_json::to_string(&*schema).expect("plain data"))
+    }
+
+    /// How much each input varies, in lengthscales: a quick measure of how much it matters.
+    pub(crate) fn spreads(&self) -> Vec<f64> {
+        let points = self.functions().system.points();
+        let spread = |k: usize| match points.codes().contains(&k) {
+            true => (0.5 * points.coordinates[(0, k + points.levels)]).sqrt(),
+            false => points.coordinates.column(k).std(0.0),
+        };
+        (0..self.lengthscales().len()).map(spread).collect()
+    }
+}

@@ -1,0 +1,275 @@
+//! A table in memory.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ndarray::{Array1, Array2, ArrayView1, CowArray, Ix1};
+
+use super::cell::{Marks, is_local_date, plain};
+use super::{Cell, Column, Encoder, Kind, Schema, grow, names, without_flags};
+use crate::error::{Error, Result, require};
+
+/// Named columns of numbers, dates and text, for [`Gp::fit_table`](crate::Gp::fit_table) and
+/// [`Posterior::encode`](crate::Posterior::encode). Numbers are borrowed. Setters cannot fail.
+#[derive(Clone, Debug, Default)]
+pub struct Table<'a> {
+    names: Vec<String>,
+    columns: Vec<Values<'a>>,
+    /// Whether the names were made up, for the columns of a bare array.
+    pub(crate) unnamed: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Values<'a> {
+    Numbers(CowArray<'a, f64, Ix1>),
+    Singles(ArrayView1<'a, f32>),
+    Dates(CowArray<'a, f64, Ix1>),
+    Text(Arc<Texts>),
+}
+
+#[derive(Debug)]
+struct Texts {
+    distinct: Vec<String>,
+    /// Each row's place in `distinct`. Any other number is a missing cell.
+    places: Vec<u32>,
+    marks: Marks,
+    /// Whether its maker calls it a category.
+    declared: bool,
+}
+
+/// The options of reading a training table.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Reading {
+    pub categorical: Vec<String>,
+    pub log: Vec<String>,
+    pub missing: Vec<String>,
+    pub drop_missing: bool,
+}
+
+/// The complete rows of a table.
+pub(crate) struct Rows {
+    pub schema: Arc<Schema>,
+    pub x: Array2<f64>,
+    pub y: Array1<f64>,
+    /// For each of the table's rows.
+    pub complete: Vec<bool>,
+    pub warning: Option<String>,
+}
+
+impl Rows {
+    /// The complete rows' noise variances.
+    pub fn select(&self, all: &[f64]) -> Result<Vec<f64>> {
+        let rows = self.complete.len();
+        require!(all.len() == rows, "there are {} noise variances for {rows} rows; give one for each row", all.len());
+        Ok(all.iter().zip(&self.complete).filter(|own| *own.1).map(|own| *own.0).collect())
+    }
+}
+
+impl Values<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Numbers(values) | Self::Dates(values) => values.len(),
+            Self::Singles(values) => values.len(),
+            Self::Text(texts) => texts.places.len(),
+        }
+    }
+
+    #[inline]
+    fn cell(&self, row: usize) -> Cell<'_> {
+        match self {
+            Self::Numbers(values) => Cell::Number(values[row]),
+            Self::Singles(values) => Cell::Number(values[row].into()),
+            Self::Dates(days) => Cell::Date(days[row]),
+            Self::Text(texts) => {
+                texts.distinct.get(texts.places[row] as usize).map_or(Cell::Missing, |text| texts.marks.cell(text))
+            }
+        }
+    }
+
+    fn view(&self) -> Values<'_> {
+        match self {
+            Self::Numbers(values) => Values::Numbers(values.view().into()),
+            Self::Singles(values) => Values::Singles(values.view()),
+            Self::Dates(days) => Values::Dates(days.view().into()),
+            Self::Text(texts) => Values::Text(texts.clone()),
+        }
+    }
+
+    /// Text is a category unless most of it spells numbers or dates, so that one mistyped number is an error.
+    fn kind(&self, missing: &[String]) -> Kind {
+        let texts = match self {
+            Self::Numbers(_) | Self::Singles(_) => return Kind::Number,
+            Self::Dates(_) => return Kind::Date,
+            Self::Text(texts) => texts,
+        };
+        let [mut numbers, mut dates, mut words] = [0; 3];
+        for text in texts.distinct.iter().map(|text| plain(text)).filter(|text| !missing.iter().any(|own| own == text))
+        {
+            match Cell::Text(text).value() {
+                Cell::Missing => {}
+                Cell::Number(_) => numbers += 1,
+                Cell::Date(_) => dates += 1,
+                _ if is_local_date(text) => dates += 1,
+                _ => words += 1,
+            }
+        }
+        if words > 0 && (texts.declared || words >= numbers + dates) {
+            Kind::Categories(Box::default())
+        } else if dates > numbers {
+            Kind::Date
+        } else {
+            Kind::Number
+        }
+    }
+}
+
+impl<'a> Table<'a> {
+    /// A table with no columns.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn with(mut self, name: impl Into<String>, values: Values<'a>) -> Self {
+        self.names.push(name.into());
+        self.columns.push(values);
+        self
+    }
+
+    /// Adds a column of numbers, from a slice, a view or an array. NaN is missing.
+    #[must_use]
+    pub fn with_numbers(self, name: impl Into<String>, values: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
+        self.with(name, Values::Numbers(values.into()))
+    }
+
+    /// Adds a column of instants, in days since 1970-01-01 UTC. NaN is missing.
+    #[must_use]
+    pub fn with_dates(self, name: impl Into<String>, days: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
+        self.with(name, Values::Dates(days.into()))
+    }
+
+    /// Adds a column of text: the levels of a category, ISO dates, or numbers. Empty text and `NA` are missing.
+    #[must_use]
+    pub fn with_text(self, name: impl Into<String>, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut known = HashMap::new();
+        let mut distinct = Vec::new();
+        let mut place = |text: &str| {
+            known.get(text).copied().unwrap_or_else(|| {
+                distinct.push(text.to_owned());
+                *known.entry(text.to_owned()).or_insert(distinct.len() as u32 - 1)
+            })
+        };
+        let places = cells.into_iter().map(|cell| place(cell.as_ref())).collect();
+        self.with_distinct(name, distinct, places, false)
+    }
+
+    pub(crate) fn with_singles(self, name: impl Into<String>, values: ArrayView1<'a, f32>) -> Self {
+        self.with(name, Values::Singles(values))
+    }
+
+    pub(crate) fn with_distinct(
+        self,
+        name: impl Into<String>,
+        distinct: Vec<String>,
+        places: Vec<u32>,
+        declared: bool,
+    ) -> Self {
+        let marks = Marks::observe(distinct.iter().map(String::as_str), false);
+        self.with(name, Values::Text(Arc::new(Texts { distinct, places, marks, declared })))
+    }
+
+    pub(crate) fn name(&self, at: usize) -> Option<&str> {
+        self.names.get(at).filter(|_| !self.unnamed).map(String::as_str)
+    }
+
+    /// The other columns, and this one.
+    pub(crate) fn split(&self, name: &str) -> Result<(Table<'_>, Table<'_>)> {
+        let at = names::find(&self.names, name).map_err(Error::InvalidInput)?;
+        let part = |own: bool| {
+            let chosen = (0..self.names.len()).filter(|&k| (k == at) == own);
+            chosen.fold(Table::new(), |table, k| table.with(&self.names[k], self.columns[k].view()))
+        };
+        Ok((part(false), part(true)))
+    }
+
+    /// The schema of these columns as inputs, before any level is known.
+    pub(crate) fn schema(&self, reading: &Reading) -> Result<Schema> {
+        require!(!self.names.is_empty(), "the table has no input column; give at least one");
+        let mut seen = HashSet::new();
+        if let Some(name) = self.names.iter().find(|name| !seen.insert(name.trim())) {
+            require!(false, "two inputs are both named '{name}'; rename one");
+        }
+        let refuse = |reason: String| Error::InvalidInput(without_flags(&reason));
+        let find = |listed: &[String]| names::find_all(&self.names, listed.iter().map(String::as_str)).map_err(refuse);
+        let categorical = find(&reading.categorical)?;
+        let log = find(&reading.log)?;
+        let column = |(at, values): (usize, &Values<'_>)| {
+            Column::chosen(&self.names[at], values.kind(&reading.missing), categorical.contains(&at), log.contains(&at))
+        };
+        let columns = self.columns.iter().enumerate().map(column).collect::<Result<_, _>>().map_err(refuse)?;
+        Ok(Schema { columns, missing: reading.missing.clone(), unnamed: self.unnamed, ..Schema::default() })
+    }
+
+    /// The encoder for this table, and where each of its columns is.
+    fn locate(&self, mut encoder: Encoder) -> Result<(Encoder, Vec<usize>)> {
+        let schema = encoder.schema.clone();
+        let count = self.names.len();
+        if self.unnamed || (schema.unnamed && names::find_all(&self.names, schema.names()).is_err()) {
+            // Numbers are inputs already, as those of any other array are.
+            let is_encoded = count == schema.inputs()
+                && self.columns.iter().all(|own| matches!(own, Values::Numbers(_) | Values::Singles(_)));
+            if is_encoded && count != schema.columns.len() {
+                encoder = encoder.with_schema(schema.encoded());
+            }
+            let wanted = encoder.schema.columns.len();
+            require!(
+                count == wanted,
+                "X has {count} features, but the model is expecting {wanted} features as input; give the columns of the fit"
+            );
+            return Ok((encoder, (0..count).collect()));
+        }
+        match names::find_all(&self.names, schema.names()) {
+            Ok(positions) => Ok((encoder, positions)),
+            Err(reason) => {
+                let encoded = schema.encoded();
+                let positions =
+                    names::find_all(&self.names, encoded.names()).map_err(|_| Error::InvalidInput(reason))?;
+                Ok((encoder.with_schema(encoded), positions))
+            }
+        }
+    }
+
+    /// The inputs, and the one column of `targets` beside them.
+    pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Rows> {
+        let (mut encoder, positions) = self.locate(encoder)?;
+        let columns: Vec<&Values<'_>> = positions.iter().map(|&at| &self.columns[at]).collect();
+        let count = columns[0].len();
+        let target = targets.map(|table| (&table.names[0], &table.columns[0]));
+        let lengths = positions.iter().map(|&at| (&self.names[at], self.columns[at].len()));
+        for (name, rows) in lengths.chain(target.map(|(name, values)| (name, values.len()))) {
+            require!(
+                rows == count,
+                "'{name}' has {rows} rows, and '{}' has {count}; give each column one value for each row",
+                self.names[positions[0]]
+            );
+        }
+        let fault = |row: usize, name: &str, reason: String| {
+            Error::InvalidInput(format!("row {row} (counting from 0), column '{name}': {}", without_flags(&reason)))
+        };
+        let mut codes = Vec::new();
+        grow(&mut codes, count * columns.len(), "the table")?;
+        let mut y = Vec::new();
+        let mut complete = Vec::with_capacity(count);
+        for row in 0..count {
+            let value = target
+                .map(|(name, values)| encoder.target(values.cell(row)).map_err(|reason| fault(row, name, reason)));
+            let value = value.transpose()?;
+            let found = encoder.row(|k| columns[k].cell(row), value != Some(None));
+            let found = found.map_err(|(k, reason)| fault(row, &self.names[positions[k]], reason))?;
+            codes.extend_from_slice(found.unwrap_or_default());
+            y.extend(found.and(value.flatten()));
+            complete.push(found.is_some());
+        }
+        let warning = target.map_or(Ok(None), |_| encoder.conclude("the table", y.len()))?;
+        Ok(Rows { x: encoder.schema.expand(codes)?, schema: encoder.schema, y: y.into(), complete, warning })
+    }
+}

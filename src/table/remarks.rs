@@ -1,0 +1,100 @@
+//! What looks like a mistake in training data, although it can be fitted.
+
+use std::collections::HashMap;
+
+use ndarray::{ArrayRef2, ArrayView1};
+
+use super::Schema;
+use super::names::fold;
+use crate::text::{exact, label};
+
+/// Warnings about the rows from `first_new` on. `x` has the schema's inputs, or none for fingerprints.
+pub(crate) fn remarks(
+    schema: &Schema,
+    x: &ArrayRef2<f64>,
+    (target, y): (Option<&str>, &[f64]),
+    first_new: usize,
+) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut numbers = vec![(target.map_or("the target".into(), |name| format!("'{name}'")), ndarray::aview1(y))];
+    for (column, inputs) in schema.columns.iter().zip(schema.places()) {
+        match column.levels() {
+            Some(levels) if first_new == 0 => found.extend(odd_levels(&column.name, &levels.names, y.len())),
+            None if !column.log && inputs.start < x.ncols() => {
+                numbers.push((format!("'{}'", column.name), x.column(inputs.start)))
+            }
+            _ => {}
+        }
+    }
+    let coded = numbers.into_iter().filter_map(|(name, values)| {
+        let code = missing_code(values).filter(|code| values.iter().skip(first_new).any(|value| value == code))?;
+        let count = values.iter().filter(|&&value| value == code).count();
+        // A code that was held in f32 is shown as it was typed.
+        let typed = if f64::from(code as f32) == code { (code as f32).to_string().parse().unwrap_or(code) } else { code };
+        Some(format!(
+            "{name} is {0} in {count} of {1} rows, far from its other values. If that marks a missing value, pass --missing {0} and --drop-missing",
+            exact(typed),
+            values.len()
+        ))
+    });
+    found.extend(coded.take(3));
+    found
+}
+
+fn odd_levels(name: &str, levels: &[String], rows: usize) -> Option<String> {
+    if rows >= 20 && levels.len() == rows {
+        return Some(format!(
+            "'{name}' has another level in every row, as an ID has, so nothing can be learned from it; leave it out"
+        ));
+    }
+    let mut seen = HashMap::new();
+    let [first, second] =
+        levels.iter().find_map(|level| Some([seen.insert(fold(level), level)?, level]))?.map(|level| label(level, 40));
+    Some(format!(
+        "'{name}' has the levels '{first}' and '{second}', which differ only in case or spacing. They were kept apart; if they are one, spell them alike"
+    ))
+}
+
+/// The least or the greatest value, if it looks like a code for a missing one and stands apart from the others.
+fn missing_code(values: ArrayView1<'_, f64>) -> Option<f64> {
+    let range = |without: f64| {
+        let others = values.iter().filter(|&&value| value != without);
+        others.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &value| (low.min(value), high.max(value)))
+    };
+    let (least, greatest) = range(f64::NAN);
+    [least, greatest].into_iter().filter(|&value| looks_like_code(value)).find(|&code| {
+        let (low, high) = range(code);
+        let gap = (low - code).max(code - high);
+        let apart = if code.abs() >= 1e20 { gap > 1e6 * low.abs().max(high.abs()) } else { gap > high - low };
+        low < high && (apart || (code < 0.0 && low >= 0.0))
+    })
+}
+
+/// Nines such as −99.99 and 9999, well logs' −999.25, the least 16-bit integer, and the huge fill values of grids.
+fn looks_like_code(value: f64) -> bool {
+    let text = (value.abs() as f32).to_string();
+    let nines = text.matches('9').count() >= 2 && text.bytes().all(|byte| byte == b'9' || byte == b'.');
+    nines || [-999.25, -32768.0].contains(&value) || value.abs() >= 1e20
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_is_told_from_an_extreme_value() {
+        for (values, expected) in [
+            (&[315.7, 317.4, -99.99, 317.1, -99.99][..], Some(-99.99)),
+            (&[0.0, 4000.0, -999.0], Some(-999.0)),
+            (&[1.0, 5.0, 9999.0], Some(9999.0)),
+            (&[280.0, 290.0, 9.969209968386869e36], Some(9.969209968386869e36)),
+            (&[0.0, 50.0, 98.0, 99.0], None),
+            (&[-99.0, -60.0, 10.0], None),
+            (&[1e21, 2e21, 9e22], None),
+            (&[0.0, 0.0, 99.0], None),
+            (&[315.7, 317.4, -98.7], None),
+        ] {
+            assert_eq!(missing_code(ndarray::aview1(values)), expected, "{values:?}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! How a table's columns become a model's inputs. It is saved in the model.
+//!
+//! Inputs are in the order of the columns, except that those of level codes come last.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayViewMut1};
+use serde::{Deserialize, Serialize};
+
+use super::{Cell, Column, Kind, names};
+use crate::error::{Error, Result};
+use crate::inference::Coding;
+use crate::limits;
+
+/// What a level that training did not have means in a later table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Unseen {
+    /// It is refused.
+    #[default]
+    Error,
+    /// It is a new level, as far from the known ones as they are from each other. The other inputs still count.
+    Prior,
+}
+
+impl std::str::FromStr for Unseen {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "error" => Ok(Self::Error),
+            "prior" => Ok(Self::Prior),
+            _ => Err(Error::InvalidInput(format!("unseen cannot be '{name}'; choose error or prior"))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Schema {
+    pub columns: Vec<Column>,
+    /// The column of the rows' own noise variances.
+    pub noise: Option<String>,
+    /// Every name of the training file, for later files of that shape without a header.
+    pub header: Vec<String>,
+    /// The user's values for an empty cell.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing: Vec<String>,
+    #[serde(default)]
+    pub unseen: Unseen,
+    /// Whether the columns are those of a bare array, whose names were made up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unnamed: bool,
+    /// Whether inputs must be whole counts.
+    #[serde(skip)]
+    pub counts: bool,
+}
+
+impl Schema {
+    /// Inputs that are plain numbers.
+    pub fn numeric(names: impl IntoIterator<Item = String>) -> Self {
+        Self { columns: names.into_iter().map(|name| Column::new(name, Kind::Number)).collect(), ..Self::default() }
+    }
+
+    pub fn numbered(inputs: usize) -> Self {
+        Self { unnamed: true, ..Self::numeric(names::numbered(inputs)) }
+    }
+
+    /// The schema of rows that have been encoded already, so that they have a column for each input.
+    pub fn encoded(&self) -> Self {
+        let input = |(name, owner): (String, usize)| match &self.columns[owner] {
+            column if column.levels().is_some() => Column::new(name, Kind::Number),
+            column => column.clone(),
+        };
+        let columns = self.input_names().into_iter().zip(self.owners()).map(input).collect();
+        Self { columns, header: Vec::new(), ..self.clone() }
+    }
+
+    /// Fills in what follows from a fitted model's lengthscales.
+    pub fn adapt(&mut self, lengthscales: &[f64]) {
+        self.counts = lengthscales.is_empty();
+        for (inputs, column) in self.places().into_iter().zip(&mut self.columns) {
+            if let Kind::Categories(levels) = &mut column.kind {
+                match lengthscales.get(inputs.clone()) {
+                    Some(own) => levels.place_stranger(own),
+                    None => levels.stranger = vec![0.0; inputs.len()],
+                }
+            }
+        }
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.columns.iter().map(Column::width).sum()
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.columns.iter().map(|column| &*column.name).collect()
+    }
+
+    /// The columns in the order of their inputs.
+    fn order(&self) -> impl Iterator<Item = usize> {
+        let those = |coded| (0..self.columns.len()).filter(move |&at| self.columns[at].is_coded() == coded);
+        those(false).chain(those(true))
+    }
+
+    /// The column of each input.
+    pub fn owners(&self) -> Vec<usize> {
+        self.order().flat_map(|at| std::iter::repeat_n(at, self.columns[at].width())).collect()
+    }
+
+    /// The inputs of each column.
+    pub fn places(&self) -> Vec<Range<usize>> {
+        let mut places = vec![0..0; self.columns.len()];
+        let mut next = 0;
+        for at in self.order() {
+            places[at] = next..next + self.columns[at].width();
+            next = places[at].end;
+        }
+        places
+    }
+
+    pub fn input_names(&self) -> Vec<String> {
+        let of = |column: &Column| match column.one_hot() {
+            Some(levels) => levels.names.iter().map(|name| format!("{}={name}", column.name)).collect(),
+            None => vec![column.name.clone()],
+        };
+        self.order().flat_map(|at| of(&self.columns[at])).collect()
+    }
+
+    pub fn coding(&self) -> Coding {
+        let logged = self.columns.iter().zip(self.places()).filter(|(column, _)| column.log);
+        let levels = self.columns.iter().filter(|column| column.is_coded()).count();
+        Coding { logs: logged.map(|(_, inputs)| inputs.start).collect(), levels }
+    }
+
+    /// The user's missing values that are numbers or dates.
+    pub fn missing_values(&self) -> Vec<Cell<'static>> {
+        let values = self.missing.iter().flat_map(|text| match Cell::Text(text.trim()).value() {
+            // A file of f32 has the code rounded.
+            Cell::Number(value) => vec![Cell::Number(value), Cell::Number(f64::from(value as f32))],
+            Cell::Date(days) => vec![Cell::Date(days)],
+            _ => Vec::new(),
+        });
+        values.collect()
+    }
+
+    /// The inputs of rows of codes, which have one for each column.
+    pub fn expand<T: Code>(&self, codes: Vec<T>) -> Result<Array2<T>> {
+        let shape = (codes.len() / self.columns.len(), self.inputs());
+        if self.columns.iter().all(|column| column.levels().is_none()) {
+            return Ok(Array2::from_shape_vec(shape, codes).expect("whole rows"));
+        }
+        limits::INPUTS.check(shape.1)?;
+        limits::check_memory((shape.0 * shape.1) as f64, "encoding these categories", "use fewer rows or levels")?;
+        let places = self.places();
+        let mut x = Array2::from_elem(shape, T::of(0.0));
+        for (codes, mut row) in codes.chunks(self.columns.len()).zip(x.rows_mut()) {
+            for ((column, inputs), &code) in self.columns.iter().zip(&places).zip(codes) {
+                column.write(code.into(), row.slice_mut(ndarray::s![inputs.clone()]));
+            }
+        }
+        Ok(x)
+    }
+
+    /// The inverse of [`Self::expand`].
+    #[cfg(feature = "cli")]
+    pub fn codes(&self, x: &ndarray::ArrayRef2<f64>) -> Array2<f64> {
+        let places = self.places();
+        Array2::from_shape_fn((x.nrows(), self.columns.len()), |(row, at)| match self.columns[at].one_hot() {
+            Some(_) => places[at].clone().take_while(|&k| x[(row, k)] != 1.0).count() as f64,
+            None => x[(row, places[at].start)],
+        })
+    }
+}
+
+impl Column {
+    /// Sets its inputs to those of this code.
+    fn write<T: Code>(&self, code: f64, mut inputs: ArrayViewMut1<'_, T>) {
+        let entry = |at: usize| match self.one_hot() {
+            Some(levels) if code == levels.names.len() as f64 => levels.stranger[at],
+            Some(_) => f64::from(at as f64 == code),
+            None => code,
+        };
+        inputs.iter_mut().enumerate().for_each(|(at, input)| *input = T::of(entry(at)));
+    }
+}
+
+/// What holds a code: f64, or two bytes for the counts of fingerprints.
+pub trait Code: Copy + Into<f64> {
+    fn of(value: f64) -> Self;
+}
+
+impl Code for f64 {
+    fn of(value: f64) -> Self {
+        value
+    }
+}
+
+impl Code for u16 {
+    fn of(value: f64) -> Self {
+        value as u16
+    }
+}
