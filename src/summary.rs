@@ -46,7 +46,7 @@ fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>>
         let column = &schema.columns[owner];
         let [least, most] = [f64::min, f64::max].map(|pick| short(own.iter().copied().fold(own[0], pick)));
         let unit = match column.levels() {
-            Some(levels) if !whole || levels.is_coded() => format!(" ({} levels)", levels.names.len()),
+            Some(levels) if !whole || levels.is_coded() => format!(" (levels: {})", levels.names.len()),
             None if column.is_date() => " days".into(),
             None if column.log => " (log scale)".into(),
             _ => String::new(),
@@ -62,14 +62,13 @@ fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>>
     let weight = |at: usize| spreads[places[at].clone()].iter().map(|spread| spread * spread).sum::<f64>();
     let mut order: Vec<usize> = (0..places.len()).collect();
     order.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
-    let shown = order.iter().take(MOST_COLUMNS);
+    // A line about one more column might as well name it.
+    let count = if order.len() > MOST_COLUMNS + 1 { MOST_COLUMNS } else { order.len() };
+    let shown = order.iter().take(count);
     let mut lines: Vec<_> =
         shown.map(|&at| line(&label(&schema.columns[at].name, 32), at, &values[places[at].clone()])).collect();
-    if order.len() > MOST_COLUMNS {
-        lines.push((
-            format!("{} more columns", order.len() - MOST_COLUMNS),
-            "they matter less, and `info` lists them".into(),
-        ));
+    if order.len() > count {
+        lines.push((format!("{} more columns", order.len() - count), "they matter less, and `info` lists them".into()));
     }
     Ok(lines)
 }

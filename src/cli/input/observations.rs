@@ -204,7 +204,6 @@ impl Observations {
         encoder.conclude(&source.name, y.len())?.iter().for_each(|warning| console::warn(warning));
         let schema = encoder.schema;
         let x = if counts { Matrix::Counts(schema.expand(whole)?) } else { Matrix::Real(schema.expand(real)?) };
-        log::debug!("{} has been read", source.name);
         Ok(Self { schema, target: targets.name, x, y: y.into(), noise: targets.noise_at.map(|_| noise) })
     }
 }

@@ -107,7 +107,7 @@ impl Axis {
     }
 
     /// The positions of round values, in a unit that suits the range.
-    fn ticks(&self) -> Vec<f64> {
+    pub fn ticks(&self) -> Vec<f64> {
         let round = |range: Range<f64>| RangedCoordf64::from(range).key_points(self.most_ticks).into_iter();
         let stepped = |steps: &[f64], unit: f64| {
             let fits = |step: &&f64| (self.high - self.low) / (unit * **step) <= self.most_ticks as f64;

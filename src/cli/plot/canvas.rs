@@ -1,4 +1,4 @@
-//! Drawing as SVG, with rasters embedded in it, and rendering that to PNG.
+//! Drawing as SVG, over a layer of images and curves, and rendering that to PNG.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -10,6 +10,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use resvg::{tiny_skia, usvg};
 
+use super::axis::Chart;
 use crate::{Error, Result};
 
 pub(super) const FONT: &str = "DejaVu Sans, sans-serif";
@@ -20,54 +21,62 @@ pub(super) const TEST: RGBColor = RGBColor(213, 94, 0);
 pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub(super) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 
-/// An image that lies under all that is drawn.
-pub(super) struct Raster {
-    /// Its pixels, across and down.
-    pub place: (Range<i32>, Range<i32>),
-    /// Rows from the top. `None` is clear.
-    pub colours: Array2<Option<RGBColor>>,
-    pub smooth: bool,
-}
+/// SVG elements that lie under all that plotters draws. It has no images of its own, and rounds curves to whole pixels.
+#[derive(Default)]
+pub(super) struct Underlay(String);
 
 fn failed(error: impl std::fmt::Display) -> Error {
     Error::InvalidInput(format!("the picture could not be drawn: {error}"))
 }
 
-impl Raster {
-    fn element(&self) -> Result<String> {
-        let (height, width) = self.colours.dim();
-        let mut pixels = tiny_skia::Pixmap::new(width as u32, height as u32).ok_or_else(|| failed("it has no area"))?;
-        for (pixel, colour) in pixels.data_mut().chunks_mut(4).zip(&self.colours) {
+impl Underlay {
+    /// Fills these pixels, across and down. Rows of `colours` run from the top, and `None` is clear.
+    pub fn image(
+        &mut self,
+        (across, down): (Range<i32>, Range<i32>),
+        colours: &Array2<Option<RGBColor>>,
+        smooth: bool,
+    ) {
+        let (height, width) = colours.dim();
+        let mut pixels = tiny_skia::Pixmap::new(width as u32, height as u32).expect("an image has cells");
+        for (pixel, colour) in pixels.data_mut().chunks_mut(4).zip(colours) {
             pixel.copy_from_slice(&colour.map_or([0; 4], |RGBColor(red, green, blue)| [red, green, blue, 255]));
         }
-        let (across, down) = &self.place;
-        let mut element = format!(
-            r#"<image x="{}" y="{}" width="{}" height="{}" "#,
-            across.start,
-            down.start,
-            across.len(),
-            down.len()
-        );
-        let rendering = if self.smooth { "optimizeQuality" } else { "optimizeSpeed" };
-        let data = base64::engine::general_purpose::STANDARD.encode(pixels.encode_png().map_err(failed)?);
-        let _ = write!(
-            element,
-            r#"preserveAspectRatio="none" image-rendering="{rendering}" href="data:image/png;base64,{data}"/>"#
-        );
-        Ok(element + "\n")
+        let data = base64::engine::general_purpose::STANDARD.encode(pixels.encode_png().expect("in memory"));
+        let place =
+            format!(r#"x="{}" y="{}" width="{}" height="{}""#, across.start, down.start, across.len(), down.len());
+        let rendering = if smooth { "optimizeQuality" } else { "optimizeSpeed" };
+        let fit = format!(r#"preserveAspectRatio="none" image-rendering="{rendering}""#);
+        let _ = writeln!(self.0, r#"<image {place} {fit} href="data:image/png;base64,{data}"/>"#);
+    }
+
+    /// Draws a line through points of a chart, or with a filled style the area that they enclose.
+    pub fn curve(&mut self, chart: &Chart<'_, '_>, points: &[(f64, f64)], style: impl Into<ShapeStyle>) {
+        let ShapeStyle { color: RGBAColor(red, green, blue, opacity), filled, stroke_width } = style.into();
+        let (across, down) = chart.plotting_area().get_pixel_range();
+        let share = |range: Range<f64>, value: f64| (value - range.start) / (range.end - range.start);
+        let pixel = |&(x, y): &(f64, f64)| {
+            let left = f64::from(across.start) + share(chart.x_range(), x) * (across.len() - 1) as f64;
+            let top = f64::from(down.end - 1) - share(chart.y_range(), y) * (down.len() - 1) as f64;
+            format!("{left:.2},{top:.2}")
+        };
+        let points = points.iter().map(pixel).collect::<Vec<_>>().join(" ");
+        let colour = format!("#{red:02x}{green:02x}{blue:02x}");
+        let line = format!(r#"fill="none" stroke="{colour}" stroke-width="{stroke_width}" stroke-linejoin="round""#);
+        let paint = if filled { format!(r#"fill="{colour}""#) } else { line };
+        let _ = writeln!(self.0, r#"<polyline {paint} opacity="{opacity}" points="{points}"/>"#);
     }
 }
 
-/// The SVG of what `draw` draws, and of the rasters that it adds.
-pub(super) fn canvas(size: (u32, u32), draw: impl FnOnce(&Area<'_>, &mut Vec<Raster>) -> Drawn) -> Result<String> {
+/// The SVG of what `draw` draws.
+pub(super) fn canvas(size: (u32, u32), draw: impl FnOnce(&Area<'_>, &mut Underlay) -> Drawn) -> Result<String> {
     let mut svg = String::new();
-    let mut rasters = Vec::new();
+    let mut under = Underlay::default();
     let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
-    area.fill(&WHITE).and_then(|()| draw(&area, &mut rasters)).and_then(|()| area.present()).map_err(failed)?;
+    area.fill(&WHITE).and_then(|()| draw(&area, &mut under)).and_then(|()| area.present()).map_err(failed)?;
     drop(area);
     // The first element is the background.
-    let above = svg.find("/>").map_or(0, |end| end + 2);
-    svg.insert_str(above, &rasters.iter().map(Raster::element).collect::<Result<String>>()?);
+    svg.insert_str(svg.find("/>").map_or(0, |end| end + 2), &under.0);
     Ok(svg)
 }
 

@@ -40,19 +40,19 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
     let up = Axis::over(subject.target, drawn.flatten().map(|dot| dot.1), 0.04);
 
     let position = subject.position(&[at]);
-    canvas((1040, if position.is_empty() { 480 } else { 504 }), |area, _| {
+    canvas((1040, if position.is_empty() { 480 } else { 504 }), |area, under| {
         write_centred(area, &position, 14, (520, 488), 1020)?;
         let (area, key) = area.split_vertically(480).0.split_horizontally(870);
         let mut chart = chart(&area, &format!("{} from {} rows", subject.target, model.rows()), &across, &up)?;
         let mut entries = Vec::new();
         for (name, colour, outline) in bands {
-            chart.draw_series([Polygon::new(outline, colour)])?;
+            under.curve(&chart, &outline, colour.filled());
             entries.push((name, colour, [24, 12]));
         }
         let green = RGBColor(0, 158, 115).mix(0.55);
         entries.extend((!paths.is_empty()).then_some(("samples", green, [24, 1])));
-        chart.draw_series(paths.into_iter().map(|path| PathElement::new(path, green)))?;
-        chart.draw_series([PathElement::new(mean, MODEL.stroke_width(2))])?;
+        paths.iter().for_each(|path| under.curve(&chart, path, green));
+        under.curve(&chart, &mean, MODEL.stroke_width(2));
         entries.push(("mean", MODEL.into(), [24, 2]));
         if !others.is_empty() {
             let rows = thinned(training.y.len(), 500).into_iter().map(|row| across.position(training.codes[(row, at)]));

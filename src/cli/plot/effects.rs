@@ -4,7 +4,7 @@ use ndarray::{Array1, Axis as Dimension};
 use plotters::prelude::*;
 
 use super::axis::{Axis, band, chart, rug, write_centred};
-use super::canvas::{Area, Drawn, MODEL, canvas};
+use super::canvas::{Area, Drawn, MODEL, Underlay, canvas};
 use super::subject::{Rows, Subject};
 use crate::Result;
 use crate::cli::settings::{self, commonest, thinned};
@@ -51,7 +51,7 @@ impl Effect {
         })
     }
 
-    fn draw(&self, area: &Area<'_>, target: &Axis) -> Drawn {
+    fn draw(&self, area: &Area<'_>, target: &Axis, under: &mut Underlay) -> Drawn {
         let Self { along, positions, mean, std, .. } = self;
         if self.is_category {
             let mut chart = chart(area, "", target, along)?;
@@ -63,9 +63,9 @@ impl Effect {
             return Ok(());
         }
         let mut chart = chart(area, "", along, target)?;
-        chart.draw_series([Polygon::new(band(positions, mean, std), MODEL.mix(0.25))])?;
+        under.curve(&chart, &band(positions, mean, std), MODEL.mix(0.25).filled());
         let line: Vec<_> = positions.iter().copied().zip(mean.iter().copied()).collect();
-        chart.draw_series([PathElement::new(line, MODEL.stroke_width(2))])?;
+        under.curve(&chart, &line, MODEL.stroke_width(2));
         rug(&mut chart, target, self.data.iter().copied())
     }
 }
@@ -87,10 +87,10 @@ pub fn effects(subject: &Subject<'_>, mut columns: Vec<usize>, ranked: bool) -> 
     let bands = if subject.model.samples().is_empty() { "" } else { ", with 95% of the function" };
     let given = settings::describe(&subject.schema, &subject.held, subject.given.iter().copied());
     let held = if given.is_empty() { "The others are".into() } else { format!("At {given}. Any others are") };
-    canvas((width, PANEL.1 * down as u32 + 36), |area, _| {
+    canvas((width, PANEL.1 * down as u32 + 36), |area, under| {
         write_centred(area, &format!("{} along each input{bands}", subject.target), 19, (width / 2, 22), width)?;
         write_centred(area, &format!("{held} held at their median or commonest level"), 14, (width / 2, 46), width)?;
         let panels = area.split_vertically(36).1.split_evenly((down, across));
-        effects.iter().zip(&panels).try_for_each(|(effect, panel)| effect.draw(panel, &target))
+        effects.iter().zip(&panels).try_for_each(|(effect, panel)| effect.draw(panel, &target, under))
     })
 }

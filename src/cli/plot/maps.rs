@@ -4,7 +4,7 @@ use ndarray::Array2;
 use plotters::prelude::*;
 
 use super::axis::{Axis, BOTTOM, RIGHT, TOP, chart, write_centred};
-use super::canvas::{Area, Drawn, FONT, INK, Raster, TEST, canvas};
+use super::canvas::{Area, Drawn, FONT, INK, TEST, Underlay, canvas};
 use super::subject::{DOTS, Rows, Subject};
 use crate::Result;
 use crate::cli::settings::thinned;
@@ -137,12 +137,12 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
     let (down, across) = if aspect > 1.8 { (layers.len(), 1) } else { (1, layers.len()) };
     let (width, height) = (panel.0 * across as u32, panel.1 * down as u32);
     let position = subject.position(&columns);
-    canvas((width, height + if position.is_empty() { 0 } else { 24 }), |area, rasters| {
+    canvas((width, height + if position.is_empty() { 0 } else { 24 }), |area, under| {
         write_centred(area, &position, 14, (width / 2, height + 8), width)?;
         let has_data = layers.iter().any(|layer| layer.is_data);
         for (area, layer) in area.split_vertically(height).0.split_evenly((down, across)).iter().zip(&layers) {
             let marks = [(WHITE, &train[..]), (TEST, if has_data && !layer.is_data { &[] } else { &test[..] })];
-            map(area, layer, &axes, marks, rasters)?;
+            map(area, layer, &axes, marks, under)?;
         }
         Ok(())
     })
@@ -163,32 +163,24 @@ fn binned(rows: &[([f64; 2], f64)], axes: &[Axis; 2], shape: impl Fn(usize) -> (
 
 type Marks<'a> = (RGBColor, &'a [([f64; 2], f64)]);
 
-fn map(
-    area: &Area<'_>,
-    layer: &Layer,
-    [across, up]: &[Axis; 2],
-    marks: [Marks<'_>; 2],
-    rasters: &mut Vec<Raster>,
-) -> Drawn {
+fn map(area: &Area<'_>, layer: &Layer, [across, up]: &[Axis; 2], marks: [Marks<'_>; 2], under: &mut Underlay) -> Drawn {
     let Layer { title, values, scale, colour, is_data } = layer;
     let (area, key) = area.split_horizontally(area.dim_in_pixel().0 - KEY);
     let mut plot = chart(&area, title, across, up)?;
     let colours = values.mapv(|value| (!value.is_nan()).then(|| colour(scale.share(value))));
-    rasters.push(Raster { place: plot.plotting_area().get_pixel_range(), colours, smooth: !is_data });
+    under.image(plot.plotting_area().get_pixel_range(), &colours, !is_data);
     for (fill, dots) in marks {
         let radius = if dots.len() <= 300 { 3 } else { 2 };
         for style in [fill.mix(0.85).filled(), INK.mix(0.7).stroke_width(1)] {
             plot.draw_series(dots.iter().map(|&([x, y], _)| Circle::new((x, y), radius, style)))?;
         }
     }
-    let mut bar = ChartBuilder::on(&key);
-    let mut bar = bar
-        .margin_top(TOP)
-        .margin_bottom(BOTTOM)
-        .right_y_label_area_size(KEY - 16)
-        .build_cartesian_2d(0.0..1.0, scale.clone())?;
-    bar.configure_mesh().disable_mesh().label_style((FONT, 14)).draw()?;
+    let bar = key.margin(TOP, BOTTOM, 0, KEY - 16);
     let colours = Array2::from_shape_fn((256, 1), |(row, _)| Some(colour(1.0 - row as f64 / 255.0)));
-    rasters.push(Raster { place: bar.plotting_area().get_pixel_range(), colours, smooth: true });
-    Ok(())
+    under.image(bar.get_pixel_range(), &colours, true);
+    scale.ticks().into_iter().try_for_each(|tick| {
+        let y = (f64::from(TOP) + (1.0 - scale.share(tick)) * f64::from(bar.dim_in_pixel().1)) as i32;
+        key.draw(&PathElement::new([(16, y), (20, y)], INK))?;
+        key.draw(&Text::new(scale.text(tick), (24, y - 4), (FONT, 14)))
+    })
 }
