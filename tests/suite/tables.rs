@@ -47,7 +47,7 @@ fn levels_known_and_new_are_one_hot_inputs_however_they_are_held() {
         let mut queries = Shops::new(1, 12, count);
         queries.levels[..2].fill(count);
         let spec = Spec::new(kernel, 1.3, 0.05);
-        let (mean, variance) = spec.posterior(&train.one_hot(count + 1), &train.y, &queries.one_hot(count + 1));
+        let (mean, covariance) = spec.posterior(&train.one_hot(count + 1), &train.y, &queries.one_hot(count + 1));
         let devices = [Device::Cpu].into_iter().chain(has_gpu().then_some(Device::Gpu));
         for (device, solver) in devices.flat_map(|device| [(device, Solver::auto()), (device, Solver::block())]) {
             let gp = spec.gp().with_samples(2).with_device(device).with_solver(solver.with_tolerance(1e-5));
@@ -57,7 +57,7 @@ fn levels_known_and_new_are_one_hot_inputs_however_they_are_held() {
             let model = model.with_unseen(Unseen::Prior).with_device(device);
             let found = model.predict(&model.encode(&queries.table()).unwrap()).unwrap();
             assert!(
-                rms(&(found.mean - &mean)) < 1e-3 && rms(&(found.latent_std.pow2() - &variance)) < 1e-6,
+                rms(&(found.mean - &mean)) < 1e-3 && rms(&(found.latent_std.pow2() - covariance.diag())) < 1e-6,
                 "{count} {kernel} {device:?}"
             );
         }

@@ -18,7 +18,7 @@ pub struct GridArgs {
     #[arg(long, value_name = "NAME=LOW:HIGH:COUNT", num_args = 1.., conflicts_with = "query")]
     grid: Vec<String>,
     /// Hold another input here. By default at its median, or its commonest level
-    #[arg(long, value_name = "NAME=VALUE", num_args = 1.., requires = "grid")]
+    #[arg(long, value_name = "NAME=VALUE", num_args = 1.., requires = "grid", conflicts_with = "query")]
     at: Vec<String>,
 }
 

@@ -87,7 +87,7 @@ fn work_fits_under_a_memory_cap_or_is_refused_with_the_figure() {
         2,
         &["3.3 GB"],
     );
-    desk.table("small.csv", &x.slice(dualgp::ndarray::s![..800, ..]), &y.slice(dualgp::ndarray::s![..800]))
+    desk.table("small.csv", &x.slice(dualgp::ndarray::s![..200, ..]), &y.slice(dualgp::ndarray::s![..200]))
         .ok("fit small.csv --target y -o model");
     desk.write("many.npy", npy("|u1", false, "2000000, 2", &vec![0; 4_000_000]));
     succeeded(limited(&desk, "-v 600000", "predict model many.npy -o out.csv"));

@@ -40,7 +40,7 @@ fn a_grid_is_the_table_of_its_points() {
         ("--grid lat=0:1:5 --at lat=2", "both"),
         ("--grid lat=0:1:5 --at oven=z", "'z'"),
         ("--grid lat=0:1:99999 lon=0:1:99999", "limit"),
-        ("runs.csv --at lat=1", "--grid"),
+        ("runs.csv --at lat=1", "cannot be used with"),
     ] {
         desk.fails(&format!("predict model {options}"), 2, &[phrase]);
     }
