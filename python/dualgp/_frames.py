@@ -77,7 +77,7 @@ def _from_numpy(array: NDArray[Any]) -> Values:
     if kind == "c":
         raise TypeError("complex data not supported")
     if array.dtype == np.float32:
-        return np.require(array, requirements="ALIGNED")
+        return np.require(array, requirements=["ALIGNED"])
     # An ID may have more digits than a float holds.
     if kind in "fb" or (kind in "iu" and max(-int(array.min(initial=0)), int(array.max(initial=0))) <= 2**53):
         return floats(array), False

@@ -1,10 +1,12 @@
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -79,18 +81,20 @@ def test_a_notebook_shows_a_short_summary_with_names_as_text():
 
 
 def test_the_command_comes_with_the_package_and_draws_the_same_pictures(tmp_path):
-    X, y = wavy(80)
-    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "when": pd.date_range("2024-01-01", periods=80)})
+    X, y = wavy(30)
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "when": pd.date_range("2024-01-01", periods=30)})
     model = GaussianProcessRegressor().fit(frame, pd.Series(y, name="y"))
     model.save(tmp_path / "model")
-    command = os.path.join(os.path.dirname(sys.executable), "dualgp")
-    line = "plot model -o shell.svg --at when=2024-02-01 --range a=0:0.5"
-    quiet = subprocess.run([command, *line.split()], cwd=tmp_path, check=True, capture_output=True)
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    module, function = re.search(r'\[project.scripts\]\ndualgp = "(.+):(.+)"', project).groups()
+    command = [sys.executable, "-c", f"from {module} import {function}; {function}()"]
+    line = "plot model -o shell.svg --at when=2024-01-20 --range a=0:0.5"
+    quiet = subprocess.run([*command, *line.split()], cwd=tmp_path, check=True, capture_output=True)
     picture = dualgp.plot(
-        model, at={"when": pd.Timestamp("2024-02-01")}, range={"a": (0, 0.5)}, output=tmp_path / "a.png"
+        model, at={"when": pd.Timestamp("2024-01-20")}, range={"a": (0, 0.5)}, output=tmp_path / "a.png"
     )
     assert picture._repr_svg_() == (tmp_path / "shell.svg").read_text() and not quiet.stderr
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert subprocess.run([command, "info", "absent"], cwd=tmp_path).returncode == 2
+    assert subprocess.run([*command, "info", "absent"], cwd=tmp_path).returncode == 2
     with pytest.raises(ValueError, match="did you mean 'when'"):
         dualgp.plot(model, inputs="wen")

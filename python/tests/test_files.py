@@ -60,7 +60,7 @@ def test_every_file_and_frame_gives_one_model(run):
         "6.parquet"
     )
     pl.from_pandas(frame).write_parquet("7.parquet")
-    with pd.ExcelWriter("book.xlsx") as book:
+    with pd.ExcelWriter("book.xlsx", engine="openpyxl") as book:
         frame.to_excel(book, sheet_name="Runs", startrow=2, startcol=1, index=False)
         book.sheets["Runs"]["A1"] = "Trial 7"
         for cell in book.sheets["Runs"]["D"]:

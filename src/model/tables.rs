@@ -114,7 +114,7 @@ impl Posterior {
                 let [far, low, high] =
                     [far, low, high].map(|held| column.show(model.data.coding.release(k, held), short));
                 return Ok(Some(format!(
-                    "a query has '{}' at {far}, far outside the training range of {low} to {high}, where the model falls back to its prior; check the unit",
+                    "a query has '{}' at {far}, far outside the training range of {low} to {high}; check its unit, and trust the mean less there",
                     column.name
                 )));
             }

@@ -201,13 +201,28 @@ fn _distributed(gp: &Gp, x: &Array2<f64>, y: &Array1<f64>) -> Result<(Posterior,
     cluster.agree(Ok((gp.fit_distributed(&cluster, x, y)?, cluster.rank(), cluster.ranks())))
 }
 
+#[test]
+fn tables_keep_their_signatures() -> Result<()> {
+    let values = vec![1.0, 2.0];
+    let table: dualgp::Table<'_> = dualgp::Table::new()
+        .with_numbers("x", &values)
+        .with_dates(String::from("t"), Array1::from(vec![0.0, 1.0]))
+        .with_text("c", ["a", "b"])
+        .with_numbers("y", &values[..]);
+    let gp = Gp::default().with_categorical(["c"]).with_log(["x"]).with_missing([-999.0]).with_drop_missing(true);
+    let model: Posterior = gp.fit_table(&table, "y")?.with_unseen("prior".parse::<dualgp::Unseen>()?);
+    let x: Array2<f64> = model.encode(&table)?;
+    assert_eq!((x.dim(), model.range_note(&x)?), ((2, 4), None::<String>));
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
     let expected: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    assert!(expected.as_object().unwrap().len() >= 4);
+    assert!(expected.as_object().unwrap().len() >= 5);
     for (file, entry) in expected.as_object().unwrap() {
         let [queries, values] = ["queries", "values"].map(|key| {
             let rows: Vec<Vec<f64>> = serde_json::from_value(entry[key].clone()).unwrap();
