@@ -137,4 +137,4 @@ def test_pickles_of_the_first_release_keep_their_meaning():
     assert list(table.feature_names_in_) == ["t", "c=a"]
     for query in ({"t": [19781.5], "c=a": [1]}, {"c": ["a"], "t": [datetime(2024, 2, 28, 12)]}):
         assert table.predict(pd.DataFrame(query)) == pytest.approx([MIDWAY], abs=1e-6)
-    assert dualgp.plot(table, inputs="t").svg.count("2024-02-29") == 1
+    assert "2024-02-29 12:00" in dualgp.plot(table, inputs="t").svg

@@ -13,7 +13,7 @@ pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 pub const DAY: f64 = 86_400.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only files have whole numbers and truth values"))]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only files have whole numbers and truth values"))]
 pub enum Cell<'a> {
     Missing,
     Number(f64),
