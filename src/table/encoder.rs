@@ -97,7 +97,20 @@ impl Encoder {
         mut wanted: bool,
     ) -> Result<Option<&[f64]>, (usize, String)> {
         for (at, column) in self.schema.columns.iter().enumerate() {
-            match self.code(column, cell(at)).map_err(|reason| (at, reason))? {
+            let own = cell(at);
+            // Nearly every cell is a plain number.
+            if matches!(column.kind, Kind::Number) && !column.log && self.schema.missing.is_empty() {
+                let plain = match own {
+                    Cell::Number(value) => value,
+                    Cell::Text(text) => text.parse().unwrap_or(f64::NAN),
+                    _ => f64::NAN,
+                };
+                if plain.is_finite() {
+                    self.codes[at] = plain;
+                    continue;
+                }
+            }
+            match self.code(column, own).map_err(|reason| (at, reason))? {
                 Some(code) => self.codes[at] = code,
                 None => {
                     self.lacking[at] += 1;

@@ -48,10 +48,12 @@ fn odd_levels(name: &str, levels: &[String], rows: usize) -> Option<String> {
         ));
     }
     let mut seen = HashMap::new();
-    let [first, second] =
-        levels.iter().find_map(|level| Some([seen.insert(fold(level), level)?, level]))?.map(|level| label(level, 40));
+    let [first, second] = levels
+        .iter()
+        .find_map(|level| Some([seen.insert(fold(level.trim_end_matches('.')), level)?, level]))?
+        .map(|level| label(level, 40));
     Some(format!(
-        "'{name}' has the levels '{first}' and '{second}', which differ only in case or spacing. They were kept apart; if they are one, spell them alike"
+        "'{name}' has the levels '{first}' and '{second}', which differ only in case, spacing or a full stop. They were kept apart; if they are one, spell them alike"
     ))
 }
 
