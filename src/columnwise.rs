@@ -1,6 +1,6 @@
 //! Vector operations on every column of a matrix at once, in a fixed order of summation.
 
-use ndarray::{Array1, ArrayRef1, ArrayRef2, Zip};
+use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, Zip};
 
 pub(crate) fn dots(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array1<f64> {
     let mut sums = Array1::zeros(a.ncols());
@@ -35,4 +35,16 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     let middle = values.len() / 2;
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
+}
+
+/// The mean and standard deviation, without overflow. Equal values give exactly themselves and zero.
+pub(crate) fn moments(values: ArrayView1<'_, f64>) -> (f64, f64) {
+    let first = values[0];
+    let n = values.len() as f64;
+    let scale = values.fold(f64::MIN_POSITIVE, |most, value| most.max((value - first).abs()));
+    let mean = values.fold(0.0, |sum, value| sum + (value - first) / scale) / n;
+    (
+        first + scale * mean,
+        scale * (values.fold(0.0, |sum, value| sum + ((value - first) / scale - mean).powi(2)) / n).sqrt(),
+    )
 }

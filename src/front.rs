@@ -8,6 +8,7 @@ use crate::error::Result;
 pub use crate::inference::std_warning;
 use crate::model::{Gp, Posterior, Samples};
 use crate::report::Report;
+pub use crate::scores::{scores, validation_warning};
 pub use crate::solver::Options as SolverOptions;
 pub use crate::summary::summary;
 use crate::table::{Encoder, Schema, Table, Unseen, without_flags};
@@ -37,7 +38,9 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "rows": model.rows(),
         "target": model.target_name(),
         "samples": model.samples().len(),
-        "kernel": model.kernel().name(),
+        "kernel": if model.structure().is_simple { model.kernel().name().into() } else { model.kernel().to_string() },
+        "trend": model.trend(),
+        "sphere": model.sphere(),
         "lengthscale": model.lengthscales(),
         "signal_variance": model.signal_variance(),
         "noise_variance": model.noise_variance(),
@@ -87,6 +90,12 @@ pub fn unnamed(mut table: Table<'_>) -> Table<'_> {
     table
 }
 
+/// Names an array's columns, for a kernel or a sphere to refer to.
+pub fn naming(mut gp: Gp, names: Vec<String>) -> Gp {
+    gp.names = Some(names);
+    gp
+}
+
 /// [`Gp::fit_table`], with the targets in a table of their own.
 pub fn fit_columns(gp: &Gp, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
     gp.fit_columns(inputs, targets, unseen)
@@ -97,6 +106,7 @@ pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
     let schema = model.schema()?;
     Ok(fields(json!({
         "inputs": schema.input_names(),
+        "kernel_as_given": if model.structure().is_simple { model.kernel().name().into() } else { model.structure().node.to_string() },
         "named": model.input_names().is_some(),
         "columns": model.has_schema().then(|| schema.names()),
         "missing": schema.missing,

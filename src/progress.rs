@@ -16,6 +16,8 @@ pub enum Stage {
     Solving,
     /// Evaluating or optimising the posterior.
     Evaluating,
+    /// Choosing the kernel, under [`Kernel::auto`](crate::Kernel::auto).
+    Searching,
 }
 
 /// What a progress callback is told.

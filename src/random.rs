@@ -17,6 +17,8 @@ pub(crate) enum Stream {
     Learning,
     Candidates,
     Check,
+    Evidence,
+    Folds,
 }
 
 impl Stream {

@@ -74,6 +74,13 @@ pub struct Report {
     /// unseen data: 0.01 is 1%. `None` after fixed passes, and in the files of earlier releases.
     #[serde(default)]
     pub estimated_gap: Option<f64>,
+    /// The log density of all the targets under the model, in their own unit, with any trend at its estimate.
+    /// `None` for a bare or unfinished solve, and in the files of earlier releases.
+    #[serde(default)]
+    pub log_marginal_likelihood: Option<f64>,
+    /// Whether that comes from a dense factor. Otherwise it is an estimate.
+    #[serde(default)]
+    pub log_marginal_likelihood_is_exact: Option<bool>,
     /// Wall-clock time of the whole call.
     pub seconds: f64,
     /// The part of `seconds` spent on learning hyperparameters.

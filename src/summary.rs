@@ -1,11 +1,15 @@
 //! A model in a few lines for people.
 
 use crate::error::Result;
+use crate::inference::Hyperparameters;
+use crate::kernel::{Family, Nature, Node, Profile, Setting, Structure, YEAR};
 use crate::model::Posterior;
 use crate::text::{label, printable, short};
 
 /// The columns that a short summary names.
 const MOST_COLUMNS: usize = 8;
+/// And the bytes of its kernel.
+const MOST_KERNEL: usize = 320;
 
 /// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
 pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
@@ -25,18 +29,89 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
         ),
         ("time", format!("{:.2} s, of which learning {:.2} s", report.seconds, report.learning_seconds)),
         ("samples", model.samples().len().to_string()),
-        ("kernel", model.kernel().name().into()),
+        ("kernel", kernel(model, whole)),
         ("signal variance", short(model.signal_variance())),
         ("noise variance", short(model.noise_variance()) + per_row),
         ("prior mean", short(model.prior_mean())),
     ]
     .map(|(name, value)| (name.into(), value))
     .into();
+    pairs.extend(model.trend().map(|trend| ("trend".into(), trend.to_string())));
+    pairs.extend(model.sphere().map(|names| ("sphere".into(), names.join(", "))));
+    pairs.extend(report.log_marginal_likelihood.map(|value| {
+        let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
+        ("log likelihood".into(), if is_exact { format!("{value:.2}") } else { format!("about {}", short(value)) })
+    }));
     pairs.extend(lengthscales(model, whole)?);
     // A short summary follows a fit, which has given its warnings already.
     let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
     pairs.extend(notes.map(|note| ("note".into(), note.clone())));
     Ok(pairs.into_iter().map(|(name, value)| (printable(&name), printable(&value))).collect())
+}
+
+/// Unless it is `whole`, values are rounded, and a long kernel's are left out.
+fn kernel(model: &Posterior, whole: bool) -> String {
+    let kernel = model.kernel();
+    if model.structure().is_simple {
+        return kernel.name().into();
+    }
+    if whole {
+        return kernel.to_string();
+    }
+    let round = |setting: &mut Setting, digits: usize| {
+        let rounded = setting.fixed().and_then(|value| format!("{value:.digits$e}").parse().ok());
+        *setting = rounded.map_or(Setting::Free, Setting::at);
+    };
+    let rounded = kernel.map(|leaf| {
+        leaf.lengthscales.iter_mut().chain([&mut leaf.variance, &mut leaf.shape]).for_each(|own| round(own, 3));
+        round(&mut leaf.period, 7);
+    });
+    let text = rounded.to_string();
+    if text.len() <= MOST_KERNEL {
+        text
+    } else {
+        label(&model.structure().node.bare().to_string(), MOST_KERNEL) + "; `info` has its values"
+    }
+}
+
+/// What a search chose, as an expression and as a sentence. Its summands are single leaves and seasons.
+pub(crate) fn in_words(structure: &Structure, values: &Hyperparameters) -> String {
+    let inputs = &structure.inputs;
+    let words = |summand: &Node| {
+        let leaves = summand.leaves();
+        let std = short(leaves.iter().map(|leaf| leaf.variance.clamp(1.0)).product::<f64>().sqrt());
+        if let [envelope, periodic] = leaves[..] {
+            let column = inputs.of(periodic).map_or(&inputs.columns[0], |own| own[0]);
+            let span = |setting: &Setting| match (column.nature, setting.clamp(1.0)) {
+                (Nature::Date, 1.0) => "a day".into(),
+                (Nature::Date, 7.0) => "a week".into(),
+                (Nature::Date, YEAR) => "a year".into(),
+                (Nature::Date, days) => format!("{} days", short(days)),
+                (_, value) => short(value),
+            };
+            let [period, drift] = [&periodic.period, &envelope.lengthscales[0]].map(span);
+            return format!(
+                "a cycle of {period} in '{}' that keeps its shape for about {drift}",
+                label(&column.name, 32)
+            );
+        }
+        let texture = match leaves[0].family {
+            Family::Stationary(Profile::Matern12) => "rough",
+            Family::Stationary(Profile::Matern32) => "fairly smooth",
+            Family::Stationary(Profile::Matern52) => "smooth",
+            _ => "very smooth",
+        };
+        format!("{texture} variation of size {std}")
+    };
+    let node = structure.fixed_at(&values.kernel, values.signal_variance);
+    let trend = inputs.trend.map(|trend| format!("a {trend} trend"));
+    let parts: Vec<String> = trend.iter().cloned().chain(node.summands().iter().map(words)).collect();
+    format!(
+        "{}{}: {}",
+        structure.node,
+        trend.map_or(String::new(), |trend| format!(" with {trend}")),
+        parts.join(", plus ")
+    )
 }
 
 fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
@@ -47,6 +122,7 @@ fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>>
         let [least, most] = [f64::min, f64::max].map(|pick| short(own.iter().copied().fold(own[0], pick)));
         let unit = match column.levels() {
             Some(levels) if !whole || levels.is_coded() => format!(" (levels: {})", levels.names.len()),
+            None if model.sphere().is_some_and(|names| names.contains(&&*column.name)) => " km".into(),
             None if column.is_date() => " days".into(),
             None if column.log => " (log scale)".into(),
             _ => String::new(),

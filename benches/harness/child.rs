@@ -9,11 +9,12 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 5] = [
+const SCRIPTS: [(&str, &str); 6] = [
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),
     ("throughput", include_str!("../peers/throughput.py")),
     ("exact", include_str!("../peers/exact.py")),
+    ("series", include_str!("../peers/series.py")),
     ("thompson", include_str!("../peers/thompson.py")),
 ];
 

@@ -6,6 +6,7 @@ mod data;
 mod exact;
 mod gauntlet;
 mod gpu;
+mod kernels;
 mod results;
 mod scaling;
 mod screen;
@@ -62,6 +63,8 @@ enum Suite {
     Small(small::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
     Table(table::Args),
+    /// Sums and products: their cost, and seasonal series
+    Kernels(kernels::Args),
     /// The three comparisons of the SDD paper
     Ablation,
     /// Time and memory as n grows
@@ -90,6 +93,7 @@ fn main() -> std::process::ExitCode {
         Suite::Gauntlet(args) => args.run(&common),
         Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
+        Suite::Kernels(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),
         Suite::Thompson(args) => args.run(&common),

@@ -1,7 +1,7 @@
 //! The paper's table: test RMSE, NLL and time, with given and with learned hyperparameters.
 
 use dualgp::ndarray::{Array1, Zip};
-use dualgp::{Gp, Solver};
+use dualgp::{Gp, Kernel, Solver};
 use serde_json::json;
 
 use crate::data::{rms, sets, split};
@@ -10,7 +10,7 @@ use crate::{Common, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Rows for each set, of: mean, given, learned, refined, and paper (SDD at the paper's settings, the mean alone)
+    /// Rows for each set, of: mean, given, learned, auto, refined, and paper (SDD at the paper's settings, the mean alone)
     #[arg(long, value_delimiter = ',', default_value = "mean,given,learned")]
     runs: Vec<String>,
     /// βn for the paper run. By default automatic
@@ -66,6 +66,7 @@ impl Args {
                     "mean" => given.clone().with_samples(0),
                     "given" => given.clone(),
                     "learned" => Gp::default().with_device(common.device),
+                    "auto" => Gp::new(Kernel::auto()).with_device(common.device),
                     "refined" => Gp::default().with_device(common.device).with_refinement(10),
                     "paper" => given
                         .clone()

@@ -10,6 +10,7 @@ from ._core import devices
 if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning
 
+    from . import kernels
     from ._estimator import GaussianProcessRegressor, SamplePaths
     from ._linear import product, solve
     from ._plot import Picture, plot
@@ -20,6 +21,7 @@ __all__ = [
     "Picture",
     "SamplePaths",
     "devices",
+    "kernels",
     "plot",
     "product",
     "solve",
@@ -43,6 +45,8 @@ if _core.drivers_would_chatter():
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "kernels":
+            return import_module(".kernels", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'dualgp' has no attribute '{name}'")
         return getattr(import_module(_HOMES[name], __name__), name)

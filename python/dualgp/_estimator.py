@@ -32,6 +32,7 @@ from ._options import (
     seed,
 )
 from ._rows import Rows, is_table, read
+from .kernels import Kernel
 
 # Guards the replacement of an estimator's model. It is shared, because a lock cannot be pickled or cloned.
 _ADOPTION = threading.RLock()
@@ -64,7 +65,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    kernel : 'rbf', 'matern12', 'matern32', 'matern52', 'tanimoto' or 'minmax'
+    kernel : 'auto', a name, an expression, or an object from `dualgp.kernels`
+        Such as 'matern52' or 'rbf(t) * periodic(t, period=1y) + matern32'. A bare array has column_1, column_2, …
+    trend : 'constant', 'linear', 'quadratic' or None
+        A polynomial mean, estimated with its uncertainty.
+    sphere : (longitude, latitude) or None
+        Columns that are degrees on the globe. Their lengthscales are then in km.
     lengthscale, signal_variance, noise_variance, prior_mean : float or None
         A value stays fixed, and None is learned. `lengthscale` may have one value for each input.
     lengthscale_bounds, signal_variance_bounds, noise_variance_bounds, prior_mean_bounds : (low, high) or None
@@ -94,7 +100,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     Attributes
     ----------
     lengthscale_, signal_variance_, noise_variance_, prior_mean_
-        The given or learned values.
+        The given or learned values. A sum or product has no `lengthscale_`, and its variance is the total.
+    kernel_, trend_
+        The kernel as text, which for a sum or product has every value; and the given or chosen trend.
+    log_marginal_likelihood_
+        An estimate for large data, as `report_` says.
     input_names_
         What `lengthscale_` and gradients have an entry for: the columns, with each level of a category.
     report_ : dict
@@ -107,11 +117,15 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     log: str | Sequence[str | int] | None = None
     missing: Any = None
     unseen = "error"
+    trend: str | None = None
+    sphere: str | Sequence[str | int] | None = None
 
     def __init__(
         self,
-        kernel: str = "matern32",
+        kernel: str | Kernel = "matern32",
         *,
+        trend: str | None = None,
+        sphere: str | Sequence[str | int] | None = None,
         lengthscale: ArrayLike | None = None,
         signal_variance: float | None = None,
         noise_variance: float | None = None,
@@ -137,6 +151,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         random_state: RandomState = 0,
     ) -> None:
         self.kernel = kernel
+        self.trend = trend
+        self.sphere = sphere
         self.lengthscale = lengthscale
         self.signal_variance = signal_variance
         self.noise_variance = noise_variance
@@ -163,10 +179,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_model" in state and "_columns" not in state:
+        if "_model" in state and "kernel_" not in state:
             self._adopt_names(self._model.describe()[0])
 
     def _adopt_names(self, facts: dict[str, Any]) -> None:
+        self.kernel_: str = facts["kernel"]
+        self.trend_: str | None = facts["trend"]
         self._columns: list[str] | None = facts["columns"]
         self.input_names_ = np.array(facts["inputs"], dtype=object)
 
@@ -190,6 +208,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.prior_mean_: float = facts["prior_mean"]
         self.report_ = read_report(*outcome)
         return self
+
+    @property
+    def log_marginal_likelihood_(self) -> float | None:
+        """None for a model of an earlier release, and after an unfinished solve."""
+        value: float | None = self.report_.get("log_marginal_likelihood")
+        return value
 
     def _fitted(self) -> _core.Model:
         check_is_fitted(self)
@@ -306,6 +330,27 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         model, rows = self._fitted(), self._queries(X)
         return rows.spread(model.gradient(rows.x))
 
+    def predict_components(self, X: ArrayLike) -> Floats:
+        """Each summand's share of the mean: queries × summands. With `predict_trend`, they add up to it."""
+        model, rows = self._fitted(), self._queries(X)
+        return rows.spread(model.components(rows.x))
+
+    def predict_trend(self, X: ArrayLike) -> Floats:
+        """The trend, or without one the prior mean."""
+        model, rows = self._fitted(), self._queries(X)
+        return rows.spread(model.trend(rows.x))
+
+    def validate(self, folds: int | None = None, random_state: RandomState = 0) -> dict[str, Any]:
+        """Scores from the training rows, with each left out alone or in random folds. Hyperparameters are kept.
+
+        The keys are rmse, mae, r2, nll, coverage95 and rows, and each row's mean and observed_std.
+        """
+        number = None if folds is None else count(folds, "folds")
+        scores, mean, observed_std, doubt = self._fitted().validate(number, seed(random_state))
+        if doubt:
+            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+        return {**dict(scores), "rows": len(mean), "mean": mean, "observed_std": observed_std}
+
     def sample_paths(self, n_samples: int | None = None, random_state: RandomState = 0) -> SamplePaths:
         """The samples that the model keeps. With `n_samples`, or a `random_state` other than 0, new ones."""
         model, chosen = self._fitted(), seed(random_state)
@@ -368,8 +413,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
-        """Reads a model file. Its kernel's name, number of samples, `missing` and `unseen` become parameters."""
+        """Reads a model file. Its kernel, trend, sphere, number of samples, `missing` and `unseen` become parameters."""
         model = _core.Model.load(path)
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
-        return cls(facts["kernel"], device=device, **kept)._adopt(model, "inputs")
+        kernel = facts["kernel_as_given"]
+        return cls(kernel, trend=facts["trend"], sphere=facts["sphere"], device=device, **kept)._adopt(model, "inputs")

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state, check_scalar
 
+from .kernels import Kernel
+
 Floats = NDArray[np.float64]
 RandomState = int | np.random.RandomState | np.random.Generator | None
 # Any other type is converted to the first.
@@ -84,8 +86,12 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
-    if not isinstance(parameters["kernel"], str):
-        raise ValueError("kernel is a name, such as 'matern32' or 'rbf'; its hyperparameters are separate arguments")
+    if not isinstance(parameters["kernel"], str | Kernel):
+        raise ValueError("kernel is a name, such as 'matern32' or 'auto', an expression, or an object from dualgp.kernels")
+    sphere = parameters["sphere"]
+    sphere = _names(sphere.split(",") if isinstance(sphere, str) else sphere)
+    if len(sphere) not in (0, 2):
+        raise ValueError(f"sphere takes two columns, not {sphere}; give (longitude, latitude)")
     shared: dict[str, Any] = {}
     for name in ("signal_variance", "noise_variance", "prior_mean"):
         ranges = _ranges(parameters, name)
@@ -95,7 +101,9 @@ def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) 
     if noise_variances is not None and shared["noise_variance"] is not None:
         raise ValueError("noise_variance was given both to the estimator and for each row; give one of them")
     return shared | {
-        "kernel": parameters["kernel"],
+        "kernel": str(parameters["kernel"]),
+        "trend": None if parameters["trend"] is None else str(parameters["trend"]),
+        "sphere": tuple(sphere) or None,
         "lengthscale": _ranges(parameters, "lengthscale"),
         "noise_variances": noise_variances,
         "samples": count(parameters["n_samples"], "n_samples"),

@@ -37,6 +37,7 @@ def plot(
     at: Mapping[str, Any] | None = None,
     range: Mapping[str, tuple[Any, Any]] | None = None,
     effects: bool = False,
+    components: bool = False,
     diagnostics: bool = False,
     output: str | PathLike[str] | None = None,
 ) -> Picture:
@@ -49,6 +50,7 @@ def plot(
     at : values at which other inputs are held. By default their median, or their commonest level
     range : (low, high) by name, the part of an axis to show
     effects : each input's effect, with its band
+    components : the trend and each summand's share of the mean, along one input
     diagnostics : predicted against actual, residuals, their quantiles, calibration and relevance
     output : a .svg or .png file to write it to
     """
@@ -61,6 +63,7 @@ def plot(
         "at": [f"{name}={value}" for name, value in (at or {}).items()],
         "range": [f"{name}={low}:{high}" for name, (low, high) in (range or {}).items()],
         "effects": bool(effects),
+        "components": bool(components),
         "diagnostics": bool(diagnostics),
     }
     svg, remarks = fitted.plot(view, None if rows is None else (floats(rows.x), rows.y))

@@ -19,6 +19,9 @@ type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 /// See [`front::Encoded`].
 type Encoded<'py> = (Matrix<'py>, Vector<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
 
+/// The scores, each row's mean and observed std, and a warning.
+type Validated<'py> = (Vec<(&'static str, Option<f64>)>, Vector<'py>, Vector<'py>, Option<String>);
+
 #[pyclass(frozen, module = "dualgp._core")]
 pub struct Model(Posterior);
 
@@ -71,7 +74,7 @@ impl Model {
         inputs: Option<Vec<String>>,
         target: Option<String>,
     ) -> PyResult<Self> {
-        let gp = options.gp()?;
+        let gp = maybe(options.gp()?, inputs.clone(), front::naming);
         let y = y.as_array();
         let model = with_inputs!(x => detached(py, || gp.fit(&x, &y)))?;
         Ok(Self(maybe(maybe(model, inputs, Posterior::with_input_names), target, Posterior::with_target_name)))
@@ -160,6 +163,26 @@ impl Model {
 
     fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
         Ok(with_inputs!(x => detached(py, || self.0.predict_gradient(&x)))?.into_pyarray(py))
+    }
+
+    fn components<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_components(&x)))?.into_pyarray(py))
+    }
+
+    fn trend<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Vector<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_trend(&x)))?.into_pyarray(py))
+    }
+
+    fn validate<'py>(&self, py: Python<'py>, folds: Option<usize>, seed: u64) -> PyResult<Validated<'py>> {
+        let found =
+            detached(py, || folds.map_or_else(|| self.0.validate(), |folds| self.0.validate_folds(folds, seed)))?;
+        let scores = front::scores(&self.0.y(), &found.mean, Some(&found.observed_std)).into();
+        Ok((
+            scores,
+            found.mean.into_pyarray(py),
+            found.observed_std.into_pyarray(py),
+            front::validation_warning(found.error),
+        ))
     }
 
     fn covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {

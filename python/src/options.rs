@@ -13,6 +13,8 @@ type Bounds = (f64, f64);
 #[pyo3(from_item_all)]
 pub struct Options {
     kernel: String,
+    trend: Option<String>,
+    sphere: Option<(String, String)>,
     lengthscale: Vec<Bounds>,
     signal_variance: Option<Bounds>,
     noise_variance: Option<Bounds>,
@@ -65,17 +67,16 @@ impl Options {
     pub fn gp(self) -> PyResult<Gp> {
         let range = |(low, high): Bounds| low..=high;
         let (device, solver) = self.runtime.parts()?;
-        let kernel = self
-            .kernel
-            .parse::<Kernel>()
-            .map_err(raise)?
-            .with_lengthscale_bounds(self.lengthscale.into_iter().map(range));
+        let lengthscale = (!self.lengthscale.is_empty()).then(|| self.lengthscale.into_iter().map(range));
+        let kernel = maybe(self.kernel.parse::<Kernel>().map_err(raise)?, lengthscale, Kernel::with_lengthscale_bounds);
         let gp = Gp::new(maybe(kernel, self.signal_variance.map(range), Kernel::with_signal_variance_bounds));
         let gp = maybe(
             maybe(gp, self.noise_variance.map(range), Gp::with_noise_variance_bounds),
             self.noise_variances,
             Gp::with_noise_variances,
         );
+        let gp = maybe(gp, self.trend.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_trend);
+        let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)
             .with_samples(self.samples)
             .with_refinement(self.refinement)

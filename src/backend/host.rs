@@ -42,7 +42,7 @@ impl Host {
         matrix
     }
 
-    /// K(points, points) and its slopes, as [`Covariance::pair`] defines them.
+    /// K(points, points) of one factor and its slopes, as [`Covariance::pair`] defines them.
     pub fn gram_and_slopes(self, covariance: Covariance, points: &Points) -> (Array2<f64>, Array2<f64>) {
         self.fill(covariance, points, points, Wanted::Slopes)
     }
@@ -77,7 +77,7 @@ mod tests {
         let generator = &mut crate::random::Stream::Check.generator(0, 0);
         let x = Array2::from_shape_fn((150, 3), |_| f64::from(generator.random_range(0..5)));
         for covariance in Covariance::all() {
-            let points = covariance.read(&x, "x").unwrap();
+            let points = Points::read(&x, matches!(covariance, Covariance::Similarity(_)), "x").unwrap();
             let [tuned, plain] = [Host::Tuned, Host::Reference].map(|host| {
                 let (values, slopes) = host.gram_and_slopes(covariance, &points);
                 let mut noisy = host.noisy_gram(covariance, &points, [0.5; 150]);

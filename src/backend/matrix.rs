@@ -69,7 +69,7 @@ impl Matrix<'_> {
         let mut weights = kernel.t().to_owned();
         self.factor(rows)?.solve(&mut weights);
         let weights = weights.remove_axis(Axis(1));
-        Ok(Local { variance: (1.0 - kernel.row(0).dot(&weights)).clamp(0.0, 1.0), weights })
+        Ok(Local { variance: self.space.covariance.left(queries, i, kernel.row(0).dot(&weights)), weights })
     }
 
     /// K(X, others), in f64 on the host.

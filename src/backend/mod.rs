@@ -1,6 +1,6 @@
 //! The seam between solvers and devices: block operations on state that stays on the device.
 //!
-//! Kernels have unit signal variance here, and points are already scaled. Operations may run later
+//! Kernels have unit variance here, or that on average, and points are already scaled. Operations may run later
 //! than they are called; those that return numbers wait, and report any deferred error. No back end
 //! stores K.
 
@@ -40,7 +40,7 @@ pub use mpi::Cluster;
 pub(crate) use resident::Resident;
 
 use crate::error::Result;
-use crate::kernel::Covariance;
+use crate::kernel::{Covariance, Profile};
 use crate::points::Points;
 
 /// What every point set of one operation has in common.
@@ -59,6 +59,11 @@ impl Space {
     pub fn of<'a>(covariance: Covariance, points: &Points, others: impl IntoIterator<Item = &'a Points>) -> Self {
         let count_bits = others.into_iter().map(|set| set.counts.bits()).fold(points.counts.bits(), usize::max);
         Self { covariance, dims: points.dims(), count_bits, levels: points.levels }
+    }
+
+    /// That of waves in this many coordinates, whatever covariance they are features of.
+    pub fn of_waves(dims: usize) -> Self {
+        Self { covariance: Covariance::Stationary(Profile::Rbf), dims, count_bits: 0, levels: 0 }
     }
 }
 

@@ -138,15 +138,21 @@ impl Expansion for Sums {
             let x = points.coordinates.row(i);
             for (j, weights) in self.weights.rows().into_iter().enumerate() {
                 let source = self.sources.coordinates.row(j);
-                let (direction, (value, slope)) = match self.basis {
-                    Basis::Kernel => (&x - &source, self.covariance.pair(points, i, &self.sources, j)),
+                let (value, gradient) = match self.basis {
+                    Basis::Kernel => {
+                        let covariance = self.covariance;
+                        (
+                            covariance.pair(points, i, &self.sources, j).0,
+                            covariance.gradient(points, i, &self.sources, j),
+                        )
+                    }
                     Basis::Cosine => {
                         let (sin, cos) = phase(x, source).sin_cos();
-                        (source.slice(s![..-1]).to_owned(), (cos, -TAU * sin))
+                        (cos, -TAU * sin * &source.slice(s![..-1]))
                     }
                 };
                 let weight = weights[column as usize] + common * weights[0];
-                row.slice_mut(s![..-1]).scaled_add(weight * slope, &direction);
+                row.slice_mut(s![..-1]).scaled_add(weight, &gradient);
                 row[dims] += weight * value;
             }
         }

@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn a_term_is_uploaded_once_for_each_device() {
         let points = Points::from(array![[0.0]]);
-        let space = Space::of(Covariance::stationary(Profile::Rbf), &points, []);
+        let space = Space::of(Covariance::Stationary(Profile::Rbf), &points, []);
         let resident = Resident::default();
         // A second upload would show in the value, because each call offers other weights.
         let value = |engine: &Engine, weight: f64| {

@@ -1,4 +1,4 @@
-//! Minimax polynomials for 2ˣ and cos 2πx on [−½, ½], highest power first.
+//! Minimax polynomials for 2ˣ and cos 2πx on [−½, ½], and a series for the logarithm, highest power first.
 
 /// 2ˣ to a relative error of 9e-8.
 pub(super) const EXP2_F32: [f64; 6] =
@@ -45,3 +45,14 @@ pub(super) const COS_F64: [f64; 11] = [
     -19.739208802178684,
     1.0,
 ];
+
+/// ln((1 + z)/(1 − z)) / z, as a polynomial in z². For |z| ≤ 0.172, 5 terms reach 2e-9 and 11 reach 1e-18.
+pub(super) const fn log_series<const N: usize>() -> [f64; N] {
+    let mut coefficients = [0.0; N];
+    let mut i = 0;
+    while i < N {
+        coefficients[i] = 2.0 / (2 * (N - i) - 1) as f64;
+        i += 1;
+    }
+    coefficients
+}

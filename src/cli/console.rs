@@ -59,6 +59,7 @@ pub fn progress(progress: &Progress) -> ControlFlow<()> {
         let bar = bar.get_or_insert_with(|| ProgressBar::new(1000).with_style(style()));
         bar.set_position((1000.0 * progress.fraction) as u64);
         bar.set_message(match (progress.stage, progress.residual) {
+            (Stage::Searching, _) => "choosing the kernel".into(),
             (Stage::Learning, _) => "learning hyperparameters".into(),
             (Stage::Solving, Some(residual)) => {
                 format!("solving: {:.1} passes, residual {residual:.1e}", progress.passes)

@@ -28,7 +28,7 @@ mod settings;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
-use commands::{check, demo, devices, evaluate, fit, info, predict, sample, suggest, update};
+use commands::{check, demo, devices, evaluate, fit, info, predict, sample, suggest, update, validate};
 
 /// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
 #[derive(Parser)]
@@ -53,6 +53,8 @@ enum Command {
     Predict(predict::Args),
     /// Score a model on rows with known targets
     Evaluate(evaluate::Args),
+    /// Score a model on its own training rows, by leaving each out or by folds
+    Validate(validate::Args),
     /// Write the values of posterior function samples at each query row
     Sample(sample::Args),
     /// Add observations to a model
@@ -87,6 +89,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Fit(args) => args.run(),
         Command::Predict(args) => args.run(),
         Command::Evaluate(args) => args.run(),
+        Command::Validate(args) => args.run(),
         Command::Sample(args) => args.run(),
         Command::Update(args) => args.run(),
         Command::Suggest(args) => args.run(),

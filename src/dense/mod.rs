@@ -152,6 +152,24 @@ impl Cholesky {
         inverse
     }
 
+    /// The diagonal of A⁻¹, in little memory.
+    pub fn inverse_diagonal(&self, watch: &mut Watch<'_>) -> Result<Vec<f64>> {
+        let n = self.len();
+        let piece = |&first: &usize| {
+            let shape = (PANEL.min(n - first), n - first);
+            let mut columns = Array2::from_shape_fn(shape, |(i, j)| f64::from(i == j));
+            let corner = view(&self.lower).get(first.., first..);
+            triangular_solve::solve_lower_triangular_in_place(corner, view_mut(&mut columns).transpose_mut(), Par::Seq);
+            columns.map_axis(Axis(1), |column| column.dot(&column))
+        };
+        let mut diagonal = Vec::with_capacity(n);
+        for some in (0..n).step_by(PANEL).collect::<Vec<_>>().chunks(rayon::current_num_threads()) {
+            watch(1.0 - (1.0 - some[0] as f64 / n as f64).powi(3))?;
+            diagonal.extend(some.par_iter().map(piece).collect::<Vec<_>>().into_iter().flatten());
+        }
+        Ok(diagonal)
+    }
+
     /// A⁻¹.
     pub fn inverse(&self) -> Array2<f64> {
         let n = self.len();

@@ -2,14 +2,16 @@
 //! path's best few.
 //!
 //! The climb is projected gradient ascent with Barzilai–Borwein steps, which need no tuning to the
-//! lengthscale. A step that does not gain is taken back. Everything here is in scaled coordinates.
+//! lengthscale. A step that does not gain is taken back. Points are inputs as the model holds them, and steps are in units
+//! of each input's scale.
 
-use ndarray::{Array1, Array2, ArrayRef2, Zip, s};
+use ndarray::{Array1, Array2, Zip, s};
 use rand::RngExt;
 
 use super::Functions;
 use crate::error::Result;
-use crate::points::{Points, ranges, select_rows};
+use crate::kernel::Embedding;
+use crate::points::{ranges, select_rows};
 use crate::progress::{Progress, Stage};
 use crate::random::{Generator, normal};
 use crate::solver::Context;
@@ -24,14 +26,13 @@ pub(crate) struct Search<'a> {
     pub high: Array1<f64>,
     /// 1 to maximise, −1 to minimise.
     pub sign: f64,
-    /// The system's rows, best target first.
+    pub embedding: &'a Embedding,
+    pub scales: Array1<f64>,
+    /// The observations, and their distinct rows with the best target first.
+    pub observed: &'a Array2<f64>,
     pub ranking: &'a [u32],
     pub candidates: usize,
     pub starts: usize,
-}
-
-fn embedded(functions: &Functions, coordinates: Array2<f64>) -> Points {
-    Points { levels: functions.system.points().levels, ..coordinates.into() }
 }
 
 impl Search<'_> {
@@ -52,17 +53,17 @@ impl Search<'_> {
         Ok(points)
     }
 
-    fn candidate(&self, observed: &ArrayRef2<f64>, generator: &mut Generator) -> Vec<f64> {
+    fn candidate(&self, generator: &mut Generator) -> Vec<f64> {
         let uniform = generator.random_bool(UNIFORM_SHARE);
         // Ranks and distances are log-uniform, so that the best rows get both close and far company.
         let rank = (self.ranking.len() as f64 + 1.0).powf(generator.random::<f64>().sqrt()) as usize;
-        let centre = observed.row(self.ranking[rank.clamp(1, self.ranking.len()) - 1] as usize);
+        let centre = self.observed.row(self.ranking[rank.clamp(1, self.ranking.len()) - 1] as usize);
         let spread = 0.6 * 0.2f64.powf(generator.random());
-        let coordinate = |((&low, &high), centre): ((&f64, &f64), &f64)| {
-            let near = centre.clamp(low, high) + spread * (high - low).min(1.0) * normal(generator);
+        let coordinate = |(((&low, &high), centre), &scale): (((&f64, &f64), &f64), &f64)| {
+            let near = centre.clamp(low, high) + spread * (high - low).min(scale) * normal(generator);
             (if uniform { low + (high - low) * generator.random::<f64>() } else { near }).clamp(low, high)
         };
-        self.low.iter().zip(&self.high).zip(centre).map(coordinate).collect()
+        self.low.iter().zip(&self.high).zip(centre).zip(&self.scales).map(coordinate).collect()
     }
 
     /// Each sample's best candidates, in runs of equal length.
@@ -74,13 +75,10 @@ impl Search<'_> {
             context
                 .observer
                 .tell(&Progress::new(Stage::Evaluating, 0.5 * rows.start as f64 / self.candidates as f64))?;
-            let flat =
-                rows.clone().flat_map(|_| self.candidate(&functions.system.points().coordinates, generator)).collect();
-            let points =
-                embedded(functions, Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each"));
-            for (values, point) in
-                functions.samples(context.engine, &points)?.rows().into_iter().zip(points.coordinates.rows())
-            {
+            let flat = rows.clone().flat_map(|_| self.candidate(generator)).collect();
+            let points = Array2::from_shape_vec((rows.len(), dims), flat).expect("one row for each");
+            let values = functions.samples(context.engine, &self.embedding.apply(points.clone().into()))?;
+            for (values, point) in values.rows().into_iter().zip(points.rows()) {
                 for (held, value) in best.iter_mut().zip(values.iter().map(|value| self.sign * value)) {
                     if held.len() < each || value > held[each - 1].0 {
                         held.insert(held.partition_point(|other| other.0 >= value), (value, point.to_owned()));
@@ -103,30 +101,36 @@ impl Search<'_> {
     ) -> Result<Array1<f64>> {
         let dims = points.ncols();
         let columns = (0..points.nrows()).map(|i| (i / each) as u32).collect::<Vec<_>>();
-        let evaluate =
-            |points: &Points| functions.sample_slopes(context.engine, points, &columns).map(|at| at * self.sign);
-        let mut at = evaluate(&embedded(functions, points.clone()))?;
-        let widest = (&self.high - &self.low).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
+        // Each row is the gradient in units of the scales, and then the value.
+        let evaluate = |points: &Array2<f64>| -> Result<Array2<f64>> {
+            let found =
+                functions.sample_slopes(context.engine, &self.embedding.apply(points.clone().into()), &columns)?;
+            let mut out = Array2::zeros((points.nrows(), dims + 1));
+            for ((mut out, x), found) in out.rows_mut().into_iter().zip(points.rows()).zip(found.rows()) {
+                out.slice_mut(s![..dims]).assign(&(self.embedding.pull_back(x, &found) * &self.scales));
+                out[dims] = found[found.len() - 1];
+            }
+            Ok(out * self.sign)
+        };
+        let mut at = evaluate(points)?;
+        let widest = ((&self.high - &self.low) / &self.scales).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
         let mut rates = at
             .slice(s![.., ..dims])
             .map_axis(ndarray::Axis(1), |slope| 0.1 * widest / slope.dot(&slope).sqrt().max(1e-100));
         for step in 0..steps {
             context.observer.tell(&Progress::new(Stage::Evaluating, 0.5 + 0.5 * step as f64 / steps as f64))?;
-            let trial = embedded(
-                functions,
-                Array2::from_shape_fn(points.dim(), |(i, k)| {
-                    (points[(i, k)] + rates[i] * at[(i, k)]).clamp(self.low[k], self.high[k])
-                }),
-            );
+            let trial = Array2::from_shape_fn(points.dim(), |(i, k)| {
+                (points[(i, k)] + rates[i] * at[(i, k)] * self.scales[k]).clamp(self.low[k], self.high[k])
+            });
             let found = evaluate(&trial)?;
             Zip::from(points.rows_mut())
                 .and(at.rows_mut())
-                .and(trial.coordinates.rows())
+                .and(trial.rows())
                 .and(found.rows())
                 .and(&mut rates)
                 .for_each(|mut point, mut at, trial, found, rate| {
                     if found[dims] > at[dims] {
-                        let moved = &trial - &point;
+                        let moved = (&trial - &point) / &self.scales;
                         let bend = moved.dot(&(&at - &found).slice(s![..dims]));
                         *rate = if bend > 0.0 { (moved.dot(&moved) / bend).min(10.0 * *rate) } else { 3.0 * *rate };
                         point.assign(&trial);

@@ -1,14 +1,18 @@
 //! Conditioning the prior on data. The mean and all samples are columns of one solve:
 //!
 //! (K + λI) W = [ y, −(f₀(X) + ζ) ],   ζ ~ N(0, λI).
+//!
+//! A trend is first taken from each column.
 
 use std::sync::Arc;
 
-use ndarray::{Array2, Axis, s};
+use ndarray::{Array2, Axis, CowArray, Ix2, s};
 use rayon::prelude::*;
 
+use super::evidence::Evidence;
 use super::functions::prior_values;
 use super::increment::{Base, Increment};
+use super::trend::Solved;
 use super::{Data, Functions, Hyperparameters, Prior};
 use crate::error::{Result, require};
 use crate::kernel::Embedding;
@@ -29,6 +33,15 @@ pub(crate) struct Conditioned {
     /// The factor that the last update bordered.
     base: Option<Base>,
 }
+
+/// Weights that were found without a solve of all columns.
+struct Extended {
+    report: Report,
+    /// The factor that was bordered, and log |A|.
+    bordered: Option<(Base, f64)>,
+}
+
+type Trended = Option<(Arc<Solved>, Array2<f64>)>;
 
 /// An earlier model, which was conditioned on these rows or on the first of them.
 #[derive(Clone, Copy)]
@@ -54,12 +67,16 @@ impl Conditioned {
     ) -> Result<(Self, Report)> {
         let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
         let embedding = match earlier {
-            Some(earlier) => Embedding { lengthscales: values.lengthscales.clone(), ..earlier.embedding.clone() },
-            None => Embedding::new(&data.x, values.lengthscales.clone(), data.coding.levels),
+            Some(earlier) => Embedding { values: values.kernel.clone(), ..earlier.embedding.clone() },
+            None => Embedding::new(&data.structure, &data.x, values.kernel.clone()),
         };
         let scaled = embedding.apply_checked(data.x.clone())?;
-        let (system, merge) =
-            System::new(data.covariance, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
+        let (system, merge) = System::new(
+            data.structure.covariance,
+            &scaled,
+            data.noise_or(values.noise_variance),
+            values.signal_variance,
+        );
         drop(scaled);
         context.check_memory(system.points(), system.len(), prior.columns.len())?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
@@ -83,45 +100,53 @@ impl Conditioned {
             _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
         };
         prior.columns.outputs_mut(&mut rhs).assign(&targets);
-        let draws = &|points: &Points| draws_at(context, &system, &prior, points);
+        let solved = data.structure.inputs.trend.map(|_| Solved::new(context, &embedding, &system)).transpose()?;
+        let (trend, first) = solved.map(|(own, report)| (Arc::new(own), report)).unzip();
+        let trend: Trended = trend.map(|own| (own.clone(), own.coefficients(&rhs)));
+        let rest = without_trend(&rhs, &trend, &system);
+        let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
         let problem = Problem {
             columns: prior.columns,
             prior: Some(draws),
             hyperparameters: values.to_vec(),
-            ..Problem::new(&system, &rhs)
+            ..Problem::new(&system, &rest)
         };
         let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
         let quick = match (start, &mut near) {
-            (Some(Start::Solved(earlier, _, report)), Some(weights)) => earlier.extend(
+            (Some(Start::Solved(earlier, _, report)), Some(weights)) if trend.is_none() => earlier.extend(
                 &Increment { context, problem: &problem, changed: &changed, earlier: report },
                 &merge,
                 weights,
             )?,
             _ => None,
         };
-        let (mut weights, report, base) = match (quick, near) {
-            (Some((report, base)), Some(weights)) => (weights, report, base),
+        let (mut weights, mut report, bordered) = match (quick, near) {
+            (Some(Extended { report, bordered }), Some(weights)) => (weights, report, bordered),
             (_, near) => context.solve(&problem, near).map(|(weights, report)| (weights, report, None))?,
         };
+        let (base, log_determinant) = bordered.unzip();
+        if let Some(first) = first {
+            let passes = first.passes + report.passes;
+            let Report { stop, residual, tolerance, .. } = if first.converged() { report.clone() } else { first };
+            report = Report { passes, stop, residual, tolerance, ..report };
+        }
+        let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets };
+        evidence.add_to(&mut report, context, (rest.column(0), weights.column(0)), log_determinant)?;
+        drop(rest);
         if report.precision == Precision::F32 {
             // The solve's last check saw them in f32 too. Rounding them halves the model file.
             [&mut weights, &mut rhs]
                 .into_iter()
                 .for_each(|matrix| matrix.mapv_inplace(|value| f64::from(value as f32)));
         }
-        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, report.precision));
+        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, report.precision, trend));
         Ok((Self { embedding, support: merge.support, rhs, functions, base }, report))
     }
 
     /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
-    fn extend(
-        &self,
-        increment: &Increment<'_>,
-        merge: &Merge,
-        weights: &mut Array2<f64>,
-    ) -> Result<Option<(Report, Option<Base>)>> {
+    fn extend(&self, increment: &Increment<'_>, merge: &Merge, weights: &mut Array2<f64>) -> Result<Option<Extended>> {
         if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
-            return Ok(increment.correct(weights)?.map(|report| (report, None)));
+            return Ok(increment.correct(weights)?.map(|report| Extended { report, bordered: None }));
         }
         let own = self
             .functions
@@ -130,7 +155,8 @@ impl Conditioned {
             .get()
             .map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
         let Some(base) = own.or(self.base.clone()) else { return Ok(None) };
-        Ok(increment.border(&base.factor, &merge.positions(&base.support), weights)?.map(|report| (report, Some(base))))
+        let found = increment.border(&base.factor, &merge.positions(&base.support), weights)?;
+        Ok(found.map(|(report, log_determinant)| Extended { report, bordered: Some((base, log_determinant)) }))
     }
 
     /// These weights, on the rows of another system of the same data.
@@ -148,9 +174,23 @@ impl Conditioned {
     }
 }
 
-/// f₀ at some points, a column for each draw.
-fn draws_at(context: &Context<'_>, system: &System, prior: &Prior, points: &Points) -> Result<Array2<f64>> {
-    let values = prior_values(prior, system, context.engine, context.options.precision_of_draws(system), points)?;
+fn without_trend<'a>(rhs: &'a Array2<f64>, trend: &Trended, system: &System) -> CowArray<'a, f64, Ix2> {
+    match trend {
+        Some((trend, coefficients)) => (rhs - trend.basis.times(system.points(), coefficients)).into(),
+        None => rhs.into(),
+    }
+}
+
+/// f₀ and the trend at some points, a column for each draw.
+fn draws_at(
+    context: &Context<'_>,
+    system: &System,
+    prior: &Prior,
+    trend: &Trended,
+    points: &Points,
+) -> Result<Array2<f64>> {
+    let mut values = prior_values(prior, context.engine, context.options.precision_of_draws(system), points)?;
+    trend.iter().for_each(|(trend, coefficients)| values += &trend.basis.times(points, coefficients));
     Ok(prior.columns.draws_of(&values).to_owned())
 }
 
@@ -161,7 +201,7 @@ fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior
     let run = if context.engine.on_hardware_gpu() { 64 * PRIOR_RUN } else { PRIOR_RUN };
     for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
         context.breathe()?;
-        part.assign(&prior_values(prior, system, context.engine, precision, &system.points().select(rows))?);
+        part.assign(&prior_values(prior, context.engine, precision, &system.points().select(rows))?);
     }
     let each: Vec<_> = probes.axis_iter_mut(Axis(0)).zip(rows).filter(|_| prior.draws() > 0).collect();
     each.into_par_iter().for_each(|(mut values, &row)| {
@@ -178,13 +218,19 @@ pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> 
     context.check_memory(system.points(), system.len(), prior.columns.len())?;
     let mut weights = probes(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
     let columns = prior.columns;
+    let trend: Trended = model.functions.trend.as_ref().map(|(trend, earlier)| {
+        let mut coefficients = trend.coefficients(&weights);
+        columns.outputs_mut(&mut coefficients).assign(&columns.outputs_of(earlier));
+        (trend.clone(), coefficients)
+    });
+    trend.iter().for_each(|(trend, coefficients)| weights -= &trend.basis.times(system.points(), coefficients));
     let rhs = columns.draws_of(&weights);
-    let draws = &|points: &Points| draws_at(context, &system, &prior, points);
+    let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
     let problem =
         Problem { columns: Columns { outputs: 0, ..columns }, prior: Some(draws), ..Problem::new(&system, &rhs) };
     let (parts, report) = context.solve(&problem, None)?;
     columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
     weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);
     let precision = report.precision.wider(model.functions.precision);
-    Ok((Functions::new(system, prior, weights, precision), report))
+    Ok((Functions::new(system, prior, weights, precision, trend), report))
 }

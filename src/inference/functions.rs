@@ -1,4 +1,4 @@
-//! The posterior mean and its samples as functions: f₀(·) + k(·, X) w (Wilson et al. 2021).
+//! The posterior mean and its samples as functions: f₀(·) + k(·, X) w (Wilson et al. 2021), plus any trend.
 //!
 //! Each draw's column is a sample's zero-mean part, whose accuracy therefore
 //! does not depend on the size of the targets.
@@ -6,8 +6,10 @@
 use std::sync::Arc;
 
 use ndarray::{Array2, Array3, s};
+use rayon::prelude::*;
 
 use super::Prior;
+use super::trend::Solved;
 use crate::backend::{Engine, Expansion, Resident, Space, Term};
 use crate::error::Result;
 use crate::points::{Points, place_rows, ranges};
@@ -20,13 +22,21 @@ pub(crate) struct Functions {
     pub weights: Array2<f64>,
     /// The precision that the weights were solved in. Large weights that cancel need it again.
     pub precision: Precision,
+    /// The trend, and its coefficients in each column.
+    pub trend: Option<(Arc<Solved>, Array2<f64>)>,
     /// The device's copy of the points and the weights.
     resident: Resident,
 }
 
 impl Functions {
-    pub fn new(system: Arc<System>, prior: Prior, weights: Array2<f64>, precision: Precision) -> Self {
-        Self { system, prior, weights, precision, resident: Resident::default() }
+    pub fn new(
+        system: Arc<System>,
+        prior: Prior,
+        weights: Array2<f64>,
+        precision: Precision,
+        trend: Option<(Arc<Solved>, Array2<f64>)>,
+    ) -> Self {
+        Self { system, prior, weights, precision, trend, resident: Resident::default() }
     }
 
     pub fn columns(&self) -> Columns {
@@ -41,7 +51,9 @@ impl Functions {
     pub fn chunk_rows(&self, engine: &Engine) -> usize {
         let pairs: usize = if engine.on_hardware_gpu() { 1 << 36 } else { 1 << 29 };
         let widest = self.weights.ncols().max(self.system.points().dims());
-        (pairs / (self.system.len() + self.prior.weights.nrows())).min((1 << 21) / widest).clamp(256, 1 << 16)
+        (pairs / (self.system.len() * self.system.covariance.factors() + self.prior.weights.nrows()))
+            .min((1 << 21) / widest)
+            .clamp(256, 1 << 16)
     }
 
     /// Evaluates k(·, X) w for these points.
@@ -56,15 +68,30 @@ impl Functions {
         self.resident.with(engine, self.precision, space, Term::kernel(sources, &self.weights), evaluate)
     }
 
+    /// The first columns, without their prior draws.
+    fn moves(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
+        let values = self.update(engine, points, |update| update.values(points, columns))?;
+        Ok(match &self.trend {
+            Some((trend, coefficients)) => values + trend.basis.times(points, &coefficients.slice(s![.., ..columns])),
+            None => values,
+        })
+    }
+
     /// The mean, as one column.
     pub fn mean(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        self.update(engine, points, |update| update.values(points, self.columns().outputs))
+        self.moves(engine, points, self.columns().outputs)
     }
 
     /// The mean and each sample's zero-mean part, and the prior draws alone, in the same columns.
     pub fn parts(&self, engine: &Engine, points: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
-        let prior = prior_values(&self.prior, &self.system, engine, self.precision, points)?;
-        Ok((self.update(engine, points, |update| update.values(points, self.weights.ncols()))? + &prior, prior))
+        let prior = prior_values(&self.prior, engine, self.precision, points)?;
+        Ok((self.moves(engine, points, self.weights.ncols())? + &prior, prior))
+    }
+
+    /// [`Solved::doubts`], or no columns if there is no trend.
+    pub fn doubts(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
+        let none = || Ok(Array2::zeros((points.len(), 0)));
+        self.trend.as_ref().map_or_else(none, |trend| trend.0.doubts(engine, &self.system, points))
     }
 
     /// Points × samples.
@@ -79,13 +106,32 @@ impl Functions {
         let slopes = |term: &dyn Expansion| term.slopes(points, &columns, 1.0);
         let mut sum = self.update(engine, points, slopes)?;
         if let Some(term) = self.prior.term() {
-            sum += &self.prior.resident.with(engine, self.precision, self.system.space(), term, slopes)?;
+            sum += &self.prior.resident.with(engine, self.precision, Space::of_waves(points.dims()), term, slopes)?;
         }
-        sum.slice_mut(s![.., points.codes().start..points.dims()]).fill(0.0);
+        let rows: Vec<_> = sum.rows_mut().into_iter().zip(points.coordinates.rows()).zip(&columns).collect();
+        rows.into_par_iter().for_each(|((mut row, x), &column)| {
+            if let Some(own) = self.prior.features.host_slopes(x, self.prior.weights.column(column as usize)) {
+                row += &own;
+            }
+            if let Some((trend, coefficients)) = &self.trend {
+                row += &trend.basis.slopes(x, &(&coefficients.column(0) + &coefficients.column(column as usize)));
+            }
+        });
         Ok(sum)
     }
 
-    /// The same for k(·, X) w in column `chosen[i]`, with no prior draw.
+    /// The same for the mean.
+    pub fn mean_slopes(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
+        let mut sum = self.kernel_slopes(engine, points, &vec![0; points.len()])?;
+        if let Some((trend, coefficients)) = &self.trend {
+            for (mut row, x) in sum.rows_mut().into_iter().zip(points.coordinates.rows()) {
+                row += &trend.basis.slopes(x, &coefficients.column(0));
+            }
+        }
+        Ok(sum)
+    }
+
+    /// The same for k(·, X) w in column `chosen[i]`, with no prior draw or trend.
     pub fn kernel_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
         self.update(engine, points, |update| update.slopes(points, chosen, 0.0))
     }
@@ -94,32 +140,35 @@ impl Functions {
 /// The prior's columns at these points.
 pub(super) fn prior_values(
     prior: &Prior,
-    system: &System,
     engine: &Engine,
     precision: Precision,
     points: &Points,
 ) -> Result<Array2<f64>> {
+    let hosted = prior.features.host_values(points, &prior.weights);
     let Some(term) = prior.term() else {
-        return Ok(prior.features.host_values(points, &prior.weights));
+        return Ok(hosted.unwrap_or_else(|| Array2::zeros((points.len(), prior.weights.ncols()))));
     };
     let evaluate = |precision, points: &Points| {
-        prior.resident.with(engine, precision, system.space(), term, |prior| prior.values(points, term.weights.ncols()))
+        let points = &Points::from(points.coordinates.clone());
+        let space = Space::of_waves(points.dims());
+        prior.resident.with(engine, precision, space, term, |prior| prior.values(points, term.weights.ncols()))
     };
     let mut values = evaluate(precision, points)?;
     let far = precision.out_of_reach(points);
     if !far.is_empty() {
         place_rows(&evaluate(Precision::F64, &points.select(&far))?, &far, &mut values);
     }
+    hosted.iter().for_each(|hosted| values += hosted);
     Ok(values)
 }
 
-/// The gradients of the first `columns` functions that `slopes` evaluates: points × columns × inputs.
+/// The gradients of the first `columns` functions that `slopes` evaluates: points × columns × coordinates.
 pub(crate) fn gradients(
     points: &Points,
     columns: usize,
     slopes: impl Fn(&Points, &[u32]) -> Result<Array2<f64>>,
 ) -> Result<Array3<f64>> {
-    let inputs = points.dims() - points.levels;
+    let inputs = points.dims();
     let mut out = Array3::zeros((points.len(), columns, inputs));
     for pairs in ranges(points.len() * columns, ((1 << 22) / points.dims()).min(1 << 16)) {
         let (rows, chosen): (Vec<u32>, Vec<u32>) =

@@ -45,8 +45,8 @@ impl Increment<'_> {
     }
 
     /// By bordering a factor whose rows, the system's `inner`, have not changed. `None` if that does not serve,
-    /// and `weights` may then have moved.
-    pub fn border(&self, factor: &Cholesky, inner: &[u32], weights: &mut Array2<f64>) -> Result<Option<Report>> {
+    /// and `weights` may then have moved. With the report comes log |A|.
+    pub fn border(&self, factor: &Cholesky, inner: &[u32], weights: &mut Array2<f64>) -> Result<Option<(Report, f64)>> {
         let Problem { system, rhs, columns, .. } = *self.problem;
         let matrix = self.context.matrix(system);
         let mut is_inner = vec![false; system.len()];
@@ -79,7 +79,7 @@ impl Increment<'_> {
             &columns.outputs_of(weights),
             columns.outputs,
         )?;
-        Ok(report.converged().then_some(report))
+        Ok(report.converged().then(|| (report, factor.log_determinant() + corner.log_determinant())))
     }
 
     /// By a solve for U, whose residual adds to the earlier one. `None` if that would not pay, or if the options

@@ -2,7 +2,11 @@
 //!
 //! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, of
 //! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
-//! then barely grows with n.
+//! then barely grows with n. Neighbours in a few inputs cannot show a summand that varies over long distances or
+//! repeats, so there a kernel that is not simple gets every fourth block from anywhere.
+
+use std::ops::Range;
+use std::rc::Rc;
 
 use ndarray::Array1;
 
@@ -11,16 +15,18 @@ use super::newton::{Effort, minimise};
 use super::parameters::Parameters;
 use super::penalty::Penalty;
 use super::refinement::refine;
+use super::starts::starts;
 use super::{Conditioned, Data, Hyperparameters, Settings};
 use crate::error::Result;
-use crate::kernel::Setting;
+use crate::kernel::{Family, Role, Setting};
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
-use crate::random::Stream;
-use crate::solver::{Context, DENSE_ROWS};
+use crate::random::{Stream, subset};
+use crate::solver::Context;
 
-/// Up to this many distinct rows, every start is tried on the exact likelihood,
+/// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
 const SEARCH_ROWS: usize = 384;
+const COMPOSITE_SEARCH_ROWS: usize = 800;
 /// and up to this many, the last steps use it.
 const EXACT_ROWS: usize = 1536;
 /// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
@@ -28,45 +34,58 @@ const EXACT_ROWS: usize = 1536;
 const BLOCK_ROWS: usize = 256;
 /// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
 /// tell how smooth a function is over long distances, so the last round's are larger.
-const ROUNDS: [(usize, usize, usize); 4] =
+pub(super) const ROUNDS: [(usize, usize, usize); 4] =
     [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
+
+/// Up to this many inputs, a block of neighbours may be a tiny part of the data's range.
+pub(super) const FEW_INPUTS: usize = 3;
 
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
 
-struct Learner<'a> {
+pub(super) struct Learner<'a> {
     context: &'a Context<'a>,
-    parameters: Parameters<'a>,
-    rows: Rows,
+    pub parameters: Parameters,
+    pub rows: Rc<Rows>,
+    /// What progress is reported as: its stage, and the part of that which this learning is.
+    pub progress: (Stage, Range<f64>),
 }
 
-fn parameters<'a>(data: &Data, settings: &'a Settings) -> Result<Parameters<'a>> {
-    // An iterative solve slows down as the noise vanishes, and gains nothing that matters.
-    Parameters::new(data, settings, if data.y.len() <= DENSE_ROWS { 1e-8 } else { 1e-6 })
-}
-
-/// One note on the learned values that ended on a bound, given the inputs' names. A lengthscale on its default
-/// upper bound is left out, because that is how an input drops out.
+/// One note on the learned values that ended on a bound, given the inputs' names. A default bound by which an input
+/// or a summand drops out, or at which `rq` is an RBF, is left out.
 pub(crate) fn bounds_note(
     data: &Data,
     settings: &Settings,
     values: &Hyperparameters,
     names: &[String],
 ) -> Result<Option<String>> {
-    let parameters = parameters(data, settings)?;
+    let parameters = Parameters::new(data, settings)?;
+    let structure = &data.structure;
     let [lows, highs] = [&parameters.low, &parameters.high].map(|theta| parameters.values(theta).to_vec());
-    let others = ["the signal variance", "the noise variance", "the prior mean"].map(String::from);
-    let names = names.iter().take(settings.lengthscales.len()).map(|name| format!("the lengthscale of '{name}'"));
+    let others = ["the signal variance", "the noise variance", "the prior mean"].map(|name| (name.into(), [false; 2]));
+    let kernel = structure.hyperparameters.iter().map(|own| {
+        let leaf = format!("the kernel's {} (leaf {})", structure.parts[own.leaf].family.name(), own.leaf + 1);
+        let open =
+            if let Setting::Within(low, high) = own.setting { [low == 0.0, high == f64::MAX] } else { [true; 2] };
+        match own.role {
+            Role::Length(k) | Role::Chord(k) | Role::Gap(k) => {
+                let within = if structure.is_simple { String::new() } else { format!(" in {leaf}") };
+                (format!("the lengthscale of '{}'{within}", names[k]), [false, open[1]])
+            }
+            Role::Width => (format!("the lengthscale of {leaf}"), [false, open[1]]),
+            Role::Period(_) => (format!("the period of {leaf}"), [false; 2]),
+            Role::Shape => (format!("the shape of {leaf}"), [false, open[1]]),
+            Role::Variance => (format!("the variance of {leaf}"), [open[0], false]),
+        }
+    });
     let mut ends = Vec::new();
-    for (k, (name, value)) in names.chain(others).zip(values.to_vec()).enumerate() {
-        let is_at = |bound: f64| lows[k] < highs[k] && (value - bound).abs() <= 1e-9 * bound.abs();
-        let may_drop_out = match settings.lengthscales.get(k) {
-            Some(&Setting::Within(_, high)) => high == f64::MAX,
-            other => other.is_some(),
-        };
-        if is_at(lows[k]) {
+    let learned = settings.all(structure).into_iter().map(|setting| setting.fixed().is_none());
+    for (k, (((name, harmless), value), learned)) in kernel.chain(others).zip(values.to_vec()).zip(learned).enumerate()
+    {
+        let is_at = |bound: f64| learned && lows[k] < highs[k] && (value - bound).abs() <= 1e-9 * bound.abs();
+        if is_at(lows[k]) && !harmless[0] {
             ends.push(format!("{name} ended on its lower bound"));
-        } else if is_at(highs[k]) && !may_drop_out {
+        } else if is_at(highs[k]) && !harmless[1] {
             ends.push(format!("{name} ended on its upper bound"));
         }
     }
@@ -83,88 +102,133 @@ pub(crate) fn learn(
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
-    if let Some(values) = settings.fixed() {
+    if let Some(values) = settings.fixed(&data.structure) {
         return Ok((values, None));
     }
-    let parameters = &parameters(data, settings)?;
-    let mut theta = parameters.guess(1.0, 1.0, 0.01);
+    let parameters = Parameters::new(data, settings)?;
     if parameters.flat {
         context
             .engine
             .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
-        return Ok((parameters.values(&theta), None));
+        return Ok((parameters.values(&parameters.guess(1.0, 1.0, 0.01)), None));
     }
-    let mut learner =
-        Learner { context, parameters: parameters.clone(), rows: Rows::new(context.engine.host(), data, parameters)? };
-    learner.parameters.penalty = Penalty::new(parameters, learner.rows.len(), learner.rows.len() > EXACT_ROWS);
-    if learner.rows.len() > EXACT_ROWS {
-        learner.rows.cap_repeats();
-    }
-    let n = learner.rows.len();
-    let exact = Effort { steps: 100, gain: 1e-5 };
-    let all = || [learner.rows.select(&(0..n as u32).collect::<Vec<_>>())];
-    if n <= SEARCH_ROWS {
-        return Ok((parameters.values(&learner.search(&all(), 5, exact)?), None));
-    }
-
-    theta = learner.search(&learner.blocks(&theta, BLOCK_ROWS, 4, 0), 3, Effort { steps: 8, gain: 1.0 })?;
-    let mut blocks = Vec::new();
-    for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate() {
-        blocks = learner.blocks(&theta, rows, count, 1 + round as u64);
-        theta = learner.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
-    }
-    if n <= EXACT_ROWS {
-        theta = learner.minimise(&all(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
-    } else if refinement > 0 {
-        let share = n as f64 / blocks.iter().map(Rows::len).sum::<usize>() as f64;
-        if let Some(mut at) = evaluate(&blocks, parameters, &theta, true) {
-            at.curvature.scale(share);
-            return refine(context, data, parameters, theta, at.curvature, refinement);
-        }
-    }
-    Ok((parameters.values(&theta), None))
+    let learner = Learner::new(context, data, parameters)?;
+    let (theta, blocks) = learner.learn(data)?;
+    learner.conclude(data, theta, &blocks, refinement)
 }
 
-impl Learner<'_> {
-    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64) -> Vec<Rows> {
-        let generator = &mut Stream::Learning.generator(self.context.seed, round);
-        let all = partition(&self.rows.scaled(&self.parameters, theta), rows, 0.0, generator);
-        all.iter().take(count).map(|rows| self.rows.select(rows)).collect()
+impl<'a> Learner<'a> {
+    pub fn new(context: &'a Context<'a>, data: &Data, parameters: Parameters) -> Result<Self> {
+        let mut rows = Rows::new(context.engine.host(), data, &parameters)?;
+        if rows.len() > EXACT_ROWS {
+            rows.cap_repeats();
+        }
+        let learner =
+            Self { context, parameters: parameters.clone(), rows: rows.into(), progress: (Stage::Learning, 0.0..1.0) };
+        Ok(learner.with(parameters))
     }
 
-    fn minimise(
+    /// For another kernel on the same rows.
+    pub fn with(&self, mut parameters: Parameters) -> Self {
+        parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
+        Self { context: self.context, parameters, rows: self.rows.clone(), progress: self.progress.clone() }
+    }
+
+    /// All rows as one block.
+    pub fn whole(&self) -> Vec<Rows> {
+        vec![self.rows.select(&Vec::from_iter(0..self.rows.len() as u32))]
+    }
+
+    /// θ from no start, and the blocks that it was last fitted to.
+    pub fn learn(&self, data: &Data) -> Result<(Array1<f64>, Vec<Rows>)> {
+        let n = self.rows.len();
+        let is_simple = self.parameters.structure.is_simple;
+        if n <= SEARCH_ROWS {
+            let all = self.whole();
+            return Ok((self.search(data, &all, 5, Effort { steps: 100, gain: 1e-5 })?, all));
+        }
+        if n <= COMPOSITE_SEARCH_ROWS && !is_simple {
+            return self.polish(self.search(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?, ROUNDS.len());
+        }
+        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 4, 0, self.mixes());
+        self.polish(self.search(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
+    }
+
+    /// The rounds from this one on, and then the exact likelihood where that is affordable.
+    pub fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Rows>)> {
+        let mut blocks = Vec::new();
+        for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
+            blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.mixes());
+            theta = self.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
+        }
+        if self.rows.len() <= EXACT_ROWS {
+            blocks = self.whole();
+            theta = self.minimise(&blocks, theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
+        }
+        Ok((theta, blocks))
+    }
+
+    /// The values at θ, after any refinement.
+    pub fn conclude(
+        &self,
+        data: &Data,
+        theta: Array1<f64>,
+        blocks: &[Rows],
+        refinement: usize,
+    ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+        let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };
+        if refinement > 0
+            && self.rows.len() > EXACT_ROWS
+            && let Some(mut at) = evaluate(blocks, plain, &theta, true)
+        {
+            at.curvature.scale(self.rows.len() as f64 / blocks.iter().map(Rows::len).sum::<usize>() as f64);
+            return refine(self.context, data, plain, theta, at.curvature, refinement);
+        }
+        Ok((plain.values(&theta), None))
+    }
+
+    fn mixes(&self) -> bool {
+        let structure = &self.parameters.structure;
+        let repeats = structure.parts.iter().any(|part| part.family == Family::Periodic);
+        repeats || (!structure.is_simple && structure.numbers().len() <= FEW_INPUTS)
+    }
+
+    /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
+    pub fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Rows> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, round);
+        let mut all = partition(&self.rows.embedded(&self.parameters, theta), rows, 0.0, generator);
+        all.truncate(if mixed { count - count / 4 } else { count });
+        if mixed && all.len() > 1 {
+            let anywhere = all.len().div_ceil(3);
+            all.extend((0..anywhere).map(|_| subset(generator, self.rows.len(), rows)));
+        }
+        all.iter().map(|rows| self.rows.select(rows)).collect()
+    }
+
+    /// Reports progress, and says whether there is time to go on.
+    pub fn go_on(&self, fraction: f64) -> Result<bool> {
+        let (stage, span) = &self.progress;
+        self.context.observer.tell(&Progress::new(*stage, span.start + fraction * (span.end - span.start)))?;
+        Ok(!self.context.clock.past(TIME_SHARE))
+    }
+
+    pub fn minimise(
         &self,
         blocks: &[Rows],
         start: Array1<f64>,
         effort: Effort,
         fraction: f64,
     ) -> Result<(Array1<f64>, f64)> {
-        let Context { observer, clock, .. } = self.context;
-        let found = minimise(blocks, &self.parameters, start, effort, &|| {
-            observer.tell(&Progress::new(Stage::Learning, fraction))?;
-            Ok(!clock.past(TIME_SHARE))
-        })?;
-        log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, clock.seconds());
+        let found = minimise(blocks, &self.parameters, start, effort, &|| self.go_on(fraction))?;
+        log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, self.context.clock.seconds());
         Ok(found)
     }
 
-    /// The best of the optima reached from several starts, each the best guess at one lengthscale.
-    /// Data is often explained both as a slow trend with noise and as fast wiggles without.
-    fn search(&self, blocks: &[Rows], starts: usize, effort: Effort) -> Result<Array1<f64>> {
-        let by_value = |a: &(Array1<f64>, f64), b: &(Array1<f64>, f64)| a.1.total_cmp(&b.1);
-        let best_at = |reach| {
-            let guesses = [(0.5, 0.5), (1.0, 0.03), (1.0, 1e-3)]
-                .map(|(signal, noise)| self.parameters.guess(reach, signal, noise));
-            let scored = guesses.into_iter().map(|theta| {
-                (evaluate(blocks, &self.parameters, &theta, false).map_or(f64::INFINITY, |at| at.value), theta)
-            });
-            scored.map(|(value, theta)| (theta, value)).min_by(by_value)
-        };
-        let mut guesses: Vec<_> = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003].into_iter().filter_map(best_at).collect();
-        guesses.sort_by(by_value);
-        guesses.dedup_by(|a, b| a.0 == b.0);
+    /// The best of the optima reached from several starts.
+    fn search(&self, data: &Data, blocks: &[Rows], count: usize, effort: Effort) -> Result<Array1<f64>> {
+        let guesses = starts(data, &self.parameters, blocks, &|| self.go_on(0.0))?;
         let mut best = guesses[0].clone();
-        for (i, (start, _)) in guesses.into_iter().take(starts).enumerate() {
+        for (i, (start, _)) in guesses.into_iter().take(count).enumerate() {
             let found = self.minimise(blocks, start, effort, 0.05 * i as f64)?;
             // A later start must be clearly better, so that rounding never picks between equal optima.
             if i == 0 || found.1 < best.1 - 0.01 {

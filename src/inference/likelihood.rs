@@ -3,24 +3,27 @@
 //! With A = σ²K + Λ, α = A⁻¹(y − m) and Aᵢ = ∂A/∂θᵢ, the gradient is ½ tr((A⁻¹ − ααᵀ)Aᵢ). The
 //! curvature is the average information ½ (Aᵢα)ᵀA⁻¹(Aⱼα) (Gilmour, Thompson and Cullis 1995), which
 //! is positive semidefinite and costs little beyond the gradient.
+//!
+//! Under a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
+//! With G = Σ HᵀA⁻¹H, that adds ½ log |G|, and A⁻¹ in the gradient loses A⁻¹H G⁻¹ HᵀA⁻¹.
 
-use ndarray::{Array1, Array2, ArrayRef1, Axis, Zip, s};
+use ndarray::{Array1, Array2, ArrayRef1, Axis, concatenate, s};
 use rayon::prelude::*;
 
 use super::Data;
 use super::curvature::Curvature;
+use super::derivatives::{Block, grams};
 use super::parameters::Parameters;
 use crate::backend::Host;
-use crate::dense::{Cholesky, multiply};
+use crate::dense::{Cholesky, add_product, multiply};
 use crate::error::Result;
-use crate::kernel::{Covariance, Embedding};
-use crate::points::{Points, level_gap};
+use crate::kernel::{Covariance, Embedding, Role};
+use crate::points::Points;
 use crate::solver::{NOISE_FLOOR, System};
 
-/// Distinct rows in standard units.
+/// Distinct rows, with their inputs as the model holds them and their targets in standard units.
 pub(super) struct Rows {
     host: Host,
-    covariance: Covariance,
     pub points: Points,
     targets: Vec<f64>,
     /// Each row's noise over exp(θ): one over its number of repeats, or its own variance.
@@ -35,12 +38,39 @@ pub(super) struct Evaluation {
     pub curvature: Curvature,
 }
 
+/// The generalised least squares of a trend: its coefficients in units of σ, and the factor of G.
+struct Regression {
+    coefficients: Array1<f64>,
+    factor: Cholesky,
+}
+
+/// A block at some θ. From here on, A and its derivatives are over σ², and the targets over σ.
+struct Scaled {
+    embedding: Embedding,
+    points: Points,
+    signal: f64,
+    noise: Array1<f64>,
+    targets: Array1<f64>,
+    basis: Array2<f64>,
+    /// The number of repeats, and their squared deviations over the noise.
+    repeats: f64,
+    scatter: f64,
+}
+
 impl Rows {
-    pub fn new(host: Host, data: &Data, parameters: &Parameters<'_>) -> Result<Self> {
+    pub fn new(host: Host, data: &Data, parameters: &Parameters) -> Result<Self> {
         let variance = parameters.scale.powi(2);
-        let points =
-            Embedding::new(&data.x, parameters.units.clone(), data.coding.levels).apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(data.covariance, &points, data.noise_or(variance), variance);
+        let structure = &data.structure;
+        // Rows that are a period apart must not merge, so the periods here exceed the data's range.
+        let units = structure.hyperparameters.iter().zip(&parameters.units);
+        let units =
+            units.map(
+                |(own, unit)| {
+                    if let (Role::Period(_), None) = (own.role, own.setting.fixed()) { 1e5 * unit } else { *unit }
+                },
+            );
+        let points = Embedding::new(structure, &data.x, units.collect()).apply_checked(data.x.clone())?;
+        let (system, merge) = System::new(structure.covariance, &points, data.noise_or(variance), variance);
         let y = (&data.targets() - parameters.origin) / parameters.scale;
         let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
         let mut repeats = vec![(0.0, 0.0); targets.len()];
@@ -53,14 +83,7 @@ impl Rows {
         }
         // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
         repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
-        Ok(Self {
-            host,
-            covariance: data.covariance,
-            points: system.geometry.points,
-            targets,
-            noise: system.noise,
-            repeats,
-        })
+        Ok(Self { host, points: data.x.select(&merge.support), targets, noise: system.noise, repeats })
     }
 
     pub fn len(&self) -> usize {
@@ -76,153 +99,170 @@ impl Rows {
         fn pick<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
             rows.iter().map(|&row| values[row as usize]).collect()
         }
-        let mut points = self.points.select(rows);
-        // Squares of coordinates are subtracted below, so they are kept small.
-        let mut middle = points.coordinates.row(rows.len() / 2).to_owned();
-        middle.slice_mut(s![points.codes().start..]).fill(0.0);
-        points.coordinates -= &middle;
         Self {
             host: self.host,
-            covariance: self.covariance,
-            points,
+            points: self.points.select(rows),
             targets: pick(&self.targets, rows),
             noise: pick(&self.noise, rows),
             repeats: pick(&self.repeats, rows),
         }
     }
 
-    /// The points in units of θ's lengthscales.
-    pub fn scaled(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>) -> Points {
-        let stretches = parameters.stretches(theta);
-        let mut points = self.points.clone();
-        let codes = points.codes();
-        let mut reals = points.coordinates.slice_mut(s![.., ..codes.start]);
-        reals /= &stretches.slice(s![..codes.start]);
-        for k in codes {
-            points.coordinates.column_mut(k + points.levels).fill(level_gap(parameters.units[k] * stretches[k]));
+    /// Squares of coordinates are subtracted later, so the centre is one of the rows.
+    fn embedding(&self, parameters: &Parameters, values: Vec<f64>) -> Embedding {
+        Embedding {
+            structure: parameters.structure.clone(),
+            centre: self.points.coordinates.row(self.len() / 2).to_vec(),
+            values,
         }
-        points
     }
 
-    /// `None` where A is singular in f64. Without `derivatives`, only the value is filled in.
-    fn evaluate(&self, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>, derivatives: bool) -> Option<Evaluation> {
-        let [at_signal, at_noise, at_mean] = parameters.tail();
-        let signal = theta[at_signal].exp();
+    pub fn embedded(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Points {
+        self.embedding(parameters, parameters.values(theta).kernel).apply(self.points.clone())
+    }
+
+    fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Scaled {
+        let [_, at_noise, at_mean] = parameters.tail();
+        let values = parameters.values(theta);
+        let signal = values.signal_variance / parameters.scale.powi(2);
         let noise_factor = theta[at_noise].exp();
-        let n = self.len();
-        let p = theta.len();
-        let points = self.scaled(parameters, theta);
-        // From here on, A and its derivatives are over σ², and the targets over σ.
-        let noise: Array1<f64> =
-            self.noise.iter().map(|own| (own * noise_factor / signal).max(0.01 * NOISE_FLOOR)).collect();
-        let (mut matrix, slopes) = if derivatives {
-            self.host.gram_and_slopes(self.covariance, &points)
-        } else {
-            (self.host.noisy_gram(self.covariance, &points, []), Array2::zeros((0, 0)))
-        };
-        matrix.diag_mut().scaled_add(1.0, &noise);
+        let embedding = self.embedding(parameters, values.kernel);
+        Scaled {
+            points: embedding.apply(self.points.clone()),
+            embedding,
+            signal,
+            noise: self.noise.iter().map(|own| (own * noise_factor / signal).max(0.01 * NOISE_FLOOR)).collect(),
+            targets: self.targets.iter().map(|y| (y - theta[at_mean]) / signal.sqrt()).collect(),
+            basis: match &parameters.trend {
+                Some((basis, embedding)) => basis.at(&embedding.apply(self.points.clone())),
+                None => Array2::zeros((self.len(), 0)),
+            },
+            repeats: self.repeats.iter().map(|own| own.0).sum(),
+            scatter: self.repeats.iter().map(|own| own.1 / noise_factor).sum(),
+        }
+    }
+
+    /// The value without its term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` where A is singular in f64.
+    fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
+        let scaled = self.scaled(parameters, theta);
+        let covariance = parameters.structure.covariance;
+        let factor = Cholesky::new(self.host.noisy_gram(covariance, &scaled.points, scaled.noise.iter().copied()))?;
+        let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
+        factor.whiten(&mut columns);
+        Some((scaled.volume(&factor, theta[parameters.tail()[1]]), multiply(&columns.t(), &columns)))
+    }
+
+    /// `None` where A is singular in f64. The value lacks the trend's ½ log |G|.
+    fn evaluate(
+        &self,
+        parameters: &Parameters,
+        theta: &ArrayRef1<f64>,
+        trend: Option<&Regression>,
+    ) -> Option<Evaluation> {
+        let [at_signal, at_noise, at_mean] = parameters.tail();
+        let structure = &parameters.structure;
+        let scaled = self.scaled(parameters, theta);
+        let Scaled { embedding, points, signal, noise, basis, repeats, scatter, .. } = &scaled;
+        let (mut matrix, grams) = grams(self.host, structure.covariance, points);
+        matrix.diag_mut().scaled_add(1.0, noise);
         let factor = Cholesky::new(matrix)?;
-        let targets: Array1<f64> = self.targets.iter().map(|y| (y - theta[at_mean]) / signal.sqrt()).collect();
+        let targets =
+            trend.map_or_else(|| scaled.targets.clone(), |trend| &scaled.targets - basis.dot(&trend.coefficients));
         let mut alpha = targets.clone().insert_axis(Axis(1));
         factor.solve(&mut alpha);
         let alpha = alpha.remove_axis(Axis(1));
         let fit = alpha.dot(&targets);
-        let (repeats, scatter) =
-            self.repeats.iter().fold((0.0, 0.0), |sum, own| (sum.0 + own.0, sum.1 + own.1 / noise_factor));
-        let value =
-            0.5 * (fit + factor.log_determinant() + n as f64 * theta[at_signal] + repeats * theta[at_noise] + scatter);
-        let mut gradient = Array1::zeros(p);
-        if !derivatives {
-            return Some(Evaluation { value, gradient, curvature: Curvature::zeros(p) });
-        }
 
-        let inverse = factor.inverse();
-        // Column i is Aᵢα.
-        let mut images = Array2::zeros((p, n)).reversed_axes();
-        images.column_mut(at_noise).assign(&(&noise * &alpha));
-        images.column_mut(at_signal).assign(&(&targets - &noise * &alpha));
-        let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(&noise);
-        gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
-        gradient[at_signal] = 0.5 * (n as f64 - fit) - noise_part;
-        gradient[at_mean] = -alpha.sum() / signal.sqrt();
-        for k in points.codes() {
-            let (slope, image) = level_derivatives(&points, k, &slopes, &inverse, &alpha);
-            gradient[parameters.slots[k]] += slope;
-            images.column_mut(parameters.slots[k]).scaled_add(1.0, &image);
+        let mut inverse = factor.inverse();
+        let mut freedom = self.len() as f64;
+        if let Some(trend) = trend {
+            let mut whitened = basis.t().to_owned();
+            trend.factor.whiten(&mut whitened);
+            let solved = multiply(&whitened, &inverse);
+            freedom -= (&solved * &whitened).sum();
+            add_product(&mut inverse, -1.0, &solved.t(), &solved);
         }
-        let reals = points.codes().start;
-        if reals > 0 {
-            add_lengthscales(
-                &points.coordinates.slice(s![.., ..reals]).to_owned(),
-                slopes,
-                &inverse,
-                &alpha,
-                &parameters.slots[..reals],
-                (&mut gradient, &mut images),
-            );
+        let mut gradient = Array1::zeros(theta.len());
+        // Column i is Aᵢα.
+        let mut images = Array2::zeros((theta.len(), self.len())).reversed_axes();
+        images.column_mut(at_noise).assign(&(noise * &alpha));
+        let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(noise);
+        gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
+        gradient[at_mean] = -alpha.sum() / signal.sqrt();
+        let variances =
+            structure.hyperparameters.iter().zip(&parameters.slots).filter(|own| own.0.role == Role::Variance);
+        let alone = variances.filter(|_| !matches!(structure.covariance, Covariance::Sum(_))).map(|own| *own.1);
+        for slot in alone.chain([at_signal]) {
+            gradient[slot] = 0.5 * (freedom - fit) - noise_part;
+            images.column_mut(slot).assign(&(&targets - noise * &alpha));
+        }
+        let block = Block { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
+        for (at, slope, image) in block.derivatives(grams) {
+            gradient[parameters.slots[at]] += slope;
+            images.column_mut(parameters.slots[at]).scaled_add(1.0, &image);
         }
         factor.whiten(&mut images);
-        let mut added = Array1::zeros(p);
+        let mut added = Array1::zeros(theta.len());
         added[at_noise] = 0.25 * (repeats + scatter);
-        added[at_mean] = inverse.sum() / signal;
-        Some(Evaluation { value, gradient, curvature: Curvature::new(images.reversed_axes() * 0.5f64.sqrt(), added) })
+        added[at_mean] = inverse.sum().max(0.0) / signal;
+        let curvature = Curvature::new(images.reversed_axes() * 0.5f64.sqrt(), added);
+        Some(Evaluation { value: 0.5 * fit + scaled.volume(&factor, theta[at_noise]), gradient, curvature })
     }
 }
 
-/// The derivatives in log ℓₖ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢₖ − zⱼₖ)². Expanding the square makes them matrix products.
-fn add_lengthscales(
-    z: &Array2<f64>,
-    mut slopes: Array2<f64>,
-    inverse: &Array2<f64>,
-    alpha: &Array1<f64>,
-    slots: &[usize],
-    (gradient, images): (&mut Array1<f64>, &mut Array2<f64>),
-) {
-    let dims = z.ncols();
-    let column = alpha.view().insert_axis(Axis(1));
-    slopes.diag_mut().fill(0.0);
-    let moments = multiply(&slopes, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
-    let own = (2.0 * &moments.slice(s![.., ..dims]) - z * &moments.slice(s![.., 2 * dims..])) * z
-        - moments.slice(s![.., dims..2 * dims]);
-    Zip::from(&mut slopes).and(inverse).for_each(|slope, inverse| *slope *= inverse);
-    let traces = ((multiply(&slopes, z) - z * &slopes.sum_axis(Axis(1)).insert_axis(Axis(1))) * z).sum_axis(Axis(0));
-    for (k, &slot) in slots.iter().enumerate() {
-        gradient[slot] += traces[k] - 0.5 * own.column(k).dot(alpha);
-        images.column_mut(slot).scaled_add(1.0, &own.column(k));
+impl Scaled {
+    /// The value without its term yᵀA⁻¹y.
+    fn volume(&self, factor: &Cholesky, log_noise: f64) -> f64 {
+        let rows = self.targets.len() as f64;
+        0.5 * (factor.log_determinant() + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
     }
 }
 
-/// The gradient and Aᵢα in log ℓ of the codes in coordinate `k`, where ∂Kᵢⱼ = −gᵢⱼ · gap between different levels.
-fn level_derivatives(
-    points: &Points,
-    k: usize,
-    slopes: &Array2<f64>,
-    inverse: &Array2<f64>,
-    alpha: &Array1<f64>,
-) -> (f64, Array1<f64>) {
-    let codes = points.coordinates.column(k);
-    let gap = points.coordinates[(0, k + points.levels)];
-    let change =
-        Array2::from_shape_fn(slopes.dim(), |(i, j)| if codes[i] == codes[j] { 0.0 } else { -gap * slopes[(i, j)] });
-    let image = change.dot(alpha);
-    (0.5 * ((change * inverse).sum() - image.dot(alpha)), image)
+/// The plain value, with no penalty and the trend at its best coefficients, and those.
+fn regress(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Regression)> {
+    let parts: Vec<_> = blocks.par_iter().map(|block| block.products(parameters, theta)).collect::<Option<_>>()?;
+    let (volume, products) = parts.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1))?;
+    let factor = Cholesky::new(products.slice(s![1.., 1..]).to_owned())?;
+    let mut coefficients = products.slice(s![1.., ..1]).to_owned();
+    factor.solve(&mut coefficients);
+    let coefficients = coefficients.remove_axis(Axis(1));
+    let fit = products[(0, 0)] - coefficients.dot(&products.slice(s![1.., 0]));
+    Some((volume + 0.5 * fit, Regression { coefficients, factor }))
 }
 
-/// The sum over the blocks with its penalty, or `None` where it is not finite.
+/// The value that compares kernels and trends on the same blocks.
+pub(super) fn plain_value(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
+    regress(blocks, parameters, theta).map(|found| found.0).filter(|value| value.is_finite())
+}
+
+/// The sum over the blocks with its penalty, or `None` where it is not finite. Without `derivatives`, only the
+/// value is filled in.
 pub(super) fn evaluate(
     blocks: &[Rows],
-    parameters: &Parameters<'_>,
+    parameters: &Parameters,
     theta: &ArrayRef1<f64>,
     derivatives: bool,
 ) -> Option<Evaluation> {
-    let parts: Vec<Evaluation> =
-        blocks.par_iter().map(|block| block.evaluate(parameters, theta, derivatives)).collect::<Option<_>>()?;
-    let mut total = parts.into_iter().reduce(|mut sum, part| {
-        sum.value += part.value;
-        sum.gradient += &part.gradient;
-        sum.curvature.add(part.curvature);
-        sum
-    })?;
+    let size = theta.len();
+    let mut total = Evaluation { value: 0.0, gradient: Array1::zeros(size), curvature: Curvature::zeros(size) };
+    let plain =
+        if derivatives && parameters.trend.is_none() { None } else { Some(regress(blocks, parameters, theta)?) };
+    let trend = plain.as_ref().map(|own| &own.1).filter(|_| parameters.trend.is_some());
+    if derivatives {
+        let parts: Vec<_> =
+            blocks.par_iter().map(|block| block.evaluate(parameters, theta, trend)).collect::<Option<_>>()?;
+        for part in parts {
+            total.value += part.value;
+            total.gradient += &part.gradient;
+            total.curvature.add(part.curvature);
+        }
+    } else {
+        total.value = plain.as_ref()?.0;
+    }
+    if let Some(Regression { factor, .. }) = trend {
+        let signal = parameters.values(theta).signal_variance / parameters.scale.powi(2);
+        total.value += 0.5 * (factor.log_determinant() - factor.len() as f64 * signal.ln());
+    }
     parameters.penalty.add_to(&mut total, parameters, theta, blocks.iter().map(Rows::len).sum());
     (total.value + total.gradient.sum() + total.curvature.diagonal().sum()).is_finite().then_some(total)
 }
@@ -231,47 +271,51 @@ pub(super) fn evaluate(
 pub(super) mod tests {
     use super::*;
     use crate::inference::Settings;
-    use crate::kernel::Setting;
+    use crate::kernel::{Inputs, Setting, Structure, Trend, parse};
     use crate::random::{Stream, normal};
     use rand::RngExt;
 
     /// Rows with three inputs, of which some repeat, and settings that leave everything free.
-    pub fn example(covariance: Covariance, n: usize) -> (Data, Settings) {
+    pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Data, Settings) {
         let generator = &mut Stream::Check.generator(3, 0);
         let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
         let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
-        let lengthscales = vec![Setting::Free; covariance.coordinates(3)];
-        let settings = Settings {
-            lengthscales,
-            signal_variance: Setting::Free,
-            noise_variance: Setting::Free,
-            prior_mean: Setting::Free,
-            priors: true,
-        };
-        (
-            Data { covariance, coding: Default::default(), x: covariance.read(&x, "x").unwrap(), y, noise: None },
-            settings,
-        )
+        let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
+        let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
+        let data = Data { structure, coding: Default::default(), x, y, noise: None };
+        let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
+        let settings = settings.under(&data.structure, &data.y);
+        (data, settings)
     }
 
     /// The textbook formula, on the rows as given.
-    fn plain(data: &Data, parameters: &Parameters<'_>, theta: &Array1<f64>) -> f64 {
+    fn plain(data: &Data, parameters: &Parameters, theta: &Array1<f64>) -> f64 {
         let values = parameters.values(theta);
         let n = data.y.len();
-        let x = Embedding::new(&data.x, values.lengthscales.clone(), data.coding.levels).apply(data.x.clone());
+        let x = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply(data.x.clone());
         let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
-            values.signal_variance * data.covariance.pair(&x, i, &x, j).0 + f64::from(i == j) * values.noise_variance
+            values.signal_variance * data.structure.covariance.pair(&x, i, &x, j).0
+                + f64::from(i == j) * values.noise_variance
         });
         let factor = Cholesky::new(matrix).unwrap();
         let mut y = &data.targets() - values.prior_mean;
         factor.whiten(&mut y);
-        0.5 * ((&y * &y).sum() + factor.log_determinant())
+        let mut value = 0.5 * ((&y * &y).sum() + factor.log_determinant());
+        if let Some((basis, embedding)) = &parameters.trend {
+            let mut basis = basis.at(&embedding.apply(data.x.clone()));
+            factor.whiten(&mut basis);
+            let small = Cholesky::new(basis.t().dot(&basis)).unwrap();
+            let mut explained = basis.t().dot(&y);
+            small.whiten(&mut explained);
+            value += 0.5 * (small.log_determinant() - explained.pow2().sum());
+        }
+        value
     }
 
     #[test]
     fn the_penalty_has_its_gradient() {
-        let (data, settings) = example("rbf".parse().unwrap(), 20);
-        let mut parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+        let (data, settings) = example("rbf", Inputs::numbered(3, 0), 20);
+        let mut parameters = Parameters::new(&data, &settings).unwrap();
         parameters.penalty = crate::inference::penalty::Penalty::new(&parameters, 20, true);
         let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
         let theta = ndarray::array![0.0, -1.0, 0.7, 3.0, 1.0, -3.0, 0.1];
@@ -285,11 +329,21 @@ pub(super) mod tests {
 
     #[test]
     fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
-        let coded = [("matern12", 1), ("rbf", 3)].map(|(name, levels)| (name.parse().unwrap(), levels));
-        for (covariance, levels) in Covariance::all().map(|covariance| (covariance, 0)).chain(coded) {
-            let (mut data, settings) = example(covariance, 70);
-            data.coding.levels = levels;
-            let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+        let usual = Inputs::numbered(3, 0);
+        let with = |sphere, trend| Inputs { sphere, trend, ..usual.clone() };
+        let others = [
+            ("matern12", Inputs::numbered(3, 1)),
+            ("rbf", Inputs::numbered(3, 3)),
+            ("rq", Inputs::numbered(3, 1)),
+            ("rbf * periodic(column_2)", usual.clone()),
+            ("matern52(column_1) * periodic(column_2) + linear", usual.clone()),
+            ("(rq(column_1) + matern12) * categorical(column_3) * (linear(column_2) + minmax)", usual.clone()),
+            ("matern32", with(Some([2, 0]), Some(Trend::Constant))),
+            ("rbf(column_1) + matern12(column_3)", with(None, Some(Trend::Quadratic))),
+        ];
+        for (covariance, inputs) in Covariance::all().map(|own| (own.name(), usual.clone())).chain(others) {
+            let (data, settings) = example(covariance, inputs, 70);
+            let parameters = Parameters::new(&data, &settings).unwrap();
             let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
             assert!(blocks[0].len() < 70, "some rows should repeat");
             let theta = parameters.guess(0.8, 1.3, 0.2);
@@ -300,7 +354,7 @@ pub(super) mod tests {
                 (change - plain(&data, &parameters, &theta) + plain(&data, &parameters, &other)).abs() < 1e-8,
                 "{covariance:?}"
             );
-            for i in 1..theta.len() {
+            for i in (1..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {
                 let at = |step: f64| {
                     plain(
                         &data,

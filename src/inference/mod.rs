@@ -6,33 +6,43 @@ pub(crate) mod ascent;
 mod coding;
 mod conditioned;
 mod curvature;
+mod derivatives;
+mod evidence;
 mod functions;
+pub(crate) mod held_out;
+mod hyperparameters;
 mod increment;
 mod learning;
 mod likelihood;
 mod newton;
 mod parameters;
 mod penalty;
+mod periods;
 mod prior;
 mod refinement;
+mod search;
+mod starts;
+pub(crate) mod trend;
 pub(crate) mod variance;
 
 pub(crate) use coding::Coding;
 pub(crate) use conditioned::{Conditioned, Start, draw};
 pub(crate) use functions::{Functions, gradients};
+pub(crate) use hyperparameters::{Hyperparameters, Settings};
 pub(crate) use learning::{TIME_SHARE, bounds_note, learn};
-pub(crate) use parameters::{Hyperparameters, Settings};
 pub(crate) use prior::Prior;
+pub(crate) use search::search;
+pub(crate) use trend::row_squares;
 pub(crate) use variance::Variance;
 pub use variance::std_warning;
 
-use crate::kernel::Covariance;
+use crate::kernel::Structure;
 use crate::points::Points;
 
 /// Observations, in the user's units and order.
 #[derive(Clone, Debug)]
 pub(crate) struct Data {
-    pub covariance: Covariance,
+    pub structure: std::sync::Arc<Structure>,
     pub coding: Coding,
     pub x: Points,
     pub y: Vec<f64>,

@@ -8,7 +8,7 @@ use crate::error::Result;
 
 /// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,
 /// where the likelihood is flat, and vanishes at the optimum.
-pub(super) fn step(parameters: &Parameters<'_>, theta: &Array1<f64>, at: &Evaluation, radius: f64) -> Array1<f64> {
+pub(super) fn step(parameters: &Parameters, theta: &Array1<f64>, at: &Evaluation, radius: f64) -> Array1<f64> {
     let Evaluation { gradient, curvature, .. } = at;
     let can_move =
         |&i: &usize| if gradient[i] > 0.0 { theta[i] > parameters.low[i] } else { theta[i] < parameters.high[i] };
@@ -29,7 +29,7 @@ pub(super) struct Effort {
 /// The best θ found from `start`, and its value. `go_on` is asked before each step.
 pub(super) fn minimise(
     blocks: &[Rows],
-    parameters: &Parameters<'_>,
+    parameters: &Parameters,
     start: Array1<f64>,
     effort: Effort,
     go_on: &dyn Fn() -> Result<bool>,

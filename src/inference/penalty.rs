@@ -9,7 +9,7 @@ use ndarray::ArrayRef1;
 
 use super::likelihood::Evaluation;
 use super::parameters::Parameters;
-use crate::kernel::Setting;
+use crate::kernel::{Role, Setting};
 
 /// The median lengthscale over the typical distance between rows, and the std of its logarithm.
 const LENGTHSCALE: (f64, f64) = (1.5, 1.0);
@@ -33,7 +33,7 @@ pub(super) struct Penalty {
 }
 
 impl Penalty {
-    pub fn new(parameters: &Parameters<'_>, rows: usize, on_blocks: bool) -> Self {
+    pub fn new(parameters: &Parameters, rows: usize, on_blocks: bool) -> Self {
         let each = rows as f64 / (parameters.low.len() - 1) as f64;
         let strength = ((FADE.1 - each) / (FADE.1 - FADE.0)).clamp(0.0, 1.0);
         let shared = (RESTRAINED_INPUTS / parameters.slots.len() as f64).min(1.0);
@@ -44,28 +44,37 @@ impl Penalty {
     }
 
     /// Adds the share of this many rows.
-    pub fn add_to(self, total: &mut Evaluation, parameters: &Parameters<'_>, theta: &ArrayRef1<f64>, rows: usize) {
+    pub fn add_to(self, total: &mut Evaluation, parameters: &Parameters, theta: &ArrayRef1<f64>, rows: usize) {
         let mut add = |i: usize, weight: f64, [value, slope, bend]: [f64; 3]| {
             total.value += weight * rows as f64 * value;
             total.gradient[i] += weight * rows as f64 * slope;
             total.curvature.added[i] += weight * rows as f64 * bend;
         };
         let square = |gap: f64, spread: f64| [0.5 * gap * gap, gap, 1.0].map(|part| part / (spread * spread));
-        let settings = parameters.settings;
-        let typical = 0.5 * (parameters.slots.len() as f64).ln();
-        for (&i, setting) in parameters.slots.iter().zip(&settings.lengthscales).filter(|(i, _)| **i > 0) {
-            if theta[i] > typical {
-                add(i, 2.0 * self.restraint, square(theta[i] - typical, 1.0));
-            }
-            if *setting == Setting::Free {
-                // With many inputs, most are irrelevant, and the prior must not hold them back.
-                let gap = theta[i] - typical - LENGTHSCALE.0.ln();
-                let weight = if gap > 0.0 { (8.0 / parameters.slots.len() as f64).powi(2).min(1.0) } else { 1.0 };
-                add(i, weight * self.priors, square(gap, LENGTHSCALE.1));
+        let Parameters { structure, settings, slots, .. } = parameters;
+        for (at, (own, &i)) in structure.hyperparameters.iter().zip(slots).enumerate().filter(|(_, (_, i))| **i > 0) {
+            let priors = if own.setting == Setting::Free { self.priors } else { 0.0 };
+            match own.role {
+                Role::Length(_) | Role::Chord(_) | Role::Gap(_) => {
+                    let typical = 0.5 * parameters.axes(at).ln();
+                    if theta[i] > typical {
+                        add(i, 2.0 * self.restraint, square(theta[i] - typical, 1.0));
+                    }
+                    // With many inputs, most are irrelevant, and the prior must not hold them back.
+                    let gap = theta[i] - typical - LENGTHSCALE.0.ln();
+                    let weight = if gap > 0.0 { (8.0 / parameters.axes(at)).powi(2).min(1.0) } else { 1.0 };
+                    add(i, weight * priors, square(gap, LENGTHSCALE.1));
+                }
+                Role::Width | Role::Shape => add(i, priors, square(theta[i], LENGTHSCALE.1)),
+                // A summand may be small.
+                Role::Variance => {
+                    add(i, priors, square(theta[i], SIGNAL_SPREAD * if theta[i] < 0.0 { 3.0 } else { 1.0 }))
+                }
+                Role::Period(_) => {}
             }
         }
         let [signal, noise, _] = parameters.tail();
-        if settings.signal_variance == Setting::Free {
+        if structure.signal_variance() == Setting::Free {
             add(signal, self.priors, square(theta[signal], SIGNAL_SPREAD));
         }
         if settings.noise_variance == Setting::Free {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Data, Hyperparameters};
 use crate::backend::{Basis, Resident, Term};
-use crate::kernel::Features;
+use crate::kernel::{Embedding, Features};
 use crate::random::{gaussian, mix};
 use crate::solver::Columns;
 
@@ -30,8 +30,9 @@ impl Prior {
     /// Draws `count` features suited to these rows, and `draws` functions of them.
     pub fn draw(data: &Data, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {
         let count = if draws == 0 { 0 } else { count };
-        let levels = data.coding.levels;
-        Self::new(Features::draw(data.covariance, &data.x, &values.lengthscales, levels, count, seed), draws, seed)
+        let rows = data.x.slice(0..if count == 0 { 1 } else { data.x.len() });
+        let points = Embedding::new(&data.structure, &rows, values.kernel.clone()).apply(rows);
+        Self::new(Features::draw(data.structure.covariance, &points, count, seed), draws, seed)
     }
 
     /// A draw depends on its column and not on the number of columns.
@@ -52,9 +53,13 @@ impl Prior {
         self.columns.draws
     }
 
-    /// The draws as a term that a back end evaluates, if the features are Fourier features.
+    /// The part of the draws that a back end evaluates, if any features are plain waves.
     pub fn term(&self) -> Option<Term<'_>> {
-        let (sources, _) = self.features.waves()?;
-        (sources.len() > 0).then(|| Term { basis: Basis::Cosine, sources, weights: self.weights.view() })
+        let sources = self.features.waves()?;
+        (sources.len() > 0).then(|| Term {
+            basis: Basis::Cosine,
+            sources,
+            weights: self.weights.slice(ndarray::s![..sources.len(), ..]),
+        })
     }
 }

@@ -13,7 +13,9 @@ use super::{Conditioned, Data, Functions, Hyperparameters, Prior, Start, gradien
 use crate::backend::{Term, product};
 use crate::columnwise::dots;
 use crate::error::Result;
+use crate::kernel::Role;
 use crate::progress::{Progress, Stage};
+use crate::report::Precision;
 use crate::solver::{Context, Options};
 
 const PROBES: usize = 16;
@@ -22,7 +24,7 @@ const PROBES: usize = 16;
 pub(super) fn refine(
     context: &Context<'_>,
     data: &Data,
-    parameters: &Parameters<'_>,
+    parameters: &Parameters,
     mut theta: Array1<f64>,
     mut curvature: Curvature,
     steps: usize,
@@ -48,12 +50,7 @@ pub(super) fn refine(
     Ok((parameters.values(&theta), last))
 }
 
-fn gradient(
-    context: &Context<'_>,
-    data: &Data,
-    parameters: &Parameters<'_>,
-    model: &Conditioned,
-) -> Result<Array1<f64>> {
+fn gradient(context: &Context<'_>, data: &Data, parameters: &Parameters, model: &Conditioned) -> Result<Array1<f64>> {
     let functions = &model.functions;
     let [at_signal, at_noise, at_mean] = parameters.tail();
     let system = &functions.system;
@@ -74,43 +71,62 @@ fn gradient(
     if data.noise.is_none() {
         gradient[at_noise] += model.repeats_gradient(data);
     }
-    if parameters.slots.iter().any(|&slot| slot > 0) {
+    let is_plain = data.structure.is_simple && data.structure.inputs.sphere.is_none();
+    let is_direct = |at: usize| is_plain && at < system.points().codes().start;
+    if parameters.slots.iter().enumerate().any(|(at, &slot)| slot > 0 && is_direct(at)) {
         // wᵀ(∂K/∂log ℓₖ)w = −2 Σᵢ wᵢ zᵢₖ ∂ₖ(k(·, X)w)(zᵢ).
-        let mut sums = Array1::<f64>::zeros(parameters.slots.len());
+        let mut sums = Array1::<f64>::zeros(system.points().dims());
         for rows in crate::points::ranges(system.len(), 4096) {
             let points = system.points().slice(rows.clone());
             let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
             let slopes = gradients(&points, columns, |at, chosen| functions.kernel_slopes(context.engine, at, chosen))?;
-            sums += &((slopes * weighted).sum_axis(Axis(1)) * points.coordinates.slice(s![.., ..sums.len()]))
-                .sum_axis(Axis(0));
+            sums += &((slopes * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
         }
-        parameters.slots.iter().zip(sums).for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
+        parameters
+            .slots
+            .iter()
+            .zip(sums)
+            .take(system.points().codes().start)
+            .for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
     }
-    for k in system.points().codes().filter(|&k| parameters.slots[k] > 0) {
-        gradient[parameters.slots[k]] = level_slopes(context, functions, k)?.dot(&shares);
+    for (at, &slot) in parameters.slots.iter().enumerate().filter(|&(at, &slot)| slot > 0 && !is_direct(at)) {
+        gradient[slot] = by_difference(context, data, model, at)?.dot(&shares);
     }
     Ok(gradient)
 }
 
-/// Each column's wᵀ(∂K/∂log ℓ)w for the codes in coordinate `k`, by a central difference.
-fn level_slopes(context: &Context<'_>, functions: &Functions, k: usize) -> Result<Array1<f64>> {
-    const STEP: f64 = 0.05;
-    let Functions { system, weights, precision, .. } = functions;
-    let energy = |step: f64| {
-        let mut points = system.points().clone();
-        points.coordinates.column_mut(k + points.levels).mapv_inplace(|gap| gap * (-2.0 * step).exp());
-        let term = Term::kernel(&points, weights);
-        let image = context.engine.run(*precision, |backend| product(backend, system.covariance, &points, term));
-        image.map(|image| dots(weights, &image))
+/// Each column's wᵀ(∂K/∂log p)w for the kernel's hyperparameter of this number, by a central difference.
+fn by_difference(context: &Context<'_>, data: &Data, model: &Conditioned, at: usize) -> Result<Array1<f64>> {
+    let Functions { system, weights, .. } = &*model.functions;
+    let held = data.x.select(&model.support);
+    let structure = &data.structure;
+    // A period's step must turn no phase by much.
+    let step = match structure.hyperparameters[at].role {
+        Role::Period(k) => {
+            1e-3 / held.coordinates.column(k).fold(1.0, |most: f64, &x| most.max(model.embedding.turns(x, k, at).abs()))
+        }
+        _ => 0.01,
     };
-    Ok((energy(STEP)? - energy(-STEP)?) / (2.0 * STEP))
+    let energy = |step: f64| {
+        context.breathe()?;
+        let mut embedding = model.embedding.clone();
+        embedding.values[at] *= step.exp();
+        let growth = structure.total(&embedding.values).map_or(1.0, |total| total / system.signal_variance);
+        let points = embedding.apply(held.clone());
+        let term = Term::kernel(&points, weights);
+        let image = context.engine.run(Precision::F64, |backend| product(backend, system.covariance, &points, term));
+        image.map(|image| growth * dots(weights, &image))
+    };
+    Ok((energy(step)? - energy(-step)?) / (2.0 * step))
 }
 
 impl Conditioned {
     /// What repeated rows add to the gradient in log λ, beyond their merged row. Mere copies add nothing.
     fn repeats_gradient(&self, data: &Data) -> f64 {
         let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
-        for (row, first) in crate::points::first_occurrences(&data.x).into_iter().enumerate() {
+        for (row, first) in
+            crate::points::first_occurrences(&self.embedding.apply(data.x.clone())).into_iter().enumerate()
+        {
             let group = &mut groups[first as usize];
             let gap = data.y[row] - data.y[first as usize];
             *group = (group.0 + 1.0, group.1 + gap, group.2 + gap * gap);
@@ -131,18 +147,22 @@ mod tests {
     use super::*;
     use crate::backend::{Device, Engine, Host, Workload};
     use crate::inference::likelihood::{Rows, evaluate, tests::example};
+    use crate::kernel::{Inputs, Trend};
     use crate::progress::{Clock, Observer};
 
     #[test]
     fn the_pathwise_gradient_tends_to_the_exact_one() {
-        for (covariance, levels) in [("matern32", 0), ("minmax", 0), ("matern32", 1)] {
-            let (mut data, settings) = example(covariance.parse().unwrap(), 150);
-            data.coding.levels = levels;
-            let parameters = Parameters::new(&data, &settings, 1e-8).unwrap();
+        let trended = Inputs { trend: Some(Trend::Linear), ..Inputs::numbered(3, 0) };
+        let others =
+            [("matern32", 0), ("minmax", 0), ("matern32", 1)].map(|(name, levels)| (name, Inputs::numbered(3, levels)));
+        for (covariance, inputs) in
+            others.into_iter().chain([("rq(column_1) * periodic(column_2) + matern12", trended)])
+        {
+            let (data, settings) = example(covariance, inputs, 150);
+            let parameters = Parameters::new(&data, &settings).unwrap();
             let theta = parameters.guess(0.4, 2.0, 0.4);
-            let exact = evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true)
-                .unwrap()
-                .gradient;
+            let exact =
+                evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true).unwrap();
             let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();
             let context = Context {
                 engine: &engine,
@@ -155,10 +175,13 @@ mod tests {
             let prior = Prior::draw(&data, &parameters.values(&theta), 16_384, 500, 1);
             let model = Conditioned::new(&context, &data, &parameters.values(&theta), prior, None).unwrap().0;
             let found = gradient(&context, &data, &parameters, &model).unwrap();
-            let largest = exact.fold(0.0, |most: f64, value| most.max(value.abs()));
+            let free: Vec<usize> = (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]).collect();
+            let [found, spread, exact] =
+                [found, exact.curvature.diagonal().sqrt(), exact.gradient].map(|all| all.select(Axis(0), &free));
+            // One draw errs by about the root of the curvature.
             assert!(
-                (&found - &exact).iter().all(|gap| gap.abs() < 0.05 * largest),
-                "{covariance:?}: {found} against {exact}"
+                ((&found - &exact) / &spread).iter().all(|gap| gap.abs() < 0.3),
+                "{covariance}: {found} against {exact}, of {spread}"
             );
         }
     }

@@ -1,123 +1,201 @@
-//! The covariance of embedded points, with unit variance. Above the back ends, all that depends on
+//! The covariance of embedded points, whose variance is 1 on average. Above the back ends, all that depends on
 //! the kind of kernel is asked of it.
 
-use ndarray::ArrayRef2;
-use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use ndarray::{Array1, Array2, ArrayView1, s};
 
 use super::Profile;
-use crate::error::{Error, Result, require};
-use crate::limits;
-use crate::points::{Counts, Metric, Overlap, Points, require_finite};
+use crate::points::{Metric, Overlap, Points};
 
-/// A function of two points that is 1 where they are equal. Each back end has it once.
+/// A function of two points. Each back end has it once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Factor {
-    /// Of the distance between their coordinates.
+pub(crate) enum Covariance {
+    /// Of the distance between all their coordinates.
     Stationary(Profile),
     /// Of the overlap of their counts.
     Similarity(Overlap),
+    Sum(&'static Sum),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "&str")]
-pub(crate) struct Covariance {
-    pub factor: Factor,
+/// Σ weight × Π factor. It holds no values, so one compiled shader serves whatever they are learned to be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Sum {
+    pub factors: Vec<Factor>,
+    /// The factors of each, and the coordinate that holds its weight.
+    pub terms: Vec<(Vec<usize>, usize)>,
+    /// The points' coordinates, and their [`Points::levels`].
+    pub width: usize,
+    pub levels: usize,
+}
+
+/// A function of some coordinates. No two factors share one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Factor {
+    pub form: Form,
+    pub reals: Range<usize>,
+    pub codes: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    Profile(Profile),
+    /// (1 + c r²)^−α, with c in this coordinate and α in the next.
+    Rational(usize),
+    /// x·s.
+    Dot,
+    /// Of the counts.
+    Overlap(Overlap),
+}
+
+impl Factor {
+    /// The part of the points that it reads, as points of their own.
+    pub fn points(&self, all: &Points) -> Points {
+        if let Form::Overlap(_) = self.form {
+            return all.counts.clone().into();
+        }
+        let gaps = self.codes.clone().map(|k| k + all.levels);
+        let own: Vec<usize> = self.reals.clone().chain(self.codes.clone()).chain(gaps).collect();
+        let coordinates = Array2::from_shape_fn((all.len(), own.len()), |(i, k)| all.coordinates[(i, own[k])]);
+        Points { levels: self.codes.len(), ..coordinates.into() }
+    }
+
+    /// Its value, and the slope g for which its gradient in a's coordinates is g · (aᵢ − bⱼ), or for a dot product g · bⱼ.
+    fn pair(&self, a: &Points, i: usize, b: &Points, j: usize) -> (f64, f64) {
+        let x = a.coordinates.row(i);
+        let s = b.coordinates.row(j);
+        let gaps = self.codes.clone().filter(|&k| x[k] != s[k]).map(|k| x[k + a.levels]);
+        let squared = self.reals.clone().map(|k| (x[k] - s[k]).powi(2)).chain(gaps).sum();
+        match self.form {
+            Form::Profile(profile) => profile.at(squared),
+            Form::Rational(at) => {
+                let value = (-x[at + 1] * (x[at] * squared).ln_1p()).exp();
+                (value, -2.0 * x[at] * x[at + 1] * value / (1.0 + x[at] * squared))
+            }
+            Form::Dot => (self.reals.clone().map(|k| x[k] * s[k]).sum(), 1.0),
+            Form::Overlap(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
+        }
+    }
+}
+
+impl Sum {
+    /// The sum, given a point's coordinates and each factor's value.
+    fn combine(&self, x: ArrayView1<'_, f64>, value: impl Fn(usize) -> f64) -> f64 {
+        self.terms.iter().map(|(own, weight)| x[*weight] * own.iter().map(|&f| value(f)).product::<f64>()).sum()
+    }
+
+    /// The terms that have factor `f`, each without it.
+    pub fn cofactors(&self, f: usize) -> impl Iterator<Item = (Vec<usize>, usize)> {
+        let having = self.terms.iter().filter(move |term| term.0.contains(&f));
+        having.map(move |(own, weight)| (own.iter().copied().filter(|&other| other != f).collect(), *weight))
+    }
+
+    pub fn overlaps(&self) -> impl Iterator<Item = Overlap> {
+        self.factors.iter().filter_map(|own| if let Form::Overlap(overlap) = own.form { Some(overlap) } else { None })
+    }
 }
 
 impl Covariance {
-    pub const fn stationary(profile: Profile) -> Self {
-        Self { factor: Factor::Stationary(profile) }
+    /// A process keeps each distinct sum for good, as a device keeps its shaders. That makes a covariance cheap to copy.
+    pub fn sum(sum: Sum) -> Self {
+        static KNOWN: LazyLock<Mutex<HashSet<&'static Sum>>> = LazyLock::new(Mutex::default);
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = known.get(&sum).copied().unwrap_or_else(|| Box::leak(Box::new(sum)));
+        known.insert(kept);
+        Self::Sum(kept)
     }
 
-    pub const fn similarity(overlap: Overlap) -> Self {
-        Self { factor: Factor::Similarity(overlap) }
-    }
-
+    /// Those of one factor.
+    #[cfg(test)]
     pub fn all() -> impl Iterator<Item = Self> {
-        Profile::ALL.map(Self::stationary).into_iter().chain(Overlap::ALL.map(Self::similarity))
+        Profile::ALL.map(Self::Stationary).into_iter().chain(Overlap::ALL.map(Self::Similarity))
     }
 
     pub fn name(self) -> &'static str {
-        match self.factor {
-            Factor::Stationary(profile) => profile.name(),
-            Factor::Similarity(overlap) => overlap.name(),
+        match self {
+            Self::Stationary(profile) => profile.name(),
+            Self::Similarity(overlap) => overlap.name(),
+            Self::Sum(_) => "sum",
         }
     }
 
-    /// How many of these inputs become coordinates, each with a lengthscale. The others are counts.
-    pub fn coordinates(self, inputs: usize) -> usize {
-        match self.factor {
-            Factor::Stationary(_) => inputs,
-            Factor::Similarity(_) => 0,
-        }
+    /// Some of its terms.
+    pub fn part(self, terms: Range<usize>) -> Self {
+        let Self::Sum(sum) = self else { return self };
+        Self::sum(Sum { terms: sum.terms[terms].to_vec(), ..sum.clone() })
     }
 
-    /// Checks and copies a caller's matrix, called `name` in messages.
-    pub fn read<A: Copy + Into<f64>>(self, x: &ArrayRef2<A>, name: &str) -> Result<Points> {
-        require!(x.ncols() > 0, "{name} has no columns; give at least one input");
-        limits::ROWS.check(x.nrows())?;
-        limits::INPUTS.check(x.ncols())?;
-        match self.factor {
-            Factor::Stationary(_) => {
-                limits::check_memory(x.len() as f64, &format!("a copy of {name}"), "use fewer rows")?;
-                let values = ndarray::Array2::from_shape_fn(x.dim(), |index| x[index].into());
-                require_finite(&values, name)?;
-                Ok(values.into())
-            }
-            Factor::Similarity(_) => Counts::read(x, name).map(Points::from),
-        }
+    /// The factors that an entry takes.
+    pub fn factors(self) -> usize {
+        if let Self::Sum(sum) = self { sum.terms.iter().map(|term| term.0.len()).sum() } else { 1 }
     }
 
     /// What makes two points neighbours.
     pub fn metric(self) -> Metric {
-        match self.factor {
-            Factor::Stationary(_) => Metric::Distance,
-            Factor::Similarity(overlap) => Metric::Overlap(overlap),
+        match self {
+            Self::Stationary(_) => Metric::Distance,
+            Self::Similarity(overlap) => Metric::Overlap(overlap),
+            Self::Sum(sum) => sum.overlaps().next().map_or(Metric::Distance, Metric::Overlap),
         }
     }
 
-    /// The squared distance from which a value is exactly zero, in f32 or in f64.
+    /// The squared distance over all coordinates from which a value is exactly zero, in f32 or in f64.
     pub fn cutoff(self, single: bool) -> f64 {
-        match self.factor {
-            Factor::Stationary(profile) => profile.cutoff(single),
-            Factor::Similarity(_) => f64::INFINITY,
+        match self {
+            Self::Stationary(profile) => profile.cutoff(single),
+            Self::Similarity(_) | Self::Sum(_) => f64::INFINITY,
         }
     }
 
-    /// The value between row `i` of `a` and row `j` of `b` in plain f64, and the slope g for which its
-    /// gradient in a's coordinates is g · (aᵢ − bⱼ).
+    /// The prior variance at row `i`. Only a dot product makes it differ from 1.
+    pub fn variance(self, points: &Points, i: usize) -> f64 {
+        let Self::Sum(sum) = self else { return 1.0 };
+        let x = points.coordinates.row(i);
+        sum.combine(x, |f| match &sum.factors[f] {
+            Factor { form: Form::Dot, reals, .. } => x.slice(s![reals.clone()]).pow2().sum(),
+            Factor { form: Form::Profile(_) | Form::Rational(_) | Form::Overlap(_), .. } => 1.0,
+        })
+    }
+
+    pub fn variances(self, points: &Points) -> Array1<f64> {
+        (0..points.len()).map(|i| self.variance(points, i)).collect()
+    }
+
+    /// What is left of row `i`'s variance once this much is explained.
+    pub fn left(self, points: &Points, i: usize, explained: f64) -> f64 {
+        (self.variance(points, i) - explained.max(0.0)).max(0.0)
+    }
+
+    /// The value between row `i` of `a` and row `j` of `b` in plain f64. A stationary one also has the slope g for
+    /// which its gradient in a's coordinates is g · (aᵢ − bⱼ).
     pub fn pair(self, a: &Points, i: usize, b: &Points, j: usize) -> (f64, f64) {
-        match self.factor {
-            Factor::Stationary(profile) => {
+        match self {
+            Self::Stationary(profile) => {
                 let pairs = a.coordinates.row(i).into_iter().zip(b.coordinates.row(j));
                 profile.at(pairs.map(|(a, b)| (a - b) * (a - b)).sum::<f64>() + a.level_gaps(i, b, j))
             }
-            Factor::Similarity(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
+            Self::Similarity(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
+            Self::Sum(sum) => (sum.combine(a.coordinates.row(i), |f| sum.factors[f].pair(a, i, b, j).0), 0.0),
         }
     }
-}
 
-impl std::str::FromStr for Covariance {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::all().find(|covariance| covariance.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names: Vec<_> = Self::all().map(Self::name).collect();
-            Error::InvalidInput(format!("there is no kernel '{name}'; choose from {}", names.join(", ")))
-        })
-    }
-}
-
-impl TryFrom<String> for Covariance {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self> {
-        name.parse()
-    }
-}
-
-impl From<Covariance> for &str {
-    fn from(covariance: Covariance) -> Self {
-        covariance.name()
+    /// That value's gradient in a's coordinates, in plain f64.
+    pub fn gradient(self, a: &Points, i: usize, b: &Points, j: usize) -> Array1<f64> {
+        let x = a.coordinates.row(i);
+        let source = b.coordinates.row(j);
+        let Self::Sum(sum) = self else { return (&x - &source) * self.pair(a, i, b, j).1 };
+        let pairs: Vec<_> = sum.factors.iter().map(|factor| factor.pair(a, i, b, j)).collect();
+        let mut gradient = Array1::zeros(x.len());
+        for (f, Factor { form, reals, .. }) in sum.factors.iter().enumerate() {
+            let terms =
+                sum.cofactors(f).map(|(own, weight)| x[weight] * own.iter().map(|&g| pairs[g].0).product::<f64>());
+            let pull = pairs[f].1 * terms.sum::<f64>();
+            reals
+                .clone()
+                .for_each(|k| gradient[k] = pull * if *form == Form::Dot { source[k] } else { x[k] - source[k] });
+        }
+        gradient
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayRef2, ArrayView1};
+use ndarray::{Array1, Array2, ArrayRef2, ArrayView1, s};
 
-use super::fourier::{draw_frequencies, with_levels};
+use super::fourier::{draw_frequencies, spacing, with_levels};
 use super::hashed::Hashes;
-use super::{Covariance, Factor};
-use crate::columnwise::median;
+use super::summed::Summed;
+use super::{Covariance, Structure};
 use crate::dense::{in_panels, multiply};
-use crate::points::{Points, level_gap};
+use crate::points::{Overlap, Points};
 use crate::random::Stream;
 
 #[derive(Clone)]
@@ -18,6 +18,7 @@ pub(crate) enum Features {
     Fourier(Points, Vec<f64>),
     /// The host evaluates them.
     Hashed(Arc<Hashes>),
+    Summed(Arc<Summed>),
 }
 
 /// What a model file holds of features, beside their seed.
@@ -28,63 +29,79 @@ pub(crate) struct Stored {
     pub waves: Option<(Array2<f64>, Vec<f64>)>,
 }
 
+fn typical_size(overlap: Overlap, points: &Points) -> f64 {
+    let logs = (0..points.len()).map(|i| overlap.size(points.counts.row(i)).max(1.0).ln());
+    (logs.sum::<f64>() / points.len() as f64).exp()
+}
+
 impl Features {
-    /// Draws `count` features suited to these points, which are not yet embedded, and end with `levels` codes.
-    pub fn draw(
-        covariance: Covariance,
-        points: &Points,
-        lengthscales: &[f64],
-        levels: usize,
-        count: usize,
-        seed: u64,
-    ) -> Self {
-        match covariance.factor {
-            Factor::Stationary(profile) => {
+    /// Draws `count` features suited to these embedded points, or for a sum some more.
+    pub fn draw(covariance: Covariance, points: &Points, count: usize, seed: u64) -> Self {
+        match covariance {
+            Covariance::Stationary(profile) => {
                 let generator = &mut Stream::Features.generator(seed, 0);
-                let (scales, of_levels) = lengthscales.split_at(lengthscales.len() - levels);
+                let codes = points.codes();
+                let spacing = spacing(&points.coordinates.slice(s![.., ..codes.start]));
                 let (mut frequencies, amplitudes) =
-                    draw_frequencies(profile, scales.len().max(1), spacing(points, scales), count, generator);
-                if levels > 0 {
-                    let gaps: Vec<f64> = of_levels.iter().copied().map(level_gap).collect();
-                    frequencies = with_levels(profile, &frequencies, scales.len(), &gaps, generator);
+                    draw_frequencies(profile, codes.start.max(1), spacing, count, generator);
+                if points.levels > 0 {
+                    let gaps = points.coordinates.slice(s![0, codes.end..]).to_vec();
+                    frequencies = with_levels(profile, &frequencies, codes.start, &gaps, generator);
                 }
                 Self::Fourier(frequencies.into(), amplitudes)
             }
-            Factor::Similarity(overlap) => {
-                let logs = (0..points.len()).map(|i| overlap.size(points.counts.row(i)).max(1.0).ln());
-                let typical_size = (logs.sum::<f64>() / points.len() as f64).exp();
-                Self::Hashed(Arc::new(Hashes::new(overlap, points.dims(), count, seed, typical_size)))
+            Covariance::Similarity(overlap) => {
+                Self::Hashed(Arc::new(Hashes::new(overlap, points.dims(), count, seed, typical_size(overlap, points))))
+            }
+            Covariance::Sum(sum) => {
+                Self::Summed(Arc::new(Summed::draw(sum, points, count, seed, typical_size(Overlap::Tanimoto, points))))
             }
         }
     }
 
-    /// The features of a model file, if they are sound and of this covariance.
-    pub fn restore(covariance: Covariance, inputs: usize, stored: Stored, seed: u64) -> Option<Self> {
-        match covariance.factor {
-            Factor::Stationary(_) => {
-                let (frequencies, amplitudes) = stored.waves?;
-                let sound = amplitudes.len() == stored.count && amplitudes.iter().all(|size| size.abs() <= 2.0);
-                sound.then(|| Self::Fourier(frequencies.into(), amplitudes))
+    /// The features of a model file, if they are sound and of this structure.
+    pub fn restore(structure: &Structure, stored: Stored, seed: u64) -> Option<Self> {
+        let Stored { count, typical_size, waves } = stored;
+        let typical_size = typical_size.filter(|&size| size >= 1.0);
+        let waves = waves.filter(|(_, sizes)| sizes.len() == count && sizes.iter().all(|size| size.abs() <= 2.0));
+        Some(match structure.covariance {
+            Covariance::Stationary(_) => {
+                waves.map(|(frequencies, amplitudes)| Self::Fourier(frequencies.into(), amplitudes))?
             }
-            Factor::Similarity(overlap) => {
-                let typical_size = stored.typical_size.filter(|&size| size >= 1.0)?;
-                Some(Self::Hashed(Arc::new(Hashes::new(overlap, inputs, stored.count, seed, typical_size))))
+            Covariance::Similarity(overlap) => {
+                Self::Hashed(Arc::new(Hashes::new(overlap, structure.inputs.len(), count, seed, typical_size?)))
             }
-        }
+            Covariance::Sum(sum) => {
+                let (frequencies, amplitudes) = waves.filter(|_| count % sum.terms.len() == 0)?;
+                let counts = structure.counted.len();
+                Self::Summed(Arc::new(Summed::new(sum, counts, frequencies, amplitudes, seed, typical_size?)))
+            }
+        })
     }
 
     pub fn amplitudes(&self) -> Vec<f64> {
         match self {
             Self::Fourier(_, amplitudes) => amplitudes.clone(),
             Self::Hashed(hashes) => vec![1.0; hashes.count()],
+            Self::Summed(summed) => summed.amplitudes.clone(),
         }
     }
 
-    /// The rows of (ω, φ) of the features that are waves, and their amplitudes.
-    pub fn waves(&self) -> Option<(&Points, &[f64])> {
+    /// The rows of (ω, φ) that a model file holds, and their amplitudes.
+    pub fn stored_waves(&self) -> Option<(&Array2<f64>, &[f64])> {
         match self {
-            Self::Fourier(frequencies, amplitudes) => Some((frequencies, amplitudes)),
+            Self::Fourier(frequencies, amplitudes) => Some((&frequencies.coordinates, amplitudes)),
             Self::Hashed(_) => None,
+            Self::Summed(summed) => Some((&summed.frequencies, &summed.amplitudes)),
+        }
+    }
+
+    /// The rows of (ω, φ) of the features that a device evaluates, which come first.
+    pub fn waves(&self) -> Option<&Points> {
+        match self {
+            Self::Fourier(frequencies, _) => Some(frequencies),
+            Self::Hashed(_) => None,
+            Self::Summed(summed) => Some(&summed.waves),
         }
     }
 
@@ -93,37 +110,33 @@ impl Features {
         match self {
             Self::Fourier(..) => None,
             Self::Hashed(hashes) => Some(hashes.typical_size),
+            Self::Summed(summed) => Some(summed.typical_size),
         }
     }
 
-    /// Φ(points) · weights, over the features that are not waves.
-    pub fn host_values(&self, points: &Points, weights: &ArrayRef2<f64>) -> Array2<f64> {
+    /// Φ(points) · weights over the features that the host evaluates, if there are any.
+    pub fn host_values(&self, points: &Points, weights: &ArrayRef2<f64>) -> Option<Array2<f64>> {
         let shape = (points.len(), weights.ncols());
         match self {
-            Self::Hashed(hashes) if hashes.count() > 0 => in_panels(shape, |rows| {
+            Self::Hashed(hashes) if hashes.count() > 0 => Some(in_panels(shape, |rows| {
                 let mut features = Array2::zeros((rows.len(), hashes.count()));
                 for (&row, mut out) in rows.iter().zip(features.rows_mut()) {
                     hashes.features(points.counts.row(row as usize), out.as_slice_mut().expect("a new array"));
                 }
                 multiply(&features, weights)
-            }),
-            Self::Hashed(_) | Self::Fourier(..) => Array2::zeros(shape),
+            })),
+            Self::Summed(summed) if summed.has_hosted() => {
+                Some(in_panels(shape, |rows| summed.values(&points.select(rows), weights)))
+            }
+            Self::Hashed(_) | Self::Fourier(..) | Self::Summed(_) => None,
         }
     }
-}
 
-/// About the distance between neighbours, in lengthscales. An input narrower than that distance adds no room.
-fn spacing(points: &Points, lengthscales: &[f64]) -> f64 {
-    let width = |(column, lengthscale): (ArrayView1<'_, f64>, &f64)| {
-        let centre = median(column.iter().copied());
-        2.0 * median(column.iter().map(|x| (x - centre).abs())) / lengthscale
-    };
-    let mut widths: Vec<f64> = points.coordinates.columns().into_iter().zip(lengthscales).map(width).collect();
-    widths.sort_by(|a, b| b.total_cmp(a));
-    let mut log_volume = -(points.len() as f64).ln();
-    let spacings = (1..).zip(widths).map(|(dims, width)| {
-        log_volume += width.ln();
-        (log_volume / f64::from(dims)).exp()
-    });
-    spacings.fold(0.0, f64::max)
+    /// The gradient of the same at one point with no counts, followed by its value.
+    pub fn host_slopes(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Option<Array1<f64>> {
+        match self {
+            Self::Summed(summed) if summed.has_hosted() => Some(summed.slopes(x, weights)),
+            Self::Hashed(_) | Self::Fourier(..) | Self::Summed(_) => None,
+        }
+    }
 }

@@ -8,10 +8,11 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, ArrayRef2, ArrayView1, s};
 use rand::RngExt;
 
 use super::Profile;
+use crate::columnwise::median;
 use crate::points::CODE_UNIT;
 use crate::random::{Generator, normal};
 
@@ -66,12 +67,33 @@ pub(super) fn with_levels(
             (freedom as f64 + size) / (0..freedom + drawn).map(|_| normal(generator).powi(2)).sum::<f64>()
         });
         for (frequency, gap) in row.iter_mut().skip(reals).zip(gaps) {
-            let turns = f64::from(generator.random::<f32>() - 0.5);
-            let ignored = generator.random::<f64>() < (-0.5 * squared_scale * gap).exp();
-            *frequency = if ignored { 0.0 } else { turns / CODE_UNIT };
+            *frequency = level_frequency(squared_scale * gap, generator);
         }
     }
     out
+}
+
+/// The frequency in a level code of an RBF with this gap.
+pub(super) fn level_frequency(gap: f64, generator: &mut Generator) -> f64 {
+    let turns = f64::from(generator.random::<f32>() - 0.5);
+    let ignored = generator.random::<f64>() < (-0.5 * gap).exp();
+    if ignored { 0.0 } else { turns / CODE_UNIT }
+}
+
+/// About the distance between neighbours in these coordinates. One that is narrower than that adds no room.
+pub(super) fn spacing(coordinates: &ArrayRef2<f64>) -> f64 {
+    let width = |column: ArrayView1<'_, f64>| {
+        let centre = median(column.iter().copied());
+        2.0 * median(column.iter().map(|x| (x - centre).abs()))
+    };
+    let mut widths: Vec<f64> = coordinates.columns().into_iter().map(width).collect();
+    widths.sort_by(|a, b| b.total_cmp(a));
+    let mut log_volume = -(coordinates.nrows() as f64).ln();
+    let spacings = (1..).zip(widths).map(|(dims, width)| {
+        log_volume += width.ln();
+        (log_volume / f64::from(dims)).exp()
+    });
+    spacings.fold(0.0, f64::max)
 }
 
 /// The factor that turns `z` into a frequency, and the wide proposal's density there over the spectrum's.

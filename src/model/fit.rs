@@ -4,17 +4,22 @@ use std::sync::Arc;
 
 use ndarray::{ArrayRef1, ArrayRef2};
 
+use super::binding::unused_note;
 use super::posterior::{Labels, Model};
 use super::runtime::Call;
 use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Hyperparameters, Prior, Settings, Start, TIME_SHARE, bounds_note, learn};
+use crate::inference::{
+    Conditioned, Data, Hyperparameters, Prior, Settings, Start, TIME_SHARE, bounds_note, learn, search,
+};
+use crate::kernel::Structure;
 use crate::limits;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
 use crate::report::{Report, Stop};
 use crate::solver::{Algorithm, Context, Identity, checkpoint};
+use crate::summary::in_words;
 use crate::table::{Reading, Schema, remarks};
 
 /// Checks the targets of this many rows.
@@ -30,6 +35,11 @@ pub(super) fn digest(x: &Points, values: impl Iterator<Item = f64>, settings: &i
     rows.chain(values.map(f64::to_bits)).chain(format!("{settings:?}").bytes().map(u64::from)).fold(0, mix)
 }
 
+/// What tells one structure from another on the same data.
+pub(super) fn identity(structure: &Structure) -> impl std::fmt::Debug {
+    (structure.node.to_string(), structure.width(), structure.inputs.sphere, structure.inputs.trend)
+}
+
 /// Everything that a fit depends on.
 pub(super) struct Job<'a> {
     pub data: Data,
@@ -40,13 +50,16 @@ pub(super) struct Job<'a> {
     pub samples: usize,
     pub refinement: usize,
     pub seed: u64,
+    /// Whether the structure is only where a search starts.
+    pub searches: bool,
 }
 
 impl Job<'_> {
     /// Learns what the settings leave free and solves. With `earlier`, whose rows come first, the
     /// prior draws are kept, and so are its hyperparameters if `keep` says so.
     pub fn run(self, call: &Call, earlier: Option<&Model>, keep: bool) -> Result<Model> {
-        let Self { data, schema, target, settings, samples, refinement, seed } = self;
+        let Self { mut data, schema, target, settings, samples, refinement, seed, searches } = self;
+        let is_fixed = settings.under(&data.structure, &data.y).fixed(&data.structure).is_some();
         let engine = &call.engine;
         let columns = data.y.iter().chain(data.noise.iter().flatten()).copied();
         let context = &Context {
@@ -54,7 +67,7 @@ impl Job<'_> {
                 whole: digest(
                     &data.x,
                     columns,
-                    &(data.covariance, data.coding.levels, &settings, samples, refinement, seed, keep),
+                    &(identity(&data.structure), &settings, samples, refinement, seed, keep, searches),
                 ),
                 data: data.digest(),
                 earlier_data: earlier.map(|model| model.data.digest()),
@@ -69,7 +82,7 @@ impl Job<'_> {
         );
         limits::COLUMNS.check(samples)?;
         // The solve checks again, but a refusal must not wait for the learning.
-        if settings.fixed().is_none() && !keep {
+        if !is_fixed && !keep {
             let rows = (0..).zip(crate::points::first_occurrences(&data.x)).filter(|(row, first)| row == first).count();
             context.check_memory(&data.x, rows, 1 + samples)?;
         }
@@ -83,19 +96,26 @@ impl Job<'_> {
         remarks(schema, &data.x.coordinates, (target, &data.y), first_new)
             .into_iter()
             .for_each(|text| engine.warn(text));
-        let resumed =
-            checkpoint::hyperparameters(context)?.filter(|values| values.len() == settings.lengthscales.len() + 3);
+        unused_note(&data.structure)?.into_iter().for_each(|note| engine.note(note));
+        // A checkpoint has no structure, so a search runs again, and comes to the same one.
+        let resumed = checkpoint::hyperparameters(context)?.filter(|_| !searches);
         let known = resumed
-            .and_then(|values| Hyperparameters::from_slice(&values))
+            .and_then(|values| Hyperparameters::from_slice(&data.structure, &values))
             .or(earlier.filter(|_| keep).map(|model| model.values.clone()));
-        let learns = known.is_none() && settings.fixed().is_none();
+        let learns = known.is_none() && !is_fixed;
         let (mut values, refined) = match known {
             Some(values) => (values, None),
-            None => learn(context, &data, &settings, refinement)?,
+            None if searches => search(context, &mut data, &settings, refinement)?,
+            None => learn(context, &data, &settings.under(&data.structure, &data.y), refinement)?,
         };
+        let settings = if keep { settings } else { settings.under(&data.structure, &data.y) };
         values.noise_variance = settings.noise_variance.clamp(values.noise_variance);
-        let values = Hyperparameters::from_slice(&engine.team.of_root(&values.to_vec())?).expect("the same layout");
-        let learning_seconds = if keep || settings.fixed().is_some() { 0.0 } else { context.clock.seconds() };
+        let values = Hyperparameters::from_slice(&data.structure, &engine.team.of_root(&values.to_vec())?)
+            .expect("the same layout");
+        let learning_seconds = if keep || is_fixed { 0.0 } else { context.clock.seconds() };
+        if searches {
+            engine.note(format!("auto chose {}", in_words(&data.structure, &values)));
+        }
 
         // A checkpoint would pass half-learned values on to a run that has the time to finish them.
         let cut_short = engine.team.any(learns && context.clock.past(TIME_SHARE))?;
@@ -110,8 +130,8 @@ impl Job<'_> {
         }
 
         let prior = match earlier {
-            // Which features ignore a level depends on its lengthscale.
-            Some(model) if !keep && data.coding.levels > 0 => {
+            // Features depend on the lengthscales of levels, and on a sum's weights and shapes.
+            Some(model) if !keep && (data.coding.levels > 0 || !data.structure.is_simple) => {
                 Prior::draw(&data, &values, Prior::FEATURES, samples, model.seed)
             }
             Some(model) => model.conditioned.functions.prior.clone(),
@@ -186,16 +206,14 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
-        self.fit_points(call, self.kernel.covariance.read(x, "x")?, y)
+        self.fit_points(call, Points::read(x, self.kernel.takes_counts(), "x")?, y)
     }
 
     pub(super) fn fit_points(&self, call: &Call, x: Points, y: &ArrayRef1<f64>) -> Result<Posterior> {
         check_targets(x.len(), y)?;
-        let (schema, target) = match &self.described {
-            Some((schema, target)) => (schema.clone(), target.as_deref()),
-            None => (Arc::new(Schema::numbered(x.dims())), None),
-        };
-        let settings = self.settings(x.len(), x.dims())?;
+        let schema = self.schema(x.dims());
+        let target = self.described.as_ref().and_then(|described| described.1.as_deref());
+        let settings = self.settings(x.len())?;
         let coding = schema.coding();
         require!(
             coding.suits(x.coordinates.ncols()),
@@ -203,8 +221,13 @@ impl Gp {
             self.kernel.name()
         );
         let x = coding.hold(x, "x")?;
-        let data =
-            Data { covariance: self.kernel.covariance, coding, x, y: y.to_vec(), noise: self.noise_variances.clone() };
+        let data = Data {
+            structure: self.structure(&schema, &x)?,
+            coding,
+            x,
+            y: y.to_vec(),
+            noise: self.noise_variances.clone(),
+        };
         let job = Job {
             data,
             schema: &schema,
@@ -213,6 +236,7 @@ impl Gp {
             samples: self.samples,
             refinement: self.refinement,
             seed: self.seed,
+            searches: self.kernel.is_auto(),
         };
         let mut runtime = self.runtime.clone();
         runtime.solver = runtime.solver.auxiliary();

@@ -7,7 +7,7 @@ use super::runtime::Runtime;
 use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::inference::Settings;
-use crate::kernel::{Kernel, Setting};
+use crate::kernel::{Kernel, Setting, Trend};
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
 use crate::table::{Reading, Schema};
@@ -22,6 +22,8 @@ pub struct Gp {
     pub(super) noise_variance: Setting,
     pub(super) noise_variances: Option<Vec<f64>>,
     pub(super) prior_mean: Setting,
+    pub(super) trend: Option<Trend>,
+    pub(super) sphere: Option<[String; 2]>,
     pub(super) samples: usize,
     pub(super) refinement: usize,
     pub(super) priors: bool,
@@ -30,6 +32,8 @@ pub struct Gp {
     pub(super) reading: Reading,
     /// The table that the inputs come from, and the name of its target.
     pub(super) described: Option<(Arc<Schema>, Option<String>)>,
+    /// Those of an array's columns, if the caller has any.
+    pub(crate) names: Option<Vec<String>>,
 }
 
 impl Default for Gp {
@@ -46,6 +50,8 @@ impl Gp {
             noise_variance: Setting::Free,
             noise_variances: None,
             prior_mean: Setting::Free,
+            trend: None,
+            sphere: None,
             samples: 64,
             refinement: 0,
             priors: true,
@@ -53,6 +59,7 @@ impl Gp {
             runtime: Runtime::default(),
             reading: Reading::default(),
             described: None,
+            names: None,
         }
     }
 
@@ -84,6 +91,21 @@ impl Gp {
     #[must_use]
     pub fn with_prior_mean_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         Self { prior_mean: Setting::between(bounds), ..self }
+    }
+
+    /// Estimates a polynomial mean with the rest, in place of the constant prior mean. It is a polynomial in every
+    /// input that is no category or fingerprint, whether or not the kernel names it.
+    #[must_use]
+    pub fn with_trend(self, trend: Trend) -> Self {
+        Self { trend: Some(trend), ..self }
+    }
+
+    /// Takes these columns as degrees on the globe. Distance is then the chord, in km. The longitude's lengthscale
+    /// scales the two equatorial coordinates, and the latitude's the polar one.
+    /// The columns of an array are `column_1`, `column_2`, …
+    #[must_use]
+    pub fn with_sphere(self, longitude: impl Into<String>, latitude: impl Into<String>) -> Self {
+        Self { sphere: Some([longitude.into(), latitude.into()]), ..self }
     }
 
     /// The number of posterior function samples to keep; by default 64. A large model's standard
@@ -135,21 +157,15 @@ impl Gp {
         self
     }
 
-    /// Checks every hyperparameter, for data of this shape.
-    pub(super) fn settings(&self, rows: usize, dims: usize) -> Result<Settings> {
+    /// Checks the hyperparameters outside the kernel, for this many rows.
+    pub(super) fn settings(&self, rows: usize) -> Result<Settings> {
         self.noise_variance.validate("noise variance", "finite and not negative", |value| value >= 0.0)?;
         self.prior_mean.validate("prior mean", "finite", |_| true)?;
         let noise_variance = match &self.noise_variances {
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };
-        Ok(Settings {
-            lengthscales: self.kernel.validate(dims)?,
-            signal_variance: self.kernel.signal_variance.clone(),
-            noise_variance,
-            prior_mean: self.prior_mean.clone(),
-            priors: self.priors,
-        })
+        Ok(Settings { noise_variance, prior_mean: self.prior_mean.clone(), priors: self.priors })
     }
 }
 

@@ -3,10 +3,11 @@
 use ndarray::{Array2, ArrayRef2};
 
 use super::Gp;
-use super::fit::digest;
+use super::fit::{digest, identity};
 use crate::backend::{Resident, Space, Term, Workload};
 use crate::error::{Error, Result, require};
-use crate::kernel::Embedding;
+use crate::inference::Settings;
+use crate::kernel::{Embedding, Setting};
 use crate::limits;
 use crate::points::{Points, place_rows, ranges, require_finite, select_rows, spatial_order};
 use crate::progress::{Progress, Stage};
@@ -56,15 +57,15 @@ impl Gp {
 
     /// The embedding of these points, and σ².
     fn given(&self, points: &Points) -> Result<(Embedding, f64)> {
-        let lengthscales: Option<Vec<f64>> =
-            self.kernel.validate(points.dims())?.iter().map(|setting| setting.fixed()).collect();
-        let missing = || {
+        require!(self.trend.is_none(), "a bare solve or product has no mean, and so no trend; omit it");
+        let structure = self.structure(&self.schema(points.dims()), points)?;
+        let none = Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false };
+        let values = none.fixed(&structure).ok_or_else(|| {
             Error::InvalidInput(
-                "a bare solve or product learns nothing; give the kernel its lengthscale and signal variance".into(),
+                "a bare solve or product learns nothing; give the kernel its lengthscale and signal variance, and each leaf of a sum or product all its values".into(),
             )
-        };
-        let (lengthscales, signal_variance) = lengthscales.zip(self.kernel.signal_variance()).ok_or_else(missing)?;
-        Ok((Embedding::new(points, lengthscales, 0), signal_variance))
+        })?;
+        Ok((Embedding::new(&structure, points, values.kernel), values.signal_variance))
     }
 
     fn solve_inner<A: Copy + Into<f64>>(
@@ -77,9 +78,8 @@ impl Gp {
         require!(!b.is_empty(), "b is empty; give at least one row and one column");
         limits::COLUMNS.check(b.ncols())?;
         let call = self.runtime.call(Workload { rows: x.nrows(), inputs: x.ncols(), columns: b.ncols() })?;
-        let covariance = self.kernel.covariance;
-        let points = covariance.read(x, "x")?;
-        let settings = self.settings(x.nrows(), x.ncols())?;
+        let points = Points::read(x, self.kernel.takes_counts(), "x")?;
+        let settings = self.settings(x.nrows())?;
         require_finite(b, "b")?;
         let (embedding, signal_variance) = self.given(&points)?;
         let shared = settings
@@ -89,14 +89,18 @@ impl Gp {
         let noise = self.noise_variances.clone().unwrap_or_else(|| vec![shared; x.nrows()]);
         let context = Context {
             job: Identity {
-                whole: digest(&points, b.iter().chain(&noise).copied(), &(covariance, &settings)),
+                whole: digest(&points, b.iter().chain(&noise).copied(), &(identity(&embedding.structure), &settings)),
                 ..Identity::default()
             },
             ..call.context(self.seed)
         };
 
-        let (system, merge) =
-            System::new(covariance, &embedding.apply_checked(points)?, noise.into_iter(), signal_variance);
+        let (system, merge) = System::new(
+            embedding.structure.covariance,
+            &embedding.apply_checked(points)?,
+            noise.into_iter(),
+            signal_variance,
+        );
         context.check_memory(system.points(), system.len(), b.ncols())?;
         merge.note().into_iter().for_each(|note| call.engine.note(note));
         let sizes = column_sizes(b);
@@ -131,10 +135,10 @@ impl Gp {
         require_finite(v, "v")?;
         let call =
             self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?;
-        let covariance = self.kernel.covariance;
-        let targets = covariance.read(a, "a")?;
-        let sources = covariance.read(b, "b")?;
+        let targets = Points::read(a, self.kernel.takes_counts(), "a")?;
+        let sources = Points::read(b, self.kernel.takes_counts(), "b")?;
         let (embedding, signal_variance) = self.given(&sources)?;
+        embedding.structure.check(&targets.coordinates, "a")?;
         let targets = embedding.apply(targets);
         let sources = embedding.apply_checked(sources)?;
         let sizes = column_sizes(v);
@@ -145,7 +149,7 @@ impl Gp {
         let sources = sources.select(&order);
         let weights = select_rows(v, &order) / &sizes;
 
-        let space = Space::of(covariance, &sources, [&targets]);
+        let space = Space::of(embedding.structure.covariance, &sources, [&targets]);
         let resident = Resident::default();
         let mut out = Array2::zeros((a.nrows(), v.ncols()));
         for chunk in ranges(rows.len(), ((1 << 22) / v.ncols().max(1)).clamp(256, 1 << 16)).filter(|_| !v.is_empty()) {

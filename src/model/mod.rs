@@ -1,8 +1,10 @@
 //! The public model: options, fitting, the posterior, its file, and Thompson sampling.
 
+mod binding;
 mod file;
 mod fit;
 mod gp;
+mod header;
 mod linear;
 mod posterior;
 mod prediction;
@@ -12,6 +14,7 @@ mod screen;
 mod tables;
 mod thompson;
 mod update;
+mod validation;
 
 pub use gp::Gp;
 pub use linear::Solution;
@@ -21,3 +24,4 @@ pub use samples::Samples;
 pub use screen::Screen;
 pub use thompson::Thompson;
 pub use update::Update;
+pub use validation::Validation;

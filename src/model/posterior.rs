@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, OnceLock};
 
-use ndarray::{Array1, Array2, ArrayRef2, ArrayView1};
+use ndarray::{Array, Array2, ArrayRef2, ArrayView1, Dimension};
 use serde::{Deserialize, Serialize};
 
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
 use crate::error::{Error, Result, require};
 use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Settings, Variance};
-use crate::kernel::Kernel;
+use crate::kernel::{Family, Kernel, Structure, Trend};
 use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
 use crate::report::Report;
@@ -56,12 +56,17 @@ impl Model {
         self.values.signal_variance.sqrt()
     }
 
-    /// The embedding's Jacobian, or a refusal that ends with the `consequence` of having none.
-    pub fn jacobian(&self, consequence: &str) -> Result<Array1<f64>> {
-        self.conditioned.embedding.jacobian(self.data.x.dims()).ok_or_else(|| {
-            let name = self.data.covariance.name();
-            Error::InvalidInput(format!("the {name} kernel compares fingerprints, so it {consequence}"))
+    /// Refuses a model of fingerprints, with the `consequence` of that.
+    pub fn require_slopes(&self, consequence: &str) -> Result<()> {
+        let mut families = self.data.structure.parts.iter().map(|part| part.family);
+        families.find(|family| matches!(family, Family::Similarity(_))).map_or(Ok(()), |family| {
+            Err(Error::InvalidInput(format!("the {} kernel compares fingerprints, so it {consequence}", family.name())))
         })
+    }
+
+    /// Values of the model's functions, in the target's unit.
+    pub fn in_units<D: Dimension>(&self, values: Array<f64, D>) -> Array<f64, D> {
+        values * self.signal_std() + self.values.prior_mean
     }
 
     /// Checks a caller's queries, called `name` in messages, and copies them unscaled.
@@ -72,7 +77,9 @@ impl Model {
             "{name} has {} columns, and the model has {inputs} inputs; give the same inputs as for the fit",
             x.ncols()
         );
-        self.data.coding.hold(self.data.covariance.read(x, name)?, name)
+        let points = self.data.coding.hold(Points::read(x, self.data.structure.holds_counts(), name)?, name)?;
+        self.data.structure.check(&points.coordinates, name)?;
+        Ok(points)
     }
 }
 
@@ -135,18 +142,32 @@ impl Posterior {
 
     /// The kernel, with every hyperparameter fixed at its given or learned value.
     pub fn kernel(&self) -> Kernel {
-        Kernel::new(self.model.data.covariance)
-            .with_lengthscales(self.lengthscales().iter().copied())
-            .with_signal_variance(self.signal_variance())
+        let values = &self.model.values;
+        Kernel::new(self.structure().fixed_at(&values.kernel, values.signal_variance))
     }
 
-    /// Each input's lengthscale, in its own unit, or on a log scale in that of its natural logarithm.
-    /// Fingerprint kernels have none.
+    pub(crate) fn structure(&self) -> &Structure {
+        &self.model.data.structure
+    }
+
+    /// The trend that was given, or that a search chose.
+    pub fn trend(&self) -> Option<Trend> {
+        self.structure().inputs.trend
+    }
+
+    /// The names of the longitude and the latitude, if the model is on the globe.
+    pub fn sphere(&self) -> Option<[&str; 2]> {
+        let inputs = &self.structure().inputs;
+        inputs.sphere.map(|both| both.map(|k| &*inputs.owner(k).name))
+    }
+
+    /// Each input's lengthscale: in its own unit, on a log scale in that of its natural logarithm, and on the globe
+    /// in km. It is empty unless the kernel is one RBF or Matérn leaf on all inputs; [`Posterior::kernel`] has any other's.
     pub fn lengthscales(&self) -> &[f64] {
-        &self.model.values.lengthscales
+        if self.structure().is_simple { &self.model.values.kernel } else { &[] }
     }
 
-    /// σ², in the target's unit squared.
+    /// σ², in the target's unit squared. Of a sum it is the total, and with a linear leaf its mean over the first fit's rows.
     pub fn signal_variance(&self) -> f64 {
         self.model.values.signal_variance
     }
@@ -161,9 +182,10 @@ impl Posterior {
         self.model.data.noise.as_deref()
     }
 
-    /// The constant prior mean.
+    /// The constant prior mean. Under a trend, it is that trend's mean over the distinct training rows.
     pub fn prior_mean(&self) -> f64 {
-        self.model.values.prior_mean
+        let level = self.functions().trend.as_ref().map_or(0.0, |trend| trend.1[(0, 0)]);
+        self.model.values.prior_mean + self.model.signal_std() * level
     }
 
     /// The record of the solve that gave this model.
@@ -237,7 +259,7 @@ impl std::fmt::Debug for Posterior {
         let mut fields = f.debug_struct("Posterior");
         fields
             .field("rows", &self.rows())
-            .field("kernel", &self.model.data.covariance.name())
+            .field("kernel", &self.kernel().name())
             .field("hyperparameters", &self.model.values);
         fields.field("report", self.report()).finish_non_exhaustive()
     }

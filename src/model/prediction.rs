@@ -1,11 +1,14 @@
 //! Means, standard deviations, gradients and covariances at query points.
 
-use ndarray::{Array1, Array2, ArrayRef2, ArrayViewMut3, Axis, NewAxis, s};
+use ndarray::{Array1, Array2, Array3, ArrayRef2, Axis, NewAxis, s};
 
 use super::Posterior;
+use crate::backend::{Engine, Term, product};
+use crate::dense::add_product;
 use crate::error::{Result, require};
-use crate::inference::{gradients, variance};
+use crate::inference::{Functions, gradients, row_squares, variance};
 use crate::limits;
+use crate::points::Points;
 
 /// The posterior at each query.
 #[derive(Clone, Debug)]
@@ -60,12 +63,8 @@ impl Posterior {
         let mut variance = Array1::zeros(x.nrows());
         self.in_chunks(functions, x, ((1 << 34) / functions.system.len().pow(2)).max(128), |call, rows, points| {
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
-            variance.slice_mut(s![rows]).assign(&variance::exact(
-                &call.context(model.seed),
-                &functions.system,
-                &points,
-                x.nrows(),
-            )?);
+            let own = variance::exact(&call.context(model.seed), &functions.system, &points, x.nrows())?;
+            variance.slice_mut(s![rows]).assign(&(own + row_squares(&functions.doubts(&call.engine, &points)?)));
             Ok(())
         })?;
         Ok(self.prediction(mean, variance))
@@ -76,7 +75,7 @@ impl Posterior {
         let noise_std = self.noise_variance().sqrt();
         let latent_std = variance.mapv_into(|variance| scale * variance.sqrt());
         Prediction {
-            mean: mean * scale + self.prior_mean(),
+            mean: self.model.in_units(mean),
             observed_std: latent_std.mapv(|std| std.hypot(noise_std)),
             latent_std,
             latent_std_error: 0.0,
@@ -90,35 +89,75 @@ impl Posterior {
             mean.slice_mut(s![rows, NewAxis]).assign(&self.functions().mean(&call.engine, &points)?);
             Ok(())
         })?;
-        Ok(mean * self.model.signal_std() + self.prior_mean())
+        Ok(self.model.in_units(mean))
     }
 
-    /// The gradient of the mean in the inputs: queries × inputs. That of a level code is zero, and
-    /// fingerprint kernels have none.
-    pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
-        let units = self.gradient_units()?;
+    /// Each summand's share of the mean, in the kernel's order: queries × summands. With the prior mean or the
+    /// trend, they add up to the mean.
+    pub fn predict_components<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let functions = self.functions();
-        let mut out = Array2::zeros((x.nrows(), self.inputs()));
+        let summands = self.structure().summands();
+        let weights = functions.columns().outputs_of(&functions.weights);
+        let term = Term::kernel(functions.system.points(), &weights);
+        let mut out = Array2::zeros((x.nrows(), summands.len()));
         self.in_chunks(functions, x, usize::MAX, |call, rows, points| {
-            let found = gradients(&points, 1, |at, chosen| functions.kernel_slopes(&call.engine, at, chosen))?;
-            out.slice_mut(s![rows, ..]).assign(&found.index_axis(Axis(1), 0));
+            for (at, terms) in summands.iter().enumerate() {
+                let part = functions.system.covariance.part(terms.clone());
+                let share = call.engine.run(functions.precision, |backend| product(backend, part, &points, term))?;
+                out.slice_mut(s![rows.clone(), at..=at]).assign(&share);
+            }
             Ok(())
         })?;
-        self.divide_logged(x, out.view_mut().insert_axis(Axis(1)));
-        Ok(out * units)
+        Ok(out * self.model.signal_std())
     }
 
-    /// What turns a gradient in scaled coordinates into the user's units.
-    pub(super) fn gradient_units(&self) -> Result<Array1<f64>> {
-        Ok(self.model.signal_std() / self.model.jacobian("has no gradient; use a Matérn or RBF kernel for that")?)
+    /// The trend at each query, or without one the prior mean.
+    pub fn predict_trend<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        let points = self.model.conditioned.embedding.apply(self.model.read(x, "the query")?);
+        Ok(self.model.in_units(match &self.functions().trend {
+            Some((trend, coefficients)) => {
+                trend.basis.times(&points, &coefficients.slice(s![.., ..1])).remove_axis(Axis(1))
+            }
+            None => Array1::zeros(points.len()),
+        }))
     }
 
-    /// Turns gradients in the logarithms of inputs into those in the inputs: queries × functions × inputs.
-    pub(super) fn divide_logged<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, mut gradients: ArrayViewMut3<'_, f64>) {
-        for &k in &self.model.data.coding.logs {
-            let mut own = gradients.index_axis_mut(Axis(2), k);
+    /// The gradient of the mean in the inputs: queries × inputs. That of a level is zero, and
+    /// fingerprint kernels have none.
+    pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
+        let functions = self.functions();
+        let slopes = |engine: &Engine, points: &Points, _: &[u32]| functions.mean_slopes(engine, points);
+        Ok(self.gradients(functions, x, 1, slopes)?.remove_axis(Axis(1)))
+    }
+
+    /// Those of the first `count` functions that `slopes` evaluates, in the user's units: queries × functions × inputs.
+    pub(super) fn gradients<A: Copy + Into<f64>>(
+        &self,
+        functions: &Functions,
+        x: &ArrayRef2<A>,
+        count: usize,
+        slopes: impl Fn(&Engine, &Points, &[u32]) -> Result<Array2<f64>>,
+    ) -> Result<Array3<f64>> {
+        let model = &*self.model;
+        model.require_slopes("has no gradient; use a Matérn or RBF kernel for that")?;
+        let values = x.nrows() as f64 * (count * self.inputs()) as f64;
+        limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
+        let mut out = Array3::zeros((x.nrows(), count, self.inputs()));
+        self.in_chunks(functions, x, ((1 << 16) / count.max(1)).max(1), |call, rows, points| {
+            let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
+            let found = gradients(&points, count, |at, chosen| slopes(&call.engine, at, chosen))?;
+            for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
+                for (function, own) in found.rows().into_iter().enumerate() {
+                    out.slice_mut(s![row, function, ..]).assign(&model.conditioned.embedding.pull_back(held, &own));
+                }
+            }
+            Ok(())
+        })?;
+        for &k in &model.data.coding.logs {
+            let mut own = out.index_axis_mut(Axis(2), k);
             own /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
         }
+        Ok(out * model.signal_std())
     }
 
     /// The exact joint covariance of the function's values at a modest number of queries.
@@ -130,6 +169,9 @@ impl Posterior {
         if points.len() == 0 {
             return Ok(Array2::zeros((0, 0)));
         }
-        Ok(variance::covariance(&call.context(model.seed), &self.functions().system, &points)? * self.signal_variance())
+        let mut covariance = variance::covariance(&call.context(model.seed), &self.functions().system, &points)?;
+        let doubts = self.functions().doubts(&call.engine, &points)?;
+        add_product(&mut covariance, 1.0, &doubts, &doubts.t());
+        Ok(covariance * self.signal_variance())
     }
 }

@@ -7,7 +7,7 @@ use ndarray::{Array2, Array3, ArrayRef2, s};
 use super::Posterior;
 use crate::backend::Workload;
 use crate::error::{Result, require};
-use crate::inference::{Functions, Prior, draw, gradients};
+use crate::inference::{Functions, Prior, draw};
 use crate::limits;
 use crate::random::mix;
 use crate::storage::Writer;
@@ -75,26 +75,14 @@ impl Samples {
             out.slice_mut(s![rows, ..]).assign(&self.functions.samples(&call.engine, &points)?);
             Ok(())
         })?;
-        Ok(out * self.posterior.model.signal_std() + self.posterior.prior_mean())
+        Ok(self.posterior.model.in_units(out))
     }
 
     /// The functions' gradients in the inputs: queries × samples × inputs.
     pub fn gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array3<f64>> {
-        let units = self.posterior.gradient_units()?;
         let functions = &self.functions;
-        limits::check_memory(
-            x.nrows() as f64 * (self.len() * units.len()) as f64,
-            "these gradients",
-            "evaluate fewer queries at a time",
-        )?;
-        let mut out = Array3::zeros((x.nrows(), self.len(), units.len()));
-        self.posterior.in_chunks(functions, x, 1024, |call, rows, points| {
-            let found = gradients(&points, self.len(), |at, chosen| functions.sample_slopes(&call.engine, at, chosen))?;
-            out.slice_mut(s![rows, .., ..]).assign(&found);
-            Ok(())
-        })?;
-        self.posterior.divide_logged(x, out.view_mut());
-        Ok(out * units)
+        self.posterior
+            .gradients(functions, x, self.len(), |engine, at, chosen| functions.sample_slopes(engine, at, chosen))
     }
 }
 

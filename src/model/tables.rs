@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayRef2};
 
 use super::{Gp, Posterior};
 use crate::error::{Error, Result};
+use crate::kernel::{Family, Leaf, Node};
 use crate::points::Points;
 use crate::table::{Encoder, Reading, Schema, Table, Unseen};
 use crate::text::short;
@@ -54,24 +55,29 @@ impl Gp {
     }
 
     pub(crate) fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
-        let counts = self.kernel.covariance.coordinates(1) == 0;
-        let schema = Schema { unseen, counts, ..inputs.schema(&self.reading)? };
+        let counts = self.kernel.takes_counts();
+        let mut reading = self.reading.clone();
+        reading.categorical.extend(self.kernel.categories());
+        let schema = Schema { unseen, counts, ..inputs.schema(&reading)? };
         let rows = inputs.encode(Encoder::training(schema, self.reading.drop_missing), Some(targets))?;
         let call = self.runtime.call(self.workload(rows.x.dim()))?;
         rows.warning.clone().into_iter().for_each(|warning| call.engine.warn(warning));
         let noise_variances = self.noise_variances.as_deref().map(|all| rows.select(all)).transpose()?;
         let gp = Self { noise_variances, ..self.clone() }.describing(rows.schema, targets.name(0));
         // Real inputs are moved, so that the table is copied only once.
-        let x = if counts { self.kernel.covariance.read(&rows.x, "x")? } else { Points::from(rows.x) };
+        let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
         gp.fit_points(&call, x, &rows.y)
     }
 
     /// For inputs that this schema has encoded.
     pub(crate) fn describing(mut self, schema: Arc<Schema>, target: Option<&str>) -> Self {
-        let given = &self.kernel.lengthscales;
-        if given.len() == schema.columns.len() {
-            self.kernel.lengthscales = schema.owners().into_iter().map(|column| given[column].clone()).collect();
-        }
+        let is_single = matches!(self.kernel.node(), Ok(Node::Leaf(Leaf { family: Family::Stationary(_), .. })));
+        self.kernel = self.kernel.map(|leaf| {
+            if is_single && leaf.columns.is_empty() && leaf.lengthscales.len() == schema.columns.len() {
+                leaf.lengthscales =
+                    schema.owners().into_iter().map(|column| leaf.lengthscales[column].clone()).collect();
+            }
+        });
         Self { described: Some((schema, target.map(String::from))), reading: Reading::default(), ..self }
     }
 }
@@ -103,12 +109,14 @@ impl Posterior {
         let schema = self.schema()?;
         let ranges = model.ranges.get_or_init(|| model.data.x.ranges());
         let queries = model.read(x, "the query")?.coordinates;
+        let scales = self.scales();
         for (k, (&(low, high), owner)) in ranges.iter().zip(schema.owners()).enumerate() {
             let column = &schema.columns[owner];
             let varies = high - low > 1e-12 * high.abs();
-            let margin = FAR * if varies { high - low } else { self.lengthscales()[k] };
+            let margin = FAR * if varies { high - low } else { scales[k] };
             let is_far = |&held: &f64| held < low - margin || held > high + margin;
             if column.levels().is_none()
+                && model.data.structure.inputs.sphere.is_none_or(|[longitude, _]| k != longitude)
                 && let Some(far) = queries.column(k).iter().copied().find(is_far)
             {
                 let [far, low, high] =
@@ -146,7 +154,7 @@ impl Posterior {
             let suits =
                 schema.inputs() == self.inputs() && (!self.has_schema() || schema.coding() == self.model.data.coding);
             suits.then(|| {
-                schema.adapt(self.lengthscales());
+                schema.adapt(&self.scales());
                 Arc::new(schema)
             })
         };
@@ -164,13 +172,17 @@ impl Posterior {
         self.with_metadata(KEY, serde_json::to_string(&*schema).expect("plain data"))
     }
 
+    /// See [`crate::kernel::Embedding::scales`].
+    pub(crate) fn scales(&self) -> Vec<f64> {
+        self.model.conditioned.embedding.scales()
+    }
+
     /// How much each input varies, in lengthscales: a quick measure of how much it matters.
     pub(crate) fn spreads(&self) -> Vec<f64> {
-        let points = self.functions().system.points();
-        let spread = |k: usize| match points.codes().contains(&k) {
-            true => (0.5 * points.coordinates[(0, k + points.levels)]).sqrt(),
-            false => points.coordinates.column(k).std(0.0),
-        };
-        (0..self.lengthscales().len()).map(spread).collect()
+        let data = &self.model.data;
+        let is_code = |k: usize| k + data.coding.levels >= self.inputs();
+        let spread =
+            |k: usize| if is_code(k) { 1.0 } else { crate::columnwise::moments(data.x.coordinates.column(k)).1 };
+        self.scales().into_iter().enumerate().map(|(k, scale)| spread(k) / scale).collect()
     }
 }

@@ -109,7 +109,7 @@ impl Thompson {
     ) -> Result<Array2<f64>> {
         let model = &*posterior.model;
         let mut taken = self.taken(posterior)?;
-        model.jacobian("has no box to search; give candidates")?;
+        model.require_slopes("has no box to search; give candidates")?;
         require!(
             self.screened > 0 && self.starts > 0,
             "the numbers of screened points and of starts must be at least 1"
@@ -122,21 +122,32 @@ impl Thompson {
         let corners = corners(bounds, posterior.inputs())?;
         let coding = &model.data.coding;
         let held = coding.hold(Points::from(corners.clone()), "a bound")?;
-        for k in posterior.inputs() - coding.levels..posterior.inputs() {
+        model.data.structure.check(&held.coordinates, "a bound")?;
+        for k in model.data.structure.levels.iter().flat_map(|level| level.0.places.clone()) {
             require!(
                 corners[(0, k)] == corners[(1, k)],
                 "input {k} (counting from 0) is the number of a level; hold it at one, or choose among candidates"
             );
         }
         let embedding = &model.conditioned.embedding;
-        let scaled = embedding.apply_checked(held)?;
+        embedding.apply_checked(held.clone())?;
         let mut ranking: Vec<u32> = (0..model.conditioned.support.len() as u32).collect();
         let targets = posterior.functions().columns().outputs_of(&model.conditioned.rhs);
         let merit = |&row: &u32| self.sign * targets.row(row as usize).sum();
         ranking.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
-        let [low, high] = [0, 1].map(|side| scaled.coordinates.row(side).to_owned());
-        let search =
-            Search { low, high, sign: self.sign, ranking: &ranking, candidates: self.screened, starts: self.starts };
+        ranking.iter_mut().for_each(|row| *row = model.conditioned.support[*row as usize]);
+        let [low, high] = [0, 1].map(|side| held.coordinates.row(side).to_owned());
+        let search = Search {
+            low,
+            high,
+            sign: self.sign,
+            embedding,
+            scales: embedding.scales().into(),
+            observed: &model.data.x.coordinates,
+            ranking: &ranking,
+            candidates: self.screened,
+            starts: self.starts,
+        };
 
         let call = posterior.runtime.call(Workload { columns: self.batch_size.min(GROUP), ..posterior.workload() })?;
         let generator = &mut Stream::Candidates.generator(self.round_seed(posterior), 0);
@@ -147,7 +158,7 @@ impl Thompson {
                 let unscale = |k: usize| match optimum[k] {
                     z if z <= search.low[k] => corners[(0, k)],
                     z if z >= search.high[k] => corners[(1, k)],
-                    z => coding.release(k, embedding.invert(k, z)).clamp(corners[(0, k)], corners[(1, k)]),
+                    z => coding.release(k, z).clamp(corners[(0, k)], corners[(1, k)]),
                 };
                 let point = (0..posterior.inputs()).map(unscale).collect();
                 let point = untaken(point, &corners, coding, &mut taken, generator)?;

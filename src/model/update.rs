@@ -31,7 +31,8 @@ impl Update {
         Self { noise_variances: Some(variances.into_iter().collect()), ..self }
     }
 
-    /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed.
+    /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed,
+    /// and so does the structure that a search chose.
     #[must_use]
     pub fn with_relearn(self, relearn: bool) -> Self {
         Self { relearn, ..self }
@@ -73,7 +74,7 @@ impl Posterior {
         data.y.extend(y);
 
         let call = self.runtime.call(Workload { rows, ..self.workload() })?;
-        let keep = !options.relearn || settings.fixed().is_some();
+        let keep = !options.relearn || settings.fixed(&data.structure).is_some();
         if keep && options.relearn {
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }
@@ -87,6 +88,7 @@ impl Posterior {
             samples: self.functions().draws(),
             refinement: model.refinement,
             seed: model.seed,
+            searches: false,
         };
         let model = Arc::new(job.run(&call, Some(model), keep)?);
         let mut labels = self.labels.clone();

@@ -49,6 +49,17 @@ impl Counts {
         Ok(packed)
     }
 
+    /// These columns of a matrix, which hold whole counts.
+    pub fn of_columns(x: &ArrayRef2<f64>, columns: &[usize]) -> Self {
+        let mut packed = Self::empty(columns.len());
+        for row in x.rows() {
+            let entries = columns.iter().enumerate().map(|(at, &k)| (at as u16, row[k] as u16));
+            let (indices, counts): (Vec<u16>, Vec<u16>) = entries.filter(|entry| entry.1 > 0).unzip();
+            packed.push(SparseRow { indices: &indices, counts: &counts });
+        }
+        packed
+    }
+
     /// Rebuilds a set from [`Self::parts`], or gives `None` if they do not describe one.
     pub fn from_parts(dims: usize, offsets: Vec<u64>, indices: Vec<u16>, counts: Vec<u16>) -> Option<Self> {
         let framed =

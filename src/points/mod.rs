@@ -23,6 +23,7 @@ pub(crate) use repeats::first_occurrences;
 pub(crate) use tree::spatial_order;
 
 use crate::error::{Result, require};
+use crate::limits;
 
 /// Rows of real coordinates and of counts. Either part may have no inputs, so that code which is
 /// written for one does nothing on the other. Two sets that meet in one operation have the same widths.
@@ -57,6 +58,20 @@ pub(crate) fn require_finite(values: &ArrayRef2<f64>, name: &str) -> Result<()> 
 }
 
 impl Points {
+    /// Checks and copies a caller's matrix, called `name` in messages, as counts or as real numbers.
+    pub fn read<A: Copy + Into<f64>>(x: &ArrayRef2<A>, as_counts: bool, name: &str) -> Result<Self> {
+        require!(x.ncols() > 0, "{name} has no columns; give at least one input");
+        limits::ROWS.check(x.nrows())?;
+        limits::INPUTS.check(x.ncols())?;
+        if as_counts {
+            return Counts::read(x, name).map(Self::from);
+        }
+        limits::check_memory(x.len() as f64, &format!("a copy of {name}"), "use fewer rows")?;
+        let values = Array2::from_shape_fn(x.dim(), |index| x[index].into());
+        require_finite(&values, name)?;
+        Ok(values.into())
+    }
+
     pub fn len(&self) -> usize {
         self.coordinates.nrows()
     }

@@ -60,6 +60,16 @@ pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Point
     beside(system.points(), &rows, rows.par_iter().enumerate().map(pair).collect())
 }
 
+/// The relative residual at which a solve for h gives hᵀA⁻¹b to 2% of its own standard deviation.
+///
+/// The error is about ‖r‖ over the root of a row's variance given the others. That deviation is the root of
+/// hᵀA⁻¹h, which is at least ‖h‖² over the norm of A.
+pub(crate) fn tolerance_of_forms(context: &Context<'_>, system: &System) -> Result<f64> {
+    let Accuracy { variance, coupling, .. } = Accuracy::new(context, system)?;
+    let norm = coupling * (system.len() as f64).sqrt() + variance;
+    Ok((0.02 * (variance / norm).sqrt()).clamp(1e-7, 1e-3))
+}
+
 fn neighbours(system: &System, row: u32, count: usize) -> Vec<u32> {
     let mut rows = system.geometry.nearest(system.points(), row as usize, count, Search::Thorough);
     rows.retain(|&other| other != row);

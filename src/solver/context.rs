@@ -93,6 +93,8 @@ impl Context<'_> {
             residual: 0.0,
             tolerance: 0.0,
             estimated_gap: None,
+            log_marginal_likelihood: None,
+            log_marginal_likelihood_is_exact: None,
             seconds: self.clock.seconds(),
             learning_seconds: 0.0,
             ranks: self.engine.team.ranks(),

@@ -26,7 +26,7 @@ mod watch;
 
 use ndarray::Array2;
 
-pub(crate) use accuracy::typical_queries;
+pub(crate) use accuracy::{tolerance_of_forms, typical_queries};
 pub use builder::Solver;
 pub(crate) use columns::Columns;
 pub(crate) use context::{Context, DENSE_ROWS, Identity};

@@ -60,7 +60,7 @@ impl<'a> Pivoted<'a> {
         let piece = |rows: Vec<u32>| Piece {
             points: matrix.points.select(&rows),
             entries: Vec::new(),
-            left: vec![1.0; rows.len()],
+            left: rows.iter().map(|&row| matrix.space.covariance.variance(matrix.points, row as usize)).collect(),
             rows,
         };
         let pieces = blocks.into_iter().map(piece).collect();

@@ -95,7 +95,8 @@ impl<'a> Planner<'a> {
     fn prices(&self, accuracy: &Accuracy, precision: Precision) -> Prices {
         let n = self.matrix.len() as f64;
         let columns = self.columns as f64;
-        let inputs = self.matrix.points.weight() as f64;
+        // A further factor costs about what eight inputs do.
+        let inputs = (self.matrix.points.weight() + 8 * (self.matrix.space.covariance.factors() - 1)) as f64;
         let entry = 3.0 * inputs + 40.0;
         let pair = if precision == Precision::F64 {
             2.0 * (inputs + 10.0) + 1.4 * columns

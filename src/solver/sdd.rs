@@ -83,7 +83,7 @@ fn stable_step(matrix: Matrix<'_>, batch: usize, momentum: f64, seed: u64) -> f6
     let n = matrix.len() as f64;
     let sample = matrix.points.select(&subset(&mut Stream::Batches.generator(seed, 1), matrix.len(), 1024));
     let gram = matrix.host.gram(matrix.space.covariance, &sample, &sample);
-    // Power iteration. K has no negative entry, so ones are a good start.
+    // Power iteration. K has few negative entries or none, so ones are a good start.
     let mut vector = Array1::<f64>::ones(sample.len());
     let mut eigenvalue = 0.0;
     for _ in 0..20 {
@@ -91,8 +91,9 @@ fn stable_step(matrix: Matrix<'_>, batch: usize, momentum: f64, seed: u64) -> f6
         eigenvalue = (image.dot(&image) / vector.dot(&vector)).sqrt();
         vector = image / eigenvalue;
     }
-    let diagonal = 1.0 + matrix.noise.iter().copied().fold(0.0, f64::max);
-    let largest = diagonal + (eigenvalue - 1.0) * (n - 1.0) / (sample.len() as f64 - 1.0).max(1.0);
+    let variance = matrix.space.covariance.variances(matrix.points).into_iter().fold(1.0, f64::max);
+    let diagonal = variance + matrix.noise.iter().copied().fold(0.0, f64::max);
+    let largest = diagonal + (eigenvalue - 1.0).max(0.0) * (n - 1.0) / (sample.len() as f64 - 1.0).max(1.0);
     let curvature = 2.0 * (1.0 + momentum) / (1.0 + 2.0 * momentum) * n / largest;
     let noise = 2.0 * (1.0 - momentum) * batch as f64 / diagonal / (1.0 - batch as f64 / n);
     0.65 / (curvature.recip() + noise.recip())

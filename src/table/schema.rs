@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cell, Column, Kind, names};
 use crate::error::{Error, Result};
 use crate::inference::Coding;
+use crate::kernel::{Input, Nature};
 use crate::limits;
 
 /// What a level that training did not have means in a later table.
@@ -125,6 +126,23 @@ impl Schema {
             None => vec![column.name.clone()],
         };
         self.order().flat_map(|at| of(&self.columns[at])).collect()
+    }
+
+    /// The columns as a kernel names them, in the order of their inputs.
+    pub fn for_kernels(&self) -> Vec<Input> {
+        let places = self.places();
+        let input = |at: usize| {
+            let column = &self.columns[at];
+            let nature = match column.kind {
+                Kind::Categories(_) if column.is_coded() => Nature::Code,
+                Kind::Categories(_) => Nature::OneHot,
+                Kind::Date => Nature::Date,
+                Kind::Number | Kind::Undecided if column.log => Nature::Logarithm,
+                Kind::Number | Kind::Undecided => Nature::Number,
+            };
+            Input { name: column.name.clone(), places: places[at].clone(), nature }
+        };
+        self.order().map(input).collect()
     }
 
     pub fn coding(&self) -> Coding {

@@ -1,16 +1,19 @@
 //! The integration tests, in one binary because linking is most of their build time.
 
 mod compatibility;
+mod composite;
 mod convergence;
 mod determinism;
 mod devices;
 mod exact;
 mod hard;
 mod invalid_input;
+mod kriging;
 mod learning;
 mod mutation;
 mod oracle;
 mod sampling;
+mod structure;
 mod tables;
 mod thompson;
 

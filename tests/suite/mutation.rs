@@ -1,6 +1,6 @@
 //! A damaged model or checkpoint is refused, and never causes a panic.
 
-use dualgp::{Gp, Kernel, Posterior, Solver};
+use dualgp::{Gp, Kernel, Posterior, Solver, Trend};
 use rand::RngExt;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -55,7 +55,13 @@ fn damage_behind_a_correct_checksum_is_refused_or_gives_a_model_that_works() {
     let (gp, x, y) = base();
     let generator = &mut generator(2);
     let mut outcomes = [0; 2];
-    for gp in [gp, Gp::new(Kernel::minmax()).with_samples(2), Gp::new(Kernel::tanimoto()).with_samples(0)] {
+    let sum = Gp::new("rq * periodic + linear * minmax + categorical".parse().unwrap()).with_trend(Trend::Constant);
+    for gp in [
+        gp,
+        Gp::new(Kernel::minmax()).with_samples(2),
+        Gp::new(Kernel::tanimoto()).with_samples(0),
+        sum.with_samples(0),
+    ] {
         let bytes = gp.fit(&x, &y).unwrap().to_bytes().unwrap();
         let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
         for trial in 0..1000 {
@@ -104,7 +110,7 @@ fn a_header_that_lies_or_is_newer_is_refused() {
     let (gp, x, y) = base();
     let bytes = gp.fit(&x, &y).unwrap().to_bytes().unwrap();
     for (old, new, cause) in [
-        (r#"version\":1"#, r#"version\":3"#, "upgrade"),
+        (r#"version\":1"#, r#"version\":4"#, "upgrade"),
         (r#"kind\":\"base"#, r#"kind\":\"sum"#, "upgrade"),
         (r#"rows\":3"#, r#"rows\":1000000000000"#, "1000000000000 rows"),
         (r#"rows\":3"#, r#"rows\":4"#, "damaged"),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use dualgp::ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, array};
+use dualgp::ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, array, s};
 use dualgp::{Device, Gp, Kernel, Solver};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -125,16 +125,7 @@ impl Spec {
 
     /// The lower Cholesky factor of K + λI.
     pub fn factor(&self, x: &ArrayRef2<f64>) -> Array2<f64> {
-        let mut lower = self.matrix(x, x) + self.noise * Array2::eye(x.nrows());
-        for i in 0..x.nrows() {
-            for j in 0..=i {
-                let rest = lower[(i, j)]
-                    - lower.slice(dualgp::ndarray::s![i, ..j]).dot(&lower.slice(dualgp::ndarray::s![j, ..j]));
-                lower[(i, j)] = if i == j { rest.sqrt() } else { rest / lower[(j, j)] };
-            }
-            lower.slice_mut(dualgp::ndarray::s![i, i + 1..]).fill(0.0);
-        }
-        lower
+        cholesky(self.matrix(x, x) + self.noise * Array2::eye(x.nrows()))
     }
 
     /// A draw of noisy targets from this prior.
@@ -161,7 +152,18 @@ impl Spec {
     }
 }
 
-fn whiten(lower: &Array2<f64>, values: &ArrayRef1<f64>) -> Array1<f64> {
+pub fn cholesky(mut lower: Array2<f64>) -> Array2<f64> {
+    for i in 0..lower.nrows() {
+        for j in 0..=i {
+            let rest = lower[(i, j)] - lower.slice(s![i, ..j]).dot(&lower.slice(s![j, ..j]));
+            lower[(i, j)] = if i == j { rest.sqrt() } else { rest / lower[(j, j)] };
+        }
+        lower.slice_mut(s![i, i + 1..]).fill(0.0);
+    }
+    lower
+}
+
+pub fn whiten(lower: &Array2<f64>, values: &ArrayRef1<f64>) -> Array1<f64> {
     let mut out = Array1::zeros(values.len());
     (0..values.len()).for_each(|i| out[i] = (values[i] - lower.row(i).dot(&out)) / lower[(i, i)]);
     out

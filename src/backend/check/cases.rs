@@ -3,9 +3,10 @@
 use ndarray::{Array2, Axis, concatenate, s};
 use rand::RngExt;
 
+use super::sums::{SUMS, sum_points};
 use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Plan, Rule, Space, Term, product};
 use crate::error::Result;
-use crate::kernel::{Covariance, Factor, Profile};
+use crate::kernel::{Covariance, Profile};
 use crate::points::{CODE_UNIT, Overlap, Points, partition, select_rows, spatial_order};
 use crate::random::{Generator, Stream, normal, subset};
 use crate::report::Precision;
@@ -39,14 +40,16 @@ pub(super) struct Case {
     spread: f64,
     /// Columns of level codes, which take two of the `dims` each.
     levels: usize,
+    /// The number of its entry in [`SUMS`], if it is a sum.
+    sum: Option<usize>,
 }
 
 /// Sizes sit on both sides of the edges of tiles, spans, layers and registers.
 pub(super) fn all() -> impl Iterator<Item = Case> {
     use Operation::*;
     let [rbf, matern12, matern32, matern52] =
-        [Profile::Rbf, Profile::Matern12, Profile::Matern32, Profile::Matern52].map(Covariance::stationary);
-    let [tanimoto, minmax] = [Overlap::Tanimoto, Overlap::Minmax].map(Covariance::similarity);
+        [Profile::Rbf, Profile::Matern12, Profile::Matern32, Profile::Matern52].map(Covariance::Stationary);
+    let [tanimoto, minmax] = [Overlap::Tanimoto, Overlap::Minmax].map(Covariance::Similarity);
     let table = [
         (Product, rbf, 1, 1, 1, 1, 1.0),
         (Product, rbf, 63, 513, 24, 8, 2.0),
@@ -92,7 +95,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
     ];
     // Every profile gets these, so that a new one is checked with no row of its own.
     let each =
-        |profile| [Product, Paths].map(|operation| (operation, Covariance::stationary(profile), 70, 130, 2, 2, 9.0));
+        |profile| [Product, Paths].map(|operation| (operation, Covariance::Stationary(profile), 70, 130, 2, 2, 9.0));
     let coded = [
         (Product, matern32, 130, 600, 5, 1, 2.0),
         (Product, matern12, 70, 130, 4, 9, 2.0),
@@ -101,7 +104,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Paths, rbf, 70, 130, 7, 3, 2.0),
     ];
     let plain = table.into_iter().chain(Profile::ALL.into_iter().flat_map(each));
-    plain.map(|row| (row, 0)).chain(coded.map(|row| (row, 2))).map(
+    let single = plain.map(|row| (row, 0)).chain(coded.map(|row| (row, 2))).map(
         |((operation, covariance, rows, sources, dims, columns, spread), levels)| Case {
             operation,
             covariance,
@@ -111,13 +114,29 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
             columns,
             spread,
             levels,
+            sum: None,
         },
-    )
+    );
+    let sums = [
+        (Product, 0, 130, 600, 1),
+        (Product, 1, 70, 130, 9),
+        (Product, 2, 70, 130, 2),
+        (Descend, 0, 300, 100, 1),
+        (Descend, 2, 200, 65, 2),
+        (Condition, 0, 300, 5, 40),
+        (Paths, 0, 70, 600, 3),
+        (Paths, 1, 5, 130, 1),
+    ];
+    single.chain(sums.map(|(operation, sum, rows, sources, columns)| {
+        let (text, dims) = SUMS[sum];
+        let (covariance, _) = sum_points(text, dims, 1, 0).expect("a valid kernel");
+        Case { operation, covariance, rows, sources, dims, columns, spread: 1.0, levels: 0, sum: Some(sum) }
+    }))
 }
 
 impl std::fmt::Display for Case {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { operation, covariance, rows, sources, dims, columns, spread, levels } = self;
+        let Self { operation, covariance, rows, sources, dims, columns, spread, levels, .. } = self;
         let operation = format!("{operation:?}").to_lowercase();
         write!(f, "{operation} {} {rows}x{sources} d={dims} columns={columns}", covariance.name())?;
         if *levels > 0 {
@@ -145,7 +164,10 @@ impl Case {
     }
 
     fn points(&self, generator: &mut Generator, rows: usize) -> Result<Points> {
-        if let Factor::Stationary(_) = self.covariance.factor {
+        if let Some(sum) = self.sum {
+            return Ok(sum_points(SUMS[sum].0, self.dims, rows, generator.random())?.1);
+        }
+        if let Covariance::Stationary(_) = self.covariance {
             let scale = self.spread / (2.0 * self.dims as f64).sqrt();
             let mut points = Points { levels: self.levels, ..normals(generator, (rows, self.dims), scale).into() };
             for k in points.codes() {
@@ -157,7 +179,7 @@ impl Case {
         let count = |(row, _)| {
             if row > 0 && generator.random_bool(0.2) { generator.random_range(1..=self.spread as u16) } else { 0 }
         };
-        self.covariance.read(&Array2::from_shape_fn((rows, self.dims), count), "x")
+        Points::read(&Array2::from_shape_fn((rows, self.dims), count), true, "x")
     }
 
     pub fn run(&self, backend: &dyn Backend) -> Result<Array2<f64>> {
@@ -190,7 +212,7 @@ impl Case {
                 meet_sources();
                 let chosen: Vec<u32> = (0..points.len()).map(|i| (i % self.columns) as u32).collect();
                 let slopes = |term| backend.expansion(space, term)?.slopes(&points, &chosen, 0.5);
-                Ok(slopes(kernel)? + slopes(cosine)?)
+                if self.sum.is_some() { slopes(kernel) } else { Ok(slopes(kernel)? + slopes(cosine)?) }
             }
             Operation::Descend => self.descend(backend, &points, values, generator),
             Operation::Rescue => self.rescue(backend, points, &values),

@@ -2,11 +2,14 @@
 
 mod cases;
 mod line;
+mod sums;
 mod throughput;
 
 use ndarray::Array2;
 
 pub use line::Check;
+#[cfg(test)]
+pub(super) use sums::{SUMS, sum_points};
 
 use super::gpu::{Shaders, Tuning};
 use super::reference::Reference;

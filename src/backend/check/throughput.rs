@@ -14,7 +14,7 @@ use crate::points::{Points, partition, spatial_order};
 use crate::random::Stream;
 use crate::report::Precision;
 
-const COVARIANCE: Covariance = Covariance::stationary(Profile::Matern32);
+const COVARIANCE: Covariance = Covariance::Stationary(Profile::Matern32);
 
 /// The shortest time of at least three runs, over at least half a second.
 fn best_time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {

@@ -8,9 +8,10 @@ use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::lanes::{GROUP, Real, Vector, each};
-use super::layout::{Sources, Targets};
+use super::layout::{Boxed, Sources, Targets};
 use super::product::Product;
 use super::profile::{COSINE, Form, add_level, profile, with_profile};
+use super::sum_slopes::SumPoint;
 use crate::backend::tiles::{Line, Tiles};
 use crate::backend::{Basis, Expansion, Space, Term};
 use crate::error::{Error, Result};
@@ -62,9 +63,10 @@ impl<T: Real> Expansion for Packed<T> {
     }
 
     fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
-        let &Sources::Real(shape, ref sources) = &self.sources else {
+        if points.counts.dims() > 0 {
             return Err(Error::InvalidInput("counts have no gradient; use a Matérn or RBF kernel for that".into()));
-        };
+        }
+        let targets = matches!(self.sources, Sources::Factors(_)).then(|| Targets::new(self.space, points));
         let width = points.dims() + 1;
         let scratch =
             || Scratch { x: Vec::new(), chosen: None, weights: Vec::new(), totals: vec![Line::zeroed(); width] };
@@ -79,8 +81,15 @@ impl<T: Real> Expansion for Packed<T> {
             scratch.x.extend(points.coordinates.row(i).iter().map(|&value| T::of(value)));
             scratch.totals.fill(Line::zeroed());
             let Scratch { x, weights, totals, .. } = scratch;
-            let levels = sources.levels;
-            self.arch.dispatch(Point { shape, basis: self.basis, sources: &sources.tiles, levels, weights, x, totals });
+            match (&targets, &self.sources) {
+                (Some(Targets::Factors(targets)), Sources::Factors(sources)) => {
+                    self.arch.dispatch(SumPoint { targets, row: i, sources, weights, totals });
+                }
+                (_, &Sources::Real(shape, Boxed { tiles: ref sources, levels, .. })) => {
+                    self.arch.dispatch(Point { shape, basis: self.basis, sources, levels, weights, x, totals });
+                }
+                _ => unreachable!("counts have been refused"),
+            }
             for (out, lanes) in out.iter_mut().zip(totals) {
                 *out = lanes.0.iter().map(|&lane| -> f64 { lane.into() }).sum();
             }

@@ -8,6 +8,7 @@ use super::lanes::{Vector, each};
 use super::layout::{Sources, Targets};
 use super::profile::with_profile;
 use super::similarity::similarities;
+use super::sum::{Square, Work};
 use crate::backend::Space;
 use crate::backend::tiles::{Line, TILE};
 use crate::kernel::Covariance;
@@ -22,7 +23,7 @@ pub(in crate::backend) enum Wanted {
     Slopes,
 }
 
-/// K(rows, columns), and its slopes or no rows.
+/// K(rows, columns), and its slopes or no rows. A sum has none.
 pub(in crate::backend) fn gram(
     covariance: Covariance,
     rows: &Points,
@@ -30,7 +31,32 @@ pub(in crate::backend) fn gram(
     wanted: Wanted,
 ) -> (Array2<f64>, Array2<f64>) {
     let upper = wanted == Wanted::UpperValues;
+    if let Covariance::Sum(_) = covariance {
+        return (of_sum(covariance, rows, columns, upper), Array2::zeros((0, columns.len())));
+    }
     Arch::new().dispatch(Gram { covariance, rows, columns, upper, slopes: wanted == Wanted::Slopes })
+}
+
+fn of_sum(covariance: Covariance, rows: &Points, columns: &Points, upper: bool) -> Array2<f64> {
+    let all = Targets::<f64>::new(Space::of(covariance, columns, [rows]), columns);
+    let (Targets::Factors(targets), Sources::Factors(sources)) = (&all, &Sources::new(covariance, rows)) else {
+        unreachable!("a sum is laid out by factors")
+    };
+    let width = columns.len();
+    let mut flat = vec![0.0; rows.len() * width];
+    let work = &mut *Work::new(&all);
+    let out = &mut *Box::new([Line::zeroed(); TILE]);
+    let mut list = [0; TILE];
+    for source_tile in 0..rows.len().div_ceil(TILE) {
+        for tile in if upper { source_tile } else { 0 }..width.div_ceil(TILE) {
+            let filled = all.filled(tile);
+            let near = Square { targets, tile, sources, source_tile, work, out }.fill(Arch::new(), &mut list);
+            for j in near.iter().map(|&j| usize::from(j)) {
+                flat[(source_tile * TILE + j) * width + tile * TILE..][..filled].copy_from_slice(&out[j].0[..filled]);
+            }
+        }
+    }
+    Array2::from_shape_vec((rows.len(), width), flat).expect("sized above")
 }
 
 struct Gram<'a> {
@@ -58,7 +84,7 @@ impl WithSimd for Gram<'_> {
             for row in 0..if upper { tile * TILE + filled } else { height } {
                 match (&targets, &sources) {
                     (Targets::Real(points), Sources::Real(shape, sources)) => {
-                        with_profile!(shape, crate::backend::Basis::Kernel, P => {
+                        with_profile!(shape, P => {
                             for group in 0..Vector::<f64, S>::GROUPS {
                                 let [sums] = pair_sums::<f64, S, P, 1>(simd, points.tiles.tile(tile), group, sources.tiles.tile(row / TILE), [(row % TILE) as u8]);
                                 let source = (sources.tiles.tile(row / TILE), row);

@@ -25,6 +25,7 @@ pub(super) trait Real: Float {
     fn root<S: Simd>(simd: S, a: Self::Raw<S>) -> Self::Raw<S>;
     fn where_less<S: Simd>(simd: S, a: Self::Raw<S>, b: Self::Raw<S>, value: Self::Raw<S>) -> Self::Raw<S>;
     fn add_exponent<S: Simd>(value: Self::Raw<S>, rounded: Self::Raw<S>) -> Self::Raw<S>;
+    fn exponent<S: Simd>(value: Self::Raw<S>) -> Self::Raw<S>;
 }
 
 macro_rules! real {
@@ -59,6 +60,15 @@ macro_rules! real {
                 let powers: &[$bits] = bytemuck::cast_slice(std::slice::from_ref(&rounded));
                 for i in 0..size_of::<S::$raw>() / size_of::<$t>() {
                     lanes[i] = lanes[i].wrapping_add(powers[i] << (<$t>::MANTISSA_DIGITS - 1));
+                }
+                value
+            }
+            #[inline(always)]
+            fn exponent<S: Simd>(mut value: S::$raw) -> S::$raw {
+                let offset = (Self::ROUNDER as $t).to_bits() - (<$t>::MAX_EXP as $bits - 1);
+                let lanes: &mut [$bits] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut value));
+                for i in 0..size_of::<S::$raw>() / size_of::<$t>() {
+                    lanes[i] = (lanes[i] >> (<$t>::MANTISSA_DIGITS - 1)).wrapping_add(offset);
                 }
                 value
             }
@@ -145,6 +155,12 @@ impl<T: Real, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn add_exponent(self, rounded: Self) -> Self {
         self.with(T::add_exponent::<S>(self.raw, rounded.raw))
+    }
+
+    /// ⌊log₂ self⌋ + `ROUNDER`, for a positive number.
+    #[inline(always)]
+    pub fn exponent(self) -> Self {
+        self.with(T::exponent::<S>(self.raw))
     }
 
     /// The polynomial with these coefficients, highest power first.

@@ -4,7 +4,7 @@ use super::distances::{Centred, MANY_INPUTS};
 use super::lanes::Real;
 use crate::backend::Space;
 use crate::backend::tiles::{TILE, Tiles};
-use crate::kernel::{Covariance, Factor, Profile};
+use crate::kernel::{Covariance, Factor, Form, Profile, Sum};
 use crate::points::{Counts, Overlap, Points};
 
 /// Real points, with each tile's bounding box.
@@ -86,6 +86,8 @@ pub(super) enum Targets<T> {
     /// A byte for each count, with each row's size.
     Bytes(Tiles<u8>, Tiles<T>),
     Shorts(Tiles<u16>, Tiles<T>),
+    /// Those of each factor of a sum.
+    Factors(Vec<Targets<T>>),
 }
 
 impl<T: Real> Targets<T> {
@@ -94,18 +96,43 @@ impl<T: Real> Targets<T> {
     pub fn filled(&self, tile: usize) -> usize {
         match self {
             Self::Real(Boxed { tiles, .. }) | Self::Bytes(_, tiles) | Self::Shorts(_, tiles) => tiles.filled(tile),
+            Self::Factors(each) => each[0].filled(tile),
+        }
+    }
+
+    /// The coordinates in the widest tile.
+    pub fn width(&self) -> usize {
+        match self {
+            Self::Real(points) => points.tiles.width,
+            Self::Bytes(..) | Self::Shorts(..) => 0,
+            Self::Factors(each) => each.iter().map(Self::width).max().unwrap_or(0),
         }
     }
 
     pub fn new(space: Space, points: &Points) -> Self {
-        let Factor::Similarity(overlap) = space.covariance.factor else { return Self::Real(Boxed::new(points)) };
         let counts = &points.counts;
-        let sizes = sizes(overlap, counts);
-        if space.count_bits <= 8 {
-            Self::Bytes(spread(counts, |count| count as u8), sizes)
-        } else {
-            Self::Shorts(spread(counts, |count| count), sizes)
+        match space.covariance {
+            Covariance::Stationary(_) => Self::Real(Boxed::new(points)),
+            Covariance::Similarity(overlap) if space.count_bits <= 8 => {
+                Self::Bytes(spread(counts, |count| count as u8), sizes(overlap, counts))
+            }
+            Covariance::Similarity(overlap) => Self::Shorts(spread(counts, |count| count), sizes(overlap, counts)),
+            Covariance::Sum(sum) => {
+                let of = |factor: &Factor| {
+                    Self::new(Space { covariance: laid_out_as(factor), ..space }, &factor.points(points))
+                };
+                Self::Factors(sum.factors.iter().map(of).collect())
+            }
         }
+    }
+}
+
+/// The covariance whose layout and first stage serve this factor.
+fn laid_out_as(factor: &Factor) -> Covariance {
+    match factor.form {
+        Form::Profile(profile) => Covariance::Stationary(profile),
+        Form::Rational(_) | Form::Dot => Covariance::Stationary(Profile::Rbf),
+        Form::Overlap(overlap) => Covariance::Similarity(overlap),
     }
 }
 
@@ -114,20 +141,42 @@ pub(super) enum Sources<T> {
     Real(Profile, Boxed<T>),
     /// Only a source's non-zero counts are visited.
     Sparse(Overlap, Counts, Tiles<T>),
+    Factors(Factors<T>),
+}
+
+pub(super) struct Factors<T> {
+    pub sum: &'static Sum,
+    pub each: Vec<Sources<T>>,
+    pub rows: usize,
+    /// The coordinates of one row, for the weights and shapes that all rows share.
+    pub constants: Vec<T>,
 }
 
 impl<T: Real> Sources<T> {
     pub fn new(covariance: Covariance, points: &Points) -> Self {
-        match covariance.factor {
-            Factor::Stationary(profile) => Self::Real(profile, Boxed::new(points)),
-            Factor::Similarity(overlap) => Self::Sparse(overlap, points.counts.clone(), sizes(overlap, &points.counts)),
-        }
+        Self::laid_out(covariance, points, |_, points| Boxed::new(points))
     }
 
     pub fn for_products(covariance: Covariance, points: &Points) -> Self {
-        match covariance.factor {
-            Factor::Stationary(profile) => Self::Real(profile, Boxed::for_products(profile, points)),
-            Factor::Similarity(_) => Self::new(covariance, points),
+        Self::laid_out(covariance, points, Boxed::for_products)
+    }
+
+    fn laid_out(covariance: Covariance, points: &Points, boxed: fn(Profile, &Points) -> Boxed<T>) -> Self {
+        match covariance {
+            Covariance::Stationary(profile) => Self::Real(profile, boxed(profile, points)),
+            Covariance::Similarity(overlap) => {
+                Self::Sparse(overlap, points.counts.clone(), sizes(overlap, &points.counts))
+            }
+            Covariance::Sum(sum) => {
+                let of = |factor: &Factor| Self::laid_out(laid_out_as(factor), &factor.points(points), boxed);
+                let constants = points.coordinates.iter().take(sum.width).map(|&value| T::of(value)).collect();
+                Self::Factors(Factors {
+                    sum,
+                    each: sum.factors.iter().map(of).collect(),
+                    rows: points.len(),
+                    constants,
+                })
+            }
         }
     }
 }

@@ -8,6 +8,8 @@ mod layout;
 mod product;
 mod profile;
 mod similarity;
+mod sum;
+mod sum_slopes;
 mod symmetric;
 mod update;
 

@@ -12,6 +12,7 @@ use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Boxed, Sources, Targets};
 use super::profile::{COSINE, Form, argument, cutoff, pair_sums, profile_at, with_profile};
 use super::similarity::similarities;
+use super::sum::{Square, Work};
 use crate::backend::Basis;
 use crate::backend::tiles::{Line, SPAN, TILE, Tiles};
 
@@ -29,6 +30,8 @@ struct Scratch<T> {
     sums: Vec<Line<T>>,
     values: Box<[Line<T>; TILE]>,
     shifted: Vec<Line<T>>,
+    /// Made for the first tile of a sum.
+    work: Option<Box<Work<T>>>,
 }
 
 impl<T: Real> Product<'_, T> {
@@ -36,11 +39,11 @@ impl<T: Real> Product<'_, T> {
         let columns = out.width;
         let spans = self.weights.count().div_ceil(SPAN);
         let tiles = out.count();
-        let shifted = if let Targets::Real(points) = self.targets { points.tiles.width + 1 } else { 0 };
         let scratch = || Scratch {
             sums: vec![Line::zeroed(); columns],
             values: Box::new([Line::zeroed(); TILE]),
-            shifted: vec![Line::zeroed(); shifted],
+            shifted: vec![Line::zeroed(); self.targets.width() + 1],
+            work: None,
         };
         if spans > 1 && (1..4 * rayon::current_num_threads()).contains(&tiles) {
             // Too few tiles to occupy the cores: spread the spans too, and add them up in order.
@@ -125,6 +128,12 @@ impl<T: Real> WithSimd for Span<'_, T> {
                         );
                     }
                     multiply(simd, &scratch.values, (all, filled), weights, &mut scratch.sums);
+                }
+                (Targets::Factors(targets), Sources::Factors(sources)) => {
+                    let work = scratch.work.get_or_insert_with(|| Work::new(product.targets));
+                    let square = Square { targets, tile, sources, source_tile, work, out: &mut scratch.values };
+                    let near = square.fill(product.arch, &mut list);
+                    multiply(simd, &scratch.values, (near, filled), weights, &mut scratch.sums);
                 }
                 _ => unreachable!("points and sources are of one kind"),
             }

@@ -1,11 +1,11 @@
 //! Vectorised kernel profiles, and the pairwise sums that they are functions of.
 
-use std::f64::consts::{LOG2_E, TAU};
+use std::f64::consts::{LN_2, LOG2_E, SQRT_2, TAU};
 
 use pulp::Simd;
 
 use super::lanes::{GROUP, Real, Vector, each};
-use crate::backend::series::{COS_F32, COS_F64, EXP2_F32, EXP2_F64};
+use crate::backend::series::{COS_F32, COS_F64, EXP2_F32, EXP2_F64, log_series};
 use crate::backend::tiles::{Line, TILE};
 use crate::kernel::Profile;
 use crate::points::{CODE_UNIT, code_places};
@@ -28,8 +28,11 @@ pub(super) const fn cutoff<T: Real>(form: Form) -> f64 {
     if let Some(profile) = profile_of(form) { profile.cutoff(T::SINGLE) } else { f64::INFINITY }
 }
 
-/// Evaluates `$body` with the constant `$p` as the form of this profile and basis.
+/// Evaluates `$body` with the constant `$p` as the form of this profile and basis, by default the kernel.
 macro_rules! with_profile {
+    ($profile:expr, $p:ident => $body:expr) => {
+        with_profile!($profile, $crate::backend::Basis::Kernel, $p => $body)
+    };
     ($profile:expr, $basis:expr, $p:ident => $body:expr) => {
         with_profile!($profile, $basis, $p => $body; Rbf Matern12 Matern32 Matern52)
     };
@@ -59,6 +62,29 @@ fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: f64) -> Vector<T, S> {
     let fraction = x.mul_add(factor, rounder - rounded);
     let power = if T::SINGLE { fraction.polynomial(EXP2_F32) } else { fraction.polynomial(EXP2_F64) };
     power.add_exponent(rounded)
+}
+
+/// ln(1 + u), for u ≥ 0. With p the power of two nearest to 1 + u, it is ln p + ln((1 + z)/(1 − z)).
+#[inline(always)]
+fn log_1p<T: Real, S: Simd>(u: Vector<T, S>) -> Vector<T, S> {
+    let one = u.constant(1.0);
+    let rounded = ((one + u) * u.constant(SQRT_2)).exponent();
+    let power = one.add_exponent(rounded);
+    let z = (u + (one - power)) / (u + (one + power));
+    let series = if T::SINGLE { (z * z).polynomial(log_series::<5>()) } else { (z * z).polynomial(log_series::<11>()) };
+    (rounded - u.constant(T::ROUNDER)).mul_add(u.constant(LN_2), z * series)
+}
+
+/// (1 + c r²)^−α and its slope.
+#[inline(always)]
+pub(super) fn rational<T: Real, S: Simd>(
+    squared: Vector<T, S>,
+    [c, shape]: [Vector<T, S>; 2],
+) -> (Vector<T, S>, Vector<T, S>) {
+    let u = (c * squared).min(c.constant(1e30));
+    let exponent = shape * log_1p(u);
+    let value = decay(exponent, 1.0).where_less(exponent, c.constant(45.0));
+    (value, c.constant(-2.0) * c * shape * value / (u + c.constant(1.0)))
 }
 
 #[inline(always)]

@@ -53,7 +53,7 @@ pub(super) fn similarities<T: Real>(
             out.0.iter_mut().zip(shared).for_each(|(out, sum)| *out = T::of(sum));
             sizes
         }
-        Targets::Real(_) => unreachable!("sparse sources meet fingerprints only"),
+        Targets::Real(_) | Targets::Factors(_) => unreachable!("sparse sources meet fingerprints only"),
     };
     for (value, &other) in out.0.iter_mut().zip(&sizes.lines[tile].0) {
         let union = size + other - *value;

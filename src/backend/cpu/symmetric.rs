@@ -17,7 +17,7 @@ use crate::backend::descent::Residual;
 use crate::backend::tiles::{Line, TILE, Tiles};
 use crate::backend::{Backend, Matrix, Term, product};
 use crate::error::Result;
-use crate::kernel::{Factor, Profile};
+use crate::kernel::{Covariance, Profile};
 use crate::points::{place_rows, select_rows};
 
 /// The largest strip. On average half of it is in use.
@@ -56,7 +56,7 @@ impl<'a, T: Real> Symmetric<'a, T> {
         block_rows: usize,
         columns: usize,
     ) -> Option<Self> {
-        let Factor::Stationary(profile) = matrix.space.covariance.factor else { return None };
+        let Covariance::Stationary(profile) = matrix.space.covariance else { return None };
         let fits = matrix.len() * block_rows * size_of::<T>() <= STRIP_BYTES;
         let pays = columns == 1 && matrix.space.dims >= MANY_INPUTS && block_rows >= TILE && fits;
         pays.then(|| Self {
@@ -158,7 +158,7 @@ impl<T: Real> WithSimd for Fill<'_, T> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
         let shape = self.profile;
-        with_profile!(shape, Basis::Kernel, P => self.run::<S, P>(simd))
+        with_profile!(shape, P => self.run::<S, P>(simd))
     }
 }
 

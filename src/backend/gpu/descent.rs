@@ -17,6 +17,7 @@ use crate::backend::tiles::TILE;
 use crate::backend::{Basis, Descent, Iterate, Matrix, Plan, Reading};
 use crate::columnwise::norms;
 use crate::error::Result;
+use crate::kernel::Covariance;
 use crate::points::{Points, ranges, select_rows};
 
 // A shard's matrices.
@@ -91,7 +92,7 @@ impl<'a> State<'a> {
         let words = stream.scratch("block points", stream.matrix_bytes(count, width));
         let noise = stream.scratch("block noise", stream.matrix_bytes(count, 1));
         let all = Selection { list: &rows, slots: 0..count };
-        let gather_words = Shader::Gather { packed: self.matrix.space.count_bits > 0 };
+        let gather_words = Shader::Gather { packed: matches!(self.matrix.space.covariance, Covariance::Similarity(_)) };
         for (shard, own_noise) in self.shards.iter().zip(&self.noise) {
             stream.move_rows(gather_words, &all, &shard.rows, width, &[&shard.points.words, &words])?;
             stream.move_rows(Shader::GATHER_REALS, &all, &shard.rows, 1, &[own_noise, &noise])?;

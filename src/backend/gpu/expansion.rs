@@ -13,6 +13,7 @@ use super::{Gpu, Tuning};
 use crate::backend::tiles::{SPAN, TILE};
 use crate::backend::{Basis, Expansion, Space, Term};
 use crate::error::Result;
+use crate::kernel::Covariance;
 use crate::points::{Points, ranges};
 
 pub(super) struct Uploaded {
@@ -49,7 +50,13 @@ impl Uploaded {
 
     /// Gradient entries that a thread holds.
     fn slab(&self) -> usize {
-        self.space.dims.min(if self.double { 8 } else { 16 })
+        match self.space.covariance {
+            // Those of a sum are a workgroup's.
+            Covariance::Sum(_) => 4,
+            Covariance::Stationary(_) | Covariance::Similarity(_) => {
+                self.space.dims.min(if self.double { 8 } else { 16 })
+            }
+        }
     }
 
     fn slabs(&self) -> usize {
@@ -58,7 +65,8 @@ impl Uploaded {
 
     /// Instructions for the slopes of one tile of points against one of sources.
     fn tile_work(&self) -> f64 {
-        (TILE * TILE * self.slabs() * (2 * self.space.dims + 60)) as f64
+        let threads = if let Covariance::Sum(_) = self.space.covariance { self.space.dims } else { self.slabs() };
+        (TILE * TILE * threads * (2 * self.space.dims + 60 * self.space.covariance.factors())) as f64
     }
 
     /// The pairs of tiles that one dispatch may take.

@@ -9,7 +9,7 @@ use super::stream::Stream;
 use crate::backend::tiles::{Float, SPAN, TILE, Tiles};
 use crate::backend::{Basis, Space};
 use crate::error::Result;
-use crate::kernel::Factor;
+use crate::kernel::Covariance;
 use crate::points::{Counts, Overlap, Points, ranges};
 
 /// What pads a list of rows.
@@ -105,16 +105,17 @@ impl Stream {
         let mut radius = 0.0;
         for set in sets {
             let values = &set.coordinates;
-            match space.covariance.factor {
-                Factor::Stationary(_) => in_precision!(self, T => {
+            match space.covariance {
+                Covariance::Stationary(_) => in_precision!(self, T => {
                     let tiles = Tiles::<T>::pack(values, 1.0);
                     words.extend_from_slice(bytemuck::cast_slice(&tiles.lines));
                     sides.extend_from_slice(bytemuck::cast_slice(&tiles.sides()));
                     radius = values.rows().into_iter().map(|row| row.dot(&row).sqrt()).fold(radius, f64::max);
                 }),
-                Factor::Similarity(overlap) => {
+                Covariance::Similarity(overlap) => {
                     words.extend_from_slice(bytemuck::cast_slice(&pack_counts(space, overlap, &set.counts).lines))
                 }
+                Covariance::Sum(sum) => words.extend(self.pack(&super::sum::rows(sum, space, set))),
             }
         }
         let boxes = (!sides.is_empty()).then(|| self.upload("boxes", &sides)).transpose()?;

@@ -41,9 +41,12 @@ pub(super) fn condition(
         let inverses =
             Inverses::of_rows(stream.clone(), Matrix { space, points: &points, noise: &noise, ..matrix }, &blocks)?;
         let columns: Array2<f64> = inverses.column(batch.len(), size - 1)?;
-        found.extend(columns.rows().into_iter().map(|column| {
+        found.extend(columns.rows().into_iter().zip(batch).map(|(column, i)| {
             let last = column[size - 1].max(f64::MIN_POSITIVE);
-            Local { weights: &column.slice(s![..size - 1]) / -last, variance: (last.powi(-2) - jitter).clamp(0.0, 1.0) }
+            Local {
+                weights: &column.slice(s![..size - 1]) / -last,
+                variance: (last.powi(-2) - jitter).clamp(0.0, space.covariance.variance(queries, i)),
+            }
         }));
     }
     Ok(found)

@@ -12,6 +12,7 @@ mod local;
 mod product;
 mod shader;
 mod stream;
+mod sum;
 mod tuning;
 mod update;
 

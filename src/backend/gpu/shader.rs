@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::backend::series::{COS_F32, COS_F64, EXP2_F64};
+use super::sum;
+use crate::backend::series::{COS_F32, COS_F64, EXP2_F64, log_series};
 use crate::backend::tiles::SPAN;
 use crate::backend::{Basis, Space};
-use crate::kernel::{Factor, Profile};
+use crate::kernel::{Covariance, Profile};
 use crate::points::Overlap;
 
 /// Loop iterations that one invocation may run. Mesa 22 silently ends loops after 65,535 in all.
@@ -19,6 +20,23 @@ macro_rules! wgsl {
     ($($name:literal),+) => {
         concat!($(include_str!(concat!("../../../shaders/", $name, ".wgsl"))),+)
     };
+}
+pub(super) use wgsl;
+
+pub(super) fn profile_file(profile: Profile) -> &'static str {
+    match profile {
+        Profile::Rbf => wgsl!("profiles/rbf"),
+        Profile::Matern12 => wgsl!("profiles/matern12"),
+        Profile::Matern32 => wgsl!("profiles/matern32"),
+        Profile::Matern52 => wgsl!("profiles/matern52"),
+    }
+}
+
+pub(super) fn overlap_file(overlap: Overlap) -> &'static str {
+    match overlap {
+        Overlap::Tanimoto => wgsl!("profiles/tanimoto"),
+        Overlap::Minmax => wgsl!("profiles/minmax"),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,7 +80,11 @@ pub(super) enum Shader {
 
 /// Values or packed words that describe a point, without the trailing size.
 pub(super) fn words(space: Space) -> usize {
-    if space.count_bits == 0 { space.dims } else { (space.dims * space.count_bits).div_ceil(32) }
+    match space.covariance {
+        Covariance::Stationary(_) => space.dims,
+        Covariance::Similarity(_) => (space.dims * space.count_bits).div_ceil(32),
+        Covariance::Sum(own) => own.width + sum::count_words(own, space),
+    }
 }
 
 /// Lines in a tile of points, or of this basis's sources.
@@ -72,7 +94,7 @@ pub(super) fn width(space: Space, basis: Basis) -> usize {
 
 /// Instructions for one pair of points.
 pub(super) fn pair_work(space: Space) -> usize {
-    12 + words(space) * if space.count_bits > 1 { 16 } else { 2 }
+    12 * space.covariance.factors() + words(space) * if space.count_bits > 1 { 16 } else { 2 }
 }
 
 impl Shader {
@@ -92,9 +114,13 @@ impl Shader {
 
     /// The most tiles of sources that one invocation may visit. Every loop counts once more for its exit.
     pub fn tile_budget(self) -> usize {
+        let of_sum = |space: Space| {
+            let Covariance::Sum(own) = space.covariance else { return None };
+            Some(own.width + own.overlaps().count() * sum::count_words(own, space) + 2 * own.factors.len())
+        };
         let for_each_tile = match self {
-            Self::Product { space, .. } => 2 * (words(space) / RUN + 13),
-            Self::Paths { space, .. } => 16 * (space.dims / (2 * RUN) + 2),
+            Self::Product { space, .. } => 2 * (of_sum(space).unwrap_or(words(space) / RUN) + 13),
+            Self::Paths { space, .. } => 16 * (of_sum(space).unwrap_or(space.dims / (2 * RUN)) + 2),
             _ => 1,
         };
         (LOOP_BUDGET / for_each_tile).max(1)
@@ -109,9 +135,13 @@ impl Shader {
         source.constants.push(("SPAN", self.span()));
         let body = match self {
             Self::Product { space, basis, columns, held } => {
-                source.add_basis(space, basis, held, RUN);
+                source.add_pair(space, basis, held);
                 source.constants.extend([("STAGED", columns / 8), ("DIRECT", columns % 8)]);
-                wgsl!("pair/pair", "product")
+                wgsl!("product")
+            }
+            Self::Paths { space: space @ Space { covariance: Covariance::Sum(_), .. }, basis, .. } => {
+                source.add_pair(space, basis, 0);
+                wgsl!("sum/paths")
             }
             Self::Paths { space, basis, slab } => {
                 source.add_basis(space, basis, if slab == space.dims { slab } else { 0 }, 2 * RUN);
@@ -119,8 +149,8 @@ impl Shader {
                 wgsl!("paths")
             }
             Self::Gram { space } => {
-                source.add_basis(space, Basis::Kernel, 0, RUN);
-                wgsl!("pair/pair", "factor/blocks", "factor/gram")
+                source.add_pair(space, Basis::Kernel, 0);
+                wgsl!("factor/blocks", "factor/gram")
             }
             Self::Apply { transposed, columns } => {
                 source.constants.extend([("TRANSPOSED", transposed.into()), ("COLUMNS", columns)]);
@@ -164,7 +194,15 @@ impl Source {
         Self { double, text: text + wgsl!("shared/prelude"), constants: Vec::new() }
     }
 
-    /// Adds what pair/pair.wgsl is made of. Past the `held` words, a loop takes `run` at a time.
+    /// Adds `load_point` and `pair`.
+    fn add_pair(&mut self, space: Space, basis: Basis, held: usize) {
+        self.add_basis(space, basis, held, RUN);
+        if !matches!(space.covariance, Covariance::Sum(_)) {
+            self.text += wgsl!("pair/pair");
+        }
+    }
+
+    /// Adds what a pair function is made of. Past the `held` words, a loop takes `run` at a time.
     fn add_basis(&mut self, space: Space, basis: Basis, held: usize, run: usize) {
         match basis {
             Basis::Cosine => {
@@ -173,13 +211,15 @@ impl Source {
             }
             Basis::Kernel => {
                 self.text += if self.double { "const NEGLIGIBLE = 1e-18;\n" } else { "const NEGLIGIBLE = 1e-8;\n" };
-                self.text += match space.covariance.factor {
-                    Factor::Stationary(Profile::Rbf) => wgsl!("pair/distance", "profiles/rbf"),
-                    Factor::Stationary(Profile::Matern12) => wgsl!("pair/distance", "profiles/matern12"),
-                    Factor::Stationary(Profile::Matern32) => wgsl!("pair/distance", "profiles/matern32"),
-                    Factor::Stationary(Profile::Matern52) => wgsl!("pair/distance", "profiles/matern52"),
-                    Factor::Similarity(Overlap::Tanimoto) => wgsl!("pair/similarity", "profiles/tanimoto"),
-                    Factor::Similarity(Overlap::Minmax) => wgsl!("pair/similarity", "profiles/minmax"),
+                self.text += &match space.covariance {
+                    Covariance::Stationary(profile) => [wgsl!("pair/distance"), profile_file(profile)].concat(),
+                    Covariance::Similarity(overlap) => {
+                        [wgsl!("pair/similarity", "pair/counts"), overlap_file(overlap)].concat()
+                    }
+                    Covariance::Sum(own) => {
+                        let logarithm: &[f64] = if self.double { &log_series::<11>() } else { &log_series::<5>() };
+                        sum::source(own, space) + &series("log_series", logarithm)
+                    }
                 };
             }
         }
@@ -233,7 +273,7 @@ mod tests {
         all.extend([Gather { packed: false }, Gather { packed: true }]);
         all.extend([Apply { transposed: false, columns: 1 }, Apply { transposed: true, columns: 4 }]);
         for covariance in crate::kernel::Covariance::all() {
-            let stationary = matches!(covariance.factor, Factor::Stationary(_));
+            let stationary = matches!(covariance, Covariance::Stationary(_));
             for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 64), (43, 16, 71)] {
                 let levels = if stationary { dims / 20 } else { 0 };
                 let space = Space { covariance, dims, count_bits: if stationary { 0 } else { count_bits }, levels };
@@ -242,11 +282,17 @@ mod tests {
                 if stationary {
                     all.push(Paths { space, basis: Basis::Kernel, slab: dims.min(16) });
                 }
-                if covariance.factor == Factor::Stationary(Profile::Rbf) {
+                if covariance == Covariance::Stationary(Profile::Rbf) {
                     let basis = Basis::Cosine;
                     all.extend([Product { space, basis, columns, held }, Paths { space, basis, slab: dims.min(16) }]);
                 }
             }
+        }
+        for (text, dims) in crate::backend::check::SUMS {
+            let (covariance, points) = crate::backend::check::sum_points(text, dims, 9, 0).unwrap();
+            let space = Space::of(covariance, &points, []);
+            all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns: 9, held: 1 }]);
+            all.extend((space.count_bits == 0).then_some(Paths { space, basis: Basis::Kernel, slab: 4 }));
         }
         all
     }

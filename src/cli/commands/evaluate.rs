@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use crate::front::SolverOptions;
-use crate::text::short;
 use crate::{Posterior, Result};
-use ndarray::{Array1, Zip};
+use ndarray::Array1;
 
 use crate::cli::console::{checked, note_range};
 use crate::cli::input::{Observations, ReadArgs, TargetArgs};
 use crate::cli::options::ModelArgs;
-use crate::cli::output;
-use crate::cli::report::print_pairs;
+use crate::cli::report::print_scores;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,29 +52,6 @@ impl Args {
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &model)?;
         with_matrix!(&data.x, x => note_range(&model, x))?;
         let (mean, std) = predict(&model, &data, self.exact_std)?;
-        let errors = mean - &data.y;
-        let average = |values: Array1<f64>| values.mean();
-        let over_rows = |score: fn(f64, f64) -> f64| {
-            std.as_ref()
-                .and_then(|std| average(Zip::from(&errors).and(std).map_collect(|&error, &std| score(error, std))))
-        };
-        let squared = average(errors.pow2());
-        let scores = [
-            ("rmse", squared.map(f64::sqrt)),
-            ("mae", average(errors.abs())),
-            ("r2", squared.map(|squared| 1.0 - squared / data.y.var(0.0))),
-            ("nll", over_rows(|error, std| 0.5 * (error / std).powi(2) + (std * std::f64::consts::TAU.sqrt()).ln())),
-            ("coverage95", over_rows(|error, std| f64::from(error.abs() <= 1.959964 * std))),
-        ]
-        .map(|(name, score)| (name, score.filter(|score| score.is_finite())));
-        if self.json {
-            let fields = scores
-                .iter()
-                .map(|&(name, score)| (name.to_owned(), score.into()))
-                .chain([("rows".into(), errors.len().into())]);
-            return output::print(&serde_json::Value::Object(fields.collect()).to_string());
-        }
-        let lines = scores.map(|(name, score)| (name.to_owned(), score.map_or("undefined".into(), short)));
-        print_pairs(&[&[("rows".into(), errors.len().to_string())], &lines[..]].concat())
+        print_scores(&data.y, &mean, std.as_deref(), self.json)
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::front::{SolverOptions, maybe};
 use crate::table::{Column, Kind, names};
-use crate::{Error, Gp, Kernel, Result};
+use crate::{Error, Gp, Kernel, Result, Trend};
 
 use super::saving::SavingArgs;
 use crate::cli::console;
@@ -57,9 +57,16 @@ struct InputArgs {
     next_help_heading = "Model (a value is fixed, LOW:HIGH is learned within bounds, and an omitted one is learned)"
 )]
 struct PriorArgs {
-    /// rbf, matern12, matern32, matern52, tanimoto or minmax
+    /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
+    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax
     #[arg(long, default_value = "matern32")]
     kernel: Kernel,
+    /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty
+    #[arg(long, conflicts_with = "prior_mean")]
+    trend: Option<Trend>,
+    /// These inputs are degrees on the globe. Their lengthscales are then in km
+    #[arg(long, value_name = "LON,LAT", value_delimiter = ',')]
+    sphere: Vec<String>,
     /// One for all inputs or one for each, in the input's unit (days for dates). auto leaves one free
     #[arg(long, value_name = "L[,L…]", value_delimiter = ',', value_parser = options::lengthscale, allow_hyphen_values = true)]
     lengthscale: Vec<RangeInclusive<f64>>,
@@ -84,7 +91,8 @@ struct PriorArgs {
 }
 
 impl InputArgs {
-    fn choose(&self, source: &Source, taken: &[usize]) -> Result<Vec<(usize, Column)>> {
+    /// `categories` are the columns that the kernel takes as such.
+    fn choose(&self, source: &Source, taken: &[usize], categories: &[String]) -> Result<Vec<(usize, Column)>> {
         let lists = [&self.features, &self.ignore, &self.categorical];
         if let Some(width) = source.width {
             if lists.iter().any(|list| !list.is_empty()) {
@@ -135,9 +143,11 @@ impl InputArgs {
         if let Some(&at) = chosen.iter().find(|&&at| !seen.insert(&source.names[at])) {
             refuse!("{}: two inputs are both named '{}'; rename one, or list it once", source.name, source.names[at]);
         }
+        let categories: Vec<usize> =
+            categories.iter().filter_map(|name| source.column(name).ok()).chain(categorical).collect();
         let column = |at: usize| {
             let column =
-                Column::chosen(&source.names[at], Kind::Undecided, categorical.contains(&at), logged.contains(&at));
+                Column::chosen(&source.names[at], Kind::Undecided, categories.contains(&at), logged.contains(&at));
             Ok((at, column.map_err(Error::InvalidInput)?))
         };
         chosen.into_iter().map(column).collect()
@@ -181,6 +191,8 @@ impl Args {
         self.saving.probe(&inputs)?;
         let PriorArgs {
             kernel,
+            trend,
+            sphere,
             lengthscale,
             signal_variance,
             noise_variance,
@@ -189,15 +201,23 @@ impl Args {
             refinement,
             no_priors,
         } = &self.model;
-        let counts = kernel.lengthscales().is_some();
+        let sphere = match &sphere[..] {
+            [] => None,
+            [longitude, latitude] => Some([longitude, latitude]),
+            _ => refuse!("--sphere takes two columns; give LON,LAT"),
+        };
+        let counts = kernel.takes_counts();
         let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
-            self.inputs.choose(source, taken)
+            self.inputs.choose(source, taken, &kernel.categories())
         })?;
 
-        let kernel = kernel.clone().with_lengthscale_bounds(lengthscale.iter().cloned());
+        let lengthscale = Some(lengthscale.clone()).filter(|given| !given.is_empty());
+        let kernel = maybe(kernel.clone(), lengthscale, Kernel::with_lengthscale_bounds);
         let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
         let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
+        let gp = maybe(gp, *trend, Gp::with_trend);
+        let gp = maybe(gp, sphere, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
             .with_samples(*samples)
             .with_refinement(*refinement)

@@ -13,3 +13,4 @@ pub mod sample;
 mod saving;
 pub mod suggest;
 pub mod update;
+pub mod validate;

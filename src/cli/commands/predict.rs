@@ -20,6 +20,9 @@ pub struct Args {
     /// Add the mean's gradient, as columns d_NAME
     #[arg(long)]
     gradient: bool,
+    /// Add each summand's share of the mean, as mean_1, mean_2, …, and any trend as trend
+    #[arg(long)]
+    components: bool,
     #[command(flatten)]
     grid: GridArgs,
     #[command(flatten)]
@@ -42,6 +45,11 @@ impl Args {
         if self.gradient {
             names.extend(schema.input_names()[..slopes].iter().map(|name| format!("d_{name}")));
         }
+        let trended = self.components && model.trend().is_some();
+        if self.components {
+            names.extend((1..=model.structure().summands().len()).map(|number| format!("mean_{number}")));
+            names.extend(trended.then(|| "trend".into()));
+        }
         self.query.tabulate(&model, (&self.grid, &self.read), &names, |x| {
             let columns = if spread {
                 let prediction = if self.exact_std {
@@ -58,6 +66,12 @@ impl Args {
                 results
                     .append(Axis(1), model.predict_gradient(x)?.slice(s![.., ..slopes]))
                     .expect("one row for each query");
+            }
+            if self.components {
+                results.append(Axis(1), model.predict_components(x)?.view()).expect("one row for each query");
+            }
+            if trended {
+                results.push_column(model.predict_trend(x)?.view()).expect("one row for each query");
             }
             Ok(results)
         })

@@ -49,10 +49,13 @@ fn bearing(name: &str) -> Option<(usize, bool)> {
 /// A map's width over its height. Coordinates that share a unit get one scale, and other inputs a square.
 fn aspect(subject: &Subject<'_>, columns: [usize; 2], [across, up]: &[Axis; 2]) -> f64 {
     let ratio = (across.high - across.low) / (up.high - up.low);
-    let [first, second] = columns.map(|at| subject.model.lengthscales()[subject.schema.places()[at].start]);
+    let [first, second] = columns.map(|at| subject.model.scales()[subject.schema.places()[at].start]);
     let alike = (0.2..=5.0).contains(&ratio) && (0.33..=3.0).contains(&(first / second));
     let aspect = match columns.map(|at| bearing(&subject.schema.columns[at].name)) {
         _ if !across.is_plain() || !up.is_plain() => 1.0,
+        _ if subject.model.sphere() == Some(columns.map(|at| &*subject.schema.columns[at].name)) => {
+            ratio * up.at(0.5).to_radians().cos()
+        }
         [Some((0, true)), Some((1, true))] if up.at(0.5).abs() < 90.0 => ratio * up.at(0.5).to_radians().cos(),
         [Some((0, false)), Some((1, false))] if (0.05..=20.0).contains(&ratio) => ratio,
         _ if alike => ratio,

@@ -2,6 +2,7 @@
 
 mod axis;
 mod canvas;
+mod components;
 mod curve;
 mod diagnostics;
 mod effects;
@@ -32,8 +33,11 @@ pub struct View {
     /// Draw each input's effect with its band: those of --inputs, or else those that matter most
     #[arg(long)]
     effects: bool,
+    /// Draw the trend and each summand's share of the mean, along one input
+    #[arg(long, conflicts_with = "effects")]
+    components: bool,
     /// Draw predicted against actual, residuals, their quantiles, calibration and relevance
-    #[arg(long, conflicts_with_all = ["inputs", "at", "range", "effects"])]
+    #[arg(long, conflicts_with_all = ["inputs", "at", "range", "effects", "components"])]
     diagnostics: bool,
 }
 
@@ -51,10 +55,11 @@ pub struct Measured {
 pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(String, Vec<String>)> {
     let subject = Subject::new(model, test, view)?;
     let schema = &subject.schema;
-    let is_slice = view.effects || !(view.inputs.is_empty() && view.at.is_empty() && view.range.is_empty());
+    let is_slice =
+        view.effects || view.components || !(view.inputs.is_empty() && view.at.is_empty() && view.range.is_empty());
     if is_slice && (view.diagnostics || schema.counts) {
         refuse!(
-            "diagnostics, which are all that a model of fingerprints has, take no slice; omit inputs, at, range and effects"
+            "diagnostics, which are all that a model of fingerprints has, take no slice; omit inputs, at, range, effects and components"
         );
     }
     let names: Vec<String> = schema.names().into_iter().map(String::from).collect();
@@ -77,6 +82,10 @@ pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(S
     let is_plain = !view.effects && !view.diagnostics && !schema.counts && is_continuous(&shown);
     let svg = match shown[..] {
         [] => refuse!("every input is held, so there is nothing to draw; leave one or two free"),
+        [only] if is_plain && view.components => components::components(&subject, only),
+        _ if view.components => {
+            refuse!("components are drawn along one input that is no category, and without effects; name it as inputs")
+        }
         [only] if is_plain => curve::curve(&subject, only),
         [first, second] if is_plain => maps::maps(&subject, [first, second]),
         _ if is_slice => effects::effects(&subject, shown, view.inputs.is_empty()),

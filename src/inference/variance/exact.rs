@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array1, Array2};
 use rayon::prelude::*;
 
 use super::local::NEIGHBOURS;
@@ -22,7 +22,7 @@ pub(crate) fn is_dense(system: &System) -> bool {
 }
 
 /// Whether a factor of the whole system is within reach.
-pub(super) fn is_factorable(system: &System) -> bool {
+pub(crate) fn is_factorable(system: &System) -> bool {
     system.len() <= FACTORED_ROWS && limits::has_room((system.len() as f64).powi(2))
 }
 
@@ -44,9 +44,11 @@ fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Resu
 
 pub(super) fn from_factor(factor: &Cholesky, matrix: Matrix<'_>, queries: &Points) -> Array1<f64> {
     let piece = |rows: std::ops::Range<usize>| {
-        let mut kernel = matrix.host.gram(matrix.space.covariance, &queries.slice(rows), matrix.points);
+        let mut kernel = matrix.host.gram(matrix.space.covariance, &queries.slice(rows.clone()), matrix.points);
         factor.whiten_rows(&mut kernel);
-        kernel.map_axis(Axis(1), |row| (1.0 - row.dot(&row)).clamp(0.0, 1.0))
+        rows.zip(kernel.rows())
+            .map(|(i, row)| matrix.space.covariance.left(queries, i, row.dot(&row)))
+            .collect::<Vec<_>>()
     };
     let pieces: Vec<_> = ranges(queries.len(), 32).collect();
     pieces.into_par_iter().map(piece).collect::<Vec<_>>().into_iter().flatten().collect()
@@ -60,9 +62,8 @@ pub(crate) fn exact(context: &Context<'_>, system: &System, queries: &Points, to
     let mut variances = Array1::zeros(queries.len());
     for rows in ranges(queries.len(), ((1 << 23) / system.len()).clamp(16, 256)) {
         let (weights, image) = solve(context, system, &queries.slice(rows.clone()))?;
-        variances
-            .slice_mut(s![rows])
-            .assign(&dots(&weights, &image).mapv(|explained| (1.0 - explained).clamp(0.0, 1.0)));
+        rows.zip(dots(&weights, &image))
+            .for_each(|(i, explained)| variances[i] = system.covariance.left(queries, i, explained));
     }
     Ok(variances)
 }
@@ -81,7 +82,9 @@ pub(crate) fn covariance(context: &Context<'_>, system: &System, queries: &Point
         add_product(&mut covariance, -1.0, &weights.t(), &image);
     }
     covariance = 0.5 * (&covariance + &covariance.t());
-    covariance.diag_mut().mapv_inplace(|variance| variance.clamp(0.0, 1.0));
+    covariance
+        .diag_mut()
+        .zip_mut_with(&system.covariance.variances(queries), |own, &prior| *own = own.clamp(0.0, prior));
     Ok(covariance)
 }
 

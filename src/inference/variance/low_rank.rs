@@ -60,7 +60,9 @@ impl LowRank {
         let piece = |rows: &std::ops::Range<usize>| {
             let mut features = host.gram(space.covariance, &pivots, &points.slice(rows.clone()));
             lower.whiten(&mut features);
-            let left = dots(&features, &features).mapv(|explained| (1.0 - explained).max(0.0));
+            let left = Array1::from_iter(
+                rows.clone().zip(dots(&features, &features)).map(|(i, own)| space.covariance.left(points, i, own)),
+            );
             let scales = (left + ndarray::aview1(&noise[rows.clone()])).powf(-0.5);
             features *= &scales;
             let projection =
@@ -100,7 +102,8 @@ impl LowRank {
             for (i, row) in rows.clone().zip(values.rows()) {
                 let [explained, uncertain] =
                     [0, rank].map(|first| row.slice(s![first..first + rank])).map(|part| part.dot(&part));
-                variances[i] = ((1.0 - explained).max(0.0) + uncertain).min(1.0);
+                variances[i] = (space.covariance.left(queries, i, explained) + uncertain)
+                    .min(space.covariance.variance(queries, i));
             }
             updates.slice_mut(s![rows, ..]).assign(&values.slice(s![.., 2 * rank..]));
         }

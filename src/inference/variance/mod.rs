@@ -11,16 +11,17 @@ mod low_rank;
 
 use std::sync::OnceLock;
 
-use ndarray::{Array1, Array2, Zip};
+use ndarray::{Array1, Array2, Zip, s};
 
-pub(crate) use exact::{covariance, exact, is_dense};
+pub(crate) use exact::{covariance, exact, is_dense, is_factorable};
 
 use self::local::Neighbours;
 use self::low_rank::LowRank;
-use super::Conditioned;
+use super::{Conditioned, row_squares};
 use crate::columnwise::{dots, median};
+use crate::dense::{in_panels, multiply};
 use crate::error::Result;
-use crate::points::{Points, Search};
+use crate::points::{Points, Search, select_rows};
 use crate::progress::Stage;
 use crate::report::Precision;
 use crate::solver::{Context, typical_queries};
@@ -28,8 +29,8 @@ use crate::solver::{Context, typical_queries};
 /// Fewer samples than this could make the estimate far too small, so v stands in for those that lack.
 const LEAST_SAMPLES: usize = 32;
 /// The estimated error of the std that ends the search for a better way, and that calls for a warning.
-const GOOD_ERROR: f64 = 0.03;
-const POOR_ERROR: f64 = 0.04;
+pub(super) const GOOD_ERROR: f64 = 0.03;
+pub(crate) const POOR_ERROR: f64 = 0.04;
 const PROBES: usize = 96;
 /// From this many queries, their own error is stated in place of that of the probes.
 const ENOUGH_QUERIES: usize = 32;
@@ -65,15 +66,25 @@ struct Sampled<'a> {
     context: &'a Context<'a>,
     model: &'a Conditioned,
     queries: &'a Points,
-    /// See [`super::Functions::parts`].
+    /// See [`super::Functions::parts`]. The draws are those of the process alone, with no trend.
     parts: Array2<f64>,
     prior: Array2<f64>,
+    /// See [`super::Functions::doubts`].
+    doubts: Array2<f64>,
 }
 
 impl<'a> Sampled<'a> {
     fn new(context: &'a Context<'a>, model: &'a Conditioned, queries: &'a Points) -> Result<Self> {
-        let (parts, prior) = model.functions.parts(context.engine, queries)?;
-        Ok(Self { context, model, queries, parts, prior })
+        let functions = &model.functions;
+        let (mut parts, prior) = functions.parts(context.engine, queries)?;
+        let doubts = functions.doubts(context.engine, queries)?;
+        if let Some((trend, coefficients)) = &functions.trend {
+            let draws = functions.columns().draw_range();
+            let whitened = trend.whiten(&coefficients.slice(s![.., draws.clone()]));
+            let own = in_panels((queries.len(), draws.len()), |rows| multiply(&select_rows(&doubts, rows), &whitened));
+            parts.slice_mut(s![.., draws]).scaled_add(-1.0, &own);
+        }
+        Ok(Self { context, model, queries, parts, prior, doubts })
     }
 
     /// Each query's variance, and the RMS relative error of their roots.
@@ -174,6 +185,10 @@ impl Variance {
         let sampled = Sampled::new(context, model, queries)?;
         let (variances, own_error) = sampled.estimate(way)?;
         let error = if queries.len() >= ENOUGH_QUERIES { own_error } else { *error };
-        Ok((model.functions.columns().outputs_of(&sampled.parts).to_owned(), variances, error))
+        Ok((
+            model.functions.columns().outputs_of(&sampled.parts).to_owned(),
+            variances + row_squares(&sampled.doubts),
+            error,
+        ))
     }
 }

@@ -8,6 +8,7 @@ mod durability;
 mod files;
 mod formats;
 mod grids;
+mod kernels;
 mod tables;
 
 use std::process::{Command, Output, Stdio};

@@ -1,0 +1,34 @@
+//! Sums of products for the device check, with points that suit them.
+
+use std::sync::Arc;
+
+use ndarray::Array2;
+use rand::RngExt;
+
+use crate::error::Result;
+use crate::kernel::{Covariance, Embedding, Inputs, Structure, parse};
+use crate::points::{Points, spatial_order};
+use crate::random::Stream;
+
+/// Between them they have every form of factor. Each comes with its number of inputs.
+pub(in crate::backend) const SUMS: [(&str, usize); 3] = [
+    (
+        "matern12(column_1, lengthscale=0.05) + (rq(column_1, column_2, shape=0.75) + linear(column_2)) * matern52(column_2) * categorical(column_3)",
+        3,
+    ),
+    ("matern32(lengthscale=8) * rq(column_4, shape=256) + rbf(column_1) * periodic(column_1)", 11),
+    ("minmax(column_3..column_40) * rbf(column_1) + tanimoto(column_3..column_40)", 40),
+];
+
+/// Points that f32 holds exactly. The first two inputs are real, and the others are small counts.
+pub(in crate::backend) fn sum_points(text: &str, dims: usize, rows: usize, seed: u64) -> Result<(Covariance, Points)> {
+    let generator = &mut Stream::Check.generator(seed, 1);
+    let entry =
+        |(_, k)| if k < 2 { generator.random_range(-2.0..2.0) } else { f64::from(generator.random_range(0..3)) };
+    let x = Array2::from_shape_fn((rows, dims), entry);
+    let structure = Arc::new(Structure::new(parse(text)?, Inputs::numbered(dims, 0))?);
+    let values = structure.hyperparameters.iter().map(|own| own.setting.fixed().unwrap_or(1.25)).collect();
+    let mut points = Embedding { structure: structure.clone(), centre: vec![0.0; dims], values }.apply(x.into());
+    points.coordinates.mapv_inplace(|value| f64::from(value as f32));
+    Ok((structure.covariance, points.select(&spatial_order(&points))))
+}

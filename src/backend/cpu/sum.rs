@@ -1,0 +1,226 @@
+//! A sum of products between a tile of points and a tile of sources: two short loops for each factor.
+//!
+//! The first is that of a single kernel, on the factor's own coordinates. The second takes the profile, and
+//! multiplies it into the term. A term leaves out the sources that any of its factors is zero at.
+
+use bytemuck::Zeroable;
+use pulp::{Arch, Simd, WithSimd};
+
+use super::distances::{Pair, direct};
+use super::lanes::{GROUP, Real, Vector, each};
+use super::layout::{ALL, Factors, Sources, Targets};
+use super::profile::{Form, profile_at, rational, with_profile};
+use super::similarity::similarities;
+use crate::backend::tiles::{Line, TILE};
+use crate::kernel::{self, Profile};
+
+/// The form whose argument is r².
+pub(super) const SQUARED: Form = Profile::Rbf as Form;
+
+/// What the second loop makes of an argument.
+type Finish = u8;
+const PROFILE: Finish = 0;
+const RATIONAL: Finish = 1;
+const AS_IT_IS: Finish = 2;
+
+/// A thread's working memory.
+pub(super) struct Work<T> {
+    arguments: [Line<T>; TILE],
+    term: [Line<T>; TILE],
+    shifted: Vec<Line<T>>,
+}
+
+impl<T: Real> Work<T> {
+    pub fn new(targets: &Targets<T>) -> Box<Self> {
+        let shifted = vec![Line::zeroed(); targets.width() + 1];
+        Box::new(Self { arguments: [Line::zeroed(); TILE], term: [Line::zeroed(); TILE], shifted })
+    }
+}
+
+pub(super) struct Square<'a, T> {
+    pub targets: &'a [Targets<T>],
+    pub tile: usize,
+    pub sources: &'a Factors<T>,
+    pub source_tile: usize,
+    pub work: &'a mut Work<T>,
+    /// A line for each source.
+    pub out: &'a mut [Line<T>; TILE],
+}
+
+/// Where a factor stands in its term.
+#[derive(Clone, Copy)]
+struct Place<'a, T> {
+    near: &'a [u8],
+    filled: usize,
+    /// The first factor takes it in.
+    weight: Option<T>,
+    /// The last adds the term to the output, in which these sources have a value already.
+    written: Option<u64>,
+}
+
+impl<T: Real> Square<'_, T> {
+    /// Writes the lines of the sources that are near enough to count, and lists them. The others' values are zero.
+    pub fn fill(self, arch: Arch, list: &mut [u8; TILE]) -> &[u8] {
+        let written = arch.dispatch(self);
+        if written == u64::MAX {
+            return &ALL;
+        }
+        let near = ALL.iter().filter(|&&j| written >> j & 1 == 1);
+        let count = list.iter_mut().zip(near).map(|(slot, &j)| *slot = j).count();
+        &list[..count]
+    }
+
+    /// The shortest of these factors' lists of near sources.
+    #[inline(always)]
+    fn near<'l>(&self, factors: &[usize], best: &'l mut [u8; TILE]) -> &'l [u8] {
+        let mut count = TILE.min(self.sources.rows - self.source_tile * TILE);
+        *best = ALL;
+        let mut list = [0; TILE];
+        for &f in factors {
+            if let (kernel::Form::Profile(profile), Targets::Real(points), Sources::Real(_, sources)) =
+                (self.sources.sum.factors[f].form, &self.targets[f], &self.sources.each[f])
+            {
+                let own =
+                    sources.within(self.source_tile, points.sides(self.tile), profile.cutoff(T::SINGLE), &mut list);
+                if own.len() < count {
+                    count = own.len();
+                    best[..count].copy_from_slice(own);
+                }
+            }
+        }
+        &best[..count]
+    }
+
+    #[inline(always)]
+    fn add_factor<S: Simd>(&mut self, simd: S, f: usize, place: Place<'_, T>) {
+        let Place { near, filled, .. } = place;
+        let Work { arguments, shifted, .. } = &mut *self.work;
+        let form = self.sources.sum.factors[f].form;
+        let mut shape = [T::zero(); 2];
+        match (&self.targets[f], &self.sources.each[f]) {
+            (Targets::Real(points), Sources::Real(own, sources)) => {
+                let points = points.tiles.tile(self.tile);
+                let pair = Pair {
+                    points,
+                    sources: sources.tiles.tile(self.source_tile),
+                    near,
+                    filled,
+                    levels: sources.levels,
+                };
+                if form == kernel::Form::Dot {
+                    dots(simd, pair, arguments);
+                } else {
+                    with_profile!(own, P => {
+                        match &sources.centred {
+                            Some(centred) => centred.fill::<S, P>(simd, pair, self.source_tile, shifted, arguments),
+                            None => direct::<T, S, P>(simd, pair, arguments),
+                        }
+                        if let kernel::Form::Rational(at) = form {
+                            shape.copy_from_slice(&self.sources.constants[at..at + 2]);
+                        } else {
+                            return self.multiply::<S, PROFILE, P>(simd, place, shape);
+                        }
+                    });
+                    return self.multiply::<S, RATIONAL, SQUARED>(simd, place, shape);
+                }
+            }
+            (targets, Sources::Sparse(overlap, counts, sizes)) => {
+                for j in near.iter().map(|&j| usize::from(j)) {
+                    let size = sizes.lines[self.source_tile].0[j];
+                    similarities(
+                        *overlap,
+                        targets,
+                        self.tile,
+                        counts.row(self.source_tile * TILE + j),
+                        size,
+                        &mut arguments[j],
+                    );
+                }
+            }
+            _ => unreachable!("a factor's points and sources are of one kind"),
+        }
+        self.multiply::<S, AS_IT_IS, SQUARED>(simd, place, shape);
+    }
+
+    #[inline(always)]
+    fn multiply<S: Simd, const F: Finish, const P: Form>(&mut self, simd: S, place: Place<'_, T>, shape: [T; 2]) {
+        let Work { arguments, term, .. } = &mut *self.work;
+        let shape = [Vector::splat(simd, shape[0]), Vector::splat(simd, shape[1])];
+        for group in 0..Vector::<T, S>::groups(place.filled) {
+            for j in place.near.iter().map(|&j| usize::from(j) % TILE) {
+                let at = Vector::load(simd, &arguments[j], group);
+                let value = each!(i => match F {
+                    PROFILE => profile_at::<T, S, P>(at[i]).0,
+                    RATIONAL => rational(at[i], shape).0,
+                    _ => at[i],
+                });
+                let so_far = match place.weight {
+                    Some(weight) => [Vector::splat(simd, weight); GROUP],
+                    None => Vector::load(simd, &term[j], group),
+                };
+                let product = each!(i => value[i] * so_far[i]);
+                match place.written {
+                    None => Vector::store(product, &mut term[j], group),
+                    Some(written) if written >> j & 1 == 0 => Vector::store(product, &mut self.out[j], group),
+                    Some(_) => {
+                        let sum = Vector::load(simd, &self.out[j], group);
+                        Vector::store(each!(i => sum[i] + product[i]), &mut self.out[j], group);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real> WithSimd for Square<'_, T> {
+    /// A bit for each source that was written.
+    type Output = u64;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) -> u64 {
+        let filled = self.targets[0].filled(self.tile);
+        let mut written = 0;
+        let mut list = [0; TILE];
+        for (factors, weight) in &self.sources.sum.terms {
+            let near = self.near(factors, &mut list);
+            for (at, &f) in factors.iter().enumerate().filter(|_| !near.is_empty()) {
+                let weight = (at == 0).then_some(self.sources.constants[*weight]);
+                self.add_factor(
+                    simd,
+                    f,
+                    Place { near, filled, weight, written: (at + 1 == factors.len()).then_some(written) },
+                );
+            }
+            written |= if near.len() == TILE { u64::MAX } else { near.iter().fold(0, |bits, j| bits | 1 << j) };
+        }
+        written
+    }
+}
+
+/// Writes x·s to each near source's line.
+#[inline(always)]
+fn dots<T: Real, S: Simd>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
+    for group in 0..Vector::<T, S>::groups(pair.filled) {
+        for j in pair.near.iter().map(|&j| usize::from(j) % TILE) {
+            Vector::store(dot(simd, pair.points, group, pair.sources, j), &mut out[j], group);
+        }
+    }
+}
+
+/// x·s between one group of a tile's points and source `j`.
+#[inline(always)]
+pub(super) fn dot<T: Real, S: Simd>(
+    simd: S,
+    points: &[Line<T>],
+    group: usize,
+    sources: &[Line<T>],
+    j: usize,
+) -> [Vector<T, S>; GROUP] {
+    let mut sums = [Vector::splat(simd, T::zero()); GROUP];
+    for (line, source) in points.iter().zip(sources) {
+        let x = Vector::load(simd, line, group);
+        let s = Vector::splat(simd, source.0[j % TILE]);
+        sums = each!(i => x[i].mul_add(s, sums[i]));
+    }
+    sums
+}

@@ -1,0 +1,186 @@
+//! The derivatives of one block's likelihood in the kernel's hyperparameters.
+//!
+//! Each needs ½ tr((A⁻¹ − ααᵀ)Aᵢ) and Aᵢα. A factor's derivative enters K times its *cofactor*: the sum of the
+//! terms that it is in, each without it.
+
+use std::f64::consts::TAU;
+
+use ndarray::{Array1, Array2, ArrayRef2, Axis, Zip, s};
+use rayon::prelude::*;
+
+use crate::backend::Host;
+use crate::dense::multiply;
+use crate::kernel::{Covariance, Embedding, Factor, Form, Scale, Source, Sum};
+use crate::points::Points;
+
+/// One factor's matrices. Those that it has no use for are empty.
+#[derive(Default)]
+pub(super) struct Gram {
+    values: Array2<f64>,
+    slopes: Array2<f64>,
+    /// The derivative in the logarithm of the shape.
+    by_shape: Array2<f64>,
+}
+
+fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
+    let points = factor.points(all);
+    match factor.form {
+        Form::Profile(profile) => {
+            let (values, slopes) = host.gram_and_slopes(Covariance::Stationary(profile), &points);
+            Gram { values, slopes, ..Gram::default() }
+        }
+        Form::Rational(at) => {
+            let [c, shape] = [at, at + 1].map(|k| all.coordinates[(0, k)]);
+            let z = &points.coordinates;
+            let squared = |i: usize, j: usize| {
+                z.row(i).iter().zip(z.row(j)).map(|(a, b)| (a - b) * (a - b)).sum::<f64>()
+                    + points.level_gaps(i, &points, j)
+            };
+            let [mut values, mut slopes, mut by_shape] = [(); 3].map(|()| Array2::zeros((z.nrows(), z.nrows())));
+            for (i, j) in (0..z.nrows()).flat_map(|i| (i..z.nrows()).map(move |j| (i, j))) {
+                let u = c * squared(i, j);
+                let log = u.ln_1p();
+                let value = (-shape * log).exp();
+                for at in [(i, j), (j, i)] {
+                    values[at] = value;
+                    slopes[at] = -value / (1.0 + u);
+                    by_shape[at] = shape * value * (u / (1.0 + u) - log);
+                }
+            }
+            Gram { values, slopes, by_shape }
+        }
+        Form::Dot => Gram { values: multiply(&points.coordinates, &points.coordinates.t()), ..Gram::default() },
+        Form::Overlap(overlap) => {
+            Gram { values: host.gram(Covariance::Similarity(overlap), &points, &points), ..Gram::default() }
+        }
+    }
+}
+
+/// The sum of these terms.
+fn combine(terms: impl Iterator<Item = (Vec<usize>, usize)>, grams: &[Gram], points: &Points) -> Array2<f64> {
+    let mut out = Array2::zeros((points.len(), points.len()));
+    let mut product = Array1::zeros(points.len());
+    for (factors, weight) in terms {
+        for (i, mut row) in out.rows_mut().into_iter().enumerate() {
+            product.fill(points.coordinates[(0, weight)]);
+            factors.iter().for_each(|&f| product *= &grams[f].values.row(i));
+            row += &product;
+        }
+    }
+    out
+}
+
+/// K, and what its derivatives need.
+pub(super) fn grams(host: Host, covariance: Covariance, points: &Points) -> (Array2<f64>, Vec<Gram>) {
+    let Covariance::Sum(sum) = covariance else {
+        let (values, slopes) = host.gram_and_slopes(covariance, points);
+        return (values, vec![Gram { slopes, ..Gram::default() }]);
+    };
+    let grams: Vec<Gram> = sum.factors.par_iter().map(|factor| gram(host, factor, points)).collect();
+    (combine(sum.terms.iter().cloned(), &grams, points), grams)
+}
+
+pub(super) struct Block<'a> {
+    pub embedding: &'a Embedding,
+    /// The rows, as the model holds them and embedded.
+    pub held: &'a Points,
+    pub points: &'a Points,
+    pub inverse: &'a Array2<f64>,
+    pub alpha: &'a Array1<f64>,
+}
+
+/// The number of a hyperparameter, a part of the gradient in its logarithm, and that part's Aᵢα.
+pub(super) type Derivative = (usize, f64, Array1<f64>);
+
+impl Block<'_> {
+    /// All but those in the variances of a kernel of one factor, which are that in the signal variance.
+    pub fn derivatives(&self, mut grams: Vec<Gram>) -> Vec<Derivative> {
+        let Covariance::Sum(sum) = self.embedding.structure.covariance else {
+            let reals = self.points.codes().start;
+            return self.through_distances(0..reals, self.points.codes(), grams.remove(0).slopes);
+        };
+        (0..grams.len()).into_par_iter().flat_map_iter(|f| self.of_factor(sum, f, &grams)).collect()
+    }
+
+    fn of_factor(&self, sum: &Sum, f: usize, grams: &[Gram]) -> Vec<Derivative> {
+        let Factor { form, reals, codes } = &sum.factors[f];
+        let Gram { values, slopes, by_shape } = &grams[f];
+        let cofactor = combine(sum.cofactors(f), grams, self.points);
+        let mut found = Vec::new();
+        for part in self.embedding.structure.parts.iter().filter(|part| part.factor == f) {
+            found.push(self.along(part.all.end - 1, |i| &cofactor.row(i) * &values.row(i)));
+            if let Form::Rational(_) = form {
+                found.push(self.along(part.lengthscales.end, |i| &cofactor.row(i) * &by_shape.row(i)));
+            }
+        }
+        if !slopes.is_empty() {
+            found.extend(self.through_distances(reals.clone(), codes.clone(), cofactor * slopes));
+        }
+        found
+    }
+
+    /// The derivative whose Aᵢ has these rows.
+    fn along(&self, hyperparameter: usize, row: impl Fn(usize) -> Array1<f64>) -> Derivative {
+        let mut trace = 0.0;
+        let image = Array1::from_shape_fn(self.alpha.len(), |i| {
+            let row = row(i);
+            trace += row.dot(&self.inverse.row(i));
+            row.dot(self.alpha)
+        });
+        (hyperparameter, 0.5 * (trace - image.dot(self.alpha)), image)
+    }
+
+    /// Those in what moves these coordinates, where ∂Kᵢⱼ = ½ gᵢⱼ ∂r²ᵢⱼ.
+    fn through_distances(
+        &self,
+        reals: std::ops::Range<usize>,
+        codes: std::ops::Range<usize>,
+        slopes: Array2<f64>,
+    ) -> Vec<Derivative> {
+        let structure = &self.embedding.structure;
+        let z = &self.points.coordinates;
+        let mut found = Vec::new();
+        for k in codes {
+            let gap = z[(0, k + self.points.levels)];
+            let row = |i: usize| {
+                Zip::from(slopes.row(i))
+                    .and(z.column(k))
+                    .map_collect(|g, &code| if code == z[(i, k)] { 0.0 } else { -gap * g })
+            };
+            found.push(self.along(structure.levels[k - self.points.codes().start].1, row));
+        }
+        for k in reals.clone() {
+            let (Source::Wave { input, period, sine: true }, _) = structure.coordinates[k] else { continue };
+            // r² is 2(1 − cos Δφ)/ℓ², and a longer period shrinks Δφ in proportion.
+            let angles = self.held.coordinates.column(input).mapv(|x| TAU * self.embedding.turns(x, input, period));
+            let [cosines, sines] = [k - 1, k].map(|k| z.column(k).to_owned());
+            let row = |i: usize| {
+                let all = Zip::from(slopes.row(i)).and(&angles).and(&cosines).and(&sines);
+                all.map_collect(|g, angle, cos, sin| g * (angle - angles[i]) * (sines[i] * cos - cosines[i] * sin))
+            };
+            found.push(self.along(period, row));
+        }
+        let (gradient, images) = self.in_lengthscales(&z.slice(s![.., reals.clone()]), slopes);
+        for ((k, slope), image) in reals.zip(gradient).zip(images.columns()) {
+            if let (_, Scale::Learned(at)) = structure.coordinates[k] {
+                found.push((at, slope, image.to_owned()));
+            }
+        }
+        found
+    }
+
+    /// In each coordinate's log ℓ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢ − zⱼ)². Expanding the square makes them matrix products.
+    fn in_lengthscales(&self, z: &ArrayRef2<f64>, mut slopes: Array2<f64>) -> (Array1<f64>, Array2<f64>) {
+        let dims = z.ncols();
+        let z = &z.to_owned();
+        let column = self.alpha.view().insert_axis(Axis(1));
+        slopes.diag_mut().fill(0.0);
+        let moments = multiply(&slopes, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
+        let images = (2.0 * &moments.slice(s![.., ..dims]) - z * &moments.slice(s![.., 2 * dims..])) * z
+            - moments.slice(s![.., dims..2 * dims]);
+        slopes *= self.inverse;
+        let traces =
+            ((multiply(&slopes, z) - z * &slopes.sum_axis(Axis(1)).insert_axis(Axis(1))) * z).sum_axis(Axis(0));
+        (traces - 0.5 * self.alpha.dot(&images), images)
+    }
+}

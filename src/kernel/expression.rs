@@ -1,0 +1,204 @@
+//! A kernel as the user wrote it: leaves joined by sums and products. `parse` is the inverse of its text.
+
+use std::fmt::{self, Display};
+
+use super::{Profile, Setting};
+use crate::points::Overlap;
+use crate::text::exact;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    Stationary(Profile),
+    Similarity(Overlap),
+    Rational,
+    Periodic,
+    Linear,
+    Categorical,
+}
+
+impl Family {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let others = [Self::Rational, Self::Periodic, Self::Linear, Self::Categorical];
+        Profile::ALL.map(Self::Stationary).into_iter().chain(others).chain(Overlap::ALL.map(Self::Similarity))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stationary(profile) => profile.name(),
+            Self::Similarity(overlap) => overlap.name(),
+            Self::Rational => "rq",
+            Self::Periodic => "periodic",
+            Self::Linear => "linear",
+            Self::Categorical => "categorical",
+        }
+    }
+
+    pub fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Stationary(_) | Self::Categorical => &["lengthscale", "variance"],
+            Self::Similarity(_) | Self::Linear => &["variance"],
+            Self::Rational => &["lengthscale", "shape", "variance"],
+            Self::Periodic => &["period", "lengthscale", "variance"],
+        }
+    }
+}
+
+/// One column, or all from the first to the last.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Span {
+    pub first: String,
+    pub last: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Leaf {
+    pub family: Family,
+    /// Empty for all.
+    pub columns: Vec<Span>,
+    /// Empty, one for all, one for each column, or one for each input.
+    pub lengthscales: Vec<Setting>,
+    pub variance: Setting,
+    pub period: Setting,
+    pub shape: Setting,
+    /// Whether a value was written with a unit of time.
+    pub timed: bool,
+}
+
+impl Leaf {
+    pub fn new(family: Family) -> Self {
+        Self {
+            family,
+            columns: Vec::new(),
+            lengthscales: Vec::new(),
+            variance: Setting::Free,
+            period: Setting::Free,
+            shape: Setting::Free,
+            timed: false,
+        }
+    }
+
+    pub fn on(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: columns.into_iter().map(|name| Span { first: name.into(), last: None }).collect(), ..self }
+    }
+
+    /// The leaf with its columns and no values.
+    pub fn bare(&self) -> Self {
+        Self { columns: self.columns.clone(), ..Self::new(self.family) }
+    }
+
+    /// The keys that have been given, with their values.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, &[Setting])> {
+        let one = std::slice::from_ref;
+        let all = [
+            ("period", one(&self.period)),
+            ("lengthscale", &self.lengthscales[..]),
+            ("shape", one(&self.shape)),
+            ("variance", one(&self.variance)),
+        ];
+        all.into_iter().filter(|(_, values)| values.iter().any(|value| *value != Setting::Free))
+    }
+}
+
+/// A sum or a product has two or more parts, none of its own kind.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Node {
+    Leaf(Leaf),
+    Sum(Vec<Node>),
+    Product(Vec<Node>),
+}
+
+impl Node {
+    pub fn plus(self, other: Self) -> Self {
+        Self::Sum([self, other].iter().flat_map(Self::summands).cloned().collect())
+    }
+
+    pub fn times(self, other: Self) -> Self {
+        let factors = |node| if let Self::Product(parts) = node { parts } else { vec![node] };
+        Self::Product([self, other].into_iter().flat_map(factors).collect())
+    }
+
+    pub fn summands(&self) -> &[Self] {
+        if let Self::Sum(parts) = self { parts } else { std::slice::from_ref(self) }
+    }
+
+    /// From left to right.
+    pub fn leaves(&self) -> Vec<&Leaf> {
+        match self {
+            Self::Leaf(leaf) => vec![leaf],
+            Self::Sum(parts) | Self::Product(parts) => parts.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
+    pub fn leaves_mut(&mut self) -> Vec<&mut Leaf> {
+        match self {
+            Self::Leaf(leaf) => vec![leaf],
+            Self::Sum(parts) | Self::Product(parts) => parts.iter_mut().flat_map(Self::leaves_mut).collect(),
+        }
+    }
+
+    /// The tree with its columns and no values.
+    pub fn bare(&self) -> Self {
+        let mut bare = self.clone();
+        bare.leaves_mut().into_iter().for_each(|leaf| *leaf = leaf.bare());
+        bare
+    }
+
+    /// The products that it multiplies out to, as the numbers of their leaves. `next` is that of its first.
+    pub fn terms(&self, next: &mut usize) -> Vec<Vec<usize>> {
+        match self {
+            Self::Leaf(_) => vec![vec![std::mem::replace(next, *next + 1)]],
+            Self::Sum(parts) => parts.iter().flat_map(|part| part.terms(next)).collect(),
+            Self::Product(parts) => parts.iter().fold(vec![Vec::new()], |so_far, part| {
+                let own = part.terms(next);
+                so_far.iter().flat_map(|left| own.iter().map(move |right| [&left[..], right].concat())).collect()
+            }),
+        }
+    }
+}
+
+/// Whether a name may hold this character outside backticks.
+pub(super) fn is_plain(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '.'
+}
+
+fn quoted(name: &str) -> String {
+    let plain = !name.is_empty() && name.chars().all(is_plain) && name.split('.').all(|part| !part.is_empty());
+    if plain { name.into() } else { format!("`{}`", name.replace('`', "``")) }
+}
+
+fn written(setting: &Setting) -> String {
+    match *setting {
+        Setting::Free => "auto".into(),
+        Setting::Within(low, high) if low == high => exact(low),
+        Setting::Within(low, f64::MAX) => format!("{}:inf", exact(low)),
+        Setting::Within(low, high) => format!("{}:{}", exact(low), exact(high)),
+    }
+}
+
+impl Display for Leaf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns = self.columns.iter().map(|Span { first, last }| match last {
+            Some(last) => format!("{}..{}", quoted(first), quoted(last)),
+            None => quoted(first),
+        });
+        let values = self.given().map(|(key, values)| match values {
+            [one] => format!("{key}={}", written(one)),
+            _ => format!("{key}=[{}]", values.iter().map(written).collect::<Vec<_>>().join(", ")),
+        });
+        let arguments: Vec<String> = columns.chain(values).collect();
+        f.write_str(self.family.name())?;
+        if arguments.is_empty() { Ok(()) } else { write!(f, "({})", arguments.join(", ")) }
+    }
+}
+
+impl Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (parts, sign) = match self {
+            Self::Leaf(leaf) => return leaf.fmt(f),
+            Self::Sum(parts) => (parts, " + "),
+            Self::Product(parts) => (parts, " * "),
+        };
+        let text = |part: &Self| if let Self::Sum(_) = part { format!("({part})") } else { part.to_string() };
+        f.write_str(&parts.iter().map(text).collect::<Vec<_>>().join(sign))
+    }
+}

@@ -1,0 +1,173 @@
+//! What a kernel's columns are: their names and kinds, which of them lie on the globe, and the trend over them.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Family, Leaf};
+use crate::error::{Error, Result, require};
+use crate::table::names::{find, numbered};
+
+/// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
+/// their uncertainty is in the standard deviations and the samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trend {
+    /// A level, as in ordinary kriging.
+    Constant,
+    /// A level, and a slope for each input.
+    Linear,
+    /// Those, with the inputs' squares and products.
+    Quadratic,
+}
+
+impl std::fmt::Display for Trend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Constant => "constant",
+            Self::Linear => "linear",
+            Self::Quadratic => "quadratic",
+        })
+    }
+}
+
+impl std::str::FromStr for Trend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut all = [Self::Constant, Self::Linear, Self::Quadratic].into_iter();
+        all.find(|trend| trend.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Error::InvalidInput(format!("there is no trend '{name}'; choose constant, linear or quadratic"))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Nature {
+    Number,
+    Logarithm,
+    Date,
+    /// An input for each level.
+    OneHot,
+    Code,
+}
+
+impl Nature {
+    pub fn is_category(self) -> bool {
+        matches!(self, Self::OneHot | Self::Code)
+    }
+}
+
+/// A column of the user's, and the model's inputs that hold it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub name: String,
+    pub places: Range<usize>,
+    pub nature: Nature,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Inputs {
+    /// In the order of their places.
+    pub columns: Vec<Input>,
+    /// The RMS of each input that is no count, when the model was first fitted.
+    pub sizes: Vec<f64>,
+    /// The inputs that are longitude and latitude.
+    pub sphere: Option<[usize; 2]>,
+    pub trend: Option<Trend>,
+}
+
+impl Inputs {
+    /// Those of an array, whose last inputs may be level codes.
+    pub fn numbered(count: usize, levels: usize) -> Self {
+        let input = |(k, name)| Input {
+            name,
+            places: k..k + 1,
+            nature: if k + levels < count { Nature::Number } else { Nature::Code },
+        };
+        Self { columns: numbered(count).enumerate().map(input).collect(), sizes: vec![1.0; count], ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.columns.last().map_or(0, |column| column.places.end)
+    }
+
+    /// Whether it can describe this many inputs, as one from a file may not.
+    pub fn is_sound(&self, count: usize) -> bool {
+        let starts = std::iter::once(0).chain(self.columns.iter().map(|column| column.places.end));
+        let follows = |(column, start): (&Input, usize)| {
+            let widths = if column.nature == Nature::OneHot { 1..=count } else { 1..=1 };
+            column.places.start == start && widths.contains(&column.places.len())
+        };
+        self.columns.iter().zip(starts).all(follows)
+            && self.len() == count
+            && self.sizes.len() == count
+            && self.sizes.iter().all(|&size| size > 0.0)
+            && self.sphere.iter().flatten().all(|&k| k < count)
+    }
+
+    /// The column that input `k` belongs to.
+    pub fn owner(&self, k: usize) -> &Input {
+        &self.columns[self.columns.partition_point(|column| column.places.end <= k)]
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    pub fn is_on_globe(&self, k: usize) -> bool {
+        self.sphere.is_some_and(|both| both.contains(&k))
+    }
+
+    /// Takes these columns as longitude and latitude.
+    pub fn put_on_globe(&mut self, names: &[String; 2]) -> Result<()> {
+        let place = |name: &String| {
+            let at =
+                find(&self.names(), name).map_err(|reason| Error::InvalidInput(format!("in the sphere, {reason}")))?;
+            let column = &self.columns[at];
+            require!(
+                column.nature == Nature::Number,
+                "'{name}' is on the sphere, so it must hold plain degrees; take it as no date, category or logarithm"
+            );
+            Ok(column.places.start)
+        };
+        let both = [place(&names[0])?, place(&names[1])?];
+        require!(both[0] != both[1], "the sphere names '{}' twice; give the longitude and then the latitude", names[0]);
+        self.sphere = Some(both);
+        Ok(())
+    }
+
+    /// The columns that a leaf acts on.
+    pub fn of(&self, leaf: &Leaf) -> Result<Vec<&Input>> {
+        if leaf.columns.is_empty() {
+            let only_categories =
+                leaf.family == Family::Categorical && self.columns.iter().any(|column| column.nature.is_category());
+            return Ok(self.columns.iter().filter(|column| !only_categories || column.nature.is_category()).collect());
+        }
+        let names = self.names();
+        let family = leaf.family.name();
+        let place = |name: &str| {
+            find(&names, name).map_err(|reason| Error::InvalidInput(format!("in the kernel's {family}, {reason}")))
+        };
+        let mut chosen = Vec::new();
+        let mut taken = vec![false; names.len()];
+        for span in &leaf.columns {
+            let first = place(&span.first)?;
+            let last = span.last.as_deref().map_or(Ok(first), place)?;
+            require!(
+                first <= last,
+                "in the kernel's {family}, '{}' comes before '{}'; swap them",
+                names[last],
+                names[first]
+            );
+            for at in first..=last {
+                require!(!taken[at], "the kernel's {family} names '{}' twice; name it once", names[at]);
+                taken[at] = true;
+                chosen.push(&self.columns[at]);
+            }
+        }
+        Ok(chosen)
+    }
+}

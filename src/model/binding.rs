@@ -1,0 +1,61 @@
+//! Binding a model's options to its data: the kernel to the columns, and the sphere and the trend to the inputs.
+
+use std::sync::Arc;
+
+use super::Gp;
+use crate::columnwise::moments;
+use crate::error::{Result, require};
+use crate::inference::trend::Basis;
+use crate::kernel::{EARTH_RADIUS, Inputs, Setting, Structure, Trend};
+use crate::points::Points;
+use crate::table::Schema;
+use crate::text::listed;
+
+impl Gp {
+    /// That of this many inputs.
+    pub(super) fn schema(&self, inputs: usize) -> Arc<Schema> {
+        match (&self.described, &self.names) {
+            (Some((schema, _)), _) => schema.clone(),
+            (None, Some(names)) if names.len() == inputs => Schema::numeric(names.clone()).into(),
+            (None, _) => Schema::numbered(inputs).into(),
+        }
+    }
+
+    /// Checks every option of the kernel and the mean, and the rows as the model holds them.
+    pub(super) fn structure(&self, schema: &Schema, x: &Points) -> Result<Arc<Structure>> {
+        require!(
+            self.trend.is_none() || self.prior_mean == Setting::Free,
+            "a trend estimates its own level, so it takes no prior mean; give one of them"
+        );
+        let mut inputs =
+            Inputs { columns: schema.for_kernels(), sizes: vec![1.0; x.dims()], sphere: None, trend: self.trend };
+        if let Some(names) = &self.sphere {
+            inputs.put_on_globe(names)?;
+        }
+        for (k, column) in x.coordinates.columns().into_iter().enumerate().filter(|_| x.len() > 0) {
+            let (mean, spread) = moments(column);
+            let size = if inputs.is_on_globe(k) { EARTH_RADIUS } else { mean.hypot(spread) };
+            inputs.sizes[k] = if size.is_normal() { size } else { 1.0 };
+        }
+        let structure = Structure::new(self.kernel.node()?.clone(), inputs)?;
+        Basis::monomials(&structure)?;
+        structure.check(&x.coordinates, "x")?;
+        Ok(structure.into())
+    }
+}
+
+/// A note on the columns that neither the kernel nor the trend uses.
+pub(super) fn unused_note(structure: &Structure) -> Result<Option<String>> {
+    let inputs = &structure.inputs;
+    let mut used = vec![false; inputs.len()];
+    for leaf in structure.node.leaves() {
+        inputs.of(leaf)?.iter().for_each(|column| used[column.places.start] = true);
+    }
+    if matches!(inputs.trend, Some(Trend::Linear | Trend::Quadratic)) {
+        structure.numbers().into_iter().for_each(|k| used[k] = true);
+    }
+    let unused = inputs.columns.iter().filter(|column| !used[column.places.start]);
+    let names: Vec<String> = unused.map(|column| column.name.clone()).collect();
+    Ok((!names.is_empty())
+        .then(|| format!("the kernel does not use {}; name each in a leaf, or leave it out", listed(&names))))
+}

@@ -1,0 +1,121 @@
+//! Judging a model by its own training rows.
+
+use std::sync::Arc;
+
+use ndarray::Array1;
+use rand::seq::SliceRandom;
+
+use super::Posterior;
+use super::posterior::Model;
+use crate::error::{Result, require};
+use crate::inference::{Conditioned, Data, Hyperparameters, Prior, held_out};
+use crate::points::first_occurrences;
+use crate::random::Stream;
+use crate::solver::{DENSE_ROWS, NOISE_FLOOR};
+
+/// Samples that a large fold's standard deviations come from, if the model has none.
+const SAMPLES: usize = 64;
+
+/// What the model says of each training row when it has not seen it. Rows are in the order of [`Posterior::y`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Validation {
+    /// The mean.
+    pub mean: Array1<f64>,
+    /// The standard deviation of the row's measurement, with its own noise if it has one.
+    pub observed_std: Array1<f64>,
+    /// The estimated RMS relative error that sampling leaves in those: 0.02 is 2%. Zero where they are exact.
+    pub error: f64,
+}
+
+impl Posterior {
+    /// Leaves out each row in turn, with the hyperparameters kept and no new solve. It is exact for up to 4,096
+    /// distinct rows, and beyond that it is estimated from the model's samples.
+    pub fn validate(&self) -> Result<Validation> {
+        let Model { data, values, conditioned, seed, .. } = &*self.model;
+        let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *values;
+        let functions = self.functions();
+        let call = self.runtime.strict().call(self.workload())?;
+        let (precisions, error) = held_out::precisions(&call.context(*seed), conditioned)?;
+
+        // A row that merged with others is first left out with them, and then given them.
+        let first = first_occurrences(&conditioned.embedding.apply(data.x.clone()));
+        let mut merged = vec![0; self.rows()];
+        conditioned.support.iter().enumerate().for_each(|(i, &row)| merged[first[row as usize] as usize] = i);
+        let noise: Vec<f64> =
+            data.noise_or(noise_variance).map(|own| (own / signal_variance).max(NOISE_FLOOR)).collect();
+        let targets = (&self.y() - prior_mean) / signal_variance.sqrt();
+        let mut groups = vec![(0.0, 0.0); precisions.len()];
+        for row in 0..self.rows() {
+            let group = &mut groups[merged[first[row] as usize]];
+            *group = (group.0 + noise[row].recip(), group.1 + targets[row] / noise[row]);
+        }
+        let (mean, observed_std): (Vec<f64>, Vec<f64>) = (0..self.rows())
+            .map(|row| {
+                let i = merged[first[row] as usize];
+                let (precision, sum) = groups[i];
+                let variance = precisions[i].max(f64::EPSILON / functions.system.noise[i].max(1.0)).recip();
+                let mean = sum / precision - functions.weights[(i, 0)] * variance;
+                let latent = (variance - functions.system.noise[i]).max(0.0);
+                let others = (precision - noise[row].recip()).max(0.0);
+                let left = latent / (1.0 + latent * others);
+                let surprise = sum - targets[row] / noise[row] - others * mean;
+                (mean + left * surprise, ((left + noise[row]) * signal_variance).sqrt())
+            })
+            .unzip();
+        Ok(Validation { mean: self.model.in_units(Array1::from(mean)), observed_std: observed_std.into(), error })
+    }
+
+    /// Deals the rows at random into folds, and predicts each from the others. The hyperparameters are kept,
+    /// and each fold takes a solve, which must converge.
+    pub fn validate_folds(&self, folds: usize, seed: u64) -> Result<Validation> {
+        let rows = self.rows();
+        require!(
+            (2..=rows).contains(&folds),
+            "{folds} folds were asked of {rows} rows; ask for at least 2, and at most one for each row"
+        );
+        let mut places = Vec::from_iter(0..rows);
+        places.shuffle(&mut Stream::Folds.generator(seed, 0));
+        let noise: Vec<f64> = self.model.data.noise_or(self.noise_variance()).collect();
+        let mut found = Validation { mean: Array1::zeros(rows), observed_std: Array1::zeros(rows), error: 0.0 };
+        for fold in 0..folds {
+            let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
+            let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
+            for (at, &row) in held.iter().enumerate() {
+                found.mean[row] = prediction.mean[at];
+                found.observed_std[row] = prediction.latent_std[at].hypot(noise[row].sqrt());
+            }
+            found.error = found.error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
+        }
+        Ok(found)
+    }
+
+    /// The model with these hyperparameters on some of its rows.
+    fn on_rows(&self, rows: &[usize]) -> Result<Self> {
+        let Model { data, settings, values, seed, .. } = &*self.model;
+        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row]).collect();
+        let data = Data {
+            structure: data.structure.clone(),
+            coding: data.coding.clone(),
+            x: data.x.select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>()),
+            y: pick(&data.y),
+            noise: data.noise.as_ref().map(pick),
+        };
+        let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
+        let prior = Prior::draw(&data, values, Prior::FEATURES, draws, *seed);
+        let call = self.runtime.strict().call(self.workload())?;
+        let (conditioned, report) = Conditioned::new(&call.context(*seed), &data, values, prior, None)?;
+        let model = Model {
+            data,
+            settings: settings.clone(),
+            values: values.clone(),
+            conditioned,
+            refinement: 0,
+            seed: *seed,
+            report: call.context(*seed).options.accept(report)?,
+            variance: Default::default(),
+            ranges: Default::default(),
+        };
+        Ok(Self { model: Arc::new(model), ..self.clone() })
+    }
+}
