@@ -413,7 +413,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
-        """Reads a model file. Its kernel, trend, sphere, number of samples, `missing` and `unseen` become parameters."""
+        """Reads a model file. Its kernel, trend, sphere, `n_samples`, `missing` and `unseen` become parameters."""
         model = _core.Model.load(path)
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}

@@ -87,7 +87,9 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
     if not isinstance(parameters["kernel"], str | Kernel):
-        raise ValueError("kernel is a name, such as 'matern32' or 'auto', an expression, or an object from dualgp.kernels")
+        raise ValueError(
+            "kernel is a name, such as 'matern32' or 'auto', an expression, or an object from dualgp.kernels"
+        )
     sphere = parameters["sphere"]
     sphere = _names(sphere.split(",") if isinstance(sphere, str) else sphere)
     if len(sphere) not in (0, 2):

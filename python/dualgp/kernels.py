@@ -17,7 +17,19 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Kernel", "categorical", "linear", "matern12", "matern32", "matern52", "minmax", "periodic", "rbf", "rq", "tanimoto"]
+__all__ = [
+    "Kernel",
+    "categorical",
+    "linear",
+    "matern12",
+    "matern32",
+    "matern52",
+    "minmax",
+    "periodic",
+    "rbf",
+    "rq",
+    "tanimoto",
+]
 
 Column = str | int
 # Text may carry a unit of time, such as "12h".
@@ -56,7 +68,9 @@ def _value(value: Values) -> str:
         return "auto"
     if isinstance(value, tuple):
         if len(value) != 2:
-            raise ValueError(f"a tuple is the bounds (low, high), not {value}; give one value for each column as a list")
+            raise ValueError(
+                f"a tuple is the bounds (low, high), not {value}; give one value for each column as a list"
+            )
         return ":".join(map(_value, value))
     if isinstance(value, list | np.ndarray):
         return f"[{', '.join(map(_value, value))}]"

@@ -18,7 +18,8 @@ PAIRS = [
     (rq(lengthscale=0.7, shape=0.4, variance=2), 2 * sk.RationalQuadratic(0.7, 0.4)),
     (linear(0, variance=0.3), 0.3 * sk.DotProduct(0)),
     (
-        rbf(lengthscale=4, variance=3) + rbf(lengthscale=6, variance=2) * periodic(period=1.3, lengthscale=1, variance=0.5),
+        rbf(lengthscale=4, variance=3)
+        + rbf(lengthscale=6, variance=2) * periodic(period=1.3, lengthscale=1, variance=0.5),
         3 * sk.RBF(4) + sk.RBF(6) * sk.ExpSineSquared(1, 1.3),
     ),
     (
@@ -41,7 +42,9 @@ def test_posterior_and_likelihood_are_scikit_learns(ours, theirs):
     peer = gaussian_process.GaussianProcessRegressor(theirs, alpha=0.01, optimizer=None).fit(x, y)
     model = clone(GaussianProcessRegressor(ours, noise_variance=0.01, prior_mean=0, n_samples=2)).fit(x, y)
     model = pickle.loads(pickle.dumps(model))
-    np.testing.assert_allclose(model.predict(queries, return_std=True), peer.predict(queries, return_std=True), atol=1e-7)
+    np.testing.assert_allclose(
+        model.predict(queries, return_std=True), peer.predict(queries, return_std=True), atol=1e-7
+    )
     assert model.log_marginal_likelihood_ == pytest.approx(peer.log_marginal_likelihood_value_, abs=1e-6)
     np.testing.assert_allclose(model.predict_components(queries).sum(1), peer.predict(queries), atol=1e-7)
 

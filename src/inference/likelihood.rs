@@ -30,6 +30,8 @@ pub(super) struct Rows {
     noise: Vec<f64>,
     /// Repeats beyond the first and their squared deviations, which inform on a shared noise alone.
     repeats: Vec<(f64, f64)>,
+    /// How many rows of a shared noise each stands for.
+    counts: Vec<f64>,
 }
 
 pub(super) struct Evaluation {
@@ -81,9 +83,10 @@ impl Rows {
             repeats[i].1 += (y - targets[i]).powi(2);
             varied[i] |= data.y[row] != data.y[merge.support[i] as usize];
         }
+        let counts = repeats.iter().map(|own| 1.0 + own.0).collect();
         // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
         repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
-        Ok(Self { host, points: data.x.select(&merge.support), targets, noise: system.noise, repeats })
+        Ok(Self { host, points: data.x.select(&merge.support), targets, noise: system.noise, repeats, counts })
     }
 
     pub fn len(&self) -> usize {
@@ -105,6 +108,7 @@ impl Rows {
             targets: pick(&self.targets, rows),
             noise: pick(&self.noise, rows),
             repeats: pick(&self.repeats, rows),
+            counts: pick(&self.counts, rows),
         }
     }
 
@@ -150,6 +154,29 @@ impl Rows {
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         Some((scaled.volume(&factor, theta[parameters.tail()[1]]), multiply(&columns.t(), &columns)))
+    }
+
+    /// The negative log density of each of the data's rows given the block's others, summed.
+    fn surprise(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, trend: &Regression) -> Option<f64> {
+        let Scaled { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta);
+        let factor =
+            Cholesky::new(self.host.noisy_gram(parameters.structure.covariance, &points, noise.iter().copied()))?;
+        let mut alpha = (targets - basis.dot(&trend.coefficients)).insert_axis(Axis(1));
+        factor.solve(&mut alpha);
+        let precisions = factor.inverse_diagonal(&mut |_| Ok(())).ok()?;
+        let of_row = |i: usize| {
+            // A repeated row is also given its twins, which pull its mean this share of the way to theirs.
+            let twins = self.counts[i] - 1.0;
+            let own_noise = noise[i] * self.counts[i];
+            let latent = (precisions[i].recip() - noise[i]).max(0.0);
+            let pull = latent * twins / (own_noise + latent * twins);
+            let variance = own_noise + latent * (1.0 - pull);
+            let scatter = self.repeats[i].1 * twins / self.repeats[i].0.max(1.0) / signal;
+            let squares = self.counts[i] * ((1.0 - pull) * alpha[(i, 0)] / precisions[i]).powi(2)
+                + scatter * (1.0 + pull / twins.max(1.0)).powi(2);
+            0.5 * (self.counts[i] * (variance * signal).ln() + squares / variance)
+        };
+        Some((0..self.len()).map(of_row).sum())
     }
 
     /// `None` where A is singular in f64. The value lacks the trend's ½ log |G|.
@@ -235,6 +262,16 @@ pub(super) fn plain_value(blocks: &[Rows], parameters: &Parameters, theta: &Arra
     regress(blocks, parameters, theta).map(|found| found.0).filter(|value| value.is_finite())
 }
 
+/// How badly each block's rows are predicted when each in turn is left out.
+pub(super) fn surprises(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<Array1<f64>> {
+    let (_, trend) = regress(blocks, parameters, theta)?;
+    blocks
+        .par_iter()
+        .map(|block| block.surprise(parameters, theta, &trend))
+        .collect::<Option<Vec<_>>>()
+        .map(Array1::from)
+}
+
 /// The sum over the blocks with its penalty, or `None` where it is not finite. Without `derivatives`, only the
 /// value is filled in.
 pub(super) fn evaluate(
@@ -268,107 +305,4 @@ pub(super) fn evaluate(
 }
 
 #[cfg(test)]
-pub(super) mod tests {
-    use super::*;
-    use crate::inference::Settings;
-    use crate::kernel::{Inputs, Setting, Structure, Trend, parse};
-    use crate::random::{Stream, normal};
-    use rand::RngExt;
-
-    /// Rows with three inputs, of which some repeat, and settings that leave everything free.
-    pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Data, Settings) {
-        let generator = &mut Stream::Check.generator(3, 0);
-        let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
-        let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
-        let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
-        let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
-        let data = Data { structure, coding: Default::default(), x, y, noise: None };
-        let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
-        let settings = settings.under(&data.structure, &data.y);
-        (data, settings)
-    }
-
-    /// The textbook formula, on the rows as given.
-    fn plain(data: &Data, parameters: &Parameters, theta: &Array1<f64>) -> f64 {
-        let values = parameters.values(theta);
-        let n = data.y.len();
-        let x = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply(data.x.clone());
-        let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
-            values.signal_variance * data.structure.covariance.pair(&x, i, &x, j).0
-                + f64::from(i == j) * values.noise_variance
-        });
-        let factor = Cholesky::new(matrix).unwrap();
-        let mut y = &data.targets() - values.prior_mean;
-        factor.whiten(&mut y);
-        let mut value = 0.5 * ((&y * &y).sum() + factor.log_determinant());
-        if let Some((basis, embedding)) = &parameters.trend {
-            let mut basis = basis.at(&embedding.apply(data.x.clone()));
-            factor.whiten(&mut basis);
-            let small = Cholesky::new(basis.t().dot(&basis)).unwrap();
-            let mut explained = basis.t().dot(&y);
-            small.whiten(&mut explained);
-            value += 0.5 * (small.log_determinant() - explained.pow2().sum());
-        }
-        value
-    }
-
-    #[test]
-    fn the_penalty_has_its_gradient() {
-        let (data, settings) = example("rbf", Inputs::numbered(3, 0), 20);
-        let mut parameters = Parameters::new(&data, &settings).unwrap();
-        parameters.penalty = crate::inference::penalty::Penalty::new(&parameters, 20, true);
-        let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
-        let theta = ndarray::array![0.0, -1.0, 0.7, 3.0, 1.0, -3.0, 0.1];
-        let at = |theta: &Array1<f64>| evaluate(&blocks, &parameters, theta, true).unwrap();
-        for i in 1..theta.len() {
-            let step = Array1::from_shape_fn(theta.len(), |j| f64::from(i == j) * 1e-5);
-            let slope = (at(&(&theta + &step)).value - at(&(&theta - &step)).value) / 2e-5;
-            assert!((at(&theta).gradient[i] - slope).abs() < 1e-6, "entry {i}");
-        }
-    }
-
-    #[test]
-    fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
-        let usual = Inputs::numbered(3, 0);
-        let with = |sphere, trend| Inputs { sphere, trend, ..usual.clone() };
-        let others = [
-            ("matern12", Inputs::numbered(3, 1)),
-            ("rbf", Inputs::numbered(3, 3)),
-            ("rq", Inputs::numbered(3, 1)),
-            ("rbf * periodic(column_2)", usual.clone()),
-            ("matern52(column_1) * periodic(column_2) + linear", usual.clone()),
-            ("(rq(column_1) + matern12) * categorical(column_3) * (linear(column_2) + minmax)", usual.clone()),
-            ("matern32", with(Some([2, 0]), Some(Trend::Constant))),
-            ("rbf(column_1) + matern12(column_3)", with(None, Some(Trend::Quadratic))),
-        ];
-        for (covariance, inputs) in Covariance::all().map(|own| (own.name(), usual.clone())).chain(others) {
-            let (data, settings) = example(covariance, inputs, 70);
-            let parameters = Parameters::new(&data, &settings).unwrap();
-            let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
-            assert!(blocks[0].len() < 70, "some rows should repeat");
-            let theta = parameters.guess(0.8, 1.3, 0.2);
-            let other = parameters.guess(0.3, 0.6, 0.05);
-            let found = evaluate(&blocks, &parameters, &theta, true).unwrap();
-            let change = found.value - evaluate(&blocks, &parameters, &other, false).unwrap().value;
-            assert!(
-                (change - plain(&data, &parameters, &theta) + plain(&data, &parameters, &other)).abs() < 1e-8,
-                "{covariance:?}"
-            );
-            for i in (1..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {
-                let at = |step: f64| {
-                    plain(
-                        &data,
-                        &parameters,
-                        &Array1::from_shape_fn(theta.len(), |j| theta[j] + f64::from(i == j) * step),
-                    )
-                };
-                let slope = (at(1e-5) - at(-1e-5)) / 2e-5;
-                assert!(
-                    (found.gradient[i] - slope).abs() < 1e-5,
-                    "{covariance:?} entry {i}: {} against {slope}",
-                    found.gradient[i]
-                );
-            }
-        }
-    }
-}
+pub(super) mod tests;

@@ -3,26 +3,30 @@
 //! It tries the strongest season, other smoothnesses, further scales and seasons, and a trend, in turn. Each candidate starts from
 //! the best one's values, and takes a few Newton steps on rows that all share. The least negative log likelihood plus
 //! ½ log n for each fitted number wins (Schwarz 1978).
+//!
+//! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
+//! kernel at rows that are left out, by more than the standard error.
 
 use std::sync::Arc;
 
 use ndarray::Array1;
 
 use super::learning::{FEW_INPUTS, Learner, ROUNDS};
-use super::likelihood::{Rows, plain_value};
+use super::likelihood::{Rows, plain_value, surprises};
 use super::newton::Effort;
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
 use super::{Conditioned, Data, Hyperparameters, Settings, learn};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result};
 use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Setting, Structure, Trend};
 use crate::progress::Stage;
-use crate::random::mix;
 use crate::solver::Context;
 
 /// Up to this many rows, candidates meet on the exact likelihood. Beyond, on blocks of this size and number.
 const EXACT_ROWS: usize = 1000;
 const BLOCKS: (usize, usize) = (512, 8);
+/// The blocks whose rows are left out.
+const JUDGED: (usize, usize) = (768, 24);
 const EFFORT: Effort = Effort { steps: 10, gain: 0.5 };
 /// What a candidate must gain, beyond its penalty.
 const MARGIN: f64 = 1.0;
@@ -172,17 +176,6 @@ impl<'a> Searcher<'a> {
         [longer, shorter]
     }
 
-    /// Without each scale in turn, since a trend may have made one idle.
-    fn fewer_scales(&self) -> Vec<Proposal> {
-        let count = self.best.proposal.scales.len();
-        let without = |at| {
-            let mut proposal = self.best.proposal.clone();
-            proposal.scales.remove(at);
-            proposal
-        };
-        (0..count).filter(|_| count > 1).map(without).collect()
-    }
-
     /// Walks each scale's smoothness in either direction while that gains.
     fn try_smoothness(&mut self, fraction: f64) -> Result<()> {
         for at in 0..self.best.proposal.scales.len() {
@@ -209,12 +202,17 @@ impl<'a> Searcher<'a> {
         Ok(())
     }
 
+    /// Each trend, beside the scales and in place of the longest.
     fn trends(&self) -> Vec<Proposal> {
         let inputs = self.data.structure.numbers().len();
         let best = &self.best.proposal;
         let allowed = [Trend::Linear, Trend::Quadratic].into_iter().zip(TRENDED_INPUTS).filter(|own| inputs <= own.1);
         let all = allowed.map(|own| Some(own.0));
-        all.map(|trend| Proposal { trend, ..best.clone() }).collect()
+        let with = |trend| {
+            let firsts = 0..best.scales.len().min(2);
+            firsts.map(move |first| Proposal { trend, scales: best.scales[first..].to_vec(), ..best.clone() })
+        };
+        all.flat_map(with).collect()
     }
 }
 
@@ -293,21 +291,23 @@ pub(crate) fn search(
         && settings.prior_mean == Setting::Free
         && searcher.offer(searcher.trends(), 0.85)?
     {
-        searcher.offer(searcher.fewer_scales(), 0.9)?;
         searcher.try_smoothness(0.95)?;
     }
-    let chosen =
-        (searcher.best.proposal.node(false).to_string(), searcher.best.proposal.trend.map(|trend| trend as u64));
-    require!(
-        context.engine.team.all_have(chosen.0.bytes().map(u64::from).chain(chosen.1).fold(0, mix))?,
-        "the ranks' searches chose different kernels, as a time limit or unlike processors can cause; search on one rank, and give its kernel to all"
-    );
     if searcher.changes == 0 {
         return plain.conclude(data, theta, &last_blocks, refinement);
     }
-    let Candidate { mut learner, theta, .. } = searcher.best;
+    let Candidate { mut learner, theta: start, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
+    let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
+    if !is_exact && !mixed {
+        let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
+        let gains = surprises(&judged, &plain.parameters, &theta).zip(surprises(&judged, &learner.parameters, &found));
+        let gains = gains.map(|(before, after)| before - after);
+        log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
+        if gains.is_none_or(|gains| gains.sum() <= gains.std(0.0) * (gains.len() as f64).sqrt()) {
+            return plain.conclude(data, theta, &last_blocks, refinement);
+        }
+    }
     data.structure = learner.parameters.structure.clone();
-    let (theta, blocks) = learner.polish(theta, if is_exact { ROUNDS.len() } else { 2 })?;
-    learner.conclude(data, theta, &blocks, refinement)
+    learner.conclude(data, found, &blocks, refinement)
 }

@@ -108,6 +108,11 @@ impl Job<'_> {
             None if searches => search(context, &mut data, &settings, refinement)?,
             None => learn(context, &data, &settings.under(&data.structure, &data.y), refinement)?,
         };
+        require!(
+            !searches
+                || engine.team.all_have(digest(&data.x.slice(0..0), std::iter::empty(), &identity(&data.structure)))?,
+            "the ranks' searches chose different kernels, as a time limit or unlike processors can cause; search on one rank, and give its kernel to all"
+        );
         let settings = if keep { settings } else { settings.under(&data.structure, &data.y) };
         values.noise_variance = settings.noise_variance.clamp(values.noise_variance);
         let values = Hyperparameters::from_slice(&data.structure, &engine.team.of_root(&values.to_vec())?)

@@ -216,13 +216,36 @@ fn tables_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn composite_kernels_keep_their_signatures() -> Result<()> {
+    use dualgp::{Trend, Validation};
+
+    shareable::<(Trend, Validation)>();
+    let season = Kernel::periodic().with_period_bounds(1.0..=2.0).with_period(3.0).with_columns(["column_1"]);
+    let kernel =
+        season * Kernel::rq().with_shape_bounds(1.0..=2.0).with_shape(1.0) + Kernel::linear() + Kernel::categorical();
+    assert_eq!(kernel.to_string(), "periodic(column_1, period=3) * rq(shape=1) + linear + categorical");
+    assert_eq!((Kernel::auto(), Trend::Quadratic), ("auto".parse()?, "quadratic".parse()?));
+    let (_, x, y) = base();
+    let model = Gp::new(kernel).with_trend(Trend::Linear).with_samples(0).fit(&x, &y)?;
+    let parts: (Array2<f64>, Array1<f64>) = (model.predict_components(&x)?, model.predict_trend(&x)?);
+    let [Validation { mean, observed_std, .. }, Validation { error, .. }] = [model.validate()?, model.validate()?];
+    assert_eq!((parts.0.dim(), parts.1.len(), mean.len(), observed_std.len(), error), ((3, 3), 3, 3, 3, 0.0));
+    assert_eq!((model.trend(), model.sphere()), (Some(Trend::Linear), None::<[&str; 2]>));
+    assert!(model.validate_folds(1, 0).is_err() && Gp::default().with_sphere("a", "b").fit(&x, &y).is_err());
+    let Report { log_marginal_likelihood, log_marginal_likelihood_is_exact, .. } = *model.report();
+    assert!(log_marginal_likelihood.is_some_and(f64::is_finite) && log_marginal_likelihood_is_exact == Some(true));
+    assert_ne!(Stage::Searching, Stage::Learning);
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
     let expected: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    assert!(expected.as_object().unwrap().len() >= 5);
+    assert!(expected.as_object().unwrap().len() >= 6);
     for (file, entry) in expected.as_object().unwrap() {
         let [queries, values] = ["queries", "values"].map(|key| {
             let rows: Vec<Vec<f64>> = serde_json::from_value(entry[key].clone()).unwrap();

@@ -10,6 +10,9 @@ use crate::backend::tiles::{Line, TILE};
 use crate::kernel::Profile;
 use crate::points::{CODE_UNIT, code_places};
 
+const ROOT_3: f64 = 1.7320508075688772;
+const ROOT_5: f64 = 2.23606797749979;
+
 /// The compile-time number of a [`Profile`], or of the cosine basis.
 pub(super) type Form = u8;
 pub(super) const COSINE: Form = Form::MAX;
@@ -55,7 +58,7 @@ pub(super) use with_profile;
 
 /// e^(−rate · x), for results in the normal range.
 #[inline(always)]
-fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: f64) -> Vector<T, S> {
+pub(super) fn decay<T: Real, S: Simd>(x: Vector<T, S>, rate: f64) -> Vector<T, S> {
     let factor = x.constant(-rate * LOG2_E);
     let rounder = x.constant(T::ROUNDER);
     let rounded = x.mul_add(factor, rounder);
@@ -111,34 +114,39 @@ pub(super) fn profile<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vect
 /// [`profile`] from its [`argument`]. Where a caller drops the slope, inlining removes its cost.
 #[inline(always)]
 pub(super) fn profile_at<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
-    const ROOT_3: f64 = 1.7320508075688772;
-    const ROOT_5: f64 = 2.23606797749979;
     let Some(profile) = (const { profile_of(P) }) else {
         return (cos_turns(x), cos_turns(x + x.constant(0.25)) * x.constant(TAU));
     };
     let zero = x.constant(0.0);
     let r = x;
-    let (value, slope) = match profile {
-        Profile::Matern12 => {
-            let e = decay(r, 1.0);
-            (e, (zero - e / r).where_less(zero, r))
-        }
-        Profile::Matern32 => {
-            let e = decay(r, ROOT_3);
-            (r.polynomial([ROOT_3, 1.0]) * e, x.constant(-3.0) * e)
-        }
-        Profile::Matern52 => {
-            let e = decay(r, ROOT_5);
-            (r.polynomial([5.0 / 3.0, ROOT_5, 1.0]) * e, r.polynomial([-5.0 / 3.0 * ROOT_5, -5.0 / 3.0]) * e)
-        }
-        Profile::Rbf => {
-            let e = decay(x, 0.5);
-            (e, zero - e)
-        }
+    let (polynomial, rate) = unexpanded::<T, S, P>(x);
+    let e = decay(x, rate);
+    let slope = match profile {
+        Profile::Matern12 => (zero - e / r).where_less(zero, r),
+        Profile::Matern32 => x.constant(-3.0) * e,
+        Profile::Matern52 => r.polynomial([-5.0 / 3.0 * ROOT_5, -5.0 / 3.0]) * e,
+        Profile::Rbf => zero - e,
     };
+    (within_cutoff::<T, S, P>(polynomial * e, x), within_cutoff::<T, S, P>(slope, x))
+}
+
+/// The p and the rate for which a profile is p · e^(−rate · x), at its [`argument`].
+#[inline(always)]
+pub(super) fn unexpanded<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, f64) {
+    match const { profile_of(P) } {
+        Some(Profile::Matern12) => (x.constant(1.0), 1.0),
+        Some(Profile::Matern32) => (x.polynomial([ROOT_3, 1.0]), ROOT_3),
+        Some(Profile::Matern52) => (x.polynomial([5.0 / 3.0, ROOT_5, 1.0]), ROOT_5),
+        Some(Profile::Rbf) => (x.constant(1.0), 0.5),
+        None => unreachable!("a wave does not decay"),
+    }
+}
+
+/// The value, or zero where the [`argument`] `x` is past the cutoff.
+#[inline(always)]
+pub(super) fn within_cutoff<T: Real, S: Simd, const P: Form>(value: Vector<T, S>, x: Vector<T, S>) -> Vector<T, S> {
     let cutoff = const { cutoff::<T>(P) };
-    let limit = x.constant(if const { takes_root(P) } { cutoff.sqrt() } else { cutoff });
-    (value.where_less(x, limit), slope.where_less(x, limit))
+    value.where_less(x, x.constant(if const { takes_root(P) } { cutoff.sqrt() } else { cutoff }))
 }
 
 /// r², or the phase, between one group of a tile's points and `J` of another tile's sources.

@@ -1,7 +1,7 @@
 //! A sum of products between a tile of points and a tile of sources: two short loops for each factor.
 //!
-//! The first is that of a single kernel, on the factor's own coordinates. The second takes the profile, and
-//! multiplies it into the term. A term leaves out the sources that any of its factors is zero at.
+//! The first is that of a single kernel, on the factor's own coordinates. The second multiplies the factor
+//! into the term, whose profiles share one exponential. A term leaves out the sources that any of its factors is zero at.
 
 use bytemuck::Zeroable;
 use pulp::{Arch, Simd, WithSimd};
@@ -9,7 +9,7 @@ use pulp::{Arch, Simd, WithSimd};
 use super::distances::{Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Factors, Sources, Targets};
-use super::profile::{Form, profile_at, rational, with_profile};
+use super::profile::{Form, decay, rational, unexpanded, with_profile, within_cutoff};
 use super::similarity::similarities;
 use crate::backend::tiles::{Line, TILE};
 use crate::kernel::{self, Profile};
@@ -26,14 +26,17 @@ const AS_IT_IS: Finish = 2;
 /// A thread's working memory.
 pub(super) struct Work<T> {
     arguments: [Line<T>; TILE],
+    /// The term so far is `term` times e^−`exponents`.
     term: [Line<T>; TILE],
+    exponents: [Line<T>; TILE],
     shifted: Vec<Line<T>>,
 }
 
 impl<T: Real> Work<T> {
     pub fn new(targets: &Targets<T>) -> Box<Self> {
         let shifted = vec![Line::zeroed(); targets.width() + 1];
-        Box::new(Self { arguments: [Line::zeroed(); TILE], term: [Line::zeroed(); TILE], shifted })
+        let empty = [Line::zeroed(); TILE];
+        Box::new(Self { arguments: empty, term: empty, exponents: empty, shifted })
     }
 }
 
@@ -54,6 +57,8 @@ struct Place<'a, T> {
     filled: usize,
     /// The first factor takes it in.
     weight: Option<T>,
+    /// Whether a profile comes before it.
+    decays: bool,
     /// The last adds the term to the output, in which these sources have a value already.
     written: Option<u64>,
 }
@@ -144,29 +149,43 @@ impl<T: Real> Square<'_, T> {
 
     #[inline(always)]
     fn multiply<S: Simd, const F: Finish, const P: Form>(&mut self, simd: S, place: Place<'_, T>, shape: [T; 2]) {
-        let Work { arguments, term, .. } = &mut *self.work;
+        let Work { arguments, term, exponents, .. } = &mut *self.work;
+        let zero = Vector::splat(simd, T::zero());
+        // Beyond this exponent a term is far below rounding, and its exponential may be subnormal.
+        let limit = zero.constant(if T::SINGLE { 45.0 } else { 200.0 });
         let shape = [Vector::splat(simd, shape[0]), Vector::splat(simd, shape[1])];
         for group in 0..Vector::<T, S>::groups(place.filled) {
             for j in place.near.iter().map(|&j| usize::from(j) % TILE) {
                 let at = Vector::load(simd, &arguments[j], group);
                 let value = each!(i => match F {
-                    PROFILE => profile_at::<T, S, P>(at[i]).0,
+                    PROFILE => within_cutoff::<T, S, P>(unexpanded::<T, S, P>(at[i]).0, at[i]),
                     RATIONAL => rational(at[i], shape).0,
                     _ => at[i],
                 });
+                let mut exponent = if place.decays { Vector::load(simd, &exponents[j], group) } else { [zero; GROUP] };
+                if F == PROFILE {
+                    exponent = each!(i => at[i].mul_add(zero.constant(unexpanded::<T, S, P>(zero).1), exponent[i]));
+                }
                 let so_far = match place.weight {
                     Some(weight) => [Vector::splat(simd, weight); GROUP],
                     None => Vector::load(simd, &term[j], group),
                 };
-                let product = each!(i => value[i] * so_far[i]);
-                match place.written {
-                    None => Vector::store(product, &mut term[j], group),
-                    Some(written) if written >> j & 1 == 0 => Vector::store(product, &mut self.out[j], group),
-                    Some(_) => {
-                        let sum = Vector::load(simd, &self.out[j], group);
-                        Vector::store(each!(i => sum[i] + product[i]), &mut self.out[j], group);
+                let mut product = each!(i => value[i] * so_far[i]);
+                let Some(written) = place.written else {
+                    Vector::store(product, &mut term[j], group);
+                    if F == PROFILE {
+                        Vector::store(exponent, &mut exponents[j], group);
                     }
+                    continue;
+                };
+                if F == PROFILE || place.decays {
+                    product = each!(i => product[i] * decay(exponent[i], 1.0).where_less(exponent[i], limit));
                 }
+                if written >> j & 1 == 1 {
+                    let sum = Vector::load(simd, &self.out[j], group);
+                    product = each!(i => sum[i] + product[i]);
+                }
+                Vector::store(product, &mut self.out[j], group);
             }
         }
     }
@@ -183,13 +202,12 @@ impl<T: Real> WithSimd for Square<'_, T> {
         let mut list = [0; TILE];
         for (factors, weight) in &self.sources.sum.terms {
             let near = self.near(factors, &mut list);
+            let mut decays = false;
             for (at, &f) in factors.iter().enumerate().filter(|_| !near.is_empty()) {
                 let weight = (at == 0).then_some(self.sources.constants[*weight]);
-                self.add_factor(
-                    simd,
-                    f,
-                    Place { near, filled, weight, written: (at + 1 == factors.len()).then_some(written) },
-                );
+                let written = (at + 1 == factors.len()).then_some(written);
+                self.add_factor(simd, f, Place { near, filled, weight, decays, written });
+                decays |= matches!(self.sources.sum.factors[f].form, kernel::Form::Profile(_));
             }
             written |= if near.len() == TILE { u64::MAX } else { near.iter().fold(0, |bits, j| bits | 1 << j) };
         }
