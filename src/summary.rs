@@ -1,8 +1,9 @@
 //! A model in a few lines for people.
 
+use crate::columnwise::moments;
 use crate::error::Result;
-use crate::inference::Hyperparameters;
-use crate::kernel::{Family, Nature, Node, Profile, Setting, Structure, YEAR};
+use crate::inference::{Data, Hyperparameters};
+use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
 use crate::model::Posterior;
 use crate::text::{label, printable, short};
 
@@ -10,6 +11,8 @@ use crate::text::{label, printable, short};
 const MOST_COLUMNS: usize = 8;
 /// And the bytes of its kernel.
 const MOST_KERNEL: usize = 320;
+/// A season is steady if its envelope is longer than this many of its input's standard deviations.
+const STEADY: f64 = 6.0;
 
 /// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
 pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
@@ -75,7 +78,8 @@ fn kernel(model: &Posterior, whole: bool) -> String {
 }
 
 /// What a search chose, as an expression and as a sentence. Its summands are single leaves and seasons.
-pub(crate) fn in_words(structure: &Structure, values: &Hyperparameters) -> String {
+pub(crate) fn in_words(data: &Data, values: &Hyperparameters) -> String {
+    let structure = &data.structure;
     let inputs = &structure.inputs;
     let words = |summand: &Node| {
         let leaves = summand.leaves();
@@ -90,10 +94,10 @@ pub(crate) fn in_words(structure: &Structure, values: &Hyperparameters) -> Strin
                 (_, value) => short(value),
             };
             let [period, drift] = [&periodic.period, &envelope.lengthscales[0]].map(span);
-            return format!(
-                "a cycle of {period} in '{}' that keeps its shape for about {drift}",
-                label(&column.name, 32)
-            );
+            let spread = moments(data.x.coordinates.column(column.places.start)).1;
+            let lasts = envelope.lengthscales[0].clamp(1.0) > STEADY * spread;
+            let shape = if lasts { "a steady shape".into() } else { format!("a shape that lasts about {drift}") };
+            return format!("a cycle of {period} in '{}' with {shape}", label(&column.name, 32));
         }
         let texture = match leaves[0].family {
             Family::Stationary(Profile::Matern12) => "rough",
@@ -104,14 +108,11 @@ pub(crate) fn in_words(structure: &Structure, values: &Hyperparameters) -> Strin
         format!("{texture} variation of size {std}")
     };
     let node = structure.fixed_at(&values.kernel, values.signal_variance);
-    let trend = inputs.trend.map(|trend| format!("a {trend} trend"));
-    let parts: Vec<String> = trend.iter().cloned().chain(node.summands().iter().map(words)).collect();
-    format!(
-        "{}{}: {}",
-        structure.node,
-        trend.map_or(String::new(), |trend| format!(" with {trend}")),
-        parts.join(", plus ")
-    )
+    let parts = node.summands().iter().map(words).collect::<Vec<_>>().join(", plus ");
+    match inputs.trend {
+        Some(trend) => format!("{} with a {trend} trend: about the trend, {parts}", structure.node),
+        None => format!("{}: {parts}", structure.node),
+    }
 }
 
 fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {

@@ -71,12 +71,8 @@ impl Conditioned {
             None => Embedding::new(&data.structure, &data.x, values.kernel.clone()),
         };
         let scaled = embedding.apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(
-            data.structure.covariance,
-            &scaled,
-            data.noise_or(values.noise_variance),
-            values.signal_variance,
-        );
+        let (system, merge) =
+            System::new(&embedding, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
         drop(scaled);
         context.check_memory(system.points(), system.len(), prior.columns.len())?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));

@@ -71,8 +71,9 @@ impl Rows {
                     if let (Role::Period(_), None) = (own.role, own.setting.fixed()) { 1e5 * unit } else { *unit }
                 },
             );
-        let points = Embedding::new(structure, &data.x, units.collect()).apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(structure.covariance, &points, data.noise_or(variance), variance);
+        let embedding = Embedding::new(structure, &data.x, units.collect());
+        let points = embedding.apply_checked(data.x.clone())?;
+        let (system, merge) = System::new(&embedding, &points, data.noise_or(variance), variance);
         let y = (&data.targets() - parameters.origin) / parameters.scale;
         let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
         let mut repeats = vec![(0.0, 0.0); targets.len()];
@@ -91,6 +92,11 @@ impl Rows {
 
     pub fn len(&self) -> usize {
         self.targets.len()
+    }
+
+    /// The rows of the data that they stand for.
+    pub fn observations(&self) -> f64 {
+        self.counts.iter().sum()
     }
 
     /// Lets each input's repeats count as one, so that a few much-repeated inputs do not set the noise of all.

@@ -1,6 +1,6 @@
 //! A greedy search for the kernel's structure, from the default kernel on.
 //!
-//! It tries the strongest season, other smoothnesses, further scales and seasons, and a trend, in turn. Each candidate starts from
+//! It tries the strongest season, other smoothnesses, further scales and seasons, and a trend, and then drops idle scales. Each candidate starts from
 //! the best one's values, and takes a few Newton steps on rows that all share. The least negative log likelihood plus
 //! ½ log n for each fitted number wins (Schwarz 1978).
 //!
@@ -18,7 +18,7 @@ use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
 use super::{Conditioned, Data, Hyperparameters, Settings, learn};
 use crate::error::{Error, Result};
-use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Setting, Structure, Trend};
+use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Role, Setting, Structure, Trend};
 use crate::progress::Stage;
 use crate::solver::Context;
 
@@ -27,10 +27,14 @@ const EXACT_ROWS: usize = 1000;
 const BLOCKS: (usize, usize) = (512, 8);
 /// The blocks whose rows are left out.
 const JUDGED: (usize, usize) = (768, 24);
+/// What a second scale must gain at each of those. It can make the solve several times as slow.
+const SCALE_PRICE: f64 = 0.03;
 const EFFORT: Effort = Effort { steps: 10, gain: 0.5 };
 /// What a candidate must gain, beyond its penalty.
 const MARGIN: f64 = 1.0;
 const MOST_SEASONS: usize = 4;
+/// A periodic leaf with a longer lengthscale is nearly constant, and its envelope takes over the trend.
+const MOST_WIDTH: f64 = 4.0;
 /// Among many inputs, one with few values shows false cycles, because each value goes with its own mix of the others.
 const SEASON_VALUES: usize = 200;
 /// The most inputs that get a second scale, a linear trend and a quadratic one.
@@ -59,7 +63,7 @@ impl Proposal {
             Node::Leaf(leaf(envelope)).times(Node::Leaf(Leaf { period, ..leaf(periodic) }))
         };
         let scales = self.scales.iter().map(|own| Node::Leaf(leaf(own)));
-        scales.chain(self.seasons.iter().map(season)).reduce(Node::plus).expect("one scale at least")
+        scales.chain(self.seasons.iter().map(season)).reduce(Node::plus).expect("one summand at least")
     }
 
     fn moved_to(mut self, structure: &Structure, values: &Hyperparameters) -> Self {
@@ -108,7 +112,12 @@ impl<'a> Searcher<'a> {
         let mut prepare = || -> Result<_> {
             let valued = Structure::new(proposal.node(true), inputs.clone())?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
-            let parameters = Parameters::new(&self.data, &self.settings.under(&self.data.structure, &self.data.y))?;
+            let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data.structure, &self.data.y))?;
+            for (own, &slot) in self.data.structure.hyperparameters.iter().zip(&parameters.slots) {
+                if own.role == Role::Width {
+                    parameters.high[slot] = MOST_WIDTH.ln();
+                }
+            }
             let Proposal { noise_variance, prior_mean, .. } = proposal;
             let rest = Settings {
                 noise_variance: Setting::at(noise_variance),
@@ -174,6 +183,17 @@ impl<'a> Searcher<'a> {
         let share = (best.noise_variance / last.variance.clamp(1.0)).clamp(1e-4, 0.2);
         shorter.scales.push(stretched(last, Profile::Matern32, if is_alone { 0.05 } else { 0.2 }, share));
         [longer, shorter]
+    }
+
+    /// Without each scale in turn, since a later change may have made one idle.
+    fn fewer_scales(&self) -> Vec<Proposal> {
+        let best = &self.best.proposal;
+        let without = |at| {
+            let mut proposal = best.clone();
+            proposal.scales.remove(at);
+            proposal
+        };
+        (0..best.scales.len()).filter(|_| best.scales.len() + best.seasons.len() > 1).map(without).collect()
     }
 
     /// Walks each scale's smoothness in either direction while that gains.
@@ -273,15 +293,16 @@ pub(crate) fn search(
     searcher.offer([proposal], 0.0)?;
     searcher.changes = 0;
 
+    let mut is_seasonal = is_few;
     if let Some((k, cycle)) = seasons.next() {
-        searcher.offer([searcher.season(k, cycle)], 0.05)?;
+        is_seasonal |= searcher.offer([searcher.season(k, cycle)], 0.05)?;
     }
     searcher.try_smoothness(0.15)?;
     let scaled = data.x.dims() <= SCALED_INPUTS && searcher.offer(searcher.further_scales(), 0.25)?;
     if scaled && is_few {
         searcher.offer(searcher.further_scales(), 0.4)?;
     }
-    for (k, cycle) in seasons {
+    for (k, cycle) in seasons.filter(|own| is_seasonal || own.1.is_calendar) {
         searcher.offer([searcher.season(k, cycle)], 0.55)?;
     }
     if scaled {
@@ -291,20 +312,25 @@ pub(crate) fn search(
         && settings.prior_mean == Setting::Free
         && searcher.offer(searcher.trends(), 0.85)?
     {
-        searcher.try_smoothness(0.95)?;
+        searcher.try_smoothness(0.9)?;
+    }
+    if is_few || is_exact {
+        searcher.offer(searcher.fewer_scales(), 0.95)?;
     }
     if searcher.changes == 0 {
         return plain.conclude(data, theta, &last_blocks, refinement);
     }
-    let Candidate { mut learner, theta: start, .. } = searcher.best;
+    let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
     let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
-    if !is_exact && !mixed {
+    if !is_exact && !is_few && proposal.seasons.is_empty() {
         let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
         let gains = surprises(&judged, &plain.parameters, &theta).zip(surprises(&judged, &learner.parameters, &found));
         let gains = gains.map(|(before, after)| before - after);
         log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
-        if gains.is_none_or(|gains| gains.sum() <= gains.std(0.0) * (gains.len() as f64).sqrt()) {
+        let price =
+            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * judged.iter().map(Rows::observations).sum::<f64>();
+        if gains.is_none_or(|gains| gains.sum() <= price.max(gains.std(0.0) * (gains.len() as f64).sqrt())) {
             return plain.conclude(data, theta, &last_blocks, refinement);
         }
     }

@@ -127,6 +127,35 @@ impl Embedding {
         Ok(embedded)
     }
 
+    /// Moves points that were made up from others back onto each circle and onto the globe. Off those, a model's
+    /// variance is far above that of any real query.
+    pub fn project(&self, points: &mut Points) {
+        let coordinates = &self.structure.coordinates;
+        let middle = self.globe(ndarray::aview1(&self.centre));
+        let origin = |axis: usize, scale| if let Scale::Norm(_) = scale { 0.0 } else { middle[axis] };
+        for mut z in points.coordinates.rows_mut() {
+            let mut place = [f64::NAN; 3];
+            for (k, &(source, scale)) in coordinates.iter().enumerate() {
+                match source {
+                    Source::Wave { sine: true, .. } => {
+                        let (sin, cos) = z[k].atan2(z[k - 1]).sin_cos();
+                        z[k - 1] = cos / self.divisor(scale);
+                        z[k] = sin / self.divisor(scale);
+                    }
+                    Source::Globe(axis) => place[axis] = z[k] * self.divisor(scale) + origin(axis, scale),
+                    Source::Wave { .. } | Source::Input(_) => {}
+                }
+            }
+            // Unless all three axes are read, any point will do.
+            let stretch = EARTH_RADIUS / place[0].hypot(place[1]).hypot(place[2]);
+            for (k, &(source, scale)) in coordinates.iter().enumerate().filter(|_| stretch.is_finite()) {
+                if let Source::Globe(axis) = source {
+                    z[k] = (stretch * place[axis] - origin(axis, scale)) / self.divisor(scale);
+                }
+            }
+        }
+    }
+
     /// A gradient in the inputs at `x`, from that in the coordinates. That of a level is zero.
     pub fn pull_back(&self, x: ArrayView1<'_, f64>, gradient: &ArrayRef1<f64>) -> Array1<f64> {
         let mut out = Array1::zeros(x.len());

@@ -173,6 +173,7 @@ impl Header {
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
         let system = Arc::new(System {
             covariance,
+            embedding: embedding.clone(),
             geometry,
             noise,
             signal_variance: values.signal_variance,

@@ -119,7 +119,7 @@ impl Job<'_> {
             .expect("the same layout");
         let learning_seconds = if keep || is_fixed { 0.0 } else { context.clock.seconds() };
         if searches {
-            engine.note(format!("auto chose {}", in_words(&data.structure, &values)));
+            engine.note(format!("auto chose {}", in_words(&data, &values)));
         }
 
         // A checkpoint would pass half-learned values on to a run that has the time to finish them.

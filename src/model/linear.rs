@@ -95,12 +95,8 @@ impl Gp {
             ..call.context(self.seed)
         };
 
-        let (system, merge) = System::new(
-            embedding.structure.covariance,
-            &embedding.apply_checked(points)?,
-            noise.into_iter(),
-            signal_variance,
-        );
+        let (system, merge) =
+            System::new(&embedding, &embedding.apply_checked(points)?, noise.into_iter(), signal_variance);
         context.check_memory(system.points(), system.len(), b.ncols())?;
         merge.note().into_iter().for_each(|note| call.engine.note(note));
         let sizes = column_sizes(b);

@@ -57,7 +57,7 @@ pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Point
         let [j, k] = random_pair(&neighbours(system, row, NEIGHBOURS), row, seed);
         [if i % 2 == 0 { j } else { row as usize }, k]
     };
-    beside(system.points(), &rows, rows.par_iter().enumerate().map(pair).collect())
+    beside(system, &rows, rows.par_iter().enumerate().map(pair).collect())
 }
 
 /// The relative residual at which a solve for h gives hᵀA⁻¹b to 2% of its own standard deviation.
@@ -81,11 +81,13 @@ fn random_pair(neighbours: &[u32], row: u32, seed: u64) -> [usize; 2] {
     [(); 2].map(|()| *neighbours.get(generator.random_range(0..neighbours.len().max(1))).unwrap_or(&row) as usize)
 }
 
-fn beside(points: &Points, rows: &[u32], pairs: Vec<[usize; 2]>) -> Points {
+fn beside(system: &System, rows: &[u32], pairs: Vec<[usize; 2]>) -> Points {
+    let points = system.points();
     let mut all = points.slice(0..0);
     for (&row, [j, k]) in rows.iter().zip(pairs) {
         all.append(&points.beside([row as usize, j, k], |input| mix(row.into(), input as u64) & 1 == 0));
     }
+    system.embedding.project(&mut all);
     all
 }
 
@@ -132,7 +134,7 @@ impl Accuracy {
         // Each reading evaluates them, which must stay a small part of a pass.
         let step = (PROBES * 16).div_ceil(n.max(PROBES));
         let rows: Vec<u32> = probes.iter().copied().step_by(step).collect();
-        let watched = beside(matrix.points, &rows, found.iter().step_by(step).map(|probe| probe.pair).collect());
+        let watched = beside(system, &rows, found.iter().step_by(step).map(|probe| probe.pair).collect());
         let some = matrix.points.select(&probes);
         let squares = matrix.host.gram(system.covariance, &some, &some).pow2().sum() / some.len() as f64;
         Ok(Self {

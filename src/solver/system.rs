@@ -11,7 +11,7 @@ use ndarray::{Array2, ArrayRef2};
 use crate::backend::{Host, Matrix, Space};
 use crate::dense::Cholesky;
 use crate::error::{Result, require};
-use crate::kernel::Covariance;
+use crate::kernel::{Covariance, Embedding};
 use crate::points::{Geometry, Placement, Points};
 
 /// The least λ/σ² of a row. Below it, f64 cannot keep a smooth kernel's matrix positive definite.
@@ -21,6 +21,8 @@ const MERGED_FLOOR: f64 = 1e-12;
 
 pub(crate) struct System {
     pub covariance: Covariance,
+    /// What the points came through.
+    pub embedding: Embedding,
     pub geometry: Geometry,
     /// λ/σ² of each row.
     pub noise: Vec<f64>,
@@ -45,11 +47,12 @@ pub(crate) struct Merge {
 impl System {
     /// `points` are embedded, and `noise` is each row's variance in the target's unit.
     pub fn new(
-        covariance: Covariance,
+        embedding: &Embedding,
         points: &Points,
         noise: impl Iterator<Item = f64>,
         signal_variance: f64,
     ) -> (Self, Merge) {
+        let covariance = embedding.structure.covariance;
         let (geometry, Placement { support, position }) = Geometry::new(covariance.metric(), points);
 
         // The ceiling keeps a row that is all noise within f32's range.
@@ -63,7 +66,14 @@ impl System {
             .collect();
         let merged = precision.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
         (
-            Self { covariance, geometry, noise: merged, signal_variance, factor: OnceLock::new() },
+            Self {
+                covariance,
+                embedding: embedding.clone(),
+                geometry,
+                noise: merged,
+                signal_variance,
+                factor: OnceLock::new(),
+            },
             Merge { support, position, share, noise },
         )
     }

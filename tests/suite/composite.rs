@@ -150,6 +150,18 @@ fn a_large_model_is_within_its_promises_of_the_dense_one() {
 }
 
 #[test]
+fn a_densely_sampled_season_has_the_right_std() {
+    let generator = &mut generator(0);
+    let x = 2.0 * uniform(generator, 4200, 1);
+    let y = (x.column(0).to_owned() * std::f64::consts::TAU / 0.05).sin() + 0.01 * normals(generator, 4200);
+    let kernel = "rbf(lengthscale=8, variance=1) * periodic(period=0.05, lengthscale=0.7, variance=1) + matern32(lengthscale=0.2, variance=0.01)";
+    let model = Gp::new(kernel.parse().unwrap()).with_noise_variance(1e-4).with_prior_mean(0.0).fit(&x, &y).unwrap();
+    let queries = 2.0 * uniform(generator, 100, 1);
+    let ratios = model.predict(&queries).unwrap().latent_std / model.predict_exact(&queries).unwrap().latent_std;
+    assert_near(rms(&(ratios - 1.0)), 0.0, 0.05, "the std");
+}
+
+#[test]
 fn the_globe_has_no_seam_and_one_point_at_each_pole() {
     let case = &cases()[10];
     let (x, y, _) = problem(case, 200);

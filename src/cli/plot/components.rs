@@ -7,7 +7,8 @@ use super::axis::{Axis, chart, write_centred};
 use super::canvas::{MODEL, canvas};
 use super::subject::Subject;
 use crate::Result;
-use crate::text::label;
+use crate::kernel::{Leaf, Setting};
+use crate::text::{label, short};
 
 /// Enough for some hundreds of cycles.
 const POINTS: usize = 4000;
@@ -23,7 +24,12 @@ pub fn components(subject: &Subject<'_>, at: usize) -> Result<String> {
         panels.push((format!("the {trend} trend"), model.predict_trend(&grid)?));
     }
     let shares = model.predict_components(&grid)?;
-    for ((number, summand), share) in (1..).zip(model.structure().node.bare().summands()).zip(shares.columns()) {
+    // Its period is what tells one season from another.
+    let rounded = |period: f64| Setting::at(short(period).parse().unwrap_or(period));
+    let outline = model
+        .kernel()
+        .map(|leaf| *leaf = Leaf { period: leaf.period.fixed().map_or(Setting::Free, rounded), ..leaf.bare() });
+    for ((number, summand), share) in (1..).zip(outline.node()?.summands()).zip(shares.columns()) {
         panels.push((format!("mean_{number}: {}", label(&summand.to_string(), 90)), share.to_owned()));
     }
     let height = PANEL.1 * panels.len() as u32;
