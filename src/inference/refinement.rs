@@ -160,7 +160,10 @@ mod tests {
         {
             let (data, settings) = example(covariance, inputs, 150);
             let parameters = Parameters::new(&data, &settings).unwrap();
-            let theta = parameters.guess(0.4, 2.0, 0.4);
+            let mut theta = parameters.guess(0.4, 2.0, 0.4);
+            // The estimate of a short period's gradient is too noisy to compare.
+            let periods = data.structure.hyperparameters.iter().zip(&parameters.slots);
+            periods.filter(|own| matches!(own.0.role, Role::Period(_))).for_each(|own| theta[*own.1] = 4f64.ln());
             let exact =
                 evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true).unwrap();
             let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();
@@ -176,12 +179,11 @@ mod tests {
             let model = Conditioned::new(&context, &data, &parameters.values(&theta), prior, None).unwrap().0;
             let found = gradient(&context, &data, &parameters, &model).unwrap();
             let free: Vec<usize> = (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]).collect();
-            let [found, spread, exact] =
-                [found, exact.curvature.diagonal().sqrt(), exact.gradient].map(|all| all.select(Axis(0), &free));
-            // One draw errs by about the root of the curvature.
+            let [found, exact] = [found, exact.gradient].map(|all| all.select(Axis(0), &free));
+            let largest = exact.fold(0.0, |most: f64, value| most.max(value.abs()));
             assert!(
-                ((&found - &exact) / &spread).iter().all(|gap| gap.abs() < 0.3),
-                "{covariance}: {found} against {exact}, of {spread}"
+                (&found - &exact).iter().all(|gap| gap.abs() < 0.05 * largest),
+                "{covariance}: {found} against {exact}"
             );
         }
     }

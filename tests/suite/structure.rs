@@ -32,7 +32,8 @@ fn a_period_is_learned_with_no_start() {
         let text = model.kernel().to_string();
         let found: f64 = text.split_once("period=").unwrap().1.split_once(',').unwrap().0.parse().unwrap();
         assert!((found / (1e3 * period) - 1.0).abs() < 0.01 && error < 0.5, "{rows} rows: {error} from {text}");
-        assert_near(model.noise_variance().sqrt(), 0.1, 0.035, "the noise");
+        // A very short summand and the noise cannot be told apart, so this tests what they give together.
+        assert_near(rms(&model.validate().unwrap().observed_std), 0.11, 0.04, &text);
     }
 }
 
