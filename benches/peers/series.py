@@ -28,6 +28,9 @@ def fill_weeks(train: Any, test: Any) -> None:
     """A Matérn process in days, beside daily and yearly harmonics."""
     import gpboost
 
+    # GPBoost misreads a column that is not contiguous.
+    train, test = np.asfortranarray(train), np.asfortranarray(test)
+
     def harmonics(days: Any, count: int) -> Any:
         angles = 2 * np.pi * days[:, None] * np.outer([1, 1 / 365.25], np.arange(1, count + 1)).ravel()
         return np.column_stack([np.ones(len(days)), np.cos(angles), np.sin(angles)])
