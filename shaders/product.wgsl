@@ -26,7 +26,7 @@ struct ProductJob {
 
 var<immediate> job: ProductJob;
 @group(0) @binding(3) var<storage, read> weights: array<quad>;
-// What near.wgsl found, if the job is masked.
+// If `masked` is 1, what near.wgsl found. If it is 2, each tile's own first source tile and number of them.
 @group(0) @binding(4) var<storage, read> masks: array<u32>;
 @group(0) @binding(5) var<storage, read_write> out: array<quad>;
 
@@ -36,11 +36,11 @@ var<workgroup> staged_pairs: array<quad, select(128u, 512u, STAGED != 0u)>;
 var<workgroup> staged_weights: array<quad, max(1u, 64u * STAGED)>;
 
 // A bit for each slice of the span that this tile of points must visit.
-fn slices_of(tile: u32, span: u32, spans: u32) -> u32 {
-    if job.masked != 0u {
+fn slices_of(tile: u32, span: u32, spans: u32, source_tiles: u32) -> u32 {
+    if job.masked == 1u {
         return masks[tile * spans + span];
     }
-    return (1u << (2u * min(SPAN, job.source_tiles - span * SPAN))) - 1u;
+    return (1u << (2u * min(SPAN, source_tiles - span * SPAN))) - 1u;
 }
 
 // Stages entry i of a slice's weights, which start at `first`.
@@ -83,18 +83,24 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let first_column = job.first_column + group.z * (8u * STAGED + DIRECT);
     let out_tile = group.x + select(job.first_tile, group.y * job.tiles, job.partial != 0u);
     let first_out = quad_entry(out_tile * 16u + q, first_column, job.out_columns);
-    let spans = (job.source_tiles + SPAN - 1u) / SPAN;
+    var first_source_tile = job.first_source_tile;
+    var source_tiles = job.source_tiles;
+    if job.masked == 2u {
+        first_source_tile = masks[2u * group.x];
+        source_tiles = masks[2u * group.x + 1u];
+    }
+    let spans = (source_tiles + SPAN - 1u) / SPAN;
     let last_span = select(spans - 1u, group.y, job.partial != 0u);
 
     for (var span = group.y; span <= last_span; span++) {
-        var slices = slices_of(group.x, span, spans);
+        var slices = slices_of(group.x, span, spans, source_tiles);
         if slices == 0u && job.partial == 0u {
             continue;
         }
         var staged_sum$ = quad(0.0); //# each STAGED
         var direct_sum$ = quad(0.0); //# each DIRECT
         for (; slices != 0u; slices &= slices - 1u) {
-            let first_source = (job.first_source_tile + span * SPAN) * 16u + firstTrailingBit(slices) * 8u;
+            let first_source = (first_source_tile + span * SPAN) * 16u + firstTrailingBit(slices) * 8u;
             let first_weight = quad_entry(first_source, first_column, job.weight_columns);
             let first_direct = first_weight + 8u * STAGED * 16u + lane;
             let own = pair(x, first_source + lane);

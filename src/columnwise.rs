@@ -1,13 +1,25 @@
 //! Vector operations on every column of a matrix at once, in a fixed order of summation.
 
-use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, Zip};
+use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, ArrayView2, Axis, Zip};
+use rayon::prelude::*;
+
+/// Rows in one task. A fixed number keeps sums independent of the threads.
+const RUN: usize = 1 << 13;
 
 pub(crate) fn dots(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array1<f64> {
-    let mut sums = Array1::zeros(a.ncols());
-    for (a, b) in a.rows().into_iter().zip(b.rows()) {
-        Zip::from(&mut sums).and(a).and(b).for_each(|sum, a, b| *sum += a * b);
-    }
-    sums
+    let of_run = |(a, b): (ArrayView2<'_, f64>, ArrayView2<'_, f64>)| {
+        if a.ncols() == 1 {
+            return Array1::from_elem(1, a.column(0).iter().zip(b.column(0)).map(|(a, b)| a * b).sum());
+        }
+        let mut sums = Array1::zeros(a.ncols());
+        for (a, b) in a.rows().into_iter().zip(b.rows()) {
+            Zip::from(&mut sums).and(a).and(b).for_each(|sum, a, b| *sum += a * b);
+        }
+        sums
+    };
+    let runs: Vec<_> = a.axis_chunks_iter(Axis(0), RUN).zip(b.axis_chunks_iter(Axis(0), RUN)).collect();
+    let sums: Vec<Array1<f64>> = runs.into_par_iter().map(of_run).collect();
+    sums.iter().fold(Array1::zeros(a.ncols()), |total, sum| total + sum)
 }
 
 pub(crate) fn norms(a: &ArrayRef2<f64>) -> Array1<f64> {
@@ -16,7 +28,11 @@ pub(crate) fn norms(a: &ArrayRef2<f64>) -> Array1<f64> {
 
 /// Each column of `out` gains that column of `values` times its own scale.
 pub(crate) fn add_scaled(out: &mut ArrayRef2<f64>, scales: &ArrayRef1<f64>, values: &ArrayRef2<f64>) {
-    Zip::from(out).and(values).and_broadcast(scales).for_each(|out, value, scale| *out += scale * value);
+    let runs: Vec<_> = out.axis_chunks_iter_mut(Axis(0), RUN).zip(values.axis_chunks_iter(Axis(0), RUN)).collect();
+    runs.into_par_iter().for_each(|(mut out, values)| match scales.len() {
+        1 => out.scaled_add(scales[0], &values),
+        _ => Zip::from(out).and(values).and_broadcast(scales).for_each(|out, value, scale| *out += scale * value),
+    });
 }
 
 /// a / b, or zero where b is not positive, as in a column that is already solved.

@@ -44,6 +44,7 @@ mod storage;
 mod summary;
 mod table;
 mod text;
+mod tree;
 
 #[cfg(feature = "mpi")]
 pub use backend::Cluster;

@@ -57,13 +57,14 @@ impl std::fmt::Display for Stop {
 pub struct Report {
     /// The device that finished the work.
     pub device: String,
-    /// The method that ran: `block`, `sdd`, `cg` or `cholesky`.
+    /// The method that ran: `block`, `sdd`, `cg`, `tree` or `cholesky`.
     pub solver: String,
     /// The precision that the solve ended in.
     pub precision: Precision,
     /// Why the solve ended.
     pub stop: Stop,
-    /// Kernel evaluations, checks included, in units of n² for n distinct rows.
+    /// Products with the kernel matrix, checks included. Each is n² kernel evaluations for n distinct rows, except
+    /// under the tree solver.
     pub passes: f64,
     /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, computed afresh from the returned weights. An update by a
     /// few rows adds its own solve's to the earlier model's.
@@ -89,6 +90,9 @@ pub struct Report {
     pub ranks: usize,
     /// Events that a user should know of, such as a change of precision or device.
     pub notes: Vec<String>,
+    /// What the tree's products erred by at most, if the weights were solved with one. Predictions use the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tree_error: Option<f64>,
     /// The notes that a caller must not miss, if the solve ran in this process.
     #[serde(skip)]
     pub(crate) alarms: Vec<String>,

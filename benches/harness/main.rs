@@ -11,6 +11,7 @@ mod results;
 mod scaling;
 mod screen;
 mod small;
+mod spatial;
 mod table;
 mod thompson;
 mod throughput;
@@ -65,6 +66,8 @@ enum Suite {
     Table(table::Args),
     /// Sums and products: their cost, and seasonal series
     Kernels(kernels::Args),
+    /// Maps and time series beside GPBoost, and at millions of rows
+    Spatial(spatial::Args),
     /// The three comparisons of the SDD paper
     Ablation,
     /// Time and memory as n grows
@@ -77,6 +80,8 @@ enum Suite {
     ExactChild(exact::Child),
     #[command(hide = true)]
     ScalingChild(scaling::Child),
+    #[command(hide = true)]
+    SpatialChild(spatial::Child),
 }
 
 fn main() -> std::process::ExitCode {
@@ -94,6 +99,8 @@ fn main() -> std::process::ExitCode {
         Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
         Suite::Kernels(args) => args.run(&common),
+        Suite::Spatial(args) => args.run(&common),
+        Suite::SpatialChild(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),
         Suite::Thompson(args) => args.run(&common),

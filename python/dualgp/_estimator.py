@@ -89,7 +89,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         Leave out training rows with an empty cell, and predict NaN for such queries. Otherwise they are an error.
     unseen : 'error' or 'prior'
         A level that training did not have: refused, or a new one about which the data say nothing.
-    solver : 'auto', 'block', 'sdd', 'cg' or 'cholesky'
+    solver : 'auto', 'block', 'sdd', 'cg', 'tree' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
     solver_options : dict or None

@@ -1,6 +1,6 @@
 //! A system's matrix, as the back ends see it.
 
-use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
+use ndarray::{Array1, Array2, ArrayRef2, Axis, Zip, s};
 use rayon::prelude::*;
 
 use super::{Host, Space, Term};
@@ -94,8 +94,7 @@ impl Matrix<'_> {
 
     /// out += scale · diag(λ) · values.
     pub fn add_noise(&self, out: &mut ArrayRef2<f64>, scale: f64, values: &ArrayRef2<f64>) {
-        for ((mut out, values), noise) in out.rows_mut().into_iter().zip(values.rows()).zip(self.noise) {
-            out.scaled_add(scale * noise, &values);
-        }
+        let noise = ndarray::aview1(self.noise).insert_axis(Axis(1));
+        Zip::from(out).and(values).and_broadcast(noise).for_each(|out, value, noise| *out += scale * noise * value);
     }
 }

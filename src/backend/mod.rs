@@ -16,6 +16,7 @@ mod host;
 mod matrix;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod patches;
 mod reference;
 mod resident;
 mod series;
@@ -37,6 +38,7 @@ pub(crate) use host::Host;
 pub(crate) use matrix::{Local, Matrix, singular};
 #[cfg(feature = "mpi")]
 pub use mpi::Cluster;
+pub(crate) use patches::{Patch, Patches};
 pub(crate) use resident::Resident;
 
 use crate::error::Result;
@@ -117,6 +119,9 @@ pub(crate) trait Backend {
 
     /// A copy of the term, kept ready for repeated evaluation.
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>>;
+
+    /// Each patch's sums: its targets × columns. A row's result does not depend on the other rows.
+    fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>>;
 
     /// Block descent from this iterate.
     fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
 
-use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Rule, Space, Term};
+use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Patches, Rule, Space, Term};
 use crate::error::Result;
 use crate::kernel::Covariance;
 use crate::points::{Points, select_rows};
@@ -24,6 +24,10 @@ impl Backend for Reference {
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
         let [ahead, push, gap] = [(); 3].map(|()| Array2::zeros((points.len(), columns)));
         Ok(Box::new(State { covariance: space.covariance, points: points.clone(), ahead, push, gap }))
+    }
+
+    fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
+        patches.one_by_one(self)
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {

@@ -84,6 +84,23 @@ impl<T: Float> Tiles<T> {
         tiles
     }
 
+    /// Holds these rows of a matrix in place of what it held.
+    pub fn gather(&mut self, values: &ArrayRef2<f64>, rows: &[u32]) {
+        self.rows = rows.len();
+        self.lines.resize(self.count() * self.width, Line::zeroed());
+        let values = values.as_standard_layout();
+        let flat = values.as_slice().expect("in standard layout");
+        for (tile, rows) in self.lines.chunks_mut(self.width).zip(rows.chunks(TILE)) {
+            for (column, line) in tile.iter_mut().enumerate() {
+                line.0
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(out, &row)| *out = T::of(flat[row as usize * self.width + column]));
+                line.0[rows.len()..].fill(T::zero());
+            }
+        }
+    }
+
     pub fn fill(&mut self, values: &ArrayRef2<f64>, scale: f64) {
         for (tile, rows) in self.lines.chunks_mut(self.width).zip(values.axis_chunks_iter(Axis(0), TILE)) {
             for (line, column) in tile.iter_mut().zip(rows.columns()) {

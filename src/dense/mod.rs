@@ -142,7 +142,20 @@ impl Cholesky {
     }
 
     pub fn log_determinant(&self) -> f64 {
-        2.0 * self.lower.diag().iter().map(|value| value.ln()).sum::<f64>()
+        self.log_determinant_given(0)
+    }
+
+    /// That of the other rows, given this many first ones.
+    pub fn log_determinant_given(&self, given: usize) -> f64 {
+        2.0 * self.lower.diag().iter().skip(given).map(|value| value.ln()).sum::<f64>()
+    }
+
+    /// The columns of L⁻ᵀ after this many. They turn values into the standardised errors of predicting each later
+    /// row from those before it.
+    pub fn innovations(&self, given: usize) -> Array2<f64> {
+        let mut columns = Array2::from_shape_fn((self.len(), self.len() - given), |(i, j)| f64::from(i == given + j));
+        self.whiten_transposed(&mut columns);
+        columns
     }
 
     /// L⁻¹, with zeros above the diagonal.

@@ -13,7 +13,7 @@ use super::evidence::Evidence;
 use super::functions::prior_values;
 use super::increment::{Base, Increment};
 use super::trend::Solved;
-use super::{Data, Functions, Hyperparameters, Prior};
+use super::{Care, Data, Functions, Hyperparameters, Prior};
 use crate::error::{Result, require};
 use crate::kernel::Embedding;
 use crate::points::{Points, place_rows};
@@ -134,8 +134,10 @@ impl Conditioned {
             [&mut weights, &mut rhs]
                 .into_iter()
                 .for_each(|matrix| matrix.mapv_inplace(|value| f64::from(value as f32)));
+        } else if report.tree_error.is_some_and(|error| error > 1e-6) {
+            rhs.mapv_inplace(|value| f64::from(value as f32));
         }
-        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, report.precision, trend));
+        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, Care::of(&report), trend));
         Ok((Self { embedding, support: merge.support, rhs, functions, base }, report))
     }
 
@@ -227,6 +229,5 @@ pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> 
     let (parts, report) = context.solve(&problem, None)?;
     columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
     weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);
-    let precision = report.precision.wider(model.functions.precision);
-    Ok((Functions::new(system, prior, weights, precision, trend), report))
+    Ok((Functions::new(system, prior, weights, Care::of(&report).with(model.functions.care()), trend), report))
 }

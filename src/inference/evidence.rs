@@ -2,6 +2,7 @@
 //!
 //! Without a dense factor, log |A| is estimated. It is the sum of each row's log variance given those before it in a
 //! random order, so a sample of rows stands for all, and each is given only its most informative predecessors.
+//! The tree's preconditioner has done the same for every row.
 
 use std::f64::consts::TAU;
 
@@ -53,7 +54,8 @@ impl Evidence<'_> {
             None if !report.converged() => return Ok(()),
             known => (solved.0.dot(&solved.1), known),
         };
-        let log_determinant = exact.map_or_else(|| self.estimate(context), Ok)?;
+        let log_determinant =
+            exact.or(system.log_determinant.get().copied()).map_or_else(|| self.estimate(context), Ok)?;
         let constant = self.data.y.len() as f64 * (TAU * self.values.signal_variance).ln();
         let value = -0.5 * (fit + log_determinant + self.of_repeats() + constant);
         report.log_marginal_likelihood = value.is_finite().then_some(value);

@@ -8,24 +8,21 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, s};
 use rayon::prelude::*;
 
-use super::Prior;
 use super::trend::Solved;
-use crate::backend::{Engine, Expansion, Resident, Space, Term};
+use super::{Care, Evaluator, Prior};
+use crate::backend::{Engine, Expansion, Space};
 use crate::error::Result;
 use crate::points::{Points, place_rows, ranges};
 use crate::report::Precision;
-use crate::solver::{Columns, System};
+use crate::solver::{Columns, Options, System};
 
 pub(crate) struct Functions {
     pub system: Arc<System>,
     pub prior: Prior,
     pub weights: Array2<f64>,
-    /// The precision that the weights were solved in. Large weights that cancel need it again.
-    pub precision: Precision,
     /// The trend, and its coefficients in each column.
     pub trend: Option<(Arc<Solved>, Array2<f64>)>,
-    /// The device's copy of the points and the weights.
-    resident: Resident,
+    evaluator: Evaluator,
 }
 
 impl Functions {
@@ -33,10 +30,20 @@ impl Functions {
         system: Arc<System>,
         prior: Prior,
         weights: Array2<f64>,
-        precision: Precision,
+        care: Care,
         trend: Option<(Arc<Solved>, Array2<f64>)>,
     ) -> Self {
-        Self { system, prior, weights, precision, trend, resident: Resident::default() }
+        Self { system, prior, weights, trend, evaluator: Evaluator::new(care) }
+    }
+
+    pub fn care(&self) -> Care {
+        self.evaluator.care
+    }
+
+    /// That of the prior draws. A tree's f64 is for its long sums alone.
+    fn prior_precision(&self) -> Precision {
+        let Care { precision, tree_error } = self.care();
+        tree_error.map_or(precision, |_| Options::default().precision_of_draws(&self.system))
     }
 
     pub fn columns(&self) -> Columns {
@@ -51,9 +58,15 @@ impl Functions {
     pub fn chunk_rows(&self, engine: &Engine) -> usize {
         let pairs: usize = if engine.on_hardware_gpu() { 1 << 36 } else { 1 << 29 };
         let widest = self.weights.ncols().max(self.system.points().dims());
-        (pairs / (self.system.len() * self.system.covariance.factors() + self.prior.weights.nrows()))
+        let sources = if self.care().tree_error.is_some() { 4096 } else { self.system.len() };
+        (pairs / (sources * self.system.covariance.factors() + self.prior.weights.nrows()))
             .min((1 << 21) / widest)
             .clamp(256, 1 << 16)
+    }
+
+    /// The most queries at a time for sums over every row, where [`Self::chunk_rows`] counts on a tree.
+    pub fn direct_rows(&self) -> usize {
+        self.care().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
     }
 
     /// Evaluates k(·, X) w for these points.
@@ -63,14 +76,12 @@ impl Functions {
         points: &Points,
         evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
     ) -> Result<R> {
-        let sources = self.system.points();
-        let space = Space::of(self.system.covariance, sources, [points]);
-        self.resident.with(engine, self.precision, space, Term::kernel(sources, &self.weights), evaluate)
+        self.evaluator.directly(engine, (&self.system, &self.weights), points, evaluate)
     }
 
     /// The first columns, without their prior draws.
     fn moves(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
-        let values = self.update(engine, points, |update| update.values(points, columns))?;
+        let values = self.evaluator.values(engine, (&self.system, &self.weights), points, columns)?;
         Ok(match &self.trend {
             Some((trend, coefficients)) => values + trend.basis.times(points, &coefficients.slice(s![.., ..columns])),
             None => values,
@@ -84,7 +95,7 @@ impl Functions {
 
     /// The mean and each sample's zero-mean part, and the prior draws alone, in the same columns.
     pub fn parts(&self, engine: &Engine, points: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
-        let prior = prior_values(&self.prior, engine, self.precision, points)?;
+        let prior = prior_values(&self.prior, engine, self.prior_precision(), points)?;
         Ok((self.moves(engine, points, self.weights.ncols())? + &prior, prior))
     }
 
@@ -106,7 +117,13 @@ impl Functions {
         let slopes = |term: &dyn Expansion| term.slopes(points, &columns, 1.0);
         let mut sum = self.update(engine, points, slopes)?;
         if let Some(term) = self.prior.term() {
-            sum += &self.prior.resident.with(engine, self.precision, Space::of_waves(points.dims()), term, slopes)?;
+            sum += &self.prior.resident.with(
+                engine,
+                self.prior_precision(),
+                Space::of_waves(points.dims()),
+                term,
+                slopes,
+            )?;
         }
         let rows: Vec<_> = sum.rows_mut().into_iter().zip(points.coordinates.rows()).zip(&columns).collect();
         rows.into_par_iter().for_each(|((mut row, x), &column)| {

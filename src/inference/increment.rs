@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2};
 
+use super::Care;
 use crate::columnwise::{largest, norms, ratios};
 use crate::dense::{Cholesky, add_product};
 use crate::error::Result;
@@ -102,8 +103,8 @@ impl Increment<'_> {
         let of_outputs = surprise(columns.outputs_of(&residual), columns.outputs_of(weights));
         let of_draws = surprise(columns.draws_of(&residual), columns.draws_of(weights));
         let tolerance = (SHARE / of_outputs.max(of_draws).max(1.0)).max(1e-7);
-        let options =
-            Options { precision: (precision == Precision::F64).then_some(precision), best_effort: true, ..plain };
+        let needs_f64 = precision == Precision::F64 && self.earlier.tree_error.is_none();
+        let options = Options { precision: needs_f64.then_some(precision), best_effort: true, ..plain };
         let units = Array2::from_shape_fn((system.len(), self.changed.len()), |(i, j)| {
             f64::from(i == self.changed[j] as usize)
         });
@@ -127,6 +128,7 @@ impl Increment<'_> {
                 tolerance: tolerance.hypot(added),
                 estimated_gap: gap,
                 precision,
+                tree_error: Care::of(self.earlier).with(Care::of(&first)).tree_error,
                 ..first
             }));
         }

@@ -3,15 +3,17 @@
 //! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, of
 //! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
 //! then barely grows with n. Neighbours in a few inputs cannot show a summand that varies over long distances or
-//! repeats, so there a kernel that is not simple gets every fourth block from anywhere.
+//! repeats, so there a kernel that is not simple gets every fourth block from anywhere. A large map or series gets the
+//! likelihood of [`conditionals`].
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use ndarray::Array1;
 
-use super::likelihood::{Rows, evaluate};
-use super::newton::{Effort, minimise};
+use super::conditionals::conditionals;
+use super::likelihood::{Rows, counted, evaluate, evaluate_while};
+use super::newton::{Effort, minimise, step};
 use super::parameters::Parameters;
 use super::penalty::Penalty;
 use super::refinement::refine;
@@ -22,7 +24,8 @@ use crate::kernel::{Family, Role, Setting};
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
-use crate::solver::Context;
+use crate::solver::{Context, DENSE_ROWS};
+use crate::tree::few_axes;
 
 /// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
 const SEARCH_ROWS: usize = 384;
@@ -36,6 +39,11 @@ const BLOCK_ROWS: usize = 256;
 /// tell how smooth a function is over long distances, so the last round's are larger.
 pub(super) const ROUNDS: [(usize, usize, usize); 4] =
     [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
+
+/// The number of conditional groups and of Newton steps in each round of a map. The last step's groups are all there
+/// are, up to a million rows.
+const MAP_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
+const LAST_GROUPS: usize = 56_000;
 
 /// Up to this many inputs, a block of neighbours may be a tiny part of the data's range.
 pub(super) const FEW_INPUTS: usize = 3;
@@ -156,6 +164,9 @@ impl<'a> Learner<'a> {
 
     /// The rounds from this one on, and then the exact likelihood where that is affordable.
     pub fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Rows>)> {
+        if self.is_map() {
+            return self.polish_map(theta);
+        }
         let mut blocks = Vec::new();
         for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
             blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.mixes());
@@ -166,6 +177,38 @@ impl<'a> Learner<'a> {
             theta = self.minimise(&blocks, theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
         }
         Ok((theta, blocks))
+    }
+
+    pub fn is_map(&self) -> bool {
+        self.rows.len() > DENSE_ROWS && few_axes(&self.parameters.structure).is_some()
+    }
+
+    pub fn conditionals(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Rows>> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
+        conditionals(&self.rows, &self.rows.embedded(&self.parameters, theta), count, generator, &|| {
+            self.go_on(fraction)
+        })
+    }
+
+    /// From near the optimum, one Newton step on all the rows is as good as many.
+    fn polish_map(&self, mut theta: Array1<f64>) -> Result<(Array1<f64>, Vec<Rows>)> {
+        let mut groups = Vec::new();
+        for ((count, steps), fraction) in MAP_ROUNDS.into_iter().zip([0.2, 0.4]) {
+            groups = self.conditionals(&theta, count, fraction)?;
+            theta = self.minimise(&groups, theta, Effort { steps, gain: 0.2 }, fraction)?.0;
+        }
+        if self.go_on(0.6)? {
+            let all = self.conditionals(&theta, LAST_GROUPS, 0.6)?;
+            let mut going = Ok(true);
+            let go_on = &mut || {
+                going = self.go_on(0.7);
+                matches!(going, Ok(true))
+            };
+            let found = evaluate_while(&all, &self.parameters, &theta, true, go_on);
+            going?;
+            found.iter().for_each(|at| theta = step(&self.parameters, &theta, at, 0.15));
+        }
+        Ok((theta, groups))
     }
 
     /// The values at θ, after any refinement.
@@ -181,7 +224,7 @@ impl<'a> Learner<'a> {
             && self.rows.len() > EXACT_ROWS
             && let Some(mut at) = evaluate(blocks, plain, &theta, true)
         {
-            at.curvature.scale(self.rows.len() as f64 / blocks.iter().map(Rows::len).sum::<usize>() as f64);
+            at.curvature.scale(self.rows.len() as f64 / counted(blocks) as f64);
             return refine(self.context, data, plain, theta, at.curvature, refinement);
         }
         Ok((plain.values(&theta), None))

@@ -4,6 +4,8 @@
 //! curvature is the average information ½ (Aᵢα)ᵀA⁻¹(Aⱼα) (Gilmour, Thompson and Cullis 1995), which
 //! is positive semidefinite and costs little beyond the gradient.
 //!
+//! A block may be given its first rows, which takes their own likelihood from its.
+//!
 //! Under a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
 //! With G = Σ HᵀA⁻¹H, that adds ½ log |G|, and A⁻¹ in the gradient loses A⁻¹H G⁻¹ HᵀA⁻¹.
 
@@ -18,7 +20,7 @@ use crate::backend::Host;
 use crate::dense::{Cholesky, add_product, multiply};
 use crate::error::Result;
 use crate::kernel::{Covariance, Embedding, Role};
-use crate::points::Points;
+use crate::points::{Group, Points};
 use crate::solver::{NOISE_FLOOR, System};
 
 /// Distinct rows, with their inputs as the model holds them and their targets in standard units.
@@ -32,6 +34,9 @@ pub(super) struct Rows {
     repeats: Vec<(f64, f64)>,
     /// How many rows of a shared noise each stands for.
     counts: Vec<f64>,
+    /// The first rows, which the others are conditioned on, and what its likelihood counts for.
+    given: usize,
+    weight: f64,
 }
 
 pub(super) struct Evaluation {
@@ -87,7 +92,16 @@ impl Rows {
         let counts = repeats.iter().map(|own| 1.0 + own.0).collect();
         // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
         repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
-        Ok(Self { host, points: data.x.select(&merge.support), targets, noise: system.noise, repeats, counts })
+        Ok(Self {
+            host,
+            points: data.x.select(&merge.support),
+            targets,
+            noise: system.noise,
+            repeats,
+            counts,
+            given: 0,
+            weight: 1.0,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -115,7 +129,15 @@ impl Rows {
             noise: pick(&self.noise, rows),
             repeats: pick(&self.repeats, rows),
             counts: pick(&self.counts, rows),
+            given: 0,
+            weight: 1.0,
         }
+    }
+
+    pub fn conditional(&self, group: &Group, weight: f64) -> Self {
+        let mut rows = Self { given: group.given, weight, ..self.select(&group.rows) };
+        rows.repeats[..group.given].fill((0.0, 0.0));
+        rows
     }
 
     /// Squares of coordinates are subtracted later, so the centre is one of the rows.
@@ -159,7 +181,9 @@ impl Rows {
         let factor = Cholesky::new(self.host.noisy_gram(covariance, &scaled.points, scaled.noise.iter().copied()))?;
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
-        Some((scaled.volume(&factor, theta[parameters.tail()[1]]), multiply(&columns.t(), &columns)))
+        let own = columns.slice(s![self.given.., ..]);
+        let volume = scaled.volume(&factor, self.given, theta[parameters.tail()[1]]);
+        Some((self.weight * volume, self.weight * multiply(&own.t(), &own)))
     }
 
     /// The negative log density of each of the data's rows given the block's others, summed.
@@ -204,16 +228,31 @@ impl Rows {
         let mut alpha = targets.clone().insert_axis(Axis(1));
         factor.solve(&mut alpha);
         let alpha = alpha.remove_axis(Axis(1));
-        let fit = alpha.dot(&targets);
 
-        let mut inverse = factor.inverse();
-        let mut freedom = self.len() as f64;
+        let mut inverse = if self.given == 0 {
+            factor.inverse()
+        } else {
+            let innovations = factor.innovations(self.given);
+            multiply(&innovations, &innovations.t())
+        };
+        // α less that of the given rows alone.
+        let own = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
+        let fit = own.dot(&targets);
+        let mut freedom = (self.len() - self.given) as f64;
         if let Some(trend) = trend {
             let mut whitened = basis.t().to_owned();
             trend.factor.whiten(&mut whitened);
             let solved = multiply(&whitened, &inverse);
             freedom -= (&solved * &whitened).sum();
-            add_product(&mut inverse, -1.0, &solved.t(), &solved);
+            factor.solve(&mut whitened.view_mut().reversed_axes());
+            let of_given = &whitened - solved;
+            add_product(&mut inverse, -1.0, &whitened.t(), &whitened);
+            add_product(&mut inverse, 1.0, &of_given.t(), &of_given);
+        }
+        let level = inverse.sum().max(0.0);
+        if self.given > 0 {
+            let of_given = (&alpha - &own).insert_axis(Axis(1));
+            add_product(&mut inverse, 1.0, &of_given, &of_given.t());
         }
         let mut gradient = Array1::zeros(theta.len());
         // Column i is Aᵢα.
@@ -221,7 +260,7 @@ impl Rows {
         images.column_mut(at_noise).assign(&(noise * &alpha));
         let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(noise);
         gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
-        gradient[at_mean] = -alpha.sum() / signal.sqrt();
+        gradient[at_mean] = -own.sum() / signal.sqrt();
         let variances =
             structure.hyperparameters.iter().zip(&parameters.slots).filter(|own| own.0.role == Role::Variance);
         let alone = variances.filter(|_| !matches!(structure.covariance, Covariance::Sum(_))).map(|own| *own.1);
@@ -237,18 +276,29 @@ impl Rows {
         factor.whiten(&mut images);
         let mut added = Array1::zeros(theta.len());
         added[at_noise] = 0.25 * (repeats + scatter);
-        added[at_mean] = inverse.sum().max(0.0) / signal;
-        let curvature = Curvature::new(images.reversed_axes() * 0.5f64.sqrt(), added);
-        Some(Evaluation { value: 0.5 * fit + scaled.volume(&factor, theta[at_noise]), gradient, curvature })
+        added[at_mean] = level / signal;
+        // The information has each product of a given row with an own one twice, and these images once.
+        let share = 0.5 + 0.25 * self.given as f64 / self.len() as f64;
+        let root = images.slice(s![self.given.., ..]).t().to_owned() * (self.weight * share).sqrt();
+        Some(Evaluation {
+            value: self.weight * (0.5 * fit + scaled.volume(&factor, self.given, theta[at_noise])),
+            gradient: self.weight * gradient,
+            curvature: Curvature::new(root, self.weight * added),
+        })
     }
 }
 
 impl Scaled {
     /// The value without its term yᵀA⁻¹y.
-    fn volume(&self, factor: &Cholesky, log_noise: f64) -> f64 {
-        let rows = self.targets.len() as f64;
-        0.5 * (factor.log_determinant() + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
+    fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
+        let rows = (self.targets.len() - given) as f64;
+        0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
     }
+}
+
+/// The rows that the blocks' likelihood is worth.
+pub(super) fn counted(blocks: &[Rows]) -> usize {
+    blocks.iter().map(|block| block.weight * (block.len() - block.given) as f64).sum::<f64>().round() as usize
 }
 
 /// The plain value, with no penalty and the trend at its best coefficients, and those.
@@ -286,18 +336,32 @@ pub(super) fn evaluate(
     theta: &ArrayRef1<f64>,
     derivatives: bool,
 ) -> Option<Evaluation> {
+    evaluate_while(blocks, parameters, theta, derivatives, &mut || true)
+}
+
+/// The same for many blocks, or `None` if `go_on` says no on the way.
+pub(super) fn evaluate_while(
+    blocks: &[Rows],
+    parameters: &Parameters,
+    theta: &ArrayRef1<f64>,
+    derivatives: bool,
+    go_on: &mut dyn FnMut() -> bool,
+) -> Option<Evaluation> {
     let size = theta.len();
     let mut total = Evaluation { value: 0.0, gradient: Array1::zeros(size), curvature: Curvature::zeros(size) };
     let plain =
         if derivatives && parameters.trend.is_none() { None } else { Some(regress(blocks, parameters, theta)?) };
     let trend = plain.as_ref().map(|own| &own.1).filter(|_| parameters.trend.is_some());
     if derivatives {
-        let parts: Vec<_> =
-            blocks.par_iter().map(|block| block.evaluate(parameters, theta, trend)).collect::<Option<_>>()?;
-        for part in parts {
-            total.value += part.value;
-            total.gradient += &part.gradient;
-            total.curvature.add(part.curvature);
+        for some in blocks.chunks(1024) {
+            go_on().then_some(())?;
+            let parts: Vec<_> =
+                some.par_iter().map(|block| block.evaluate(parameters, theta, trend)).collect::<Option<_>>()?;
+            for part in parts {
+                total.value += part.value;
+                total.gradient += &part.gradient;
+                total.curvature.add(part.curvature);
+            }
         }
     } else {
         total.value = plain.as_ref()?.0;
@@ -306,7 +370,7 @@ pub(super) fn evaluate(
         let signal = parameters.values(theta).signal_variance / parameters.scale.powi(2);
         total.value += 0.5 * (factor.log_determinant() - factor.len() as f64 * signal.ln());
     }
-    parameters.penalty.add_to(&mut total, parameters, theta, blocks.iter().map(Rows::len).sum());
+    parameters.penalty.add_to(&mut total, parameters, theta, counted(blocks));
     (total.value + total.gradient.sum() + total.curvature.diagonal().sum()).is_finite().then_some(total)
 }
 

@@ -4,9 +4,11 @@
 
 pub(crate) mod ascent;
 mod coding;
+mod conditionals;
 mod conditioned;
 mod curvature;
 mod derivatives;
+mod evaluator;
 mod evidence;
 mod functions;
 pub(crate) mod held_out;
@@ -27,6 +29,7 @@ pub(crate) mod variance;
 
 pub(crate) use coding::Coding;
 pub(crate) use conditioned::{Conditioned, Start, draw};
+pub(crate) use evaluator::{Care, Evaluator};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use hyperparameters::{Hyperparameters, Settings};
 pub(crate) use learning::{TIME_SHARE, bounds_note, learn};

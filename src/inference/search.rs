@@ -12,7 +12,7 @@ use std::sync::Arc;
 use ndarray::Array1;
 
 use super::learning::{FEW_INPUTS, Learner, ROUNDS};
-use super::likelihood::{Rows, plain_value, surprises};
+use super::likelihood::{Rows, counted, plain_value, surprises};
 use super::newton::Effort;
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
@@ -25,6 +25,8 @@ use crate::solver::Context;
 /// Up to this many rows, candidates meet on the exact likelihood. Beyond, on blocks of this size and number.
 const EXACT_ROWS: usize = 1000;
 const BLOCKS: (usize, usize) = (512, 8);
+/// On a map, they meet on this many conditional groups.
+const GROUPS: usize = 300;
 /// The blocks whose rows are left out.
 const JUDGED: (usize, usize) = (768, 24);
 /// What a second scale must gain at each of those. It can make the solve several times as slow.
@@ -131,7 +133,7 @@ impl<'a> Searcher<'a> {
             Err(Error::InvalidInput(_)) => return Ok(None),
             other => other?,
         };
-        let rows: usize = self.blocks.iter().map(Rows::len).sum();
+        let rows = counted(&self.blocks);
         let parameters = &learner.parameters;
         if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.go_on(fraction)?) {
             return Ok(None);
@@ -278,7 +280,13 @@ pub(crate) fn search(
     let is_few = structure.numbers().len() <= FEW_INPUTS;
     let mut seasons = seasons(data, &plain)?.into_iter().peekable();
     let mixed = is_few || seasons.peek().is_some();
-    let blocks = if is_exact { plain.whole() } else { plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8, mixed) };
+    let blocks = if is_exact {
+        plain.whole()
+    } else if plain.is_map() && seasons.peek().is_none_or(|own| !own.1.is_calendar && structure.numbers().len() > 1) {
+        plain.conditionals(&theta, GROUPS, 0.0)?
+    } else {
+        plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8, mixed)
+    };
     let scales = structure.node.leaves().into_iter().cloned().collect();
     let proposal =
         Proposal { scales, seasons: Vec::new(), trend: structure.inputs.trend, noise_variance: 0.0, prior_mean: 0.0 }

@@ -5,13 +5,14 @@
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
-use crate::backend::{Engine, Resident, Space, Term};
+use super::{Care, Evaluator};
+use crate::backend::Engine;
 use crate::columnwise::moments;
 use crate::dense::{Cholesky, in_panels, multiply};
 use crate::error::{Error, Result, require};
 use crate::kernel::{Embedding, Structure, Trend};
 use crate::points::{Points, first_occurrences, ranges};
-use crate::report::{Precision, Report};
+use crate::report::Report;
 use crate::solver::{Algorithm, Context, Options, Problem, System, tolerance_of_forms};
 
 const MOST_MONOMIALS: usize = 600;
@@ -132,8 +133,7 @@ pub(crate) struct Solved {
     /// U L⁻ᵀ and L⁻ᵀ, where G = LLᵀ.
     pub weights: Array2<f64>,
     pub root: Array2<f64>,
-    pub precision: Precision,
-    pub resident: Resident,
+    pub evaluator: Evaluator,
 }
 
 impl Solved {
@@ -162,7 +162,7 @@ impl Solved {
         };
         let root = factor.inverse_factor().reversed_axes();
         let weights = multiply(&weights, &root);
-        Ok((Self { basis, weights, root, precision: report.precision, resident: Resident::default() }, report))
+        Ok((Self { basis, weights, root, evaluator: Evaluator::new(Care::of(&report)) }, report))
     }
 
     /// β of each column.
@@ -183,10 +183,7 @@ impl Solved {
 
     /// A row L⁻¹r for each point. Their products are the covariance that the trend adds.
     pub fn doubts(&self, engine: &Engine, system: &System, points: &Points) -> Result<Array2<f64>> {
-        let space = Space::of(system.covariance, system.points(), [points]);
-        let term = Term::kernel(system.points(), &self.weights);
-        let explained =
-            self.resident.with(engine, self.precision, space, term, |held| held.values(points, self.basis.len()))?;
+        let explained = self.evaluator.values(engine, (system, &self.weights), points, self.basis.len())?;
         Ok(self.basis.times(points, &self.root) - explained)
     }
 }

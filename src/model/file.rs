@@ -11,7 +11,7 @@ use super::header::{Header, MeanNode};
 use super::posterior::Model;
 use crate::error::{Result, require};
 use crate::inference::trend::{Basis, Solved};
-use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Prior};
+use crate::inference::{Care, Conditioned, Data, Evaluator, Functions, Hyperparameters, Prior};
 use crate::kernel::{Embedding, Features, Stored, Structure};
 use crate::limits;
 use crate::points::{Counts, Geometry, Points};
@@ -102,6 +102,11 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<Posterior> {
     Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default() })
 }
 
+fn checked(reader: &Reader<'_>, care: Care) -> Result<Care> {
+    reader.require(care.tree_error.is_none_or(|error| (1e-17..=1e-2).contains(&error)), "its tree is malformed")?;
+    Ok(care)
+}
+
 /// Each part of a model, from the header and the tensors, or an error if they do not describe one.
 impl Header {
     fn observations(&self, reader: &Reader<'_>, structure: Arc<Structure>) -> Result<Data> {
@@ -141,7 +146,7 @@ impl Header {
         structure: &Structure,
         rows: usize,
     ) -> Result<Option<(Arc<Solved>, Array2<f64>)>> {
-        let MeanNode::Trend { polynomials, precision, .. } = self.mean else { return Ok(None) };
+        let MeanNode::Trend { polynomials, precision, tree_error, .. } = self.mean else { return Ok(None) };
         let monomials = Basis::monomials(structure).map_err(|error| reader.damaged(&error.to_string()))?.len();
         reader.require((1..=monomials).contains(&polynomials), "its trend is malformed")?;
         let scaling = reader.matrix("trend.scaling", (structure.trended.len(), 2))?;
@@ -149,8 +154,7 @@ impl Header {
             basis: Basis::restore(structure, scaling, reader.matrix("trend.transform", (monomials, polynomials))?)?,
             weights: reader.matrix("trend.weights", (rows, polynomials))?,
             root: reader.matrix("trend.root", (polynomials, polynomials))?,
-            precision,
-            resident: Default::default(),
+            evaluator: Evaluator::new(checked(reader, Care { precision, tree_error })?),
         };
         let shape = (polynomials, Columns::of_model(self.samples).len());
         Ok(Some((solved.into(), reader.matrix("trend.coefficients", shape)?)))
@@ -171,16 +175,15 @@ impl Header {
         let embedding =
             Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
-        let system = Arc::new(System {
-            covariance,
-            embedding: embedding.clone(),
-            geometry,
-            noise,
-            signal_variance: values.signal_variance,
-            factor: Default::default(),
-        });
+        let system = Arc::new(System::arranged(&embedding, geometry, noise, values.signal_variance));
         let trend = self.trend(reader, structure, support.len())?;
-        let functions = Functions::new(system, self.prior(reader, structure)?, weights, self.report.precision, trend);
+        let functions = Functions::new(
+            system,
+            self.prior(reader, structure)?,
+            weights,
+            checked(reader, Care::of(&self.report))?,
+            trend,
+        );
         Ok(Conditioned::restore(embedding, support, rhs, functions))
     }
 }

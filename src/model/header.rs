@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Posterior;
 use super::posterior::{Labels, Model};
 use crate::error::Result;
-use crate::inference::{Coding, Functions, Hyperparameters, Settings};
+use crate::inference::{Care, Coding, Functions, Hyperparameters, Settings};
 use crate::kernel::{Family, Inputs, Leaf, Node, Setting, Structure, parse};
 use crate::limits;
 use crate::report::{Precision, Report};
@@ -75,6 +75,8 @@ pub(super) enum MeanNode {
         constant: Value,
         polynomials: usize,
         precision: Precision,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tree_error: Option<f64>,
     },
 }
 
@@ -118,7 +120,8 @@ impl Header {
             kernel,
             mean: match &functions.trend {
                 Some((trend, _)) => {
-                    MeanNode::Trend { constant, polynomials: trend.basis.len(), precision: trend.precision }
+                    let Care { precision, tree_error } = trend.evaluator.care;
+                    MeanNode::Trend { constant, polynomials: trend.basis.len(), precision, tree_error }
                 }
                 None => MeanNode::Constant { constant },
             },
@@ -131,7 +134,11 @@ impl Header {
             no_priors: !settings.priors,
             coding: data.coding.clone(),
             labels: posterior.labels.clone(),
-            report: Report { precision: functions.precision, ..report.clone() },
+            report: Report {
+                precision: functions.care().precision,
+                tree_error: functions.care().tree_error,
+                ..report.clone()
+            },
         }
     }
 

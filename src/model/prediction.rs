@@ -43,8 +43,9 @@ impl Posterior {
         let mut mean = Array1::zeros(x.nrows());
         let mut variance = Array1::zeros(x.nrows());
         let mut squared_error = 0.0;
-        // Each query costs a small factorisation, which on the host takes about a millisecond.
-        self.in_chunks(functions, x, 1024, |call, rows, points| {
+        // Each query costs a small factorisation, which on the host takes about a millisecond, and on a map far less.
+        let most = if functions.care().tree_error.is_some() { 16_384 } else { 1024 };
+        self.in_chunks(functions, x, most, |call, rows, points| {
             let (outputs, variances, error) =
                 model.variance.estimate(&call.context(model.seed), &model.conditioned, &points)?;
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&outputs);
@@ -100,10 +101,11 @@ impl Posterior {
         let weights = functions.columns().outputs_of(&functions.weights);
         let term = Term::kernel(functions.system.points(), &weights);
         let mut out = Array2::zeros((x.nrows(), summands.len()));
-        self.in_chunks(functions, x, usize::MAX, |call, rows, points| {
+        self.in_chunks(functions, x, functions.direct_rows(), |call, rows, points| {
             for (at, terms) in summands.iter().enumerate() {
                 let part = functions.system.covariance.part(terms.clone());
-                let share = call.engine.run(functions.precision, |backend| product(backend, part, &points, term))?;
+                let share =
+                    call.engine.run(functions.care().precision, |backend| product(backend, part, &points, term))?;
                 out.slice_mut(s![rows.clone(), at..=at]).assign(&share);
             }
             Ok(())
@@ -143,16 +145,21 @@ impl Posterior {
         let values = x.nrows() as f64 * (count * self.inputs()) as f64;
         limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
         let mut out = Array3::zeros((x.nrows(), count, self.inputs()));
-        self.in_chunks(functions, x, ((1 << 16) / count.max(1)).max(1), |call, rows, points| {
-            let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
-            let found = gradients(&points, count, |at, chosen| slopes(&call.engine, at, chosen))?;
-            for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
-                for (function, own) in found.rows().into_iter().enumerate() {
-                    out.slice_mut(s![row, function, ..]).assign(&model.conditioned.embedding.pull_back(held, &own));
+        self.in_chunks(
+            functions,
+            x,
+            ((1 << 16) / count.max(1)).clamp(1, functions.direct_rows()),
+            |call, rows, points| {
+                let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
+                let found = gradients(&points, count, |at, chosen| slopes(&call.engine, at, chosen))?;
+                for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
+                    for (function, own) in found.rows().into_iter().enumerate() {
+                        out.slice_mut(s![row, function, ..]).assign(&model.conditioned.embedding.pull_back(held, &own));
+                    }
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            },
+        )?;
         for &k in &model.data.coding.logs {
             let mut own = out.index_axis_mut(Axis(2), k);
             own /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));

@@ -2,6 +2,7 @@
 
 mod counts;
 mod geometry;
+mod layers;
 mod levels;
 mod neighbours;
 mod overlap;
@@ -15,12 +16,13 @@ use ndarray::{Array2, ArrayRef2, Axis, s};
 
 pub(crate) use counts::{Counts, SparseRow};
 pub(crate) use geometry::{Geometry, Placement, Search};
+pub(crate) use layers::{Group, Layer, layers};
 pub(crate) use levels::{CODE_UNIT, MOST_LEVELS, code_places, level_gap};
 pub(crate) use neighbours::Metric;
 pub(crate) use overlap::Overlap;
 pub(crate) use partition::partition;
 pub(crate) use repeats::first_occurrences;
-pub(crate) use tree::spatial_order;
+pub(crate) use tree::{LEAF, spatial_order, split_point};
 
 use crate::error::{Result, require};
 use crate::limits;
@@ -153,13 +155,14 @@ impl Points {
 
 /// The given rows of a matrix, in standard layout.
 pub(crate) fn select_rows(values: &ArrayRef2<f64>, rows: &[u32]) -> Array2<f64> {
-    let mut flat = Vec::with_capacity(rows.len() * values.ncols());
-    for &row in rows {
-        let row = values.row(row as usize);
-        match row.as_slice() {
-            Some(row) => flat.extend_from_slice(row),
-            None => flat.extend(row),
+    let width = values.ncols();
+    let mut flat = Vec::with_capacity(rows.len() * width);
+    match values.as_slice() {
+        Some(all) if width <= 8 => {
+            rows.iter().for_each(|&row| all[row as usize * width..][..width].iter().for_each(|&value| flat.push(value)))
         }
+        Some(all) => rows.iter().for_each(|&row| flat.extend_from_slice(&all[row as usize * width..][..width])),
+        None => rows.iter().for_each(|&row| flat.extend(values.row(row as usize))),
     }
     Array2::from_shape_vec((rows.len(), values.ncols()), flat).expect("one row for each index")
 }

@@ -66,10 +66,12 @@ impl Node {
     }
 
     /// Visits leaves, nearest first, until no other can hold a neighbour or this many are done.
-    fn search(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best, most_leaves: usize) {
-        let mut waiting = vec![self];
+    fn search(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best<'_>, most_leaves: usize) {
+        let mut waiting = Vec::with_capacity(64);
+        waiting.push(self);
         // The bits of numbers that are not negative are in the numbers' order.
-        let mut queue = BinaryHeap::from([Reverse((0, 0))]);
+        let mut queue = BinaryHeap::with_capacity(64);
+        queue.push(Reverse((0, 0)));
         let mut visited = 0;
         while let Some(Reverse((gap, at))) = queue.pop()
             && f64::from_bits(gap) < best.bound
@@ -87,7 +89,7 @@ impl Node {
         }
     }
 
-    fn scan(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best) {
+    fn scan(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best<'_>) {
         let leaf = &leaves[self.rows.start / LEAF * query.at.len()..];
         let distances = crate::simd::vectorised(
             pulp::Arch::new(),
@@ -112,15 +114,16 @@ impl Node {
 }
 
 /// The `count` least distances offered, with slack so that trimming is rare.
-struct Best {
+struct Best<'a> {
+    admits: &'a dyn Fn(usize) -> bool,
     count: usize,
     bound: f64,
     held: Vec<(f64, u32)>,
 }
 
-impl Best {
+impl Best<'_> {
     fn offer(&mut self, distance: f64, row: usize) {
-        if distance < self.bound {
+        if distance < self.bound && (self.admits)(row) {
             self.held.push((distance, row as u32));
             if self.held.len() >= 2 * self.count {
                 self.trim();
@@ -165,7 +168,28 @@ impl Neighbours {
     /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row. A tree
     /// searches `most_leaves` at most, which must hold that many rows.
     pub fn nearest(&self, queries: &Points, i: usize, count: usize, most_leaves: usize) -> Vec<u32> {
-        let mut best = Best { count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
+        let mut rows: Vec<u32> =
+            self.search(queries, i, count, most_leaves, &|_| true).iter().map(|own| own.1).collect();
+        rows.sort_unstable();
+        rows
+    }
+
+    /// The same among the rows that it `admits`, from the nearest on.
+    pub fn nearest_among(&self, queries: &Points, i: usize, count: usize, admits: &dyn Fn(usize) -> bool) -> Vec<u32> {
+        let mut found = self.search(queries, i, count, 256, admits);
+        found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        found.iter().map(|own| own.1).collect()
+    }
+
+    fn search(
+        &self,
+        queries: &Points,
+        i: usize,
+        count: usize,
+        most_leaves: usize,
+        admits: &dyn Fn(usize) -> bool,
+    ) -> Vec<(f64, u32)> {
+        let mut best = Best { admits, count, bound: f64::INFINITY, held: Vec::with_capacity(2 * count) };
         match self {
             Self::Tree { root, leaves } => {
                 let query = Query { at: &queries.dense_row(i), levels: queries.levels };
@@ -186,9 +210,7 @@ impl Neighbours {
             }
         }
         best.trim();
-        let mut rows: Vec<u32> = best.held.iter().map(|&(_, row)| row).collect();
-        rows.sort_unstable();
-        rows
+        best.held
     }
 }
 

@@ -5,10 +5,10 @@ use ndarray::Array2;
 
 use super::Points;
 
-pub(super) const LEAF: usize = 64;
+pub(crate) const LEAF: usize = 64;
 
 /// Where a node of `len` rows splits: near the middle, on a leaf boundary.
-pub(super) fn split_point(len: usize) -> usize {
+pub(crate) fn split_point(len: usize) -> usize {
     len.div_ceil(LEAF) / 2 * LEAF
 }
 
@@ -25,26 +25,35 @@ pub(super) fn bounding_box(values: &Array2<f64>, rows: impl Iterator<Item = usiz
 
 /// The rows in the order of the tree's leaves. Points with no coordinates keep their order.
 pub(crate) fn spatial_order(points: &Points) -> Vec<u32> {
+    order_down_to(points, LEAF)
+}
+
+/// The same, with each leaf split further, into runs of this many rows: a power of two.
+pub(super) fn order_down_to(points: &Points, run: usize) -> Vec<u32> {
     let mut order: Vec<u32> = (0..points.len() as u32).collect();
-    sort(points, &mut order);
+    sort(points, &mut order, run);
     order
 }
 
-fn sort(points: &Points, rows: &mut [u32]) {
+fn sort(points: &Points, rows: &mut [u32], run: usize) {
     let values = &points.coordinates;
-    if rows.len() <= LEAF || values.ncols() == 0 {
+    if rows.len() <= run || values.ncols() == 0 {
         return;
     }
     // A sample of the rows is enough to find the widest side.
-    let sides = bounding_box(values, rows.iter().step_by(rows.len() / LEAF).map(|&row| row as usize));
+    let sides = bounding_box(values, rows.iter().step_by((rows.len() / LEAF).max(1)).map(|&row| row as usize));
     let width = |&k: &usize| match sides[k] {
         (low, high) if low < high && points.codes().contains(&k) => sides[k + points.levels].0.sqrt(),
         (low, high) => high - low,
     };
     let axis = (0..sides.len()).max_by(|a, b| width(a).total_cmp(&width(b))).unwrap_or(0);
     let column = values.column(axis);
-    let middle = split_point(rows.len());
+    let middle = if rows.len() > LEAF { split_point(rows.len()) } else { rows.len().next_power_of_two() / 2 };
     rows.select_nth_unstable_by(middle, |&a, &b| column[a as usize].total_cmp(&column[b as usize]));
     let (left, right) = rows.split_at_mut(middle);
-    rayon::join(|| sort(points, left), || sort(points, right));
+    if middle <= LEAF {
+        [left, right].into_iter().for_each(|rows| sort(points, rows, run));
+    } else {
+        rayon::join(|| sort(points, left, run), || sort(points, right, run));
+    }
 }

@@ -7,7 +7,7 @@ use super::options::{Algorithm, Options};
 use crate::error::{Error, Result};
 use crate::report::Precision;
 
-/// How to solve (K + λI)⁻¹B, and when to stop. A pass is n² kernel evaluations.
+/// How to solve (K + λI)⁻¹B, and when to stop. A pass is one product with K.
 ///
 /// With no tolerance given, a solve runs until its predictions are within 1% of the exact
 /// posterior's error on unseen data, which it estimates by leaving rows out.
@@ -19,8 +19,8 @@ impl Solver {
         Self(Options { algorithm, ..Options::default() })
     }
 
-    /// Cholesky for a few thousand rows, else block descent, with conjugate gradients to finish if
-    /// that slows down. SDD if one of its own settings is given. The default.
+    /// Cholesky for a few thousand rows, the tree for maps and time series, else block descent, with conjugate
+    /// gradients to finish if that slows down. SDD if one of its own settings is given. The default.
     pub fn auto() -> Self {
         Self::default()
     }
@@ -38,6 +38,12 @@ impl Solver {
     /// Conjugate gradients, preconditioned by randomly pivoted Cholesky.
     pub fn cg() -> Self {
         Self::new(Algorithm::Cg)
+    }
+
+    /// Conjugate gradients on a product that takes near-linear time. It serves RBF, Matérn and `rq` kernels and
+    /// their sums, in up to three inputs or on the globe.
+    pub fn tree() -> Self {
+        Self::new(Algorithm::Tree)
     }
 
     /// Dense f64 Cholesky on the host. It stores K.

@@ -2,6 +2,7 @@
 
 use super::meter::Meter;
 use super::options::{Algorithm, Options};
+use super::planner::TREE_VALUES;
 use super::preconditioner::BLOCK_ROWS;
 use super::system::System;
 use crate::backend::{Engine, Matrix, Workload};
@@ -74,6 +75,7 @@ impl Context<'_> {
             Algorithm::Cg => {
                 (n * (BLOCK_ROWS + 32 + 3 * columns) as f64, "keep fewer samples, or choose the block solver")
             }
+            Algorithm::Tree => (n * (TREE_VALUES + 4 * columns) as f64, "keep fewer samples"),
             Algorithm::Sdd => (n * 3.0 * columns as f64, "keep fewer samples, or choose the block solver"),
             _ => (batch * batch * rayon::current_num_threads() as f64, "keep fewer samples, or use smaller blocks"),
         };
@@ -98,6 +100,7 @@ impl Context<'_> {
             seconds: self.clock.seconds(),
             learning_seconds: 0.0,
             ranks: self.engine.team.ranks(),
+            tree_error: None,
             notes: self.engine.notes(),
             alarms: self.engine.alarms.borrow().clone(),
         }

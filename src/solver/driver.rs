@@ -1,5 +1,7 @@
 //! The one loop around every iterative method. It carries out what the monitor decides.
 
+use std::sync::Arc;
+
 use ndarray::{Array1, Array2};
 
 use super::accuracy::Accuracy;
@@ -12,16 +14,18 @@ use super::gauge::Gauge;
 use super::meter::{Halt, Meter};
 use super::method::{Method, Workspace};
 use super::monitor::{Action, Ending, Event, Fallbacks, Monitor};
-use super::operator::Direct;
+use super::operator::{Direct, Hierarchical, Operator};
 use super::options::Algorithm;
 use super::planner::{Planner, Route};
 use super::preconditioner::LowRank;
 use super::problem::Problem;
 use super::sdd::StochasticDualDescent;
+use super::vecchia::Vecchia;
 use crate::backend::{Backend, Iterate, Reading};
 use crate::columnwise::ratios;
 use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
+use crate::tree::{Tree, few_axes};
 
 pub(super) struct Driver<'a> {
     problem: &'a Problem<'a>,
@@ -47,11 +51,7 @@ impl<'a> Driver<'a> {
         let Problem { system, rhs, .. } = problem;
         let accuracy = Accuracy::new(context, system)?;
         let mut precision = context.options.precision_of_solve(system, &accuracy);
-        if precision == Precision::F64 && context.options.precision.is_none() {
-            context.engine.note(
-                "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
-            );
-        }
+        let starts_wide = precision == Precision::F64 && context.options.precision.is_none();
         let mut meter = Meter::new(context);
         let checkpoint = Checkpoint::new(context, problem);
         let mut weights = start.unwrap_or_else(|| Array2::zeros(rhs.dim()));
@@ -68,9 +68,15 @@ impl<'a> Driver<'a> {
         let budget = options.max_passes.unwrap_or(algorithm.usual_budget());
         meter.budget = meter.progress.passes + (budget - 1.0).max(budget.min(1.0));
         let iterate = Iterate::new(weights, Array2::zeros(rhs.dim()));
-        let mut planner = Planner::new(context, matrix, rhs.ncols());
+        let mut planner = Planner::new(context, system, rhs.ncols());
         let likely = precision.wider(options.precision_to_finish(&accuracy));
         let route = planner.first(algorithm, iterate.is_cold(), &accuracy, likely, &mut meter)?;
+        if starts_wide && route != Route::Tree {
+            context.engine.note(
+                "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
+            );
+        }
+        let precision = if route == Route::Tree { Precision::F64 } else { precision };
         let gauge = Gauge::new(problem, matrix, accuracy, options)?;
         Ok(Self { problem, context, planner, route, next_route: None, precision, gauge, meter, checkpoint, iterate })
     }
@@ -86,7 +92,11 @@ impl<'a> Driver<'a> {
             self.checkpoint.save(if sound { weights } else { kept }, self.meter.progress.passes, self.precision)?;
         }
         let (residual, tolerance) = self.gauge.residual_and_tolerance();
-        let report = self.context.report(self.route.algorithm(), self.precision, outcome?);
+        let mut report = self.context.report(self.route.algorithm(), self.precision, outcome?);
+        if let Some(tree) = self.tree() {
+            report.device = self.context.engine.name(tree.precision);
+            report.tree_error = Some(tree.error);
+        }
         let estimated_gap =
             Some(self.gauge.gap()).filter(|gap| gap.is_finite() && self.context.options.fixed_passes.is_none());
         Ok((
@@ -99,6 +109,7 @@ impl<'a> Driver<'a> {
     fn run(&mut self) -> Result<Stop> {
         let Context { engine, options, .. } = self.context;
         let mut method = self.method()?;
+        let mut sharpenings = 0;
         loop {
             let fallbacks = Fallbacks {
                 widen: options.may_widen(self.precision),
@@ -118,6 +129,18 @@ impl<'a> Driver<'a> {
                 _ => self.fall_back(),
             }
             method.restart();
+            let has_failed =
+                matches!(ending, Some(Ending::Stop(Stop::Stalled | Stop::Diverged) | Ending::ChangeMethod));
+            if has_failed
+                && self.route == Route::Tree
+                && self.next_route.is_none()
+                && sharpenings < 2
+                && self.planner.sharpen()
+            {
+                sharpenings += 1;
+                self.gauge.verified = false;
+                continue;
+            }
             match ending {
                 Some(Ending::Stop(stop)) => return self.conclude(stop),
                 Some(Ending::BackOff) => {
@@ -155,7 +178,32 @@ impl<'a> Driver<'a> {
     }
 
     fn may_change_route(&self) -> bool {
-        self.context.options.algorithm == Algorithm::Auto && self.route == Route::Block
+        self.context.options.algorithm == Algorithm::Auto && matches!(self.route, Route::Block | Route::Tree)
+    }
+
+    fn tree(&self) -> Option<Arc<Tree>> {
+        self.planner.tree.clone().filter(|_| self.route == Route::Tree)
+    }
+
+    /// Does some work with the route's operator.
+    fn with_operator<R>(&mut self, backend: &dyn Backend, work: impl FnOnce(&mut Self, &dyn Operator) -> R) -> R {
+        let matrix = self.context.matrix(self.problem.system);
+        let engine = self.context.engine;
+        match &self.tree() {
+            Some(tree) => work(self, &Hierarchical { engine, tree, matrix }),
+            None => work(self, &Direct { backend, matrix }),
+        }
+    }
+
+    fn watch(&mut self, backend: &dyn Backend) -> Result<()> {
+        self.with_operator(backend, |own, operator| own.gauge.watch(&own.iterate, operator, &mut own.meter))
+    }
+
+    /// Conjugate gradients get more passes than block descent, unless a number was given.
+    fn extend_budget(&mut self) {
+        if self.context.options.max_passes.is_none() {
+            self.meter.budget = self.meter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
+        }
     }
 
     /// A cheaper route, if the present one needs this many more checks and may be left.
@@ -182,6 +230,13 @@ impl<'a> Driver<'a> {
             Route::Block => {
                 Box::new(BlockDescent::new(matrix, context, self.planner.coarse(&self.gauge.accuracy, self.precision)?))
             }
+            Route::Tree => {
+                let axes = few_axes(&problem.system.embedding.structure).expect("a tree has few axes");
+                let preconditioner = Vecchia::new(matrix, axes, &mut |_| self.meter.breathe())?;
+                problem.system.log_determinant.get_or_init(|| preconditioner.log_determinant);
+                self.extend_budget();
+                Box::new(ConjugateGradients::new(Box::new(preconditioner)))
+            }
             Route::Sdd => Box::new(StochasticDualDescent::new(problem.system, context)),
             Route::Dense => {
                 self.widen_to(options.precision_of_refinement());
@@ -194,9 +249,7 @@ impl<'a> Driver<'a> {
                 if options.fixed_passes.is_none() {
                     // A change of precision on the way would lose the directions found so far.
                     self.widen_to(self.likely_precision());
-                    if options.max_passes.is_none() {
-                        self.meter.budget = self.meter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
-                    }
+                    self.extend_budget();
                     // The check of this start may be the only pass.
                     if iterations < 2.5 && self.iterate.is_cold() {
                         self.iterate.weights = preconditioner.solve(problem.rhs);
@@ -219,7 +272,7 @@ impl<'a> Driver<'a> {
     fn attempt(&mut self, method: &mut dyn Method, monitor: &mut Monitor) -> Result<Ending> {
         let backend = &*self.context.engine.backend(self.precision);
         self.verify(backend)?;
-        self.gauge.watch(&self.iterate, backend, &mut self.meter)?;
+        self.watch(backend)?;
         self.iterate.keep();
         // What verification has shown of how far estimates fall short.
         let mut calibration = Array1::<f64>::ones(self.problem.rhs.ncols());
@@ -242,7 +295,7 @@ impl<'a> Driver<'a> {
                         Some(reading) => reading,
                         None => self.estimate(&calibration)?,
                     };
-                    self.gauge.watch(&self.iterate, backend, &mut self.meter)?;
+                    self.watch(backend)?;
                     self.record(method, monitor.best())?
                 }
                 Action::Probe => Event::Probed(self.gauge.probe(&self.iterate, &mut self.meter)?),
@@ -262,15 +315,12 @@ impl<'a> Driver<'a> {
 
     fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
         self.gauge.verified = false;
-        let operator = &Direct { backend, matrix: self.context.matrix(self.problem.system) };
-        let work = &mut Workspace {
-            backend,
-            operator,
-            meter: &mut self.meter,
-            probes: self.gauge.probes(),
-            watched: self.gauge.watched(),
-        };
-        method.advance(&mut self.iterate, work)
+        self.with_operator(backend, |Self { meter, gauge, iterate, .. }, operator| {
+            method.advance(
+                iterate,
+                &mut Workspace { backend, operator, meter, probes: gauge.probes(), watched: gauge.watched() },
+            )
+        })
     }
 
     fn estimate(&mut self, calibration: &Array1<f64>) -> Result<Reading> {
@@ -282,8 +332,10 @@ impl<'a> Driver<'a> {
         if self.gauge.verified {
             return Ok(());
         }
-        let operator = Direct { backend, matrix: self.context.matrix(self.problem.system) };
-        self.gauge.verify(&mut self.iterate, &operator, self.precision, &mut self.meter)
+        let is_rough = self.precision == Precision::F32 || self.route == Route::Tree;
+        self.with_operator(backend, |own, operator| {
+            own.gauge.verify(&mut own.iterate, operator, is_rough, &mut own.meter)
+        })
     }
 
     /// Updates the progress. Weights that beat the `best` residual are kept, and go to the checkpoint.
@@ -291,7 +343,12 @@ impl<'a> Driver<'a> {
         let standing = self.gauge.standing();
         let (residual, tolerance) = self.gauge.residual_and_tolerance();
         let progress = &mut self.meter.progress;
-        log::debug!("{:.1} passes in {}: residual {residual:.2e} of {tolerance:.2e}", progress.passes, self.precision);
+        let seconds = self.context.clock.seconds();
+        log::debug!(
+            "{:.1} passes in {} and {seconds:.2} s: residual {residual:.2e} of {tolerance:.2e}",
+            progress.passes,
+            self.precision
+        );
         progress.residual = Some(residual);
         if standing.excess.is_finite() {
             progress.fraction = progress.fraction.max((residual.ln() / tolerance.ln()).min(0.95));

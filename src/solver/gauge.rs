@@ -12,11 +12,10 @@ use super::operator::Operator;
 use super::options::Options;
 use super::problem::Problem;
 use super::watch::Watch;
-use crate::backend::{self, Backend, Iterate, Matrix, Reading, Term};
+use crate::backend::{Iterate, Matrix, Reading};
 use crate::columnwise::{largest, median, norms, ratios};
 use crate::error::Result;
 use crate::points::{Points, select_rows};
-use crate::report::Precision;
 
 /// An output's share of its error on unseen data. The promise is 0.01.
 const SHARE: f64 = 0.0075;
@@ -82,8 +81,8 @@ impl<'a> Gauge<'a> {
     }
 
     /// Takes in the predictions that go with the latest reading, once they can matter.
-    pub fn watch(&mut self, iterate: &Iterate, backend: &dyn Backend, meter: &mut Meter<'_>) -> Result<()> {
-        let Matrix { space, points, .. } = self.matrix;
+    pub fn watch(&mut self, iterate: &Iterate, operator: &dyn Operator, meter: &mut Meter<'_>) -> Result<()> {
+        let points = self.matrix.points;
         if self.watched().len() == 0 || self.standing().residual > WATCHED_RESIDUAL {
             return Ok(());
         }
@@ -96,8 +95,7 @@ impl<'a> Gauge<'a> {
                     (Array2::zeros(iterate.weights.dim()), Array2::zeros((self.watched().len(), self.rhs_norms.len())))
                 });
                 change -= &iterate.weights;
-                let predictions = before
-                    - backend::product(backend, space.covariance, self.watched(), Term::kernel(points, &change))?;
+                let predictions = before - operator.at(self.watched(), &change)?;
                 change.assign(&iterate.weights);
                 self.seen.insert((change, predictions)).1.clone()
             }
@@ -115,12 +113,13 @@ impl<'a> Gauge<'a> {
         Ok(())
     }
 
-    /// Computes the residual afresh. In f32, the norms then include the error of doing so.
+    /// Computes the residual afresh. If the operator `is_rough`, in f32 or through a tree, the norms then include its
+    /// error, as the direct product in f64 shows it on some rows.
     pub fn verify(
         &mut self,
         iterate: &mut Iterate,
         operator: &dyn Operator,
-        precision: Precision,
+        is_rough: bool,
         meter: &mut Meter<'_>,
     ) -> Result<()> {
         iterate.residual.assign(self.problem.rhs);
@@ -128,7 +127,7 @@ impl<'a> Gauge<'a> {
             operator.subtract_image(&iterate.weights, &mut iterate.residual, meter)?;
         }
         self.reading = iterate.reading(self.probes());
-        if precision == Precision::F32 && !iterate.is_cold() {
+        if is_rough && !iterate.is_cold() {
             let rounding = self.rounding(iterate, meter)?;
             self.reading.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
         }

@@ -17,11 +17,13 @@ mod operator;
 mod options;
 mod pivoted;
 mod planner;
+mod pools;
 mod precision;
 mod preconditioner;
 mod problem;
 mod sdd;
 mod system;
+pub(crate) mod vecchia;
 mod watch;
 
 use ndarray::Array2;
@@ -34,6 +36,7 @@ pub(crate) use dense::FACTORED_ROWS;
 pub(crate) use options::Algorithm;
 pub use options::Options;
 pub(crate) use pivoted::Pivoted;
+pub(crate) use pools::Pools;
 pub(crate) use problem::Problem;
 pub(crate) use system::{Merge, NOISE_FLOOR, System};
 

@@ -1,11 +1,12 @@
 //! Multiplying by A = K + diag(λ).
 
-use ndarray::{ArrayRef2, s};
+use ndarray::{Array2, ArrayRef2, s};
 
 use super::meter::{Halt, Meter};
-use crate::backend::{Backend, Matrix, Term};
+use crate::backend::{self, Backend, Engine, Matrix, Term};
 use crate::error::{Error, Result};
-use crate::points::ranges;
+use crate::points::{Points, ranges};
+use crate::tree::Tree;
 
 /// Multiply-adds between two looks at the meter: under a second of a CPU's work.
 const RUN: usize = 1 << 35;
@@ -13,6 +14,39 @@ const RUN: usize = 1 << 35;
 pub(super) trait Operator {
     /// out −= A · values. It spends its passes on the meter, and only cancelling interrupts it.
     fn subtract_image(&self, values: &ArrayRef2<f64>, out: &mut ArrayRef2<f64>, meter: &mut Meter<'_>) -> Result<()>;
+
+    /// K(points, X) · values.
+    fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>>;
+}
+
+/// Through a tree. A product counts as one pass.
+pub(super) struct Hierarchical<'a> {
+    pub engine: &'a Engine,
+    pub tree: &'a Tree,
+    pub matrix: Matrix<'a>,
+}
+
+impl Operator for Hierarchical<'_> {
+    fn subtract_image(&self, values: &ArrayRef2<f64>, out: &mut ArrayRef2<f64>, meter: &mut Meter<'_>) -> Result<()> {
+        let mut unseen = 0;
+        self.tree.multiply(self.engine, values, &mut |rows, sums| {
+            for (&row, sums) in rows.iter().zip(sums.rows()) {
+                out.row_mut(row as usize).iter_mut().zip(sums).for_each(|(out, sum)| *out -= sum);
+            }
+            unseen += rows.len();
+            if rows.is_empty() || unseen >= 1 << 14 {
+                unseen = 0;
+                meter.breathe()?;
+            }
+            Ok(())
+        })?;
+        self.matrix.add_noise(out, -1.0, values);
+        meter.spend(1.0).map(drop)
+    }
+
+    fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
+        self.tree.once(self.engine, points, Term::kernel(self.matrix.points, values))
+    }
 }
 
 /// Every pair of rows, on a device: one pass.
@@ -37,5 +71,9 @@ impl Operator for Direct<'_> {
         field.read(out)?;
         self.matrix.add_noise(out, -1.0, values);
         Ok(())
+    }
+
+    fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
+        backend::product(self.backend, self.matrix.space.covariance, points, Term::kernel(self.matrix.points, values))
     }
 }

@@ -16,13 +16,14 @@ pub(crate) enum Algorithm {
     Sdd,
     Cg,
     Cholesky,
+    Tree,
 }
 
 impl Algorithm {
-    const ALL: [Self; 5] = [Self::Auto, Self::Block, Self::Sdd, Self::Cg, Self::Cholesky];
+    const ALL: [Self; 6] = [Self::Auto, Self::Block, Self::Sdd, Self::Cg, Self::Cholesky, Self::Tree];
 
     pub fn name(self) -> &'static str {
-        ["auto", "block", "sdd", "cg", "cholesky"][self as usize]
+        ["auto", "block", "sdd", "cg", "cholesky", "tree"][self as usize]
     }
 
     /// The passes that it gets when no budget is given. SDD's limit is on its steps.
@@ -30,7 +31,7 @@ impl Algorithm {
         match self {
             Self::Auto | Self::Block | Self::Cholesky => 300.0,
             Self::Sdd => f64::INFINITY,
-            Self::Cg => 1000.0,
+            Self::Cg | Self::Tree => 1000.0,
         }
     }
 }
@@ -40,14 +41,14 @@ impl Algorithm {
 #[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None, next_help_heading = "Solver"))]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// auto, block, sdd, cg or cholesky
+    /// auto, block, sdd, cg, tree or cholesky
     #[cfg_attr(feature = "cli", arg(long = "solver", value_name = "SOLVER", default_value = "auto"))]
     #[serde(rename = "solver", deserialize_with = "parsed")]
     pub(crate) algorithm: Algorithm,
     /// Stop at this relative residual. By default, stop when predictions are within 1% of exact
     #[cfg_attr(feature = "cli", arg(long, value_name = "T", allow_hyphen_values = true))]
     pub(crate) tolerance: Option<f64>,
-    /// Stop after about this many passes. A pass is n² kernel evaluations
+    /// Stop after about this many passes. A pass is one product with the kernel matrix
     #[cfg_attr(feature = "cli", arg(long, value_name = "P", allow_hyphen_values = true))]
     pub(crate) max_passes: Option<f64>,
     /// Run exactly this many passes and check nothing, to time a pass
@@ -147,6 +148,10 @@ impl Options {
             matches!(self.algorithm, Algorithm::Auto | Algorithm::Sdd) || !self.has_sdd_settings(),
             "step size, momentum, averaging and steps are settings of sdd, not of {}; omit them, or choose sdd",
             self.algorithm.name()
+        );
+        require!(
+            self.algorithm != Algorithm::Tree || self.precision != Some(Precision::F32),
+            "the tree solver sums far rows in f64; omit the precision, or choose the block solver"
         );
         if self.fixed_passes.is_some() {
             let decides = self.tolerance.is_some() || self.max_passes.is_some() || self.max_time.is_some();

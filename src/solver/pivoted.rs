@@ -19,7 +19,7 @@ use crate::random::{Generator, Stream, subset};
 /// Candidates drawn at a time.
 const ROUND: usize = 96;
 /// What is left of a diagonal entry below this is rounding.
-const LEAST_PIVOT: f64 = 1e-13;
+pub(super) const LEAST_PIVOT: f64 = 1e-13;
 
 /// Some rows of the system, with their part of F.
 pub(super) struct Piece {

@@ -5,6 +5,8 @@
 //! a factor of rank m that leaves t of the trace, in units of each row's variance given the others, gives a
 //! condition number of about 1 + t/m.
 
+use std::sync::Arc;
+
 use super::accuracy::Accuracy;
 use super::block::block_rows;
 use super::context::Context;
@@ -12,10 +14,11 @@ use super::meter::Meter;
 use super::options::Algorithm;
 use super::pivoted::Pivoted;
 use super::preconditioner::BLOCK_ROWS;
-use super::system::NOISE_FLOOR;
+use super::system::{NOISE_FLOOR, System};
 use crate::backend::{Coarse, Matrix};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::Precision;
+use crate::tree::{Tree, few_axes};
 
 /// A change of method must promise to cost under this share of going on.
 const MARGIN: f64 = 0.8;
@@ -25,18 +28,28 @@ const USUAL_PASSES: f64 = 7.0;
 const COARSE_ROWS: usize = 1 << 17;
 /// Entries that the low-rank factor may have, unless that leaves a rank under 256.
 const FACTOR_VALUES: usize = 3 << 26;
+/// What the tree and its preconditioner hold for each row, and the work of making them.
+pub(super) const TREE_VALUES: usize = 70;
+const TREE_SET_UP: f64 = 1e5;
+const TREE_ITERATIONS: f64 = 16.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Route {
+    /// Conjugate gradients on [`Planner::tree`].
+    Tree,
     Block,
     Sdd,
-    Cg { rank: usize, iterations: f64 },
+    Cg {
+        rank: usize,
+        iterations: f64,
+    },
     Dense,
 }
 
 impl Route {
     pub fn algorithm(self) -> Algorithm {
         match self {
+            Self::Tree => Algorithm::Tree,
             Self::Block => Algorithm::Block,
             Self::Sdd => Algorithm::Sdd,
             Self::Cg { .. } => Algorithm::Cg,
@@ -81,15 +94,46 @@ impl Prices {
 
 pub(super) struct Planner<'a> {
     context: &'a Context<'a>,
+    system: &'a System,
     matrix: Matrix<'a>,
     columns: usize,
+    /// There is one on its route alone.
+    pub tree: Option<Arc<Tree>>,
     /// The work that the last survey of the spectrum was allowed, and what it found.
     surveyed: Option<(f64, (Route, f64))>,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(context: &'a Context<'a>, matrix: Matrix<'a>, columns: usize) -> Self {
-        Self { context, matrix, columns, surveyed: None }
+    pub fn new(context: &'a Context<'a>, system: &'a System, columns: usize) -> Self {
+        Self { context, system, matrix: context.matrix(system), columns, tree: None, surveyed: None }
+    }
+
+    fn tree_iteration(&self, tree: &Tree) -> f64 {
+        tree.cost(self.columns) + (self.matrix.len() * (1500 + 300 * self.columns)) as f64
+    }
+
+    /// The work of the tree's route, if it may be taken and is less than the `rival`'s.
+    fn try_tree(&mut self, accuracy: &Accuracy, rival: f64) -> Result<Option<f64>> {
+        let Context { engine, options, .. } = *self.context;
+        let n = self.matrix.len();
+        let is_free =
+            engine.team.ranks() == 1 && options.batch_size.is_none() && options.precision != Some(Precision::F32);
+        let set_up = TREE_SET_UP * n as f64;
+        if !is_free || set_up > rival || !self.has_room((n * (TREE_VALUES + 2 * self.columns)) as f64)? {
+            return Ok(None);
+        }
+        let tree = self.system.tree(engine, options.error_of_tree(accuracy), 0.1 * rival);
+        let work = tree.as_ref().map(|tree| set_up + TREE_ITERATIONS * self.tree_iteration(tree));
+        let work = work.filter(|&work| work < rival);
+        self.tree = work.and(tree);
+        Ok(work)
+    }
+
+    /// Replaces the tree by a more accurate one, and says whether there is one.
+    pub fn sharpen(&mut self) -> bool {
+        let error = self.tree.as_ref().map(|tree| tree.error / 64.0).filter(|&error| error > 1e-16);
+        let tree = error.and_then(|error| self.system.tree(self.context.engine, error, f64::INFINITY));
+        tree.map(|tree| self.tree = Some(tree)).is_some()
     }
 
     fn prices(&self, accuracy: &Accuracy, precision: Precision) -> Prices {
@@ -185,10 +229,29 @@ impl<'a> Planner<'a> {
             Algorithm::Sdd => Route::Sdd,
             Algorithm::Cholesky => Route::Dense,
             Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.block_pass, f64::INFINITY, meter)?.0,
-            Algorithm::Block if options.algorithm == Algorithm::Auto && cold && options.fixed_passes.is_none() => {
-                let expected = USUAL_PASSES * accuracy.smoothness.sqrt().min(3.0) * prices.block_pass;
-                let (route, work) = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, meter)?;
-                self.cheaper(prices, expected, Some((route, work)), meter)?.unwrap_or(Route::Block)
+            Algorithm::Tree => {
+                let engine = self.context.engine;
+                let tree = self.system.tree(engine, options.error_of_tree(accuracy), f64::INFINITY);
+                let cause = match few_axes(&self.system.embedding.structure) {
+                    _ if engine.team.ranks() > 1 => Some("runs on one rank"),
+                    None => Some("takes RBF, Matérn and rq kernels of up to three inputs, with the globe as three"),
+                    Some(_) => tree.is_none().then_some("cannot expand this kernel accurately enough on these rows"),
+                };
+                if let Some(cause) = cause {
+                    return Err(Error::InvalidInput(format!("the tree solver {cause}; choose auto or block")));
+                }
+                self.tree = tree;
+                Route::Tree
+            }
+            Algorithm::Block if options.algorithm == Algorithm::Auto && options.fixed_passes.is_none() => {
+                let of_blocks = USUAL_PASSES * accuracy.smoothness.sqrt().min(3.0) * prices.block_pass;
+                let (usual, expected) =
+                    self.try_tree(accuracy, of_blocks)?.map_or((Route::Block, of_blocks), |work| (Route::Tree, work));
+                if !cold || expected < prices.pass {
+                    return Ok(usual);
+                }
+                let found = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, meter)?;
+                self.cheaper(prices, expected, Some(found), meter)?.unwrap_or(usual)
             }
             Algorithm::Auto | Algorithm::Block => Route::Block,
         })
@@ -235,6 +298,11 @@ impl<'a> Planner<'a> {
                 self.cheaper(prices, rest, Some(found), meter)
             }
             Route::Cg { rank, .. } => self.cheaper(prices, checks * prices.iteration(rank), None, meter),
+            Route::Tree => {
+                let rest = self.tree.as_ref().map_or(0.0, |tree| checks * self.tree_iteration(tree));
+                // What is hard for the tree is hard for block descent too.
+                self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_PASSES * prices.block_pass)), meter)
+            }
             Route::Block | Route::Sdd | Route::Dense => Ok(None),
         }
     }

@@ -35,6 +35,15 @@ impl Options {
         self.precision_unless(accuracy.variance < 2e-5 * accuracy.coupling * accuracy.amplification)
     }
 
+    /// What a tree's product may err by, as [`Tree::error`](crate::tree::Tree::error) says it. A weight is about a
+    /// row's held-out error over its variance given the others, and the default rule allows a residual of about a
+    /// 300th of that error. A power of two lets like solves share a tree.
+    pub(super) fn error_of_tree(&self, accuracy: &Accuracy) -> f64 {
+        let share = self.tolerance.map_or(1e-3, |tolerance| (0.2 * tolerance).min(1e-3));
+        let error = super::vecchia::knob("K_ERR", 1.0) * share * accuracy.variance / accuracy.amplification;
+        error.min(if self.precision == Some(Precision::F64) { 1e-7 } else { 1e-3 }).max(1e-14).log2().round().exp2()
+    }
+
     /// Of the check of a dense factorisation's result.
     pub(super) fn precision_of_refinement(&self) -> Precision {
         self.precision_unless(true)
@@ -50,6 +59,11 @@ impl Precision {
     /// That which resolves variances down to this, as differences from 1.
     pub(crate) fn of_variances(least: f64) -> Self {
         if least > 3e-4 { Self::F32 } else { Self::F64 }
+    }
+
+    /// That of a tree's near pairs, whose values may each be rounded by this much.
+    pub(crate) fn of_near_pairs(allowed: f64) -> Self {
+        if allowed > 6e-8 { Self::F32 } else { Self::F64 }
     }
 
     /// That of functions whose weights were solved in these two.

@@ -4,15 +4,16 @@
 //! mean, whose precision is their sum. That shrinks n and removes the worst of the conditioning.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ndarray::{Array2, ArrayRef2};
 
-use crate::backend::{Host, Matrix, Space};
+use crate::backend::{Engine, Host, Matrix, Space};
 use crate::dense::Cholesky;
 use crate::error::{Result, require};
 use crate::kernel::{Covariance, Embedding};
 use crate::points::{Geometry, Placement, Points};
+use crate::tree::Tree;
 
 /// The least λ/σ² of a row. Below it, f64 cannot keep a smooth kernel's matrix positive definite.
 pub(crate) const NOISE_FLOOR: f64 = 1e-10;
@@ -30,6 +31,10 @@ pub(crate) struct System {
     pub signal_variance: f64,
     /// That of the whole matrix, once a solve or a variance has made it.
     pub factor: OnceLock<Arc<Cholesky>>,
+    /// log |A| as a preconditioner has estimated it.
+    pub log_determinant: OnceLock<f64>,
+    /// The last one that was made.
+    tree: Mutex<Option<Arc<Tree>>>,
 }
 
 /// How a caller's rows map to those of a system.
@@ -65,17 +70,31 @@ impl System {
             .map(|(&i, noise)| noise.max(NOISE_FLOOR).recip() / precision[i as usize])
             .collect();
         let merged = precision.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
-        (
-            Self {
-                covariance,
-                embedding: embedding.clone(),
-                geometry,
-                noise: merged,
-                signal_variance,
-                factor: OnceLock::new(),
-            },
-            Merge { support, position, share, noise },
-        )
+        (Self::arranged(embedding, geometry, merged, signal_variance), Merge { support, position, share, noise })
+    }
+
+    /// Of rows that are merged already, with each one's λ/σ².
+    pub fn arranged(embedding: &Embedding, geometry: Geometry, noise: Vec<f64>, signal_variance: f64) -> Self {
+        Self {
+            covariance: embedding.structure.covariance,
+            embedding: embedding.clone(),
+            geometry,
+            noise,
+            signal_variance,
+            factor: OnceLock::new(),
+            log_determinant: OnceLock::new(),
+            tree: Mutex::default(),
+        }
+    }
+
+    /// See [`Tree::new`].
+    pub fn tree(&self, engine: &Engine, error: f64, effort: f64) -> Option<Arc<Tree>> {
+        let held = || self.tree.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = held().clone().filter(|tree| tree.error == error);
+        known.or_else(|| {
+            let tree = Arc::new(Tree::new(engine, &self.embedding, self.points(), error, effort)?);
+            Some(held().insert(tree).clone())
+        })
     }
 
     pub fn len(&self) -> usize {

@@ -10,6 +10,7 @@ mod hard;
 mod invalid_input;
 mod kriging;
 mod learning;
+mod maps;
 mod mutation;
 mod oracle;
 mod sampling;

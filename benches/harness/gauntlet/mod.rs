@@ -33,6 +33,9 @@ pub struct Args {
     /// Run the problems of 30,000 to 200,000 rows instead
     #[arg(long)]
     large: bool,
+    /// Draw maps and time series instead: up to three inputs, with sums, tracks and the globe
+    #[arg(long, conflicts_with = "large")]
+    maps: bool,
 }
 
 /// How the default solver did on one problem.
@@ -155,7 +158,8 @@ impl Args {
             let (name, outcome) = if self.large {
                 Outcome::against_features(index, common, self.seed)?
             } else {
-                let problem = Problem::draw(self.seed, index, 12_000)?;
+                let draw = if self.maps { Problem::of_map } else { Problem::draw };
+                let problem = draw(self.seed, index, 12_000)?;
                 (problem.name.clone(), Outcome::against_cholesky(&problem, common.device)?)
             };
             results.add(outcome.row(format!("{index}: {name}")))?;

@@ -26,6 +26,7 @@ pub enum Layout {
     Clustered,
     Gridded,
     NearRepeats,
+    Tracks,
 }
 
 fn log_uniform(generator: &mut ChaCha8Rng, low: f64, high: f64) -> f64 {
@@ -53,6 +54,14 @@ impl Layout {
                     *value = level as f64 / (levels - 1) as f64;
                 }
             }
+            Self::Tracks => {
+                let turns = uniform(generator, (8, dims));
+                for ((i, k), value) in x.slice_mut(s![..rows, ..]).indexed_iter_mut() {
+                    let turn = turns[(i % 8, k)];
+                    *value =
+                        0.5 + 0.5 * (9.0 * turn * (1.0 + i as f64 / rows as f64) + 50.0 * turn).sin() + 1e-4 * *value;
+                }
+            }
             Self::NearRepeats => {
                 for i in rows / 2..rows {
                     let twin = log_uniform(generator, 1e-7, 1e-3) * normals(generator, dims) + x.row(i - rows / 2);
@@ -73,18 +82,28 @@ impl Problem {
         shape: (usize, usize),
         noise: [f64; 2],
     ) -> Self {
-        let (rows, dims) = shape;
-        let lengthscale = kernel.lengthscales().map_or(f64::NAN, |all| all[0]);
+        let name = format!("{} l={:.2}", kernel.name(), kernel.lengthscales().map_or(f64::NAN, |all| all[0]));
+        Self::of_kernel(generator, kernel.with_signal_variance(1.0), &name, layout, shape, noise)
+    }
+
+    fn of_kernel(
+        generator: &mut ChaCha8Rng,
+        kernel: Kernel,
+        name: &str,
+        layout: Layout,
+        (rows, dims): (usize, usize),
+        noise: [f64; 2],
+    ) -> Self {
         let noise_name = if noise[0] < noise[1] {
             format!("{:.0e} to {:.0e}", noise[0], noise[1])
         } else {
             format!("{:.0e}", noise[0])
         };
-        let name = format!("{} {rows}x{dims} {layout:?} l={lengthscale:.2} noise={noise_name}", kernel.name());
+        let name = format!("{name} {rows}x{dims} {layout:?} noise={noise_name}");
         let all = layout.points(generator, rows, dims);
         let variances = Array1::from_shape_simple_fn(all.nrows(), || log_uniform(generator, noise[0], noise[1]));
         let targets = waves(generator, &all) + variances.sqrt() * normals(generator, all.nrows());
-        let gp = Gp::new(kernel.with_signal_variance(1.0)).with_prior_mean(0.0);
+        let gp = Gp::new(kernel).with_prior_mean(0.0);
         let gp = if noise[0] < noise[1] {
             gp.with_noise_variances(variances.slice(s![..rows]).to_vec())
         } else {
@@ -93,6 +112,38 @@ impl Problem {
         let (x, queries) = all.view().split_at(Axis(0), rows);
         let (y, measured) = targets.view().split_at(Axis(0), rows);
         Self { name, gp, x: x.to_owned(), y: y.to_owned(), queries: queries.to_owned(), measured: measured.to_owned() }
+    }
+
+    /// Problem `index` of a set of maps and series, for the tree: single kernels and sums, and some on the globe.
+    pub fn of_map(seed: u64, index: usize, most_rows: usize) -> Result<Self> {
+        let generator = &mut ChaCha8Rng::seed_from_u64(!seed);
+        generator.set_stream(index as u64);
+        let layout =
+            [Layout::Uniform, Layout::Clustered, Layout::Gridded, Layout::NearRepeats, Layout::Tracks][index % 5];
+        let on_globe = index % 4 == 3 && !matches!(layout, Layout::Clustered);
+        let shape = (log_uniform(generator, 5000.0, most_rows as f64).round() as usize, [2, 1, 3, 2][index % 4]);
+        let long = log_uniform(generator, 0.01, 1.0) * if on_globe { 20_000.0 } else { 1.0 };
+        let short = long * log_uniform(generator, 0.003, 0.3);
+        let name = ["matern12", "matern32", "matern52", "rbf"][generator.random_range(0..4)];
+        let text = match index % 7 {
+            1 | 4 => {
+                format!("{name}(lengthscale={long:.2e}, variance=1) + matern32(lengthscale={short:.2e}, variance=0.01)")
+            }
+            6 => format!("rq(lengthscale={long:.2e}, shape=1, variance=1)"),
+            _ => format!("{name}(lengthscale={long:.2e}, variance=1)"),
+        };
+        let least = log_uniform(generator, 1e-7, 1.0);
+        let noise = if index % 3 == 2 { [0.01 * least, 100.0 * least] } else { [least; 2] };
+        let mut problem = Self::of_kernel(generator, text.parse()?, &text, layout, shape, noise);
+        if on_globe {
+            for mut point in problem.x.rows_mut().into_iter().chain(problem.queries.rows_mut()) {
+                point[0] *= 350.0;
+                point[1] = 170.0 * point[1] - 85.0;
+            }
+            problem.gp = problem.gp.with_sphere("column_1", "column_2");
+            problem.name += " on the globe";
+        }
+        Ok(problem)
     }
 
     /// Problem `index` of a set, with up to this many rows.

@@ -4,7 +4,7 @@ use ndarray::{Array2, Axis, concatenate, s};
 use rand::RngExt;
 
 use super::sums::{SUMS, sum_points};
-use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Plan, Rule, Space, Term, product};
+use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Patch, Patches, Plan, Rule, Space, Term, product};
 use crate::error::Result;
 use crate::kernel::{Covariance, Profile};
 use crate::points::{CODE_UNIT, Overlap, Points, partition, select_rows, spatial_order};
@@ -16,6 +16,8 @@ enum Operation {
     Product,
     /// The leading columns of a term that stays on the device.
     Query,
+    /// Small products, each of some targets with their own sources.
+    Patches,
     Features,
     /// Features at phases of up to `spread` turns, which the precision holds exactly.
     Phases,
@@ -72,6 +74,8 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Product, minmax, 70, 130, 33, 2, 65535.0),
         (Product, tanimoto, 70, 130, 33, 2, 65535.0),
         (Query, matern32, 65, 1100, 2, 70, 9.0),
+        (Patches, matern12, 300, 5000, 2, 1, 2.0),
+        (Patches, matern52, 300, 700, 3, 73, 2.0),
         (Features, rbf, 130, 600, 3, 1, 3.0),
         (Features, rbf, 130, 600, 17, 64, 3.0),
         (Phases, rbf, 130, 600, 1, 1, 1e4),
@@ -200,6 +204,13 @@ impl Case {
                     meet_sources();
                 }
                 product(backend, self.covariance, &points, kernel)
+            }
+            Operation::Patches => {
+                let list = [(0..1, 0..self.sources), (1..130, 7..70), (130..200, 9..9), (200..300, 100..613)]
+                    .map(|(targets, sources)| Patch { targets, sources: vec![sources, 0..0] });
+                let term = Term::kernel(&sources, &weights);
+                let sums = backend.patches(Patches { space, targets: &points, term, list: &list })?;
+                Ok(concatenate(Axis(0), &sums.iter().map(|sum| sum.view()).collect::<Vec<_>>()).expect("equal widths"))
             }
             Operation::Query => backend.expansion(space, kernel)?.values(&points, 1),
             Operation::Features => product(backend, self.covariance, &points, cosine),

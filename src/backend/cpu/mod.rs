@@ -18,16 +18,18 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
 use pulp::Arch;
+use rayon::prelude::*;
 
 pub(super) use gram::{Wanted, gram};
 
 use self::lanes::Real;
 use self::layout::{Sources, Targets};
-use self::product::Product;
+use self::product::{Product, Scratch};
 use self::symmetric::Symmetric;
 use super::tiles::{SPAN, TILE, Tiles};
 use super::{
-    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Plan, Space, Term, descent, descent_on_host,
+    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Patch, Patches, Plan, Space, Term, descent,
+    descent_on_host,
 };
 use crate::error::Result;
 use crate::points::{Points, ranges};
@@ -102,6 +104,27 @@ impl<T: Real> Backend for Cpu<T> {
             Some(residual) => descent::on_host(residual, matrix, plan),
             None => descent_on_host(self, matrix, start, plan),
         }
+    }
+
+    fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
+        let Patches { space, term, .. } = patches;
+        let columns = term.weights.ncols();
+        let memory = || (Scratch::new(columns, space.dims), Tiles::<T>::zeros(0, columns));
+        let one = |(scratch, weights): &mut (Scratch<T>, Tiles<T>), patch: &Patch| {
+            let mut out = patches.zeros(patch);
+            let rows = patch.source_rows();
+            if !rows.is_empty() {
+                let [targets, sources] = patches.centred(patch, &rows);
+                weights.gather(&term.weights, &rows);
+                let mut sums = Tiles::zeros(targets.len(), columns);
+                let targets = &Targets::new(space, &targets);
+                let sources = &Sources::new(space.covariance, &sources);
+                Product { arch: self.0, basis: term.basis, targets, sources, weights }.add_here(&mut sums, scratch);
+                sums.unpack(&mut out);
+            }
+            out
+        };
+        Ok(patches.list.par_iter().map_init(memory, one).collect())
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {

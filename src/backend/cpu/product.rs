@@ -26,7 +26,7 @@ pub(super) struct Product<'a, T> {
 }
 
 /// A thread's working memory: one span's sums, one tile of kernel values, and one of centred points.
-struct Scratch<T> {
+pub(super) struct Scratch<T> {
     sums: Vec<Line<T>>,
     values: Box<[Line<T>; TILE]>,
     shifted: Vec<Line<T>>,
@@ -34,17 +34,26 @@ struct Scratch<T> {
     work: Option<Box<Work<T>>>,
 }
 
+impl<T: Real> Scratch<T> {
+    pub fn new(columns: usize, width: usize) -> Self {
+        let values = Box::new([Line::zeroed(); TILE]);
+        Self { sums: vec![Line::zeroed(); columns], values, shifted: vec![Line::zeroed(); width + 1], work: None }
+    }
+}
+
 impl<T: Real> Product<'_, T> {
+    /// [`Self::add_to`] on this thread.
+    pub fn add_here(&self, out: &mut Tiles<T>, scratch: &mut Scratch<T>) {
+        for (tile, out) in out.lines.chunks_mut(out.width).enumerate() {
+            (0..self.weights.count().div_ceil(SPAN)).for_each(|span| self.add_span(tile, span, scratch, out));
+        }
+    }
+
     pub fn add_to(&self, out: &mut Tiles<T>) {
         let columns = out.width;
         let spans = self.weights.count().div_ceil(SPAN);
         let tiles = out.count();
-        let scratch = || Scratch {
-            sums: vec![Line::zeroed(); columns],
-            values: Box::new([Line::zeroed(); TILE]),
-            shifted: vec![Line::zeroed(); self.targets.width() + 1],
-            work: None,
-        };
+        let scratch = || Scratch::new(columns, self.targets.width());
         if spans > 1 && (1..4 * rayon::current_num_threads()).contains(&tiles) {
             // Too few tiles to occupy the cores: spread the spans too, and add them up in order.
             let mut parts = vec![Line::zeroed(); spans * tiles * columns];

@@ -9,6 +9,7 @@ mod field;
 mod jobs;
 mod layout;
 mod local;
+mod patches;
 mod product;
 mod shader;
 mod stream;
@@ -27,8 +28,8 @@ use self::jobs::PeakJob;
 use self::shader::Shader;
 use self::stream::{Dispatch, Stream};
 use super::{
-    Backend, Descent, Expansion, Field, Iterate, Iterates, Local, Matrix, Plan, Space, Term, Workload, descent_on_host,
-    product as kernel_product,
+    Backend, Descent, Expansion, Field, Iterate, Iterates, Local, Matrix, Patches, Plan, Space, Term, Workload,
+    descent_on_host, product as kernel_product,
 };
 use crate::error::Result;
 use crate::points::Points;
@@ -81,6 +82,10 @@ impl Backend for Shaders {
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
         Ok(Box::new(update::State::new(self.0.clone(), space, points, columns)?))
+    }
+
+    fn patches(&self, patches: Patches<'_>) -> Result<Vec<ndarray::Array2<f64>>> {
+        self.0.patches(patches)
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {

@@ -58,13 +58,24 @@ impl Product {
         Self { weight_columns, ..self }
     }
 
+    /// A job of no tiles.
+    pub fn job(self) -> ProductJob {
+        let weight_columns = self.weight_columns as u32;
+        ProductJob {
+            weight_columns,
+            out_columns: self.columns as u32,
+            sign: self.sign as f32,
+            ..bytemuck::Zeroable::zeroed()
+        }
+    }
+
     /// The full layers of columns. The rest is one run that may be a little wider, so 65 columns are one run.
     fn full_layers(self) -> usize {
         self.columns.saturating_sub(8) / LAYER
     }
 
     /// Instructions for one tile of points against one of sources.
-    fn tile_work(self) -> f64 {
+    pub fn tile_work(self) -> f64 {
         (TILE * TILE * ((self.full_layers() + 1) * pair_work(self.space) + self.columns)) as f64
     }
 }
@@ -74,7 +85,7 @@ impl Stream {
         PARTIAL_BYTES.min(self.tuning.binding_bytes)
     }
 
-    fn product_shader(&self, product: Product, columns: usize) -> Shader {
+    pub fn product_shader(&self, product: Product, columns: usize) -> Shader {
         let held = words(product.space).min(self.tuning.held_words);
         Shader::Product { space: product.space, basis: product.basis, columns, held }
     }
@@ -116,31 +127,42 @@ impl Stream {
             masks.as_ref().unwrap_or(sources.matrix),
             partials.as_ref().unwrap_or(targets.matrix),
         ];
-        let full = product.full_layers();
-        for (first_column, columns, layers) in [(0, LAYER, full), (full * LAYER, product.columns - full * LAYER, 1)] {
-            self.dispatch(Dispatch {
-                shader: self.product_shader(product, columns),
-                buffers: &buffers,
-                job: ProductJob {
-                    first_tile: targets.tiles.start as u32,
-                    tiles: tiles as u32,
-                    first_source_tile: sources.tiles.start as u32,
-                    source_tiles: sources.tiles.len() as u32,
-                    weight_columns: product.weight_columns as u32,
-                    out_columns: product.columns as u32,
-                    first_column: first_column as u32,
-                    partial: split.into(),
-                    masked: masks.is_some().into(),
-                    sign: product.sign as f32,
-                },
-                grid: [tiles, parts, layers],
-                work: product.tile_work() * (tiles * sources.tiles.len() * layers) as f64 / (full + 1) as f64,
-            })?;
-        }
+        let job = ProductJob {
+            first_tile: targets.tiles.start as u32,
+            tiles: tiles as u32,
+            first_source_tile: sources.tiles.start as u32,
+            source_tiles: sources.tiles.len() as u32,
+            partial: split.into(),
+            masked: masks.is_some().into(),
+            ..product.job()
+        };
+        self.layers(product, &buffers, job, parts, tiles * sources.tiles.len())?;
         let quads = product.columns * TILE / 4;
         partials.map_or(Ok(()), |partials| {
             self.reduce(&partials, parts, targets.matrix, targets.tiles.start * quads..targets.tiles.end * quads)
         })
+    }
+
+    /// Dispatches a job of this many pairs of tiles, for all its columns.
+    pub fn layers(
+        &self,
+        product: Product,
+        buffers: &[&wgpu::Buffer],
+        job: ProductJob,
+        parts: usize,
+        pairs: usize,
+    ) -> Result<()> {
+        let full = product.full_layers();
+        for (first_column, columns, layers) in [(0, LAYER, full), (full * LAYER, product.columns - full * LAYER, 1)] {
+            self.dispatch(Dispatch {
+                shader: self.product_shader(product, columns),
+                buffers,
+                job: ProductJob { first_column: first_column as u32, ..job },
+                grid: [job.tiles as usize, parts, layers],
+                work: product.tile_work() * (pairs * layers) as f64 / (full + 1) as f64,
+            })?;
+        }
+        Ok(())
     }
 
     /// Which sources each tile of targets must visit, unless that is known to be all.

@@ -8,7 +8,9 @@ use ndarray::{Array2, ArrayRef2};
 use super::pipeline::{Pipeline, Shared};
 use super::world::World;
 use crate::backend::descent::Stepwise;
-use crate::backend::{Backend, Batch, Descent, Expansion, Field, Iterate, Iterates, Matrix, Plan, Rule, Space, Term};
+use crate::backend::{
+    Backend, Batch, Descent, Expansion, Field, Iterate, Iterates, Matrix, Patches, Plan, Rule, Space, Term,
+};
 use crate::error::Result;
 use crate::points::{Points, place_rows, select_rows};
 
@@ -47,6 +49,10 @@ impl Backend for Distributed {
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
         Ok(self.share(points, columns, |own| self.local.iterates(space, own, columns))?)
+    }
+
+    fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
+        self.local.patches(patches)
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {

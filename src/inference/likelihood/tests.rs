@@ -114,3 +114,19 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
         }
     }
 }
+
+#[test]
+fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
+    let trended = Inputs { trend: Some(Trend::Linear), ..Inputs::numbered(3, 0) };
+    for (kernel, inputs) in [("matern32", Inputs::numbered(3, 0)), ("rq + matern12", trended)] {
+        let (data, settings) = example(kernel, inputs, 70);
+        let parameters = Parameters::new(&data, &settings).unwrap();
+        let theta = parameters.guess(0.8, 1.3, 0.2);
+        let rows = Rows::new(Host::Tuned, &data, &parameters).unwrap();
+        let group = |(given, end, weight)| rows.conditional(&Group { rows: (0..end as u32).collect(), given }, weight);
+        let groups = [(0, 20, 1.0), (20, 45, 0.25), (20, 45, 0.75), (45, rows.len(), 1.0)].map(group);
+        let [parts, whole] = [&groups[..], &[rows]].map(|blocks| evaluate(blocks, &parameters, &theta, true).unwrap());
+        assert!((parts.value - whole.value).abs() < 1e-8, "{kernel}");
+        assert!((parts.gradient - whole.gradient).iter().all(|gap| gap.abs() < 1e-8), "{kernel}");
+    }
+}

@@ -37,7 +37,7 @@ fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Resu
             limits::check_memory((n as f64).powi(2), &job, "choose the block solver").map(|()| true)?
         }
         Algorithm::Auto | Algorithm::Cholesky => held || (100 * queries > n && is_factorable(system)),
-        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg => false,
+        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg | Algorithm::Tree => false,
     };
     dense.then(|| context.factor(system, Stage::Evaluating, true)).transpose()
 }
@@ -107,11 +107,14 @@ fn solve(context: &Context<'_>, system: &System, queries: &Points) -> Result<(Ar
         best_effort: false,
         ..context.options.auxiliary()
     };
-    let (weights, _) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
+    let (weights, report) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
     let term = Term::kernel(system.points(), &weights);
-    let image = context
-        .engine
-        .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term))?;
+    let image = match report.tree_error.and_then(|error| system.tree(context.engine, error, f64::INFINITY)) {
+        Some(tree) => tree.once(context.engine, system.points(), term)?,
+        None => context
+            .engine
+            .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term))?,
+    };
     kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
     matrix.add_noise(&mut kernel, -1.0, &weights);
     Ok((weights, kernel))

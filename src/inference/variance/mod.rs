@@ -8,8 +8,9 @@
 mod exact;
 mod local;
 mod low_rank;
+mod pooled;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use ndarray::{Array1, Array2, Zip, s};
 
@@ -17,6 +18,7 @@ pub(crate) use exact::{covariance, exact, is_dense, is_factorable};
 
 use self::local::Neighbours;
 use self::low_rank::LowRank;
+use self::pooled::{Pooled, WIDTHS};
 use super::{Conditioned, row_squares};
 use crate::columnwise::{dots, median};
 use crate::dense::{in_panels, multiply};
@@ -25,6 +27,7 @@ use crate::points::{Points, Search, select_rows};
 use crate::progress::Stage;
 use crate::report::Precision;
 use crate::solver::{Context, typical_queries};
+use crate::tree::few_axes;
 
 /// Fewer samples than this could make the estimate far too small, so v stands in for those that lack.
 const LEAST_SAMPLES: usize = 32;
@@ -53,6 +56,8 @@ struct Approximation {
 
 enum Way {
     Neighbours(Neighbours),
+    /// With this many rows for each query.
+    Pooled(Arc<Pooled>, usize),
     LowRank(Box<LowRank>),
     Dense,
 }
@@ -93,6 +98,7 @@ impl<'a> Sampled<'a> {
         // The low-rank variance is not exactly that of its own samples, and errs by a part of √s.
         let (Approximation { variances, updates }, bias) = match way {
             Way::Neighbours(neighbours) => (neighbours.at(context, model, queries)?, 0.0),
+            Way::Pooled(pooled, width) => (pooled.at(context, model, queries, *width)?, 0.0),
             Way::LowRank(low_rank) => (low_rank.at(context, model, queries)?, 0.2),
             Way::Dense => {
                 let system = &model.functions.system;
@@ -130,13 +136,30 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Way, f64)> {
     let system = &model.functions.system;
     let queries = typical_queries(system, PROBES, context.seed);
     let sampled = Sampled::new(context, model, &queries)?;
+    let mut best = (Way::Dense, f64::INFINITY);
+    if few_axes(&system.embedding.structure).is_some() {
+        let pooled = Arc::new(Pooled::new(context, model));
+        for way in WIDTHS.map(|width| Way::Pooled(pooled.clone(), width)) {
+            let error = sampled.estimate(&way)?.1;
+            // Queries in gaps fare worse than the probes do.
+            if error <= 0.5 * GOOD_ERROR {
+                return Ok((way, error));
+            }
+            best = (way, error);
+        }
+        if best.1 <= GOOD_ERROR {
+            return Ok(best);
+        }
+    }
     let thorough = Neighbours { search: Search::Thorough, precision: Precision::F64 };
     let (variances, error) = sampled.estimate(&Way::Neighbours(thorough))?;
     let typical = median(variances.iter().copied());
     let least = median(variances.into_iter().filter(|&variance| variance <= typical));
     let thorough =
-        Neighbours { precision: Precision::of_variances(least).wider(model.functions.precision), ..thorough };
-    let mut best = (Way::Neighbours(thorough), error);
+        Neighbours { precision: Precision::of_variances(least).wider(model.functions.care().precision), ..thorough };
+    if error < best.1 {
+        best = (Way::Neighbours(thorough), error);
+    }
     if error <= GOOD_ERROR && context.engine.on_hardware_gpu() {
         // The search is all that is left to the host.
         let quick = Way::Neighbours(Neighbours { search: Search::Quick, ..thorough });
@@ -166,6 +189,7 @@ impl Variance {
             "the std comes from {}, to about {:.3}",
             match &chosen.0 {
                 Way::Neighbours(_) => "neighbours",
+                Way::Pooled(_, width) => ["a few pooled rows", "pooled rows"][usize::from(*width > WIDTHS[0])],
                 Way::LowRank(_) => "a low-rank part",
                 Way::Dense => "the dense factor",
             },

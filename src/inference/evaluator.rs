@@ -1,0 +1,82 @@
+//! Evaluating k(·, X) w for fixed weights, in the way in which they were solved.
+
+use std::sync::{Arc, OnceLock};
+
+use ndarray::{Array2, ArrayRef2, s};
+
+use crate::backend::{Engine, Expansion, Resident, Space, Term};
+use crate::error::Result;
+use crate::points::Points;
+use crate::report::{Precision, Report};
+use crate::solver::System;
+use crate::tree::{Expanded, Tree};
+
+/// How accurately some weights' sums must be taken. Large weights that cancel need what their solve needed.
+#[derive(Clone, Copy)]
+pub(crate) struct Care {
+    pub precision: Precision,
+    /// That of the tree that solved them.
+    pub tree_error: Option<f64>,
+}
+
+impl Care {
+    pub fn of(report: &Report) -> Self {
+        Self { precision: report.precision, tree_error: report.tree_error }
+    }
+
+    /// For weights from two solves.
+    pub fn with(self, other: Self) -> Self {
+        let tree_error = self.tree_error.zip(other.tree_error).map(|(own, other)| own.min(other));
+        Self { precision: self.precision.wider(other.precision), tree_error }
+    }
+}
+
+type Prepared = OnceLock<Option<(Arc<Tree>, Expanded)>>;
+
+/// Every call must bring the same system and weights.
+pub(crate) struct Evaluator {
+    pub care: Care,
+    resident: Resident,
+    /// The tree's expansions of some first columns, and of all. They depend on the model alone.
+    prepared: [Prepared; 2],
+}
+
+impl Evaluator {
+    pub fn new(care: Care) -> Self {
+        Self { care, resident: Resident::default(), prepared: Default::default() }
+    }
+
+    /// Sums over every row, for these points.
+    pub fn directly<R>(
+        &self,
+        engine: &Engine,
+        (system, weights): (&System, &ArrayRef2<f64>),
+        points: &Points,
+        evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
+    ) -> Result<R> {
+        let space = Space::of(system.covariance, system.points(), [points]);
+        self.resident.with(engine, self.care.precision, space, Term::kernel(system.points(), weights), evaluate)
+    }
+
+    /// The first `columns` functions at the points. Every call that leaves some out must ask for the same ones.
+    pub fn values(
+        &self,
+        engine: &Engine,
+        term: (&System, &ArrayRef2<f64>),
+        points: &Points,
+        columns: usize,
+    ) -> Result<Array2<f64>> {
+        let (system, weights) = term;
+        let slot = &self.prepared[usize::from(columns == weights.ncols())];
+        // No lock is held while they are made, because a waiting thread could be one of its workers.
+        if slot.get().is_none() {
+            let tree = self.care.tree_error.and_then(|error| system.tree(engine, error, f64::INFINITY));
+            let made = tree.and_then(|tree| tree.expand(&weights.slice(s![.., ..columns])).map(|own| (tree, own)));
+            slot.get_or_init(|| made);
+        }
+        match slot.get() {
+            Some(Some((tree, expanded))) => tree.values(engine, expanded, points),
+            _ => self.directly(engine, term, points, |held| held.values(points, columns)),
+        }
+    }
+}
