@@ -5,9 +5,11 @@ use std::time::Instant;
 
 use dualgp::ndarray::{Array1, Array2};
 use dualgp::{Gp, Kernel, Solver};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
-use crate::data::{drawn, read_csv, rms, split, write_csv};
+use crate::data::{PriorDraw, drawn, normals, read_csv, rms, split, write_csv};
 use crate::results::Results;
 use crate::{Common, Result, child};
 
@@ -109,7 +111,7 @@ pub struct Child {
 impl Child {
     pub fn run(&self, common: &Common) -> Result {
         let dims = [1, 2, 3, 2][self.shape as usize];
-        let (mut x, y) = drawn(self.rows, dims);
+        let (mut x, mut y) = drawn(self.rows, dims);
         let steps = 1e6f64.powf((dims as f64).recip()).round() as usize;
         let mut grid =
             Array2::from_shape_fn((1_000_000, dims), |(i, k)| (i / steps.pow(k as u32) % steps) as f64 / steps as f64);
@@ -119,6 +121,12 @@ impl Child {
                 point[0] *= 360.0;
                 point[1] = (2.0 * point[1] - 1.0).asin().to_degrees();
             }
+            let on_globe = Array2::from_shape_fn((self.rows, 3), |(i, k)| {
+                let [(east, out), (up, across)] = [0, 1].map(|angle| x[(i, angle)].to_radians().sin_cos());
+                [across * out, across * east, up][k]
+            });
+            let generator = &mut ChaCha8Rng::seed_from_u64(0);
+            y = PriorDraw::new(generator, 3, 0.5, 64).at(&on_globe) + 0.1 * normals(generator, self.rows);
             Gp::new(kernel.with_lengthscale(3000.0)).with_sphere("column_1", "column_2")
         } else {
             Gp::new(kernel.with_lengthscale(0.5))

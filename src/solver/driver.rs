@@ -27,6 +27,9 @@ use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
 use crate::tree::{Tree, few_axes};
 
+/// How often a tree may give way to a more accurate one.
+const SHARPENINGS: usize = 3;
+
 pub(super) struct Driver<'a> {
     problem: &'a Problem<'a>,
     context: &'a Context<'a>,
@@ -112,7 +115,7 @@ impl<'a> Driver<'a> {
         let mut sharpenings = 0;
         loop {
             let fallbacks = Fallbacks {
-                widen: options.may_widen(self.precision),
+                widen: options.may_widen(self.precision) || (self.route == Route::Tree && sharpenings < SHARPENINGS),
                 suspect: options.may_widen(self.precision) && self.likely_precision() == Precision::F64,
                 change_method: self.may_change_route(),
             };
@@ -129,23 +132,15 @@ impl<'a> Driver<'a> {
                 _ => self.fall_back(),
             }
             method.restart();
-            let has_failed =
-                matches!(ending, Some(Ending::Stop(Stop::Stalled | Stop::Diverged) | Ending::ChangeMethod));
-            if has_failed
-                && self.route == Route::Tree
-                && self.next_route.is_none()
-                && sharpenings < 2
-                && self.planner.sharpen()
-            {
-                sharpenings += 1;
-                self.gauge.verified = false;
-                continue;
-            }
             match ending {
                 Some(Ending::Stop(stop)) => return self.conclude(stop),
                 Some(Ending::BackOff) => {
                     engine.note("the step size was lowered after the iterates grew".into());
                     method.back_off();
+                }
+                Some(Ending::Widen) if self.route == Route::Tree => {
+                    sharpenings = if self.planner.sharpen() { sharpenings + 1 } else { SHARPENINGS };
+                    self.gauge.forget();
                 }
                 Some(Ending::Widen) => {
                     engine.note(format!(
@@ -154,6 +149,7 @@ impl<'a> Driver<'a> {
                     self.widen_to(Precision::F64);
                     if monitor.best() >= 1.0 {
                         self.iterate.weights.fill(0.0);
+                        self.gauge.forget();
                     }
                 }
                 Some(Ending::ChangeMethod) => {
@@ -253,7 +249,7 @@ impl<'a> Driver<'a> {
                     // The check of this start may be the only pass.
                     if iterations < 2.5 && self.iterate.is_cold() {
                         self.iterate.weights = preconditioner.solve(problem.rhs);
-                        self.gauge.verified = false;
+                        self.gauge.forget();
                     }
                 }
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))
@@ -264,7 +260,7 @@ impl<'a> Driver<'a> {
     fn widen_to(&mut self, precision: Precision) {
         if self.precision.wider(precision) != self.precision {
             self.precision = precision;
-            self.gauge.verified = false;
+            self.gauge.forget();
         }
     }
 
@@ -300,7 +296,8 @@ impl<'a> Driver<'a> {
                 }
                 Action::Probe => Event::Probed(self.gauge.probe(&self.iterate, &mut self.meter)?),
                 Action::Verify => {
-                    if method.temperament().tracks_residual {
+                    // A tree's fresh residual is the running one again, so its directions still serve.
+                    if method.temperament().tracks_residual && self.route != Route::Tree {
                         method.restart();
                     }
                     let proposed = self.gauge.reading.norms.clone();
@@ -314,7 +311,7 @@ impl<'a> Driver<'a> {
     }
 
     fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
-        self.gauge.verified = false;
+        self.gauge.forget();
         self.with_operator(backend, |Self { meter, gauge, iterate, .. }, operator| {
             method.advance(
                 iterate,
@@ -366,7 +363,7 @@ impl<'a> Driver<'a> {
     /// Returns to the kept weights.
     fn fall_back(&mut self) {
         self.iterate.weights.assign(&self.iterate.kept);
-        self.gauge.verified = false;
+        self.gauge.forget();
     }
 
     /// Measures the final residual of a solve that ended short.

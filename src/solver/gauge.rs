@@ -42,6 +42,8 @@ pub(super) struct Gauge<'a> {
     pub reading: Reading,
     /// Whether that was computed afresh from the present weights.
     pub verified: bool,
+    /// The true residual of those on the probe rows, if a probe has found it.
+    sampled: Option<Array2<f64>>,
 }
 
 impl<'a> Gauge<'a> {
@@ -67,9 +69,16 @@ impl<'a> Gauge<'a> {
             seen: None,
             reading: Reading { norms: rhs_norms.clone(), probed, watched: None },
             verified: false,
+            sampled: None,
             accuracy,
             rhs_norms,
         })
+    }
+
+    /// The weights, or the operator, are no longer those that it has measured.
+    pub fn forget(&mut self) {
+        self.verified = false;
+        self.sampled = None;
     }
 
     pub fn probes(&self) -> &[u32] {
@@ -142,12 +151,15 @@ impl<'a> Gauge<'a> {
     }
 
     /// How far the held residual is from the true one, over what is allowed.
-    pub fn probe(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<f64> {
+    pub fn probe(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<f64> {
         Ok(largest(&ratios(&self.rounding(iterate, meter)?, &self.allowed())).1)
     }
 
-    fn rounding(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array1<f64>> {
-        Ok(self.scale_up(&(self.sample(iterate, meter)? - select_rows(&iterate.residual, self.probes()))))
+    fn rounding(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array1<f64>> {
+        let sample = self.sampled.take().map_or_else(|| self.sample(iterate, meter), Ok)?;
+        let rounding = self.scale_up(&(&sample - select_rows(&iterate.residual, self.probes())));
+        self.sampled = Some(sample);
+        Ok(rounding)
     }
 
     /// The true residual on the probe rows.

@@ -23,7 +23,7 @@ mod preconditioner;
 mod problem;
 mod sdd;
 mod system;
-pub(crate) mod vecchia;
+mod vecchia;
 mod watch;
 
 use ndarray::Array2;

@@ -48,7 +48,7 @@ pub(super) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Ending {
     BackOff,
-    /// Goes on in f64.
+    /// Goes on in f64, or with a more accurate tree.
     Widen,
     ChangeMethod,
     Cancel,

@@ -123,7 +123,9 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
         let tree = self.system.tree(engine, options.error_of_tree(accuracy), 0.1 * rival);
-        let work = tree.as_ref().map(|tree| set_up + TREE_ITERATIONS * self.tree_iteration(tree));
+        let work = tree
+            .as_ref()
+            .map(|tree| set_up + TREE_ITERATIONS * accuracy.smoothness.sqrt().min(3.0) * self.tree_iteration(tree));
         let work = work.filter(|&work| work < rival);
         self.tree = work.and(tree);
         Ok(work)
@@ -131,7 +133,7 @@ impl<'a> Planner<'a> {
 
     /// Replaces the tree by a more accurate one, and says whether there is one.
     pub fn sharpen(&mut self) -> bool {
-        let error = self.tree.as_ref().map(|tree| tree.error / 64.0).filter(|&error| error > 1e-16);
+        let error = self.tree.as_ref().map(|tree| tree.error / 8.0).filter(|&error| error > 1e-16);
         let tree = error.and_then(|error| self.system.tree(self.context.engine, error, f64::INFINITY));
         tree.map(|tree| self.tree = Some(tree)).is_some()
     }

@@ -40,7 +40,7 @@ impl Options {
     /// 300th of that error. A power of two lets like solves share a tree.
     pub(super) fn error_of_tree(&self, accuracy: &Accuracy) -> f64 {
         let share = self.tolerance.map_or(1e-3, |tolerance| (0.2 * tolerance).min(1e-3));
-        let error = super::vecchia::knob("K_ERR", 1.0) * share * accuracy.variance / accuracy.amplification;
+        let error = share * accuracy.variance / accuracy.amplification;
         error.min(if self.precision == Some(Precision::F64) { 1e-7 } else { 1e-3 }).max(1e-14).log2().round().exp2()
     }
 

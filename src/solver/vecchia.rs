@@ -12,7 +12,9 @@ use crate::error::Result;
 use crate::points::{Group, layers, ranges, select_rows};
 
 /// That of [`Pools::new`].
-const SHARE: f64 = 0.5;
+const SHARE: f64 = 0.15;
+/// The rows of a group with its predecessors, by the number of axes. An eighth are its own.
+const WIDTHS: [usize; 3] = [32, 64, 64];
 /// Up to this many pooled points are factored whole, and more where that is little beside the rest.
 const WHOLE: usize = 1024;
 
@@ -29,13 +31,9 @@ pub(super) struct Vecchia {
     pub log_determinant: f64,
 }
 
-pub(crate) fn knob(name: &str, value: f64) -> f64 {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(value)
-}
-
 impl Vecchia {
     pub fn new(matrix: Matrix<'_>, axes: usize, watch: &mut Watch<'_>) -> Result<Self> {
-        let pools = Pools::new(matrix, knob("K_SHARE", SHARE));
+        let pools = Pools::new(matrix, SHARE);
         let count = pools.points.len();
         let mut log_determinant = pools.log_determinant();
         log::debug!("{} rows are pooled into {count}", matrix.len());
@@ -50,13 +48,13 @@ impl Vecchia {
         }
         // What pooling saves is spent on more predecessors.
         let growth = [4, 32].iter().filter(|&&ratio| matrix.len() >= ratio * count).count();
-        let width = (knob("K_WIDTH", [32.0, 64.0, 128.0][axes - 1]) as usize) << growth;
+        let width = WIDTHS[axes - 1] << growth;
         let factor = |Group { rows, given }| {
             let factor = Cholesky::new(pools.gram(matrix, &rows)).ok_or_else(singular)?;
             Ok(((rows, factor.innovations(given).mapv(|value| value as f32)), factor.log_determinant_given(given)))
         };
         let mut groups = Vec::new();
-        for layer in layers(&pools.points, width / knob("K_GROUP", 8.0) as usize, width) {
+        for layer in layers(&pools.points, width / 8, width) {
             for some in ranges(layer.groups(), (1 << 26) / (width * width)) {
                 watch(0.0)?;
                 let found: Vec<_> =

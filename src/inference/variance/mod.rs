@@ -18,7 +18,7 @@ pub(crate) use exact::{covariance, exact, is_dense, is_factorable};
 
 use self::local::Neighbours;
 use self::low_rank::LowRank;
-use self::pooled::{Pooled, WIDTHS};
+use self::pooled::{POOLING_ERROR, Pooled, WIDTHS};
 use super::{Conditioned, row_squares};
 use crate::columnwise::{dots, median};
 use crate::dense::{in_panels, multiply};
@@ -127,7 +127,8 @@ impl<'a> Sampled<'a> {
             squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
             variance * (1.0 - padded)
         });
-        Ok((estimates, (squared_error / queries.len() as f64).sqrt()))
+        let unseen = if let Way::Pooled(..) = way { POOLING_ERROR } else { 0.0 };
+        Ok((estimates, (squared_error / queries.len() as f64).sqrt().hypot(unseen)))
     }
 }
 
@@ -189,7 +190,7 @@ impl Variance {
             "the std comes from {}, to about {:.3}",
             match &chosen.0 {
                 Way::Neighbours(_) => "neighbours",
-                Way::Pooled(_, width) => ["a few pooled rows", "pooled rows"][usize::from(*width > WIDTHS[0])],
+                Way::Pooled(..) => "pooled rows",
                 Way::LowRank(_) => "a low-rank part",
                 Way::Dense => "the dense factor",
             },

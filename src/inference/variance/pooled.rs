@@ -12,7 +12,9 @@ use crate::points::{Layer, Points, layers};
 use crate::solver::{Context, Pools};
 
 /// That of [`Pools::new`]. What pooling leaves out goes unseen by the samples, so it must be little.
-const SHARE: f64 = 0.05;
+const SHARE: f64 = 0.002;
+/// About the most that it then moves a std by.
+pub(super) const POOLING_ERROR: f64 = 0.007;
 /// The numbers of rows that are tried.
 pub(super) const WIDTHS: [usize; 3] = [48, 96, 192];
 
@@ -26,8 +28,7 @@ pub(super) struct Pooled {
 
 impl Pooled {
     pub fn new(context: &Context<'_>, model: &Conditioned) -> Self {
-        let pools =
-            Pools::new(context.matrix(&model.functions.system), crate::solver::vecchia::knob("K_VSHARE", SHARE));
+        let pools = Pools::new(context.matrix(&model.functions.system), SHARE);
         let layers = layers(&pools.points, 1, 8).step_by(3).take(3).collect();
         Self { summaries: pools.summarise(&model.rhs), pools, layers }
     }
