@@ -53,6 +53,14 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
 }
 
+/// The median, and the std of a normal distribution with the same 90% of its distances from that.
+pub(crate) fn robust_moments(values: &[f64]) -> (f64, f64) {
+    let middle = median(values.iter().copied());
+    let mut distances: Vec<f64> = values.iter().map(|value| (value - middle).abs()).collect();
+    let rank = (distances.len() - 1) * 9 / 10;
+    (middle, *distances.select_nth_unstable_by(rank, f64::total_cmp).1 / 1.645)
+}
+
 /// The mean and standard deviation, without overflow. Equal values give exactly themselves and zero.
 pub(crate) fn moments(values: ArrayView1<'_, f64>) -> (f64, f64) {
     let first = values[0];

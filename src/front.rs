@@ -1,14 +1,14 @@
 //! What the command line and the Python binding share, so that neither keeps a copy. It is not part of
 //! the stable API.
 
-use ndarray::{Array1, Array2, ArrayView1};
+use ndarray::{Array2, ArrayView1};
 use serde_json::{Map, Value, json};
 
 use crate::error::Result;
 pub use crate::inference::std_warning;
-use crate::model::{Gp, Posterior, Samples};
+use crate::model::{Gp, Posterior, Posteriors, Prediction, Samples};
 use crate::report::Report;
-pub use crate::scores::{scores, validation_warning};
+pub use crate::scores::{Scores, evaluate, scores, validation_warning};
 pub use crate::solver::Options as SolverOptions;
 pub use crate::summary::summary;
 use crate::table::{Encoder, Schema, Table, Unseen, without_flags};
@@ -29,6 +29,7 @@ fn fields(object: Value) -> Map<String, Value> {
 pub fn report(report: &Report) -> Map<String, Value> {
     let mut fields = fields(json!(report));
     fields.insert("converged".into(), report.converged().into());
+    fields.remove("tree_error");
     fields
 }
 
@@ -41,6 +42,11 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "kernel": if model.structure().is_simple { model.kernel().name().into() } else { model.kernel().to_string() },
         "trend": model.trend(),
         "sphere": model.sphere(),
+        "likelihood": model.likelihood(),
+        "transform": model.transform(),
+        "power": model.link().warp.power(),
+        "noise": model.noise(),
+        "outliers": (model.likelihood() == crate::Likelihood::StudentT).then(|| model.outliers()),
         "lengthscale": model.lengthscales(),
         "signal_variance": model.signal_variance(),
         "noise_variance": model.noise_variance(),
@@ -90,6 +96,20 @@ pub fn unnamed(mut table: Table<'_>) -> Table<'_> {
     table
 }
 
+/// [`Posteriors::predict`], with exact standard deviations on request.
+pub fn predict<A: Copy + Into<f64>>(
+    models: &Posteriors,
+    x: &ndarray::ArrayRef2<A>,
+    exact: bool,
+) -> Result<Vec<Prediction>> {
+    models.predict_with(x, exact)
+}
+
+/// Whether the mean is the latent function.
+pub fn is_linear(model: &Posterior) -> bool {
+    model.link().is_linear()
+}
+
 /// Names an array's columns, for a kernel or a sphere to refer to.
 pub fn naming(mut gp: Gp, names: Vec<String>) -> Gp {
     gp.names = Some(names);
@@ -97,7 +117,7 @@ pub fn naming(mut gp: Gp, names: Vec<String>) -> Gp {
 }
 
 /// [`Gp::fit_table`], with the targets in a table of their own.
-pub fn fit_columns(gp: &Gp, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
+pub fn fit_columns(gp: &Gp, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posteriors> {
     gp.fit_columns(inputs, targets, unseen)
 }
 
@@ -115,7 +135,7 @@ pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
 }
 
 /// The complete rows of a table: their inputs and targets, which rows they are, and a warning about the others.
-pub type Encoded = (Array2<f64>, Array1<f64>, Vec<bool>, Option<String>);
+pub type Encoded = (Array2<f64>, Array2<f64>, Vec<bool>, Option<String>);
 
 /// A table for a fitted model. Rows that are `observed` may have no new level, since the model has no input for it.
 pub fn encode(
@@ -127,6 +147,6 @@ pub fn encode(
 ) -> Result<Encoded> {
     let schema = model.schema()?;
     let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
-    let rows = table.encode(Encoder::new(schema, drop_missing), targets)?;
+    let rows = table.encode(Encoder::new(schema, drop_missing).with_domain(model.domain()), targets)?;
     Ok((rows.x, rows.y, rows.complete, rows.warning))
 }

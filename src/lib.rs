@@ -31,6 +31,7 @@ mod error;
 pub mod front;
 mod inference;
 mod kernel;
+mod likelihood;
 mod limits;
 mod model;
 mod points;
@@ -51,7 +52,8 @@ pub use backend::Cluster;
 pub use backend::{Adapter, Check, Device};
 pub use error::{Error, Result};
 pub use kernel::{Kernel, Trend};
-pub use model::{Gp, Posterior, Prediction, Samples, Screen, Solution, Thompson, Update, Validation};
+pub use likelihood::{Likelihood, Noise, Transform};
+pub use model::{Gp, Posterior, Posteriors, Prediction, Samples, Screen, Solution, Thompson, Update, Validation};
 pub use ndarray;
 pub use progress::{Progress, Stage};
 pub use report::{Precision, Report, Stop};
@@ -60,5 +62,5 @@ pub use table::{Table, Unseen};
 
 /// Compiles and runs the Rust examples of the README and the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"))]
 struct Manual;

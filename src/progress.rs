@@ -66,6 +66,7 @@ impl std::fmt::Debug for Observer {
 }
 
 /// The clock of one public call.
+#[derive(Clone, Copy)]
 pub(crate) struct Clock {
     start: Instant,
     /// In seconds.

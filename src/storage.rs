@@ -46,7 +46,7 @@ struct Envelope<H> {
 }
 
 /// A name, an element type, a shape and the bytes.
-type Tensor<'a> = (&'static str, Dtype, Vec<usize>, Cow<'a, [u8]>);
+type Tensor<'a> = (String, Dtype, Vec<usize>, Cow<'a, [u8]>);
 
 /// Tensors on their way to a file.
 pub(crate) struct Writer<'a> {
@@ -61,7 +61,12 @@ impl<'a> Writer<'a> {
     }
 
     pub fn vector<T: Element>(&mut self, name: &'static str, values: &'a [T]) {
-        self.tensors.push((name, T::DTYPE, vec![values.len()], bytemuck::cast_slice(values).into()));
+        self.tensors.push((name.into(), T::DTYPE, vec![values.len()], bytemuck::cast_slice(values).into()));
+    }
+
+    /// A whole file within this one.
+    pub fn file(&mut self, name: String, bytes: Vec<u8>) {
+        self.tensors.push((name, Dtype::U8, vec![bytes.len()], bytes.into()));
     }
 
     /// Stores f32 where that loses nothing.
@@ -73,14 +78,15 @@ impl<'a> Writer<'a> {
             Some(flat) => (Dtype::F64, Cow::Borrowed(bytemuck::cast_slice(flat))),
             None => (Dtype::F64, values.iter().flat_map(|value| value.to_le_bytes()).collect()),
         };
-        self.tensors.push((name, dtype, values.shape().to_vec(), bytes));
+        self.tensors.push((name.into(), dtype, values.shape().to_vec(), bytes));
     }
 
     /// Streams the file, without a copy of the tensors.
     pub fn write(mut self, out: &mut impl Write) -> std::io::Result<()> {
         // Wider elements first keeps every tensor aligned.
         self.tensors.sort_by_key(|tensor| std::cmp::Reverse(tensor.1.bitsize()));
-        let sizes = self.tensors.iter().map(|(name, dtype, shape, bytes)| (*name, *dtype, shape.clone(), bytes.len()));
+        let sizes =
+            self.tensors.iter().map(|(name, dtype, shape, bytes)| (&**name, *dtype, shape.clone(), bytes.len()));
         let mut end = 0;
         let infos = sizes.chain([(CHECKSUM, Dtype::U8, vec![4], 4)]).map(|(name, dtype, shape, length)| {
             end += length;
@@ -130,7 +136,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// A file whose checksum, kind and version have been verified.
 pub(crate) struct Reader<'a> {
-    path: &'a Path,
+    pub path: &'a Path,
     format: Format,
     tensors: SafeTensors<'a>,
 }
@@ -169,15 +175,25 @@ impl<'a> Reader<'a> {
         };
         let (body, checksum) = bytes.split_at(bytes.len() - 4);
         reader.require(crc32fast::hash(body).to_le_bytes() == checksum, "its checksum is wrong")?;
-        let header = serde_json::from_value(envelope.header).map_err(|error| {
+        let header = reader.parse(envelope.header)?;
+        Ok((reader, header))
+    }
+
+    pub fn parse<H: DeserializeOwned>(&self, header: serde_json::Value) -> Result<H> {
+        let kind = self.format.kind;
+        serde_json::from_value(header).map_err(|error| {
             Error::file(
-                path,
+                self.path,
                 format!(
                     "this {kind} has something that this dualgp does not know ({error}); upgrade to a newer dualgp"
                 ),
             )
-        })?;
-        Ok((reader, header))
+        })
+    }
+
+    /// What [`Writer::file`] wrote.
+    pub fn file(&self, name: &str) -> Result<&'a [u8]> {
+        self.tensors.tensor(name).map(|tensor| tensor.data()).map_err(|_| self.damaged(&format!("'{name}' is missing")))
     }
 
     pub fn damaged(&self, detail: &str) -> Error {

@@ -4,6 +4,7 @@ use crate::columnwise::moments;
 use crate::error::Result;
 use crate::inference::{Data, Hyperparameters};
 use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
+use crate::likelihood::{Likelihood, Noise};
 use crate::model::Posterior;
 use crate::text::{label, printable, short};
 
@@ -20,7 +21,12 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
     let outcome = if report.converged() { "converged".into() } else { format!("NOT converged ({})", report.stop) };
     let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
     let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
-    let per_row = if model.noise_variances().is_some() { " (the mean of the rows' own)" } else { "" };
+    let per_row = match (model.noise_variances(), model.noise(), model.likelihood()) {
+        (Some(_), ..) => " (the mean of the rows' own)",
+        (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
+        (.., Likelihood::StudentT) => " (the square of its scale)",
+        _ => "",
+    };
     let target = model.target_name().unwrap_or("unnamed");
     let method = format!("{} in {}", report.solver, report.precision);
     let mut pairs: Vec<(String, String)> = [
@@ -39,6 +45,18 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
     ]
     .map(|(name, value)| (name.into(), value))
     .into();
+    pairs.retain(|pair| pair.0 != "noise variance" || model.likelihood().has_noise());
+    pairs.extend(
+        (model.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), model.likelihood().to_string())),
+    );
+    pairs.extend(model.link().warp.describe().map(|words| ("transform".into(), words)));
+    if model.likelihood() == Likelihood::StudentT {
+        let rows: Vec<String> = model.outliers().iter().map(usize::to_string).collect();
+        let shown = if whole { rows.len() } else { rows.len().min(12) };
+        let more = if shown < rows.len() { ", and more that `info` lists" } else { "" };
+        let list = format!("{}: rows {} (counting from 0){more}", rows.len(), rows[..shown].join(", "));
+        pairs.push(("outliers".into(), if rows.is_empty() { "none".into() } else { list }));
+    }
     pairs.extend(model.trend().map(|trend| ("trend".into(), trend.to_string())));
     pairs.extend(model.sphere().map(|names| ("sphere".into(), names.join(", "))));
     pairs.extend(report.log_marginal_likelihood.map(|value| {

@@ -9,13 +9,14 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 7] = [
+const SCRIPTS: [(&str, &str); 8] = [
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),
     ("throughput", include_str!("../peers/throughput.py")),
     ("exact", include_str!("../peers/exact.py")),
     ("series", include_str!("../peers/series.py")),
     ("spatial", include_str!("../peers/spatial.py")),
+    ("targets", include_str!("../peers/targets.py")),
     ("thompson", include_str!("../peers/thompson.py")),
 ];
 

@@ -13,6 +13,7 @@ mod screen;
 mod small;
 mod spatial;
 mod table;
+mod targets;
 mod thompson;
 mod throughput;
 
@@ -68,6 +69,8 @@ enum Suite {
     Kernels(kernels::Args),
     /// Maps and time series beside GPBoost, and at millions of rows
     Spatial(spatial::Args),
+    /// Transforms, likelihoods and several targets: accuracy and cost
+    Targets(targets::Args),
     /// The three comparisons of the SDD paper
     Ablation,
     /// Time and memory as n grows
@@ -101,6 +104,7 @@ fn main() -> std::process::ExitCode {
         Suite::Kernels(args) => args.run(&common),
         Suite::Spatial(args) => args.run(&common),
         Suite::SpatialChild(args) => args.run(&common),
+        Suite::Targets(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),
         Suite::Thompson(args) => args.run(&common),

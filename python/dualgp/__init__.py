@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning
 
     from . import kernels
+    from ._classifier import GaussianProcessClassifier
     from ._estimator import GaussianProcessRegressor, SamplePaths
     from ._linear import product, solve
     from ._plot import Picture, plot
 
 __all__ = [
     "ConvergenceWarning",
+    "GaussianProcessClassifier",
     "GaussianProcessRegressor",
     "Picture",
     "SamplePaths",
@@ -31,6 +33,7 @@ __version__: str = _core.VERSION
 # These are imported on first use, so that the `dualgp` command does not wait for scikit-learn.
 _HOMES = {
     "ConvergenceWarning": "sklearn.exceptions",
+    "GaussianProcessClassifier": "._classifier",
     "GaussianProcessRegressor": "._estimator",
     "Picture": "._plot",
     "SamplePaths": "._estimator",

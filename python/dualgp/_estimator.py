@@ -6,24 +6,23 @@ import copy
 import html
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from . import _core
-from ._frames import frame, target
+from ._frames import frame, target, target_names
 from ._options import (
-    INPUT_TYPES,
     Floats,
     RandomState,
     count,
     floats,
-    inputs,
     options,
     pairs,
     per_row,
@@ -31,37 +30,21 @@ from ._options import (
     runtime,
     seed,
 )
-from ._rows import Rows, is_table, read
+from ._paths import SamplePaths, stacked
+from ._rows import Rows, is_table, read, validated
 from .kernels import Kernel
+
+__all__ = ["GaussianProcessRegressor", "SamplePaths"]
 
 # Guards the replacement of an estimator's model. It is shared, because a lock cannot be pickled or cloned.
 _ADOPTION = threading.RLock()
-
-
-class SamplePaths:
-    """Functions drawn from a posterior. Each gives the same values wherever and whenever it is called."""
-
-    def __init__(self, estimator: GaussianProcessRegressor, paths: _core.Paths) -> None:
-        self._estimator, self._paths = copy.copy(estimator), paths
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def __call__(self, X: ArrayLike) -> Floats:
-        """The values, without noise: queries × samples."""
-        rows = read(self._estimator, X)
-        return rows.spread(self._paths.evaluate(rows.x))
-
-    def gradient(self, X: ArrayLike) -> Floats:
-        """The gradients in the inputs: queries × samples × inputs."""
-        rows = read(self._estimator, X)
-        return rows.spread(self._paths.gradient(rows.x))
 
 
 class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
     X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name.
+    y may have several columns, in which NaN is a missing value. Results and attributes then have a last axis of targets.
 
     Parameters
     ----------
@@ -71,6 +54,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         A polynomial mean, estimated with its uncertainty.
     sphere : (longitude, latitude) or None
         Columns that are degrees on the globe. Their lengthscales are then in km.
+    likelihood : 'gaussian', 'student-t' for wild readings, 'bernoulli' for 0 and 1, or 'poisson' for counts
+    target_transform : 'log', 'logit', 'power', 'auto' or None
+        Model a transformed target. Hyperparameters are on its scale, and results in the target's own unit.
+    noise : 'constant', or 'varying' to learn the noise variance as a function of the inputs
+    separate_targets : bool
+        Learn a kernel for each of several targets. By default they share one.
     lengthscale, signal_variance, noise_variance, prior_mean : float or None
         A value stays fixed, and None is learned. `lengthscale` may have one value for each input.
     lengthscale_bounds, signal_variance_bounds, noise_variance_bounds, prior_mean_bounds : (low, high) or None
@@ -103,6 +92,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         The given or learned values. A sum or product has no `lengthscale_`, and its variance is the total.
     kernel_, trend_
         The kernel as text, which for a sum or product has every value; and the given or chosen trend.
+    target_transform_, outliers_
+        The transform in use; and the rows that 'student-t' takes as wild readings.
     log_marginal_likelihood_
         An estimate for large data, as `report_` says.
     input_names_
@@ -112,7 +103,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     """
 
     # For pickles from before these parameters existed.
-    no_priors = drop_missing = False
+    no_priors = drop_missing = separate_targets = False
+    likelihood = "gaussian"
+    noise = "constant"
+    target_transform: str | None = None
     categorical: str | Sequence[str | int] | None = None
     log: str | Sequence[str | int] | None = None
     missing: Any = None
@@ -126,6 +120,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         *,
         trend: str | None = None,
         sphere: str | Sequence[str | int] | None = None,
+        likelihood: str = "gaussian",
+        target_transform: str | None = None,
+        noise: str = "constant",
+        separate_targets: bool = False,
         lengthscale: ArrayLike | None = None,
         signal_variance: float | None = None,
         noise_variance: float | None = None,
@@ -153,6 +151,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.kernel = kernel
         self.trend = trend
         self.sphere = sphere
+        self.likelihood = likelihood
+        self.target_transform = target_transform
+        self.noise = noise
+        self.separate_targets = separate_targets
         self.lengthscale = lengthscale
         self.signal_variance = signal_variance
         self.noise_variance = noise_variance
@@ -177,6 +179,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.device = device
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_model" in state and "kernel_" not in state:
@@ -195,19 +202,66 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         else:
             self.__dict__.pop("feature_names_in_", None)
 
-    def _adopt(self, model: _core.Model, features: str | None) -> GaussianProcessRegressor:
+    def _adopt(self, model: _core.Model, features: str | None, *, warns: bool = True) -> GaussianProcessRegressor:
         """Takes on a model. scikit-learn's `features` become its 'columns' or its 'inputs', or stay."""
-        facts, outcome = model.describe()
+        described = [own.describe() for own in model.targets()]
+        facts = described[0][0]
         self._model = model
         self._adopt_names(facts)
         if features is not None:
             self._adopt_features(facts[features], facts["named"])
-        self.lengthscale_ = floats(facts["lengthscale"])
-        self.signal_variance_: float = facts["signal_variance"]
-        self.noise_variance_: float = facts["noise_variance"]
-        self.prior_mean_: float = facts["prior_mean"]
-        self.report_ = read_report(*outcome)
+        each = [own for own, _ in described]
+        self.lengthscale_ = (
+            stacked([floats(own["lengthscale"]) for own in each])
+            if len({len(own["lengthscale"]) for own in each}) == 1
+            else np.empty(0)
+        )
+
+        def attribute(name: str, gather: Callable[[list[Any]], Any] = list) -> Any:
+            return facts[name] if len(each) == 1 else gather([own[name] for own in each])
+
+        self.signal_variance_ = attribute("signal_variance", floats)
+        self.noise_variance_ = attribute("noise_variance", floats)
+        self.prior_mean_ = attribute("prior_mean", floats)
+        self.target_transform_ = attribute("transform")
+        self.outliers_ = attribute("outliers")
+        # Of several, the first that did not converge.
+        report, alarms = min((outcome for _, outcome in described), key=lambda outcome: outcome[0]["converged"])
+        self.report_ = read_report(report, alarms if warns else [])
         return self
+
+    def target(self, which: str | int) -> GaussianProcessRegressor:
+        """The fitted estimator of one target, by its name or its position."""
+        models = self._fitted().targets()
+        names = self._target_names()
+        if isinstance(which, str) and which not in names:
+            raise ValueError(f"the model has no target {which!r}; choose from {names}")
+        return copy.copy(self)._adopt(
+            models[names.index(which) if isinstance(which, str) else which], None, warns=False
+        )
+
+    def latent(self) -> GaussianProcessRegressor:
+        """This model on the scale of its latent function: the transformed target, the log odds or the log rate.
+
+        Gradients, components and covariances are to be had there.
+        """
+        return copy.copy(self)._adopt(self._fitted().latent(), None, warns=False)
+
+    def _only(self) -> GaussianProcessRegressor:
+        if len(self._fitted().targets()) > 1:
+            raise ValueError("this is done for one target at a time; choose one with model.target(name)")
+        return self
+
+    def _each(self, X: ArrayLike, compute: Callable[[_core.Model, Any], Floats]) -> Floats:
+        models, rows = self._fitted().targets(), self._queries(X, stacklevel=4)
+        return rows.spread(stacked([compute(model, rows.x) for model in models]))
+
+    def _forecast(self, rows: Rows, exact: bool, exposure: ArrayLike | None, quantiles: list[float]) -> Floats:
+        """Queries × (mean, latent std, observed std, quantiles), and for several × targets."""
+        found = self._fitted().predict(rows.x, bool(exact), rows.kept(per_row(exposure, len(rows.complete))), quantiles)
+        if doubt := next((doubt for _, doubt in found if doubt), None):
+            warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+        return rows.spread(stacked([columns for columns, _ in found]))
 
     @property
     def log_marginal_likelihood_(self) -> float | None:
@@ -219,10 +273,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         return self._model.on(runtime(self.get_params()))
 
-    def _queries(self, X: ArrayLike) -> Rows:
+    def _queries(self, X: ArrayLike, stacklevel: int = 3) -> Rows:
         rows = read(self, X)
         if note := self._model.range_note(rows.x):
-            warnings.warn(note, UserWarning, stacklevel=3)
+            warnings.warn(note, UserWarning, stacklevel=stacklevel)
         return rows
 
     def _repr_mimebundle_(self, **arguments: Any) -> dict[str, str]:
@@ -244,47 +298,60 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     def info(self) -> str:
         """What the model is and how its solve went, as `dualgp info` prints it."""
-        pairs = self._fitted().summary(True)
+        pairs = [pair for model in self._fitted().targets() for pair in model.summary(True)]
         width = max(len(name) for name, _ in pairs)
         return "\n".join(f"{name:{width}}  {value}" for name, value in pairs)
 
-    def fit(self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None) -> GaussianProcessRegressor:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, exposure: ArrayLike | None = None
+    ) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
+
+        `exposure` multiplies each count's Poisson rate.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
         if is_table(self, X, y):
             table = frame(X)
-            chosen = options(self.get_params(), per_row(noise_variance, np.shape(X)[0]))
+            chosen = options(self.get_params(), *(per_row(own, np.shape(X)[0]) for own in (noise_variance, exposure)))
             return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
-        scratch, name = copy.copy(self), getattr(y, "name", None)
-        x, targets = validate_data(scratch, X, y, dtype=INPUT_TYPES, y_numeric=True)
+        scratch = copy.copy(self)
+        x, targets = validated(scratch, X, y, reset=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
-        chosen = options(self.get_params(), per_row(noise_variance, len(x)))
-        model = _core.Model.fit(chosen, inputs(x), floats(targets), names, name if isinstance(name, str) else None)
+        chosen = options(self.get_params(), per_row(noise_variance, len(x)), per_row(exposure, len(x)))
+        model = _core.Model.fit(chosen, x, targets, names, target_names(y))
         return self._adopt(model, "inputs")
 
     def update(
-        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, relearn: bool = False
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        noise_variance: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        relearn: bool = False,
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
-        x, targets, complete = read(self, X, y, observed=True)
-        noise = per_row(noise_variance, len(complete))
-        if noise is not None and len(noise) == len(complete):
-            noise = np.array(noise)[complete].tolist()
+        rows = read(self, X, y, observed=True)
+        noise, exposures = (rows.kept(per_row(own, len(rows.complete))) for own in (noise_variance, exposure))
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
-            after = before.on(runtime(self.get_params())).update(x, targets, noise, bool(relearn))
+            after = before.on(runtime(self.get_params())).update(rows.x, rows.y, noise, exposures, bool(relearn))
             with _ADOPTION:
                 if self._model is before:
                     return self._adopt(after, None)
 
     @overload
     def predict(
-        self, X: ArrayLike, return_std: Literal[False] = False, return_cov: Literal[False] = False
+        self,
+        X: ArrayLike,
+        return_std: Literal[False] = False,
+        return_cov: Literal[False] = False,
+        *,
+        exposure: ArrayLike | None = None,
     ) -> Floats: ...
     @overload
     def predict(
@@ -295,6 +362,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         *,
         observed: bool = False,
         exact: bool = False,
+        exposure: ArrayLike | None = None,
     ) -> tuple[Floats, Floats]: ...
     def predict(
         self,
@@ -304,47 +372,74 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         *,
         observed: bool = False,
         exact: bool = False,
+        exposure: ArrayLike | None = None,
     ) -> Floats | tuple[Floats, Floats]:
         """The mean, and on request its standard deviation or joint covariance.
 
         Those are of the latent function, or with `observed` of new measurements. Beyond 4,096 rows the
-        standard deviation is an estimate, unless `exact`.
+        standard deviation is an estimate, unless `exact`. Counts are for an `exposure` of 1, unless it is given.
         """
         model, rows = self._fitted(), self._queries(X)
-        x, spread = rows.x, rows.spread
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
+        if return_std or exposure is not None or not model.is_linear():
+            found = self._forecast(rows, exact, exposure, [])
+            mean = found[:, 0].copy()
+        else:
+            mean = rows.spread(stacked([own.mean(rows.x) for own in model.targets()]))
         if return_std:
-            mean, latent_std, observed_std, doubt = model.predict(x, bool(exact))
-            if doubt:
-                warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-            return spread(mean), spread(observed_std if observed else latent_std)
-        if return_cov:
-            covariance = model.covariance(x)
-            covariance[np.diag_indices(len(x))] += self.noise_variance_ if observed else 0.0
-            return spread(model.mean(x)), spread(spread(covariance).T).T
-        return spread(model.mean(x))
+            return mean, found[:, 2 if observed else 1].copy()
+        if not return_cov:
+            return mean
+        covariance = stacked([own.covariance(rows.x) for own in model.targets()])
+        if observed and self.noise == "constant" and self.likelihood == "gaussian":
+            covariance[np.diag_indices(len(rows.x))] += self.noise_variance_
+        elif observed:
+            stds = self._forecast(rows, exact, None, [])[rows.complete]
+            covariance[np.diag_indices(len(rows.x))] += stds[:, 2] ** 2 - stds[:, 1] ** 2
+        return mean, rows.spread(rows.spread(covariance).swapaxes(0, 1)).swapaxes(0, 1)
+
+    def predict_quantiles(
+        self, X: ArrayLike, quantiles: ArrayLike, *, exact: bool = False, exposure: ArrayLike | None = None
+    ) -> Floats:
+        """Those of a new measurement, such as [0.05, 0.95]: queries × quantiles."""
+        check_is_fitted(self)
+        return self._forecast(self._queries(X), exact, exposure, floats(quantiles).ravel().tolist())[:, 3:]
 
     def predict_gradient(self, X: ArrayLike) -> Floats:
         """The gradient of the mean: queries × inputs."""
-        model, rows = self._fitted(), self._queries(X)
-        return rows.spread(model.gradient(rows.x))
+        return self._each(X, _core.Model.gradient)
 
     def predict_components(self, X: ArrayLike) -> Floats:
         """Each summand's share of the mean: queries × summands. With `predict_trend`, they add up to it."""
-        model, rows = self._fitted(), self._queries(X)
-        return rows.spread(model.components(rows.x))
+        return self._each(X, _core.Model.components)
 
     def predict_trend(self, X: ArrayLike) -> Floats:
         """The trend, or without one the prior mean."""
-        model, rows = self._fitted(), self._queries(X)
-        return rows.spread(model.trend(rows.x))
+        return self._each(X, _core.Model.trend)
+
+    def evaluate(
+        self, X: ArrayLike, y: ArrayLike, *, exposure: ArrayLike | None = None, exact: bool = False
+    ) -> dict[str, Any]:
+        """The scores of `dualgp evaluate` on rows with known targets. With several, each has them under its name."""
+        model, rows = self._fitted(), read(self, X, y)
+        found, doubt = model.evaluate(rows.x, rows.y, rows.kept(per_row(exposure, len(rows.complete))), bool(exact))
+        if doubt:
+            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+        each = [{**dict(scores), "rows": number} for number, scores in found]
+        return each[0] if len(each) == 1 else dict(zip(self._target_names(), each, strict=True))
+
+    def _target_names(self) -> list[str]:
+        return [own.describe()[0]["target"] for own in self._model.targets()]
 
     def validate(self, folds: int | None = None, random_state: RandomState = 0) -> dict[str, Any]:
         """Scores from the training rows, with each left out alone or in random folds. Hyperparameters are kept.
 
-        The keys are rmse, mae, r2, nll, coverage95 and rows, and each row's mean and observed_std.
+        The keys are the scores of `dualgp evaluate`, rows, and each row's mean and observed_std. With several targets,
+        each has such a dictionary under its name.
         """
+        if len(self._fitted().targets()) > 1:
+            return {name: self.target(name).validate(folds, random_state) for name in self._target_names()}
         number = None if folds is None else count(folds, "folds")
         scores, mean, observed_std, doubt = self._fitted().validate(number, seed(random_state))
         if doubt:
@@ -356,10 +451,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         model, chosen = self._fitted(), seed(random_state)
         wanted = self.n_samples if n_samples is None and chosen != 0 else n_samples
         number = None if wanted is None else count(wanted, "n_samples", least=1)
-        return SamplePaths(self, model.paths(number, chosen))
+        return SamplePaths(self, *(own.paths(number, chosen) for own in model.targets()))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0) -> Floats:
-        """Values of new posterior samples, without noise: queries × samples."""
+        """Values of new posterior samples, without noise: queries × samples, or queries × targets × samples."""
         return self.sample_paths(n_samples, random_state)(X)
 
     def suggest(
@@ -380,7 +475,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         batch × inputs. With `candidates`, it returns their row numbers. By name, a bound may be a pair
         of dates, and one value holds a column fixed, as a category must be.
         """
-        model = self._fitted()
+        model = self._only()._fitted()
         batch = {
             "maximize": bool(maximize),
             "size": count(batch_size, "batch_size", least=1),
@@ -413,9 +508,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
-        """Reads a model file. Its kernel, trend, sphere, `n_samples`, `missing` and `unseen` become parameters."""
+        """Reads a model file. Its kernel, trend, sphere, form of target, `n_samples`, `missing` and `unseen` become parameters."""
         model = _core.Model.load(path)
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
+        kept |= {"likelihood": facts["likelihood"], "target_transform": facts["transform"], "noise": facts["noise"]}
         kernel = facts["kernel_as_given"]
         return cls(kernel, trend=facts["trend"], sphere=facts["sphere"], device=device, **kept)._adopt(model, "inputs")

@@ -145,9 +145,23 @@ def frame(X: Any, wanted: Collection[str] = ()) -> Frame:
     return [_column(*pair) for pair in pairs], named
 
 
+def width(y: Any) -> int:
+    """The number of targets."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return int(shape[1]) if len(shape) == 2 else 1
+
+
+def target_names(y: Any) -> list[str]:
+    """Those that a series or a frame of several targets has."""
+    names = list(getattr(y, "columns", [])) if width(y) > 1 else [getattr(y, "name", None)]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
 def target(y: Any) -> Frame:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
+    if width(y) > 1:
+        return frame(y if is_frame(y) else np.ma.asarray(y))
     name = getattr(y, "name", None)
     if isinstance(y, np.ma.MaskedArray):
         y = np.ma.array(column_or_1d(y.data.astype(object), warn=True), mask=np.ma.getmaskarray(y).ravel())

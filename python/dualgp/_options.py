@@ -47,11 +47,12 @@ def pairs(bounds: ArrayLike, name: str) -> list[tuple[float, float]]:
     return [(low, high) for low, high in array.tolist()]
 
 
-def per_row(noise_variance: ArrayLike | None, rows: int) -> list[float] | None:
-    if noise_variance is None:
+def per_row(given: ArrayLike | None, rows: int) -> list[float] | None:
+    """A noise variance or an exposure for each row."""
+    if given is None:
         return None
-    # A masked variance becomes NaN, which is refused.
-    values = np.ma.filled(np.ma.asarray(noise_variance, np.float64), np.nan)
+    # A masked value becomes NaN, which is refused.
+    values = np.ma.filled(np.ma.asarray(given, np.float64), np.nan)
     return [float(value) for value in (np.full(rows, values) if values.ndim == 0 else values.ravel())]
 
 
@@ -85,7 +86,9 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {"device": parameters["device"], "unseen": str(parameters["unseen"]), "solver": named | extra}
 
 
-def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
+def options(
+    parameters: Mapping[str, Any], noise_variances: list[float] | None, exposures: list[float] | None = None
+) -> dict[str, Any]:
     if not isinstance(parameters["kernel"], str | Kernel):
         raise ValueError(
             "kernel is a name, such as 'matern32' or 'auto', an expression, or an object from dualgp.kernels"
@@ -108,6 +111,11 @@ def options(parameters: Mapping[str, Any], noise_variances: list[float] | None) 
         "sphere": tuple(sphere) or None,
         "lengthscale": _ranges(parameters, "lengthscale"),
         "noise_variances": noise_variances,
+        "likelihood": str(parameters["likelihood"]),
+        "transform": None if parameters["target_transform"] is None else str(parameters["target_transform"]),
+        "noise": str(parameters["noise"]),
+        "exposures": exposures,
+        "separate_targets": bool(parameters["separate_targets"]),
         "samples": count(parameters["n_samples"], "n_samples"),
         "refinement": count(parameters["refinement"], "refinement"),
         "priors": not parameters["no_priors"],

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _core
 from ._estimator import GaussianProcessRegressor
-from ._options import floats, texts
+from ._options import floats, per_row, texts
 from ._rows import read
 
 
@@ -33,6 +33,8 @@ def plot(
     X: ArrayLike | None = None,
     y: ArrayLike | None = None,
     *,
+    target: str | int | None = None,
+    exposure: ArrayLike | None = None,
     inputs: str | Sequence[str] | None = None,
     at: Mapping[str, Any] | None = None,
     range: Mapping[str, tuple[Any, Any]] | None = None,
@@ -46,6 +48,8 @@ def plot(
     Parameters
     ----------
     X, y : test rows, to draw beside the model
+    target : of several targets, the name or the position of the one to draw. y is then that one
+    exposure : that of the test rows' counts
     inputs : one or two names, to draw a slice along. Those of a bare array are column_1, column_2, …
     at : values at which other inputs are held. By default their median, or their commonest level
     range : (low, high) by name, the part of an axis to show
@@ -54,6 +58,7 @@ def plot(
     diagnostics : predicted against actual, residuals, their quantiles, calibration and relevance
     output : a .svg or .png file to write it to
     """
+    model = model._only() if target is None else model.target(target)
     fitted = model._fitted()
     if (X is None) != (y is None):
         raise ValueError("test rows need both X and y; give both, or neither")
@@ -66,7 +71,11 @@ def plot(
         "components": bool(components),
         "diagnostics": bool(diagnostics),
     }
-    svg, remarks = fitted.plot(view, None if rows is None else (floats(rows.x), rows.y))
+    svg, remarks = fitted.plot(
+        view,
+        None if rows is None else (floats(rows.x), rows.y[:, 0]),
+        None if rows is None else rows.kept(per_row(exposure, len(rows.complete))),
+    )
     for remark in remarks:
         warnings.warn(remark, UserWarning, stacklevel=2)
     picture = Picture(svg)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, validate_data
 
-from ._frames import frame, has_gaps, is_frame, kinds, target
+from ._frames import frame, has_gaps, is_frame, kinds, target, width
 from ._options import INPUT_TYPES, Floats, floats, inputs
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ class Rows(NamedTuple):
     """The complete rows of a table, as the model's inputs and targets."""
 
     x: NDArray[Any]
+    # A column for each target.
     y: Floats
     # For each of the table's rows.
     complete: NDArray[np.bool_]
@@ -31,6 +32,21 @@ class Rows(NamedTuple):
         every = np.full((len(self.complete), *results.shape[1:]), np.nan)
         every[self.complete] = results
         return every
+
+    def kept(self, values: list[float] | None) -> list[float] | None:
+        """The complete rows' share of a list for the table's. One of another length is left for the library to refuse."""
+        if values is None or len(values) != len(self.complete):
+            return values
+        return [value for value, is_complete in zip(values, self.complete, strict=True) if is_complete]
+
+
+def validated(estimator: GaussianProcessRegressor, X: Any, y: Any, *, reset: bool) -> tuple[NDArray[Any], Floats]:
+    """Plain arrays, with a column for each target. Where there are several, NaN is a missing value."""
+    if y is None or width(y) == 1:
+        x, y = validate_data(estimator, X, y, reset=reset, dtype=INPUT_TYPES, y_numeric=True)
+        return inputs(x), floats(y)[:, None]
+    x = validate_data(estimator, X, reset=reset, dtype=INPUT_TYPES)
+    return inputs(x), floats(check_array(y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"))
 
 
 def is_table(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
@@ -76,7 +92,10 @@ def read(estimator: GaussianProcessRegressor, X: Any, y: Any = None, *, observed
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         return Rows(x, y, complete)
     if has_targets:
-        x, y = validate_data(estimator, X, y, reset=False, dtype=INPUT_TYPES, y_numeric=True)
+        x, y = validated(estimator, X, y, reset=False)
     else:
-        x, y = validate_data(estimator, X, reset=False, dtype=INPUT_TYPES, ensure_min_samples=0), []
-    return Rows(inputs(x), floats(y), np.ones(len(x), np.bool_))
+        x, y = (
+            inputs(validate_data(estimator, X, reset=False, dtype=INPUT_TYPES, ensure_min_samples=0)),
+            np.empty((0, 0)),
+        )
+    return Rows(x, y, np.ones(len(x), np.bool_))

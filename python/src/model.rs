@@ -1,10 +1,11 @@
-//! A fitted model and its samples.
+//! A fitted model and its samples. A method that says nothing of several targets is that of the first.
 
 use std::path::PathBuf;
 
 use dualgp::cli::plot::{self, Measured};
 use dualgp::front::{self, maybe};
-use dualgp::{Posterior, Samples, Thompson, Update};
+use dualgp::ndarray::{Axis, stack};
+use dualgp::{Posterior, Posteriors, Samples, Thompson, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -17,13 +18,16 @@ type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// See [`front::Encoded`].
-type Encoded<'py> = (Matrix<'py>, Vector<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
+type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
 
 /// The scores, each row's mean and observed std, and a warning.
-type Validated<'py> = (Vec<(&'static str, Option<f64>)>, Vector<'py>, Vector<'py>, Option<String>);
+type Validated<'py> = (front::Scores, Vector<'py>, Vector<'py>, Option<String>);
+
+/// Each target's rows and scores, and a warning.
+type Evaluated = (Vec<(usize, front::Scores)>, Option<String>);
 
 #[pyclass(frozen, module = "dualgp._core")]
-pub struct Model(Posterior);
+pub struct Model(Posteriors);
 
 #[pyclass(frozen, module = "dualgp._core")]
 pub struct Paths(Samples);
@@ -53,11 +57,17 @@ impl Batch<'_> {
     }
 }
 
+impl Model {
+    fn first(&self) -> &Posterior {
+        &self.0.targets()[0]
+    }
+}
+
 #[pymethods]
 impl Model {
     #[new]
     fn from_bytes(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
-        detached(py, || Posterior::from_bytes(bytes)).map(Self)
+        detached(py, || Posteriors::from_bytes(bytes)).map(Self)
     }
 
     /// What pickle passes to the constructor.
@@ -70,14 +80,17 @@ impl Model {
         py: Python<'_>,
         options: Options,
         x: Inputs<'_>,
-        y: PyReadonlyArray1<'_, f64>,
+        y: PyReadonlyArray2<'_, f64>,
         inputs: Option<Vec<String>>,
-        target: Option<String>,
+        targets: Vec<String>,
     ) -> PyResult<Self> {
         let gp = maybe(options.gp()?, inputs.clone(), front::naming);
         let y = y.as_array();
-        let model = with_inputs!(x => detached(py, || gp.fit(&x, &y)))?;
-        Ok(Self(maybe(maybe(model, inputs, Posterior::with_input_names), target, Posterior::with_target_name)))
+        let model = with_inputs!(x => detached(py, || gp.fit_targets(&x, &y)))?;
+        let mut targets = targets.into_iter();
+        Ok(Self(model.map(|own| {
+            maybe(maybe(own, inputs.clone(), Posterior::with_input_names), targets.next(), Posterior::with_target_name)
+        })))
     }
 
     #[staticmethod]
@@ -99,16 +112,16 @@ impl Model {
         let x = x.table();
         let y = y.as_ref().map(Frame::table);
         let (x, y, complete, warning) =
-            detached(py, || front::encode(&self.0, &x, y.as_ref(), drop_missing, observed))?;
+            detached(py, || front::encode(self.first(), &x, y.as_ref(), drop_missing, observed))?;
         Ok((x.into_pyarray(py), y.into_pyarray(py), complete.into_pyarray(py), warning))
     }
 
     fn range_note(&self, py: Python<'_>, x: Inputs<'_>) -> PyResult<Option<String>> {
-        with_inputs!(x => detached(py, || self.0.range_note(&x)))
+        with_inputs!(x => detached(py, || self.first().range_note(&x)))
     }
 
     fn summary(&self, whole: bool) -> PyResult<Vec<(String, String)>> {
-        front::summary(&self.0, whole).map_err(raise)
+        front::summary(self.first(), whole).map_err(raise)
     }
 
     fn plot(
@@ -116,15 +129,21 @@ impl Model {
         py: Python<'_>,
         view: &Bound<'_, PyAny>,
         test: Option<(PyReadonlyArray2<'_, f64>, PyReadonlyArray1<'_, f64>)>,
+        exposures: Option<Vec<f64>>,
     ) -> PyResult<(String, Vec<String>)> {
         let view = pythonize::depythonize(view)?;
-        let test = test.map(|(x, y)| Measured { x: x.as_array().to_owned(), y: y.as_array().to_owned(), noise: None });
-        detached(py, || plot::draw(&self.0, test, &view))
+        let test = test.map(|(x, y)| Measured {
+            x: x.as_array().to_owned(),
+            y: y.as_array().to_owned(),
+            noise: None,
+            exposures,
+        });
+        detached(py, || plot::draw(self.first(), test, &view))
     }
 
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        detached(py, || Posterior::load(path)).map(Self)
+        detached(py, || Posteriors::load(path)).map(Self)
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -135,48 +154,70 @@ impl Model {
         runtime.apply(self.0.clone()).map(Self)
     }
 
+    /// Each target's model.
+    fn targets(&self) -> Vec<Self> {
+        self.0.targets().iter().map(|own| Self(own.clone().into())).collect()
+    }
+
+    fn latent(&self) -> Self {
+        Self(self.0.clone().map(|own| own.latent()))
+    }
+
+    fn is_linear(&self) -> bool {
+        self.0.targets().iter().all(front::is_linear)
+    }
+
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Outcome<'py>)> {
-        let mut facts = front::model(&self.0);
-        facts.extend(front::table(&self.0).map_err(raise)?);
-        Ok((pythonize::pythonize(py, &facts)?, outcome(py, self.0.report())?))
+        let mut facts = front::model(self.first());
+        facts.extend(front::table(self.first()).map_err(raise)?);
+        Ok((pythonize::pythonize(py, &facts)?, outcome(py, self.first().report())?))
     }
 
     fn mean<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Vector<'py>> {
-        Ok(with_inputs!(x => detached(py, || self.0.predict_mean(&x)))?.into_pyarray(py))
+        Ok(with_inputs!(x => detached(py, || self.first().predict_mean(&x)))?.into_pyarray(py))
     }
 
+    /// For each target: the mean, the two stds and the quantiles as columns, and a warning.
     fn predict<'py>(
         &self,
         py: Python<'py>,
         x: Inputs<'py>,
         exact: bool,
-    ) -> PyResult<(Vector<'py>, Vector<'py>, Vector<'py>, Option<String>)> {
-        let found =
-            with_inputs!(x => detached(py, || if exact { self.0.predict_exact(&x) } else { self.0.predict(&x) }))?;
-        Ok((
-            found.mean.into_pyarray(py),
-            found.latent_std.into_pyarray(py),
-            found.observed_std.into_pyarray(py),
-            front::std_warning(found.latent_std_error),
-        ))
+        exposures: Option<Vec<f64>>,
+        quantiles: Vec<f64>,
+    ) -> PyResult<Vec<(Matrix<'py>, Option<String>)>> {
+        let table = |mut found: dualgp::Prediction| {
+            if let Some(exposures) = &exposures {
+                found = found.with_exposures(exposures)?;
+            }
+            let mut columns = stack![Axis(1), found.mean, found.latent_std, found.observed_std];
+            for &probability in &quantiles {
+                columns.push_column(found.quantile(probability)?.view()).expect("one for each query");
+            }
+            Ok((columns, front::std_warning(found.latent_std_error)))
+        };
+        let found: Vec<_> =
+            with_inputs!(x => detached(py, || front::predict(&self.0, &x, exact)?.into_iter().map(table).collect()))?;
+        Ok(found.into_iter().map(|(columns, warning)| (columns.into_pyarray(py), warning)).collect())
     }
 
     fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
-        Ok(with_inputs!(x => detached(py, || self.0.predict_gradient(&x)))?.into_pyarray(py))
+        Ok(with_inputs!(x => detached(py, || self.first().predict_gradient(&x)))?.into_pyarray(py))
     }
 
     fn components<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
-        Ok(with_inputs!(x => detached(py, || self.0.predict_components(&x)))?.into_pyarray(py))
+        Ok(with_inputs!(x => detached(py, || self.first().predict_components(&x)))?.into_pyarray(py))
     }
 
     fn trend<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Vector<'py>> {
-        Ok(with_inputs!(x => detached(py, || self.0.predict_trend(&x)))?.into_pyarray(py))
+        Ok(with_inputs!(x => detached(py, || self.first().predict_trend(&x)))?.into_pyarray(py))
     }
 
     fn validate<'py>(&self, py: Python<'py>, folds: Option<usize>, seed: u64) -> PyResult<Validated<'py>> {
-        let found =
-            detached(py, || folds.map_or_else(|| self.0.validate(), |folds| self.0.validate_folds(folds, seed)))?;
-        let scores = front::scores(&self.0.y(), &found.mean, Some(&found.observed_std)).into();
+        let found = detached(py, || {
+            folds.map_or_else(|| self.first().validate(), |folds| self.first().validate_folds(folds, seed))
+        })?;
+        let scores = front::scores(&self.first().y(), &found.mean, Some(&found.prediction)).map_err(raise)?;
         Ok((
             scores,
             found.mean.into_pyarray(py),
@@ -185,36 +226,54 @@ impl Model {
         ))
     }
 
+    fn evaluate(
+        &self,
+        py: Python<'_>,
+        x: Inputs<'_>,
+        y: PyReadonlyArray2<'_, f64>,
+        exposures: Option<Vec<f64>>,
+        exact: bool,
+    ) -> PyResult<Evaluated> {
+        let y = y.as_array();
+        let (scores, error) = with_inputs!(x => detached(py, || front::evaluate(&self.0, (&x, &y), [None, exposures.as_deref()], exact)))?;
+        Ok((scores, front::std_warning(error)))
+    }
+
     fn covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
-        Ok(with_inputs!(x => detached(py, || self.0.predict_covariance(&x)))?.into_pyarray(py))
+        Ok(with_inputs!(x => detached(py, || self.first().predict_covariance(&x)))?.into_pyarray(py))
     }
 
     fn paths(&self, py: Python<'_>, count: Option<usize>, seed: u64) -> PyResult<Paths> {
-        detached(py, || count.map_or_else(|| Ok(self.0.samples()), |count| self.0.draw_samples(count, seed))).map(Paths)
+        detached(py, || {
+            count.map_or_else(|| Ok(self.first().samples()), |count| self.first().draw_samples(count, seed))
+        })
+        .map(Paths)
     }
 
     fn update(
         &self,
         py: Python<'_>,
         x: Inputs<'_>,
-        y: PyReadonlyArray1<'_, f64>,
+        y: PyReadonlyArray2<'_, f64>,
         noise: Option<Vec<f64>>,
+        exposures: Option<Vec<f64>>,
         relearn: bool,
     ) -> PyResult<Self> {
         let options = maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances);
+        let options = maybe(options, exposures, Update::with_exposures);
         let y = y.as_array();
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }
 
     fn suggest<'py>(&self, py: Python<'py>, batch: Batch<'py>, bounds: Vec<(f64, f64)>) -> PyResult<Matrix<'py>> {
         let thompson = batch.thompson();
-        Ok(detached(py, || thompson.suggest(&self.0, bounds.into_iter().map(|(low, high)| low..=high)))?
+        Ok(detached(py, || thompson.suggest(self.first(), bounds.into_iter().map(|(low, high)| low..=high)))?
             .into_pyarray(py))
     }
 
     fn choose(&self, py: Python<'_>, batch: Batch<'_>, candidates: Inputs<'_>) -> PyResult<Vec<usize>> {
         let thompson = batch.thompson();
-        with_inputs!(candidates => detached(py, || thompson.choose(&self.0, &candidates)))
+        with_inputs!(candidates => detached(py, || thompson.choose(self.first(), &candidates)))
     }
 }
 

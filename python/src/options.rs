@@ -1,7 +1,7 @@
 //! The estimator's parameters as the library's options. python/dualgp/_options.py builds the dictionary.
 
 use dualgp::front::{SolverOptions, maybe};
-use dualgp::{Device, Gp, Kernel, Posterior, Solver, Unseen};
+use dualgp::{Device, Gp, Kernel, Posteriors, Solver, Unseen};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -20,6 +20,11 @@ pub struct Options {
     noise_variance: Option<Bounds>,
     noise_variances: Option<Vec<f64>>,
     prior_mean: Option<Bounds>,
+    likelihood: String,
+    transform: Option<String>,
+    noise: String,
+    exposures: Option<Vec<f64>>,
+    separate_targets: bool,
     samples: usize,
     refinement: usize,
     priors: bool,
@@ -57,9 +62,12 @@ impl Runtime {
         Ok((self.device.parse().map_err(raise)?, self.solver?))
     }
 
-    pub fn apply(self, model: Posterior) -> PyResult<Posterior> {
-        let model = model.with_unseen(self.unseen()?).with_progress(watch_signals);
-        self.parts().map(|(device, solver)| model.with_device(device).with_solver(solver))
+    pub fn apply(self, models: Posteriors) -> PyResult<Posteriors> {
+        let unseen = self.unseen()?;
+        let (device, solver) = self.parts()?;
+        Ok(models.map(|model| {
+            model.with_unseen(unseen).with_progress(watch_signals).with_device(device).with_solver(solver.clone())
+        }))
     }
 }
 
@@ -76,6 +84,11 @@ impl Options {
             Gp::with_noise_variances,
         );
         let gp = maybe(gp, self.trend.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_trend);
+        let gp = maybe(gp, self.transform.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_transform);
+        let gp = maybe(gp, self.exposures, Gp::with_exposures)
+            .with_likelihood(self.likelihood.parse().map_err(raise)?)
+            .with_noise(self.noise.parse().map_err(raise)?)
+            .with_separate_targets(self.separate_targets);
         let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)
             .with_samples(self.samples)

@@ -29,7 +29,7 @@ def wavy(rows, seed=0):
     return X, np.sin(6 * X[:, 0]) * X[:, 1] + 0.1 * generator.standard_normal(rows)
 
 
-@parametrize_with_checks([GaussianProcessRegressor()])
+@parametrize_with_checks([GaussianProcessRegressor(), dualgp.GaussianProcessClassifier()])
 def test_follows_scikit_learn(estimator, check):
     check(estimator)
 

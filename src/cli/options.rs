@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use crate::{Device, Posterior, Result};
+use crate::{Device, Posterior, Posteriors, Result};
 
 use crate::cli::console;
 
@@ -28,18 +28,42 @@ pub struct ModelArgs {
 }
 
 impl ModelArgs {
-    pub fn load(&self) -> Result<Posterior> {
-        let model = Posterior::load(&self.path)?;
-        if !model.report().converged() {
+    pub fn load(&self) -> Result<Posteriors> {
+        let models = Posteriors::load(&self.path)?;
+        if let Some(report) = models.targets().iter().map(Posterior::report).find(|report| !report.converged()) {
             console::warn(&format!(
                 "the fit of {} did not converge (stop: {}, residual {:.1e}), so its results may be far off",
                 self.path.display(),
-                model.report().stop,
-                model.report().residual
+                report.stop,
+                report.residual
             ));
         }
-        Ok(model.with_device(self.on.device).with_progress(console::progress))
+        Ok(models.map(|model| model.with_device(self.on.device).with_progress(console::progress)))
     }
+
+    /// The same, with the options of later solves.
+    pub fn load_with(&self, solver: &crate::front::SolverOptions) -> Result<Posteriors> {
+        Ok(self.load()?.map(|model| model.with_solver(solver.clone().into())))
+    }
+}
+
+/// The only target, or of several the one that is named.
+pub fn one_target(models: &Posteriors, names: &[String]) -> Result<Posterior> {
+    match (models.targets(), names) {
+        ([only], _) => Ok(only.clone()),
+        (_, [name]) => models.target(name).cloned(),
+        _ => refuse!("the model's targets are {}; choose one with --target", crate::text::listed(&models.names())),
+    }
+}
+
+/// The names of results, for each target in turn. Where there are several, the target's name comes first.
+pub fn for_each_target(models: &Posteriors, names: impl Fn(&Posterior) -> Result<Vec<String>>) -> Result<Vec<String>> {
+    let mut all = Vec::new();
+    for (model, target) in models.targets().iter().zip(models.names()) {
+        let prefix = if models.targets().len() > 1 { target + "_" } else { String::new() };
+        all.extend(names(model)?.into_iter().map(|name| format!("{prefix}{name}")));
+    }
+    Ok(all)
 }
 
 /// `V` to fix a hyperparameter, or `LOW:HIGH` to bound it.

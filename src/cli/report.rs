@@ -1,10 +1,8 @@
 //! Reports for people and, with `--json`, for programs.
 
-use ndarray::ArrayRef1;
-
 use super::output::print;
 use crate::text::{printable, short};
-use crate::{Posterior, Result, front};
+use crate::{Posterior, Posteriors, Result, front};
 
 /// Prints names and values in two columns.
 pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
@@ -12,27 +10,49 @@ pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
     pairs.iter().try_for_each(|(name, value)| print(&printable(&format!("{name:width$}  {value}"))))
 }
 
-pub fn print_json(model: &Posterior) -> Result<()> {
-    let mut fields = front::report(model.report());
-    fields.extend(front::model(model));
-    fields.insert("inputs".into(), model.schema()?.input_names().into());
+/// With several targets, `targets` has each one's fields, and the others are those of the first that did not converge, or else of the first.
+pub fn print_json(models: &Posteriors) -> Result<()> {
+    let of = |model: &Posterior| {
+        let mut fields = front::report(model.report());
+        fields.extend(front::model(model));
+        fields.insert("inputs".into(), model.schema()?.input_names().into());
+        Ok(fields)
+    };
+    let all: Vec<_> = models.targets().iter().map(of).collect::<Result<_>>()?;
+    let mut fields = all.iter().find(|own| own["converged"] == false).unwrap_or(&all[0]).clone();
+    if all.len() > 1 {
+        fields.insert("targets".into(), all.into());
+    }
     print(&serde_json::Value::from(fields).to_string())
 }
 
-/// Prints what a model is and how its solve went: `whole`, or on one screen.
-pub fn print_model(model: &Posterior, whole: bool) -> Result<()> {
-    print_pairs(&front::summary(model, whole)?)
+/// Prints what a model is and how its solve went: `whole`, or on one screen for each target.
+pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
+    let mut said = Vec::new();
+    for model in models.targets() {
+        let mut pairs = front::summary(model, whole)?;
+        pairs.retain(|pair| pair.0 != "note" || !said.contains(pair));
+        if !said.is_empty() {
+            print("")?;
+        }
+        print_pairs(&pairs)?;
+        said.extend(pairs);
+    }
+    Ok(())
 }
 
-/// Prints how well a mean, and the standard deviation of a measurement, meet these targets.
-pub fn print_scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, std: Option<&ArrayRef1<f64>>, json: bool) -> Result<()> {
-    let scores = front::scores(y, mean, std);
-    if json {
-        let fields = scores.iter().map(|&(name, score)| (name.to_owned(), score.into()));
-        return print(
-            &serde_json::Value::Object(fields.chain([("rows".into(), y.len().into())]).collect()).to_string(),
-        );
+/// Prints each target's number of rows and its scores.
+pub fn print_scores(models: &Posteriors, found: Vec<(usize, front::Scores)>, json: bool) -> Result<()> {
+    let mut fields = serde_json::Map::new();
+    let mut lines = Vec::new();
+    for ((rows, scores), target) in found.into_iter().zip(models.names()) {
+        let named = |name: &str| if models.targets().len() > 1 { format!("{target}_{name}") } else { name.into() };
+        fields.insert(named("rows"), rows.into());
+        lines.push((named("rows"), rows.to_string()));
+        for (name, score) in scores {
+            fields.insert(named(name), score.into());
+            lines.push((named(name), score.map_or("undefined".into(), short)));
+        }
     }
-    let lines = scores.map(|(name, score)| (name.to_owned(), score.map_or("undefined".into(), short)));
-    print_pairs(&[&[("rows".into(), y.len().to_string())], &lines[..]].concat())
+    if json { print(&serde_json::Value::Object(fields).to_string()) } else { print_pairs(&lines) }
 }

@@ -5,7 +5,7 @@
 
 use rayon::prelude::*;
 
-use super::likelihood::Rows;
+use super::rows::Rows;
 use crate::error::Result;
 use crate::points::{Points, layers};
 use crate::random::{Generator, subset};

@@ -16,7 +16,7 @@ use super::trend::Solved;
 use super::{Care, Data, Functions, Hyperparameters, Prior};
 use crate::error::{Result, require};
 use crate::kernel::Embedding;
-use crate::points::{Points, place_rows};
+use crate::points::{Points, first_occurrences, place_rows};
 use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
 use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
@@ -30,6 +30,8 @@ pub(crate) struct Conditioned {
     pub support: Vec<u32>,
     pub rhs: Array2<f64>,
     pub functions: Arc<Functions>,
+    /// σ², which the outputs are over the root of. Targets that share a system each have their own.
+    signal_variance: f64,
     /// The factor that the last update bordered.
     base: Option<Base>,
 }
@@ -54,7 +56,8 @@ pub(crate) enum Start<'a> {
 
 impl Conditioned {
     pub fn restore(embedding: Embedding, support: Vec<u32>, rhs: Array2<f64>, functions: Functions) -> Self {
-        Self { embedding, support, rhs, functions: Arc::new(functions), base: None }
+        let signal_variance = functions.system.signal_variance;
+        Self { embedding, support, rhs, functions: Arc::new(functions), signal_variance, base: None }
     }
 
     /// Solves for the weights.
@@ -65,6 +68,38 @@ impl Conditioned {
         prior: Prior,
         start: Option<Start<'_>>,
     ) -> Result<(Self, Report)> {
+        Ok(Self::solve(context, &[(data, values)], prior, start, true)?.swap_remove(0))
+    }
+
+    /// The same, with no log marginal likelihood in the report.
+    pub fn plain(
+        context: &Context<'_>,
+        data: &Data,
+        values: &Hyperparameters,
+        prior: Prior,
+        start: Option<Start<'_>>,
+    ) -> Result<(Self, Report)> {
+        Ok(Self::solve(context, &[(data, values)], prior, start, false)?.swap_remove(0))
+    }
+
+    /// Targets at the same inputs, with no trend, whose covariances differ by a factor alone. They are columns of one
+    /// solve, and share its samples, each in another order.
+    pub fn several(
+        context: &Context<'_>,
+        targets: &[(&Data, &Hyperparameters)],
+        prior: Prior,
+    ) -> Result<Vec<(Self, Report)>> {
+        Self::solve(context, targets, prior, None, true)
+    }
+
+    fn solve(
+        context: &Context<'_>,
+        all: &[(&Data, &Hyperparameters)],
+        prior: Prior,
+        start: Option<Start<'_>>,
+        with_evidence: bool,
+    ) -> Result<Vec<(Self, Report)>> {
+        let (data, values) = all[0];
         let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
         let embedding = match earlier {
             Some(earlier) => Embedding { values: values.kernel.clone(), ..earlier.embedding.clone() },
@@ -74,14 +109,18 @@ impl Conditioned {
         let (system, merge) =
             System::new(&embedding, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
         drop(scaled);
-        context.check_memory(system.points(), system.len(), prior.columns.len())?;
+        context.check_memory(system.points(), system.len(), prior.columns.len() + all.len() - 1)?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
-        let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
-        require!(
-            targets.iter().all(|y| y.abs() < 1e100),
-            "the targets are too large for the signal variance; check the units of both"
-        );
+        let scaled = |&(data, values): &(&Data, &Hyperparameters)| {
+            let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
+            require!(
+                targets.iter().all(|y| y.abs() < 1e100),
+                "the targets are too large for the signal variance; check the units of both"
+            );
+            Ok(targets)
+        };
+        let targets: Vec<Array2<f64>> = all.iter().map(scaled).collect::<Result<_>>()?;
         let mut changed = Vec::new();
         let mut rhs = match start {
             Some(Start::Solved(earlier, rows, _)) => {
@@ -95,14 +134,19 @@ impl Conditioned {
             }
             _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
         };
-        prior.columns.outputs_mut(&mut rhs).assign(&targets);
+        prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
         let solved = data.structure.inputs.trend.map(|_| Solved::new(context, &embedding, &system)).transpose()?;
         let (trend, first) = solved.map(|(own, report)| (Arc::new(own), report)).unzip();
         let trend: Trended = trend.map(|own| (own.clone(), own.coefficients(&rhs)));
-        let rest = without_trend(&rhs, &trend, &system);
+        let mut rest = without_trend(&rhs, &trend, &system);
+        if all.len() > 1 {
+            let parts: Vec<_> = targets.iter().map(|own| own.view()).chain([prior.columns.draws_of(&rhs)]).collect();
+            rest =
+                ndarray::concatenate(Axis(1), &parts).expect("equal heights").as_standard_layout().into_owned().into();
+        }
         let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
         let problem = Problem {
-            columns: prior.columns,
+            columns: Columns { outputs: all.len(), ..prior.columns },
             prior: Some(draws),
             hyperparameters: values.to_vec(),
             ..Problem::new(&system, &rest)
@@ -126,8 +170,11 @@ impl Conditioned {
             let Report { stop, residual, tolerance, .. } = if first.converged() { report.clone() } else { first };
             report = Report { passes, stop, residual, tolerance, ..report };
         }
-        let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets };
-        evidence.add_to(&mut report, context, (rest.column(0), weights.column(0)), log_determinant)?;
+        let mut reports = vec![report.clone(); all.len()];
+        for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate().filter(|_| with_evidence) {
+            let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets[k] };
+            evidence.add_to(report, context, (rest.column(k), weights.column(k)), log_determinant)?;
+        }
         drop(rest);
         if report.precision == Precision::F32 {
             // The solve's last check saw them in f32 too. Rounding them halves the model file.
@@ -137,8 +184,44 @@ impl Conditioned {
         } else if report.tree_error.is_some_and(|error| error > 1e-6) {
             rhs.mapv_inplace(|value| f64::from(value as f32));
         }
-        let functions = Arc::new(Functions::new(Arc::new(system), prior, weights, Care::of(&report), trend));
-        Ok((Self { embedding, support: merge.support, rhs, functions, base }, report))
+        let system = Arc::new(system);
+        let care = Care::of(&report);
+        let model = |k: usize, prior, weights, rhs| Self {
+            embedding: Embedding { values: all[k].1.kernel.clone(), ..embedding.clone() },
+            support: merge.support.clone(),
+            rhs,
+            functions: Arc::new(Functions::new(system.clone(), prior, weights, care, trend.clone())),
+            signal_variance: all[k].1.signal_variance,
+            base: base.clone(),
+        };
+        if all.len() == 1 {
+            return Ok(vec![(model(0, prior, weights, rhs), reports.swap_remove(0))]);
+        }
+        let draws = prior.draws();
+        let target = |(k, report): (usize, Report)| {
+            let turned = |column: usize| (column - 1 + k) % draws;
+            let weights =
+                Array2::from_shape_fn(rhs.dim(), |(i, c)| weights[(i, if c == 0 { k } else { all.len() + turned(c) })]);
+            let own =
+                Array2::from_shape_fn(
+                    rhs.dim(),
+                    |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] },
+                );
+            (model(k, Prior::turned(prior.features.clone(), draws, prior.seed, k), weights, own), report)
+        };
+        Ok(reports.into_iter().enumerate().map(target).collect())
+    }
+
+    /// The posterior mean at each row of its data, from the weights alone.
+    pub fn fitted(&self, data: &Data, values: &Hyperparameters) -> Vec<f64> {
+        let functions = &self.functions;
+        let first = first_occurrences(&self.embedding.apply(data.x.clone()));
+        let mut fitted = vec![0.0; first.len()];
+        for (i, &row) in self.support.iter().enumerate() {
+            let own = self.rhs[(i, 0)] - functions.system.noise[i] * functions.weights[(i, 0)];
+            fitted[first[row as usize] as usize] = values.prior_mean + values.signal_variance.sqrt() * own;
+        }
+        first.iter().map(|&row| fitted[row as usize]).collect()
     }
 
     /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
@@ -166,7 +249,7 @@ impl Conditioned {
                 .slice_mut(s![merge.position[row as usize] as usize, ..shared])
                 .scaled_add(1.0, &weights.slice(s![..shared]));
         }
-        let rescale = (self.functions.system.signal_variance / signal_variance).sqrt();
+        let rescale = (self.signal_variance / signal_variance).sqrt();
         self.functions.columns().outputs_mut(&mut start).mapv_inplace(|weight| weight * rescale);
         start
     }

@@ -56,6 +56,7 @@ impl Evidence<'_> {
         };
         let log_determinant =
             exact.or(system.log_determinant.get().copied()).map_or_else(|| self.estimate(context), Ok)?;
+        system.log_determinant.get_or_init(|| log_determinant);
         let constant = self.data.y.len() as f64 * (TAU * self.values.signal_variance).ln();
         let value = -0.5 * (fit + log_determinant + self.of_repeats() + constant);
         report.log_marginal_likelihood = value.is_finite().then_some(value);

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::columnwise::moments;
 use crate::kernel::{Setting, Structure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,8 +43,9 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// A trend takes over from the prior mean, which then stays at the targets' mean.
-    pub fn under(&self, structure: &Structure, y: &[f64]) -> Self {
-        let mean = || Setting::at(moments(ndarray::aview1(y)).0);
+    pub fn under(&self, data: &super::Data) -> Self {
+        let structure = &data.structure;
+        let mean = || Setting::at(super::parameters::latent_moments(data).0);
         Self { prior_mean: structure.inputs.trend.map_or_else(|| self.prior_mean.clone(), |_| mean()), ..self.clone() }
     }
 

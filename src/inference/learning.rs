@@ -12,15 +12,17 @@ use std::rc::Rc;
 use ndarray::Array1;
 
 use super::conditionals::conditionals;
-use super::likelihood::{Rows, counted, evaluate, evaluate_while};
+use super::likelihood::{counted, evaluate, evaluate_while};
 use super::newton::{Effort, minimise, step};
 use super::parameters::Parameters;
 use super::penalty::Penalty;
 use super::refinement::refine;
+use super::rows::Rows;
 use super::starts::starts;
 use super::{Conditioned, Data, Hyperparameters, Settings};
 use crate::error::Result;
 use crate::kernel::{Family, Role, Setting};
+use crate::likelihood::Likelihood;
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
@@ -55,6 +57,8 @@ pub(super) struct Learner<'a> {
     context: &'a Context<'a>,
     pub parameters: Parameters,
     pub rows: Rc<Rows>,
+    /// Those of further targets, which share out the blocks with the first.
+    peers: Rc<[Rows]>,
     /// What progress is reported as: its stage, and the part of that which this learning is.
     pub progress: (Stage, Range<f64>),
 }
@@ -127,24 +131,43 @@ pub(crate) fn learn(
 
 impl<'a> Learner<'a> {
     pub fn new(context: &'a Context<'a>, data: &Data, parameters: Parameters) -> Result<Self> {
-        let mut rows = Rows::new(context.engine.host(), data, &parameters)?;
-        if rows.len() > EXACT_ROWS {
-            rows.cap_repeats();
-        }
-        let learner =
-            Self { context, parameters: parameters.clone(), rows: rows.into(), progress: (Stage::Learning, 0.0..1.0) };
+        let rows_of = |data: &Data| {
+            let mut rows = Rows::new(context.engine.host(), data, &parameters)?;
+            if rows.len() > EXACT_ROWS {
+                rows.cap_repeats();
+            }
+            Ok(rows)
+        };
+        let peers = data.peers.iter().map(rows_of).collect::<Result<_>>()?;
+        let learner = Self {
+            context,
+            parameters: parameters.clone(),
+            rows: rows_of(data)?.into(),
+            peers,
+            progress: (Stage::Learning, 0.0..1.0),
+        };
         Ok(learner.with(parameters))
     }
 
     /// For another kernel on the same rows.
     pub fn with(&self, mut parameters: Parameters) -> Self {
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
-        Self { context: self.context, parameters, rows: self.rows.clone(), progress: self.progress.clone() }
+        Self {
+            context: self.context,
+            parameters,
+            rows: self.rows.clone(),
+            peers: self.peers.clone(),
+            progress: self.progress.clone(),
+        }
     }
 
-    /// All rows as one block.
+    fn targets(&self) -> impl Iterator<Item = &Rows> {
+        std::iter::once(&*self.rows).chain(&*self.peers)
+    }
+
+    /// Each target's rows as one block.
     pub fn whole(&self) -> Vec<Rows> {
-        vec![self.rows.select(&Vec::from_iter(0..self.rows.len() as u32))]
+        self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
     }
 
     /// θ from no start, and the blocks that it was last fitted to.
@@ -180,14 +203,18 @@ impl<'a> Learner<'a> {
     }
 
     pub fn is_map(&self) -> bool {
-        self.rows.len() > DENSE_ROWS && few_axes(&self.parameters.structure).is_some()
+        self.rows.len() > DENSE_ROWS
+            && self.rows.likelihood == Likelihood::Gaussian
+            && few_axes(&self.parameters.structure).is_some()
     }
 
     pub fn conditionals(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Rows>> {
         let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
-        conditionals(&self.rows, &self.rows.embedded(&self.parameters, theta), count, generator, &|| {
-            self.go_on(fraction)
-        })
+        let count = count.div_ceil(1 + self.peers.len());
+        let of = |rows| {
+            conditionals(rows, &rows.embedded(&self.parameters, theta), count, generator, &|| self.go_on(fraction))
+        };
+        Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// From near the optimum, one Newton step on all the rows is as good as many.
@@ -233,19 +260,25 @@ impl<'a> Learner<'a> {
     fn mixes(&self) -> bool {
         let structure = &self.parameters.structure;
         let repeats = structure.parts.iter().any(|part| part.family == Family::Periodic);
-        repeats || (!structure.is_simple && structure.numbers().len() <= FEW_INPUTS)
+        // A few hundred neighbouring classes or counts say little even of a single lengthscale.
+        let is_vague = !structure.is_simple || !self.rows.likelihood.has_noise();
+        repeats || (is_vague && structure.numbers().len() <= FEW_INPUTS)
     }
 
     /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
     pub fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Rows> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
-        let mut all = partition(&self.rows.embedded(&self.parameters, theta), rows, 0.0, generator);
-        all.truncate(if mixed { count - count / 4 } else { count });
-        if mixed && all.len() > 1 {
-            let anywhere = all.len().div_ceil(3);
-            all.extend((0..anywhere).map(|_| subset(generator, self.rows.len(), rows)));
-        }
-        all.iter().map(|rows| self.rows.select(rows)).collect()
+        let count = count.div_ceil(1 + self.peers.len());
+        let of = |own: &Rows| {
+            let mut all = partition(&own.embedded(&self.parameters, theta), rows, 0.0, generator);
+            all.truncate(if mixed { count - count / 4 } else { count });
+            if mixed && all.len() > 1 {
+                let anywhere = all.len().div_ceil(3);
+                all.extend((0..anywhere).map(|_| subset(generator, own.len(), rows)));
+            }
+            all.iter().map(|rows| own.select(rows)).collect::<Vec<_>>()
+        };
+        self.targets().flat_map(of).collect()
     }
 
     /// Reports progress, and says whether there is time to go on.

@@ -6,38 +6,20 @@
 //!
 //! A block may be given its first rows, which takes their own likelihood from its.
 //!
+//! Under another likelihood the rows are its sites, settled anew at each θ.
+//!
 //! Under a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
 //! With G = Σ HᵀA⁻¹H, that adds ½ log |G|, and A⁻¹ in the gradient loses A⁻¹H G⁻¹ HᵀA⁻¹.
 
 use ndarray::{Array1, Array2, ArrayRef1, Axis, concatenate, s};
 use rayon::prelude::*;
 
-use super::Data;
 use super::curvature::Curvature;
 use super::derivatives::{Block, grams};
 use super::parameters::Parameters;
-use crate::backend::Host;
+use super::rows::{Rows, Scaled};
 use crate::dense::{Cholesky, add_product, multiply};
-use crate::error::Result;
-use crate::kernel::{Covariance, Embedding, Role};
-use crate::points::{Group, Points};
-use crate::solver::{NOISE_FLOOR, System};
-
-/// Distinct rows, with their inputs as the model holds them and their targets in standard units.
-pub(super) struct Rows {
-    host: Host,
-    pub points: Points,
-    targets: Vec<f64>,
-    /// Each row's noise over exp(θ): one over its number of repeats, or its own variance.
-    noise: Vec<f64>,
-    /// Repeats beyond the first and their squared deviations, which inform on a shared noise alone.
-    repeats: Vec<(f64, f64)>,
-    /// How many rows of a shared noise each stands for.
-    counts: Vec<f64>,
-    /// The first rows, which the others are conditioned on, and what its likelihood counts for.
-    given: usize,
-    weight: f64,
-}
+use crate::kernel::{Covariance, Role};
 
 pub(super) struct Evaluation {
     pub value: f64,
@@ -51,129 +33,7 @@ struct Regression {
     factor: Cholesky,
 }
 
-/// A block at some θ. From here on, A and its derivatives are over σ², and the targets over σ.
-struct Scaled {
-    embedding: Embedding,
-    points: Points,
-    signal: f64,
-    noise: Array1<f64>,
-    targets: Array1<f64>,
-    basis: Array2<f64>,
-    /// The number of repeats, and their squared deviations over the noise.
-    repeats: f64,
-    scatter: f64,
-}
-
 impl Rows {
-    pub fn new(host: Host, data: &Data, parameters: &Parameters) -> Result<Self> {
-        let variance = parameters.scale.powi(2);
-        let structure = &data.structure;
-        // Rows that are a period apart must not merge, so the periods here exceed the data's range.
-        let units = structure.hyperparameters.iter().zip(&parameters.units);
-        let units =
-            units.map(
-                |(own, unit)| {
-                    if let (Role::Period(_), None) = (own.role, own.setting.fixed()) { 1e5 * unit } else { *unit }
-                },
-            );
-        let embedding = Embedding::new(structure, &data.x, units.collect());
-        let points = embedding.apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(&embedding, &points, data.noise_or(variance), variance);
-        let y = (&data.targets() - parameters.origin) / parameters.scale;
-        let targets: Vec<f64> = merge.average(&y)?.into_iter().collect();
-        let mut repeats = vec![(0.0, 0.0); targets.len()];
-        let mut varied = vec![false; targets.len()];
-        for (row, (&i, y)) in merge.position.iter().zip(&y).enumerate().filter(|_| data.noise.is_none()) {
-            let i = i as usize;
-            repeats[i].0 += f64::from(merge.support[i] as usize != row);
-            repeats[i].1 += (y - targets[i]).powi(2);
-            varied[i] |= data.y[row] != data.y[merge.support[i] as usize];
-        }
-        let counts = repeats.iter().map(|own| 1.0 + own.0).collect();
-        // Copies of a row are no evidence of low noise: their likelihood has no maximum short of zero noise.
-        repeats.iter_mut().zip(varied).filter(|(_, varied)| !varied).for_each(|(own, _)| *own = (0.0, 0.0));
-        Ok(Self {
-            host,
-            points: data.x.select(&merge.support),
-            targets,
-            noise: system.noise,
-            repeats,
-            counts,
-            given: 0,
-            weight: 1.0,
-        })
-    }
-
-    pub fn len(&self) -> usize {
-        self.targets.len()
-    }
-
-    /// The rows of the data that they stand for.
-    pub fn observations(&self) -> f64 {
-        self.counts.iter().sum()
-    }
-
-    /// Lets each input's repeats count as one, so that a few much-repeated inputs do not set the noise of all.
-    pub fn cap_repeats(&mut self) {
-        self.repeats.iter_mut().for_each(|own| *own = (own.0.min(1.0), own.1 / own.0.max(1.0)));
-    }
-
-    pub fn select(&self, rows: &[u32]) -> Self {
-        fn pick<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
-            rows.iter().map(|&row| values[row as usize]).collect()
-        }
-        Self {
-            host: self.host,
-            points: self.points.select(rows),
-            targets: pick(&self.targets, rows),
-            noise: pick(&self.noise, rows),
-            repeats: pick(&self.repeats, rows),
-            counts: pick(&self.counts, rows),
-            given: 0,
-            weight: 1.0,
-        }
-    }
-
-    pub fn conditional(&self, group: &Group, weight: f64) -> Self {
-        let mut rows = Self { given: group.given, weight, ..self.select(&group.rows) };
-        rows.repeats[..group.given].fill((0.0, 0.0));
-        rows
-    }
-
-    /// Squares of coordinates are subtracted later, so the centre is one of the rows.
-    fn embedding(&self, parameters: &Parameters, values: Vec<f64>) -> Embedding {
-        Embedding {
-            structure: parameters.structure.clone(),
-            centre: self.points.coordinates.row(self.len() / 2).to_vec(),
-            values,
-        }
-    }
-
-    pub fn embedded(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Points {
-        self.embedding(parameters, parameters.values(theta).kernel).apply(self.points.clone())
-    }
-
-    fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Scaled {
-        let [_, at_noise, at_mean] = parameters.tail();
-        let values = parameters.values(theta);
-        let signal = values.signal_variance / parameters.scale.powi(2);
-        let noise_factor = theta[at_noise].exp();
-        let embedding = self.embedding(parameters, values.kernel);
-        Scaled {
-            points: embedding.apply(self.points.clone()),
-            embedding,
-            signal,
-            noise: self.noise.iter().map(|own| (own * noise_factor / signal).max(0.01 * NOISE_FLOOR)).collect(),
-            targets: self.targets.iter().map(|y| (y - theta[at_mean]) / signal.sqrt()).collect(),
-            basis: match &parameters.trend {
-                Some((basis, embedding)) => basis.at(&embedding.apply(self.points.clone())),
-                None => Array2::zeros((self.len(), 0)),
-            },
-            repeats: self.repeats.iter().map(|own| own.0).sum(),
-            scatter: self.repeats.iter().map(|own| own.1 / noise_factor).sum(),
-        }
-    }
-
     /// The value without its term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` where A is singular in f64.
     fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
         let scaled = self.scaled(parameters, theta);
@@ -238,6 +98,10 @@ impl Rows {
         // α less that of the given rows alone.
         let own = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
         let fit = own.dot(&targets);
+        self.remember(&scaled.states);
+        // Laplace's log |A| also moves with the mode, and by this vector's product with each Aᵢα.
+        let bent = (!scaled.bends.is_empty())
+            .then(|| inverse.dot(&(0.5 * &scaled.bends * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
         if let Some(trend) = trend {
             let mut whitened = basis.t().to_owned();
@@ -273,6 +137,10 @@ impl Rows {
             gradient[parameters.slots[at]] += slope;
             images.column_mut(parameters.slots[at]).scaled_add(1.0, &image);
         }
+        if let Some(bent) = bent {
+            gradient += &bent.dot(&images);
+            gradient[at_mean] += bent.sum() / signal.sqrt();
+        }
         factor.whiten(&mut images);
         let mut added = Array1::zeros(theta.len());
         added[at_noise] = 0.25 * (repeats + scatter);
@@ -293,6 +161,7 @@ impl Scaled {
     fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
         0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
+            - self.gain
     }
 }
 

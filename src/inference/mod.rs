@@ -2,6 +2,7 @@
 //!
 //! Below this layer everything has unit signal variance and zero prior mean.
 
+mod advice;
 pub(crate) mod ascent;
 mod coding;
 mod conditionals;
@@ -16,33 +17,41 @@ mod hyperparameters;
 mod increment;
 mod learning;
 mod likelihood;
+mod locality;
 mod newton;
 mod parameters;
 mod penalty;
 mod periods;
 mod prior;
 mod refinement;
+mod rounds;
+mod rows;
 mod search;
 mod starts;
 pub(crate) mod trend;
 pub(crate) mod variance;
 
+pub(crate) use advice::advice;
 pub(crate) use coding::Coding;
 pub(crate) use conditioned::{Conditioned, Start, draw};
 pub(crate) use evaluator::{Care, Evaluator};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use hyperparameters::{Hyperparameters, Settings};
 pub(crate) use learning::{TIME_SHARE, bounds_note, learn};
+pub(crate) use locality::{HeldOut, Locality};
+pub(crate) use parameters::rescaled;
 pub(crate) use prior::Prior;
+pub(crate) use rounds::{Linearised, linearise};
 pub(crate) use search::search;
 pub(crate) use trend::row_squares;
 pub(crate) use variance::Variance;
 pub use variance::std_warning;
 
 use crate::kernel::Structure;
+use crate::likelihood::{Likelihood, Measurement};
 use crate::points::Points;
 
-/// Observations, in the user's units and order.
+/// Observations, in the user's order, and in the user's units or those of a transform.
 #[derive(Clone, Debug)]
 pub(crate) struct Data {
     pub structure: std::sync::Arc<Structure>,
@@ -51,12 +60,55 @@ pub(crate) struct Data {
     pub y: Vec<f64>,
     /// Each row's known noise variance.
     pub noise: Option<Vec<f64>>,
+    /// A model is conditioned on Gaussian data alone. Any other is first turned into that.
+    pub likelihood: Likelihood,
+    /// Each row's noise variance over the shared one, or its exposure.
+    pub scales: Option<Vec<f64>>,
+    /// Further targets that the same hyperparameters are to be learned from.
+    pub peers: Vec<Data>,
 }
 
 impl Data {
+    /// With one Gaussian noise.
+    pub fn new(structure: std::sync::Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
+        Self { structure, coding, x, y, noise: None, likelihood: Likelihood::Gaussian, scales: None, peers: Vec::new() }
+    }
+
+    /// Other Gaussian targets at the same inputs.
+    pub fn with_targets(&self, y: Vec<f64>) -> Self {
+        Self::new(self.structure.clone(), self.coding.clone(), self.x.clone(), y)
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row as usize]).collect();
+        Self {
+            noise: self.noise.as_ref().map(pick),
+            likelihood: self.likelihood,
+            scales: self.scales.as_ref().map(pick),
+            ..Self::new(self.structure.clone(), self.coding.clone(), self.x.select(rows), pick(&self.y))
+        }
+    }
+
+    pub fn scale(&self, row: usize) -> f64 {
+        self.scales.as_ref().map_or(1.0, |scales| scales[row])
+    }
+
+    /// Each row's, given the shared noise variance.
+    pub fn measurements(&self, shared: f64) -> Vec<Measurement> {
+        let shared = if self.likelihood.has_noise() { shared } else { 1.0 };
+        self.y.iter().zip(self.noise_or(shared)).map(|(&y, scale)| Measurement { y, scale }).collect()
+    }
+
+    /// The states of the rows' sites before any solve.
+    pub fn first_states(&self) -> Vec<f64> {
+        let (middle, spread) = crate::columnwise::robust_moments(&self.y);
+        let oddness = |y: f64| if spread > 0.0 { (y - middle).abs() / spread } else { 0.0 };
+        self.measurements(1.0).into_iter().map(|own| self.likelihood.first_state(own, oddness(own.y))).collect()
+    }
+
     /// Each row's noise variance: its own, or else the shared one.
     pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
-        (0..self.y.len()).map(move |row| self.noise.as_ref().map_or(shared, |noise| noise[row]))
+        (0..self.y.len()).map(move |row| self.noise.as_ref().map_or(shared * self.scale(row), |noise| noise[row]))
     }
 
     /// What tells these observations from others.

@@ -2,8 +2,9 @@
 
 use ndarray::Array1;
 
-use super::likelihood::{Evaluation, Rows, evaluate};
+use super::likelihood::{Evaluation, evaluate};
 use super::parameters::Parameters;
+use super::rows::Rows;
 use crate::error::Result;
 
 /// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,

@@ -10,9 +10,10 @@ use ndarray::{Array1, ArrayRef1};
 use super::penalty::Penalty;
 use super::trend::Basis;
 use super::{Data, Hyperparameters, Settings};
-use crate::columnwise::moments;
+use crate::columnwise::{moments, robust_moments};
 use crate::error::{Result, require};
 use crate::kernel::{EARTH_RADIUS, Embedding, Node, Role, Setting, Structure, on_globe};
+use crate::likelihood::Likelihood;
 use crate::solver::DENSE_ROWS;
 
 #[derive(Clone)]
@@ -54,6 +55,49 @@ fn spread_on_globe(data: &Data, [longitude, latitude]: [usize; 2]) -> f64 {
     let points: Vec<_> = data.x.coordinates.rows().into_iter().map(|x| on_globe(x[longitude], x[latitude])).collect();
     let spread = (0.5 * ndarray::aview2(&points).var_axis(ndarray::Axis(0), 0.0).sum()).sqrt();
     if spread > 1e-14 * EARTH_RADIUS { spread } else { 0.0 }
+}
+
+/// About the mean and the std of the latent function with its noise, and the range that its mean could be in.
+pub(super) fn latent_moments(data: &Data) -> (f64, f64, (f64, f64)) {
+    let of = |values: &[f64]| {
+        let (mean, spread) = moments(ndarray::aview1(values));
+        (mean, spread, values.iter().fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high))))
+    };
+    let total = data.y.iter().sum::<f64>() + 0.5;
+    let rows = data.y.len();
+    let around = |mean: f64, spread: f64| (mean, spread, (mean - 5.0 - 2.0 * spread, mean + 5.0));
+    match data.likelihood {
+        Likelihood::Gaussian => of(&data.y),
+        Likelihood::StudentT => match robust_moments(&data.y) {
+            (_, 0.0) => of(&data.y),
+            (middle, spread) => {
+                of(&data.y.iter().map(|y| y.clamp(middle - 4.0 * spread, middle + 4.0 * spread)).collect::<Vec<_>>())
+            }
+        },
+        Likelihood::Bernoulli => around((total / (rows as f64 + 1.0 - total)).ln(), 1.5),
+        Likelihood::Poisson => around(
+            (total / (0..rows).map(|row| data.scale(row)).sum::<f64>()).ln(),
+            of(&data.first_states()).1.max(0.5),
+        ),
+    }
+}
+
+/// These values for targets that are `scale` times as large, about this mean.
+pub(crate) fn rescaled(structure: &Structure, values: &Hyperparameters, mean: f64, scale: f64) -> Hyperparameters {
+    let mut duties = Vec::new();
+    share_out(structure, &structure.node.bare(), 1.0, Duty::Carries, &mut duties);
+    let carries =
+        |own: &crate::kernel::Hyperparameter| own.role == Role::Variance && duties[own.leaf].1 == Duty::Carries;
+    let kernel = structure
+        .hyperparameters
+        .iter()
+        .zip(&values.kernel)
+        .map(|(own, value)| if carries(own) { value * scale * scale } else { *value });
+    let all: Vec<f64> = kernel
+        .chain([values.signal_variance, values.noise_variance].map(|own| own * scale * scale))
+        .chain([mean])
+        .collect();
+    Hyperparameters::from_slice(structure, &all).expect("one for each")
 }
 
 /// What a leaf's variance is there for.
@@ -99,7 +143,7 @@ fn share_out(structure: &Structure, node: &Node, size: f64, duty: Duty, leaves: 
 impl Parameters {
     pub fn new(data: &Data, settings: &Settings) -> Result<Self> {
         let structure = &data.structure;
-        let (mean, spread) = moments(ndarray::aview1(&data.y));
+        let (mean, spread, extent) = latent_moments(data);
         let origin = settings.prior_mean.clamp(mean);
         let spread = spread.hypot(mean - origin);
         let scale = unit_of(mean, spread);
@@ -142,12 +186,12 @@ impl Parameters {
         }
         bounds.push(log_bounds(&structure.signal_variance(), scale * scale, (1e-6, 100.0)));
         // Rows' own noise variances enter the likelihood as they are, times a factor of one.
-        bounds.push(if data.noise.is_some() {
+        bounds.push(if data.noise.is_some() || !data.likelihood.has_noise() {
             (0.0, 0.0)
         } else {
             log_bounds(&settings.noise_variance, scale * scale, (least_noise, 10.0))
         });
-        let extent = data.y.iter().fold((origin, origin), |(low, high), &y| (y.min(low), y.max(high)));
+        let extent = (extent.0.min(origin), extent.1.max(origin));
         let (low, high) = if let Setting::Within(low, high) = settings.prior_mean { (low, high) } else { extent };
         bounds.push(((low - origin) / scale, (high - origin) / scale));
         let (low, high): (Vec<f64>, Vec<f64>) = bounds.into_iter().unzip();

@@ -17,6 +17,8 @@ pub(crate) struct Prior {
     /// It fixes the weights and the hashes. Model files store it.
     pub seed: u64,
     pub columns: Columns,
+    /// How many places the draws have moved round.
+    pub turn: usize,
     /// Features × columns. The outputs' are zero.
     pub weights: Array2<f64>,
     /// The device's copy of [`Self::term`].
@@ -37,6 +39,10 @@ impl Prior {
 
     /// A draw depends on its column and not on the number of columns.
     pub fn new(features: Features, draws: usize, seed: u64) -> Self {
+        Self::turned(features, draws, seed, 0)
+    }
+
+    pub fn turned(features: Features, draws: usize, seed: u64, turn: usize) -> Self {
         let amplitudes = features.amplitudes();
         let columns = Columns::of_model(draws);
         let mut weights = Array2::zeros((amplitudes.len(), columns.len()));
@@ -44,9 +50,11 @@ impl Prior {
         rows.into_par_iter().enumerate().for_each(|(j, (mut row, amplitude))| {
             let key = mix(!seed, j as u64);
             // Values that f32 holds exactly define the same function in both precisions.
-            columns.draw_range().for_each(|c| row[c] = f64::from((amplitude * gaussian(mix(key, c as u64))) as f32));
+            columns.draw_range().for_each(|c| {
+                row[c] = f64::from((amplitude * gaussian(mix(key, (1 + (c - 1 + turn) % draws) as u64))) as f32)
+            });
         });
-        Self { features, seed, columns, weights, resident: Arc::default() }
+        Self { features, seed, columns, turn, weights, resident: Arc::default() }
     }
 
     pub fn draws(&self) -> usize {

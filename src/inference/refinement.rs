@@ -146,7 +146,8 @@ impl Conditioned {
 mod tests {
     use super::*;
     use crate::backend::{Device, Engine, Host, Workload};
-    use crate::inference::likelihood::{Rows, evaluate, tests::example};
+    use crate::inference::likelihood::{evaluate, tests::example};
+    use crate::inference::rows::Rows;
     use crate::kernel::{Inputs, Trend};
     use crate::progress::{Clock, Observer};
 

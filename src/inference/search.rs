@@ -12,13 +12,15 @@ use std::sync::Arc;
 use ndarray::Array1;
 
 use super::learning::{FEW_INPUTS, Learner, ROUNDS};
-use super::likelihood::{Rows, counted, plain_value, surprises};
+use super::likelihood::{counted, plain_value, surprises};
 use super::newton::Effort;
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
+use super::rows::Rows;
 use super::{Conditioned, Data, Hyperparameters, Settings, learn};
 use crate::error::{Error, Result};
 use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Role, Setting, Structure, Trend};
+use crate::likelihood::Likelihood;
 use crate::progress::Stage;
 use crate::solver::Context;
 
@@ -114,7 +116,7 @@ impl<'a> Searcher<'a> {
         let mut prepare = || -> Result<_> {
             let valued = Structure::new(proposal.node(true), inputs.clone())?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
-            let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data.structure, &self.data.y))?;
+            let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
             for (own, &slot) in self.data.structure.hyperparameters.iter().zip(&parameters.slots) {
                 if own.role == Role::Width {
                     parameters.high[slot] = MOST_WIDTH.ln();
@@ -266,7 +268,7 @@ pub(crate) fn search(
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
-    let own = &settings.under(&data.structure, &data.y);
+    let own = &settings.under(data);
     let parameters = Parameters::new(data, own)?;
     if parameters.flat {
         return learn(context, data, own, refinement);
@@ -331,7 +333,7 @@ pub(crate) fn search(
     let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
     let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
-    if !is_exact && !is_few && proposal.seasons.is_empty() {
+    if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
         let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
         let gains = surprises(&judged, &plain.parameters, &theta).zip(surprises(&judged, &learner.parameters, &found));
         let gains = gains.map(|(before, after)| before - after);

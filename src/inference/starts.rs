@@ -5,9 +5,10 @@ use ndarray::Array1;
 use rayon::prelude::*;
 
 use super::Data;
-use super::likelihood::{Rows, evaluate};
+use super::likelihood::evaluate;
 use super::parameters::Parameters;
 use super::periods::cycles;
+use super::rows::Rows;
 use crate::error::Result;
 use crate::kernel::{Family, Role};
 

@@ -24,4 +24,4 @@ pub(crate) use inputs::{Input, Inputs, Nature};
 pub(crate) use parse::{YEAR, parse};
 pub(crate) use profile::Profile;
 pub(crate) use setting::Setting;
-pub(crate) use structure::{Role, Scale, Source, Structure};
+pub(crate) use structure::{Hyperparameter, Role, Scale, Source, Structure};

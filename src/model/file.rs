@@ -7,18 +7,20 @@ use ndarray::{Array2, ArrayRef2};
 
 use super::Posterior;
 use super::gp::mean_noise;
-use super::header::{Header, MeanNode};
-use super::posterior::Model;
+use super::header::{Header, MeanNode, ResponseNode};
+use super::posterior::{Labels, Model};
+use super::response::Response;
 use crate::error::{Result, require};
 use crate::inference::trend::{Basis, Solved};
 use crate::inference::{Care, Conditioned, Data, Evaluator, Functions, Hyperparameters, Prior};
 use crate::kernel::{Embedding, Features, Stored, Structure};
+use crate::likelihood::{Form, Noise};
 use crate::limits;
 use crate::points::{Counts, Geometry, Points};
 use crate::solver::{Columns, System};
 use crate::storage::{self, Format, Reader, Writer};
 
-const FORMAT: Format = Format { kind: "model", version: 3 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 4 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
@@ -33,12 +35,12 @@ impl Posterior {
 
     /// Reads a model that this or any earlier release saved. Nothing is solved again.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        decode(path.as_ref(), &storage::read(path.as_ref())?)
+        decode(path.as_ref(), &storage::read(path.as_ref())?, true)
     }
 
     /// The inverse of [`Posterior::to_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        decode(Path::new("model bytes"), bytes)
+        decode(Path::new("model bytes"), bytes, true)
     }
 
     /// The file of this model with these functions, in the oldest format that holds it.
@@ -48,7 +50,17 @@ impl Posterior {
         require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
         let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
         let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
+        let version = if self.model.response.is_some() || functions.prior.turn > 0 { 4 } else { version };
         let mut writer = Writer::new(Format { version, ..FORMAT }, &Header::new(self, functions));
+        if let Some(Response { y, noise, scales, spread, .. }) = &self.model.response {
+            writer.vector("response.y", y);
+            writer.vector("response.noise", noise.as_deref().unwrap_or_default());
+            writer.vector("response.scales", scales.as_deref().unwrap_or_default());
+            if let Some(model) = spread.clone() {
+                let own = Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
+                writer.file("response.spread".into(), own.to_bytes()?);
+            }
+        }
         if !data.structure.holds_counts() {
             writer.matrix("x", &data.x.coordinates);
         }
@@ -79,27 +91,52 @@ impl Posterior {
     }
 }
 
-fn decode(path: &Path, bytes: &[u8]) -> Result<Posterior> {
-    let (reader, header): (_, Header) = Reader::open(FORMAT, path, bytes)?;
-    let structure = header.structure(&reader)?;
-    let (settings, values) = header.hyperparameters(&reader, &structure)?;
-    let data = header.observations(&reader, structure)?;
+/// Only a model that `may_nest` can have one of its noise within it.
+pub(super) fn decode(path: &Path, bytes: &[u8], may_nest: bool) -> Result<Posterior> {
+    let (reader, header) = Reader::open(FORMAT, path, bytes)?;
+    require!(!has_several(&header), "{} has several targets; open it with Posteriors::load", path.display());
+    from_parts(&reader, header, may_nest)
+}
+
+pub(super) fn has_several(header: &serde_json::Value) -> bool {
+    header.get("targets").is_some()
+}
+
+pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nest: bool) -> Result<Posterior> {
+    let header: Header = reader.parse(header)?;
+    let structure = header.structure(reader)?;
+    let (settings, values) = header.hyperparameters(reader, &structure)?;
+    let data = header.observations(reader, structure)?;
     let prior_values = (header.features * header.samples) as f64;
-    limits::check_memory(prior_values, &format!("opening {}", path.display()), "use a larger machine")?;
-    let conditioned = header.conditioned(&reader, &data, &values)?;
+    limits::check_memory(prior_values, &format!("opening {}", reader.path.display()), "use a larger machine")?;
+    let conditioned = header.conditioned(reader, &data, &values)?;
+    let response = header.response.map(|node| response(reader, node, &data, may_nest)).transpose()?;
+    let is_latent = header.response.is_some_and(|node| node.latent);
     let Header { refinement, seed, report, labels, .. } = header;
-    let model = Model {
-        data,
-        settings,
-        values,
-        conditioned,
-        refinement,
-        seed,
-        report,
-        variance: Default::default(),
-        ranges: Default::default(),
-    };
-    Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default() })
+    let model = Model { response, refinement, seed, ..Model::new(data, settings, values, conditioned, report) };
+    Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default(), is_latent })
+}
+
+fn response(
+    reader: &Reader<'_>,
+    ResponseNode { form, warp, .. }: ResponseNode,
+    data: &Data,
+    may_nest: bool,
+) -> Result<Response> {
+    let rows = data.y.len();
+    let y = reader.vector::<f64>("response.y")?;
+    let optional = |name| reader.vector::<f64>(name).map(|own| Some(own).filter(|own| !own.is_empty()));
+    let [noise, scales] = [optional("response.noise")?, optional("response.scales")?];
+    let in_domain = y.len() == rows
+        && y.iter().all(|y| y.is_finite())
+        && Form { transform: warp.domain(), ..form }.check(&y).is_ok();
+    let sized = noise.iter().chain(&scales).all(|own| mean_noise(own, rows).is_ok());
+    reader.require(may_nest && in_domain && sized && warp.is_sound(), "its target is malformed")?;
+    let spread = (form.noise == Noise::Varying)
+        .then(|| decode(reader.path, reader.file("response.spread")?, false))
+        .transpose()?;
+    reader.require(spread.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
+    Ok(Response { form, warp, y, noise, scales, spread: spread.map(|own| own.model) })
 }
 
 fn checked(reader: &Reader<'_>, care: Care) -> Result<Care> {
@@ -123,7 +160,7 @@ impl Header {
         let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
         let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
         reader.require(sound && structure.check(&x.coordinates, "x").is_ok(), "its observations are malformed")?;
-        Ok(Data { structure, coding: self.coding.clone(), x, y, noise })
+        Ok(Data { noise, ..Data::new(structure, self.coding.clone(), x, y) })
     }
 
     fn prior(&self, reader: &Reader<'_>, structure: &Structure) -> Result<Prior> {
@@ -136,7 +173,7 @@ impl Header {
         };
         let features = Features::restore(structure, Stored { count, typical_size, waves }, self.seed);
         let features = features.ok_or_else(|| reader.damaged("its features are malformed"))?;
-        Ok(Prior::new(features, self.samples, self.seed))
+        Ok(Prior::turned(features, self.samples, self.seed, self.turn.unwrap_or(0) as usize))
     }
 
     /// The trend on this many distinct rows, and its coefficients.

@@ -8,11 +8,12 @@ use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::inference::Settings;
 use crate::kernel::{Kernel, Setting, Trend};
+use crate::likelihood::{Form, Likelihood, Noise, Transform, check_exposures};
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
 use crate::table::{Reading, Schema};
 
-/// A Gaussian-process prior with Gaussian noise, and how to fit it.
+/// A Gaussian-process prior with its likelihood, and how to fit it.
 ///
 /// A hyperparameter that is given stays fixed, and one that is omitted is learned. All are in the
 /// data's own units. Setters cannot fail: [`Gp::fit`] checks everything once.
@@ -22,6 +23,9 @@ pub struct Gp {
     pub(super) noise_variance: Setting,
     pub(super) noise_variances: Option<Vec<f64>>,
     pub(super) prior_mean: Setting,
+    pub(super) form: Form,
+    pub(super) exposures: Option<Vec<f64>>,
+    pub(super) separate_targets: bool,
     pub(super) trend: Option<Trend>,
     pub(super) sphere: Option<[String; 2]>,
     pub(super) samples: usize,
@@ -30,8 +34,8 @@ pub struct Gp {
     pub(super) seed: u64,
     pub(super) runtime: Runtime,
     pub(super) reading: Reading,
-    /// The table that the inputs come from, and the name of its target.
-    pub(super) described: Option<(Arc<Schema>, Option<String>)>,
+    /// The table that the inputs come from, and the names of its targets if they have any.
+    pub(super) described: Option<(Arc<Schema>, Vec<String>)>,
     /// Those of an array's columns, if the caller has any.
     pub(crate) names: Option<Vec<String>>,
 }
@@ -50,6 +54,9 @@ impl Gp {
             noise_variance: Setting::Free,
             noise_variances: None,
             prior_mean: Setting::Free,
+            form: Form::default(),
+            exposures: None,
+            separate_targets: false,
             trend: None,
             sphere: None,
             samples: 64,
@@ -79,6 +86,36 @@ impl Gp {
     #[must_use]
     pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
         Self { noise_variance: Setting::Free, noise_variances: Some(variances.into_iter().collect()), ..self }
+    }
+
+    /// The distribution of a measurement; by default Gaussian.
+    #[must_use]
+    pub fn with_likelihood(self, likelihood: Likelihood) -> Self {
+        Self { form: Form { likelihood, ..self.form }, ..self }
+    }
+
+    /// Models a transformed target. Hyperparameters are then on its scale, and results in the target's own unit.
+    #[must_use]
+    pub fn with_transform(self, transform: Transform) -> Self {
+        Self { form: Form { transform: Some(transform), ..self.form }, ..self }
+    }
+
+    /// Whether the noise variance depends on the inputs; by default it does not.
+    #[must_use]
+    pub fn with_noise(self, noise: Noise) -> Self {
+        Self { form: Form { noise, ..self.form }, ..self }
+    }
+
+    /// Gives each row's count its exposure, such as a time or a population, which multiplies the Poisson rate.
+    #[must_use]
+    pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
+        Self { exposures: Some(exposures.into_iter().collect()), ..self }
+    }
+
+    /// Whether [`Gp::fit_targets`] learns a kernel for each target. By default they share one.
+    #[must_use]
+    pub fn with_separate_targets(self, separate_targets: bool) -> Self {
+        Self { separate_targets, ..self }
     }
 
     /// Fixes the constant prior mean.
@@ -157,11 +194,48 @@ impl Gp {
         self
     }
 
+    /// Whether the user has said nothing of any variance.
+    pub(super) fn has_free_variances(&self) -> Result<bool> {
+        let leaves = self.kernel.node()?.leaves();
+        Ok(self.noise_variance == Setting::Free
+            && self.noise_variances.is_none()
+            && leaves.iter().all(|leaf| leaf.variance == Setting::Free))
+    }
+
+    fn check_form(&self, rows: usize) -> Result<()> {
+        let Form { likelihood, transform, noise } = self.form;
+        self.exposures.iter().try_for_each(|exposures| check_exposures(likelihood, exposures, rows))?;
+        require!(
+            transform.is_none() || likelihood == Likelihood::Gaussian,
+            "a transform goes with the gaussian likelihood alone: under {likelihood} the target would have no mean, or has its own link; omit one of them"
+        );
+        require!(
+            likelihood.has_noise()
+                || (self.noise_variance == Setting::Free && self.noise_variances.is_none() && noise == Noise::Constant),
+            "the {likelihood} likelihood has no noise variance to give or to vary; omit it"
+        );
+        require!(
+            noise == Noise::Constant || self.noise_variances.is_none(),
+            "each row's noise variance was given, so none is left to learn; omit them, or the varying noise"
+        );
+        require!(
+            !self.form.learns_transform() || (self.has_free_variances()? && self.prior_mean == Setting::Free),
+            "variances and the prior mean are on the transformed scale, which a learned transform leaves open; omit them, or choose log or logit"
+        );
+        require!(
+            self.refinement == 0 || (likelihood == Likelihood::Gaussian && noise == Noise::Constant),
+            "refinement needs the gaussian likelihood with constant noise; omit it"
+        );
+        Ok(())
+    }
+
     /// Checks the hyperparameters outside the kernel, for this many rows.
     pub(super) fn settings(&self, rows: usize) -> Result<Settings> {
         self.noise_variance.validate("noise variance", "finite and not negative", |value| value >= 0.0)?;
         self.prior_mean.validate("prior mean", "finite", |_| true)?;
+        self.check_form(rows)?;
         let noise_variance = match &self.noise_variances {
+            _ if !self.form.likelihood.has_noise() => Setting::at(0.0),
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };

@@ -9,6 +9,7 @@ use super::posterior::{Labels, Model};
 use crate::error::Result;
 use crate::inference::{Care, Coding, Functions, Hyperparameters, Settings};
 use crate::kernel::{Family, Inputs, Leaf, Node, Setting, Structure, parse};
+use crate::likelihood::{Form, Warp};
 use crate::limits;
 use crate::report::{Precision, Report};
 use crate::storage::Reader;
@@ -34,8 +35,23 @@ pub(super) struct Header {
     /// From format 2.
     #[serde(default, skip_serializing_if = "Coding::is_plain")]
     pub coding: Coding,
+    /// From format 4.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub response: Option<ResponseNode>,
+    /// From format 4: how many places the samples have moved round.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u32>,
     pub labels: Labels,
     pub report: Report,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct ResponseNode {
+    #[serde(flatten)]
+    pub form: Form,
+    pub warp: Warp,
+    /// Whether the file holds a latent view.
+    pub latent: bool,
 }
 
 /// A hyperparameter, and what the user said of it.
@@ -133,6 +149,12 @@ impl Header {
             refinement: *refinement,
             no_priors: !settings.priors,
             coding: data.coding.clone(),
+            response: posterior.model.response.as_ref().map(|own| ResponseNode {
+                form: own.form,
+                warp: own.warp,
+                latent: posterior.is_latent,
+            }),
+            turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
             labels: posterior.labels.clone(),
             report: Report {
                 precision: functions.care().precision,

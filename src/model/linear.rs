@@ -59,6 +59,10 @@ impl Gp {
     fn given(&self, points: &Points) -> Result<(Embedding, f64)> {
         require!(self.trend.is_none(), "a bare solve or product has no mean, and so no trend; omit it");
         let structure = self.structure(&self.schema(points.dims()), points)?;
+        require!(
+            self.form.is_plain(),
+            "a bare solve or product has no target; omit the likelihood, the transform and the varying noise"
+        );
         let none = Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false };
         let values = none.fixed(&structure).ok_or_else(|| {
             Error::InvalidInput(

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::{Arc, OnceLock};
 
-use ndarray::{Array, Array2, ArrayRef2, ArrayView1, Dimension};
+use ndarray::{Array, Array2, ArrayRef2, Dimension};
 use serde::{Deserialize, Serialize};
 
+use super::response::Response;
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
 use crate::error::{Error, Result, require};
@@ -25,10 +26,14 @@ pub struct Posterior {
     pub(super) model: Arc<Model>,
     pub(super) labels: Labels,
     pub(super) runtime: Runtime,
+    /// Whether it gives results on the latent scale, where that is not the target's.
+    pub(super) is_latent: bool,
 }
 
 pub(super) struct Model {
+    /// Gaussian rows. Where the target is not plain, `response` has what was measured.
     pub data: Data,
+    pub response: Option<Response>,
     pub settings: Settings,
     pub values: Hyperparameters,
     pub conditioned: Conditioned,
@@ -52,6 +57,29 @@ pub(super) struct Labels {
 }
 
 impl Model {
+    /// With a plain target, no refinement and the seed of its draws.
+    pub fn new(
+        data: Data,
+        settings: Settings,
+        values: Hyperparameters,
+        conditioned: Conditioned,
+        report: Report,
+    ) -> Self {
+        let seed = conditioned.functions.prior.seed;
+        Self {
+            data,
+            response: None,
+            settings,
+            values,
+            conditioned,
+            refinement: 0,
+            seed,
+            report,
+            variance: Variance::default(),
+            ranges: OnceLock::new(),
+        }
+    }
+
     pub fn signal_std(&self) -> f64 {
         self.values.signal_variance.sqrt()
     }
@@ -64,7 +92,7 @@ impl Model {
         })
     }
 
-    /// Values of the model's functions, in the target's unit.
+    /// Values of the model's functions, on the latent scale.
     pub fn in_units<D: Dimension>(&self, values: Array<f64, D>) -> Array<f64, D> {
         values * self.signal_std() + self.values.prior_mean
     }
@@ -135,11 +163,6 @@ impl Posterior {
         x
     }
 
-    /// The observations' targets.
-    pub fn y(&self) -> ArrayView1<'_, f64> {
-        ndarray::aview1(&self.model.data.y)
-    }
-
     /// The kernel, with every hyperparameter fixed at its given or learned value.
     pub fn kernel(&self) -> Kernel {
         let values = &self.model.values;
@@ -172,14 +195,10 @@ impl Posterior {
         self.model.values.signal_variance
     }
 
-    /// The shared noise variance, or the mean of the rows' own.
+    /// The shared noise variance, or the mean of the rows' own. Of Student's noise it is the square of the scale, and
+    /// classes and counts have none. Like the other hyperparameters, it is on the latent scale.
     pub fn noise_variance(&self) -> f64 {
         self.model.values.noise_variance
-    }
-
-    /// The rows' own noise variances, if they were given.
-    pub fn noise_variances(&self) -> Option<&[f64]> {
-        self.model.data.noise.as_deref()
     }
 
     /// The constant prior mean. Under a trend, it is that trend's mean over the distinct training rows.

@@ -2,11 +2,14 @@
 
 use ndarray::{Array1, Array2, Array3, ArrayRef2, Axis, NewAxis, s};
 
+use rayon::prelude::*;
+
 use super::Posterior;
 use crate::backend::{Engine, Term, product};
 use crate::dense::add_product;
 use crate::error::{Result, require};
 use crate::inference::{Functions, gradients, row_squares, variance};
+use crate::likelihood::{Forecast, Form, Link, check_exposures};
 use crate::limits;
 use crate::points::Points;
 
@@ -14,14 +17,113 @@ use crate::points::Points;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// The posterior mean.
+    /// The posterior mean: of a class its probability, and of a count its expected value.
     pub mean: Array1<f64>,
-    /// The standard deviation of the function's value.
+    /// The standard deviation of the function's value, which is the mean of a measurement.
     pub latent_std: Array1<f64>,
-    /// The standard deviation of a new measurement, whose noise is [`Posterior::noise_variance`].
+    /// The standard deviation of a new measurement, with the noise that the model expects there.
     pub observed_std: Array1<f64>,
     /// The estimated RMS relative error of `latent_std`: 0.02 is 2%. Zero where it is exact.
     pub latent_std_error: f64,
+    pub(crate) link: Link,
+    pub(crate) forecasts: Vec<Forecast>,
+}
+
+/// The latent function's mean and variance at some queries, in units of σ, and the error of the variance's root.
+#[derive(Clone)]
+pub(super) struct Belief {
+    pub mean: Array1<f64>,
+    pub variance: Array1<f64>,
+    pub error: f64,
+}
+
+impl Prediction {
+    pub(super) fn new(link: Link, forecasts: Vec<Forecast>, latent_std_error: f64) -> Self {
+        let summaries: Vec<_> = forecasts.par_iter().with_min_len(64).map(|&own| link.summary(own)).collect();
+        let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|own| own[k]).collect());
+        Self { mean, latent_std, observed_std, latent_std_error, link, forecasts }
+    }
+
+    pub(crate) fn each<T: Send>(&self, of: impl Fn(usize, Forecast) -> T + Sync) -> Array1<T> {
+        self.forecasts
+            .par_iter()
+            .with_min_len(64)
+            .enumerate()
+            .map(|(row, &own)| of(row, own))
+            .collect::<Vec<_>>()
+            .into()
+    }
+
+    /// For each query, the value that a new measurement is at or under with this probability.
+    pub fn quantile(&self, probability: f64) -> Result<Array1<f64>> {
+        require!(
+            probability > 0.0 && probability < 1.0,
+            "a quantile's probability is strictly between 0 and 1, not {probability}; write 5% as 0.05"
+        );
+        Ok(self.each(|_, own| self.link.quantile(own, probability)))
+    }
+
+    /// The log density of each query's measurement, in the target's own unit. That of a class or a count is a log probability.
+    pub fn log_density(&self, y: &ndarray::ArrayRef1<f64>) -> Result<Array1<f64>> {
+        require!(
+            y.len() == self.forecasts.len(),
+            "there are {} targets for {} queries; give one for each",
+            y.len(),
+            self.forecasts.len()
+        );
+        Form { likelihood: self.link.likelihood, transform: self.link.warp.domain(), ..Form::default() }.check(y)?;
+        Ok(self.each(|row, own| self.link.log_density(own, y[row])))
+    }
+
+    /// For counts at these exposures, one for each query, in place of an exposure of 1.
+    pub fn with_exposures(self, exposures: &[f64]) -> Result<Self> {
+        check_exposures(self.link.likelihood, exposures, self.forecasts.len())?;
+        Ok(self.with_scales(exposures.iter().copied()))
+    }
+
+    /// For measurements near `y`, with the noise variances in the target's unit, or the exposures, that they have.
+    pub(crate) fn of_rows(
+        self,
+        y: &ndarray::ArrayRef1<f64>,
+        noise: Option<&[f64]>,
+        exposures: Option<&[f64]>,
+    ) -> Result<Self> {
+        let Link { likelihood, warp } = self.link;
+        require!(
+            noise.is_none() || likelihood.has_noise(),
+            "the {likelihood} likelihood has no noise variance; omit its column"
+        );
+        match (noise, exposures) {
+            (_, Some(exposures)) => self.with_exposures(exposures),
+            (Some(noise), _) => {
+                Ok(self.with_scales(noise.iter().zip(y).map(|(noise, &y)| noise * (2.0 * warp.log_slope(y)).exp())))
+            }
+            (None, None) => Ok(self),
+        }
+    }
+
+    pub(crate) fn select(self, rows: &[usize]) -> Self {
+        let [mean, latent_std, observed_std] =
+            [self.mean, self.latent_std, self.observed_std].map(|own| own.select(Axis(0), rows));
+        Self {
+            mean,
+            latent_std,
+            observed_std,
+            forecasts: rows.iter().map(|&row| self.forecasts[row]).collect(),
+            ..self
+        }
+    }
+
+    /// The ends of the central 95% of the function's value.
+    #[cfg(feature = "cli")]
+    pub(crate) fn latent_band(&self) -> [Array1<f64>; 2] {
+        [-1.96, 1.96].map(|reach| self.each(|_, own| self.link.value(own.mean + reach * own.std, own.scale)))
+    }
+
+    fn with_scales(mut self, scales: impl Iterator<Item = f64>) -> Self {
+        self.forecasts.iter_mut().zip(scales).for_each(|(own, scale)| own.scale = scale);
+        Self::new(self.link, self.forecasts, self.latent_std_error)
+    }
 }
 
 impl Posterior {
@@ -31,10 +133,14 @@ impl Posterior {
     /// from the model's samples, and [`Prediction::latent_std_error`] says how well. The first call picks the
     /// way, which for a very smooth kernel may mean factoring the matrix of up to 16,384 rows.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
+        self.prediction(x, &self.belief(x, variance::is_dense(&self.functions().system))?)
+    }
+
+    pub(super) fn belief<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Belief> {
         let model = &*self.model;
         let functions = self.functions();
-        if variance::is_dense(&functions.system) {
-            return self.predict_exact(x);
+        if exact {
+            return self.exact_belief(x);
         }
         require!(
             functions.draws() > 0,
@@ -53,11 +159,15 @@ impl Posterior {
             squared_error += error * error * points.len() as f64 / x.nrows() as f64;
             Ok(())
         })?;
-        Ok(Prediction { latent_std_error: squared_error.sqrt(), ..self.prediction(mean, variance) })
+        Ok(Belief { mean, variance, error: squared_error.sqrt() })
     }
 
     /// [`Posterior::predict`] with exact standard deviations. A large model solves once for each query.
     pub fn predict_exact<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
+        self.prediction(x, &self.exact_belief(x)?)
+    }
+
+    fn exact_belief<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Belief> {
         let model = &*self.model;
         let functions = self.functions();
         let mut mean = Array1::zeros(x.nrows());
@@ -68,35 +178,37 @@ impl Posterior {
             variance.slice_mut(s![rows]).assign(&(own + row_squares(&functions.doubts(&call.engine, &points)?)));
             Ok(())
         })?;
-        Ok(self.prediction(mean, variance))
+        Ok(Belief { mean, variance, error: 0.0 })
     }
 
-    fn prediction(&self, mean: Array1<f64>, variance: Array1<f64>) -> Prediction {
-        let scale = self.model.signal_std();
-        let noise_std = self.noise_variance().sqrt();
-        let latent_std = variance.mapv_into(|variance| scale * variance.sqrt());
-        Prediction {
-            mean: self.model.in_units(mean),
-            observed_std: latent_std.mapv(|std| std.hypot(noise_std)),
-            latent_std,
-            latent_std_error: 0.0,
-        }
+    pub(super) fn prediction<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, belief: &Belief) -> Result<Prediction> {
+        Ok(Prediction::new(
+            self.link(),
+            self.forecasts(&belief.mean, &belief.variance, &self.query_scales(x)?),
+            belief.error,
+        ))
     }
 
-    /// The mean alone, which is much quicker.
+    /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.
     pub fn predict_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        Ok(if self.link().is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
+    }
+
+    /// [`Belief::mean`].
+    pub(super) fn unit_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         let mut mean = Array1::zeros(x.nrows());
         self.in_chunks(self.functions(), x, usize::MAX, |call, rows, points| {
             mean.slice_mut(s![rows, NewAxis]).assign(&self.functions().mean(&call.engine, &points)?);
             Ok(())
         })?;
-        Ok(self.model.in_units(mean))
+        Ok(mean)
     }
 
     /// Each summand's share of the mean, in the kernel's order: queries × summands. With the prior mean or the
     /// trend, they add up to the mean.
     pub fn predict_components<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let functions = self.functions();
+        self.require_linear("components")?;
         let summands = self.structure().summands();
         let weights = functions.columns().outputs_of(&functions.weights);
         let term = Term::kernel(functions.system.points(), &weights);
@@ -115,6 +227,7 @@ impl Posterior {
 
     /// The trend at each query, or without one the prior mean.
     pub fn predict_trend<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        self.require_linear("a trend")?;
         let points = self.model.conditioned.embedding.apply(self.model.read(x, "the query")?);
         Ok(self.model.in_units(match &self.functions().trend {
             Some((trend, coefficients)) => {
@@ -141,6 +254,7 @@ impl Posterior {
         slopes: impl Fn(&Engine, &Points, &[u32]) -> Result<Array2<f64>>,
     ) -> Result<Array3<f64>> {
         let model = &*self.model;
+        self.require_linear("gradients")?;
         model.require_slopes("has no gradient; use a Matérn or RBF kernel for that")?;
         let values = x.nrows() as f64 * (count * self.inputs()) as f64;
         limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
@@ -169,6 +283,7 @@ impl Posterior {
 
     /// The exact joint covariance of the function's values at a modest number of queries.
     pub fn predict_covariance<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
+        self.require_linear("a joint covariance")?;
         limits::COVARIANCE_ROWS.check(x.nrows())?;
         let model = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;

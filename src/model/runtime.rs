@@ -1,5 +1,7 @@
 //! Where and how work runs: the options that a model file does not keep.
 
+use std::rc::Rc;
+
 use crate::backend::{Device, Engine, Workload};
 use crate::error::Result;
 use crate::progress::{Clock, Observer};
@@ -14,7 +16,7 @@ pub(super) struct Runtime {
 
 /// The device and clock of one public call.
 pub(super) struct Call {
-    pub engine: Engine,
+    pub engine: Rc<Engine>,
     runtime: Runtime,
     clock: Clock,
 }
@@ -27,7 +29,7 @@ impl Runtime {
 
     pub fn call_on(&self, open: impl FnOnce() -> Result<Engine>) -> Result<Call> {
         self.solver.validate()?;
-        Ok(Call { clock: Clock::start(self.solver.max_time), engine: open()?, runtime: self.clone() })
+        Ok(Call { clock: Clock::start(self.solver.max_time), engine: open()?.into(), runtime: self.clone() })
     }
 
     /// For solves whose result comes without a report: they must converge, and keep no checkpoint.
@@ -37,6 +39,11 @@ impl Runtime {
 }
 
 impl Call {
+    /// The same device and clock, with other options.
+    pub fn with_options(&self, solver: Options) -> Self {
+        Self { engine: self.engine.clone(), runtime: Runtime { solver, ..self.runtime.clone() }, clock: self.clock }
+    }
+
     pub fn context(&self, seed: u64) -> Context<'_> {
         Context {
             engine: &self.engine,

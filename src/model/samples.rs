@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use ndarray::{Array2, Array3, ArrayRef2, s};
 
+use rayon::prelude::*;
+
 use super::Posterior;
 use crate::backend::Workload;
 use crate::error::{Result, require};
@@ -63,7 +65,7 @@ impl Samples {
         self.len() == 0
     }
 
-    /// The functions' values, without noise: queries × samples.
+    /// The functions' values, without noise: queries × samples. Each is the mean of a measurement, were the sample true.
     pub fn evaluate<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         limits::check_memory(
             x.nrows() as f64 * self.len() as f64,
@@ -75,7 +77,13 @@ impl Samples {
             out.slice_mut(s![rows, ..]).assign(&self.functions.samples(&call.engine, &points)?);
             Ok(())
         })?;
-        Ok(self.posterior.model.in_units(out))
+        let mut out = self.posterior.model.in_units(out);
+        let link = self.posterior.link();
+        if !link.is_linear() {
+            let rows: Vec<_> = out.rows_mut().into_iter().zip(self.posterior.query_scales(x)?).collect();
+            rows.into_par_iter().for_each(|(mut row, scale)| row.mapv_inplace(|latent| link.value(latent, scale)));
+        }
+        Ok(out)
     }
 
     /// The functions' gradients in the inputs: queries × samples × inputs.

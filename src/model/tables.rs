@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2};
 
-use super::{Gp, Posterior};
+use super::{Gp, Posterior, Posteriors};
 use crate::error::{Error, Result};
 use crate::kernel::{Family, Leaf, Node};
 use crate::points::Points;
@@ -50,27 +50,39 @@ impl Gp {
     ///
     /// A list of lengthscales may have one for each column, or one for each of the model's inputs.
     pub fn fit_table(&self, table: &Table<'_>, target: &str) -> Result<Posterior> {
-        let (inputs, targets) = table.split(target)?;
+        Ok(self.fit_table_targets(table, [target])?.targets.swap_remove(0))
+    }
+
+    /// [`Gp::fit_targets`] to some columns of a table, as [`Gp::fit_table`] does to one. A target's empty cell is a missing value.
+    pub fn fit_table_targets(
+        &self,
+        table: &Table<'_>,
+        targets: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Posteriors> {
+        let (inputs, targets) = table.split(targets)?;
         self.fit_columns(&inputs, &targets, Unseen::Error)
     }
 
-    pub(crate) fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posterior> {
+    pub(crate) fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posteriors> {
         let counts = self.kernel.takes_counts();
         let mut reading = self.reading.clone();
         reading.categorical.extend(self.kernel.categories());
         let schema = Schema { unseen, counts, ..inputs.schema(&reading)? };
-        let rows = inputs.encode(Encoder::training(schema, self.reading.drop_missing), Some(targets))?;
+        let rows = inputs
+            .encode(Encoder::training(schema, self.reading.drop_missing).with_domain(self.form), Some(targets))?;
         let call = self.runtime.call(self.workload(rows.x.dim()))?;
         rows.warning.clone().into_iter().for_each(|warning| call.engine.warn(warning));
-        let noise_variances = self.noise_variances.as_deref().map(|all| rows.select(all)).transpose()?;
-        let gp = Self { noise_variances, ..self.clone() }.describing(rows.schema, targets.name(0));
+        let noise_variances =
+            self.noise_variances.as_deref().map(|all| rows.select(all, "noise variances")).transpose()?;
+        let exposures = self.exposures.as_deref().map(|all| rows.select(all, "exposures")).transpose()?;
+        let gp = Self { noise_variances, exposures, ..self.clone() }.describing(rows.schema, targets.names());
         // Real inputs are moved, so that the table is copied only once.
         let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
-        gp.fit_points(&call, x, &rows.y)
+        gp.fit_several(&call, x, &rows.y)
     }
 
     /// For inputs that this schema has encoded.
-    pub(crate) fn describing(mut self, schema: Arc<Schema>, target: Option<&str>) -> Self {
+    pub(crate) fn describing(mut self, schema: Arc<Schema>, targets: &[String]) -> Self {
         let is_single = matches!(self.kernel.node(), Ok(Node::Leaf(Leaf { family: Family::Stationary(_), .. })));
         self.kernel = self.kernel.map(|leaf| {
             if is_single && leaf.columns.is_empty() && leaf.lengthscales.len() == schema.columns.len() {
@@ -78,7 +90,7 @@ impl Gp {
                     schema.owners().into_iter().map(|column| leaf.lengthscales[column].clone()).collect();
             }
         });
-        Self { described: Some((schema, target.map(String::from))), reading: Reading::default(), ..self }
+        Self { described: Some((schema, targets.to_vec())), reading: Reading::default(), ..self }
     }
 }
 

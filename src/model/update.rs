@@ -5,18 +5,23 @@ use std::sync::Arc;
 use ndarray::{ArrayRef1, ArrayRef2};
 
 use super::Posterior;
-use super::fit::{Job, check_targets};
+use super::fit::check_targets;
 use super::gp::mean_noise;
+use super::job::Job;
+use super::posterior::Model;
 use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
+use crate::likelihood::check_exposures;
 use crate::limits;
+use crate::table::Schema;
 
 /// The options of [`Posterior::update_with`].
 #[derive(Clone, Debug, Default)]
 pub struct Update {
     noise_variances: Option<Vec<f64>>,
-    relearn: bool,
+    exposures: Option<Vec<f64>>,
+    pub(super) relearn: bool,
 }
 
 impl Update {
@@ -29,6 +34,28 @@ impl Update {
     #[must_use]
     pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
         Self { noise_variances: Some(variances.into_iter().collect()), ..self }
+    }
+
+    /// The new rows' exposures. A model whose rows have them needs them.
+    #[must_use]
+    pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
+        Self { exposures: Some(exposures.into_iter().collect()), ..self }
+    }
+
+    /// Refuses lists that are not for this many rows.
+    pub(super) fn check(&self, rows: usize) -> Result<()> {
+        self.noise_variances.iter().try_for_each(|variances| mean_noise(variances, rows).map(drop))?;
+        self.exposures.iter().try_for_each(|exposures| check_exposures(crate::Likelihood::Poisson, exposures, rows))
+    }
+
+    /// For some of the new rows.
+    pub(super) fn on(&self, rows: &[usize]) -> Self {
+        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row]).collect();
+        Self {
+            noise_variances: self.noise_variances.as_ref().map(pick),
+            exposures: self.exposures.as_ref().map(pick),
+            ..*self
+        }
     }
 
     /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed,
@@ -54,13 +81,42 @@ impl Posterior {
         options: &Update,
     ) -> Result<Self> {
         let model = &*self.model;
+        let schema = self.schema()?;
+        model.read(x, "x")?;
+        check_targets(x.nrows(), y)?;
+        let job = self.extended(&schema, x, y, options)?;
+        let call = self.runtime.call(Workload { rows: job.data.y.len(), ..self.workload() })?;
+        let keep = !options.relearn || (job.settings.fixed(&job.data.structure).is_some() && !job.form.learns());
+        if keep && options.relearn {
+            call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
+        }
+        Ok(self.replaced(Arc::new(job.run(&call, Some(model), keep)?)))
+    }
+
+    /// The job of this model with further rows.
+    pub(super) fn extended<'a, A: Copy + Into<f64>>(
+        &'a self,
+        schema: &'a Schema,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef1<f64>,
+        options: &Update,
+    ) -> Result<Job<'a>> {
+        let model = &*self.model;
+        let form = model.form();
+        require!(
+            !self.is_latent,
+            "this is a model's latent view, which takes no measurements; update the model itself"
+        );
+        if options.relearn { form } else { self.domain() }.check(y)?;
         let rows = self.rows() + y.len();
         limits::ROWS.check(rows)?;
-        let new = model.read(x, "x")?;
-        check_targets(new.len(), y)?;
-        let mut data = model.data.clone();
+        let mut data = model.measured();
         let mut settings = model.settings.clone();
         if let Some(variances) = &options.noise_variances {
+            require!(
+                data.noise.is_some() || form.is_plain(),
+                "this model's rows have no noise variances of their own; omit those of the new rows, or fit again with them for all"
+            );
             mean_noise(variances, y.len())?;
             let all: Vec<f64> = data.noise_or(self.noise_variance()).chain(variances.iter().copied()).collect();
             (settings.noise_variance, data.noise) = (Setting::at(mean_noise(&all, rows)?), Some(all));
@@ -70,30 +126,35 @@ impl Posterior {
                 "this model's rows have their own noise variances; give those of the new rows too"
             );
         }
-        data.x.append(&new);
-        data.y.extend(y);
-
-        let call = self.runtime.call(Workload { rows, ..self.workload() })?;
-        let keep = !options.relearn || settings.fixed(&data.structure).is_some();
-        if keep && options.relearn {
-            call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
+        if let Some(exposures) = &options.exposures {
+            check_exposures(form.likelihood, exposures, y.len())?;
+            data.scales.get_or_insert_with(|| vec![1.0; self.rows()]).extend(exposures);
+        } else if form.likelihood.has_noise() {
+            let new = self.relative_noise(x)?;
+            data.scales = data.scales.filter(|_| !options.relearn).map(|old| old.into_iter().chain(new).collect());
+        } else {
+            require!(data.scales.is_none(), "this model's rows have exposures; give those of the new rows too");
         }
-        let schema = self.schema()?;
-        let target = self.target_name();
-        let job = Job {
+        data.x.append(&model.read(x, "x")?);
+        data.y.extend(y);
+        Ok(Job {
             data,
-            schema: &schema,
-            target,
+            form,
+            schema,
+            target: self.target_name(),
             settings,
             samples: self.functions().draws(),
             refinement: model.refinement,
             seed: model.seed,
             searches: false,
-        };
-        let model = Arc::new(job.run(&call, Some(model), keep)?);
+        })
+    }
+
+    /// With the model that an update gave.
+    pub(super) fn replaced(&self, model: Arc<Model>) -> Self {
         let mut labels = self.labels.clone();
         // Where a new level lies depends on the lengthscales.
         labels.schema.take();
-        Ok(Self { model, labels, runtime: self.runtime.clone() }.with_solver(self.runtime.solver.auxiliary().into()))
+        Self { model, labels, ..self.clone() }.with_solver(self.runtime.solver.auxiliary().into())
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use ndarray::Array1;
 use rand::seq::SliceRandom;
 
-use super::Posterior;
 use super::posterior::Model;
+use super::{Posterior, Prediction};
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Data, Hyperparameters, Prior, held_out};
+use crate::inference::{Conditioned, Hyperparameters, Prior, held_out, linearise};
+use crate::likelihood::Forecast;
 use crate::points::first_occurrences;
 use crate::random::Stream;
 use crate::solver::{DENSE_ROWS, NOISE_FLOOR};
@@ -26,11 +27,21 @@ pub struct Validation {
     pub observed_std: Array1<f64>,
     /// The estimated RMS relative error that sampling leaves in those: 0.02 is 2%. Zero where they are exact.
     pub error: f64,
+    /// The same in full, with quantiles and densities.
+    pub prediction: Prediction,
 }
 
 impl Posterior {
+    /// Of forecasts that have yet to get their rows' own noise.
+    fn validation(&self, mut forecasts: Vec<Forecast>, error: f64) -> Validation {
+        forecasts.iter_mut().zip(self.training_scales()).for_each(|(own, scale)| own.scale = scale);
+        let prediction = Prediction::new(self.link(), forecasts, error);
+        Validation { mean: prediction.mean.clone(), observed_std: prediction.observed_std.clone(), error, prediction }
+    }
+
     /// Leaves out each row in turn, with the hyperparameters kept and no new solve. It is exact for up to 4,096
-    /// distinct rows, and beyond that it is estimated from the model's samples.
+    /// distinct rows, and beyond that it is estimated from the model's samples. Under a likelihood that is not
+    /// Gaussian, the other rows keep the sites that they have.
     pub fn validate(&self) -> Result<Validation> {
         let Model { data, values, conditioned, seed, .. } = &*self.model;
         let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *values;
@@ -44,13 +55,13 @@ impl Posterior {
         conditioned.support.iter().enumerate().for_each(|(i, &row)| merged[first[row as usize] as usize] = i);
         let noise: Vec<f64> =
             data.noise_or(noise_variance).map(|own| (own / signal_variance).max(NOISE_FLOOR)).collect();
-        let targets = (&self.y() - prior_mean) / signal_variance.sqrt();
+        let targets = (&ndarray::aview1(&data.y) - prior_mean) / signal_variance.sqrt();
         let mut groups = vec![(0.0, 0.0); precisions.len()];
         for row in 0..self.rows() {
             let group = &mut groups[merged[first[row] as usize]];
             *group = (group.0 + noise[row].recip(), group.1 + targets[row] / noise[row]);
         }
-        let (mean, observed_std): (Vec<f64>, Vec<f64>) = (0..self.rows())
+        let (mean, variance): (Vec<f64>, Vec<f64>) = (0..self.rows())
             .map(|row| {
                 let i = merged[first[row] as usize];
                 let (precision, sum) = groups[i];
@@ -60,10 +71,10 @@ impl Posterior {
                 let others = (precision - noise[row].recip()).max(0.0);
                 let left = latent / (1.0 + latent * others);
                 let surprise = sum - targets[row] / noise[row] - others * mean;
-                (mean + left * surprise, ((left + noise[row]) * signal_variance).sqrt())
+                (mean + left * surprise, left)
             })
             .unzip();
-        Ok(Validation { mean: self.model.in_units(Array1::from(mean)), observed_std: observed_std.into(), error })
+        Ok(self.validation(self.forecasts(&mean.into(), &variance.into(), &Array1::zeros(self.rows())), error))
     }
 
     /// Deals the rows at random into folds, and predicts each from the others. The hyperparameters are kept,
@@ -76,46 +87,32 @@ impl Posterior {
         );
         let mut places = Vec::from_iter(0..rows);
         places.shuffle(&mut Stream::Folds.generator(seed, 0));
-        let noise: Vec<f64> = self.model.data.noise_or(self.noise_variance()).collect();
-        let mut found = Validation { mean: Array1::zeros(rows), observed_std: Array1::zeros(rows), error: 0.0 };
+        let mut forecasts = vec![Forecast { mean: 0.0, std: 0.0, scale: 0.0 }; rows];
+        let mut error: f64 = 0.0;
         for fold in 0..folds {
             let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
             let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
-            for (at, &row) in held.iter().enumerate() {
-                found.mean[row] = prediction.mean[at];
-                found.observed_std[row] = prediction.latent_std[at].hypot(noise[row].sqrt());
-            }
-            found.error = found.error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
+            held.iter().zip(prediction.forecasts).for_each(|(&row, own)| forecasts[row] = own);
+            error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
         }
-        Ok(found)
+        Ok(self.validation(forecasts, error))
     }
 
-    /// The model with these hyperparameters on some of its rows.
+    /// The latent function with these hyperparameters, given some of the rows.
     fn on_rows(&self, rows: &[usize]) -> Result<Self> {
-        let Model { data, settings, values, seed, .. } = &*self.model;
-        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row]).collect();
-        let data = Data {
-            structure: data.structure.clone(),
-            coding: data.coding.clone(),
-            x: data.x.select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>()),
-            y: pick(&data.y),
-            noise: data.noise.as_ref().map(pick),
-        };
-        let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
-        let prior = Prior::draw(&data, values, Prior::FEATURES, draws, *seed);
+        let Model { settings, values, seed, .. } = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
-        let (conditioned, report) = Conditioned::new(&call.context(*seed), &data, values, prior, None)?;
-        let model = Model {
-            data,
-            settings: settings.clone(),
-            values: values.clone(),
-            conditioned,
-            refinement: 0,
-            seed: *seed,
-            report: call.context(*seed).options.accept(report)?,
-            variance: Default::default(),
-            ranges: Default::default(),
-        };
-        Ok(Self { model: Arc::new(model), ..self.clone() })
+        let context = &call.context(*seed);
+        let data = self.model.transformed().select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
+        let found = linearise(context, data, values, None)?;
+        let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
+        let prior = Prior::draw(&found.data, values, Prior::FEATURES, draws, *seed);
+        let (conditioned, report) = Conditioned::plain(context, &found.data, values, prior, None)?;
+        let stop = if report.converged() { found.stop } else { report.stop };
+        let report = context.options.accept(crate::Report { stop, ..report })?;
+        Ok(Self {
+            model: Arc::new(Model::new(found.data, settings.clone(), values.clone(), conditioned, report)),
+            ..self.clone()
+        })
     }
 }

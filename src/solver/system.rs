@@ -105,6 +105,18 @@ impl System {
         &self.geometry.points
     }
 
+    /// Whether the matrices are the same but for rounding.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let near = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-12 * a.abs();
+        let [own, others] = [self, other].map(|system| system.points());
+        self.covariance == other.covariance
+            && self.len() == other.len()
+            && self.embedding.centre == other.embedding.centre
+            && self.noise.iter().zip(&other.noise).all(near)
+            && own.coordinates.iter().zip(&others.coordinates).all(near)
+            && own.counts.parts() == others.counts.parts()
+    }
+
     pub fn space(&self) -> Space {
         Space::of(self.covariance, self.points(), [])
     }

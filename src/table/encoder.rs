@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Cell, Column, Kind, Schema, Unseen};
 use crate::error::{Error, Result};
+use crate::likelihood::{Form, Likelihood};
 use crate::points::MOST_LEVELS;
 use crate::text::{label, listed};
 
@@ -18,6 +19,8 @@ pub struct Encoder {
     missing_values: Vec<Cell<'static>>,
     /// What reads targets and noise variances.
     plain: Column,
+    /// What a target must be.
+    domain: Form,
     codes: Vec<f64>,
     /// Each column's missing cells.
     lacking: Vec<usize>,
@@ -32,6 +35,7 @@ impl Encoder {
             drop_missing,
             missing_values: schema.missing_values(),
             plain: Column::new(String::new(), Kind::Number),
+            domain: Form::default(),
             codes: vec![0.0; schema.columns.len()],
             lacking: vec![0; schema.columns.len()],
             dropped: 0,
@@ -44,12 +48,16 @@ impl Encoder {
     }
 
     pub fn with_schema(self, schema: Schema) -> Self {
-        Self { training: self.training, ..Self::new(Arc::new(schema), self.drop_missing) }
+        Self { training: self.training, domain: self.domain, ..Self::new(Arc::new(schema), self.drop_missing) }
     }
 
-    /// A cell's code, or `None` if it is missing and such rows are dropped.
+    pub fn with_domain(self, domain: Form) -> Self {
+        Self { domain, ..self }
+    }
+
+    /// A cell's code, or `None` if it is missing and it `may_lack`.
     #[inline]
-    fn code(&self, column: &Column, cell: Cell<'_>) -> Result<Option<f64>, String> {
+    fn code(&self, column: &Column, cell: Cell<'_>, may_lack: bool) -> Result<Option<f64>, String> {
         let value = cell.value();
         let is_named = |text| self.schema.missing.iter().any(|own| own.trim() == text);
         let is_code = !self.schema.missing.is_empty()
@@ -64,7 +72,7 @@ impl Encoder {
             Kind::Undecided => column.number(cell, value, self.training)?.map(|_| NEW),
             Kind::Number | Kind::Date => column.number(cell, value, self.training)?,
         };
-        if code.is_none() && !self.drop_missing {
+        if code.is_none() && !may_lack {
             let what = if is_code { cell.text() } else { "empty, NA or NaN".into() };
             let rename = if column.levels().is_some() { "rename it if it is a category, " } else { "" };
             return Err(format!(
@@ -74,15 +82,35 @@ impl Encoder {
         Ok(code)
     }
 
-    /// A target or a noise variance.
-    pub fn target(&self, cell: Cell<'_>) -> Result<Option<f64>, String> {
-        self.code(&self.plain, cell)
+    /// A noise variance or an exposure.
+    #[cfg(feature = "cli")]
+    pub fn number(&self, cell: Cell<'_>) -> Result<Option<f64>, String> {
+        self.code(&self.plain, cell, self.drop_missing)
+    }
+
+    /// One of `count` targets. Where there are several, any may be missing.
+    pub fn target(&self, cell: Cell<'_>, count: usize) -> Result<Option<f64>, String> {
+        let may_lack = self.drop_missing || count > 1;
+        if let (Likelihood::Bernoulli, Cell::Text(text)) = (self.domain.likelihood, cell.value())
+            && !self.schema.missing.iter().any(|own| own.trim() == text)
+        {
+            let word = ["no", "yes", "n", "y"].iter().position(|word| text.eq_ignore_ascii_case(word));
+            let refusal = || {
+                format!(
+                    "the target is '{}', and the bernoulli likelihood takes 0 and 1, no and yes, or false and true; code the two classes so",
+                    label(text, 40)
+                )
+            };
+            return word.map(|at| Some((at % 2) as f64)).ok_or_else(refusal);
+        }
+        let value = self.code(&self.plain, cell, may_lack)?;
+        value.and_then(|y| self.domain.refusal(y)).map_or(Ok(value), Err)
     }
 
     /// The code of one cell of column `at`, which may not be missing.
     #[cfg(feature = "cli")]
     pub fn single(&mut self, at: usize, cell: Cell<'_>) -> Result<f64, String> {
-        match self.code(&self.schema.columns[at], cell)? {
+        match self.code(&self.schema.columns[at], cell, self.drop_missing)? {
             Some(NEW) | None => self.admit(at, cell),
             Some(code) => Ok(code),
         }
@@ -110,7 +138,7 @@ impl Encoder {
                     continue;
                 }
             }
-            match self.code(column, own).map_err(|reason| (at, reason))? {
+            match self.code(column, own, self.drop_missing).map_err(|reason| (at, reason))? {
                 Some(code) => self.codes[at] = code,
                 None => {
                     self.lacking[at] += 1;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2, ArrayView1, CowArray, Ix1};
+use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
 use super::cell::{Marks, is_local_date, plain};
 use super::{Cell, Column, Encoder, Kind, Schema, grow, names, without_flags};
@@ -50,17 +50,18 @@ pub(crate) struct Reading {
 pub(crate) struct Rows {
     pub schema: Arc<Schema>,
     pub x: Array2<f64>,
-    pub y: Array1<f64>,
+    /// A column for each target. Where there are several, NaN is a missing value.
+    pub y: Array2<f64>,
     /// For each of the table's rows.
     pub complete: Vec<bool>,
     pub warning: Option<String>,
 }
 
 impl Rows {
-    /// The complete rows' noise variances.
-    pub fn select(&self, all: &[f64]) -> Result<Vec<f64>> {
+    /// The complete rows' share of a list, which is called `name`.
+    pub fn select(&self, all: &[f64], name: &str) -> Result<Vec<f64>> {
         let rows = self.complete.len();
-        require!(all.len() == rows, "there are {} noise variances for {rows} rows; give one for each row", all.len());
+        require!(all.len() == rows, "there are {} {name} for {rows} rows; give one for each row", all.len());
         Ok(all.iter().zip(&self.complete).filter(|own| *own.1).map(|own| *own.0).collect())
     }
 }
@@ -177,18 +178,26 @@ impl<'a> Table<'a> {
         self.with(name, Values::Text(Arc::new(Texts { distinct, places, marks, declared })))
     }
 
-    pub(crate) fn name(&self, at: usize) -> Option<&str> {
-        self.names.get(at).filter(|_| !self.unnamed).map(String::as_str)
+    /// Those that the user gave.
+    pub(crate) fn names(&self) -> &[String] {
+        if self.unnamed { &[] } else { &self.names }
     }
 
-    /// The other columns, and this one.
-    pub(crate) fn split(&self, name: &str) -> Result<(Table<'_>, Table<'_>)> {
-        let at = names::find(&self.names, name).map_err(Error::InvalidInput)?;
-        let part = |own: bool| {
-            let chosen = (0..self.names.len()).filter(|&k| (k == at) == own);
-            chosen.fold(Table::new(), |table, k| table.with(&self.names[k], self.columns[k].view()))
+    /// The other columns, and these.
+    pub(crate) fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
+        let own: Vec<usize> = names
+            .into_iter()
+            .map(|name| names::find(&self.names, name.as_ref()))
+            .collect::<Result<_, _>>()
+            .map_err(Error::InvalidInput)?;
+        require!(
+            !own.is_empty() && own.iter().collect::<HashSet<_>>().len() == own.len(),
+            "name at least one target, and each once"
+        );
+        let part = |chosen: Vec<usize>| {
+            chosen.into_iter().fold(Table::new(), |table, k| table.with(&self.names[k], self.columns[k].view()))
         };
-        Ok((part(false), part(true)))
+        Ok((part((0..self.names.len()).filter(|k| !own.contains(k)).collect()), part(own)))
     }
 
     /// The schema of these columns as inputs, before any level is known.
@@ -238,14 +247,14 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The inputs, and the one column of `targets` beside them.
+    /// The inputs, and the columns of `targets` beside them.
     pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Rows> {
         let (mut encoder, positions) = self.locate(encoder)?;
         let columns: Vec<&Values<'_>> = positions.iter().map(|&at| &self.columns[at]).collect();
         let count = columns[0].len();
-        let target = targets.map(|table| (&table.names[0], &table.columns[0]));
+        let targets: Vec<_> = targets.iter().flat_map(|table| table.names.iter().zip(&table.columns)).collect();
         let lengths = positions.iter().map(|&at| (&self.names[at], self.columns[at].len()));
-        for (name, rows) in lengths.chain(target.map(|(name, values)| (name, values.len()))) {
+        for (name, rows) in lengths.chain(targets.iter().map(|&(name, values)| (name, values.len()))) {
             require!(
                 rows == count,
                 "'{name}' has {rows} rows, and '{}' has {count}; give each column one value for each row",
@@ -258,18 +267,24 @@ impl<'a> Table<'a> {
         let mut codes = Vec::new();
         grow(&mut codes, count * columns.len(), "the table")?;
         let mut y = Vec::new();
+        let mut measured = Vec::new();
         let mut complete = Vec::with_capacity(count);
         for row in 0..count {
-            let value = target
-                .map(|(name, values)| encoder.target(values.cell(row)).map_err(|reason| fault(row, name, reason)));
-            let value = value.transpose()?;
-            let found = encoder.row(|k| columns[k].cell(row), value != Some(None));
+            measured.clear();
+            for (name, values) in &targets {
+                measured
+                    .push(encoder.target(values.cell(row), targets.len()).map_err(|reason| fault(row, name, reason))?);
+            }
+            let found =
+                encoder.row(|k| columns[k].cell(row), targets.is_empty() || measured.iter().any(Option::is_some));
             let found = found.map_err(|(k, reason)| fault(row, &self.names[positions[k]], reason))?;
             codes.extend_from_slice(found.unwrap_or_default());
-            y.extend(found.and(value.flatten()));
+            y.extend(measured.iter().filter(|_| found.is_some()).map(|own| own.unwrap_or(f64::NAN)));
             complete.push(found.is_some());
         }
-        let warning = target.map_or(Ok(None), |_| encoder.conclude("the table", y.len()))?;
-        Ok(Rows { x: encoder.schema.expand(codes)?, schema: encoder.schema, y: y.into(), complete, warning })
+        let kept = complete.iter().filter(|&&own| own).count();
+        let warning = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
+        let y = Array2::from_shape_vec((kept, targets.len()), y).expect("whole rows");
+        Ok(Rows { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warning })
     }
 }

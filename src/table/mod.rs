@@ -22,5 +22,6 @@ pub use schema::Unseen;
 /// A message of the command line's, with its flags spelled as Python's keywords and Rust's setters have them.
 pub(crate) fn without_flags(message: &str) -> String {
     let flags = ["--categorical", "--drop-missing", "--log", "--missing", "--unseen"];
-    flags.iter().fold(message.into(), |text, flag| text.replace(flag, &format!("`{}`", flag[2..].replace('-', "_"))))
+    let keyword = |flag: &str| format!("`{}`", flag[2..].replace('-', "_"));
+    flags.iter().fold(message.into(), |text, flag| text.replace(flag, &keyword(flag)))
 }

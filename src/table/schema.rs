@@ -42,6 +42,9 @@ pub struct Schema {
     pub columns: Vec<Column>,
     /// The column of the rows' own noise variances.
     pub noise: Option<String>,
+    /// The column of exposures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<String>,
     /// Every name of the training file, for later files of that shape without a header.
     pub header: Vec<String>,
     /// The user's values for an empty cell.

@@ -16,6 +16,7 @@ mod oracle;
 mod sampling;
 mod structure;
 mod tables;
+mod targets;
 mod thompson;
 
 #[cfg(feature = "cli")]

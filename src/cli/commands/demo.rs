@@ -40,7 +40,7 @@ impl Args {
         let error = ((&prediction.mean - truth(&queries)).pow2().sum() / 1000.0).sqrt();
         let covered =
             ((measured - &prediction.mean) / prediction.observed_std).iter().filter(|z| z.abs() <= 1.96).count();
-        print_model(&model, false)?;
+        print_model(&model.clone().into(), false)?;
         print_pairs(&[(
             "error".into(),
             format!(

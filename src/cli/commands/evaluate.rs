@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::front::SolverOptions;
-use crate::{Posterior, Result};
-use ndarray::Array1;
+use crate::Result;
+use crate::front::{SolverOptions, evaluate, std_warning};
 
-use crate::cli::console::{checked, note_range};
+use crate::cli::console::{note_range, warn};
 use crate::cli::input::{Observations, ReadArgs, TargetArgs};
 use crate::cli::options::ModelArgs;
 use crate::cli::report::print_scores;
@@ -31,27 +30,15 @@ pub struct Args {
     solver: SolverOptions,
 }
 
-/// The mean at each row, and the standard deviation of its measurement if the model has one.
-/// A row's own noise variance counts where it is given.
-fn predict(model: &Posterior, data: &Observations, exact: bool) -> Result<(Array1<f64>, Option<Array1<f64>>)> {
-    if model.samples().is_empty() && !exact {
-        return Ok((with_matrix!(&data.x, x => model.predict_mean(x))?, None));
-    }
-    let prediction =
-        with_matrix!(&data.x, x => if exact { model.predict_exact(x) } else { model.predict(x).map(checked) })?;
-    let own = data
-        .noise
-        .as_ref()
-        .map(|noise| prediction.latent_std.iter().zip(noise).map(|(std, noise)| std.hypot(noise.sqrt())).collect());
-    Ok((prediction.mean, Some(own.unwrap_or(prediction.observed_std))))
-}
-
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = self.model.load()?.with_solver(self.solver.clone().into());
-        let data = Observations::of_model(&self.test, &self.targets, &self.read, &model)?;
-        with_matrix!(&data.x, x => note_range(&model, x))?;
-        let (mean, std) = predict(&model, &data, self.exact_std)?;
-        print_scores(&data.y, &mean, std.as_deref(), self.json)
+        let models = self.model.load_with(&self.solver)?;
+        let first = &models.targets()[0];
+        let data = Observations::of_model(&self.test, &self.targets, &self.read, &models)?;
+        with_matrix!(&data.x, x => note_range(first, x))?;
+        let known = [data.noise.as_deref(), data.exposures.as_deref()];
+        let (found, error) = with_matrix!(&data.x, x => evaluate(&models, (x, &data.y), known, self.exact_std))?;
+        std_warning(error).iter().for_each(|warning| warn(warning));
+        print_scores(&models, found, self.json)
     }
 }

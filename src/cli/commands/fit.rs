@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use crate::front::{SolverOptions, maybe};
+use crate::likelihood::Form;
 use crate::table::{Column, Kind, names};
-use crate::{Error, Gp, Kernel, Result, Trend};
+use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend};
 
 use super::saving::SavingArgs;
 use crate::cli::console;
@@ -26,6 +27,8 @@ pub struct Args {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
+    form: FormArgs,
+    #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
     model: PriorArgs,
@@ -33,6 +36,23 @@ pub struct Args {
     solver: SolverOptions,
     #[command(flatten)]
     read: ReadArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Targets")]
+struct FormArgs {
+    /// gaussian, student-t for wild readings, bernoulli for 0 and 1, or poisson for counts
+    #[arg(long, default_value = "gaussian")]
+    likelihood: Likelihood,
+    /// log, logit, power or auto: model a transformed target. Results come back in its own unit
+    #[arg(long)]
+    transform: Option<Transform>,
+    /// constant, or varying to learn the noise variance as a function of the inputs
+    #[arg(long, default_value = "constant")]
+    noise: Noise,
+    /// Learn a kernel for each of several targets. By default they share one
+    #[arg(long)]
+    separate_targets: bool,
 }
 
 #[derive(clap::Args)]
@@ -160,7 +180,7 @@ impl Args {
             return self.run_distributed();
         }
         let (gp, data) = self.prepare()?;
-        self.saving.finish(&with_matrix!(&data.x, x => gp.fit(x, &data.y))?, &self.solver)
+        self.saving.finish(&with_matrix!(&data.x, x => gp.fit_targets(x, &data.y))?, &self.solver)
     }
 
     #[cfg(not(feature = "mpi"))]
@@ -177,7 +197,7 @@ impl Args {
             console::silence();
         }
         let outcome = cluster.agree(self.prepare()).and_then(|(gp, data)| {
-            let model = with_matrix!(&data.x, x => gp.fit_distributed(&cluster, x, &data.y))?;
+            let model = with_matrix!(&data.x, x => gp.fit_targets_distributed(&cluster, x, &data.y))?;
             if cluster.rank() == 0 { self.saving.finish(&model, &self.solver) } else { Ok(()) }
         });
         // Rank 0 speaks before MPI ends, because mpirun kills the others once one rank exits with an error.
@@ -206,8 +226,9 @@ impl Args {
             [longitude, latitude] => Some([longitude, latitude]),
             _ => refuse!("--sphere takes two columns; give LON,LAT"),
         };
-        let counts = kernel.takes_counts();
-        let data = Observations::training(&self.train, &self.targets, &self.read, counts, |source, taken| {
+        let FormArgs { likelihood, transform, noise, separate_targets } = self.form;
+        let kinds = (kernel.takes_counts(), Form { likelihood, transform, noise });
+        let data = Observations::training(&self.train, &self.targets, &self.read, kinds, |source, taken| {
             self.inputs.choose(source, taken, &kernel.categories())
         })?;
 
@@ -216,13 +237,18 @@ impl Args {
         let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
         let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
+        let gp = maybe(gp, data.exposures.clone(), Gp::with_exposures);
+        let gp = maybe(gp, transform, Gp::with_transform)
+            .with_likelihood(likelihood)
+            .with_noise(noise)
+            .with_separate_targets(separate_targets);
         let gp = maybe(gp, *trend, Gp::with_trend);
         let gp = maybe(gp, sphere, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
             .with_samples(*samples)
             .with_refinement(*refinement)
             .with_priors(!*no_priors)
-            .describing(data.schema.clone(), Some(&data.target));
+            .describing(data.schema.clone(), &data.targets);
         Ok((
             gp.with_seed(self.on.seed)
                 .with_device(self.on.device)

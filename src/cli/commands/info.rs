@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::cli::report::{print_json, print_model};
-use crate::{Posterior, Result};
+use crate::{Posteriors, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +16,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = Posterior::load(&self.model)?;
+        let model = Posteriors::load(&self.model)?;
         if self.json { print_json(&model) } else { print_model(&model, true) }
     }
 }

@@ -1,11 +1,13 @@
 //! `dualgp predict`.
 
-use crate::Result;
 use crate::front::SolverOptions;
+use crate::{Posterior, Prediction, Result};
 use ndarray::{Array2, Axis, s};
 
 use super::query::QueryArgs;
-use crate::cli::input::{GridArgs, ReadArgs};
+use crate::cli::console::checked;
+use crate::cli::input::{Chunk, GridArgs, ReadArgs};
+use crate::cli::options::for_each_target;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +19,9 @@ pub struct Args {
     /// Only the mean, which is much quicker
     #[arg(long, conflicts_with = "exact_std")]
     mean_only: bool,
+    /// Add these quantiles of a new measurement, as columns q_P
+    #[arg(long, value_name = "P,P", value_delimiter = ',', value_parser = probability, conflicts_with = "mean_only")]
+    quantiles: Vec<f64>,
     /// Add the mean's gradient, as columns d_NAME
     #[arg(long)]
     gradient: bool,
@@ -31,49 +36,90 @@ pub struct Args {
     solver: SolverOptions,
 }
 
+fn probability(text: &str) -> Result<f64, &'static str> {
+    let value = text.trim().parse().ok().filter(|&value| value > 0.0 && value < 1.0);
+    value.ok_or("give probabilities strictly between 0 and 1, such as 0.05,0.95")
+}
+
+/// The inputs that have a gradient. Level codes come last, and have none.
+fn slopes(model: &Posterior) -> Result<usize> {
+    Ok(model.inputs() - model.schema()?.coding().levels)
+}
+
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let model = self.query.model.load()?.with_solver(self.solver.clone().into());
-        let spread = self.exact_std || !(self.mean_only || model.samples().is_empty());
+        let models = self.query.load(&self.solver)?;
+        let first = &models.targets()[0];
+        let is_linear = models.targets().iter().all(|model| model.link().is_linear());
+        if (self.gradient || self.components) && !is_linear {
+            refuse!(
+                "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"
+            );
+        }
+        let spread = self.exact_std || !self.quantiles.is_empty() || !(self.mean_only || first.samples().is_empty());
+        let names = for_each_target(&models, |model| self.names(model, spread))?;
+        self.query.tabulate(first, (&self.grid, &self.read), &names, |chunk| {
+            let mut predictions =
+                if spread || !is_linear { models.predict_with(&chunk.x, self.exact_std)? } else { Vec::new() }
+                    .into_iter();
+            let mut results = Array2::zeros((chunk.x.nrows(), 0));
+            for model in models.targets() {
+                self.add(&mut results, model, chunk, predictions.next(), spread)?;
+            }
+            Ok(results)
+        })
+    }
+
+    fn names(&self, model: &Posterior, spread: bool) -> Result<Vec<String>> {
         let mut names: Vec<String> = ["mean", "latent_std", "observed_std"][..if spread { 3 } else { 1 }]
             .iter()
             .map(|&name| name.into())
             .collect();
-        let schema = model.schema()?;
-        // Level codes come last, and have no gradient.
-        let slopes = model.inputs() - schema.coding().levels;
+        names.extend(self.quantiles.iter().map(|probability| format!("q_{probability}")));
         if self.gradient {
-            names.extend(schema.input_names()[..slopes].iter().map(|name| format!("d_{name}")));
+            names.extend(model.schema()?.input_names()[..slopes(model)?].iter().map(|name| format!("d_{name}")));
         }
-        let trended = self.components && model.trend().is_some();
         if self.components {
             names.extend((1..=model.structure().summands().len()).map(|number| format!("mean_{number}")));
-            names.extend(trended.then(|| "trend".into()));
+            names.extend(model.trend().map(|_| "trend".into()));
         }
-        self.query.tabulate(&model, (&self.grid, &self.read), &names, |x| {
-            let columns = if spread {
-                let prediction = if self.exact_std {
-                    model.predict_exact(x)
-                } else {
-                    model.predict(x).map(crate::cli::console::checked)
-                }?;
-                vec![prediction.mean, prediction.latent_std, prediction.observed_std]
-            } else {
-                vec![model.predict_mean(x)?]
-            };
-            let mut results = Array2::from_shape_fn((x.nrows(), columns.len()), |(row, column)| columns[column][row]);
-            if self.gradient {
-                results
-                    .append(Axis(1), model.predict_gradient(x)?.slice(s![.., ..slopes]))
-                    .expect("one row for each query");
+        Ok(names)
+    }
+
+    /// Appends one target's columns.
+    fn add(
+        &self,
+        results: &mut Array2<f64>,
+        model: &Posterior,
+        chunk: &Chunk,
+        prediction: Option<Prediction>,
+        spread: bool,
+    ) -> Result<()> {
+        let x = &chunk.x;
+        let prediction = match (prediction, chunk.exposures.as_ref().filter(|_| model.exposures().is_some())) {
+            (Some(own), Some(exposures)) => Some(own.with_exposures(exposures)?),
+            (own, _) => own,
+        };
+        let columns = match prediction {
+            Some(own) if spread => {
+                let quantiles: Vec<_> =
+                    self.quantiles.iter().map(|&probability| own.quantile(probability)).collect::<Result<_>>()?;
+                let own = checked(own);
+                [vec![own.mean, own.latent_std, own.observed_std], quantiles].concat()
             }
-            if self.components {
-                results.append(Axis(1), model.predict_components(x)?.view()).expect("one row for each query");
-            }
-            if trended {
-                results.push_column(model.predict_trend(x)?.view()).expect("one row for each query");
-            }
-            Ok(results)
-        })
+            Some(own) => vec![own.mean],
+            None => vec![model.predict_mean(x)?],
+        };
+        let mut parts: Vec<_> = columns.into_iter().map(|column| column.insert_axis(Axis(1))).collect();
+        if self.gradient {
+            parts.push(model.predict_gradient(x)?.slice_move(s![.., ..slopes(model)?]));
+        }
+        if self.components {
+            parts.push(model.predict_components(x)?);
+            parts
+                .extend(model.trend().map(|_| model.predict_trend(x)).transpose()?.map(|own| own.insert_axis(Axis(1))));
+        }
+        parts.iter().for_each(|part| results.append(Axis(1), part.view()).expect("one row for each query"));
+        Ok(())
     }
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use ndarray::Array2;
 
 use crate::cli::console;
-use crate::cli::input::{GridArgs, Queries, ReadArgs};
+use crate::cli::input::{Chunk, GridArgs, Queries, ReadArgs};
 use crate::cli::options::ModelArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
-use crate::{Posterior, Result};
+use crate::front::SolverOptions;
+use crate::{Posterior, Posteriors, Result};
 
 #[derive(clap::Args)]
 pub struct QueryArgs {
@@ -24,21 +25,33 @@ pub struct QueryArgs {
     /// Query columns to copy through
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     keep: Vec<String>,
+    /// Give results on the scale of the latent function: the transformed target, the log odds or the log rate
+    #[arg(long)]
+    latent: bool,
 }
 
 impl QueryArgs {
+    pub fn load(&self, solver: &SolverOptions) -> Result<Posteriors> {
+        Ok(self.model.load_with(solver)?.map(|model| if self.latent { model.latent() } else { model }))
+    }
+
     /// Streams the query through `compute`, which gives a column for each of `names`.
     pub fn tabulate(
         &self,
         model: &Posterior,
         (grid, read): (&GridArgs, &ReadArgs),
         names: &[String],
-        compute: impl Fn(&Array2<f64>) -> Result<Array2<f64>>,
+        compute: impl Fn(&Chunk) -> Result<Array2<f64>>,
     ) -> Result<()> {
         let (mut queries, mut kept) = match &self.query {
             Some(path) => (Queries::open(path, read, model)?, Vec::new()),
             None => grid.queries(model, read)?,
         };
+        if let Some(name) =
+            model.schema()?.exposure.as_ref().filter(|_| queries.exposure_at.is_none() && model.exposures().is_some())
+        {
+            console::note(&format!("the query has no '{name}', so counts are for an exposure of 1"));
+        }
         let axes = kept.len();
         for name in &self.keep {
             let at = queries.source.column(name)?;
@@ -55,7 +68,7 @@ impl QueryArgs {
             console::note_range(model, &chunk.x)?;
             let mut numbers = Array2::from_elem((chunk.records.len(), names.len()), f64::NAN);
             let complete = numbers.rows_mut().into_iter().zip(&chunk.records).filter(|(_, (_, complete))| *complete);
-            complete.zip(compute(&chunk.x)?.rows()).for_each(|((mut row, _), found)| row.assign(&found));
+            complete.zip(compute(&chunk)?.rows()).for_each(|((mut row, _), found)| row.assign(&found));
             let passed = |(record, _): &(_, bool)| kept.iter().map(|&at| queries.source.passed(record, at)).collect();
             results.write(&chunk.records.iter().map(passed).collect::<Vec<_>>(), &numbers)?;
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::front::{SolverOptions, maybe};
-use crate::{Error, Posterior, Result, Solver};
+use crate::{Error, Posterior, Posteriors, Result, Solver};
 
 use crate::cli::output::Output;
 use crate::cli::{console, report};
@@ -43,12 +43,13 @@ impl SavingArgs {
     }
 
     /// Writes the model and prints its report. The checkpoint of an unfinished solve is kept.
-    pub fn finish(&self, model: &Posterior, solver: &SolverOptions) -> Result<()> {
+    pub fn finish(&self, model: &Posteriors, solver: &SolverOptions) -> Result<()> {
         model.save(&self.output)?;
         if self.json { report::print_json(model) } else { report::print_model(model, false) }?;
-        if !solver.satisfied_by(model.report()) {
+        if let Some(report) = model.targets().iter().map(Posterior::report).find(|report| !solver.satisfied_by(report))
+        {
             console::warn(&format!("the best model so far was written to {}", self.output.display()));
-            return Err(Error::NotConverged(Box::new(model.report().clone())));
+            return Err(Error::NotConverged(Box::new(report.clone())));
         }
         if let Some(path) = self.checkpoint.as_ref().filter(|path| path.is_file())
             && let Err(error) = std::fs::remove_file(path)

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 use ndarray::{Array2, Axis};
 
 use crate::cli::input::{Queries, ReadArgs, Type};
-use crate::cli::options::ModelArgs;
+use crate::cli::options::{ModelArgs, one_target};
 use crate::cli::output::Output;
 use crate::cli::results::Results;
 use crate::cli::settings;
@@ -29,6 +29,9 @@ pub struct Args {
     /// Look for small values of the target
     #[arg(long, alias = "minimise", group = "direction")]
     minimize: bool,
+    /// Of several targets, the one to improve
+    #[arg(long, value_name = "NAME")]
+    target: Option<String>,
     /// An input's range; give one for each input. NAME=VALUE holds the input fixed
     #[arg(long, value_name = "NAME=LOW:HIGH", group = "space")]
     bound: Vec<String>,
@@ -63,7 +66,7 @@ impl Args {
             .flatten()
             .collect();
         let output = Output::open(self.output.as_deref(), &inputs)?;
-        let model = self.model.load()?.with_solver(self.solver.clone().into());
+        let model = one_target(&self.model.load_with(&self.solver)?, self.target.as_slice())?;
         let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() };
         let thompson = maybe(
             thompson.with_batch_size(self.batch).with_seed(self.model.on.seed),

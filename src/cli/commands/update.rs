@@ -1,6 +1,7 @@
 //! `dualgp update`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::front::{SolverOptions, maybe};
 use crate::table::Schema;
@@ -33,12 +34,13 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let inputs: Vec<&Path> = [&*self.new_rows].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
-        let model = self.model.load()?;
+        let models = self.model.load()?;
+        let model = &models.targets()[0];
         let schema = model.schema()?;
         // The model has no input for a new level.
         let mut read = self.read.clone();
         read.unseen = Some(Unseen::Error);
-        let data = Observations::of_model(&self.new_rows, &self.targets, &read, &model)?;
+        let data = Observations::of_model(&self.new_rows, &self.targets, &read, &models)?;
         if data.noise.is_none() && model.noise_variances().is_some() {
             let usual = schema.noise.as_ref().map_or(String::new(), |name| format!("add the column '{name}', or "));
             refuse!(
@@ -47,10 +49,18 @@ impl Args {
             );
         }
         let options = maybe(Update::new().with_relearn(self.relearn), data.noise, Update::with_noise_variances);
-        let model = model.with_solver(self.saving.solver(&self.solver));
+        let options = maybe(options, data.exposures, Update::with_exposures);
+        let solver = self.saving.solver(&self.solver);
+        let models = models.map(|model| model.with_solver(solver.clone()));
+        let exposure = schema.exposure.clone().or(self.targets.exposure.clone());
         let noise = schema.noise.clone().or(self.targets.noise_variance_column.clone());
-        let schema = Schema { noise, unseen: self.read.unseen.unwrap_or(schema.unseen), ..(*schema).clone() };
-        let model = with_matrix!(&data.x, x => model.update_with(x, &data.y, &options))?;
-        self.saving.finish(&model.with_schema(schema.into()), &self.solver)
+        let schema = Arc::new(Schema {
+            noise,
+            exposure,
+            unseen: self.read.unseen.unwrap_or(schema.unseen),
+            ..(*schema).clone()
+        });
+        let models = with_matrix!(&data.x, x => models.update_with(x, &data.y, &options))?;
+        self.saving.finish(&models.map(|model| model.with_schema(schema.clone())), &self.solver)
     }
 }

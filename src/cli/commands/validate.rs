@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use ndarray::{Axis, stack};
+use ndarray::{Array2, Axis, stack};
 
 use crate::Result;
 use crate::cli::console;
-use crate::cli::options::ModelArgs;
+use crate::cli::options::{ModelArgs, for_each_target};
 use crate::cli::output::Output;
 use crate::cli::report::print_scores;
 use crate::cli::results::Results;
-use crate::front::{SolverOptions, validation_warning};
+use crate::front::{SolverOptions, scores, validation_warning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,15 +33,28 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let path = self.output.as_deref();
         let output = path.map(|path| Output::open(Some(path), &[&self.model.path])).transpose()?;
-        let model = self.model.load()?.with_solver(self.solver.clone().into());
-        let found =
-            self.folds.map_or_else(|| model.validate(), |folds| model.validate_folds(folds, self.model.on.seed))?;
-        validation_warning(found.error).iter().for_each(|warning| console::warn(warning));
+        let models = self.model.load_with(&self.solver)?;
+        let first = &models.targets()[0];
+        if output.is_some() && models.targets().iter().skip(1).any(|model| model.x() != first.x()) {
+            refuse!("some targets are missing in some rows, so their rows do not make one table; omit -o");
+        }
+        let mut table = Array2::zeros((first.rows(), 0));
+        let mut all = Vec::new();
+        for model in models.targets() {
+            let found =
+                self.folds.map_or_else(|| model.validate(), |folds| model.validate_folds(folds, self.model.on.seed))?;
+            validation_warning(found.error).iter().for_each(|warning| console::warn(warning));
+            if output.is_some() {
+                table.append(Axis(1), stack![Axis(1), found.mean, found.observed_std].view()).expect("the same rows");
+            }
+            all.push((model.rows(), scores(&model.y(), &found.mean, Some(&found.prediction))?));
+        }
         if let Some(output) = output {
-            let mut results = Results::new(output, path, Vec::new(), &["mean".into(), "observed_std".into()])?;
-            results.write(&vec![Vec::new(); model.rows()], &stack![Axis(1), found.mean, found.observed_std])?;
+            let names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;
+            let mut results = Results::new(output, path, Vec::new(), &names)?;
+            results.write(&vec![Vec::new(); first.rows()], &table)?;
             results.finish()?;
         }
-        print_scores(&model.y(), &found.mean, Some(&found.observed_std), self.json)
+        print_scores(&models, all, self.json)
     }
 }

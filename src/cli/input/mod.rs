@@ -23,7 +23,7 @@ use csv::StringRecord;
 
 pub use grid::GridArgs;
 pub use observations::{Matrix, Observations, TargetArgs};
-pub use queries::Queries;
+pub use queries::{Chunk, Queries};
 
 use crate::table::cell::{self, Cell};
 use crate::table::names::find;

@@ -3,26 +3,30 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ndarray::{Array1, Array2};
+use ndarray::Array2;
 
 use super::{ReadArgs, Record, Source};
 use crate::cli::console;
+use crate::likelihood::{Form, exposure_refusal};
 use crate::table::{Column, Encoder, Schema, grow, names};
 use crate::text::listed;
-use crate::{Posterior, Result};
+use crate::{Posteriors, Result};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]
 pub struct TargetArgs {
-    /// The target's column. In a file without a header, its number, from 1
+    /// The target's column. In a file without a header, its number, from 1. Repeat it for several targets
     #[arg(long, value_name = "COLUMN")]
-    pub target: Option<String>,
+    pub target: Vec<String>,
     /// The targets, as a .npy array or a table, where the inputs are an array or fingerprints
     #[arg(long, value_name = "FILE")]
     pub target_file: Option<PathBuf>,
     /// A column with a known noise variance for each row
     #[arg(long, value_name = "COLUMN")]
     pub noise_variance_column: Option<String>,
+    /// A column, such as a time or a population, that multiplies the rate of a count
+    #[arg(long, value_name = "COLUMN")]
+    pub exposure: Option<String>,
 }
 
 /// Fingerprints take two bytes a count on their way to the library, which packs them further.
@@ -33,58 +37,82 @@ pub enum Matrix {
 
 pub struct Observations {
     pub schema: Arc<Schema>,
-    pub target: String,
+    pub targets: Vec<String>,
     pub x: Matrix,
-    pub y: Array1<f64>,
+    /// A column for each target. Where there are several, NaN is a missing value.
+    pub y: Array2<f64>,
     pub noise: Option<Vec<f64>>,
+    pub exposures: Option<Vec<f64>>,
 }
 
-/// Where the targets and noise variances are: in the inputs' file, or in one of their own.
+/// Where the targets, noise variances and exposures are: in the inputs' file, or in one of their own.
 struct Targets {
     own: Option<Source>,
     /// The latest record of that file.
     beside: Record,
-    name: String,
-    at: usize,
+    names: Vec<String>,
+    at: Vec<usize>,
     noise_at: Option<usize>,
+    exposure_at: Option<usize>,
+    /// The latest record's targets, noise variance and exposure.
+    values: Vec<f64>,
 }
 
 impl Targets {
-    /// The names in `usual` apply where the arguments give none. A usual noise column may be absent.
-    fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: [Option<&str>; 2]) -> Result<Self> {
-        let wanted = args.target.as_deref().or(usual[0]);
-        let noise = args.noise_variance_column.as_deref();
-        let own = args.target_file.as_deref().map(|path| Source::open(path, options, wanted.as_slice())).transpose()?;
+    /// The `usual` targets, and the columns of a `schema`, apply where the arguments give none. Its noise column may be absent.
+    fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: &[String], schema: &Schema) -> Result<Self> {
+        let wanted: Vec<&str> =
+            if args.target.is_empty() { usual } else { &args.target }.iter().map(String::as_str).collect();
+        let own = args.target_file.as_deref().map(|path| Source::open(path, options, &wanted)).transpose()?;
         let holder = own.as_ref().unwrap_or(source);
         let named: Vec<usize> = (0..holder.names.len()).filter(|&at| !holder.names[at].is_empty()).collect();
-        let (name, at) = match (holder.width, wanted) {
+        let (names, at): (Vec<String>, Vec<usize>) = match (holder.width, &wanted[..]) {
             (Some(_), _) if own.is_none() => {
                 refuse!("{} holds only inputs; give the targets with --target-file", source.name)
             }
-            (Some(1), _) => (wanted.unwrap_or("y").to_owned(), 0),
-            (Some(width), _) => refuse!("{} has {width} values in a row; give one target for each row", holder.name),
-            (None, _) if own.is_some() && named.len() == 1 && args.target.is_none() => {
-                (holder.names[named[0]].clone(), named[0])
+            (Some(1), []) => (vec!["y".into()], vec![0]),
+            (Some(width), _) if width == wanted.len() => {
+                (wanted.iter().map(|&name| name.into()).collect(), (0..width).collect())
             }
-            (None, Some(wanted)) => holder.column(wanted).map(|at| (holder.names[at].clone(), at))?,
-            (None, None) => {
+            (Some(width), _) => refuse!(
+                "{} has {width} values in a row; give one target for each row, or name each with --target",
+                holder.name
+            ),
+            (None, [] | [_]) if own.is_some() && named.len() == 1 && args.target.is_empty() => {
+                (vec![holder.names[named[0]].clone()], named)
+            }
+            (None, []) => {
                 refuse!("name the target's column with --target. {} has {}", holder.name, listed(&holder.names))
             }
+            (None, _) => wanted
+                .iter()
+                .map(|name| holder.column(name).map(|at| (holder.names[at].clone(), at)))
+                .collect::<Result<_>>()?,
         };
-        if noise.is_some() && holder.width.is_some() {
+        let noise = args.noise_variance_column.as_deref();
+        let exposure = args.exposure.as_deref().or(schema.exposure.as_deref());
+        if noise.or(exposure).is_some() && holder.width.is_some() {
             refuse!(
-                "{} has no named columns; for --noise-variance-column, give the targets and variances as a table",
+                "{} has no named columns; for --noise-variance-column or --exposure, give them with the targets as a table",
                 holder.name
             );
         }
-        let noise_at = noise
-            .map(|name| holder.column(name))
-            .transpose()?
-            .or(usual[1].filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok()));
-        if noise_at == Some(at) {
-            refuse!("'{name}' cannot be both the target and its noise variance; name another column");
+        let usual_noise =
+            schema.noise.as_deref().filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok());
+        let noise_at = noise.map(|name| holder.column(name)).transpose()?.or(usual_noise);
+        let exposure_at = exposure.map(|name| holder.column(name)).transpose()?;
+        let all: Vec<usize> = at.iter().copied().chain(noise_at).chain(exposure_at).collect();
+        if let Some(k) = (0..all.len()).find(|&k| all[..k].contains(&all[k])) {
+            refuse!(
+                "'{}' cannot be both the target and its noise variance, its exposure or another target; name another column",
+                holder.names[all[k]]
+            );
         }
-        Ok(Self { own, beside: Record::default(), name, at, noise_at })
+        Ok(Self { own, beside: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
+    }
+
+    fn name(&self, source: &Source, at: Option<usize>) -> Option<String> {
+        at.map(|at| self.own.as_ref().unwrap_or(source).names[at].clone())
     }
 
     /// Their columns in the inputs' file.
@@ -93,25 +121,39 @@ impl Targets {
     }
 
     fn columns(&self) -> Vec<usize> {
-        [self.at].into_iter().chain(self.noise_at).collect()
+        self.at.iter().copied().chain(self.noise_at).chain(self.exposure_at).collect()
     }
 
-    /// The target and noise variance that go with this record, unless one is missing.
-    fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<Option<(f64, f64)>> {
+    /// Reads the values that go with this record, and says whether it has a target and all that goes with that.
+    fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
         if let Some(own) = &mut self.own
             && !next_filled(own, &mut self.beside)?
         {
             refuse!("{} has fewer rows than {}; give one target for each row", own.name, source.name);
         }
         let (holder, record) = self.own.as_ref().map_or((source, record), |own| (own, &self.beside));
-        let cell =
-            |at: usize| encoder.target(holder.cell(record, at)).map_err(|reason| holder.fault(record, at, &reason));
-        let target = cell(self.at)?;
-        let noise = self.noise_at.map_or(Ok(Some(0.0)), cell)?;
-        if let (Some(at), Some(..0.0)) = (self.noise_at, noise) {
-            return Err(holder.fault(record, at, "a noise variance cannot be negative; correct the cell"));
+        self.values.clear();
+        for &at in &self.at {
+            let target = encoder
+                .target(holder.cell(record, at), self.at.len())
+                .map_err(|reason| holder.fault(record, at, &reason))?;
+            self.values.push(target.unwrap_or(f64::NAN));
         }
-        Ok(target.zip(noise))
+        let mut is_whole = self.values.iter().any(|value| !value.is_nan());
+        let negative: fn(f64) -> Option<String> =
+            |noise| (noise < 0.0).then(|| "a noise variance cannot be negative; correct the cell".into());
+        for (at, refusal) in [(self.noise_at, negative), (self.exposure_at, exposure_refusal)] {
+            let read = |at| {
+                let value = encoder
+                    .number(holder.cell(record, at))
+                    .and_then(|value| value.and_then(refusal).map_or(Ok(value), Err));
+                value.map_err(|reason| holder.fault(record, at, &reason))
+            };
+            let value = at.map_or(Ok(Some(0.0)), read)?;
+            is_whole &= value.is_some();
+            self.values.push(value.unwrap_or(0.0));
+        }
+        Ok(is_whole)
     }
 }
 
@@ -130,37 +172,53 @@ impl Observations {
         path: &Path,
         args: &TargetArgs,
         options: &ReadArgs,
-        counts: bool,
+        (counts, form): (bool, Form),
         choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Column)>>,
     ) -> Result<Self> {
-        let expects: Vec<&str> = args.target.as_deref().filter(|_| args.target_file.is_none()).into_iter().collect();
+        let expects: Vec<&str> =
+            args.target.iter().map(String::as_str).filter(|_| args.target_file.is_none()).collect();
         let source = Source::open(path, options, &expects)?;
-        let targets = Targets::find(&source, args, options, [None; 2])?;
+        let targets = Targets::find(&source, args, options, &[], &Schema::default())?;
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
         let (positions, columns): (Vec<usize>, _) = choose(&source, &targets.taken())?.into_iter().unzip();
-        let by_name = args.target.is_some() || targets.own.as_ref().is_some_and(|own| own.named && own.width.is_none());
-        if by_name && targets.own.is_some() && positions.iter().any(|&at| names[at] == targets.name) {
+        let by_name =
+            !args.target.is_empty() || targets.own.as_ref().is_some_and(|own| own.named && own.width.is_none());
+        if by_name
+            && targets.own.is_some()
+            && let Some(&at) = positions.iter().find(|&&at| targets.names.contains(&names[at]))
+        {
             refuse!(
                 "the target '{0}' is among the inputs of {1} too; leave it out with --ignore '{0}', or rename one",
-                targets.name,
+                names[at],
                 source.name
             );
         }
-        let noise = targets.noise_at.map(|at| targets.own.as_ref().unwrap_or(&source).names[at].clone());
+        let [noise, exposure] = [targets.noise_at, targets.exposure_at].map(|at| targets.name(&source, at));
         let header = if source.width.is_some() { Vec::new() } else { names };
         let missing = options.missing.clone();
         let unseen = options.unseen.unwrap_or_default();
-        let schema = Schema { columns, noise, header, missing, unseen, counts, unnamed: false };
-        Self::read(source, Encoder::training(schema, options.drop_missing), &positions, targets)
+        let schema = Schema { columns, noise, exposure, header, missing, unseen, counts, unnamed: false };
+        Self::read(source, Encoder::training(schema, options.drop_missing).with_domain(form), &positions, targets)
     }
 
     /// Reads rows of a model's inputs and target.
-    pub fn of_model(path: &Path, args: &TargetArgs, options: &ReadArgs, model: &Posterior) -> Result<Self> {
+    pub fn of_model(path: &Path, args: &TargetArgs, options: &ReadArgs, models: &Posteriors) -> Result<Self> {
+        let model = &models.targets()[0];
         let mut schema = options.schema(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
         let positions = source.locate(&mut schema)?;
-        let targets = Targets::find(&source, args, options, [model.target_name(), schema.noise.as_deref()])?;
-        Self::read(source, Encoder::new(schema, options.drop_missing), &positions, targets)
+        let usual: Vec<String> =
+            models.targets().iter().filter_map(|own| own.target_name().map(String::from)).collect();
+        let targets = Targets::find(&source, args, options, &usual, &schema)?;
+        if targets.at.len() != models.targets().len() {
+            refuse!(
+                "the model's targets are {}; name a column for each with --target, in that order",
+                listed(&models.names())
+            );
+        }
+        let is_alike = models.targets().iter().all(|own| own.domain() == model.domain());
+        let domain = if is_alike { model.domain() } else { Form::default() };
+        Self::read(source, Encoder::new(schema, options.drop_missing).with_domain(domain), &positions, targets)
     }
 
     fn read(mut source: Source, mut encoder: Encoder, positions: &[usize], mut targets: Targets) -> Result<Self> {
@@ -180,11 +238,12 @@ impl Observations {
         let mut whole = Vec::<u16>::new();
         let mut y = Vec::new();
         let mut noise = Vec::new();
+        let mut exposures = Vec::new();
         while next_filled(&mut source, &mut record)? {
             // A fault in the inputs is the first to be told.
             let measured = targets.read(&source, &record, &encoder);
-            let codes = source.codes(&record, &mut encoder, positions, matches!(measured, Ok(Some(_))))?;
-            let Some((codes, (target, variance))) = codes.zip(measured?) else { continue };
+            let codes = source.codes(&record, &mut encoder, positions, matches!(measured, Ok(true)))?;
+            let (Some(codes), true) = (codes, measured?) else { continue };
             if counts {
                 grow(&mut whole, codes.len(), &source.name)?;
                 whole.extend(codes.iter().map(|&code| code as u16));
@@ -192,18 +251,28 @@ impl Observations {
                 grow(&mut real, codes.len(), &source.name)?;
                 real.extend_from_slice(codes);
             }
-            grow(&mut y, 1, &source.name)?;
-            y.push(target);
-            noise.extend(targets.noise_at.map(|_| variance));
+            let (own, rest) = targets.values.split_at(targets.at.len());
+            grow(&mut y, own.len(), &source.name)?;
+            y.extend_from_slice(own);
+            noise.extend(targets.noise_at.map(|_| rest[0]));
+            exposures.extend(targets.exposure_at.map(|_| rest[1]));
         }
         if let Some(own) = &mut targets.own
             && next_filled(own, &mut record)?
         {
             refuse!("{} has more rows than {}; give one target for each row", own.name, source.name);
         }
-        encoder.conclude(&source.name, y.len())?.iter().for_each(|warning| console::warn(warning));
+        let y = Array2::from_shape_vec((y.len() / targets.at.len(), targets.at.len()), y).expect("whole rows");
+        encoder.conclude(&source.name, y.nrows())?.iter().for_each(|warning| console::warn(warning));
         let schema = encoder.schema;
         let x = if counts { Matrix::Counts(schema.expand(whole)?) } else { Matrix::Real(schema.expand(real)?) };
-        Ok(Self { schema, target: targets.name, x, y: y.into(), noise: targets.noise_at.map(|_| noise) })
+        Ok(Self {
+            schema,
+            targets: targets.names,
+            x,
+            y,
+            noise: targets.noise_at.map(|_| noise),
+            exposures: targets.exposure_at.map(|_| exposures),
+        })
     }
 }

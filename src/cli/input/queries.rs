@@ -7,6 +7,7 @@ use ndarray::Array2;
 
 use super::{ReadArgs, Record, Source, Type};
 use crate::cli::console;
+use crate::likelihood::exposure_refusal;
 use crate::table::{Encoder, Schema, names};
 use crate::{Posterior, Result};
 
@@ -15,6 +16,8 @@ pub struct Queries {
     encoder: Encoder,
     drop_missing: bool,
     positions: Vec<usize>,
+    /// Where the exposures are, if the model has them and the file too.
+    pub exposure_at: Option<usize>,
     missing: usize,
     /// Blank rows that are still to be given, and then the record after them.
     blanks: u64,
@@ -27,6 +30,7 @@ pub struct Chunk {
     pub records: Vec<(Record, bool)>,
     /// The complete rows' inputs.
     pub x: Array2<f64>,
+    pub exposures: Option<Vec<f64>>,
 }
 
 impl Queries {
@@ -37,10 +41,21 @@ impl Queries {
 
     pub(super) fn new(mut source: Source, mut schema: Arc<Schema>, drop_missing: bool) -> Result<Self> {
         let positions = source.locate(&mut schema)?;
-        source.prepare(&schema, &positions, &[], true)?;
+        let exposure_at =
+            schema.exposure.as_deref().filter(|_| source.width.is_none()).and_then(|name| source.column(name).ok());
+        source.prepare(&schema, &positions, exposure_at.as_slice(), true)?;
         let encoder = Encoder::new(schema, drop_missing);
-        let mut queries =
-            Self { positions, source, encoder, drop_missing, missing: 0, blanks: 0, ahead: None, passed_over: 0 };
+        let mut queries = Self {
+            positions,
+            exposure_at,
+            source,
+            encoder,
+            drop_missing,
+            missing: 0,
+            blanks: 0,
+            ahead: None,
+            passed_over: 0,
+        };
         queries.advance().map(|()| queries)
     }
 
@@ -86,14 +101,18 @@ impl Queries {
         let inputs = self.encoder.schema.inputs();
         let mut records = Vec::new();
         let mut flat = Vec::new();
+        let mut exposures = Vec::new();
         let mut bytes = 0;
         while bytes < 24 << 20 {
             let (record, complete) = if self.blanks > 0 {
                 self.blanks -= 1;
                 (Record::default(), false)
             } else if let Some(record) = self.ahead.clone() {
-                let codes = self.source.codes(&record, &mut self.encoder, &self.positions, true)?;
+                let exposure =
+                    self.exposure_at.filter(|_| outputs > 0).map(|at| self.exposure(&record, at)).transpose()?;
+                let codes = self.source.codes(&record, &mut self.encoder, &self.positions, exposure != Some(None))?;
                 let complete = codes.inspect(|codes| flat.extend_from_slice(codes)).is_some();
+                exposures.extend(exposure.flatten().filter(|_| complete));
                 self.advance()?;
                 (record, complete)
             } else {
@@ -107,7 +126,13 @@ impl Queries {
             self.warn();
         }
         let x = self.encoder.schema.expand(flat)?;
-        Ok((!records.is_empty()).then_some(Chunk { records, x }))
+        Ok((!records.is_empty()).then_some(Chunk { records, x, exposures: self.exposure_at.map(|_| exposures) }))
+    }
+
+    fn exposure(&self, record: &Record, at: usize) -> Result<Option<f64>> {
+        let value = self.encoder.number(self.source.cell(record, at));
+        let checked = value.and_then(|value| value.and_then(exposure_refusal).map_or(Ok(value), Err));
+        checked.map_err(|reason| self.source.fault(record, at, &reason))
     }
 
     fn warn(&self) {

@@ -238,7 +238,7 @@ pub fn rug(chart: &mut Chart<'_, '_>, up: &Axis, positions: impl Iterator<Item =
 }
 
 /// The outline of the 95% band about a curve.
-pub fn band(positions: &[f64], mean: &ndarray::ArrayRef1<f64>, std: &ndarray::ArrayRef1<f64>) -> Vec<(f64, f64)> {
-    let edge = |sign: f64| (0..positions.len()).map(move |i| (positions[i], mean[i] + sign * 1.96 * std[i]));
-    edge(1.0).chain(edge(-1.0).rev()).collect()
+pub fn band(positions: &[f64], [low, high]: &[ndarray::Array1<f64>; 2]) -> Vec<(f64, f64)> {
+    let [upper, lower] = [high, low].map(|edge| positions.iter().copied().zip(edge.iter().copied()));
+    upper.chain(lower.collect::<Vec<_>>().into_iter().rev()).collect()
 }

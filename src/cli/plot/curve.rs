@@ -6,8 +6,8 @@ use plotters::prelude::*;
 use super::axis::{Axis, band, chart, rug, write_centred};
 use super::canvas::{FONT, INK, MODEL, TEST, canvas};
 use super::subject::{DOTS, Rows, Subject};
-use crate::Result;
 use crate::cli::settings::thinned;
+use crate::{Likelihood, Result};
 
 const POINTS: usize = 800;
 const SAMPLES: usize = 4;
@@ -31,11 +31,18 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
     let line = |values: ArrayView1<'_, f64>| positions.iter().copied().zip(values.iter().copied()).collect::<Vec<_>>();
     let mean = line(model.predict_mean(&grid)?.view());
     let paths: Vec<_> = model.samples().evaluate(&grid)?.columns().into_iter().take(SAMPLES).map(line).collect();
-    let bands = subject.predict(&grid)?.map_or(Vec::new(), |found| {
-        let kinds =
-            [("95% of measurements", 0.12, &found.observed_std), ("95% of the function", 0.25, &found.latent_std)];
-        kinds.map(|(name, shade, std)| (name, MODEL.mix(shade), band(&positions, &found.mean, std))).into()
-    });
+    let mut bands = Vec::new();
+    if let Some(found) = subject.predict(&grid)? {
+        // A class has no spread but its own two values, and a count's depends on its exposure.
+        if model.likelihood() != Likelihood::Bernoulli && model.exposures().is_none() {
+            bands.push((
+                "95% of measurements",
+                MODEL.mix(0.12),
+                band(&positions, &[found.quantile(0.025)?, found.quantile(0.975)?]),
+            ));
+        }
+        bands.push(("95% of the function", MODEL.mix(0.25), band(&positions, &found.latent_band())));
+    }
     let drawn = [&train, &test, &mean].into_iter().chain(bands.iter().map(|band| &band.2)).chain(&paths);
     let up = Axis::over(subject.target, drawn.flatten().map(|dot| dot.1), 0.04);
 

@@ -1,7 +1,5 @@
 //! Any inputs: predicted against actual, residuals, their quantiles, calibration, and the inputs' relevance.
 
-use std::f64::consts::SQRT_2;
-
 use ndarray::{Array1, Axis as Dimension};
 use plotters::prelude::*;
 
@@ -11,6 +9,8 @@ use super::canvas::{Area, Drawn, INK, MODEL, canvas};
 use super::subject::{DOTS, Subject};
 use crate::Result;
 use crate::cli::settings::thinned;
+use crate::likelihood::normal_quantile;
+use crate::random::{mix, uniform};
 use crate::text::label;
 
 /// The probabilities of the central intervals whose coverage is drawn.
@@ -27,16 +27,32 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
         None => {
             subject.warn("no test rows were given, so the picture shows training rows, which flatter a model".into());
             let rows = thinned(model.rows(), DOTS);
-            let noise = model.noise_variances().map(|noise| rows.iter().map(|&row| noise[row]).collect());
-            own = Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise };
+            let [noise, exposures] = [model.noise_variances(), model.exposures()]
+                .map(|all| all.map(|all| rows.iter().map(|&row| all[row]).collect()));
+            own = Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise, exposures };
             (&own, "training rows")
         }
     };
-    let mean = &model.predict_mean(&data.x)?;
+    let found = subject
+        .predict(&data.x)?
+        .map(|found| found.of_rows(&data.y, data.noise.as_deref(), data.exposures.as_deref()))
+        .transpose()?;
+    let mean = &match (&found, &data.exposures) {
+        (Some(found), _) => found.mean.clone(),
+        (None, Some(exposures)) => model.predict_mean(&data.x)? * ndarray::aview1(exposures),
+        (None, None) => model.predict_mean(&data.x)?,
+    };
     let residuals = &(&data.y - mean);
-    let scores = subject.predict(&data.x)?.map(|found| match &data.noise {
-        Some(noise) => residuals / (found.latent_std.pow2() + ndarray::aview1(noise)).sqrt(),
-        None => residuals / found.observed_std,
+    // Each target's rank in its forecast, as a normal score. That of a class or a count is drawn within its step.
+    let scores = found.map(|found| {
+        found.each(|row, own| {
+            let y = data.y[row];
+            if found.link.likelihood == crate::Likelihood::Gaussian {
+                return (found.link.warp.apply(y) - own.mean) / own.std.hypot(own.scale.sqrt());
+            }
+            let [under, at_most] = found.link.ranks(own, y);
+            normal_quantile((under + uniform(mix(0, row as u64)) * (at_most - under)).clamp(1e-15, 1.0 - 1e-15))
+        })
     });
     let scores = scores.map(|scores| scores.mapv(|score| if score.is_finite() { score } else { 0.0 }));
     let target = subject.target;
@@ -96,15 +112,6 @@ fn scatter(area: &Area<'_>, which: &str, target: &str, mean: &Array1<f64>, resid
     cloud(area, &format!("Residuals on {which}"), [&across, &up], dots, [(across.low, 0.0), (across.high, 0.0)])
 }
 
-/// The z with this probability below it, under the standard normal distribution.
-fn normal_quantile(probability: f64) -> f64 {
-    // Newton's steps from zero approach it from one side.
-    (0..60).fold(0.0, |z: f64, _| {
-        let density = (-0.5 * z * z).exp() / std::f64::consts::TAU.sqrt();
-        z - (0.5 * libm::erfc(-z / SQRT_2) - probability) / density
-    })
-}
-
 fn quantiles(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
     let mut sorted = scores.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -147,14 +154,4 @@ fn bars(area: &Area<'_>, subject: &Subject<'_>, relevance: &[(usize, f64)]) -> D
     chart(area, "Relevance of the inputs", &across, &up)?
         .draw_series(relevance.iter().rev().enumerate().map(bar))
         .map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn normal_quantiles_are_those_of_the_tables() {
-        for (probability, z) in [(0.5, 0.0), (0.975, 1.959964), (1e-9, -5.997807)] {
-            assert!((super::normal_quantile(probability) - z).abs() < 1e-6, "{probability}");
-        }
-    }
 }

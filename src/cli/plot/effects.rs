@@ -22,7 +22,7 @@ struct Effect {
     positions: Vec<f64>,
     data: Vec<f64>,
     mean: Array1<f64>,
-    std: Array1<f64>,
+    ends: [Array1<f64>; 2],
 }
 
 impl Effect {
@@ -41,10 +41,11 @@ impl Effect {
         };
         let x = subject.slice(&[at], &Array1::from(codes).insert_axis(Dimension(1)))?;
         let data = thinned(observed.len(), 300).into_iter().map(|row| along.position(observed[row]));
+        let mean = subject.model.predict_mean(&x)?;
         Ok(Self {
             data: data.filter(|&position| along.contains(position)).collect(),
-            mean: subject.model.predict_mean(&x)?,
-            std: subject.predict(&x)?.map_or_else(|| Array1::zeros(x.nrows()), |found| found.latent_std),
+            ends: subject.predict(&x)?.map_or_else(|| [mean.clone(), mean.clone()], |found| found.latent_band()),
+            mean,
             along,
             is_category,
             positions,
@@ -52,18 +53,18 @@ impl Effect {
     }
 
     fn draw(&self, area: &Area<'_>, target: &Axis, under: &mut Underlay) -> Drawn {
-        let Self { along, positions, mean, std, .. } = self;
+        let Self { along, positions, mean, ends, .. } = self;
         if self.is_category {
             let mut chart = chart(area, "", target, along)?;
-            for ((&level, &mean), std) in positions.iter().zip(mean).zip(std) {
-                let ends = [-1.96, 1.96].map(|reach| (mean + reach * std, level));
+            for (at, (&level, &mean)) in positions.iter().zip(mean).enumerate() {
+                let ends = ends.each_ref().map(|end| (end[at], level));
                 chart.draw_series([PathElement::new(ends, MODEL.mix(0.35).stroke_width(5))])?;
                 chart.draw_series([Circle::new((mean, level), 4, MODEL.filled())])?;
             }
             return Ok(());
         }
         let mut chart = chart(area, "", along, target)?;
-        under.curve(&chart, &band(positions, mean, std), MODEL.mix(0.25).filled());
+        under.curve(&chart, &band(positions, ends), MODEL.mix(0.25).filled());
         let line: Vec<_> = positions.iter().copied().zip(mean.iter().copied()).collect();
         under.curve(&chart, &line, MODEL.stroke_width(2));
         rug(&mut chart, target, self.data.iter().copied())
@@ -79,7 +80,7 @@ pub fn effects(subject: &Subject<'_>, mut columns: Vec<usize>, ranked: bool) -> 
     let effects: Vec<Effect> = columns.iter().map(|&at| Effect::new(subject, &training, at)).collect::<Result<_>>()?;
     subject.warnings.borrow_mut().truncate(1);
     // One scale for all, so that a small effect looks small.
-    let heights = effects.iter().flat_map(|effect| band(&effect.positions, &effect.mean, &effect.std));
+    let heights = effects.iter().flat_map(|effect| band(&effect.positions, &effect.ends));
     let target = Axis::over(subject.target, heights.map(|dot| dot.1), 0.06);
     let across = if effects.len() == 4 { 2 } else { effects.len().min(if effects.len() > 9 { 4 } else { 3 }) };
     let down = effects.len().div_ceil(across);

@@ -97,13 +97,16 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
     let cells = ((1 << 36) / (model.rows() * (model.inputs() + 2)))
         .min((1 << 24) / model.inputs())
         .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
+    let coarse = ((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells);
+    // Such a mean takes as long as a std.
+    let cells = if model.link().is_linear() { cells } else { coarse };
     let mut layers = vec![layer(
         "Mean",
         shape(cells),
         model.predict_mean(&grid(shape(cells))?)?,
         brightening as fn(f64) -> RGBColor,
     )];
-    let coarse = shape(((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells));
+    let coarse = shape(coarse);
     layers
         .extend(subject.predict(&grid(coarse)?)?.map(|found| layer("Latent std", coarse, found.latent_std, darkening)));
 

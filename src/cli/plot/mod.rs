@@ -49,10 +49,13 @@ pub struct Measured {
     pub y: Array1<f64>,
     /// The rows' own noise variances.
     pub noise: Option<Vec<f64>>,
+    /// Those of counts.
+    pub exposures: Option<Vec<f64>>,
 }
 
 /// A picture as SVG, and warnings about it.
 pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(String, Vec<String>)> {
+    let model = &if view.components { model.latent() } else { model.clone() };
     let subject = Subject::new(model, test, view)?;
     let schema = &subject.schema;
     let is_slice =

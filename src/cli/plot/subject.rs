@@ -28,10 +28,14 @@ pub struct Subject<'a> {
     pub warnings: RefCell<Vec<String>>,
 }
 
-/// Rows of codes, with their targets.
+/// Rows of codes, with their targets. Counts are over their exposures.
 pub struct Rows {
     pub codes: Array2<f64>,
     pub y: Array1<f64>,
+}
+
+fn rates(y: &ndarray::ArrayRef1<f64>, exposures: Option<&[f64]>) -> Array1<f64> {
+    exposures.map_or_else(|| y.to_owned(), |exposures| y.to_owned() / ndarray::aview1(exposures))
 }
 
 impl<'a> Subject<'a> {
@@ -67,12 +71,14 @@ impl<'a> Subject<'a> {
         let rows = thinned(self.model.rows(), most.min((1 << 25) / self.model.inputs()));
         Rows {
             codes: self.schema.codes(&self.model.inputs_of(&rows)),
-            y: self.model.y().select(ndarray::Axis(0), &rows),
+            y: rates(&self.model.y(), self.model.exposures()).select(ndarray::Axis(0), &rows),
         }
     }
 
     pub fn test_rows(&self) -> Option<Rows> {
-        self.test.as_ref().map(|test| Rows { codes: self.schema.codes(&test.x), y: test.y.clone() })
+        self.test
+            .as_ref()
+            .map(|test| Rows { codes: self.schema.codes(&test.x), y: rates(&test.y, test.exposures.as_deref()) })
     }
 
     /// A column's axis: its zoom, or else the range of the data with this share added at each end.

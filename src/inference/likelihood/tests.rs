@@ -1,8 +1,11 @@
 //! The likelihood and its derivatives, against the textbook formula.
 
 use super::*;
-use crate::inference::Settings;
-use crate::kernel::{Inputs, Setting, Structure, Trend, parse};
+use crate::backend::Host;
+use crate::inference::{Data, Settings};
+use crate::kernel::{Embedding, Inputs, Setting, Structure, Trend, parse};
+use crate::likelihood::Likelihood;
+use crate::points::{Group, Points};
 use crate::random::{Stream, normal};
 use rand::RngExt;
 
@@ -13,9 +16,9 @@ pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Data, Settings) {
     let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
     let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
     let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
-    let data = Data { structure, coding: Default::default(), x, y, noise: None };
+    let data = Data::new(structure, Default::default(), x, y);
     let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
-    let settings = settings.under(&data.structure, &data.y);
+    let settings = settings.under(&data);
     (data, settings)
 }
 
@@ -128,5 +131,25 @@ fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
         let [parts, whole] = [&groups[..], &[rows]].map(|blocks| evaluate(blocks, &parameters, &theta, true).unwrap());
         assert!((parts.value - whole.value).abs() < 1e-8, "{kernel}");
         assert!((parts.gradient - whole.gradient).iter().all(|gap| gap.abs() < 1e-8), "{kernel}");
+    }
+}
+
+#[test]
+fn the_gradient_under_laplace_is_that_of_finite_differences() {
+    for likelihood in [Likelihood::Bernoulli, Likelihood::Poisson] {
+        let (mut data, settings) = example("matern52", Inputs::numbered(3, 0), 70);
+        let most = if likelihood == Likelihood::Poisson { 99.0 } else { 1.0 };
+        data.y.iter_mut().for_each(|y| *y = y.powi(3).floor().clamp(0.0, most));
+        data.likelihood = likelihood;
+        let parameters = Parameters::new(&data, &settings).unwrap();
+        let theta = parameters.guess(0.8, 1.3, 0.2);
+        let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
+        let at = |theta: &Array1<f64>| [(); 3].map(|()| evaluate(&blocks, &parameters, theta, true).unwrap());
+        let [.., found] = at(&theta);
+        for i in (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {
+            let value =
+                |step: f64| at(&Array1::from_shape_fn(theta.len(), |k| theta[k] + step * f64::from(k == i)))[2].value;
+            assert!(((value(1e-4) - value(-1e-4)) / 2e-4 - found.gradient[i]).abs() < 1e-4, "{likelihood} {i}");
+        }
     }
 }

@@ -10,6 +10,7 @@ mod formats;
 mod grids;
 mod kernels;
 mod tables;
+mod targets;
 
 use std::process::{Command, Output, Stdio};
 

@@ -1,0 +1,63 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import gaussian_process
+from test_estimator import GIVEN, PEER_KERNEL, wavy
+
+import dualgp
+from dualgp import GaussianProcessClassifier, GaussianProcessRegressor
+
+
+@pytest.mark.parametrize("rows", [40, 900])
+def test_the_classifier_matches_scikit_learn(rows):
+    (X, y), (queries, _) = wavy(rows), wavy(9, 1)
+    labels = np.where(y + np.random.default_rng(0).normal(0, 0.5, rows) > np.median(y), "high", "low")
+    ours = GaussianProcessClassifier(**GIVEN).fit(X, labels)
+    theirs = gaussian_process.GaussianProcessClassifier(PEER_KERNEL, optimizer=None).fit(X, labels)
+    np.testing.assert_allclose(ours.latent_mean_and_variance(X)[0], theirs.latent_mean_and_variance(X)[0], atol=1e-3)
+    np.testing.assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries), atol=2e-3)
+    assert ours.model_.log_marginal_likelihood_ == pytest.approx(theirs.log_marginal_likelihood_value_, abs=0.1)
+
+
+def test_several_classes_in_a_frame():
+    X, _ = wavy(150)
+    frame = pd.DataFrame({"a": X[:, 0], "kind": np.where(X[:, 1] > 0.5, "p", "q")})
+    labels = np.where(frame["kind"] == "p", "one", np.where(frame["a"] > 0.5, "two", "three"))
+    model = pickle.loads(pickle.dumps(GaussianProcessClassifier().fit(frame[:140], labels[:140])))
+    assert model.update(frame[140:], labels[140:]).score(frame, labels) > 0.95
+    with pytest.raises(ValueError, match="new class"):
+        model.update(frame[:1], ["four"])
+
+
+def test_several_targets_are_what_each_is_alone(tmp_path):
+    (X, y), (queries, _) = wavy(80), wavy(5, 1)
+    Y = pd.DataFrame({"a": y, "b": np.where(np.arange(80) % 4, y**2, np.nan)})
+    model = GaussianProcessRegressor(**GIVEN, noise_variance=0.1).fit(X, Y)
+    kept = Y["b"].notna().to_numpy()
+    alone = GaussianProcessRegressor(**GIVEN, noise_variance=0.1).fit(X[kept], Y["b"][kept])
+    model.save(tmp_path / "m.dgp")
+    for own in (model, GaussianProcessRegressor.load(tmp_path / "m.dgp")):
+        for option in ("return_std", "return_cov"):
+            for found, expected in zip(
+                own.predict(queries, **{option: True}), alone.predict(queries, **{option: True}), strict=True
+            ):
+                np.testing.assert_allclose(found[..., 1], expected, atol=1e-9)
+    assert model.sample_y(queries, 3).shape == (5, 2, 3)
+    assert model.validate()["b"]["rmse"] == pytest.approx(alone.validate()["rmse"])
+    assert model.evaluate(X, Y)["b"]["rows"] == 60
+    assert "<svg" in dualgp.plot(model, target="b").svg
+
+
+def test_quantiles_exposures_and_outliers():
+    X, y = wavy(200)
+    model = GaussianProcessRegressor(target_transform="log").fit(X, np.exp(y))
+    np.testing.assert_allclose(model.predict_quantiles(X, [0.5])[:, 0], np.exp(model.latent().predict(X)))
+    hours = np.linspace(1, 50, 200)
+    counts = np.random.default_rng(0).poisson(hours * np.exp(y))
+    model = GaussianProcessRegressor(likelihood="poisson").fit(X, counts, exposure=hours)
+    np.testing.assert_allclose(model.predict(X, exposure=hours), hours * model.predict(X))
+    assert model.evaluate(X, counts, exposure=hours)["deviance"] < 1.5
+    y[17] += 50
+    assert 17 in GaussianProcessRegressor(likelihood="student-t").fit(X, y).outliers_

@@ -1,0 +1,160 @@
+//! How a measurement follows from the latent function: its likelihood, its transform, and what can be said of a new one.
+
+mod forecast;
+mod sites;
+mod warp;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use forecast::{Forecast, Link, normal_quantile};
+pub(crate) use sites::{Measurement, Pace};
+pub(crate) use warp::Warp;
+
+use crate::error::{Error, Result, require};
+use crate::text::exact;
+
+/// Declares an option that flags and Python name by text.
+macro_rules! named {
+    ($(#[$doc:meta])* $type:ident, $option:literal { $($(#[$own:meta])* $variant:ident = $name:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $type {
+            $($(#[$own])* #[serde(rename = $name)] $variant),+
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self { $(Self::$variant => $name),+ })
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = Error;
+
+            fn from_str(name: &str) -> Result<Self> {
+                match &*name.to_lowercase().replace('_', "-") {
+                    $($name => Ok(Self::$variant),)+
+                    _ => Err(Error::InvalidInput(format!("there is no {} '{name}'; choose from {}", $option, [$($name),+].join(", ")))),
+                }
+            }
+        }
+    };
+}
+
+named! {
+    /// The distribution of a measurement, given the latent function f.
+    #[derive(Default)]
+    Likelihood, "likelihood" {
+        /// f plus normal noise. The posterior is exact.
+        #[default]
+        Gaussian = "gaussian",
+        /// f plus Student's noise with four degrees of freedom, which wild readings barely move.
+        StudentT = "student-t",
+        /// 1 with the probability 1 / (1 + e^−f), and otherwise 0.
+        Bernoulli = "bernoulli",
+        /// A count with the mean e^f, times its exposure.
+        Poisson = "poisson"
+    }
+}
+
+named! {
+    /// What is done to a target before it is modelled. Results come back in the target's own unit.
+    Transform, "transform" {
+        /// The natural logarithm, of a positive target.
+        Log = "log",
+        /// ln(y / (1 − y)), of a share.
+        Logit = "logit",
+        /// A learned power from 0 to 2: Box and Cox's, or Yeo and Johnson's, which takes any sign.
+        Power = "power",
+        /// Whichever of those, or none, makes the data likeliest.
+        Auto = "auto"
+    }
+}
+
+named! {
+    /// How the noise variance depends on the inputs.
+    #[derive(Default)]
+    Noise, "noise" {
+        /// Not at all, unless each row's is given.
+        #[default]
+        Constant = "constant",
+        /// Its logarithm is a second Gaussian process, which is learned.
+        Varying = "varying"
+    }
+}
+
+/// What the user said of a target.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    pub likelihood: Likelihood,
+    pub transform: Option<Transform>,
+    pub noise: Noise,
+}
+
+impl Likelihood {
+    /// Whether it has a noise variance.
+    pub(crate) fn has_noise(self) -> bool {
+        matches!(self, Self::Gaussian | Self::StudentT)
+    }
+}
+
+impl Form {
+    pub fn is_plain(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn learns_transform(self) -> bool {
+        matches!(self.transform, Some(Transform::Power | Transform::Auto))
+    }
+
+    /// Whether it learns more than the hyperparameters.
+    pub fn learns(self) -> bool {
+        self.learns_transform() || self.noise == Noise::Varying
+    }
+
+    /// Why this cannot be a target, with the remedy.
+    pub fn refusal(self, y: f64) -> Option<String> {
+        let rule = match (self.likelihood, self.transform) {
+            (Likelihood::Bernoulli, _) if y != 0.0 && y != 1.0 => {
+                "the bernoulli likelihood takes 0 and 1; code the two classes so, or give each of several classes a 0/1 target of its own"
+            }
+            (Likelihood::Poisson, _) if y < 0.0 || y.fract() != 0.0 || y > 1e15 => {
+                "the poisson likelihood takes counts, which are whole and not negative; for a rate, give the count and its exposure"
+            }
+            (_, Some(Transform::Log)) if y <= 0.0 => {
+                "the log transform takes positive targets; choose the power transform, which takes any"
+            }
+            (_, Some(Transform::Logit)) if y <= 0.0 || y >= 1.0 => {
+                "the logit transform takes shares strictly between 0 and 1; rescale the target, or choose the power transform or the bernoulli likelihood"
+            }
+            _ => return None,
+        };
+        Some(format!("the target is {}, and {rule}", exact(y)))
+    }
+
+    /// Refuses targets outside the domain. NaN is passed over.
+    pub fn check<'a>(self, y: impl IntoIterator<Item = &'a f64>) -> Result<()> {
+        let fault =
+            y.into_iter().enumerate().filter(|own| !own.1.is_nan()).find_map(|(row, &y)| Some((row, self.refusal(y)?)));
+        fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
+    }
+}
+
+/// Why this cannot be an exposure.
+pub(crate) fn exposure_refusal(exposure: f64) -> Option<String> {
+    (!(exposure > 0.0 && exposure.is_finite())).then(|| {
+        format!("the exposure is {}, and must be positive and finite; leave out rows that had none", exact(exposure))
+    })
+}
+
+/// Checks the exposures of this many rows.
+pub(crate) fn check_exposures(likelihood: Likelihood, exposures: &[f64], rows: usize) -> Result<()> {
+    require!(
+        likelihood == Likelihood::Poisson,
+        "an exposure multiplies a Poisson rate; choose the poisson likelihood, or omit it"
+    );
+    require!(exposures.len() == rows, "there are {} exposures for {rows} rows; give one for each row", exposures.len());
+    let fault = exposures.iter().enumerate().find_map(|(row, &own)| Some((row, exposure_refusal(own)?)));
+    fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
+}

@@ -1,0 +1,297 @@
+//! A model of several targets.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ndarray::{ArrayRef2, Axis};
+use serde::{Deserialize, Serialize};
+
+use super::file::{FORMAT, decode};
+use super::job::Job;
+use super::runtime::Call;
+use super::{Gp, Posterior, Prediction, Update, shared};
+use crate::error::{Result, require};
+use crate::inference::{Data, variance};
+use crate::kernel::Setting;
+use crate::likelihood::Likelihood;
+use crate::points::Points;
+use crate::solver::{Context, Options};
+use crate::storage::{self, Reader, Writer};
+use crate::text::listed;
+
+/// A [`Posterior`] for each of several targets of the same inputs, in one file.
+#[derive(Clone, Debug)]
+pub struct Posteriors {
+    pub(crate) targets: Vec<Posterior>,
+    sharing: Sharing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Sharing {
+    Nothing,
+    /// The kernel, with each target's own scale.
+    Kernel,
+    /// The kernel, with variances that were given.
+    Variances,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    targets: usize,
+    sharing: Sharing,
+}
+
+pub(super) fn without_checkpoint(context: &Context<'_>) -> Options {
+    if context.options.checkpoint.is_some() {
+        context.engine.warn("these targets take a solve each, and a checkpoint holds one, so none is kept".into());
+    }
+    Options { checkpoint: None, ..context.options.clone() }
+}
+
+/// The rows at which target `k` has a value, after checking them.
+fn present(y: &ArrayRef2<f64>, k: usize) -> Result<Vec<u32>> {
+    if let Some((row, value)) = y.column(k).into_iter().enumerate().find(|own| own.1.is_infinite()) {
+        require!(
+            false,
+            "y is {value} at row {row}, column {k} (counting from 0); remove that row, or mark the value as missing with NaN"
+        );
+    }
+    Ok((0..y.nrows() as u32).filter(|&row| !y[(row as usize, k)].is_nan()).collect())
+}
+
+fn run(jobs: Vec<Job<'_>>, sharing: Sharing, call: &Call) -> Result<Vec<super::posterior::Model>> {
+    if sharing != Sharing::Nothing {
+        return shared::run(jobs, sharing == Sharing::Kernel, call);
+    }
+    let call = call.with_options(if jobs.len() > 1 {
+        without_checkpoint(&call.context(0))
+    } else {
+        call.context(0).options.clone()
+    });
+    jobs.into_iter().map(|job| job.run(&call, None, false)).collect()
+}
+
+impl Gp {
+    /// [`Gp::fit`] to each column of `y`, in which NaN is a missing value.
+    ///
+    /// The targets share a kernel, each with its own mean and scale, and complete ones share a solve. Under
+    /// [`Gp::with_separate_targets`], a trend, refinement, varying noise, a learned transform or a likelihood that is
+    /// not Gaussian, each is learned alone.
+    pub fn fit_targets<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef2<f64>) -> Result<Posteriors> {
+        self.require_no_table()?;
+        let points = Points::read(x, self.kernel.takes_counts(), "x")?;
+        self.fit_several(&self.runtime.call(self.workload(x.dim()))?, points, y)
+    }
+
+    /// [`Gp::fit_targets`], shared between ranks as [`Gp::fit_distributed`] is.
+    #[cfg(feature = "mpi")]
+    pub fn fit_targets_distributed<A: Copy + Into<f64>>(
+        &self,
+        cluster: &crate::Cluster,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef2<f64>,
+    ) -> Result<Posteriors> {
+        let open = || cluster.engine(self.runtime.device, self.workload(x.dim()));
+        cluster.together(|| {
+            self.fit_several(&self.runtime.call_on(open)?, Points::read(x, self.kernel.takes_counts(), "x")?, y)
+        })
+    }
+
+    pub(super) fn fit_several(&self, call: &Call, x: Points, y: &ArrayRef2<f64>) -> Result<Posteriors> {
+        require!(y.ncols() > 0, "y has no columns; give at least one target");
+        if y.ncols() == 1 {
+            return self.fit_points(call, x, &y.column(0)).map(Posteriors::from);
+        }
+        require!(
+            x.len() == y.nrows(),
+            "x has {} rows and y has {}; give each target a value or NaN for each row",
+            x.len(),
+            y.nrows()
+        );
+        require!(x.len() > 0, "there are no rows to fit; give at least one");
+        let schema = self.schema(x.dims());
+        let names: Vec<String> =
+            (0..y.ncols()).map(|k| self.target(k).map_or_else(|| format!("y{}", k + 1), String::from)).collect();
+        let whole = self.job(&schema, x, vec![0.0; y.nrows()])?;
+        let job = |(k, name): (usize, _)| {
+            let rows = present(y, k)?;
+            require!(!rows.is_empty(), "the target '{name}' has no value in any row; leave it out");
+            self.form.check(y.column(k)).map_err(|error| crate::Error::InvalidInput(format!("'{name}', {error}")))?;
+            let data = Data { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
+            Ok(Job { data, target: Some(name), settings: whole.settings.clone(), ..whole })
+        };
+        let jobs = names.iter().map(String::as_str).enumerate().map(job).collect::<Result<_>>()?;
+        let is_simple = self.form.likelihood == Likelihood::Gaussian
+            && !self.form.learns()
+            && self.trend.is_none()
+            && self.refinement == 0;
+        let is_given = |setting: &Setting| setting.fixed().is_some();
+        let has_given_variances = self.kernel.node()?.leaves().iter().all(|leaf| is_given(&leaf.variance))
+            && is_given(&whole.settings.noise_variance);
+        let sharing = match (self.has_free_variances()?, has_given_variances) {
+            _ if self.separate_targets => Sharing::Nothing,
+            (true, _) if is_simple => Sharing::Kernel,
+            (_, true) if is_simple => Sharing::Variances,
+            _ => {
+                call.engine.note("each target was learned alone, as these options need".into());
+                Sharing::Nothing
+            }
+        };
+        let models = run(jobs, sharing, call)?.into_iter().zip(&names);
+        let targets = models.map(|(model, name)| self.posterior(model, &schema, Some(name))).collect();
+        Ok(Posteriors { targets, sharing })
+    }
+}
+
+impl From<Posterior> for Posteriors {
+    fn from(target: Posterior) -> Self {
+        Self { targets: vec![target], sharing: Sharing::Nothing }
+    }
+}
+
+impl Posteriors {
+    /// Each target's model, in the order of the fit. There is one at least.
+    pub fn targets(&self) -> &[Posterior] {
+        &self.targets
+    }
+
+    /// The model of the target with this name. An array's are y1, y2, …
+    pub fn target(&self, name: &str) -> Result<&Posterior> {
+        let at = crate::table::names::find(&self.names(), name);
+        at.map(|at| &self.targets[at]).map_err(|_| {
+            crate::Error::InvalidInput(format!(
+                "the model has no target '{name}'; choose from {}",
+                listed(&self.names())
+            ))
+        })
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.targets.iter().map(|own| own.target_name().unwrap_or("y").into()).collect()
+    }
+
+    /// Applies a setter, such as [`Posterior::with_device`], to each.
+    #[must_use]
+    pub fn map(self, set: impl FnMut(Posterior) -> Posterior) -> Self {
+        Self { targets: self.targets.into_iter().map(set).collect(), ..self }
+    }
+
+    /// [`Posterior::predict`] for each. Targets that share a solve share the work on their standard deviations.
+    pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Vec<Prediction>> {
+        self.predict_with(x, false)
+    }
+
+    pub(crate) fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
+        let mut known: Vec<super::prediction::Belief> = Vec::new();
+        for own in &self.targets {
+            let system = &own.functions().system;
+            let is_twin = |other: &Posterior| {
+                other.trend().is_none() && own.trend().is_none() && other.functions().system.is_like(system)
+            };
+            let exact = exact || variance::is_dense(system);
+            known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
+                Some((_, belief)) => super::prediction::Belief { mean: own.unit_mean(x)?, ..belief.clone() },
+                None => own.belief(x, exact)?,
+            });
+        }
+        self.targets.iter().zip(known).map(|(own, belief)| own.prediction(x, &belief)).collect()
+    }
+
+    /// [`Posterior::update_with`], with a column of `y` for each target, in which NaN is a missing value.
+    pub fn update_with<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef2<f64>,
+        options: &Update,
+    ) -> Result<Self> {
+        require!(
+            y.ncols() == self.targets.len(),
+            "y has {} columns, and the model has {} targets; give a column for each",
+            y.ncols(),
+            self.targets.len()
+        );
+        if let [only] = &self.targets[..] {
+            return only.update_with(x, &y.column(0), options).map(Self::from);
+        }
+        require!(
+            x.nrows() == y.nrows(),
+            "x has {} rows and y has {}; give each target a value or NaN for each row",
+            x.nrows(),
+            y.nrows()
+        );
+        options.check(x.nrows())?;
+        let first = &self.targets[0];
+        let schema = first.schema()?;
+        let call =
+            first.runtime.call(crate::backend::Workload { rows: first.rows() + x.nrows(), ..first.workload() })?;
+        let call = call.with_options(without_checkpoint(&call.context(0)));
+        let mut jobs = Vec::new();
+        for (k, own) in self.targets.iter().enumerate() {
+            own.domain().check(y.column(k))?;
+            let rows: Vec<usize> = present(y, k)?.into_iter().map(|row| row as usize).collect();
+            jobs.push(own.extended(
+                &schema,
+                &x.select(Axis(0), &rows),
+                &y.column(k).select(Axis(0), &rows),
+                &options.on(&rows),
+            )?);
+        }
+        let models = if options.relearn && self.sharing != Sharing::Nothing {
+            run(jobs, self.sharing, &call)?.into_iter().map(Arc::new).collect()
+        } else {
+            let one = |(job, own): (Job<'_>, &Posterior)| match job.data.y.len() == own.rows() && !options.relearn {
+                true => Ok(own.model.clone()),
+                false => job.run(&call, Some(&own.model), !options.relearn).map(Arc::new),
+            };
+            jobs.into_iter().zip(&self.targets).map(one).collect::<Result<Vec<_>>>()?
+        };
+        Ok(Self { targets: self.targets.iter().zip(models).map(|(own, model)| own.replaced(model)).collect(), ..*self })
+    }
+
+    fn writer(&self) -> Result<Writer<'_>> {
+        if let [only] = &self.targets[..] {
+            return only.writer(only.functions(), &only.model.conditioned.rhs);
+        }
+        let mut writer = Writer::new(FORMAT, &Header { targets: self.targets.len(), sharing: self.sharing });
+        for (k, own) in self.targets.iter().enumerate() {
+            writer.file(format!("target.{k}"), own.to_bytes()?);
+        }
+        Ok(writer)
+    }
+
+    /// Writes them all to one file, as [`Posterior::save`] does.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.writer()?.save(path.as_ref())
+    }
+
+    /// The bytes that [`Posteriors::save`] writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.writer().map(Writer::into_bytes)
+    }
+
+    /// Reads a model of any number of targets.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::decode(path.as_ref(), &storage::read(path.as_ref())?)
+    }
+
+    /// The inverse of [`Posteriors::to_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::decode(Path::new("model bytes"), bytes)
+    }
+
+    fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let (reader, header) = Reader::open(FORMAT, path, bytes)?;
+        if !super::file::has_several(&header) {
+            return super::file::from_parts(&reader, header, true).map(Self::from);
+        }
+        let Header { targets, sharing } = reader.parse(header)?;
+        let targets: Vec<_> =
+            (0..targets).map(|k| decode(path, reader.file(&format!("target.{k}"))?, true)).collect::<Result<_>>()?;
+        reader.require(
+            !targets.is_empty() && targets.iter().all(|own| own.inputs() == targets[0].inputs()),
+            "its targets disagree",
+        )?;
+        Ok(Self { targets, sharing })
+    }
+}
