@@ -4,6 +4,7 @@
 use ndarray::{Array2, ArrayView1};
 use serde_json::{Map, Value, json};
 
+use crate::campaign::{Campaign, Experiment, Predicted};
 use crate::error::Result;
 pub use crate::inference::std_warning;
 use crate::model::{Gp, Posterior, Posteriors, Prediction, Samples};
@@ -149,4 +150,26 @@ pub fn encode(
     let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
     let rows = table.encode(Encoder::new(schema, drop_missing).with_domain(model.domain()), targets)?;
     Ok((rows.x, rows.y, rows.complete, rows.warning))
+}
+
+/// Named values, in order.
+pub type Named<T> = [(String, T)];
+
+/// An experiment's cells and predictions.
+pub fn experiment_parts(experiment: &Experiment) -> (&Named<Value>, &Named<Predicted>) {
+    (&experiment.cells, &experiment.predicted)
+}
+
+/// Experiments as `--json` gives them.
+pub fn experiments(all: &[Experiment]) -> Value {
+    let each = all.iter().map(|own| {
+        let predicted: Map<_, _> = own.predicted.iter().map(|(name, own)| (name.clone(), json!(own))).collect();
+        json!({ "row": Map::from_iter(own.cells.clone()), "predicted": predicted })
+    });
+    each.collect()
+}
+
+/// In the space's order.
+pub fn outcome_names(campaign: &Campaign) -> Vec<String> {
+    campaign.outcomes().iter().map(|own| own.name.clone()).collect()
 }

@@ -1,7 +1,8 @@
 //! Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
 //!
 //! [`Gp`] holds the options, and [`Gp::fit`] gives a [`Posterior`], which predicts, samples
-//! functions, takes more data and saves to a file. [`Thompson`] chooses the next experiments.
+//! functions, takes more data and saves to a file. [`Campaign`] chooses the next experiments from a
+//! table of results, and [`Thompson`] chooses them from a posterior.
 //!
 //! ```
 //! use dualgp::ndarray::{Array2, array};
@@ -21,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod backend;
+mod campaign;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -50,6 +52,7 @@ mod tree;
 #[cfg(feature = "mpi")]
 pub use backend::Cluster;
 pub use backend::{Adapter, Check, Device};
+pub use campaign::{Campaign, Experiment, Predicted};
 pub use error::{Error, Result};
 pub use kernel::{Kernel, Trend};
 pub use likelihood::{Likelihood, Noise, Transform};

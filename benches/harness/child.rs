@@ -9,7 +9,9 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 8] = [
+const SCRIPTS: [(&str, &str); 10] = [
+    ("campaigns", include_str!("../peers/campaigns.py")),
+    ("problems", include_str!("../peers/problems.py")),
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),
     ("throughput", include_str!("../peers/throughput.py")),

@@ -1,6 +1,7 @@
 //! The benchmark harness. Each suite writes JSON, a table and plots. docs/benchmarks.md has the method.
 
 mod ablation;
+mod campaigns;
 mod child;
 mod data;
 mod exact;
@@ -77,6 +78,8 @@ enum Suite {
     Scaling(scaling::Args),
     /// Parallel Thompson sampling over a box
     Thompson(thompson::Args),
+    /// Whole campaigns beside Optuna, BoTorch and random search
+    Campaigns(campaigns::Args),
     /// Thompson sampling over a library of fingerprints
     Screen(screen::Args),
     #[command(hide = true)]
@@ -108,6 +111,7 @@ fn main() -> std::process::ExitCode {
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),
         Suite::Thompson(args) => args.run(&common),
+        Suite::Campaigns(args) => args.run(&common),
         Suite::Screen(args) => args.run(&common),
         Suite::ExactChild(args) => args.run(&common),
         Suite::ScalingChild(args) => args.run(&common),

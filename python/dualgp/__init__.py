@@ -11,16 +11,20 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning
 
     from . import kernels
+    from ._campaign import Campaign, Experiment, Predicted
     from ._classifier import GaussianProcessClassifier
     from ._estimator import GaussianProcessRegressor, SamplePaths
     from ._linear import product, solve
     from ._plot import Picture, plot
 
 __all__ = [
+    "Campaign",
     "ConvergenceWarning",
+    "Experiment",
     "GaussianProcessClassifier",
     "GaussianProcessRegressor",
     "Picture",
+    "Predicted",
     "SamplePaths",
     "devices",
     "kernels",
@@ -32,10 +36,13 @@ __version__: str = _core.VERSION
 
 # These are imported on first use, so that the `dualgp` command does not wait for scikit-learn.
 _HOMES = {
+    "Campaign": "._campaign",
     "ConvergenceWarning": "sklearn.exceptions",
+    "Experiment": "._campaign",
     "GaussianProcessClassifier": "._classifier",
     "GaussianProcessRegressor": "._estimator",
     "Picture": "._plot",
+    "Predicted": "._campaign",
     "SamplePaths": "._estimator",
     "plot": "._plot",
     "product": "._linear",
@@ -48,8 +55,8 @@ if _core.drivers_would_chatter():
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "kernels":
-            return import_module(".kernels", __name__)
+        if name in ("kernels", "optuna"):
+            return import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'dualgp' has no attribute '{name}'")
         return getattr(import_module(_HOMES[name], __name__), name)

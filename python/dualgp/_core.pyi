@@ -8,6 +8,7 @@ from ._frames import Frame
 
 __all__ = [
     "VERSION",
+    "Campaign",
     "Model",
     "Paths",
     "devices",
@@ -25,6 +26,22 @@ _Floats = NDArray[np.float64]
 _Inputs = NDArray[np.float64] | NDArray[np.uint8]
 _Options = dict[str, Any]
 _Outcome = tuple[dict[str, Any], list[tuple[str, type[Warning]]]]
+
+# Each experiment's cells and predictions.
+_Rows = list[tuple[list[tuple[str, Any]], list[tuple[str, dict[str, float]]]]]
+
+@final
+class Campaign:
+    @staticmethod
+    def open(file: PathLike[str] | None, json: str, candidates: Frame | None, seed: int, device: str) -> Campaign: ...
+    def outcomes(self) -> list[str]: ...
+    def tell(self, results: Frame) -> list[str]: ...
+    def tell_file(self, path: PathLike[str]) -> list[str]: ...
+    def ask(self, count: int) -> _Rows: ...
+    def best(self) -> _Rows: ...
+    def best_predicted(self) -> _Rows: ...
+    def results(self) -> _Rows: ...
+    def plot(self) -> str: ...
 
 @final
 class Paths:

@@ -54,7 +54,7 @@ def has_gaps(values: Any) -> bool:
     return bool(np.ma.is_masked(values)) or (_is(values, "pandas", "Series") and values.hasnans)
 
 
-def _texts(cells: Iterable[Any]) -> Values:
+def texts(cells: Iterable[Any]) -> Values:
     known: dict[str, int] = {}
     places = [known.setdefault("" if cell is None else str(cell), len(known)) for cell in cells]
     return list(known), np.array(places, np.uint32), False
@@ -66,7 +66,7 @@ def _from_numpy(array: NDArray[Any]) -> Values:
         mask = np.ma.getmaskarray(array)
         if kind in "fMm":
             return _from_numpy(np.where(mask, np.array("NaN" if kind == "f" else "NaT", array.dtype), array))
-        return _texts(None if hidden else cell for cell, hidden in zip(np.asarray(array), mask, strict=True))
+        return texts(None if hidden else cell for cell, hidden in zip(np.asarray(array), mask, strict=True))
     array = np.asarray(array)
     if kind == "M":
         # Whole seconds first, so that an instant gives the same days in any unit.
@@ -81,7 +81,7 @@ def _from_numpy(array: NDArray[Any]) -> Values:
     # An ID may have more digits than a float holds.
     if kind in "fb" or (kind in "iu" and max(-int(array.min(initial=0)), int(array.max(initial=0))) <= 2**53):
         return floats(array), False
-    return _texts(array.astype(str) if kind == "S" else array)
+    return texts(array.astype(str) if kind == "S" else array)
 
 
 def _from_pandas(series: Any) -> Values:
@@ -112,9 +112,9 @@ def _from_polars(series: Any) -> Values:
         return _from_numpy(series.cast(polars.Float64).to_numpy())
     if dtype.is_nested() or dtype in (polars.Object, polars.Binary):
         raise TypeError(f"it holds {dtype}")
-    texts = series.cast(polars.String)
-    distinct = texts.drop_nulls().unique(maintain_order=True).to_list()
-    places = texts.cast(polars.Enum(distinct)).to_physical().cast(polars.UInt32).fill_null(_NO_PLACE)
+    cells = series.cast(polars.String)
+    distinct = cells.drop_nulls().unique(maintain_order=True).to_list()
+    places = cells.cast(polars.Enum(distinct)).to_physical().cast(polars.UInt32).fill_null(_NO_PLACE)
     return distinct, places.to_numpy(), dtype in (polars.Categorical, polars.Enum)
 
 

@@ -1,6 +1,7 @@
 //! The thin binding under the `dualgp` Python package. python/dualgp/_core.pyi has its types.
 
 mod call;
+mod campaign;
 mod model;
 mod options;
 mod table;
@@ -72,6 +73,8 @@ fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::campaign::Campaign;
     #[pymodule_export]
     use super::model::{Model, Paths};
     #[pymodule_export]

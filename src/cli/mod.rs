@@ -15,6 +15,8 @@ macro_rules! with_matrix {
     };
 }
 
+mod append;
+pub mod campaign;
 mod commands;
 mod console;
 mod input;
@@ -59,7 +61,11 @@ enum Command {
     Sample(sample::Args),
     /// Add observations to a model
     Update(update::Args),
-    /// Choose the next batch of experiments by Thompson sampling
+    /// Choose a campaign's next experiments, from a space file and a table of results
+    Next(commands::campaign::Next),
+    /// Show a campaign's best experiments, observed and predicted
+    Best(commands::campaign::Best),
+    /// Choose a batch from a fitted model by Thompson sampling
     Suggest(suggest::Args),
     /// Draw a model as SVG or PNG
     Plot(commands::plot::Args),
@@ -92,6 +98,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Validate(args) => args.run(),
         Command::Sample(args) => args.run(),
         Command::Update(args) => args.run(),
+        Command::Next(args) => args.run(),
+        Command::Best(args) => args.run(),
         Command::Suggest(args) => args.run(),
         Command::Plot(args) => args.run(),
         Command::Info(args) => args.run(),

@@ -80,7 +80,7 @@ impl Results {
 }
 
 /// A cell that a spreadsheet shows and does not run. The reader takes the apostrophe off again.
-fn as_text(cell: &impl AsRef<str>) -> Cow<'_, str> {
+pub fn as_text(cell: &impl AsRef<str>) -> Cow<'_, str> {
     let cell = cell.as_ref();
     if cell.starts_with(FORMULA_STARTS) && !cell.parse::<f64>().is_ok_and(f64::is_finite) {
         format!("'{cell}").into()

@@ -118,6 +118,14 @@ impl Gp {
         Self { separate_targets, ..self }
     }
 
+    pub(crate) fn with_kernel(self, kernel: Kernel) -> Self {
+        Self { kernel, ..self }
+    }
+
+    pub(crate) fn observer(&self) -> Observer {
+        self.runtime.observer.clone()
+    }
+
     /// Fixes the constant prior mean.
     #[must_use]
     pub fn with_prior_mean(self, mean: f64) -> Self {

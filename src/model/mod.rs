@@ -7,6 +7,7 @@ mod gp;
 mod header;
 mod job;
 mod linear;
+mod outlook;
 mod posterior;
 mod posteriors;
 mod prediction;
@@ -23,6 +24,7 @@ mod validation;
 
 pub use gp::Gp;
 pub use linear::Solution;
+pub(crate) use outlook::Outlook;
 pub use posterior::Posterior;
 pub use posteriors::Posteriors;
 pub use prediction::Prediction;

@@ -183,6 +183,12 @@ impl<'a> Table<'a> {
         if self.unnamed { &[] } else { &self.names }
     }
 
+    /// Each column's name and cells.
+    pub(crate) fn columns(&self) -> impl Iterator<Item = (&str, impl ExactSizeIterator<Item = Cell<'_>>)> {
+        let columns = self.names.iter().zip(&self.columns);
+        columns.map(|(name, values)| (&**name, (0..values.len()).map(move |row| values.cell(row))))
+    }
+
     /// The other columns, and these.
     pub(crate) fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
         let own: Vec<usize> = names

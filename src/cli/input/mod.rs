@@ -11,6 +11,7 @@ mod npy;
 mod observations;
 mod parquet;
 mod queries;
+mod sheet;
 mod text;
 mod workbook;
 
@@ -21,9 +22,11 @@ use std::sync::Arc;
 
 use csv::StringRecord;
 
+pub use dialect::Dialect;
 pub use grid::GridArgs;
 pub use observations::{Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
+pub use sheet::{Written, read_sheet};
 
 use crate::table::cell::{self, Cell};
 use crate::table::names::find;
@@ -153,6 +156,8 @@ pub struct Source {
     /// For an array or fingerprints, the count of numbers in a record.
     pub width: Option<usize>,
     marks: cell::Marks,
+    /// That of a file which is a text table as it stands.
+    dialect: Option<Dialect>,
     records: Box<dyn Records>,
 }
 
@@ -237,7 +242,8 @@ impl Source {
         }
         match gslib::names(&start, expects).filter(|_| options.skip_lines == 0) {
             Some(names) => gslib::open(stream, names),
-            None => text::open(&start, stream, options, expects, None),
+            None => text::open(&start, stream, options, expects, None)
+                .map(|own| Self { dialect: own.dialect.filter(|_| !zipped), ..own }),
         }
     }
 
@@ -250,6 +256,7 @@ impl Source {
             named: true,
             width,
             marks: Default::default(),
+            dialect: None,
             records: Box::new(records),
         }
     }

@@ -28,7 +28,9 @@ pub fn open(
     expects: &[&str],
     delimiter: Option<u8>,
 ) -> Result<Source, String> {
-    with_layout(stream, detect(start, start.len() < 1 << 20, options, expects, delimiter)?, options.skip_lines.into())
+    let layout = detect(start, start.len() < 1 << 20, options, expects, delimiter)?;
+    let dialect = delimiter.is_none().then_some(layout.dialect);
+    Ok(Source { dialect, ..with_layout(stream, layout, options.skip_lines.into())? })
 }
 
 /// The first lines of the stream have been `emptied`.

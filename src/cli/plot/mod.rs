@@ -1,4 +1,4 @@
-//! Pictures of a model, for the command line and Python.
+//! Pictures of a model or a campaign, for the command line and Python.
 
 mod axis;
 mod canvas;
@@ -7,11 +7,13 @@ mod curve;
 mod diagnostics;
 mod effects;
 mod maps;
+mod progress;
 mod subject;
 
 use ndarray::{Array1, Array2};
 
 pub use canvas::{is_png, png};
+pub use progress::campaign;
 use subject::Subject;
 
 use crate::table::names::find;

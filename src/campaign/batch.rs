@@ -1,0 +1,150 @@
+//! Choosing a batch, one member at a time, in one of three ways.
+
+use ndarray::Array2;
+use rand::RngExt;
+
+use super::input::Point;
+use super::merit::Normal;
+use super::runs::Run;
+use super::search::{Region, Search, top};
+use super::space::key;
+use super::study::Study;
+use crate::error::Result;
+use crate::random::subset;
+
+/// The proposals that each member is chosen from.
+pub(super) const POOL: usize = 2048;
+/// A larger batch is chosen by Thompson sampling.
+const MOST_BELIEVED: usize = 64;
+/// Under Thompson sampling: the members that are drawn together, and the proposals for each.
+const GROUP: (usize, usize) = (128, 8192);
+/// The std that is left to a sample, over the signal's. It ranks the proposals where none is a gain.
+const BLUR: f64 = 0.01;
+
+/// Spreads points out in every input at once, and away from the rows so far. Each is the proposal with the least
+/// Σ rows Π inputs (gap + floor)⁻², the criterion of maximum projection (Joseph, Gul and Ba 2020).
+pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Result<Vec<Point>> {
+    let space = search.space;
+    let size = 256 + 2 * count;
+    let all = search.pool(size, &[], None);
+    let mut pool: Vec<Point> =
+        subset(&mut search.generator, all.len(), size).iter().map(|&i| all[i as usize].clone()).collect();
+    if pool.len() < count {
+        return Err(space.exhaustion(pool.len(), count));
+    }
+    let floors: Vec<f64> =
+        space.inputs.iter().map(|input| input.choices().map_or(0.0, |own| 1.0 / own as f64).max(0.05)).collect();
+    let closeness = |a: &Point, b: &Point| -> f64 {
+        (0..a.len()).map(|k| (floors[k] / (space.inputs[k].gap(a[k], b[k]) + floors[k])).powi(2)).product()
+    };
+    let mut rows: Vec<&Point> = runs.iter().map(|run| &run.point).collect();
+    rows.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    let mut crowding: Vec<f64> = pool.iter().map(|own| rows.iter().map(|row| closeness(own, row)).sum()).collect();
+    let mut batch = Vec::new();
+    for _ in 0..count {
+        // Ties go to a random one.
+        let start = search.generator.random_range(0..pool.len());
+        let order = (start..pool.len()).chain(0..start);
+        let chosen = order.min_by(|&a, &b| crowding[a].total_cmp(&crowding[b])).expect("enough proposals");
+        let point = pool.swap_remove(chosen);
+        crowding.swap_remove(chosen);
+        crowding.iter_mut().zip(&pool).for_each(|(sum, own)| *sum += closeness(own, &point));
+        batch.push(point);
+    }
+    Ok(batch)
+}
+
+/// Chooses by the models. `reach` is that of the trust region.
+pub(super) fn choose(
+    search: &mut Search<'_>,
+    study: &mut Study<'_>,
+    runs: &[Run],
+    reach: Option<f64>,
+    count: usize,
+) -> Result<Vec<Point>> {
+    let pending: Vec<&Point> = runs.iter().filter(|run| run.is_pending()).map(|run| &run.point).collect();
+    study.expect(&pending)?;
+    if count <= MOST_BELIEVED && study.is_dense(count) {
+        by_belief(search, study, reach, count)
+    } else {
+        by_sampling(search, study, reach, count)
+    }
+}
+
+/// The trust region of one member. With several goals, members take different rows of the front.
+fn region<'a>(search: &mut Search<'_>, study: &Study<'a>, reach: Option<f64>) -> Option<Region<'a>> {
+    let centre = study.leaders.get(search.generator.random_range(0..study.best))?;
+    Some(Region { centre, reach: reach? })
+}
+
+/// Up to `size` proposals. Of a listed space they are those that are worth most.
+fn shortlist(
+    search: &mut Search<'_>,
+    study: &Study<'_>,
+    region: Option<Region<'_>>,
+    size: usize,
+) -> Result<Vec<Point>> {
+    let pool = search.pool(size, &study.leaders, region);
+    if pool.len() <= size {
+        return Ok(pool);
+    }
+    Ok(top(&study.each(&pool, |own| study.worth(own))?, size).into_iter().map(|i| pool[i].clone()).collect())
+}
+
+/// Each member is worth most if the pending rows and the members before it come out as predicted.
+fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
+    let space = study.space;
+    for (model, unknown) in study.models.iter_mut().zip(&study.unknown).filter(|own| !own.1.is_empty()) {
+        model.believe(&space.features(unknown))?;
+    }
+    let mut batch = Vec::new();
+    let mut pool = Vec::new();
+    for member in 0..count {
+        let region = region(search, study, reach);
+        if member == 0 || (region.is_some() && study.best > 1) {
+            pool = shortlist(search, study, region, POOL)?;
+        }
+        let point = search.best(&pool, &|points| study.each(points, |own| study.worth(own)), region)?;
+        let point = point.ok_or_else(|| space.exhaustion(member, count))?;
+        search.taken.insert(key(&point));
+        study.expect(&[&point])?;
+        study.models.iter_mut().try_for_each(|model| model.believe(&space.features(&[&point])))?;
+        batch.push(point);
+    }
+    Ok(batch)
+}
+
+/// Each member is worth most if one sample of every model is the truth.
+fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
+    let space = study.space;
+    let models =
+        study.models.iter().zip(&study.unknown).map(|(model, unknown)| model.believing(&space.features(unknown)));
+    let models: Vec<_> = models.collect::<Result<_>>()?;
+    let mut batch = Vec::new();
+    while batch.len() < count {
+        let members = GROUP.0.min(count - batch.len());
+        let region = region(search, study, reach);
+        let pool = shortlist(search, study, region, GROUP.1)?;
+        if pool.len() < members {
+            return Err(space.exhaustion(batch.len() + pool.len(), count));
+        }
+        let x = space.features(&pool);
+        let draws = models.iter().map(|model| model.draw_samples(members, search.generator.random())?.evaluate(&x));
+        let draws: Vec<Array2<f64>> = draws.collect::<Result<_>>()?;
+        for member in 0..members {
+            let sample = |i: usize| -> Vec<Normal> {
+                draws
+                    .iter()
+                    .zip(&study.models)
+                    .map(|(own, model)| [own[(i, member)], BLUR * model.signal_std()])
+                    .collect()
+            };
+            let worths: Vec<f64> = (0..pool.len()).map(|i| study.worth(&sample(i))).collect();
+            let chosen = top(&worths, pool.len()).into_iter().find(|&i| search.taken.insert(key(&pool[i])));
+            let chosen = chosen.expect("enough proposals");
+            study.reach(&sample(chosen));
+            batch.push(pool[chosen].clone());
+        }
+    }
+    Ok(batch)
+}

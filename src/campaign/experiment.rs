@@ -1,0 +1,51 @@
+//! One row of what a campaign reports.
+
+use serde_json::Value;
+
+use super::input::text_of;
+use crate::Table;
+
+/// An experiment that is suggested or has been run: its inputs, what was measured, and what the models predict.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Experiment {
+    pub(crate) cells: Vec<(String, Value)>,
+    pub(crate) predicted: Vec<(String, Predicted)>,
+}
+
+/// An outcome as its model predicts it, in its own unit.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Predicted {
+    /// The mean of a measurement.
+    pub mean: f64,
+    /// The lower end of the interval that holds 95% of measurements.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
+}
+
+impl Experiment {
+    pub(crate) fn cell(&self, name: &str) -> Option<&Value> {
+        self.cells.iter().find(|own| own.0 == name).map(|own| &own.1)
+    }
+
+    /// A numeric input, or an outcome that was measured.
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.cell(name)?.as_f64()
+    }
+
+    /// Any of its columns as text, such as a level or a candidate's ID.
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.cell(name).map(text_of)
+    }
+
+    /// `None` while the outcome has no model.
+    pub fn predicted(&self, outcome: &str) -> Option<Predicted> {
+        self.predicted.iter().find(|own| own.0 == outcome).map(|own| own.1)
+    }
+
+    /// A table of this one row, to which its outcomes can be added for [`Campaign::tell`](crate::Campaign::tell).
+    pub fn to_table(&self) -> Table<'static> {
+        self.cells.iter().fold(Table::new(), |table, (name, value)| table.with_text(name, [text_of(value)]))
+    }
+}

@@ -1,0 +1,188 @@
+//! Campaigns: from a space and the results so far to the next experiments.
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "reports and pictures need the command line")
+)]
+
+mod batch;
+mod candidates;
+mod constraint;
+mod experiment;
+mod input;
+mod merit;
+mod region;
+mod runs;
+mod search;
+mod sheet;
+mod space;
+mod spec;
+mod standing;
+mod study;
+mod surrogate;
+
+use std::ops::ControlFlow;
+
+pub use experiment::{Experiment, Predicted};
+pub(crate) use input::text_of;
+use runs::{Reading, Run};
+use search::Search;
+pub(crate) use sheet::Sheet;
+use space::{ROUNDED, Space, key};
+pub(crate) use spec::{Outcome, ROUND, Spec};
+pub(crate) use standing::Mark;
+use study::Study;
+
+use crate::error::{Result, require};
+use crate::random::Stream;
+use crate::{Device, Gp, Progress, Table};
+
+const MOST_ASKED: usize = 10_000;
+/// The models take over after twice as many results as there are inputs, but within these numbers.
+const START: (usize, usize) = (5, 10);
+
+fn knob(name: &'static str, default: f64) -> f64 {
+    static ALL: std::sync::LazyLock<std::collections::HashMap<String, f64>> = std::sync::LazyLock::new(|| {
+        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()
+    });
+    ALL.get(name).copied().unwrap_or(default)
+}
+
+/// A series of experiments, each batch of which is chosen from the results so far.
+///
+/// It starts with a space-filling design, and then learns its models anew for each batch. Its whole state is its rows:
+/// the same space, rows and seed give the same batch. The manual's page on campaigns describes the space.
+#[derive(Clone, Debug)]
+pub struct Campaign {
+    space: Space,
+    runs: Vec<Run>,
+    warnings: Vec<String>,
+    seed: u64,
+    gp: Gp,
+}
+
+impl Campaign {
+    /// A campaign with no rows, from the text of a space file.
+    pub fn new(space: &str) -> Result<Self> {
+        Self::of(&Spec::from_toml(space)?, None)
+    }
+
+    /// One that chooses among the rows of a table.
+    pub fn among(space: &str, candidates: &Table<'_>) -> Result<Self> {
+        Self::of(&Spec::from_toml(space)?, Some(&Sheet::of_table(candidates, "the candidates")?))
+    }
+
+    pub(crate) fn of(spec: &Spec, candidates: Option<&Sheet>) -> Result<Self> {
+        Ok(Self {
+            space: Space::new(spec, candidates)?,
+            runs: Vec::new(),
+            warnings: Vec::new(),
+            seed: 0,
+            gp: Gp::default(),
+        })
+    }
+
+    /// The seed; by default 0. One seed serves a whole campaign.
+    #[must_use]
+    pub fn with_seed(self, seed: u64) -> Self {
+        Self { seed, gp: self.gp.with_seed(seed), ..self }
+    }
+
+    /// Where the models are fitted; by default [`Device::Auto`].
+    #[must_use]
+    pub fn with_device(self, device: Device) -> Self {
+        Self { gp: self.gp.with_device(device), ..self }
+    }
+
+    /// As [`Gp::with_progress`].
+    #[must_use]
+    pub fn with_progress(self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        Self { gp: self.gp.with_progress(callback), ..self }
+    }
+
+    /// Adds rows, with a column for each input and outcome. An outcome that is missing is pending, and the text `failed`
+    /// is a run that gave no result. A row takes the place of an earlier, pending one with about the same inputs.
+    pub fn tell(&mut self, results: &Table<'_>) -> Result<()> {
+        self.tell_sheet(&Sheet::of_table(results, "the results")?)
+    }
+
+    pub(crate) fn tell_sheet(&mut self, sheet: &Sheet) -> Result<()> {
+        let mut space = self.space.clone();
+        let (runs, warnings) = runs::read(sheet, &mut space)?;
+        let mut pending: Vec<usize> = (0..self.runs.len()).filter(|&i| self.runs[i].is_pending()).collect();
+        for mut run in runs {
+            let gaps = |i: usize| {
+                space.inputs.iter().zip(&self.runs[i].point).zip(&run.point).map(|((input, &a), &b)| input.gap(a, b))
+            };
+            let distances = pending.iter().map(|&i| gaps(i).fold(0.0, f64::max)).enumerate();
+            let most = if space.listed.is_some() { 0.0 } else { ROUNDED };
+            let Some((place, _)) = distances.filter(|own| own.1 <= most).min_by(|a, b| a.1.total_cmp(&b.1)) else {
+                self.runs.push(run);
+                continue;
+            };
+            let earlier = &mut self.runs[pending.remove(place)];
+            run.round = earlier.round.or(run.round);
+            for (own, before) in run.readings.iter_mut().zip(&earlier.readings).filter(|own| *own.0 == Reading::Pending)
+            {
+                *own = *before;
+            }
+            *earlier = run;
+        }
+        self.space = space;
+        self.warnings = warnings;
+        Ok(())
+    }
+
+    /// What was doubtful in the rows that were last told, such as a level that the space lacks.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The next experiments. Each is valid, and none has been run or is pending. They are pending from now on.
+    pub fn ask(&mut self, count: usize) -> Result<Vec<Experiment>> {
+        require!(
+            (1..=MOST_ASKED).contains(&count),
+            "a batch of {count} was asked for; ask for 1 to {MOST_ASKED} experiments"
+        );
+        let mut search = self.search();
+        let [measured, failed, _] = self.counts();
+        let has_started = measured + failed >= (2 * self.space.inputs.len()).clamp(START.0, START.1);
+        let mut study = if has_started { self.study()? } else { None };
+        let points = match &mut study {
+            Some(study) => {
+                batch::choose(&mut search, study, &self.runs, region::reach(&self.space, &self.runs), count)?
+            }
+            None => batch::fill(&mut search, &self.runs, count)?,
+        };
+        let batch = self.describe(&points, study.as_ref())?;
+        let round = Some(self.next_round());
+        let readings = vec![Reading::Pending; self.space.outcomes.len()];
+        self.runs.extend(points.into_iter().map(|point| Run {
+            point,
+            readings: readings.clone(),
+            round,
+            notes: Vec::new(),
+        }));
+        Ok(batch)
+    }
+
+    pub(crate) fn next_round(&self) -> u64 {
+        self.runs.iter().filter_map(|run| run.round).max().unwrap_or(0) + 1
+    }
+
+    /// The inputs' names, and whether each has levels that are not numbers.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.space.inputs.iter().map(|input| (&*input.name, input.levels().is_some()))
+    }
+
+    fn study(&self) -> Result<Option<Study<'_>>> {
+        Study::new(&self.gp, &self.space, &self.runs)
+    }
+
+    fn search(&self) -> Search<'_> {
+        Search {
+            space: &self.space,
+            taken: self.runs.iter().map(|run| key(&run.point)).collect(),
+            generator: Stream::Candidates.generator(self.seed, self.runs.len() as u64),
+        }
+    }
+}

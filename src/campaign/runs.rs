@@ -1,0 +1,209 @@
+//! Reading the rows of a results table.
+
+use std::collections::BTreeMap;
+
+use super::input::{Input, Kind, Point, is_rounding, text_of};
+use super::sheet::Sheet;
+use super::space::{Space, key};
+use super::spec::{Outcome, ROUND};
+use crate::error::Result;
+use crate::table::cell::is_missing;
+use crate::text::{label, listed};
+
+pub(super) const FAILED: &str = "failed";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reading {
+    Pending,
+    Failed,
+    Value(f64),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub point: Point,
+    /// One for each outcome.
+    pub readings: Vec<Reading>,
+    pub round: Option<u64>,
+    /// The names and cells of its other columns.
+    pub notes: Vec<(String, String)>,
+}
+
+impl Reading {
+    pub fn value(self) -> Option<f64> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+}
+
+impl Run {
+    pub fn has_failed(&self) -> bool {
+        self.readings.contains(&Reading::Failed)
+    }
+
+    /// Whether a result is still to come.
+    pub fn is_pending(&self) -> bool {
+        !self.has_failed() && self.readings.contains(&Reading::Pending)
+    }
+
+    /// The goals' values, with more being better, if all outcomes are in and within their limits.
+    pub fn merits(&self, outcomes: &[Outcome]) -> Option<Vec<f64>> {
+        let mut merits = Vec::new();
+        for (outcome, reading) in outcomes.iter().zip(&self.readings) {
+            let value = reading.value()?;
+            outcome.limits().is_none_or(|[low, high]| (low..=high).contains(&value)).then_some(())?;
+            merits.extend(outcome.sign().map(|sign| sign * value));
+        }
+        Some(merits)
+    }
+}
+
+/// Gives places to levels that the space lacks, in an order that is not the rows'.
+fn admit(sheet: &Sheet, rows: &[usize], column: usize, input: &mut Input, warnings: &mut Vec<String>) -> Result<()> {
+    let Kind::Levels(levels) = &mut input.kind else { return Ok(()) };
+    let cells: BTreeMap<&str, usize> = rows.iter().rev().map(|&row| (&*sheet.rows[row][column], row)).collect();
+    for (cell, row) in cells {
+        if cell.is_empty() || levels.place(cell).is_some() {
+            continue;
+        }
+        let place = format!("{}, {}: '{}'", sheet.name, sheet.place(row), label(cell, 40));
+        if let Some(alike) = levels.place_of_variant(cell) {
+            let level = text_of(&levels.values[alike]);
+            warnings.extend(
+                (!levels.values[alike].is_boolean()).then(|| format!("{place} is read as '{}'", label(&level, 40))),
+            );
+        } else if !is_missing(cell) {
+            levels.add(cell.into()).map_err(|reason| sheet.fault(row, column, &reason))?;
+            let known: Vec<String> = levels.values[..levels.allowed].iter().map(text_of).collect();
+            warnings.extend(levels.fingerprints.is_none().then(|| {
+                format!(
+                    "{place} is no level of '{}', which has {}; if it is mistyped, correct it",
+                    input.name,
+                    listed(&known)
+                )
+            }));
+        }
+    }
+    Ok(())
+}
+
+fn value(sheet: &Sheet, row: usize, column: usize, input: &Input) -> Result<f64> {
+    let cell = &sheet.rows[row][column];
+    let value = match input.levels() {
+        Some(levels) => levels.place(cell).or_else(|| levels.place_of_variant(cell)).map(|place| place as f64),
+        None => sheet
+            .number(row, column, "write the number alone, and put remarks in another column")?
+            .map(|own| input.recognise(own)),
+    };
+    match value {
+        None => Err(sheet.fault(row, column, "this input is missing; fill it in, or remove the row")),
+        Some(..=0.0) if input.is_log => {
+            Err(sheet.fault(row, column, "a log scale needs a number above zero; correct it, or omit the scale"))
+        }
+        Some(value) => Ok(value),
+    }
+}
+
+fn reading(sheet: &Sheet, row: usize, column: usize) -> Result<Reading> {
+    if sheet.rows[row][column].eq_ignore_ascii_case(FAILED) {
+        return Ok(Reading::Failed);
+    }
+    let remedy = "write the result, failed for a run that gave none, or nothing while it is pending";
+    Ok(sheet.number(row, column, remedy)?.map_or(Reading::Pending, Reading::Value))
+}
+
+fn round(sheet: &Sheet, row: usize, column: usize) -> Result<u64> {
+    let remedy = "number the rounds 0, 1, 2, …";
+    match sheet.number(row, column, remedy)?.unwrap_or(0.0) {
+        round @ 0.0..1e15 if round.fract() == 0.0 => Ok(round as u64),
+        round => Err(sheet.fault(row, column, &format!("{round} is no round; {remedy}"))),
+    }
+}
+
+/// The one candidate that this point is a rounding of, or else the point.
+fn candidate(space: &Space, point: Point) -> Point {
+    let (Some(labels), Some(all)) = (&space.labels, &space.listed) else { return point };
+    if labels.of_point.contains_key(&key(&point)) {
+        return point;
+    }
+    let is_alike = |own: &&Point| {
+        point.iter().zip(*own).all(|(&shown, &value)| (shown - value).abs() <= 0.5 && is_rounding(shown, value))
+    };
+    let mut alike = all.iter().filter(is_alike);
+    alike.next().filter(|_| alike.next().is_none()).cloned().unwrap_or(point)
+}
+
+/// The runs, and warnings about them. The space learns of levels that only they have.
+pub(super) fn read(sheet: &Sheet, space: &mut Space) -> Result<(Vec<Run>, Vec<String>)> {
+    let mut warnings = Vec::new();
+    if sheet.names.is_empty() {
+        return Ok((Vec::new(), warnings));
+    }
+    let labels = space.labels.clone();
+    let ids = labels
+        .as_ref()
+        .and_then(|own| own.ids.as_ref())
+        .and_then(|(name, points)| Some((sheet.column(name).ok()?, points)));
+    let outcomes: Vec<usize> = space.outcomes.iter().map(|own| sheet.column(&own.name)).collect::<Result<_>>()?;
+    let columns =
+        |space: &Space| space.inputs.iter().map(|own| sheet.column(&own.name)).collect::<Result<Vec<usize>>>();
+    let inputs = if ids.is_some() { columns(space).unwrap_or_default() } else { columns(space)? };
+    let rounds = sheet.column(ROUND).ok();
+    // A name stands for its candidate where the inputs are not there, or are digits that a spreadsheet may have changed.
+    let trusts_ids = inputs.is_empty() || space.inputs[0].fingerprints().is_some();
+    let named =
+        |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&sheet.rows[row][column]));
+    let used: Vec<usize> =
+        inputs.iter().chain(&outcomes).copied().chain(ids.map(|own| own.0).filter(|_| trusts_ids)).collect();
+    let rows: Vec<usize> =
+        (0..sheet.rows.len()).filter(|&row| used.iter().any(|&column| !sheet.rows[row][column].is_empty())).collect();
+    let unnamed: Vec<usize> = rows.iter().copied().filter(|&row| named(row).is_none()).collect();
+    for (input, &column) in space.inputs.iter_mut().zip(&inputs) {
+        admit(sheet, &unnamed, column, input, &mut warnings)?;
+    }
+    let is_note = |column: &usize| {
+        !(inputs.contains(column)
+            || outcomes.contains(column)
+            || rounds == Some(*column)
+            || sheet.names[*column].is_empty())
+    };
+    let notes: Vec<usize> = (0..sheet.names.len()).filter(is_note).collect();
+    let mut runs = Vec::new();
+    let mut outside = Vec::new();
+    for row in rows {
+        let point = match (named(row), ids) {
+            (Some(point), _) => point.clone(),
+            (None, Some((column, _))) if inputs.is_empty() => {
+                return Err(sheet.fault(
+                    row,
+                    column,
+                    "no candidate has this name; correct it, or give the table the inputs' columns",
+                ));
+            }
+            _ => candidate(
+                space,
+                space
+                    .inputs
+                    .iter()
+                    .zip(&inputs)
+                    .map(|(input, &column)| value(sheet, row, column, input))
+                    .collect::<Result<_>>()?,
+            ),
+        };
+        outside.extend((space.labels.is_none() && !space.contains(&point)).then_some(row));
+        runs.push(Run {
+            point,
+            readings: outcomes.iter().map(|&column| reading(sheet, row, column)).collect::<Result<_>>()?,
+            round: rounds.map(|column| round(sheet, row, column)).transpose()?,
+            notes: notes.iter().map(|&column| (sheet.names[column].clone(), sheet.rows[row][column].clone())).collect(),
+        });
+    }
+    warnings.extend(outside.first().map(|&row| {
+        let others = if outside.len() > 1 { format!(" and {} more lie", outside.len() - 1) } else { " lies".into() };
+        format!(
+            "{}: {}{others} outside the space. Such rows are learned from, and never suggested",
+            sheet.name,
+            sheet.place(row)
+        )
+    }));
+    Ok((runs, warnings))
+}

@@ -1,0 +1,189 @@
+//! Finding the valid point with the highest score: a pool of proposals, and a climb from the best of them.
+
+use std::collections::HashSet;
+
+use rand::RngExt;
+
+use super::input::Point;
+use super::knob;
+use super::space::{Key, Space, key};
+use crate::error::Result;
+use crate::random::{Generator, normal};
+
+/// Starts of the climb, and its steps.
+const CLIMB: (usize, usize) = (4, 16);
+/// In each step, the lengths that are tried along the gradient, over the last one that gained.
+const STRIDES: [f64; 5] = [0.1, 0.4, 1.0, 2.0, 5.0];
+/// Random moves in each step. They change levels, and get past the steps of a grid.
+const MOVES: usize = 6;
+/// The share of a range over which a gradient is taken.
+const NUDGE: f64 = 1e-5;
+/// Proposals that a pool may use up for each of its points.
+const PATIENCE: usize = 4;
+
+pub(super) type Score<'a> = &'a dyn Fn(&[Point]) -> Result<Vec<f64>>;
+
+/// A box around a point, which reaches this share of each range to either side.
+#[derive(Clone, Copy)]
+pub(super) struct Region<'a> {
+    pub centre: &'a Point,
+    pub reach: f64,
+}
+
+pub(super) struct Search<'a> {
+    pub space: &'a Space,
+    /// The points that may not be chosen.
+    pub taken: HashSet<Key>,
+    pub generator: Generator,
+}
+
+/// The places of the highest scores, from the highest.
+pub(super) fn top(scores: &[f64], count: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    let score = |i: usize| if scores[i].is_nan() { f64::NEG_INFINITY } else { scores[i] };
+    order.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
+    order.truncate(count);
+    order
+}
+
+impl Search<'_> {
+    /// Input k at a share of its range, or as near to that as the region allows.
+    fn at(&self, k: usize, share: f64, region: Option<Region<'_>>) -> f64 {
+        let input = &self.space.inputs[k];
+        let share = region.map_or(share, |Region { centre, reach }| {
+            let middle = input.share(centre[k]);
+            share.clamp(middle - reach, middle + reach)
+        });
+        input.at(share.clamp(0.0, 1.0))
+    }
+
+    /// A point that differs from this one in some inputs, by about `spread` of their ranges.
+    fn near(&mut self, from: &Point, spread: f64, region: Option<Region<'_>>) -> Option<Point> {
+        let space = self.space;
+        let mut point = from.clone();
+        let chance = (point.len() as f64).powf(-self.generator.random::<f64>());
+        let surely = self.generator.random_range(0..point.len());
+        for (k, input) in space.inputs.iter().enumerate() {
+            if k != surely && !self.generator.random_bool(chance) {
+                continue;
+            }
+            if input.levels().is_some() {
+                point[k] = input.draw(self.generator.random());
+                continue;
+            }
+            let shift = spread * normal(&mut self.generator);
+            point[k] = self.at(k, input.share(from[k]) + shift, region);
+            let place = input.nearest(from[k]);
+            if let Some(count) = input.choices().filter(|_| k == surely && input.nearest(point[k]) == place) {
+                point[k] = input.choice(if shift < 0.0 { place.saturating_sub(1) } else { (place + 1).min(count - 1) });
+            }
+        }
+        space.settle(point)
+    }
+
+    /// Distinct points that may be chosen: all of a listed space, or else up to `size`. Those lie in the region, or
+    /// half near the `leaders` and half anywhere.
+    pub fn pool(&mut self, size: usize, leaders: &[&Point], region: Option<Region<'_>>) -> Vec<Point> {
+        if let Some(all) = &self.space.listed {
+            return all.iter().filter(|point| !self.taken.contains(&key(point))).cloned().collect();
+        }
+        let mut seen = HashSet::new();
+        let mut pool = Vec::new();
+        for attempt in 0..PATIENCE * size.max(5000) {
+            let shrink = 0.01f64.powf(self.generator.random());
+            // A region that has run out of points gives way to the whole space.
+            let point = match region.filter(|_| attempt < 2 * size) {
+                Some(own) => self.near(own.centre, own.reach * shrink.sqrt(), region),
+                None if leaders.is_empty() || attempt % 2 == 0 => self.space.draw(&mut self.generator),
+                None => {
+                    let rank = (leaders.len() as f64 + 1.0).powf(self.generator.random()) as usize;
+                    self.near(leaders[rank.clamp(1, leaders.len()) - 1], 0.3 * shrink, None)
+                }
+            };
+            pool.extend(point.filter(|own| !self.taken.contains(&key(own)) && seen.insert(key(own))));
+            if pool.len() == size {
+                break;
+            }
+        }
+        pool
+    }
+
+    /// The best point of the pool, or a better one near it. `None` if all are taken.
+    pub fn best(&mut self, pool: &[Point], score: Score<'_>, region: Option<Region<'_>>) -> Result<Option<Point>> {
+        let scores = score(pool)?;
+        let order = top(&scores, scores.len()).into_iter().filter(|&i| !self.taken.contains(&key(&pool[i])));
+        let inputs = &self.space.inputs;
+        let distance = |a: &Point, b: &Point| (0..a.len()).map(|k| inputs[k].gap(a[k], b[k])).fold(0.0, f64::max);
+        let apart = 0.2 * region.map_or(0.5, |own| own.reach);
+        let mut starts: Vec<(Point, f64)> = Vec::new();
+        for i in order {
+            if self.space.listed.is_some() {
+                return Ok(Some(pool[i].clone()));
+            } else if starts.len() == CLIMB.0 {
+                break;
+            } else if starts.iter().all(|other| distance(&other.0, &pool[i]) > apart) {
+                starts.push((pool[i].clone(), scores[i]));
+            }
+        }
+        let mut strides = vec![0.3 * apart; starts.len()];
+        for _ in 0..knob("STEPS", CLIMB.1 as f64) as usize {
+            self.step(&mut starts, &mut strides, score, region)?;
+        }
+        let scores: Vec<f64> = starts.iter().map(|own| own.1).collect();
+        Ok(top(&scores, 1).first().map(|&i| starts.swap_remove(i).0))
+    }
+
+    /// Moves each start to the best of a few points along its gradient and a few around it, if that is a gain.
+    fn step(
+        &mut self,
+        starts: &mut [(Point, f64)],
+        strides: &mut [f64],
+        score: Score<'_>,
+        region: Option<Region<'_>>,
+    ) -> Result<()> {
+        let inputs = &self.space.inputs;
+        let numeric: Vec<usize> = (0..inputs.len()).filter(|&k| inputs[k].levels().is_none()).collect();
+        let nudged = |from: &Point, k: usize| {
+            let mut point = from.clone();
+            point[k] = inputs[k].at(inputs[k].share(from[k]) + NUDGE);
+            point
+        };
+        let probes: Vec<Point> = starts.iter().flat_map(|own| numeric.iter().map(|&k| nudged(&own.0, k))).collect();
+        let probed = score(&probes)?;
+        let mut owners = Vec::new();
+        let mut trials = Vec::new();
+        for (i, (from, value)) in starts.iter().enumerate() {
+            // An input that is pressed against an end has no say in the direction.
+            let slope = |(&k, probed): (&usize, &f64)| {
+                let outwards = self.at(k, inputs[k].share(from[k]) + (probed - value).signum(), region);
+                if inputs[k].gap(outwards, from[k]) > 10.0 * NUDGE { probed - value } else { 0.0 }
+            };
+            let slopes: Vec<f64> = numeric.iter().zip(&probed[i * numeric.len()..]).map(slope).collect();
+            let length = slopes.iter().map(|own| own * own).sum::<f64>().sqrt();
+            let mut moves = Vec::new();
+            for stride in STRIDES.map(|own| own * strides[i]).into_iter().filter(|_| length.is_normal()) {
+                let mut point = from.clone();
+                for (&k, slope) in numeric.iter().zip(&slopes) {
+                    point[k] = self.at(k, inputs[k].share(from[k]) + stride * slope / length, region);
+                }
+                moves.push((stride, self.space.settle(point)));
+            }
+            moves.extend((0..MOVES).map(|_| (strides[i], self.near(from, strides[i], region))));
+            for (stride, point) in moves {
+                if let Some(point) = point.filter(|own| !self.taken.contains(&key(own))) {
+                    owners.push((i, stride));
+                    trials.push(point);
+                }
+            }
+            strides[i] *= 0.2;
+        }
+        for (((i, stride), value), point) in owners.into_iter().zip(score(&trials)?).zip(trials) {
+            if value > starts[i].1 {
+                starts[i] = (point, value);
+                strides[i] = stride;
+            }
+        }
+        strides.iter_mut().for_each(|stride| *stride = stride.clamp(10.0 * NUDGE, 1.0));
+        Ok(())
+    }
+}

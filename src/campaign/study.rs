@@ -1,0 +1,202 @@
+//! What the results so far say: a model of each outcome, and one of where runs fail.
+
+use ndarray::Array1;
+use rayon::prelude::*;
+
+use super::input::Point;
+use super::knob;
+use super::merit::{Gains, Normal, front, log_within};
+use super::runs::{Reading, Run};
+use super::space::Space;
+use super::surrogate::{MOST_DENSE, Surrogate};
+use crate::Gp;
+use crate::error::Result;
+use crate::progress::{Observer, Progress, Stage};
+
+/// The fewest rows that an outcome is modelled from.
+const FEWEST: usize = 3;
+/// Points that are forecast together, and the pieces that run between two chances to cancel.
+const PIECE: (usize, usize) = (256, 32);
+/// With several goals, the reference lies this many of a goal's stds under the worst of the front.
+const MARGIN: f64 = 0.3;
+
+pub(super) struct Study<'a> {
+    pub space: &'a Space,
+    pub models: Vec<Surrogate>,
+    /// For each model, the outcome that it is of. The model of success has none.
+    pub outcomes: Vec<Option<usize>>,
+    /// For each model, the rows that were or are being run, and have no value for it.
+    pub unknown: Vec<Vec<&'a Point>>,
+    /// The rows in the space that gave a result, from the best.
+    pub leaders: Vec<&'a Point>,
+    /// How many of those are the best, or on the front.
+    pub best: usize,
+    /// `None` until a row is within the limits.
+    gains: Option<Gains>,
+    observer: Observer,
+}
+
+impl<'a> Study<'a> {
+    /// `None` if no goal has varied yet.
+    pub fn new(gp: &Gp, space: &'a Space, runs: &'a [Run]) -> Result<Option<Self>> {
+        let mut study = Self {
+            space,
+            models: Vec::new(),
+            outcomes: Vec::new(),
+            unknown: Vec::new(),
+            leaders: Vec::new(),
+            best: 0,
+            gains: None,
+            observer: gp.observer(),
+        };
+        // In an order of their own, so that the table's does not matter.
+        let mut runs: Vec<&Run> = runs.iter().collect();
+        runs.sort_by(|a, b| a.point.partial_cmp(&b.point).unwrap_or(std::cmp::Ordering::Equal));
+        let goals = space.outcomes.iter().filter(|own| own.goal.is_some()).count();
+        for (k, outcome) in space.outcomes.iter().enumerate() {
+            // A hypervolume is in the goals' own units.
+            let transforms = (goals == 1 || outcome.goal.is_none()) && knob("WARP", 1.0) > 0.0;
+            if let Some(model) = study.add(gp, &runs, Some(k), transforms, |run| run.readings[k].value())? {
+                model.sign = outcome.sign();
+                model.limits = outcome.limits().map(|limits| limits.map(|limit| model.scaled(limit)));
+            }
+        }
+        if study.models.iter().all(|model| model.sign.is_none()) {
+            return Ok(None);
+        }
+        // Regression on ±1 is far surer of a region that keeps failing than a classifier is from a few rows.
+        let has_run = |run: &Run| run.readings.iter().any(|&own| own != Reading::Pending);
+        let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
+        if let Some(model) = study.add(gp, &runs, None, false, success)? {
+            model.limits = Some([0.0, f64::INFINITY]);
+        }
+        study.rank(&runs)?;
+        Ok(Some(study))
+    }
+
+    fn add(
+        &mut self,
+        gp: &Gp,
+        runs: &[&'a Run],
+        outcome: Option<usize>,
+        transforms: bool,
+        value: impl Fn(&Run) -> Option<f64>,
+    ) -> Result<Option<&mut Surrogate>> {
+        let mut known: Vec<(&Point, f64)> = runs.iter().filter_map(|run| Some((&run.point, value(run)?))).collect();
+        if known.len() < FEWEST || known.iter().all(|own| own.1 == known[0].1) {
+            return Ok(None);
+        }
+        known.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+        let (points, y): (Vec<&Point>, Vec<f64>) = known.into_iter().unzip();
+        self.models.push(Surrogate::fit(gp, self.space, &self.space.features(&points), &Array1::from(y), transforms)?);
+        self.outcomes.push(outcome);
+        self.unknown.push(runs.iter().filter(|run| value(run).is_none()).map(|run| &run.point).collect());
+        Ok(self.models.last_mut())
+    }
+
+    /// Finds the leaders and what would be a gain on them. It goes by the models' means, which noise sways less.
+    fn rank(&mut self, runs: &[&'a Run]) -> Result<()> {
+        let has_result = |run: &&&Run| !run.has_failed() && run.readings.iter().any(|own| own.value().is_some());
+        let mut points: Vec<&Point> = runs.iter().filter(has_result).map(|run| &run.point).collect();
+        points.dedup();
+        points.retain(|point| self.space.labels.is_some() || self.space.contains(point));
+        let found = self.each(&points, |own| (self.merits(own), self.log_feasible(own), self.is_feasible(own)))?;
+        let mut order: Vec<usize> = (0..points.len()).collect();
+        let standing = |&i: &usize| (found[i].2, if found[i].2 { found[i].0[0] } else { found[i].1 });
+        order.sort_by(|a, b| standing(b).partial_cmp(&standing(a)).unwrap_or(std::cmp::Ordering::Equal));
+        let results: Vec<Vec<f64>> = order.iter().filter(|&&i| found[i].2).map(|&i| found[i].0.clone()).collect();
+        let front = front(&results);
+        let rest = (0..order.len()).filter(|place| !front.contains(place));
+        self.leaders = front.iter().copied().chain(rest).map(|place| points[order[place]]).collect();
+        self.best = front.len().max(1);
+        if !front.is_empty() {
+            let goals = self.models.iter().zip(&self.outcomes).filter(|own| own.0.sign.is_some());
+            let reference = goals.enumerate().map(|(k, (model, outcome))| {
+                let given = outcome.and_then(|own| self.space.outcomes[own].reference).filter(|_| results[0].len() > 1);
+                let worst = front.iter().map(|&own| results[own][k]).fold(f64::INFINITY, f64::min);
+                let spread = model.posterior.y().std(0.0).min(model.signal_std());
+                given.zip(model.sign).map_or(worst - MARGIN * spread, |(given, sign)| sign * given)
+            });
+            let mut gains = Gains::above(&reference.collect::<Vec<_>>());
+            front.iter().for_each(|&own| gains.reach(&results[own]));
+            self.gains = Some(gains);
+        }
+        Ok(())
+    }
+
+    /// Whether this many more rows can each be believed in turn.
+    pub fn is_dense(&self, more: usize) -> bool {
+        self.models
+            .iter()
+            .zip(&self.unknown)
+            .all(|(model, unknown)| model.posterior.rows() + unknown.len() + more <= MOST_DENSE)
+    }
+
+    /// What `of` makes of each point's forecasts, which are one for each model.
+    pub fn each<P: AsRef<[f64]> + Sync, T: Send>(
+        &self,
+        points: &[P],
+        of: impl Fn(&[Normal]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let piece = |points: &[P]| -> Result<Vec<T>> {
+            let x = self.space.features(points);
+            let all: Vec<Vec<Normal>> = self.models.iter().map(|model| model.forecast(&x)).collect::<Result<_>>()?;
+            Ok((0..points.len()).map(|i| of(&all.iter().map(|own| own[i]).collect::<Vec<_>>())).collect())
+        };
+        let mut found = Vec::with_capacity(points.len());
+        for run in points.chunks(PIECE.0 * PIECE.1) {
+            self.observer.tell(&Progress::new(Stage::Evaluating, found.len() as f64 / points.len() as f64))?;
+            if self.is_dense(0) && run.len() > PIECE.0 {
+                found.extend(run.par_chunks(PIECE.0).map(piece).collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            } else {
+                found.extend(piece(run)?);
+            }
+        }
+        Ok(found)
+    }
+
+    fn goals<'s>(&'s self, forecasts: &'s [Normal]) -> impl Iterator<Item = Normal> + 's {
+        self.models.iter().zip(forecasts).filter_map(|(model, &[mean, std])| Some([model.sign? * mean, std]))
+    }
+
+    /// The goals' means, with more being better.
+    pub fn merits(&self, forecasts: &[Normal]) -> Vec<f64> {
+        self.goals(forecasts).map(|own| own[0]).collect()
+    }
+
+    pub fn log_feasible(&self, forecasts: &[Normal]) -> f64 {
+        self.models.iter().zip(forecasts).filter_map(|(model, &own)| Some(log_within(own, model.limits?))).sum()
+    }
+
+    /// Whether the means are within the limits.
+    pub fn is_feasible(&self, forecasts: &[Normal]) -> bool {
+        let mut each = self.models.iter().zip(forecasts);
+        each.all(|(model, own)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&own[0])))
+    }
+
+    /// The logarithm of an experiment's worth. Until a row is within the limits, that is the chance of being so.
+    pub fn worth(&self, forecasts: &[Normal]) -> f64 {
+        let goals: Vec<Normal> = self.goals(forecasts).collect();
+        let gain = match &self.gains {
+            Some(gains) => gains.log_expected(&goals),
+            None if self.models.iter().any(|model| model.limits.is_some()) => 0.0,
+            // Every row lies outside the space.
+            None => goals.iter().map(|[mean, std]| mean + std).sum(),
+        };
+        gain + self.log_feasible(forecasts)
+    }
+
+    /// Counts these forecasts' means as a result that has been reached.
+    pub fn reach(&mut self, forecasts: &[Normal]) {
+        let merits = self.is_feasible(forecasts).then(|| self.merits(forecasts));
+        if let Some((gains, merits)) = self.gains.as_mut().zip(merits) {
+            gains.reach(&merits);
+        }
+    }
+
+    /// Takes it that these points will come out as predicted.
+    pub fn expect(&mut self, points: &[&Point]) -> Result<()> {
+        self.each(points, <[Normal]>::to_vec)?.iter().for_each(|own| self.reach(own));
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Adding suggestions to a results table in its own dialect, with every byte of it kept.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::input::{Dialect, Written};
+use super::output::Output;
+use super::results::as_text;
+use crate::campaign::{ROUND, Sheet, text_of};
+use crate::table::cell::number;
+use crate::table::names::{clean, find};
+use crate::{Error, Experiment, Result};
+
+/// A file's text, without a byte-order mark.
+pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
+    let mut text = String::new();
+    let mut reader = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    match reader.read_to_string(&mut text) {
+        Ok(_) => Ok(text),
+        Err(_) => refuse!("{} is not UTF-8 text; save it as plain text in UTF-8", path.display()),
+    }
+}
+
+/// The text in the encoding of these bytes.
+fn encode_like(bytes: &[u8], text: &str) -> Vec<u8> {
+    let marked = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
+    match bytes {
+        [0xff, 0xfe, ..] => marked().flat_map(u16::to_le_bytes).collect(),
+        [0xfe, 0xff, ..] => marked().flat_map(u16::to_be_bytes).collect(),
+        [0xef, 0xbb, 0xbf, ..] => format!("\u{feff}{text}").into(),
+        _ => text.into(),
+    }
+}
+
+/// A file that is absent or holds nothing has no bytes.
+pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(Error::io(path)),
+    }
+}
+
+/// A text table that rows can be added to.
+pub struct Appendix<'a> {
+    path: &'a Path,
+    bytes: Vec<u8>,
+    /// With a column of rounds.
+    text: String,
+    /// One for each cell of a row.
+    names: Vec<String>,
+    delimiter: u8,
+    line_end: &'static str,
+    has_decimal_comma: bool,
+}
+
+impl<'a> Appendix<'a> {
+    /// `bytes` are those that the `table` was read from. Without one, the file is new.
+    pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Sheet, Option<Written>)>) -> Result<Self> {
+        let is_tabbed = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("tsv"));
+        let delimiter = if is_tabbed { b'\t' } else { b',' };
+        let mut own = Self {
+            path,
+            bytes,
+            text: String::new(),
+            names: Vec::new(),
+            delimiter,
+            line_end: "\n",
+            has_decimal_comma: false,
+        };
+        let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"]
+            .iter()
+            .any(|kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind)));
+        let (sheet, written) = match table {
+            None if !is_binary => return Ok(own),
+            Some((sheet, Some(written))) if written.dialect.delimiter != b' ' => (sheet, written),
+            _ => refuse!(
+                "--append writes text with commas, semicolons or tabs, which {} is not; save it as CSV, or omit --append and paste the rows in",
+                path.display()
+            ),
+        };
+        own.text = decode(&own.bytes, path)?;
+        own.delimiter = written.dialect.delimiter;
+        own.line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| own.text.contains(end)).unwrap_or("\n");
+        let numbers = || written.rows.iter().flatten().map(str::trim).filter(|cell| number(cell).is_some());
+        let [points, commas] = ['.', ','].map(|mark| numbers().filter(|cell| cell.contains(mark)).count());
+        own.has_decimal_comma = commas > points || (points == 0 && own.delimiter == b';');
+        own.names = sheet.names;
+        let ends = own.row_ends(written.dialect, &written.rows)?;
+        let width = ends.iter().map(|end| end.1).max().unwrap_or(0);
+        own.names.resize(width, String::new());
+        if find(&own.names, ROUND).is_err() {
+            own.add_rounds(&ends);
+        }
+        Ok(own)
+    }
+
+    /// Where the header and each row end in the text, and their numbers of cells.
+    fn row_ends(&self, dialect: Dialect, rows: &[csv::StringRecord]) -> Result<Vec<(usize, usize)>> {
+        let mut reader = dialect.reader(self.text.as_bytes());
+        let mut record = csv::StringRecord::new();
+        let mut ends = Vec::new();
+        while ends.len() <= rows.len() && reader.read_record(&mut record).unwrap_or(false) {
+            let is_next = match ends.len().checked_sub(1) {
+                None => record.iter().map(clean).take(self.names.len()).eq(self.names.iter().cloned()),
+                Some(row) => record == rows[row],
+            };
+            let end = self.text[..reader.position().byte() as usize].trim_end_matches(['\r', '\n']).len();
+            ends.extend(is_next.then_some((end, record.len())));
+        }
+        if ends.len() <= rows.len() {
+            refuse!(
+                "the rows of {} cannot be added to as they are laid out; save it as plain CSV",
+                self.path.display()
+            );
+        }
+        Ok(ends)
+    }
+
+    /// The rows so far become round 0.
+    fn add_rounds(&mut self, ends: &[(usize, usize)]) {
+        let mut text = String::new();
+        let mut done = 0;
+        for (row, &(end, cells)) in ends.iter().enumerate() {
+            text += &self.text[done..end];
+            text.extend(std::iter::repeat_n(char::from(self.delimiter), self.names.len() + 1 - cells));
+            text += if row == 0 { ROUND } else { "0" };
+            done = end;
+        }
+        self.text = text + &self.text[done..];
+        self.names.push(ROUND.into());
+    }
+
+    /// Writes the table with the batch as pending rows. A new one gets the `headings`.
+    pub fn write(mut self, headings: Vec<String>, batch: &[Experiment], round: u64) -> Result<()> {
+        let terminator = match self.line_end.as_bytes() {
+            [only] => csv::Terminator::Any(*only),
+            _ => csv::Terminator::CRLF,
+        };
+        let mut writer =
+            csv::WriterBuilder::new().delimiter(self.delimiter).terminator(terminator).from_writer(Vec::new());
+        let mut write = |cells: &[String]| {
+            writer.write_record(cells.iter().map(|cell| cell.as_bytes())).expect("rows of one width, in memory");
+        };
+        if self.names.is_empty() {
+            self.names = headings;
+            write(&self.names.iter().map(|name| as_text(name).into()).collect::<Vec<_>>());
+        } else if !self.text.ends_with(['\r', '\n']) {
+            self.text += self.line_end;
+        }
+        for experiment in batch {
+            let mut row = vec![String::new(); self.names.len()];
+            for (name, value) in experiment.cells.iter().chain([&(ROUND.into(), round.into())]) {
+                let Ok(column) = find(&self.names, name) else { continue };
+                let text = as_text(&text_of(value)).into_owned();
+                row[column] = if value.is_number() && self.has_decimal_comma { text.replace('.', ",") } else { text };
+            }
+            write(&row);
+        }
+        self.text += &String::from_utf8(writer.into_inner().expect("in memory")).expect("made of text");
+        let mut output = Output::open(Some(self.path), &[])?;
+        output.write(&encode_like(&self.bytes, &self.text))?;
+        if bytes_of(self.path)? != self.bytes {
+            refuse!(
+                "{} changed while the batch was being chosen, and is left as it is; run the command again",
+                self.path.display()
+            );
+        }
+        output.finish()
+    }
+}

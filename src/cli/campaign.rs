@@ -1,0 +1,58 @@
+//! Opening a campaign from files, for the command line and Python.
+
+use std::path::Path;
+
+use super::append::decode;
+use super::input::{ReadArgs, Written, read_sheet};
+use crate::campaign::{Sheet, Spec};
+use crate::{Campaign, Error, Result, Table};
+
+/// A space.
+pub enum Space<'a> {
+    /// A TOML file.
+    File(&'a Path),
+    /// The same content as JSON.
+    Json(&'a str),
+}
+
+/// A file of candidates that the space names is sought beside it. A table of `candidates` takes its place.
+pub fn open(space: &Space<'_>, candidates: Option<&Table<'_>>) -> Result<Campaign> {
+    let place = |error| match (space, error) {
+        (Space::File(path), Error::InvalidInput(reason)) => {
+            Error::InvalidInput(format!("{}: {reason}", path.display()))
+        }
+        (_, error) => error,
+    };
+    let (spec, folder): (Spec, _) = match *space {
+        Space::File(path) => {
+            let text = decode(&std::fs::read(path).map_err(Error::io(path))?, path)?;
+            (Spec::from_toml(&text).map_err(place)?, path.parent())
+        }
+        Space::Json(text) => match serde_json::from_str(text) {
+            Ok(spec) => (spec, None),
+            Err(error) => refuse!("the space cannot be read: {error}"),
+        },
+    };
+    let sheet = match (candidates, &spec.candidates) {
+        (Some(table), _) => Some(Sheet::of_table(table, "the candidates")?),
+        (None, Some(file)) => {
+            let expected: Vec<(&str, bool)> = spec.input_names().map(|name| (name, true)).collect();
+            Some(read_sheet(&folder.unwrap_or(Path::new("")).join(file), &ReadArgs::default(), &expected)?.0)
+        }
+        (None, None) => None,
+    };
+    Campaign::of(&spec, sheet.as_ref()).map_err(place)
+}
+
+/// Tells a campaign the rows of a file, and gives them.
+pub(super) fn tell(campaign: &mut Campaign, path: &Path, options: &ReadArgs) -> Result<(Sheet, Option<Written>)> {
+    let outcomes = campaign.outcomes().iter().map(|own| (&*own.name, false));
+    let (sheet, written) = read_sheet(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())?;
+    campaign.tell_sheet(&sheet)?;
+    Ok((sheet, written))
+}
+
+/// Tells a campaign the rows of a file.
+pub fn tell_file(campaign: &mut Campaign, path: &Path) -> Result<()> {
+    tell(campaign, path, &ReadArgs::default()).map(drop)
+}

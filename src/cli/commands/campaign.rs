@@ -1,0 +1,223 @@
+//! `dualgp next` and `dualgp best`.
+
+use std::path::{Path, PathBuf};
+
+use ndarray::Array2;
+use serde_json::{Value, json};
+
+use crate::campaign::{ROUND, Sheet, text_of};
+use crate::cli::append::{Appendix, bytes_of, decode};
+use crate::cli::campaign::{Space, open, tell};
+use crate::cli::input::{ReadArgs, Type, Written};
+use crate::cli::options::DeviceArgs;
+use crate::cli::output::Output;
+use crate::cli::results::Results;
+use crate::cli::{console, plot};
+use crate::text::{label, short};
+use crate::{Campaign, Experiment, Result, front};
+
+#[derive(clap::Args)]
+struct Common {
+    /// A TOML file with the inputs, constraints and outcomes
+    space: PathBuf,
+    /// The experiments so far. An empty outcome is pending, and "failed" is a run that gave no result
+    results: PathBuf,
+    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Write JSON
+    #[arg(long)]
+    json: bool,
+    /// Draw the progress, and with several goals the front, to a .svg or .png file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    #[command(flatten)]
+    on: DeviceArgs,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Next {
+    /// The number of experiments to choose
+    #[arg(long, value_name = "Q", default_value_t = 1)]
+    batch: usize,
+    /// Add them to the results as pending rows. The file is made if it does not exist
+    #[arg(long)]
+    append: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct Best {
+    #[command(flatten)]
+    common: Common,
+}
+
+type Read = Option<(Sheet, Option<Written>)>;
+
+impl Common {
+    /// The output, once it and the picture are known to be writable.
+    fn output(&self) -> Result<Output> {
+        let inputs = [&*self.space, &*self.results];
+        if let Some(path) = &self.plot {
+            plot::is_png(path)?;
+            Output::probe(path, &inputs)?;
+        }
+        if self.output.as_ref() == Some(&self.results) {
+            refuse!("the output is the results table; to add the suggestions to that, use --append");
+        }
+        if self.read.drop_missing || self.read.unseen.is_some() {
+            refuse!(
+                "a campaign takes neither --drop-missing nor --unseen: an empty outcome is pending, and any level is learned from"
+            );
+        }
+        Output::open(self.output.as_deref(), &inputs)
+    }
+
+    /// The campaign with its rows, and the table unless `is_blank`.
+    fn open(&self, is_blank: bool) -> Result<(Campaign, Read)> {
+        let campaign = open(&Space::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device);
+        let mut campaign = campaign.with_progress(console::progress);
+        let table = (!is_blank).then(|| tell(&mut campaign, &self.results, &self.read)).transpose()?;
+        campaign.warnings().iter().for_each(|warning| console::warn(warning));
+        Ok((campaign, table))
+    }
+
+    fn draw(&self, campaign: &Campaign) -> Result<()> {
+        let Some(path) = &self.plot else { return Ok(()) };
+        let svg = plot::campaign(campaign)?;
+        let mut output = Output::open(Some(path), &[])?;
+        output.write(&if plot::is_png(path)? { plot::png(&svg)? } else { svg.into_bytes() })?;
+        output.finish()
+    }
+
+    /// Writes experiments as a table. Its columns are theirs, and then three for each outcome's prediction.
+    fn write(&self, output: Output, campaign: &Campaign, rows: &[Experiment]) -> Result<()> {
+        let predicted: Vec<String> = ["", "_low", "_high"].map(String::from).into();
+        let predicted = campaign
+            .outcomes()
+            .iter()
+            .flat_map(|own| predicted.iter().map(move |end| format!("predicted_{}{end}", own.name)));
+        let predicted: Vec<String> = predicted.collect();
+        let mut headings: Vec<(String, Type)> = Vec::new();
+        for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|own| !predicted.contains(&own.0)) {
+            if headings.iter().all(|own| own.0 != *name) {
+                let is_numeric =
+                    value.is_number() && rows.iter().all(|row| row.cell(name).is_none_or(Value::is_number));
+                headings.push((name.clone(), if is_numeric { Type::Number } else { Type::Text }));
+            }
+        }
+        let cells = |row: &Experiment| headings.iter().map(|own| row.text(&own.0).unwrap_or_default()).collect();
+        let cells: Vec<Vec<String>> = rows.iter().map(cells).collect();
+        let numbers = Array2::from_shape_fn((rows.len(), predicted.len()), |(row, k)| {
+            let found = rows[row].predicted(&campaign.outcomes()[k / 3].name);
+            found.map_or(f64::NAN, |own| rounded([own.mean, own.low, own.high][k % 3], own.high - own.low))
+        });
+        let mut results = Results::new(output, self.output.as_deref(), headings, &predicted)?;
+        results.write(&cells, &numbers)?;
+        results.finish()
+    }
+}
+
+/// A prediction, to the third digit of its interval's width.
+fn rounded(value: f64, width: f64) -> f64 {
+    let places = (2.0 - width.log10().floor()).clamp(0.0, 300.0) as usize;
+    format!("{value:.places$}").parse().unwrap_or(value)
+}
+
+fn write_json(mut output: Output, value: &Value) -> Result<()> {
+    output.write(format!("{value:#}\n").as_bytes())?;
+    output.finish()
+}
+
+/// One line on the rows so far.
+fn summary(campaign: &Campaign) -> String {
+    let [measured, failed, pending] = campaign.counts();
+    let best = campaign.best_observed();
+    let goals: Vec<&String> =
+        campaign.outcomes().iter().filter(|own| own.goal.is_some()).map(|own| &own.name).collect();
+    let standing = match (best.first(), &goals[..]) {
+        (None, _) if measured > 0 => ". None is within the limits yet".into(),
+        (None, _) => String::new(),
+        (Some(best), [goal]) => {
+            let inputs = campaign
+                .inputs()
+                .filter_map(|(name, _)| Some(format!("{name} = {}", label(&text_of(best.cell(name)?), 24))));
+            let value = short(best.number(goal).unwrap_or(f64::NAN));
+            format!(". The best {goal} is {value}, at {}", label(&inputs.collect::<Vec<_>>().join(", "), 200))
+        }
+        _ => format!(". The Pareto front has {}", best.len()),
+    };
+    format!("{measured} measured, {failed} failed, {pending} pending{standing}")
+}
+
+impl Next {
+    pub fn run(&self) -> Result<()> {
+        let common = &self.common;
+        let output = common.output()?;
+        let path = &*common.results;
+        let is_stream = path == Path::new("-") || (path.exists() && !path.is_file());
+        if self.append && is_stream {
+            refuse!("--append needs a file, and {} is none; give the table's path", path.display());
+        }
+        let bytes = if is_stream { Vec::new() } else { bytes_of(path)? };
+        let is_blank = !is_stream && decode(&bytes, path).is_ok_and(|text| text.trim().is_empty());
+        let (mut campaign, table) = common.open(is_blank)?;
+        let appendix = self.append.then(|| Appendix::new(path, bytes, table)).transpose()?;
+        let standing = if is_blank {
+            format!("{} has no rows yet, so this starts a campaign", path.display())
+        } else {
+            summary(&campaign)
+        };
+        let round = campaign.next_round();
+        let batch = campaign.ask(self.batch)?;
+        console::note(&standing);
+        if batch[0].predicted.is_empty() {
+            console::note(
+                "these experiments fill the space evenly. Predictions come once there are enough results that differ",
+            );
+        }
+        common.draw(&campaign)?;
+        if let Some(appendix) = appendix {
+            let names = batch[0].cells.iter().map(|own| own.0.clone());
+            let outcomes = campaign.outcomes().iter().map(|own| own.name.clone());
+            appendix.write([ROUND.into()].into_iter().chain(names).chain(outcomes).collect(), &batch, round)?;
+            console::note(&format!("added round {round} to {}", path.display()));
+        }
+        if common.json {
+            return write_json(output, &json!({ "next": front::experiments(&batch) }));
+        }
+        common.write(output, &campaign, &batch)
+    }
+}
+
+impl Best {
+    pub fn run(&self) -> Result<()> {
+        let common = &self.common;
+        let output = common.output()?;
+        let campaign = common.open(false)?.0;
+        if campaign.counts()[0] == 0 {
+            refuse!("{} has no row with all its outcomes yet; fill some in", common.results.display());
+        }
+        let [observed, predicted] = campaign.standing()?;
+        console::note(&summary(&campaign));
+        common.draw(&campaign)?;
+        if common.json {
+            let [observed, predicted] = [&observed, &predicted].map(|own| front::experiments(own));
+            return write_json(output, &json!({ "observed": observed, "predicted": predicted }));
+        }
+        let taken = |name: &String| observed.iter().chain(&predicted).any(|own| own.cell(name).is_some());
+        let heading =
+            (0..).map(|marks| format!("best{}", "_".repeat(marks))).find(|name| !taken(name)).expect("endless");
+        let mut rows = Vec::new();
+        for (kind, all) in [("observed", observed), ("predicted", predicted)] {
+            for mut row in all {
+                row.cells.insert(0, (heading.clone(), kind.into()));
+                rows.push(row);
+            }
+        }
+        common.write(output, &campaign, &rows)
+    }
+}
