@@ -28,7 +28,7 @@ def with_dualgp(problem: Problem, seed: int) -> Asker:
         nonlocal told
         campaign.tell(rows[told:], found[told:])
         told = len(rows)
-        return campaign.ask(count)
+        return list(campaign.ask(count))
 
     return ask
 
@@ -47,7 +47,7 @@ def with_optuna(problem: Problem, seed: int, method: str) -> Asker:
     }
     study = optuna.create_study(sampler=samplers[method](), directions=["minimize"] * len(problem.goals))
     kinds = optuna.distributions
-    space = {
+    space: dict[str, Any] = {
         name: kinds.FloatDistribution(*own["range"]) if "range" in own else kinds.CategoricalDistribution(own["levels"])
         for name, own in problem.inputs.items()
     }

@@ -54,7 +54,12 @@ def branin_currin(x: Any) -> Any:
 
 
 def hartmann(x: Any) -> Any:
-    widths = [[10, 3, 17, 3.5, 1.7, 8], [0.05, 10, 17, 0.1, 8, 14], [3, 3.5, 1.7, 10, 17, 8], [17, 8, 0.05, 10, 0.1, 14]]
+    widths = [
+        [10, 3, 17, 3.5, 1.7, 8],
+        [0.05, 10, 17, 0.1, 8, 14],
+        [3, 3.5, 1.7, 10, 17, 8],
+        [17, 8, 0.05, 10, 0.1, 14],
+    ]
     centres = [
         [1312, 1696, 5569, 124, 8283, 5886],
         [2329, 4135, 8307, 3736, 1004, 9991],
@@ -97,7 +102,16 @@ PROBLEMS = {
     # One round, to be timed.
     "hartmann6-at-200": _box(hartmann, 6, 0, 1, 200, 1, 5, least=-3.322368),
     # The defaults were chosen on these.
-    "camel": _box(lambda x: np.polyval([1 / 3, -2.1, 4, 0], x[0] ** 2) + x[0] * x[1] + 4 * (x[1] ** 4 - x[1] ** 2), 2, -2, 2, 10, 6, 5, least=-1.0316285),
+    "camel": _box(
+        lambda x: np.polyval([1 / 3, -2.1, 4, 0], x[0] ** 2) + x[0] * x[1] + 4 * (x[1] ** 4 - x[1] ** 2),
+        2,
+        -2,
+        2,
+        10,
+        6,
+        5,
+        least=-1.0316285,
+    ),
     "rosenbrock12": _box(lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), 12, -5, 10, 20, 8, 10),
     "rastrigin10": _box(lambda x: np.sum(10 + x**2 - 10 * np.cos(2 * np.pi * x)), 10, -4, 7, 20, 8, 10),
     "tang16": _box(lambda x: 0.5 * np.sum(x**4 - 16 * x**2 + 5 * x), 16, -5, 5, 30, 9, 10, least=-16 * 39.166166),

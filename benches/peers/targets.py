@@ -67,7 +67,8 @@ def housing(folder: Path, seed: int) -> None:
             value=value,
         )
 
-    for name, forward, slope in [("boosting", np.asarray, 0.0), ("boosting on the logarithm", np.log, np.log(truth))]:
+    scales: list[Any] = [("boosting", np.asarray, 0.0), ("boosting on the logarithm", np.log, np.log(truth))]
+    for name, forward, slope in scales:
         start, trees = time.perf_counter(), HistGradientBoostingRegressor(max_iter=500)
         variance = np.mean((cross_val_predict(trees, x, forward(y), cv=3) - forward(y)) ** 2)
         errors = trees.fit(x, forward(y)).predict(queries) - forward(truth)

@@ -44,7 +44,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
     X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name.
-    y may have several columns, in which NaN is a missing value. Results and attributes then have a last axis of targets.
+    y may have several columns, in which NaN is a missing value. Results and attributes then gain an axis of targets.
 
     Parameters
     ----------
@@ -508,7 +508,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
-        """Reads a model file. Its kernel, trend, sphere, form of target, `n_samples`, `missing` and `unseen` become parameters."""
+        """Reads a model file. What it keeps of the parameters, such as the kernel and likelihood, is restored."""
         model = _core.Model.load(path)
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}

@@ -153,7 +153,7 @@ def width(y: Any) -> int:
 
 def target_names(y: Any) -> list[str]:
     """Those that a series or a frame of several targets has."""
-    names = list(getattr(y, "columns", [])) if width(y) > 1 else [getattr(y, "name", None)]
+    names: list[Any] = list(getattr(y, "columns", [])) if width(y) > 1 else [getattr(y, "name", None)]
     return names if all(isinstance(name, str) for name in names) else []
 
 

@@ -34,7 +34,7 @@ class Rows(NamedTuple):
         return every
 
     def kept(self, values: list[float] | None) -> list[float] | None:
-        """The complete rows' share of a list for the table's. One of another length is left for the library to refuse."""
+        """The complete rows' values. A list of the wrong length is left for the library to refuse."""
         if values is None or len(values) != len(self.complete):
             return values
         return [value for value, is_complete in zip(values, self.complete, strict=True) if is_complete]

@@ -160,7 +160,7 @@ impl Declared {
 /// An entry of `[inputs]` or `[outcomes]`.
 fn entry<T: serde::de::DeserializeOwned>(role: &str, name: &str, value: &toml::Value) -> Result<T> {
     require!(
-        !(["constraints", "candidates"].contains(&name) && !value.is_table()),
+        value.is_table() || !["constraints", "candidates"].contains(&name),
         "{name} stands under [{role}s]; move it to the top of the file, above every [section]"
     );
     require!(!name.trim().is_empty(), "an {role} has no name; give it one");

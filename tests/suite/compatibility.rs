@@ -239,6 +239,52 @@ fn composite_kernels_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn targets_keep_their_signatures() -> Result<()> {
+    use dualgp::{Likelihood, Noise, Posteriors, Transform};
+
+    shareable::<(Likelihood, Noise, Transform, Posteriors)>();
+    let likelihoods = [Likelihood::Gaussian, Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson];
+    assert_eq!(likelihoods.map(|own| own.to_string()), ["gaussian", "student-t", "bernoulli", "poisson"]);
+    let transforms = [Transform::Log, Transform::Logit, Transform::Power, Transform::Auto];
+    assert_eq!(transforms, ["log", "logit", "power", "auto"].map(|name| name.parse().unwrap()));
+    assert_eq!((Noise::Varying, Solver::tree()), ("varying".parse()?, "tree".parse()?));
+    let (gp, x, y) = base();
+    let counts = Gp::default().with_likelihood(Likelihood::Poisson).with_exposures([1.0; 3]).fit(&x, &y)?;
+    let facts: (Likelihood, Option<Transform>, Noise, Option<&[f64]>, Vec<usize>) =
+        (counts.likelihood(), counts.transform(), counts.noise(), counts.exposures(), counts.outliers());
+    assert_eq!(facts, (Likelihood::Poisson, None, Noise::Constant, Some(&[1.0; 3][..]), vec![]));
+    let found = counts.predict(&x)?.with_exposures(&[2.0; 3])?;
+    let parts: (Array1<f64>, Array1<f64>, Posterior) = (found.quantile(0.5)?, found.log_density(&y)?, counts.latent());
+    assert_eq!((parts.0.len(), parts.1.len(), parts.2.rows()), (3, 3, 3));
+    let both = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), y, y];
+    let gp = gp.with_transform(Transform::Power).with_noise(Noise::Constant).with_separate_targets(true);
+    let models = Posteriors::from_bytes(&gp.fit_targets(&x, &both)?.to_bytes()?)?;
+    let models = models.map(|own| own.with_device(Device::Cpu)).update_with(&x, &both, &Update::new())?;
+    let all: (&[Posterior], &Posterior, Vec<Prediction>) =
+        (models.targets(), models.target("y2")?, models.predict(&x)?);
+    assert_eq!((all.0.len(), all.1.rows(), all.2.len()), (2, 6, 2));
+    Ok(())
+}
+
+#[test]
+fn campaigns_keep_their_signatures() -> Result<()> {
+    use dualgp::{Campaign, Experiment, Predicted, Table};
+
+    shareable::<(Campaign, Experiment, Predicted)>();
+    let candidates = Table::new().with_text("x", ["1", "2", "3", "4", "5", "6"]);
+    let campaign = Campaign::among("outcomes.y.goal = 'maximize'", &candidates)?;
+    let mut campaign = campaign.with_seed(1).with_device(Device::Cpu).with_progress(|_| ControlFlow::Continue(()));
+    for experiment in campaign.ask(6)? {
+        campaign.tell(&experiment.to_table().with_text("y", experiment.text("x")))?;
+    }
+    let all: [Vec<Experiment>; 3] = [campaign.best()?, campaign.best_predicted()?, campaign.results()];
+    let Some(Predicted { mean, low, high, .. }) = all[1][0].predicted("y") else { panic!("no prediction") };
+    assert!(low < mean && mean < high && all[0][0].number("y") == Some(6.0) && all[2].len() == 6);
+    assert!(campaign.warnings().is_empty() && Campaign::new("").is_err());
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {

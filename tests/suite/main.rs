@@ -1,5 +1,6 @@
 //! The integration tests, in one binary because linking is most of their build time.
 
+mod campaigns;
 mod compatibility;
 mod composite;
 mod convergence;

@@ -1,5 +1,6 @@
 //! The command line, run as a user runs it.
 
+mod campaigns;
 mod commands;
 #[cfg(feature = "mpi")]
 mod distributed;
