@@ -92,6 +92,33 @@ def arylation(path: str) -> Problem:
     return Problem(inputs, lambda row: {"y": -yields[tuple(row[name] for name in inputs)]}, 10, 8, 5, least=-100)
 
 
+def made_up_reaction(seed: int) -> Problem:
+    """Yields from effects of single factors and of pairs, through a sigmoid, with noise."""
+    random = np.random.default_rng(seed)
+    shape = (10, 5, 4, 3, 4)
+    effects = np.zeros(shape)
+    for first in range(5):
+        for second in range(first, 5):
+            sizes = [size if k in (first, second) else 1 for k, size in enumerate(shape)]
+            effect = random.normal(size=sizes) * (1.5 if first == second else 0.5) / (1 + first / 2)
+            effects += effect.cumsum(3).cumsum(4)
+    yields = 100 / (1 + np.exp(2 - 1.5 * effects / effects.std())) + 2 * random.normal(size=shape)
+    levels: list[list[Any]] = [[f"v{own}" if k < 3 else own for own in range(size)] for k, size in enumerate(shape)]
+
+    def measure(row: Row) -> dict[str, float]:
+        return {"y": -yields[tuple(own.index(row[f"x{k}"]) for k, own in enumerate(levels))]}
+
+    return Problem({f"x{k}": {"levels": own} for k, own in enumerate(levels)}, measure, 10, 8, 5, least=-yields.max())
+
+
+def camel(x: Any) -> Any:
+    return np.polyval([1 / 3, -2.1, 4, 0], x[0] ** 2) + x[0] * x[1] + 4 * (x[1] ** 4 - x[1] ** 2)
+
+
+def tang(x: Any) -> Any:
+    return 0.5 * np.sum(x**4 - 16 * x**2 + 5 * x)
+
+
 PROBLEMS = {
     "branin": _box(branin, 2, 0, 1, 10, 6, 5, least=0.3978873577),
     "hartmann6": _box(hartmann, 6, 0, 1, 15, 9, 5, least=-3.322368),
@@ -102,18 +129,13 @@ PROBLEMS = {
     # One round, to be timed.
     "hartmann6-at-200": _box(hartmann, 6, 0, 1, 200, 1, 5, least=-3.322368),
     # The defaults were chosen on these.
-    "camel": _box(
-        lambda x: np.polyval([1 / 3, -2.1, 4, 0], x[0] ** 2) + x[0] * x[1] + 4 * (x[1] ** 4 - x[1] ** 2),
-        2,
-        -2,
-        2,
-        10,
-        6,
-        5,
-        least=-1.0316285,
-    ),
+    "camel": _box(camel, 2, -2, 2, 10, 6, 5, least=-1.0316285),
+    "camel-among-7": _box(camel, 7, -2, 2, 15, 9, 5, least=-1.0316285),
+    "tang5": _box(tang, 5, -5, 5, 15, 9, 5, least=-5 * 39.166166),
+    **{f"reaction{seed}": made_up_reaction(seed) for seed in range(4)},
     "rosenbrock12": _box(lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), 12, -5, 10, 20, 8, 10),
+    "tang4-among-16": _box(lambda x: tang(x[:4]), 16, -5, 5, 30, 9, 10, least=-4 * 39.166166),
     "rastrigin10": _box(lambda x: np.sum(10 + x**2 - 10 * np.cos(2 * np.pi * x)), 10, -4, 7, 20, 8, 10),
-    "tang16": _box(lambda x: 0.5 * np.sum(x**4 - 16 * x**2 + 5 * x), 16, -5, 5, 30, 9, 10, least=-16 * 39.166166),
+    "tang16": _box(tang, 16, -5, 5, 30, 9, 10, least=-16 * 39.166166),
     "alpine20": _box(lambda x: np.sum(np.abs(x * np.sin(x) + 0.1 * x)), 20, -10, 10, 30, 9, 10),
 }

@@ -20,6 +20,7 @@ mod standing;
 mod study;
 mod surrogate;
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 pub use experiment::{Experiment, Predicted};
@@ -27,7 +28,7 @@ pub(crate) use input::text_of;
 use runs::{Reading, Run};
 use search::Search;
 pub(crate) use sheet::Sheet;
-use space::{ROUNDED, Space, key};
+use space::{Key, ROUNDED, Space, key};
 pub(crate) use spec::{Outcome, ROUND, Spec};
 pub(crate) use standing::Mark;
 use study::Study;
@@ -40,13 +41,6 @@ const MOST_ASKED: usize = 10_000;
 /// The models take over after twice as many results as there are inputs, but within these numbers.
 const START: (usize, usize) = (5, 10);
 
-fn knob(name: &'static str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<std::collections::HashMap<String, f64>> = std::sync::LazyLock::new(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()
-    });
-    ALL.get(name).copied().unwrap_or(default)
-}
-
 /// A series of experiments, each batch of which is chosen from the results so far.
 ///
 /// It starts with a space-filling design, and then learns its models anew for each batch. Its whole state is its rows:
@@ -55,6 +49,8 @@ fn knob(name: &'static str, default: f64) -> f64 {
 pub struct Campaign {
     space: Space,
     runs: Vec<Run>,
+    /// The points that it has suggested itself.
+    asked: HashSet<Key>,
     warnings: Vec<String>,
     seed: u64,
     gp: Gp,
@@ -75,6 +71,7 @@ impl Campaign {
         Ok(Self {
             space: Space::new(spec, candidates)?,
             runs: Vec::new(),
+            asked: HashSet::new(),
             warnings: Vec::new(),
             seed: 0,
             gp: Gp::default(),
@@ -113,9 +110,16 @@ impl Campaign {
             let gaps = |i: usize| {
                 space.inputs.iter().zip(&self.runs[i].point).zip(&run.point).map(|((input, &a), &b)| input.gap(a, b))
             };
-            let distances = pending.iter().map(|&i| gaps(i).fold(0.0, f64::max)).enumerate();
             let most = if space.listed.is_some() { 0.0 } else { ROUNDED };
-            let Some((place, _)) = distances.filter(|own| own.1 <= most).min_by(|a, b| a.1.total_cmp(&b.1)) else {
+            // A suggestion may have been run a little off. Two rows that were told may well be that close, and distinct.
+            let is_same = |i: usize| {
+                let point = &self.runs[i].point;
+                self.asked.contains(&key(point))
+                    || run.point.iter().zip(point).all(|(&shown, &value)| input::is_rounding(shown, value))
+            };
+            let distances = pending.iter().map(|&i| gaps(i).fold(0.0, f64::max)).enumerate();
+            let matches = distances.filter(|&(place, distance)| distance <= most && is_same(pending[place]));
+            let Some((place, _)) = matches.min_by(|a, b| a.1.total_cmp(&b.1)) else {
                 self.runs.push(run);
                 continue;
             };
@@ -154,6 +158,7 @@ impl Campaign {
             None => batch::fill(&mut search, &self.runs, count)?,
         };
         let batch = self.describe(&points, study.as_ref())?;
+        self.asked.extend(points.iter().map(|point| key(point)));
         let round = Some(self.next_round());
         let readings = vec![Reading::Pending; self.space.outcomes.len()];
         self.runs.extend(points.into_iter().map(|point| Run {

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use rand::RngExt;
 
 use super::input::Point;
-use super::knob;
 use super::space::{Key, Space, key};
 use crate::error::Result;
 use crate::random::{Generator, normal};
@@ -126,7 +125,7 @@ impl Search<'_> {
             }
         }
         let mut strides = vec![0.3 * apart; starts.len()];
-        for _ in 0..knob("STEPS", CLIMB.1 as f64) as usize {
+        for _ in 0..CLIMB.1 {
             self.step(&mut starts, &mut strides, score, region)?;
         }
         let scores: Vec<f64> = starts.iter().map(|own| own.1).collect();

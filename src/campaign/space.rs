@@ -230,7 +230,6 @@ impl Space {
                     (Some(all), _) => flat.extend(
                         all[value as usize].iter().flat_map(|byte| (0..8).map(move |bit| f64::from(byte >> bit & 1))),
                     ),
-                    (None, Some(_)) if super::knob("CAT", 0.0) > 0.0 => flat.push(value),
                     (None, Some(levels)) => {
                         flat.extend((0..levels.values.len()).map(|own| f64::from(own == value as usize)))
                     }

@@ -4,11 +4,10 @@ use ndarray::Array1;
 use rayon::prelude::*;
 
 use super::input::Point;
-use super::knob;
 use super::merit::{Gains, Normal, front, log_within};
 use super::runs::{Reading, Run};
 use super::space::Space;
-use super::surrogate::{MOST_DENSE, Surrogate};
+use super::surrogate::{MOST_DENSE, Role, Surrogate};
 use crate::Gp;
 use crate::error::Result;
 use crate::progress::{Observer, Progress, Stage};
@@ -19,6 +18,12 @@ const FEWEST: usize = 3;
 const PIECE: (usize, usize) = (256, 32);
 /// With several goals, the reference lies this many of a goal's stds under the worst of the front.
 const MARGIN: f64 = 0.3;
+
+/// The values of the model of success at which a run gives a result.
+const SUCCESS: [f64; 2] = [0.0, f64::INFINITY];
+/// Under this chance of a result, worth falls with this further power of it. Where all runs fail, nothing ever corrects
+/// a goal's forecast, so its promise would go on outbidding the small gains that are left elsewhere.
+const WALL: (f64, f64) = (0.5, 20.0);
 
 pub(super) struct Study<'a> {
     pub space: &'a Space,
@@ -55,8 +60,8 @@ impl<'a> Study<'a> {
         let goals = space.outcomes.iter().filter(|own| own.goal.is_some()).count();
         for (k, outcome) in space.outcomes.iter().enumerate() {
             // A hypervolume is in the goals' own units.
-            let transforms = (goals == 1 || outcome.goal.is_none()) && knob("WARP", 1.0) > 0.0;
-            if let Some(model) = study.add(gp, &runs, Some(k), transforms, |run| run.readings[k].value())? {
+            let role = if goals == 1 || outcome.goal.is_none() { Role::Transformed } else { Role::Plain };
+            if let Some(model) = study.add(gp, &runs, Some(k), role, |run| run.readings[k].value())? {
                 model.sign = outcome.sign();
                 model.limits = outcome.limits().map(|limits| limits.map(|limit| model.scaled(limit)));
             }
@@ -67,8 +72,8 @@ impl<'a> Study<'a> {
         // Regression on ±1 is far surer of a region that keeps failing than a classifier is from a few rows.
         let has_run = |run: &Run| run.readings.iter().any(|&own| own != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
-        if let Some(model) = study.add(gp, &runs, None, false, success)? {
-            model.limits = Some([0.0, f64::INFINITY]);
+        if let Some(model) = study.add(gp, &runs, None, Role::Success, success)? {
+            model.limits = Some(SUCCESS);
         }
         study.rank(&runs)?;
         Ok(Some(study))
@@ -79,7 +84,7 @@ impl<'a> Study<'a> {
         gp: &Gp,
         runs: &[&'a Run],
         outcome: Option<usize>,
-        transforms: bool,
+        role: Role,
         value: impl Fn(&Run) -> Option<f64>,
     ) -> Result<Option<&mut Surrogate>> {
         let mut known: Vec<(&Point, f64)> = runs.iter().filter_map(|run| Some((&run.point, value(run)?))).collect();
@@ -88,7 +93,7 @@ impl<'a> Study<'a> {
         }
         known.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
         let (points, y): (Vec<&Point>, Vec<f64>) = known.into_iter().unzip();
-        self.models.push(Surrogate::fit(gp, self.space, &self.space.features(&points), &Array1::from(y), transforms)?);
+        self.models.push(Surrogate::fit(gp, self.space, &self.space.features(&points), &Array1::from(y), role)?);
         self.outcomes.push(outcome);
         self.unknown.push(runs.iter().filter(|run| value(run).is_none()).map(|run| &run.point).collect());
         Ok(self.models.last_mut())
@@ -183,7 +188,8 @@ impl<'a> Study<'a> {
             // Every row lies outside the space.
             None => goals.iter().map(|[mean, std]| mean + std).sum(),
         };
-        gain + self.log_feasible(forecasts)
+        let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(forecasts[k], SUCCESS));
+        gain + self.log_feasible(forecasts) + success.map_or(0.0, |own| WALL.1 * (own - WALL.0.ln()).min(0.0))
     }
 
     /// Counts these forecasts' means as a result that has been reached.

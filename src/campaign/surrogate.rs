@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2, ArrayRef2};
 
-use super::knob;
 use super::merit::Normal;
+use super::region::has_region;
 use super::space::Space;
 use crate::error::Result;
 use crate::front::maybe;
@@ -12,6 +12,19 @@ use crate::{Gp, Kernel, Posterior, Transform};
 
 /// Up to this many rows, every forecast is exact and takes pending rows into account.
 pub(super) const MOST_DENSE: usize = 1024;
+/// The noise variance of a believed row, over a measurement's.
+const BELIEF: f64 = 0.1;
+
+/// What a model is of.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// An outcome in its own unit.
+    Plain,
+    /// An outcome on the scale that suits it best.
+    Transformed,
+    /// 1 for a run that gave a result, and −1 for one that failed.
+    Success,
+}
 
 pub(super) struct Surrogate {
     pub posterior: Posterior,
@@ -21,20 +34,33 @@ pub(super) struct Surrogate {
     pub limits: Option<[f64; 2]>,
 }
 
+/// A few dozen rows say little of a lengthscale, so each is held within bounds, in units of its input's range. One far
+/// under the rows' spacing would forecast nothing, and a long one would write off an input that has hardly been tried.
+fn kernel(space: &Space, rows: usize, role: Role) -> Kernel {
+    if space.inputs[0].fingerprints().is_some() {
+        return Kernel::tanimoto();
+    }
+    // Success is a step. A smooth kernel would shorten to fit its edge, and forget the region between two failures.
+    let (kernel, spacings) = if role == Role::Success { (Kernel::matern12(), 2.0) } else { (Kernel::matern52(), 0.3) };
+    let inputs = space.inputs.len() as f64;
+    let shortest = spacings * (rows as f64).powf(-1.0 / inputs);
+    // Distances grow as the root of the number of inputs.
+    let longest = if has_region(space) { 1.0 } else { 4.0 } * (inputs / 20.0).sqrt().max(1.0);
+    kernel.with_lengthscale_bounds(space.inputs.iter().flat_map(|input| match input.levels() {
+        Some(levels) => vec![2.0..=5.0; levels.values.len()],
+        None => vec![shortest..=longest.max(2.0 * shortest)],
+    }))
+}
+
 impl Surrogate {
     /// `base` has the seed, the device and the progress callback.
-    pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, transforms: bool) -> Result<Self> {
-        let mut kernel = if space.inputs[0].fingerprints().is_some() { Kernel::tanimoto() } else { Kernel::matern52() };
-        if knob("CAT", 0.0) > 0.0 {
-            let names = |is: bool| -> Vec<String> {
-                (0..space.inputs.len())
-                    .filter(|&k| space.inputs[k].levels().is_some() == is)
-                    .map(|k| format!("column_{}", k + 1))
-                    .collect()
-            };
-            kernel = Kernel::matern52().with_columns(names(false)) * Kernel::categorical().with_columns(names(true));
-        }
-        let gp = maybe(base.clone().with_kernel(kernel), transforms.then_some(Transform::Auto), Gp::with_transform);
+    pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, role: Role) -> Result<Self> {
+        let gp = base.clone().with_kernel(kernel(space, y.len(), role));
+        let gp = match role {
+            Role::Plain => gp,
+            Role::Transformed => gp.with_transform(Transform::Auto),
+            Role::Success => gp.with_prior_mean(0.0),
+        };
         let is_dense = y.len() <= MOST_DENSE;
         let posterior = maybe(gp, is_dense.then_some(0), Gp::with_samples).fit(x, y)?;
         let outlook = is_dense.then(|| Outlook::new(&posterior)).transpose()?;
@@ -66,7 +92,7 @@ impl Surrogate {
 
     /// Lowers the std around rows whose result is not known.
     pub fn believe(&mut self, x: &ArrayRef2<f64>) -> Result<()> {
-        self.outlook.as_mut().map_or(Ok(()), |outlook| outlook.believe(x, knob("BELIEF", 0.1)))
+        self.outlook.as_mut().map_or(Ok(()), |outlook| outlook.believe(x, BELIEF))
     }
 
     /// The latent model, had these rows come out at their median.

@@ -257,8 +257,8 @@ fn targets_keep_their_signatures() -> Result<()> {
     let found = counts.predict(&x)?.with_exposures(&[2.0; 3])?;
     let parts: (Array1<f64>, Array1<f64>, Posterior) = (found.quantile(0.5)?, found.log_density(&y)?, counts.latent());
     assert_eq!((parts.0.len(), parts.1.len(), parts.2.rows()), (3, 3, 3));
-    let both = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), y, y];
-    let gp = gp.with_transform(Transform::Power).with_noise(Noise::Constant).with_separate_targets(true);
+    let both = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), y, y] + 1.0;
+    let gp = gp.with_transform(Transform::Log).with_noise(Noise::Constant).with_separate_targets(true);
     let models = Posteriors::from_bytes(&gp.fit_targets(&x, &both)?.to_bytes()?)?;
     let models = models.map(|own| own.with_device(Device::Cpu)).update_with(&x, &both, &Update::new())?;
     let all: (&[Posterior], &Posterior, Vec<Prediction>) =
