@@ -36,6 +36,21 @@ impl Functions {
         Self { system, prior, weights, trend, evaluator: Evaluator::new(care) }
     }
 
+    /// The first `draws` samples, reflected about the mean. A Gaussian is symmetric, so they are samples too. No seed
+    /// gives their prior, so they cannot be saved.
+    pub fn mirrored(&self, draws: usize) -> Self {
+        let columns = Columns { draws, ..self.columns() };
+        let mirror = |all: &Array2<f64>| {
+            let mut own = all.slice(s![.., ..columns.len()]).to_owned();
+            own.slice_mut(s![.., columns.draw_range()]).mapv_inplace(|value| -value);
+            own
+        };
+        let prior =
+            Prior { columns, weights: mirror(&self.prior.weights), resident: Arc::default(), ..self.prior.clone() };
+        let trend = self.trend.as_ref().map(|(trend, coefficients)| (trend.clone(), mirror(coefficients)));
+        Self::new(self.system.clone(), prior, mirror(&self.weights), self.care(), trend)
+    }
+
     pub fn care(&self) -> Care {
         self.evaluator.care
     }

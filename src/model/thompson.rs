@@ -92,11 +92,16 @@ impl Thompson {
         mix(mix(!self.seed, posterior.rows() as u64), self.pending.as_ref().map_or(0, |rows| rows.nrows() as u64))
     }
 
-    /// One sample for each member, drawn a group at a time.
+    /// One sample for each member, a group at a time. Where one solve would not do, each gives a second group as the
+    /// mirror images of the first, which halves the work.
     pub(super) fn groups(&self, posterior: &Posterior) -> impl Iterator<Item = Result<Functions>> {
-        let size = self.batch_size.div_ceil(self.batch_size.div_ceil(GROUP));
-        ranges(self.batch_size, size).map(move |members| {
-            posterior.draw(members.len(), FEATURES, mix(self.round_seed(posterior), members.start as u64))
+        let size = self.batch_size.div_ceil(self.batch_size.div_ceil(2 * GROUP));
+        ranges(self.batch_size, size).flat_map(move |members| {
+            let images = if self.batch_size > GROUP { members.len() / 2 } else { 0 };
+            let seed = mix(self.round_seed(posterior), members.start as u64);
+            let drawn = posterior.draw(members.len() - images, FEATURES, seed);
+            let mirrored = drawn.as_ref().ok().filter(|_| images > 0).map(|own| Ok(own.mirrored(images)));
+            std::iter::once(drawn).chain(mirrored)
         })
     }
 
@@ -216,4 +221,32 @@ fn untaken(
         }
     }
     Err(Error::InvalidInput("the box has too few distinct points that are neither observed nor pending; widen a bound, or ask for a smaller batch".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Axis, array, s};
+
+    use super::*;
+    use crate::{Gp, Kernel, Trend};
+
+    #[test]
+    fn a_large_batch_has_mirror_images_with_the_posteriors_spread() {
+        let x = Array2::from_shape_fn((12, 1), |(i, _)| i as f64);
+        let kernel = Kernel::matern32().with_lengthscale(2.0).with_signal_variance(1.0);
+        let gp = Gp::new(kernel).with_noise_variance(0.1).with_trend(Trend::Linear);
+        let model = gp.fit(&x, &x.column(0).mapv(|x| x.sin() + 0.3 * x)).unwrap();
+        let queries = array![[3.4], [20.0]];
+        let points = model.model.conditioned.embedding.apply(model.model.read(&queries, "a query").unwrap());
+        let call = model.runtime.call(model.workload()).unwrap();
+        let values =
+            |own: Result<Functions>| model.model.in_units(own.unwrap().samples(&call.engine, &points).unwrap());
+        let groups: Vec<_> = Thompson::maximize().with_batch_size(1001).groups(&model).map(values).collect();
+        assert_eq!(groups.iter().map(|own| own.ncols()).collect::<Vec<_>>(), [251, 250, 250, 250]);
+        let exact = model.predict(&queries).unwrap();
+        let middles = (&groups[0].slice(s![.., ..250]) + &groups[1]) / 2.0 - exact.mean.insert_axis(Axis(1));
+        assert!(middles.iter().all(|gap| gap.abs() < 1e-4));
+        let ratios = groups[3].std_axis(Axis(1), 0.0) / exact.latent_std;
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.15), "{ratios}");
+    }
 }
