@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::batch::POOL;
-use super::experiment::{Experiment, Predicted};
+use super::experiment::Experiment;
 use super::input::Point;
 use super::merit::{Normal, front};
 use super::runs::{FAILED, Reading, Run};
@@ -29,10 +29,7 @@ impl Campaign {
         let mut all: Vec<Experiment> = points.iter().map(|point| self.experiment(point)).collect();
         for (model, outcome) in study.iter().flat_map(|own| own.models.iter().zip(&own.outcomes)) {
             let Some(outcome) = outcome.filter(|_| !points.is_empty()) else { continue };
-            let found = model.posterior.predict(&self.space.features(points))?;
-            let [low, high] = [found.quantile(0.025)?, found.quantile(0.975)?];
-            for (i, own) in all.iter_mut().enumerate() {
-                let predicted = Predicted { mean: found.mean[i], low: low[i], high: high[i] };
+            for (own, predicted) in all.iter_mut().zip(model.predict(&self.space.features(points))?) {
                 own.predicted.push((self.space.outcomes[outcome].name.clone(), predicted));
             }
         }

@@ -60,10 +60,13 @@ impl<'a> Study<'a> {
         let goals = space.outcomes.iter().filter(|own| own.goal.is_some()).count();
         for (k, outcome) in space.outcomes.iter().enumerate() {
             // A hypervolume is in the goals' own units.
-            let role = if goals == 1 || outcome.goal.is_none() { Role::Transformed } else { Role::Plain };
+            let role = match outcome.sign() {
+                Some(sign) if goals == 1 => Role::Goal(sign),
+                Some(_) => Role::Plain,
+                None => Role::Transformed,
+            };
             if let Some(model) = study.add(gp, &runs, Some(k), role, |run| run.readings[k].value())? {
-                model.sign = outcome.sign();
-                model.limits = outcome.limits().map(|limits| limits.map(|limit| model.scaled(limit)));
+                model.aim(outcome.sign(), outcome.limits());
             }
         }
         if study.models.iter().all(|model| model.sign.is_none()) {
@@ -73,7 +76,7 @@ impl<'a> Study<'a> {
         let has_run = |run: &Run| run.readings.iter().any(|&own| own != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
         if let Some(model) = study.add(gp, &runs, None, Role::Success, success)? {
-            model.limits = Some(SUCCESS);
+            model.aim(None, Some(SUCCESS));
         }
         study.rank(&runs)?;
         Ok(Some(study))

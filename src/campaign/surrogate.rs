@@ -2,9 +2,11 @@
 
 use ndarray::{Array1, Array2, ArrayRef2};
 
+use super::experiment::Predicted;
 use super::merit::Normal;
 use super::region::has_region;
 use super::space::Space;
+use crate::columnwise::median;
 use crate::error::Result;
 use crate::front::maybe;
 use crate::model::Outlook;
@@ -12,8 +14,10 @@ use crate::{Gp, Kernel, Posterior, Transform};
 
 /// Up to this many rows, every forecast is exact and takes pending rows into account.
 pub(super) const MOST_DENSE: usize = 1024;
-/// The noise variance of a believed row, over a measurement's.
-const BELIEF: f64 = 0.1;
+/// The noise variance of a believed row, over a measurement's. With more, a batch would repeat that row in all but name.
+const BELIEF: f64 = 1e-3;
+/// How far past the best so far a goal's cost is zero, over a typical row's gap from the best.
+const HEADROOM: f64 = 0.5;
 
 /// What a model is of.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,14 +26,20 @@ pub(super) enum Role {
     Plain,
     /// An outcome on the scale that suits it best.
     Transformed,
+    /// The only goal, with its [`Outcome::sign`](super::spec::Outcome::sign). It is transformed as a cost from a little
+    /// past the best so far, since a logarithm about the outcome's own zero would turn a minimum there into a spike.
+    Goal(f64),
     /// 1 for a run that gave a result, and −1 for one that failed.
     Success,
 }
 
 pub(super) struct Surrogate {
+    /// It models `offset + factor × outcome`.
     pub posterior: Posterior,
+    offset: f64,
+    factor: f64,
     outlook: Option<Outlook>,
-    /// As [`Outcome::sign`](super::spec::Outcome::sign), if it is a goal.
+    /// If it is a goal, 1 where more is better on the model's scale, and −1 where less is.
     pub sign: Option<f64>,
     pub limits: Option<[f64; 2]>,
 }
@@ -52,23 +62,53 @@ fn kernel(space: &Space, rows: usize, role: Role) -> Kernel {
     }))
 }
 
+fn ordered([a, b]: [f64; 2]) -> [f64; 2] {
+    [a.min(b), a.max(b)]
+}
+
 impl Surrogate {
     /// `base` has the seed, the device and the progress callback.
     pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, role: Role) -> Result<Self> {
         let gp = base.clone().with_kernel(kernel(space, y.len(), role));
         let gp = match role {
             Role::Plain => gp,
-            Role::Transformed => gp.with_transform(Transform::Auto),
+            Role::Transformed | Role::Goal(_) => gp.with_transform(Transform::Auto),
             Role::Success => gp.with_prior_mean(0.0),
         };
+        let (offset, factor) = match role {
+            Role::Goal(sign) => {
+                let least = y.fold(f64::INFINITY, |least, value| least.min(-sign * value));
+                let gaps = y.iter().map(|value| -sign * value - least).filter(|&gap| gap > 0.0);
+                (HEADROOM * median(gaps) - least, -sign)
+            }
+            _ => (0.0, 1.0),
+        };
         let is_dense = y.len() <= MOST_DENSE;
-        let posterior = maybe(gp, is_dense.then_some(0), Gp::with_samples).fit(x, y)?;
+        let posterior = maybe(gp, is_dense.then_some(0), Gp::with_samples).fit(x, &(offset + factor * y))?;
         let outlook = is_dense.then(|| Outlook::new(&posterior)).transpose()?;
-        Ok(Self { posterior, outlook, sign: None, limits: None })
+        Ok(Self { posterior, offset, factor, outlook, sign: None, limits: None })
     }
 
-    /// A value of the outcome on the model's scale. One that the transform cannot reach is infinite.
-    pub fn scaled(&self, value: f64) -> f64 {
+    /// Sets what is wanted of the outcome.
+    pub fn aim(&mut self, sign: Option<f64>, limits: Option<[f64; 2]>) {
+        self.sign = sign.map(|sign| sign * self.factor);
+        self.limits = limits.map(|ends| ordered(ends.map(|end| self.scaled(self.offset + self.factor * end))));
+    }
+
+    /// Measurements at these rows, in the outcome's unit.
+    pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Vec<Predicted>> {
+        let found = self.posterior.predict(x)?;
+        let ends = [found.quantile(0.025)?, found.quantile(0.975)?];
+        let in_unit = |value: f64| (value - self.offset) / self.factor;
+        let one = |i: usize| {
+            let [low, high] = ordered([in_unit(ends[0][i]), in_unit(ends[1][i])]);
+            Predicted { mean: in_unit(found.mean[i]), low, high }
+        };
+        Ok((0..x.nrows()).map(one).collect())
+    }
+
+    /// A value on the latent scale. One that the transform cannot reach is infinite.
+    fn scaled(&self, value: f64) -> f64 {
         let scaled = if value.is_finite() { self.posterior.link().warp.apply(value) } else { value };
         if scaled.is_nan() { f64::INFINITY.copysign(value) } else { scaled }
     }

@@ -119,20 +119,40 @@ fn the_rows_and_the_seed_alone_fix_the_batch() {
     campaign.ask(2).unwrap();
     let mut restored = Campaign::new(&space).unwrap();
     campaign.results().iter().rev().for_each(|row| restored.tell(&row.to_table()).unwrap());
-    let other = restored.clone().with_seed(1).ask(3).unwrap();
-    let batch = campaign.ask(3).unwrap();
-    assert!(batch == restored.ask(3).unwrap() && batch != other);
+    assert!(campaign.ask(3).unwrap() == restored.ask(3).unwrap());
+    let first = |seed| Campaign::new(&space).unwrap().with_seed(seed).ask(3).unwrap();
+    assert!(first(1) == first(1) && first(1) != first(0));
 }
 
 #[test]
 fn pending_rows_steer_the_batch_away() {
     let space = format!("[inputs]\nx = {{ range = [0, 1] }}\n[outcomes]\n{LEAST}");
     let mut campaign = Campaign::new(&space).unwrap();
-    let x = [0.0, 0.04, 0.08, 0.12, 0.88, 0.92, 0.96, 1.0];
-    let f = x.map(|x: f64| (25.0 * x).sin());
+    // It is least at 0.25 and at 0.75.
+    let x: [f64; 11] = std::array::from_fn(|i| i as f64 / 10.0);
+    let f = x.map(|x| (4.0 * std::f64::consts::PI * x).cos());
     campaign.tell(&Table::new().with_numbers("x", &x[..]).with_numbers("f", &f[..])).unwrap();
-    let [first, second] = [(); 2].map(|_| at(&campaign.ask(1).unwrap()[0], ["x"])[0]);
-    assert!((first - second).abs() > 0.02, "{first} {second}");
+    let [first, second, third] = [(); 3].map(|_| at(&campaign.ask(1).unwrap()[0], ["x"])[0]);
+    assert!(((first - second).abs() - 0.5).abs() < 0.02, "{first} {second}");
+    assert!((third - first).abs().min((third - second).abs()) > 0.01, "{first} {second} {third}");
+}
+
+#[test]
+fn a_goals_direction_and_zero_do_not_matter() {
+    let ask = |goal: &str, of: fn(f64) -> f64| {
+        let mut campaign = Campaign::new(&format!("inputs.x.range = [0, 10]\noutcomes.f.goal = '{goal}'")).unwrap();
+        let x = [0.0, 2.0, 3.5, 5.0, 7.0, 10.0];
+        let f = x.map(|x: f64| of((x - 3.0).powi(2)));
+        campaign.tell(&Table::new().with_numbers("x", &x[..]).with_numbers("f", &f[..])).unwrap();
+        let chosen = campaign.ask(1).unwrap().remove(0);
+        (at(&chosen, ["x"])[0], chosen.predicted("f").unwrap())
+    };
+    let (x, least) = ask("minimize", |cost| cost);
+    let (other, most) = ask("maximize", |cost| 100.0 - cost);
+    assert!(x == other && (x - 3.0).abs() < 0.3, "{x} {other}");
+    for (own, mirrored) in [(least.mean, most.mean), (least.low, most.high), (least.high, most.low)] {
+        assert!((own + mirrored - 100.0).abs() < 1e-6, "{own} {mirrored}");
+    }
 }
 
 #[test]

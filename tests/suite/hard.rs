@@ -32,6 +32,7 @@ fn smooth_problems_are_within_one_percent_and_say_how_near() {
         ("rbf", 5, 0.7, 1e-6, "auto"),
         ("matern52", 8, 2.0, 1e-7, "block"),
         ("rbf", 2, 0.5, 1e-8, "auto"),
+        ("rbf", 2, 0.5, 1e-8, "cg"),
         ("rbf", 12, 2.0, 1e-4, "cg"),
     ];
     for (kernel, dims, lengthscale, noise, solver) in cases {
@@ -40,7 +41,7 @@ fn smooth_problems_are_within_one_percent_and_say_how_near() {
         let (model, _, gap) = against_dense(&gp, &x, &y);
         let stated = model.report().estimated_gap.unwrap();
         assert!(gap < 0.01 && stated < 0.01 && gap < 2.0 * stated + 1e-4, "{gap}: {:?}", model.report());
-        assert!(dims != 2 || model.report().passes < 4.0, "{:?}", model.report());
+        assert!((dims, solver) != (2, "cg") || model.report().passes < 4.0, "{:?}", model.report());
     }
 }
 
