@@ -49,7 +49,7 @@ pub use variance::std_warning;
 
 use crate::kernel::Structure;
 use crate::likelihood::{Likelihood, Measurement};
-use crate::points::Points;
+use crate::points::{Points, first_occurrences};
 
 /// Observations, in the user's order, and in the user's units or those of a transform.
 #[derive(Clone, Debug)]
@@ -109,6 +109,15 @@ impl Data {
     /// Each row's noise variance: its own, or else the shared one.
     pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
         (0..self.y.len()).map(move |row| self.noise.as_ref().map_or(shared * self.scale(row), |noise| noise[row]))
+    }
+
+    /// Whether repeated inputs are common and all but always repeat their target too, as copies of a record do and
+    /// new measurements do not.
+    pub fn has_copies(&self) -> bool {
+        let firsts = first_occurrences(&self.x).into_iter().map(|first| first as usize).enumerate();
+        let agree: Vec<bool> =
+            firsts.filter(|(row, first)| row != first).map(|(row, first)| self.y[row] == self.y[first]).collect();
+        50 * agree.len() >= self.y.len() && 50 * agree.iter().filter(|&&own| !own).count() < agree.len()
     }
 
     /// What tells these observations from others.

@@ -100,6 +100,9 @@ pub(crate) fn rescaled(structure: &Structure, values: &Hyperparameters, mean: f6
     Hyperparameters::from_slice(structure, &all).expect("one for each")
 }
 
+/// The greatest variance of the log odds that is learned from data with copies.
+const COPIED_VARIANCE: f64 = 16.0;
+
 /// What a leaf's variance is there for.
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
@@ -153,6 +156,9 @@ impl Parameters {
         );
         // An iterative solve slows down as the noise vanishes beside the signal, and gains nothing that matters.
         let (least_noise, most_variance) = if data.y.len() <= DENSE_ROWS { (1e-8, 1e3) } else { (1e-6, 100.0) };
+        // Copies of a class are likeliest with an endless variance, where Laplace's method puts every chance near ½.
+        let is_capped = data.likelihood == Likelihood::Bernoulli && data.has_copies();
+        let ceiling = |usual: f64| if is_capped { COPIED_VARIANCE / (scale * scale) } else { usual };
         let mut variances = Vec::new();
         share_out(structure, &structure.node, scale * scale, Duty::Carries, &mut variances);
         let chord = structure.inputs.sphere.map_or(0.0, |both| spread_on_globe(data, both));
@@ -171,7 +177,7 @@ impl Parameters {
                 Role::Width => ((1.0, 1.0), (0.02, 100.0)),
                 Role::Shape => ((1.0, 1.0), (0.01, 1e3)),
                 Role::Variance if duty == Duty::Idle && own.setting == Setting::Free => ((variance, 0.0), (1.0, 1.0)),
-                Role::Variance => ((variance, variance), (1e-9, most_variance)),
+                Role::Variance => ((variance, variance), (1e-9, ceiling(most_variance))),
             };
             let pinned = own.setting.fixed().is_some() || spread == 0.0;
             if let Role::Length(k) | Role::Period(k) = own.role {
@@ -184,7 +190,7 @@ impl Parameters {
             slots.push(if pinned { 0 } else { bounds.len() });
             bounds.extend((!pinned).then(|| log_bounds(&own.setting, spread, default)));
         }
-        bounds.push(log_bounds(&structure.signal_variance(), scale * scale, (1e-6, 100.0)));
+        bounds.push(log_bounds(&structure.signal_variance(), scale * scale, (1e-6, ceiling(100.0))));
         // Rows' own noise variances enter the likelihood as they are, times a factor of one.
         bounds.push(if data.noise.is_some() || !data.likelihood.has_noise() {
             (0.0, 0.0)

@@ -105,9 +105,8 @@ impl Rows {
 
     /// Copies of a row are left out, as no evidence of low noise.
     fn unmerged(host: Host, data: &Data, variance: f64) -> Self {
-        let is_copy = |row: u32, first: u32| {
-            data.likelihood.has_noise() && row != first && data.y[row as usize] == data.y[first as usize]
-        };
+        let drops = data.likelihood.has_noise() || (data.likelihood == Likelihood::Poisson && data.has_copies());
+        let is_copy = |row: u32, first: u32| drops && row != first && data.y[row as usize] == data.y[first as usize];
         let kept = (0..).zip(first_occurrences(&data.x)).filter(|&(row, first)| !is_copy(row, first));
         let data = data.select(&kept.map(|own| own.0).collect::<Vec<_>>());
         let states = data.first_states().into();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::posterior::Model;
 use crate::error::Result;
-use crate::inference::{Conditioned, Data, Hyperparameters, Locality, Prior, Settings, Start, learn};
+use crate::inference::{Conditioned, Data, HeldOut, Hyperparameters, Locality, Prior, Settings, Start, learn};
 use crate::kernel::{Inputs, Setting, Structure};
 use crate::likelihood::Likelihood;
 use crate::solver::{Context, Options};
@@ -16,6 +16,14 @@ use crate::solver::{Context, Options};
 const ROUNDS: usize = 4;
 /// The mean of −log χ²₁.
 const LOG_BIAS: f64 = 1.27;
+
+/// For every row, in order.
+fn held_out(context: &Context<'_>, data: &Data, values: &Hyperparameters) -> Result<Vec<HeldOut>> {
+    let size = if data.y.len() <= 1024 { 1024 } else { 384 };
+    let mut found = Locality::new(context, data, values, size, usize::MAX)?.held_out(context)?;
+    found.sort_by_key(|own| own.row);
+    Ok(found)
+}
 
 /// Gives the data its scales, and the model of their logarithm. `relearn` learns the hyperparameters under them.
 pub(super) fn learn_spread(
@@ -34,10 +42,8 @@ pub(super) fn learn_spread(
     for round in 0..ROUNDS {
         // A wild reading says little of the noise around it.
         let most = if data.likelihood == Likelihood::StudentT { 9.0 } else { 25.0 };
-        let mut found = Locality::new(context, data, values, if rows <= 1024 { 1024 } else { 384 }, usize::MAX)?
-            .held_out(context)?;
-        found.sort_by_key(|own| own.row);
-        let observe = |own: &crate::inference::HeldOut| {
+        let found = held_out(context, data, values)?;
+        let observe = |own: &HeldOut| {
             let noise = own.noise.max(0.05 * own.variance).max(1e-10 * values.signal_variance);
             let total = noise + own.variance;
             let ratio = own.error * own.error / total;
@@ -66,7 +72,14 @@ pub(super) fn learn_spread(
         let start = last.as_ref().map(|model| Start::Near(&model.conditioned));
         let (conditioned, report) =
             Conditioned::plain(context, &own, &learned, Prior::draw(&own, &learned, 0, 0, 0), start)?;
-        let variances: Vec<f64> = conditioned.fitted(&own, &learned).into_iter().map(f64::exp).collect();
+        // In the end each row has the noise that the others predict for it, as a query will. Its own error would
+        // flatter the fit, and the shared variance would be learned too small.
+        let logarithms = if round == ROUNDS - 1 {
+            held_out(context, &own, &learned)?.iter().zip(&own.y).map(|(found, y)| y - found.error).collect()
+        } else {
+            conditioned.fitted(&own, &learned)
+        };
+        let variances: Vec<f64> = logarithms.into_iter().map(f64::exp).collect();
         let mean = variances.iter().sum::<f64>() / rows as f64;
         data.scales = Some(variances.iter().map(|own| own / mean).collect());
         values.noise_variance = mean;

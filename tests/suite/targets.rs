@@ -110,6 +110,23 @@ fn classes_and_counts_are_learned_on_small_and_large_data() {
 }
 
 #[test]
+fn copies_of_rows_do_not_make_classes_or_counts_look_rough() {
+    let (x, f, noise) = example(7, 900);
+    let rows: Vec<usize> = (0..300).chain(0..100).collect();
+    for likelihood in [Likelihood::Bernoulli, Likelihood::Poisson] {
+        let y = measure(likelihood, &f, &noise);
+        let surprise = |rows: &[usize]| {
+            let gp = Gp::default().with_likelihood(likelihood).with_samples(0);
+            let model = gp.fit(&x.select(Axis(0), rows), &y.select(Axis(0), rows)).unwrap();
+            let found = model.predict(&x.slice(s![300.., ..])).unwrap();
+            -found.log_density(&y.slice(s![300..])).unwrap().mean().unwrap()
+        };
+        let [clean, copied] = [&rows[..300], &rows].map(surprise);
+        assert!(copied < clean + 0.04, "{likelihood}: {copied} against {clean}");
+    }
+}
+
+#[test]
 fn exposures_multiply_the_rate() {
     // Two counts at one input say what their total says at the total exposure.
     let gp = given(Likelihood::Poisson);
