@@ -138,3 +138,11 @@ def test_pickles_of_the_first_release_keep_their_meaning():
     for query in ({"t": [19781.5], "c=a": [1]}, {"c": ["a"], "t": [datetime(2024, 2, 28, 12)]}):
         assert table.predict(pd.DataFrame(query)) == pytest.approx([MIDWAY], abs=1e-6)
     assert "2024-02-29 12:00" in dualgp.plot(table, inputs="t").svg
+
+
+def test_a_pickled_classifier_keeps_its_classes_and_chances():
+    import pickle
+
+    model = pickle.loads((FIXTURES / "format4.pickle").read_bytes())
+    assert list(model.predict([[0.0], [11.0]])) == ["a", "c"]
+    assert model.predict_proba([[5.5]])[0] == pytest.approx([0.142157, 0.715687, 0.142157], abs=1e-5)

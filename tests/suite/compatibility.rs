@@ -291,13 +291,16 @@ fn models_of_every_format_predict_what_they_did() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
     let expected: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    assert!(expected.as_object().unwrap().len() >= 6);
+    assert!(expected.as_object().unwrap().len() >= 9);
     for (file, entry) in expected.as_object().unwrap() {
         let [queries, values] = ["queries", "values"].map(|key| {
             let rows: Vec<Vec<f64>> = serde_json::from_value(entry[key].clone()).unwrap();
             Array2::from_shape_vec((rows.len(), rows[0].len()), rows.concat()).unwrap()
         });
-        let model = Posterior::load(folder.join(file)).unwrap();
+        let model = match entry["target"].as_str() {
+            Some(name) => dualgp::Posteriors::load(folder.join(file)).unwrap().target(name).unwrap().clone(),
+            None => Posterior::load(folder.join(file)).unwrap(),
+        };
         let prediction = model.predict(&queries).unwrap();
         let mut found = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), prediction.mean, prediction.latent_std];
         found.append(dualgp::ndarray::Axis(1), model.samples().evaluate(&queries).unwrap().view()).unwrap();
