@@ -45,7 +45,7 @@ impl Experiment {
     }
 
     /// A table of this one row, to which its outcomes can be added for [`Campaign::tell`](crate::Campaign::tell).
-    pub fn to_table(&self) -> Table<'static> {
+    pub fn to_table<'a>(&self) -> Table<'a> {
         self.cells.iter().fold(Table::new(), |table, (name, value)| table.with_text(name, [text_of(value)]))
     }
 }

@@ -110,19 +110,21 @@ fn classes_and_counts_are_learned_on_small_and_large_data() {
 }
 
 #[test]
-fn copies_of_rows_do_not_make_classes_or_counts_look_rough() {
+fn copies_of_rows_do_not_drive_the_variance_of_classes_or_counts_up() {
     let (x, f, noise) = example(7, 900);
     let rows: Vec<usize> = (0..300).chain(0..100).collect();
-    for likelihood in [Likelihood::Bernoulli, Likelihood::Poisson] {
+    // Classes keep their copies, which costs new rows a little.
+    for (likelihood, slack) in [(Likelihood::Bernoulli, 0.07), (Likelihood::Poisson, 0.04)] {
         let y = measure(likelihood, &f, &noise);
         let surprise = |rows: &[usize]| {
             let gp = Gp::default().with_likelihood(likelihood).with_samples(0);
             let model = gp.fit(&x.select(Axis(0), rows), &y.select(Axis(0), rows)).unwrap();
+            assert!(model.signal_variance() < 16.01);
             let found = model.predict(&x.slice(s![300.., ..])).unwrap();
             -found.log_density(&y.slice(s![300..])).unwrap().mean().unwrap()
         };
         let [clean, copied] = [&rows[..300], &rows].map(surprise);
-        assert!(copied < clean + 0.04, "{likelihood}: {copied} against {clean}");
+        assert!(copied < clean + slack, "{likelihood}: {copied} against {clean}");
     }
 }
 
