@@ -6,7 +6,9 @@ mod warp;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use forecast::{Forecast, Link, normal_quantile};
+#[cfg(feature = "cli")]
+pub(crate) use forecast::normal_quantile;
+pub(crate) use forecast::{Forecast, Link};
 pub(crate) use sites::{Measurement, Pace};
 pub(crate) use warp::Warp;
 
