@@ -50,7 +50,7 @@ impl<T: Real> Centred<T> {
     }
 
     /// As [`direct`], for this tile of sources. `shifted` is scratch space of one line more than the points.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     pub fn fill<S: Simd, const P: Form>(
         &self,
         simd: S,
@@ -87,7 +87,7 @@ impl<T: Real> Centred<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn dots<S: Simd, const P: Form, const J: usize>(
         &self,
         simd: S,
@@ -141,7 +141,7 @@ pub(super) struct Pair<'a, T> {
 }
 
 /// Writes the profile's argument for each near source to that source's line, by direct differences.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn direct<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         for run in pair.near.chunks(2) {

@@ -124,7 +124,7 @@ impl<T: Real> WithSimd for Point<'_, T> {
 }
 
 impl<T: Real> Point<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn add<S: Simd, const P: Form>(
         &mut self,
         simd: S,

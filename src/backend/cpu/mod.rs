@@ -1,4 +1,8 @@
 //! The tuned CPU back end: SIMD chosen at run time, on all cores, in f32 or f64.
+//!
+//! A loop gets its instruction set by being inlined into the function that chose the set. Without optimisation, inlined
+//! functions share no stack slots, and that one frame would take megabytes. So the larger ones are inlined only when
+//! the build is not `unoptimised`, which build.rs tells.
 
 mod distances;
 mod expansion;

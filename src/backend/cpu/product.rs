@@ -170,7 +170,7 @@ fn near<'a, T: Real, const P: Form>(
 }
 
 /// out += Σⱼ k(arguments[j]) · weights[j], over the near sources.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn fused<T: Real, S: Simd, const P: Form>(
     simd: S,
     arguments: &[Line<T>; TILE],
@@ -192,7 +192,7 @@ fn fused<T: Real, S: Simd, const P: Form>(
 
 /// [`direct`] and [`fused`] in one loop, with the same result. With few inputs the first stage would wait for its
 /// square roots, so each source's are taken while the source before it goes through the profile.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         let mut total = Vector::load(simd, out, group);
@@ -210,7 +210,7 @@ fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weigh
 }
 
 /// Turns the near sources' arguments into kernel values.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE], pair: Pair<'_, T>) {
     for &j in pair.near {
         let line = &mut lines[usize::from(j) % TILE];
@@ -222,7 +222,7 @@ fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE
 }
 
 /// out[c] += Σⱼ values[j] · weights[c][j], over the near sources.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn multiply<T: Real, S: Simd>(
     simd: S,
     values: &[Line<T>; TILE],
@@ -249,7 +249,7 @@ fn multiply<T: Real, S: Simd>(
 }
 
 /// `C` columns, on the first `V` vectors of each group.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn multiply_columns<T: Real, S: Simd, const C: usize, const V: usize>(
     simd: S,
     values: &[Line<T>; TILE],

@@ -79,7 +79,7 @@ fn log_1p<T: Real, S: Simd>(u: Vector<T, S>) -> Vector<T, S> {
 }
 
 /// (1 + c r²)^−α and its slope.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn rational<T: Real, S: Simd>(
     squared: Vector<T, S>,
     [c, shape]: [Vector<T, S>; 2],
@@ -106,13 +106,13 @@ pub(super) fn argument<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> Vect
 }
 
 /// The value and slope at r², as [`Profile::at`] defines them, or at a phase.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn profile<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     profile_at::<T, S, P>(argument::<T, S, P>(x))
 }
 
 /// [`profile`] from its [`argument`]. Where a caller drops the slope, inlining removes its cost.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn profile_at<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     let Some(profile) = (const { profile_of(P) }) else {
         return (cos_turns(x), cos_turns(x + x.constant(0.25)) * x.constant(TAU));
@@ -150,7 +150,7 @@ pub(super) fn within_cutoff<T: Real, S: Simd, const P: Form>(value: Vector<T, S>
 }
 
 /// r², or the phase, between one group of a tile's points and `J` of another tile's sources.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn pair_sums<T: Real, S: Simd, const P: Form, const J: usize>(
     simd: S,
     points: &[Line<T>],

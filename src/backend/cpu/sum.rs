@@ -96,7 +96,7 @@ impl<T: Real> Square<'_, T> {
         &best[..count]
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn add_factor<S: Simd>(&mut self, simd: S, f: usize, place: Place<'_, T>) {
         let Place { near, filled, .. } = place;
         let Work { arguments, shifted, .. } = &mut *self.work;
@@ -147,7 +147,7 @@ impl<T: Real> Square<'_, T> {
         self.multiply::<S, AS_IT_IS, SQUARED>(simd, place, shape);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn multiply<S: Simd, const F: Finish, const P: Form>(&mut self, simd: S, place: Place<'_, T>, shape: [T; 2]) {
         let Work { arguments, term, exponents, .. } = &mut *self.work;
         let zero = Vector::splat(simd, T::zero());
@@ -216,7 +216,7 @@ impl<T: Real> WithSimd for Square<'_, T> {
 }
 
 /// Writes x·s to each near source's line.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 fn dots<T: Real, S: Simd>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         for j in pair.near.iter().map(|&j| usize::from(j) % TILE) {

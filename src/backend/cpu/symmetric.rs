@@ -163,7 +163,7 @@ impl<T: Real> WithSimd for Fill<'_, T> {
 }
 
 impl<T: Real> Fill<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     fn run<S: Simd, const P: Form>(self, simd: S) -> Vec<Line<T>> {
         let Self { points, block: Done { sources, step, .. }, tile, squares, shifted, .. } = self;
         let near = &ALL[..sources.tiles.filled(tile)];
