@@ -37,10 +37,12 @@ var<workgroup> staged_weights: array<quad, max(1u, 64u * STAGED)>;
 
 // A bit for each slice of the span that this tile of points must visit.
 fn slices_of(tile: u32, span: u32, spans: u32, source_tiles: u32) -> u32 {
+    // After an early return, FXC could not tell that all threads reach the same barriers.
+    var slices = (1u << (2u * min(SPAN, source_tiles - span * SPAN))) - 1u;
     if job.masked == 1u {
-        return masks[tile * spans + span];
+        slices = masks[tile * spans + span];
     }
-    return (1u << (2u * min(SPAN, source_tiles - span * SPAN))) - 1u;
+    return slices;
 }
 
 // Stages entry i of a slice's weights, which start at `first`.

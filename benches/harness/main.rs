@@ -17,6 +17,7 @@ mod table;
 mod targets;
 mod thompson;
 mod throughput;
+mod translate;
 
 use std::path::PathBuf;
 
@@ -82,6 +83,8 @@ enum Suite {
     Campaigns(campaigns::Args),
     /// Thompson sampling over a library of fingerprints
     Screen(screen::Args),
+    /// Write HLSL and SPIR-V beside each shader of a folder
+    Translate(translate::Args),
     #[command(hide = true)]
     ExactChild(exact::Child),
     #[command(hide = true)]
@@ -113,6 +116,7 @@ fn main() -> std::process::ExitCode {
         Suite::Thompson(args) => args.run(&common),
         Suite::Campaigns(args) => args.run(&common),
         Suite::Screen(args) => args.run(&common),
+        Suite::Translate(args) => args.run(),
         Suite::ExactChild(args) => args.run(&common),
         Suite::ScalingChild(args) => args.run(&common),
     };

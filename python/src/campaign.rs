@@ -32,7 +32,7 @@ impl Campaign {
         let space = file.as_deref().map_or(Space::Json(json), Space::File);
         let candidates = candidates.as_ref().map(Frame::table);
         let campaign = detached(py, || open(&space, candidates.as_ref()))?;
-        Ok(Self(campaign.with_seed(seed).with_device(device.parse().map_err(raise)?).with_progress(watch_signals)))
+        Ok(Self(campaign.with_seed(seed).with_device(crate::options::device(device)?).with_progress(watch_signals)))
     }
 
     fn outcomes(&self) -> Vec<String> {

@@ -53,13 +53,18 @@ fn solver(options: &Bound<'_, PyAny>) -> PyResult<PyResult<Solver>> {
     Ok(options.map(|options| Solver::from(options).with_best_effort(true)))
 }
 
+/// The default, `auto`, gives way to the environment's device.
+pub fn device(name: &str) -> PyResult<Device> {
+    name.parse().and_then(|device| if device == Device::Auto { Device::from_env() } else { Ok(device) }).map_err(raise)
+}
+
 impl Runtime {
     pub fn unseen(&self) -> PyResult<Unseen> {
         self.unseen.parse().map_err(raise)
     }
 
     fn parts(self) -> PyResult<(Device, Solver)> {
-        Ok((self.device.parse().map_err(raise)?, self.solver?))
+        Ok((device(&self.device)?, self.solver?))
     }
 
     pub fn apply(self, models: Posteriors) -> PyResult<Posteriors> {

@@ -1,6 +1,7 @@
 //! The devices that a caller can name.
 
-use super::choice::{self, Workload};
+use super::choice::{Description, Machine, Workload};
+use super::visible::Visible;
 use super::{cpu, gpu};
 use crate::error::{Error, Result};
 use crate::report::Precision;
@@ -10,7 +11,8 @@ use crate::report::Precision;
 #[non_exhaustive]
 pub enum Device {
     /// A hardware GPU where its kind, the model's size and the precision say that it beats the CPU.
-    /// If that GPU fails or is too small, the CPU takes over with a warning.
+    /// If that GPU fails or is too small, the CPU takes over with a warning. Under `CUDA_VISIBLE_DEVICES`, it is
+    /// one of those that the variable lists.
     #[default]
     Auto,
     /// The best wgpu adapter, a software one included. It is an error if there is none.
@@ -37,20 +39,63 @@ pub struct Adapter {
     pub index: Option<usize>,
 }
 
+impl Machine {
+    /// This one, for the process at this place on it.
+    pub fn at_hand(position: usize) -> Self {
+        let adapters = gpu::adapters::adapters();
+        Self { adapters, visible: Visible::from_env(), cores: rayon::current_num_threads(), position }
+    }
+}
+
 impl Device {
+    /// The device that the variable `DUALGP_DEVICE` names, or else [`Device::Auto`]. Work runs there unless it is
+    /// given a device.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self::named_in_env()?.unwrap_or_default())
+    }
+
+    pub(crate) fn named_in_env() -> Result<Option<Self>> {
+        let name = std::env::var_os("DUALGP_DEVICE").unwrap_or_default();
+        let named = Some(name.to_string_lossy().trim()).filter(|name| !name.is_empty()).map(str::parse).transpose();
+        named.map_err(|error| Error::InvalidInput(format!("in DUALGP_DEVICE, {error}")))
+    }
+
+    /// Why [`Device::Auto`] takes the CPU for a large model, on a machine that seems to have a GPU.
+    #[cfg(feature = "cli")]
+    pub(crate) fn why_not_a_gpu() -> Option<String> {
+        Machine::at_hand(0).choose(Workload::HUGE, Precision::F32).err().or_else(gpu::adapters::absence)
+    }
+
+    /// The adapter that this choice leads to for a large model.
+    #[cfg(feature = "cli")]
+    pub(crate) fn adapter(self) -> Option<Adapter> {
+        let index = match self {
+            Self::Gpu => Machine::at_hand(0).best(),
+            Self::GpuAt(index) => Some(index),
+            _ => None,
+        };
+        let is_it = |adapter: &Adapter| {
+            self == Self::Auto || (adapter.index == index && (index.is_some() || adapter.device == self))
+        };
+        Self::adapters().into_iter().find(is_it)
+    }
+
     /// Everything at hand. The first is what [`Device::Auto`] takes for a large model.
     pub fn adapters() -> Vec<Adapter> {
-        let gpus = gpu::adapters::adapters();
+        let machine = Machine::at_hand(0);
         let host = |device, name| Adapter { device, name, supports_f64: true, index: None };
-        let listed = |(index, gpu): (usize, &choice::Description)| Adapter {
+        let listed = |(index, gpu): (usize, &Description)| Adapter {
             device: Self::Gpu,
             name: format!("gpu ({})", gpu.name),
             supports_f64: gpu.double,
             index: Some(index),
         };
-        let cores = rayon::current_num_threads();
-        let faster = gpus.iter().filter(|gpu| Workload::HUGE.gains_from(gpu.kind, Precision::F32, cores)).count();
-        let mut all: Vec<_> = gpus.iter().enumerate().map(listed).collect();
+        let mut all: Vec<_> = machine.adapters.iter().enumerate().map(listed).collect();
+        let taken = machine.choose(Workload::HUGE, Precision::F32).ok().flatten();
+        // The GPUs that are like the one taken come before the CPU.
+        let kind = taken.map(|index| machine.adapters[index].kind);
+        let faster = machine.adapters.iter().filter(|gpu| Some(gpu.kind) <= kind).count();
+        all[..taken.map_or(0, |index| index + 1)].rotate_right(usize::from(taken.is_some()));
         all.insert(faster, host(Self::Cpu, cpu::name()));
         all.push(host(Self::Reference, "reference".into()));
         all

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::choice::{self, Kind, Workload};
+use super::choice::{self, Machine, Workload};
 use super::gpu::{self, Gpu, Shaders, Tuning, adapters};
 use super::reference::Reference;
 use super::team::{Solo, Team};
@@ -26,8 +26,8 @@ pub(super) enum Place {
 pub(crate) struct Engine {
     choice: Device,
     gpu: RefCell<Option<Arc<Gpu>>>,
-    /// Whether work in f64 goes to the GPU too.
-    double: bool,
+    /// Why work in f64 does not go to the GPU too, if it does not.
+    single_only: Option<String>,
     notes: RefCell<Vec<String>>,
     /// The notes that a caller must not miss.
     pub alarms: RefCell<Vec<String>>,
@@ -44,7 +44,7 @@ impl Engine {
         let mut engine = Self {
             choice,
             gpu: RefCell::default(),
-            double: true,
+            single_only: None,
             notes: RefCell::default(),
             alarms: RefCell::default(),
             team,
@@ -59,13 +59,13 @@ impl Engine {
     }
 
     fn open_named(&mut self, index: Option<usize>) -> Result<()> {
-        let all = adapters::adapters();
-        let Some(best) = choice::best(&all, self.team.place_on_host()) else {
-            let reason = adapters::absence().map_or(String::new(), |reason| format!(": {reason}"));
-            return Err(Error::Device(format!(
-                "there is no usable GPU{reason}; install a Vulkan, Metal or DX12 driver, or choose the cpu device"
-            )));
+        let machine = Machine::at_hand(self.team.place_on_host());
+        let Some(best) = machine.best() else {
+            let reason = adapters::absence()
+                .map_or("; install a Vulkan, Metal or DX12 driver".into(), |reason| format!(": {reason}"));
+            return Err(Error::Device(format!("there is no usable GPU{reason}, or choose the cpu device")));
         };
+        let all = machine.adapters;
         let index = index.unwrap_or(best);
         if index >= all.len() {
             let names: Vec<_> = all.iter().enumerate().map(|(i, own)| format!("gpu:{i} ({})", own.name)).collect();
@@ -76,30 +76,30 @@ impl Engine {
     }
 
     fn open_by_size(&mut self, workload: Workload) {
-        let cores = rayon::current_num_threads();
         // Listing the adapters loads every driver, which a small job must not wait for.
-        if !workload.gains_from(Kind::Datacentre, Precision::F32, cores) {
+        if !workload.may_gain_from_a_gpu(rayon::current_num_threads()) {
             return;
         }
-        let all = adapters::adapters();
-        let choose = |precision| choice::choose(&all, workload, precision, cores, self.team.place_on_host());
-        let single = choose(Precision::F32);
-        self.double = choose(Precision::F64).is_some();
-        match single.map(adapters::open) {
-            Some(Ok(gpu)) => drop(self.gpu.replace(Some(gpu))),
-            Some(Err(error)) => self.hand_over(&error),
-            None => self
-                .notes
-                .borrow_mut()
-                .extend(adapters::absence().map(|reason| format!("the CPU ran, because {reason}"))),
-        }
+        let machine = Machine::at_hand(self.team.place_on_host());
+        self.single_only = machine.choose(workload, Precision::F64).err();
+        let reason = match machine.choose(workload, Precision::F32) {
+            Ok(Some(index)) => match adapters::open(index) {
+                Ok(gpu) => return drop(self.gpu.replace(Some(gpu))),
+                Err(error) => return self.hand_over(&error),
+            },
+            Ok(None) => adapters::absence(),
+            Err(reason) => Some(reason),
+        };
+        self.notes.borrow_mut().extend(reason.map(|reason| format!("the CPU ran, because {reason}")));
     }
 
     /// An engine on a GPU of its own, with another description.
     #[cfg(test)]
     fn private(choice: Device, alter: impl FnOnce(choice::Description) -> choice::Description) -> Option<Self> {
-        let gpu = RefCell::new(Some(adapters::private(alter)?));
-        Some(Self { choice, gpu, ..Self::open(Device::Cpu, Workload::HUGE).unwrap() })
+        let mut engine = Self::open(Device::Cpu, Workload::HUGE).unwrap();
+        engine.choice = choice;
+        engine.gpu.replace(Some(adapters::private(alter)?));
+        Some(engine)
     }
 
     /// An engine on a GPU of its own, and a function that breaks that GPU.
@@ -112,7 +112,10 @@ impl Engine {
 
     /// The GPU, if work in this precision goes to one.
     pub(super) fn gpu(&self, precision: Precision) -> Option<Arc<Gpu>> {
-        self.gpu.borrow().clone().filter(|gpu| precision == Precision::F32 || (self.double && gpu.description.double))
+        self.gpu
+            .borrow()
+            .clone()
+            .filter(|gpu| precision == Precision::F32 || (self.single_only.is_none() && gpu.description.double))
     }
 
     pub fn on_gpu(&self) -> bool {
@@ -120,7 +123,7 @@ impl Engine {
     }
 
     pub fn on_hardware_gpu(&self) -> bool {
-        self.gpu(Precision::F32).is_some_and(|gpu| gpu.description.kind != Kind::Software)
+        self.gpu(Precision::F32).is_some_and(|gpu| gpu.description.is_hardware())
     }
 
     /// About how many times as fast as the host the devices run kernel products. The host's own cores do not
@@ -158,7 +161,12 @@ impl Engine {
         self.team.clone().share(match self.gpu(precision) {
             Some(gpu) => Box::new(Shaders::new(gpu.clone(), Tuning::new(&gpu, precision), precision)),
             None if self.choice == Device::Reference => Box::new(Reference),
-            None => cpu::backend(precision),
+            None => {
+                if let Some(reason) = self.single_only.as_ref().filter(|_| self.on_gpu()) {
+                    self.note(format!("the work in f64 ran on the CPU, because {reason}"));
+                }
+                cpu::backend(precision)
+            }
         })
     }
 
@@ -236,9 +244,16 @@ impl Engine {
     }
 }
 
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.gpu.get_mut().iter().for_each(|gpu| gpu.save_shaders());
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::choice::Kind;
 
     #[test]
     fn a_job_past_the_gpus_memory_is_refused_with_the_limit_or_goes_to_the_cpu() {

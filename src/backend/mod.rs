@@ -22,6 +22,7 @@ mod resident;
 mod series;
 mod team;
 mod tiles;
+mod visible;
 
 use std::sync::Arc;
 
@@ -34,6 +35,8 @@ pub(crate) use coarse::Coarse;
 pub(crate) use descent::{Descent, Iterate, Plan, Reading};
 pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
+#[cfg(feature = "cli")]
+pub(crate) use gpu::shader_sources;
 pub(crate) use host::Host;
 pub(crate) use matrix::{Local, Matrix, singular};
 #[cfg(feature = "mpi")]

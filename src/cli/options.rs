@@ -10,11 +10,18 @@ use crate::cli::console;
 #[derive(clap::Args)]
 pub struct DeviceArgs {
     /// auto, gpu, gpu:N, cpu or reference. gpu takes a software adapter too, and `dualgp devices` lists each N
-    #[arg(long, default_value = "auto")]
-    pub device: Device,
+    /// [default: DUALGP_DEVICE, or auto]
+    #[arg(long)]
+    device: Option<Device>,
     /// The seed of new random draws. An update keeps the model's own
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub seed: u64,
+}
+
+impl DeviceArgs {
+    pub fn device(&self) -> Result<Device> {
+        self.device.map_or_else(Device::from_env, Ok)
+    }
 }
 
 /// A model file, and where to use it.
@@ -29,6 +36,7 @@ pub struct ModelArgs {
 
 impl ModelArgs {
     pub fn load(&self) -> Result<Posteriors> {
+        let device = self.on.device()?;
         let models = Posteriors::load(&self.path)?;
         if let Some(report) = models.targets().iter().map(Posterior::report).find(|report| !report.converged()) {
             console::warn(&format!(
@@ -38,7 +46,7 @@ impl ModelArgs {
                 report.residual
             ));
         }
-        Ok(models.map(|model| model.with_device(self.on.device).with_progress(console::progress)))
+        Ok(models.map(|model| model.with_device(device).with_progress(console::progress)))
     }
 
     /// The same, with the options of later solves.

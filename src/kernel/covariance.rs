@@ -108,7 +108,7 @@ impl Covariance {
     }
 
     /// Those of one factor.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "cli"))]
     pub fn all() -> impl Iterator<Item = Self> {
         Profile::ALL.map(Self::Stationary).into_iter().chain(Overlap::ALL.map(Self::Similarity))
     }

@@ -54,7 +54,7 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
-        let open = || cluster.engine(self.runtime.device, self.workload(x.dim()));
+        let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
         cluster.together(|| self.fit_in(&self.runtime.call_on(open)?, x, y))
     }
 

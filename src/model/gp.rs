@@ -190,7 +190,7 @@ impl Gp {
     /// Where kernel products run.
     #[must_use]
     pub fn with_device(mut self, device: Device) -> Self {
-        self.runtime.device = device;
+        self.runtime.device = Some(device);
         self
     }
 

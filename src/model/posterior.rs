@@ -215,7 +215,7 @@ impl Posterior {
     /// Sets where later work runs. A fitted model starts with its [`Gp`](crate::Gp)'s device, a loaded one with the default.
     #[must_use]
     pub fn with_device(mut self, device: Device) -> Self {
-        self.runtime.device = device;
+        self.runtime.device = Some(device);
         self
     }
 

@@ -92,7 +92,7 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef2<f64>,
     ) -> Result<Posteriors> {
-        let open = || cluster.engine(self.runtime.device, self.workload(x.dim()));
+        let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
         cluster.together(|| {
             self.fit_several(&self.runtime.call_on(open)?, Points::read(x, self.kernel.takes_counts(), "x")?, y)
         })

@@ -10,7 +10,8 @@ use crate::solver::{Context, Options};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Runtime {
     pub solver: Options,
-    pub device: Device,
+    /// Without one, the environment's.
+    pub device: Option<Device>,
     pub observer: Observer,
 }
 
@@ -24,7 +25,11 @@ pub(super) struct Call {
 impl Runtime {
     /// Starts a call on a model of this size.
     pub fn call(&self, workload: Workload) -> Result<Call> {
-        self.call_on(|| Engine::open(self.device, workload))
+        self.call_on(|| Engine::open(self.device()?, workload))
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        self.device.map_or_else(Device::from_env, Ok)
     }
 
     pub fn call_on(&self, open: impl FnOnce() -> Result<Engine>) -> Result<Call> {

@@ -8,7 +8,7 @@ mod throughput;
 use ndarray::Array2;
 
 pub use line::Check;
-#[cfg(test)]
+#[cfg(any(test, feature = "cli"))]
 pub(super) use sums::{SUMS, sum_points};
 
 use super::gpu::{Shaders, Tuning};

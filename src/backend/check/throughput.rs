@@ -145,7 +145,8 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
     for columns in [1, 65] {
         block_pass(&shaders(usual), sizes.rows.min(250_000), columns, each)?;
     }
-    let held = [0, 4].map(|held_words| (format!("held_words={held_words}"), Tuning { held_words, ..usual }));
+    let held =
+        [0, 4].map(|held_words| (format!("held_words={held_words}"), Tuning { held_words: Some(held_words), ..usual }));
     let filling = [256, 4096]
         .map(|filling_groups| (format!("filling_groups={filling_groups}"), Tuning { filling_groups, ..usual }));
     for (label, tuning) in held.into_iter().chain(filling).filter(|_| sweep) {

@@ -47,34 +47,51 @@ fn describe(adapter: &wgpu::Adapter) -> Description {
     let info = adapter.get_info();
     let kind = match info.device_type {
         wgpu::DeviceType::DiscreteGpu => Kind::of_discrete(&info.name),
-        wgpu::DeviceType::IntegratedGpu if info.name.starts_with("Apple") => Kind::AppleSilicon,
+        wgpu::DeviceType::IntegratedGpu => Kind::of_integrated(&info.name),
         wgpu::DeviceType::Cpu => Kind::Software,
-        wgpu::DeviceType::IntegratedGpu | wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => Kind::Integrated,
+        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => Kind::Integrated,
     };
+    let (memory, uuid) = memory_and_uuid(adapter).unzip();
     Description {
         name: format!("{}, {}{}", info.name, info.backend, if kind == Kind::Software { ", software" } else { "" }),
         kind,
         double: adapter.features().contains(wgpu::Features::SHADER_F64)
             && adapter.limits().max_compute_workgroup_storage_size >= 32 << 10,
-        memory: own_memory(adapter),
+        memory,
+        api: info.backend.to_str(),
+        vendor: info.vendor,
+        bus: info.device_pci_bus_id,
+        uuid,
     }
 }
 
-/// The largest heap on the device. wgpu does not tell, so only Vulkan's is known.
+/// The largest heap on the device, and its UUID. wgpu tells neither, so only Vulkan's are known.
 #[cfg(any(windows, target_os = "linux"))]
-fn own_memory(adapter: &wgpu::Adapter) -> Option<u64> {
-    const DEVICE_LOCAL: u32 = 1;
-    // SAFETY: the handle is only borrowed for the query below, and nothing is destroyed through it.
+fn memory_and_uuid(adapter: &wgpu::Adapter) -> Option<(u64, String)> {
+    use ash::vk;
+    // SAFETY: the handle is only borrowed for the queries below, and nothing is destroyed through it.
     let vulkan = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
     let instance = vulkan.shared_instance().raw_instance();
     // SAFETY: the physical device belongs to this instance, and the adapter keeps both alive.
     let memory = unsafe { instance.get_physical_device_memory_properties(vulkan.raw_physical_device()) };
-    let own = memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
-    own.map(|heap| heap.size).max()
+    let heaps = memory.memory_heaps_as_slice().iter();
+    let largest =
+        heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL)).map(|heap| heap.size).max();
+    let mut identity = vk::PhysicalDeviceIDProperties::default();
+    let versions = [
+        vulkan.shared_instance().instance_api_version(),
+        vulkan.physical_device_capabilities().properties().api_version,
+    ];
+    if versions.iter().all(|&version| version >= vk::API_VERSION_1_1) {
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut identity);
+        // SAFETY: as above, and Vulkan 1.1 has this query and this structure.
+        unsafe { instance.get_physical_device_properties2(vulkan.raw_physical_device(), &mut properties) };
+    }
+    Some((largest?, hex::encode(identity.device_uuid)))
 }
 
 #[cfg(not(any(windows, target_os = "linux")))]
-fn own_memory(_: &wgpu::Adapter) -> Option<u64> {
+fn memory_and_uuid(_: &wgpu::Adapter) -> Option<(u64, String)> {
     None
 }
 
@@ -109,58 +126,21 @@ pub(crate) fn private(alter: impl FnOnce(Description) -> Description) -> Option<
     opened.map(Arc::new)
 }
 
-/// Why there is no hardware adapter, on a machine that seems to have a GPU.
+/// Why there is no hardware adapter, on a machine that seems to have a GPU, with the remedy.
 pub(crate) fn absence() -> Option<String> {
     if is_inherited() {
         return Some("a GPU does not survive fork, so workers that need one must be started by spawn".into());
     }
     let registry = registry();
-    if registry.usable.iter().any(|(_, description)| description.kind != Kind::Software) {
+    if registry.usable.iter().any(|(_, description)| description.is_hardware()) {
         return None;
     }
-    if let Some(lacking) = registry.unusable.iter().find(|description| description.kind != Kind::Software) {
-        return Some(format!("the driver of {} lacks features that the shaders need", lacking.name));
+    if let Some(lacking) = registry.unusable.iter().find(|description| description.is_hardware()) {
+        return Some(format!("the driver of {} lacks features that the shaders need; update it", lacking.name));
     }
     let named = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].into_iter().find(|name| std::env::var_os(name).is_some());
     if let Some(variable) = named.filter(|_| registry.usable.is_empty()) {
-        return Some(format!("no Vulkan driver that {variable} names could be loaded"));
+        return Some(format!("no Vulkan driver that {variable} names could be loaded; correct it, or unset it"));
     }
-    let vendor = vendor_on_bus(std::path::Path::new("/sys/bus/pci/devices"))?;
-    Some(format!("this machine has an {vendor} GPU, but no Vulkan driver for it could be loaded"))
-}
-
-/// The maker of a GPU among the PCI devices that Linux lists in this folder.
-fn vendor_on_bus(folder: &std::path::Path) -> Option<&'static str> {
-    const DISPLAY_CLASS: &str = "0x03";
-    std::fs::read_dir(folder).ok()?.flatten().find_map(|device| {
-        let read = |name| std::fs::read_to_string(device.path().join(name)).ok();
-        let vendor = match read("vendor")?.trim() {
-            "0x10de" => "NVIDIA",
-            "0x1002" => "AMD",
-            "0x8086" => "Intel",
-            _ => return None,
-        };
-        read("class")?.starts_with(DISPLAY_CLASS).then_some(vendor)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gpu_is_told_from_other_devices_on_the_bus() {
-        let bus = tempfile::tempdir().unwrap();
-        let plug = |slot: &str, vendor: &str, class: &str| {
-            let folder = bus.path().join(slot);
-            std::fs::create_dir(&folder).unwrap();
-            std::fs::write(folder.join("vendor"), format!("{vendor}\n")).unwrap();
-            std::fs::write(folder.join("class"), format!("{class}\n")).unwrap();
-        };
-        plug("network card", "0x8086", "0x020000");
-        plug("server console", "0x1a03", "0x030000");
-        assert_eq!(vendor_on_bus(bus.path()), None);
-        plug("accelerator", "0x10de", "0x030200");
-        assert_eq!(vendor_on_bus(bus.path()), Some("NVIDIA"));
-    }
+    super::absence::missing_driver(std::path::Path::new("/"))
 }

@@ -1,14 +1,16 @@
 //! An opened adapter, and what is shared by all work on it: pipelines and failures.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::cache::Cache;
 use super::jobs::JOB_BYTES;
 use super::shader::Shader;
 use crate::backend::choice::Description;
 use crate::error::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Pipeline {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
@@ -20,7 +22,11 @@ pub(crate) struct Gpu {
     pub serial: u64,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
-    pipelines: Mutex<HashMap<(Shader, bool), Arc<Pipeline>>>,
+    /// By shader, and by whether it is in f64. The first thread to need one compiles it, and any other waits.
+    pipelines: Mutex<HashMap<(Shader, bool), Arc<OnceLock<Pipeline>>>>,
+    cache: Option<Cache>,
+    /// Whether a shader has been compiled since the cache was saved.
+    has_news: AtomicBool,
     /// The first error. wgpu's default handler would panic, and its error scopes are per thread.
     failure: Arc<OnceLock<String>>,
 }
@@ -44,9 +50,10 @@ impl Gpu {
 
     pub(super) fn open(adapter: &wgpu::Adapter, description: Description) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
+        let wanted = wgpu::Features::IMMEDIATES | wgpu::Features::SHADER_F64 | wgpu::Features::PIPELINE_CACHE;
         let request = wgpu::DeviceDescriptor {
             label: Some("dualgp"),
-            required_features: adapter.features() & (wgpu::Features::IMMEDIATES | wgpu::Features::SHADER_F64),
+            required_features: adapter.features() & (wanted | super::timing::features()),
             required_limits: adapter.limits(),
             ..Default::default()
         };
@@ -62,7 +69,18 @@ impl Gpu {
             on_loss.get_or_init(|| format!("the device was lost ({reason:?}) {message}"));
         });
         let serial = OPENED.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { description, serial, device, queue, pipelines: Mutex::default(), failure })
+        // Software drivers keep nothing in a cache.
+        let cache = description.is_hardware().then(|| Cache::open(adapter, &device)).flatten();
+        Ok(Self {
+            description,
+            serial,
+            device,
+            queue,
+            pipelines: Mutex::default(),
+            cache,
+            has_news: false.into(),
+            failure,
+        })
     }
 
     pub(super) fn healthy(&self) -> Result<()> {
@@ -82,13 +100,36 @@ impl Gpu {
         self.healthy().map(|()| result)
     }
 
-    pub(super) fn pipeline(&self, shader: Shader, double: bool) -> Arc<Pipeline> {
-        let mut pipelines = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        pipelines.entry((shader, double)).or_insert_with(|| Arc::new(self.compile(shader, double))).clone()
+    fn slot(&self, shader: Shader, double: bool) -> Arc<OnceLock<Pipeline>> {
+        self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).entry((shader, double)).or_default().clone()
+    }
+
+    pub(super) fn pipeline(&self, shader: Shader, double: bool) -> Pipeline {
+        self.slot(shader, double).get_or_init(|| self.compile(shader, double)).clone()
+    }
+
+    /// Compiles those of these shaders that are new, side by side.
+    pub(super) fn prepare(&self, shaders: impl IntoIterator<Item = Shader>, double: bool) {
+        // A worker of the shared pool that waited here could be given a task that needs the same shader.
+        std::thread::scope(|scope| {
+            for shader in shaders.into_iter().filter(|&shader| self.slot(shader, double).get().is_none()) {
+                // Compilers recurse deeply. A shader that gets no thread is compiled at its first dispatch.
+                let thread = std::thread::Builder::new().stack_size(8 << 20);
+                drop(thread.spawn_scoped(scope, move || self.pipeline(shader, double)));
+            }
+        });
+    }
+
+    /// Keeps the shaders that have been compiled for later processes.
+    pub fn save_shaders(&self) {
+        if self.has_news.swap(false, Ordering::Relaxed) && self.healthy().is_ok() {
+            self.cache.iter().for_each(Cache::save);
+        }
     }
 
     fn compile(&self, shader: Shader, double: bool) -> Pipeline {
-        let name = format!("{shader:?}");
+        let start = std::time::Instant::now();
+        let name = shader.name(double);
         let label = Some(name.as_str());
         let (reads, writes) = shader.bindings();
         let entry = |binding: usize| wgpu::BindGroupLayoutEntry {
@@ -127,8 +168,10 @@ impl Gpu {
                 zero_initialize_workgroup_memory: false,
                 ..Default::default()
             },
-            cache: None,
+            cache: self.cache.as_ref().map(|cache| &cache.pipelines),
         });
+        self.has_news.store(true, Ordering::Relaxed);
+        log::debug!("compiled {name} in {:.0?}", start.elapsed());
         Pipeline { pipeline, layout }
     }
 }

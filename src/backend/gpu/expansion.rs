@@ -45,22 +45,13 @@ impl Uploaded {
     }
 
     fn paths_shader(&self) -> Shader {
-        Shader::Paths { space: self.space, basis: self.basis, slab: self.slab() }
+        Shader::paths(self.space, self.basis, self.double)
     }
 
-    /// Gradient entries that a thread holds.
-    fn slab(&self) -> usize {
-        match self.space.covariance {
-            // Those of a sum are a workgroup's.
-            Covariance::Sum(_) => 4,
-            Covariance::Stationary(_) | Covariance::Similarity(_) => {
-                self.space.dims.min(if self.double { 8 } else { 16 })
-            }
-        }
-    }
-
+    /// The runs of gradient entries that the grid's z axis counts.
     fn slabs(&self) -> usize {
-        self.space.dims.div_ceil(self.slab())
+        let Shader::Paths { slab, .. } = self.paths_shader() else { unreachable!("it is made as one") };
+        self.space.dims.div_ceil(slab)
     }
 
     /// Instructions for the slopes of one tile of points against one of sources.

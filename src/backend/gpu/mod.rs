@@ -1,6 +1,8 @@
 //! The GPU back end: wgpu compute shaders in f32, and in f64 where the adapter has it.
 
+mod absence;
 pub(super) mod adapters;
+mod cache;
 mod descent;
 mod device;
 mod expansion;
@@ -14,8 +16,11 @@ mod product;
 mod shader;
 mod stream;
 mod sum;
+mod timing;
 mod tuning;
 mod update;
+#[cfg(any(test, feature = "cli"))]
+mod variants;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,6 +28,8 @@ use std::sync::Arc;
 pub(super) use device::Gpu;
 pub(super) use stream::Traffic;
 pub(super) use tuning::Tuning;
+#[cfg(feature = "cli")]
+pub(crate) use variants::shader_sources;
 
 use self::jobs::PeakJob;
 use self::shader::Shader;

@@ -86,8 +86,11 @@ impl Stream {
     }
 
     pub fn product_shader(&self, product: Product, columns: usize) -> Shader {
-        let held = words(product.space).min(self.tuning.held_words);
-        Shader::Product { space: product.space, basis: product.basis, columns, held }
+        let Product { space, basis, .. } = product;
+        match self.tuning.held_words {
+            Some(most) => Shader::Product { space, basis, columns, held: words(space).min(most) },
+            None => Shader::product(space, basis, columns, self.double),
+        }
     }
 
     /// targets' matrix += sign · Φ(targets' points, sources' points) · sources' matrix.

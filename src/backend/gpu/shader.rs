@@ -100,6 +100,49 @@ pub(super) fn pair_work(space: Space) -> usize {
 impl Shader {
     pub const GATHER_REALS: Self = Self::Gather { packed: false };
 
+    /// The product with this many columns, at the usual work sizes.
+    pub fn product(space: Space, basis: Basis, columns: usize, double: bool) -> Self {
+        Self::Product { space, basis, columns, held: words(space).min(if double { 4 } else { 12 }) }
+    }
+
+    pub fn paths(space: Space, basis: Basis, double: bool) -> Self {
+        let slab = match space.covariance {
+            // Those of a sum are a workgroup's.
+            Covariance::Sum(_) => 4,
+            Covariance::Stationary(_) | Covariance::Similarity(_) => space.dims.min(if double { 8 } else { 16 }),
+        };
+        Self::Paths { space, basis, slab }
+    }
+
+    /// For a matrix of this many columns, of which a thread holds up to four.
+    pub fn apply(transposed: bool, columns: usize) -> Self {
+        Self::Apply { transposed, columns: columns.min(4) }
+    }
+
+    /// A name for messages and files, such as `product-matern32-d8-columns1-f32`.
+    pub fn name(self, double: bool) -> String {
+        let of = |space: Space, basis: Basis| {
+            let function = match (basis, space.covariance) {
+                (Basis::Cosine, _) => "cosine".into(),
+                (_, Covariance::Sum(sum)) => format!("sum{}", sum.factors.len()),
+                (_, single) => single.name().to_string(),
+            };
+            let sizes = [("d", space.dims), ("bits", space.count_bits), ("levels", space.levels)];
+            sizes.iter().filter(|size| size.1 > 0).fold(function, |name, (what, size)| format!("{name}-{what}{size}"))
+        };
+        let name = match self {
+            Self::Product { space, basis, columns, .. } => format!("product-{}-columns{columns}", of(space, basis)),
+            Self::Paths { space, basis, .. } => format!("paths-{}", of(space, basis)),
+            Self::Gram { space } => format!("gram-{}", of(space, Basis::Kernel)),
+            Self::Gather { packed } => format!("gather-{}", if packed { "words" } else { "reals" }),
+            Self::Apply { transposed, columns } => {
+                format!("apply{}-columns{columns}", if transposed { "-transposed" } else { "" })
+            }
+            plain => format!("{plain:?}").to_lowercase(),
+        };
+        name + if double { "-f64" } else { "-f32" }
+    }
+
     /// The storage buffers that it reads, and those that it writes, in binding order.
     pub fn bindings(self) -> (usize, usize) {
         match self {
@@ -258,106 +301,4 @@ fn series(name: &str, coefficients: &[f64]) -> String {
         .iter()
         .fold(format!("quad({:e})", coefficients[0]), |sum, c| format!("({sum} * x + ({c:e}))"));
     format!("fn {name}(x: quad) -> quad {{ return {horner}; }}\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use naga::back::{hlsl, msl, spv};
-
-    use super::Shader::*;
-    use super::*;
-    use crate::backend::gpu::jobs;
-
-    fn variants() -> Vec<Shader> {
-        let mut all = vec![Near, Reduce, Scatter, Copy, Squares, Eliminate, Corner, Panel, Gradient, Update, Peak];
-        all.extend([Gather { packed: false }, Gather { packed: true }]);
-        all.extend([Apply { transposed: false, columns: 1 }, Apply { transposed: true, columns: 4 }]);
-        for covariance in crate::kernel::Covariance::all() {
-            let stationary = matches!(covariance, Covariance::Stationary(_));
-            for (dims, count_bits, columns) in [(1, 1, 1), (16, 8, 64), (43, 16, 71)] {
-                let levels = if stationary { dims / 20 } else { 0 };
-                let space = Space { covariance, dims, count_bits: if stationary { 0 } else { count_bits }, levels };
-                let held = words(space).min(8);
-                all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns, held }]);
-                if stationary {
-                    all.push(Paths { space, basis: Basis::Kernel, slab: dims.min(16) });
-                }
-                if covariance == Covariance::Stationary(Profile::Rbf) {
-                    let basis = Basis::Cosine;
-                    all.extend([Product { space, basis, columns, held }, Paths { space, basis, slab: dims.min(16) }]);
-                }
-            }
-        }
-        for (text, dims) in crate::backend::check::SUMS {
-            let (covariance, points) = crate::backend::check::sum_points(text, dims, 9, 0).unwrap();
-            let space = Space::of(covariance, &points, []);
-            all.extend([Gram { space }, Product { space, basis: Basis::Kernel, columns: 9, held: 1 }]);
-            all.extend((space.count_bits == 0).then_some(Paths { space, basis: Basis::Kernel, slab: 4 }));
-        }
-        all
-    }
-
-    fn parse(shader: Shader, double: bool) -> (naga::Module, naga::valid::ModuleInfo) {
-        let source = shader.source(double);
-        let module = naga::front::wgsl::parse_str(&source)
-            .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
-        let info = naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all())
-            .validate(&module)
-            .unwrap_or_else(|error| panic!("{shader:?}: {}", error.emit_to_string(&source)));
-        (module, info)
-    }
-
-    #[test]
-    fn every_variant_translates_to_spirv_msl_and_hlsl() {
-        for shader in variants() {
-            for double in [false, true] {
-                let (module, info) = parse(shader, double);
-                assert!(!spv::write_vec(&module, &info, &spv::Options::default(), None).unwrap().is_empty());
-                // Only Vulkan runs f64 shaders.
-                if double {
-                    continue;
-                }
-                let options = msl::Options { lang_version: (2, 1), ..Default::default() };
-                let (metal, entries) = msl::write_string(&module, &info, &options, &Default::default()).unwrap();
-                assert!(metal.contains("kernel void") && entries.entry_point_names[0].is_ok(), "{shader:?}");
-                let options =
-                    hlsl::Options { immediates_target: Some(hlsl::BindTarget::default()), ..Default::default() };
-                let mut text = String::new();
-                hlsl::Writer::new(&mut text, &options, &Default::default()).write(&module, &info, None).unwrap();
-                assert!(text.contains("numthreads"), "{shader:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn every_job_has_the_layout_of_its_twin() {
-        for shader in variants() {
-            let (module, _) = parse(shader, true);
-            let (_, job) = module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some("job")).unwrap();
-            let job = &module.types[job.ty];
-            let naga::TypeInner::Struct { members, .. } = &job.inner else { panic!("{shader:?}") };
-            let fields = members.iter().map(|member| {
-                let kind = match module.types[member.ty].inner {
-                    naga::TypeInner::Scalar(naga::Scalar::U32) => "u32",
-                    naga::TypeInner::Scalar(naga::Scalar::F32) => "f32",
-                    _ => "another type",
-                };
-                (member.name.as_deref().unwrap(), kind, member.offset as usize)
-            });
-            assert_eq!(fields.collect::<Vec<_>>(), jobs::layout(job.name.as_ref().unwrap()), "{shader:?}");
-        }
-    }
-
-    #[test]
-    fn workgroup_memory_is_within_what_an_adapter_must_have() {
-        for shader in variants() {
-            for (double, limit) in [(false, 16 << 10), (true, 32 << 10)] {
-                let (module, _) = parse(shader, double);
-                let shared =
-                    module.global_variables.iter().filter(|(_, own)| own.space == naga::AddressSpace::WorkGroup);
-                let bytes: u32 = shared.map(|(_, own)| module.types[own.ty].inner.size(module.to_ctx())).sum();
-                assert!(bytes <= limit, "{shader:?} needs {bytes} bytes");
-            }
-        }
-    }
 }

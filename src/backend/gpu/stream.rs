@@ -10,6 +10,7 @@ use super::Tuning;
 use super::device::Gpu;
 use super::jobs::JOB_BYTES;
 use super::shader::Shader;
+use super::timing::Timing;
 use crate::error::Result;
 
 /// Bytes staged before a submission. Running out of staging memory loses the device.
@@ -60,6 +61,7 @@ pub(super) struct Stream {
     finished: wgpu::Buffer,
     dispatched_groups: Cell<u32>,
     scratch: RefCell<HashMap<&'static str, wgpu::Buffer>>,
+    timing: Option<RefCell<Timing>>,
 }
 
 fn storage(gpu: &Gpu, label: &str, bytes: usize) -> wgpu::Buffer {
@@ -77,6 +79,7 @@ impl Stream {
         Self {
             finished: storage(&gpu, "finished workgroups", 4),
             scratch: RefCell::default(),
+            timing: Timing::new(&gpu, MOST_DISPATCHES).map(RefCell::new),
             gpu,
             tuning,
             double,
@@ -156,6 +159,7 @@ impl Stream {
         });
         let mut fields = [0; JOB_BYTES];
         fields[..size_of::<Job>()].copy_from_slice(bytemuck::bytes_of(&job));
+        self.timing.iter().for_each(|timing| timing.borrow_mut().stamp(pass, shader.name(self.double)));
         pass.set_pipeline(&compiled.pipeline);
         pass.set_bind_group(0, &*bind_group, &[]);
         pass.set_immediates(0, &fields);
@@ -176,9 +180,13 @@ impl Stream {
     }
 
     fn submit_with(&self, copies: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        let mut stamps = Vec::new();
         let mut encoder = match self.pending.take().open {
-            Some((pass, encoder)) => {
-                drop(pass);
+            Some((pass, mut encoder)) => {
+                match &self.timing {
+                    Some(timing) => stamps.resize(timing.borrow_mut().close(pass, &mut encoder), 0),
+                    None => drop(pass),
+                }
                 encoder
             }
             None => self.gpu.device.create_command_encoder(&Default::default()),
@@ -186,6 +194,10 @@ impl Stream {
         copies(&mut encoder);
         let index = self.gpu.guarded(|| self.gpu.queue.submit([encoder.finish()]))?;
         self.traffic.update(|traffic| Traffic { submissions: traffic.submissions + 1, ..traffic });
+        if let Some(timing) = self.timing.as_ref().filter(|_| !stamps.is_empty()) {
+            self.read(&mut [(&timing.borrow().resolved, bytemuck::cast_slice_mut(&mut stamps))])?;
+            timing.borrow_mut().record(&self.gpu, &stamps);
+        }
         let mut in_flight = self.in_flight.borrow_mut();
         in_flight.extend(index);
         if in_flight.len() > IN_FLIGHT { self.wait(in_flight.pop_front()) } else { Ok(()) }

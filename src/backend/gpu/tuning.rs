@@ -5,8 +5,8 @@ use crate::report::Precision;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
-    /// The most words of each point that a thread of the product keeps in registers.
-    pub held_words: usize,
+    /// The most words of each point that a thread of the product keeps in registers, if not the usual number.
+    pub held_words: Option<usize>,
     /// A product with fewer workgroups than this also splits its sources.
     pub filling_groups: usize,
     /// Instructions in a submission: tens of milliseconds on a slow GPU, far from any watchdog.
@@ -19,7 +19,7 @@ impl Tuning {
         let limits = gpu.device.limits();
         let largest_binding = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
         Self {
-            held_words: if precision == Precision::F64 { 4 } else { 12 },
+            held_words: None,
             filling_groups: 1024,
             submission_work: 0.03 * gpu.description.kind.rate(precision),
             binding_bytes: largest_binding.min(1 << 30) as usize,

@@ -78,7 +78,7 @@ impl Common {
 
     /// The campaign with its rows, and the table unless `is_blank`.
     fn open(&self, is_blank: bool) -> Result<(Campaign, Read)> {
-        let campaign = open(&Space::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device);
+        let campaign = open(&Space::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device()?);
         let mut campaign = campaign.with_progress(console::progress);
         let table = (!is_blank).then(|| tell(&mut campaign, &self.results, &self.read)).transpose()?;
         campaign.warnings().iter().for_each(|warning| console::warn(warning));

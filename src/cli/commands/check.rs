@@ -1,5 +1,8 @@
 //! `dualgp check`.
 
+use std::path::{Path, PathBuf};
+
+use crate::backend::shader_sources;
 use crate::{Check, Device, Error, Result};
 
 use crate::cli::output::print;
@@ -7,9 +10,12 @@ use crate::text::short;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// gpu, gpu:N, cpu or auto. gpu takes a software adapter too
-    #[arg(long, default_value = "gpu")]
-    device: Device,
+    /// gpu, gpu:N, cpu or auto. gpu takes a software adapter too [default: DUALGP_DEVICE, or gpu]
+    #[arg(long)]
+    device: Option<Device>,
+    /// Only write each shader variant's WGSL to this folder, as NAME.wgsl. That needs no device
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["sweep", "json"])]
+    dump_shaders: Option<PathBuf>,
     /// On a GPU, also time other work sizes
     #[arg(long)]
     sweep: bool,
@@ -20,10 +26,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let adapter = Device::adapters().into_iter().find(|adapter| {
-            [Some(Device::Auto), Some(adapter.device), adapter.index.map(Device::GpuAt)].contains(&Some(self.device))
-        });
-        let name = adapter.map(|adapter| adapter.name).unwrap_or_default();
+        if let Some(folder) = &self.dump_shaders {
+            return dump_shaders(folder);
+        }
+        let device = self.device.map_or_else(Device::named_in_env, |device| Ok(Some(device)))?.unwrap_or(Device::Gpu);
+        let name = device.adapter().map(|adapter| adapter.name).unwrap_or_default();
         let mut failures = 0;
         let mut printed = if self.json || name.is_empty() { Ok(()) } else { print(&name) };
         let mut show = |check: Check| {
@@ -37,8 +44,8 @@ impl Args {
             };
             printed = std::mem::replace(&mut printed, Ok(())).and_then(|()| print(&line));
         };
-        self.device.check(&mut show)?;
-        self.device.measure(self.sweep, &mut show)?;
+        device.check(&mut show)?;
+        device.measure(self.sweep, &mut show)?;
         if failures > 0 {
             return Err(Error::Device(format!(
                 "{failures} comparisons failed on {name}; update its driver, and use --device cpu until they pass"
@@ -46,4 +53,14 @@ impl Args {
         }
         printed
     }
+}
+
+fn dump_shaders(folder: &Path) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    let sources = shader_sources()?;
+    for (name, source) in &sources {
+        let path = folder.join(format!("{name}.wgsl"));
+        std::fs::write(&path, source).map_err(Error::io(&path))?;
+    }
+    print(&format!("wrote {} shaders to {}", sources.len(), folder.display()))
 }

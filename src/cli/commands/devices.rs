@@ -2,6 +2,7 @@
 
 use crate::{Adapter, Device, Result};
 
+use crate::cli::console;
 use crate::cli::output::print;
 
 #[derive(clap::Args)]
@@ -26,7 +27,11 @@ impl Args {
                 adapter.index.map_or(String::new(), |_| format!("; --device {}", flag(adapter))),
                 if i == 0 { "; auto takes this for a large model" } else { "" }
             ))
-        })
+        })?;
+        Device::why_not_a_gpu()
+            .iter()
+            .for_each(|reason| console::note(&format!("auto takes no GPU, because {reason}")));
+        Ok(())
     }
 }
 

@@ -251,7 +251,7 @@ impl Args {
             .describing(data.schema.clone(), &data.targets);
         Ok((
             gp.with_seed(self.on.seed)
-                .with_device(self.on.device)
+                .with_device(self.on.device()?)
                 .with_solver(self.saving.solver(&self.solver))
                 .with_progress(console::progress),
             data,
