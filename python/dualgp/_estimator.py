@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from . import _core
 from ._frames import frame, target, target_names
 from ._options import (
-    Floats,
+RUNTIME_PARAMETERS,     Floats,
     RandomState,
     count,
     floats,
@@ -84,6 +84,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     solver_options : dict or None
         Any of precision, checkpoint, fixed_passes, batch_size, and SDD's step_size, momentum, averaging and steps.
     device : 'auto', 'gpu', 'gpu:N', 'cpu' or 'reference'
+        The variable DUALGP_DEVICE, if it is set, takes the place of 'auto'.
     random_state : int, RandomState, Generator or None
 
     Attributes
@@ -270,8 +271,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return value
 
     def _fitted(self) -> _core.Model:
-        check_is_fitted(self)
-        return self._model.on(runtime(self.get_params()))
+        # scikit-learn's own check, and its `get_params`, each take longer than a small model's prediction.
+        if not hasattr(self, "_model"):
+            check_is_fitted(self)
+        return self._model.on(runtime({name: getattr(self, name) for name in RUNTIME_PARAMETERS}))
 
     def _queries(self, X: ArrayLike, stacklevel: int = 3) -> Rows:
         rows = read(self, X)

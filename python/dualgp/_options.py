@@ -16,6 +16,8 @@ Floats = NDArray[np.float64]
 RandomState = int | np.random.RandomState | np.random.Generator | None
 # Any other type is converted to the first.
 INPUT_TYPES = [np.float64, np.uint8, np.bool_]
+# The parameters that `runtime` reads.
+RUNTIME_PARAMETERS = ("device", "unseen", "solver", "tolerance", "max_passes", "max_time", "solver_options")
 
 
 def floats(values: ArrayLike) -> Floats:

@@ -81,9 +81,26 @@ def _needs_schema(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
     )
 
 
+def _is_ready(estimator: GaussianProcessRegressor, X: Any) -> bool:
+    """Whether these queries are plainly what the model takes, so that no check could refuse them or warn of them."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype == np.float64
+        and X.shape[1:] == (estimator.n_features_in_,)
+        and X.flags.aligned
+        and estimator._columns is None
+        and estimator.missing is None
+        and not estimator.drop_missing
+        and not hasattr(estimator, "feature_names_in_")
+        and bool(np.isfinite(X).all())
+    )
+
+
 def read(estimator: GaussianProcessRegressor, X: Any, y: Any = None, *, observed: bool = False) -> Rows:
     """Rows for a fitted estimator. Those that are `observed` need targets, and may have no new level."""
     has_targets = observed or y is not None
+    if not has_targets and _is_ready(estimator, X):
+        return Rows(X, np.empty((0, 0)), np.ones(len(X), np.bool_))
     if _needs_schema(estimator, X, y):
         table = frame(X, estimator._columns or estimator.input_names_.tolist())
         targets = target(y) if has_targets else None

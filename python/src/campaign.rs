@@ -6,7 +6,7 @@ use dualgp::cli::campaign::{Space, open, tell_file};
 use dualgp::{Experiment, cli, front};
 use pyo3::prelude::*;
 
-use crate::call::{detached, raise, watch_signals};
+use crate::call::{detached, watch_signals};
 use crate::table::Frame;
 
 #[pyclass(module = "dualgp._core")]

@@ -98,3 +98,29 @@ def test_the_command_comes_with_the_package_and_draws_the_same_pictures(tmp_path
     assert subprocess.run([*command, "info", "absent"], cwd=tmp_path).returncode == 2
     with pytest.raises(ValueError, match="did you mean 'when'"):
         dualgp.plot(model, inputs="wen")
+
+
+def test_the_environment_names_the_device_in_place_of_auto(monkeypatch):
+    X = np.linspace(0, 1, 20)[:, None]
+    monkeypatch.setenv("DUALGP_DEVICE", "reference")
+    assert GaussianProcessRegressor().fit(X, X[:, 0]).report_["device"] == "reference"
+    assert GaussianProcessRegressor(device="cpu").fit(X, X[:, 0]).report_["device"].startswith("cpu")
+    monkeypatch.setenv("DUALGP_DEVICE", "cuda")
+    with pytest.raises(ValueError, match="DUALGP_DEVICE"):
+        GaussianProcessRegressor().fit(X, X[:, 0])
+
+
+def test_plain_queries_get_the_answers_and_the_checks_of_any_other():
+    X = np.random.default_rng(0).random((30, 2))
+    model = GaussianProcessRegressor().fit(X, X.sum(axis=1))
+    for queries in (X[:1], X[::-2], np.asfortranarray(X)):
+        assert model.predict(queries).tolist() == model.predict(queries.tolist()).tolist()
+    assert model.predict(X[:0]).shape == (0,)
+    for wrong, cause in [(X[:, :1], "features"), (X[0], "2D"), (X * np.nan, "NaN")]:
+        with pytest.raises(ValueError, match=cause):
+            model.predict(wrong)
+    with pytest.warns(UserWarning, match="far outside"):
+        model.predict(X + 100)
+    model.device = "nowhere"
+    with pytest.raises(ValueError, match="nowhere"):
+        model.predict(X)
