@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "gpytorch:cholesky:f32,gpytorch:cholesky:f64,gpytorch:cg:f32:15:0.01,gpytorch:cg:f32:500:0.003,gpytorch:cg:f64:500:0.001,sklearn:cholesky:f64"
+        default_value = "gpytorch:cholesky:f32,gpytorch:cholesky:f64,gpytorch:cg:f32:15:0.01,gpytorch:cg:f32:500:0.003,gpytorch:cg:f64:500:0.001,rlaopt:cg:f32:500:0.001,sklearn:cholesky:f64"
     )]
     peers: Vec<String>,
     /// Seconds that one run may take

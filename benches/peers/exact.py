@@ -52,6 +52,36 @@ def gpytorch_predictor(method: str, precision: str, rank: str = "15", tolerance:
     return predict
 
 
+def rlaopt_predictor(_: str, precision: str, rank: str, tolerance: str) -> Predictor:
+    """Conjugate gradients with a Nyström preconditioner, on a stored matrix."""
+    import torch
+    from rlaopt.linalg import LinSys, NystromConfig
+    from rlaopt.solvers import PCG, PCGConfig, PCGStoppingCriteria
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    dtype = torch.float32 if precision == "f32" else torch.float64
+    torch.zeros(1, device=device)
+
+    def kernel(a: Any, b: Any) -> Any:
+        out = torch.empty(len(a), len(b), dtype=dtype, device=device)
+        for rows, part in zip(a.split(256), out.split(256), strict=True):
+            r = torch.cdist(rows, b)
+            part.copy_(r.neg().exp_().mul_(r.add_(1)))
+        return out
+
+    def predict(x: Any, y: Any, queries: Any, given: dict[str, Any]) -> Any:
+        # Distances come from a matrix product, which in f32 would cost the kernel its third digit.
+        x, queries = (torch.as_tensor(3**0.5 * own / given["lengthscale"], device=device) for own in (x, queries))
+        noise = float(given["noise_variance"] / given["signal_variance"])
+        with torch.no_grad():
+            system = LinSys(kernel(x, x), torch.as_tensor(y, dtype=dtype, device=device), noise)
+            config = PCGConfig(preconditioner_config=NystromConfig(rank_init=int(rank), base_damping=noise))
+            found = PCG(system, config).solve(stopping_criteria=PCGStoppingCriteria(tol=float(tolerance)))
+            return (kernel(queries, x) @ found.solution)[:, 0].cpu().numpy()
+
+    return predict
+
+
 def sklearn_predictor(*_: str) -> Predictor:
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
@@ -65,7 +95,12 @@ def sklearn_predictor(*_: str) -> Predictor:
 
 
 def main(folder: Path, library: str, *options: str) -> None:
-    predict = gpytorch_predictor(*options) if library == "gpytorch" else sklearn_predictor(*options)
+    predictors: dict[str, Callable[..., Predictor]] = {
+        "gpytorch": gpytorch_predictor,
+        "rlaopt": rlaopt_predictor,
+        "sklearn": sklearn_predictor,
+    }
+    predict = predictors[library](*options)
     start = time.perf_counter()
     train, test = (np.loadtxt(folder / f"{name}.csv", delimiter=",") for name in ("train", "test"))
     mean = predict(train[:, :-1], train[:, -1], test[:, :-1], json.loads((folder / "given.json").read_text()))
