@@ -17,13 +17,14 @@ var<immediate> job: RowsJob;
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     if id.x < job.slots {
-        let wanted = rows[job.first_slot + id.x];
+        let slot = job.first_slot + id.x;
+        let wanted = rows[slot];
         // A row before the shard wraps around, and so is outside it too.
         let row = wanted - job.first_row;
         if wanted == NO_ROW {
-            out[entry(id.x, id.y, job.columns)] = word(0);
+            out[entry(slot, id.y, job.columns)] = word(0);
         } else if row < job.rows {
-            out[entry(id.x, id.y, job.columns)] = values[entry(row, id.y, job.columns)];
+            out[entry(slot, id.y, job.columns)] = values[entry(row, id.y, job.columns)];
         }
     }
     finish(thread);

@@ -1,6 +1,10 @@
-//! Vector operations on every column of a matrix at once, in a fixed order of summation.
+//! Vector operations on every column of a matrix at once, on all cores, in a fixed order of summation.
+//!
+//! Even a copy is worth sharing out: the first touch of new memory costs more than the copying.
 
-use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, ArrayView2, Axis, Zip};
+use std::ops::Range;
+
+use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, Zip};
 use rayon::prelude::*;
 
 /// Rows in one task. A fixed number keeps sums independent of the threads.
@@ -24,6 +28,50 @@ pub(crate) fn dots(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array1<f64> {
 
 pub(crate) fn norms(a: &ArrayRef2<f64>) -> Array1<f64> {
     dots(a, a).mapv(f64::sqrt)
+}
+
+/// Hands `work` runs of a matrix's rows, side by side, each with its place.
+pub(crate) fn in_runs(out: &mut ArrayRef2<f64>, work: impl Fn(Range<usize>, ArrayViewMut2<'_, f64>) + Sync) {
+    let each = run_rows(out);
+    let runs: Vec<_> = out.axis_chunks_iter_mut(Axis(0), each).collect();
+    runs.into_par_iter().enumerate().for_each(|(i, run)| work(i * each..i * each + run.nrows(), run));
+}
+
+pub(crate) fn assign(out: &mut ArrayRef2<f64>, values: &ArrayRef2<f64>) {
+    in_runs(out, |rows, mut out| out.assign(&values.slice_axis(Axis(0), rows.into())));
+}
+
+/// In standard layout.
+pub(crate) fn copy(values: &ArrayRef2<f64>) -> Array2<f64> {
+    let mut out = Array2::zeros(values.dim());
+    assign(&mut out, values);
+    out
+}
+
+/// What `work` makes of each run of a matrix's rows.
+pub(crate) fn of_runs<R: Send>(
+    values: &ArrayRef2<f64>,
+    work: impl Fn(ArrayView2<'_, f64>) -> R + Sync + Send,
+) -> Vec<R> {
+    let runs: Vec<_> = values.axis_chunks_iter(Axis(0), run_rows(values)).collect();
+    runs.into_par_iter().map(work).collect()
+}
+
+/// What `work` makes of each column.
+pub(crate) fn of_columns<R: Send>(values: &ArrayRef2<f64>, work: impl Fn(ArrayView1<'_, f64>) -> R + Sync) -> Vec<R> {
+    let each = (8 * RUN).div_ceil(values.nrows().max(1));
+    (0..values.ncols()).into_par_iter().with_min_len(each).map(|k| work(values.column(k))).collect()
+}
+
+/// Whether every entry passes the test.
+pub(crate) fn all(values: &ArrayRef2<f64>, test: impl Fn(f64) -> bool + Sync) -> bool {
+    let runs: Vec<_> = values.axis_chunks_iter(Axis(0), run_rows(values)).collect();
+    runs.into_par_iter().all(|run| run.fold(true, |all, &value| all & test(value)))
+}
+
+/// Rows of about as many entries, however wide the matrix.
+fn run_rows(values: &ArrayRef2<f64>) -> usize {
+    (RUN * 8 / values.ncols().max(8)).max(1)
 }
 
 /// Each column of `out` gains that column of `values` times its own scale.
@@ -65,10 +113,12 @@ pub(crate) fn robust_moments(values: &[f64]) -> (f64, f64) {
 pub(crate) fn moments(values: ArrayView1<'_, f64>) -> (f64, f64) {
     let first = values[0];
     let n = values.len() as f64;
-    let scale = values.fold(f64::MIN_POSITIVE, |most, value| most.max((value - first).abs()));
-    let mean = values.fold(0.0, |sum, value| sum + (value - first) / scale) / n;
-    (
-        first + scale * mean,
-        scale * (values.fold(0.0, |sum, value| sum + ((value - first) / scale - mean).powi(2)) / n).sqrt(),
-    )
+    let column = values.insert_axis(Axis(1));
+    let sum = |term: &(dyn Fn(f64) -> f64 + Sync)| {
+        of_runs(&column, |run| run.fold(0.0, |sum, &value| sum + term(value))).iter().sum::<f64>()
+    };
+    let reaches = of_runs(&column, |run| run.fold(0.0, |most: f64, value| most.max((value - first).abs())));
+    let scale = reaches.into_iter().fold(f64::MIN_POSITIVE, f64::max);
+    let mean = sum(&|value| (value - first) / scale) / n;
+    (first + scale * mean, scale * (sum(&|value| ((value - first) / scale - mean).powi(2)) / n).sqrt())
 }

@@ -66,7 +66,7 @@ pub struct Report {
     /// Products with the kernel matrix, checks included. Each is n² kernel evaluations for n distinct rows, except
     /// under the tree solver.
     pub passes: f64,
-    /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, computed afresh from the returned weights. An update by a
+    /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, checked against the returned weights. An update by a
     /// few rows adds its own solve's to the earlier model's.
     pub residual: f64,
     /// The relative residual that was asked of that column.
@@ -104,9 +104,14 @@ impl Report {
         self.stop == Stop::Converged
     }
 
+    /// Whether fixed passes seem to have met the tolerance, which nothing then confirmed.
+    pub(crate) fn is_unchecked(&self) -> bool {
+        self.stop == Stop::Budget && self.residual <= self.tolerance
+    }
+
     pub(crate) fn shortfall(&self) -> String {
         let advice = match self.stop {
-            Stop::Budget if self.residual <= self.tolerance => {
+            _ if self.is_unchecked() => {
                 return "the solve ended without a check of its residual: do not fix the number of passes".into();
             }
             Stop::Converged | Stop::Budget => "The budget ran out: allow more passes or steps",

@@ -7,11 +7,13 @@ use std::path::Path;
 
 use bytemuck::Pod;
 use ndarray::{Array2, ArrayRef2};
-use safetensors::tensor::{Metadata, TensorInfo};
+use rayon::prelude::*;
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::columnwise;
 use crate::error::{Error, Result};
 
 #[cfg(target_endian = "big")]
@@ -21,6 +23,9 @@ compile_error!("dualgp's files are little-endian, and are read without conversio
 const KEY: &str = "dualgp";
 /// The tensor with the CRC-32 of every byte of the file before it. It comes last.
 const CHECKSUM: &str = "checksum";
+
+/// The least entries that one thread converts.
+const RUN: usize = 1 << 16;
 
 pub(crate) trait Element: Pod {
     const DTYPE: Dtype;
@@ -72,8 +77,13 @@ impl<'a> Writer<'a> {
     /// Stores f32 where that loses nothing.
     pub fn matrix(&mut self, name: &'static str, values: &'a ArrayRef2<f64>) {
         let (dtype, bytes) = match values.as_slice() {
-            _ if values.iter().all(|&value| f64::from(value as f32) == value) => {
-                (Dtype::F32, values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect())
+            _ if columnwise::all(values, |value| f64::from(value as f32) == value) => {
+                let values = values.as_standard_layout();
+                let entries = values.as_slice().expect("in standard layout").par_iter().with_min_len(RUN);
+                (
+                    Dtype::F32,
+                    entries.map(|&value| (value as f32).to_le_bytes()).collect::<Vec<_>>().into_flattened().into(),
+                )
             }
             Some(flat) => (Dtype::F64, Cow::Borrowed(bytemuck::cast_slice(flat))),
             None => (Dtype::F64, values.iter().flat_map(|value| value.to_le_bytes()).collect()),
@@ -98,12 +108,10 @@ impl<'a> Writer<'a> {
         json.resize(json.len().next_multiple_of(8), b' ');
 
         let length = (json.len() as u64).to_le_bytes();
-        let mut checksum = crc32fast::Hasher::new();
-        for bytes in [&length[..], &json].into_iter().chain(self.tensors.iter().map(|tensor| &*tensor.3)) {
-            checksum.update(bytes);
-            out.write_all(bytes)?;
-        }
-        out.write_all(&checksum.finalize().to_le_bytes())
+        let parts: Vec<&[u8]> =
+            [&length[..], &json].into_iter().chain(self.tensors.iter().map(|tensor| &*tensor.3)).collect();
+        parts.iter().try_for_each(|bytes| out.write_all(bytes))?;
+        out.write_all(&checksum(&parts))
     }
 
     pub fn into_bytes(self) -> Vec<u8> {
@@ -125,6 +133,19 @@ impl<'a> Writer<'a> {
         };
         attempt().map_err(Error::io(path))
     }
+}
+
+/// The CRC-32 of these bytes, end to end.
+fn checksum(parts: &[&[u8]]) -> [u8; 4] {
+    let runs: Vec<&[u8]> = parts.iter().flat_map(|bytes| bytes.chunks(16 * RUN)).collect();
+    let of_run = |bytes: &&[u8]| {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(bytes);
+        hasher
+    };
+    let mut whole = crc32fast::Hasher::new();
+    runs.par_iter().with_min_len(16).map(of_run).collect::<Vec<_>>().iter().for_each(|run| whole.combine(run));
+    whole.finalize().to_le_bytes()
 }
 
 /// The bytes of a file, if they fit in memory.
@@ -173,8 +194,8 @@ impl<'a> Reader<'a> {
             format,
             tensors: SafeTensors::deserialize(bytes).map_err(|error| foreign(error.to_string()))?,
         };
-        let (body, checksum) = bytes.split_at(bytes.len() - 4);
-        reader.require(crc32fast::hash(body).to_le_bytes() == checksum, "its checksum is wrong")?;
+        let (body, stored) = bytes.split_at(bytes.len() - 4);
+        reader.require(checksum(&[body]) == stored, "its checksum is wrong")?;
         let header = reader.parse(envelope.header)?;
         Ok((reader, header))
     }
@@ -207,26 +228,32 @@ impl<'a> Reader<'a> {
         if holds { Ok(()) } else { Err(self.damaged(detail)) }
     }
 
-    fn tensor<T: Element>(&self, name: &str, rank: usize) -> Result<(Vec<usize>, Vec<T>)> {
-        let found =
-            self.tensors.tensor(name).ok().filter(|tensor| tensor.dtype() == T::DTYPE && tensor.shape().len() == rank);
-        let tensor = found.ok_or_else(|| self.damaged(&format!("'{name}' is missing or of the wrong type")))?;
-        Ok((tensor.shape().to_vec(), bytemuck::pod_collect_to_vec(tensor.data())))
+    fn tensor(&self, name: &str, types: &[Dtype], rank: usize) -> Result<TensorView<'a>> {
+        let found = self
+            .tensors
+            .tensor(name)
+            .ok()
+            .filter(|tensor| types.contains(&tensor.dtype()) && tensor.shape().len() == rank);
+        found.ok_or_else(|| self.damaged(&format!("'{name}' is missing or of the wrong type")))
     }
 
     pub fn vector<T: Element>(&self, name: &str) -> Result<Vec<T>> {
-        Ok(self.tensor(name, 1)?.1)
+        Ok(bytemuck::pod_collect_to_vec(self.tensor(name, &[T::DTYPE], 1)?.data()))
     }
 
     /// A matrix of this shape, with finite entries.
     pub fn matrix(&self, name: &str, shape: (usize, usize)) -> Result<Array2<f64>> {
-        let widened =
-            self.tensor::<f32>(name, 2).map(|(found, values)| (found, values.into_iter().map(f64::from).collect()));
-        let (found, values) = widened.or_else(|_| self.tensor::<f64>(name, 2))?;
-        let sound = found == [shape.0, shape.1] && values.iter().all(|value| value.is_finite());
+        let tensor = self.tensor(name, &[Dtype::F32, Dtype::F64], 2)?;
+        let bytes = tensor.data();
+        let values = match tensor.dtype() {
+            Dtype::F32 => {
+                bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&own| f32::from_le_bytes(own).into()).collect()
+            }
+            _ => bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&own| f64::from_le_bytes(own)).collect(),
+        };
         Array2::from_shape_vec(shape, values)
             .ok()
-            .filter(|_| sound)
+            .filter(|matrix| tensor.shape() == matrix.shape() && columnwise::all(matrix, f64::is_finite))
             .ok_or_else(|| self.damaged(&format!("'{name}' has the wrong shape, or is not finite")))
     }
 }

@@ -6,6 +6,7 @@ use crate::inference::{Data, Hyperparameters};
 use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
 use crate::likelihood::{Likelihood, Noise};
 use crate::model::Posterior;
+use crate::report::Stop;
 use crate::text::{label, printable, short};
 
 /// The columns that a short summary names.
@@ -18,7 +19,11 @@ const STEADY: f64 = 6.0;
 /// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
 pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
     let report = model.report();
-    let outcome = if report.converged() { "converged".into() } else { format!("NOT converged ({})", report.stop) };
+    let outcome = match report.stop {
+        Stop::Converged => "converged".into(),
+        _ if report.is_unchecked() => "NOT checked, since the passes were fixed,".into(),
+        stop => format!("NOT converged ({stop})"),
+    };
     let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
     let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
     let per_row = match (model.noise_variances(), model.noise(), model.likelihood()) {

@@ -1,16 +1,21 @@
 //! One GPU against the project's targets, as a table to paste into a report.
 
+use dualgp::ndarray::Axis;
 use dualgp::{Check, Device, Gp, Report, Solver};
 use serde_json::json;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::data::{Hyperparameters, drawn};
+use crate::data::{Hyperparameters, drawn, rms};
 use crate::results::Results;
 use crate::throughput::product_operations;
 use crate::{Common, Result, child};
 
 /// A pass's cost is the difference between fits of these many.
 const PASSES: [usize; 2] = [1, 5];
+/// The new rows that a gap is measured on.
+const QUERIES: usize = 10_000;
+/// The peers' product has fewer sources than ours, since each of their forms is tried. That still fills a GPU.
+const PEER_SHAPE: &str = "16384x200000";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +25,9 @@ pub struct Args {
     /// Rows of the whole solve, with 11 inputs
     #[arg(long, default_value_t = 2_000_000)]
     rows: usize,
+    /// Rows of a solve with 8 inputs, whose gap is measured against a far more accurate one
+    #[arg(long, default_value_t = 1_000_000)]
+    confirmed_rows: usize,
 }
 
 /// The processor time of all this process's threads.
@@ -68,12 +76,31 @@ impl Args {
             results.add(json!([format!("{name}, s"), (long.seconds - short.seconds) / passes, null]))?;
             results.add(json!([format!("{name}, s of host CPU"), (long_cpu - short_cpu) / passes, "0.5 at 250000"]))?;
         }
-        let (report, _) = timed(gp.with_samples(0).with_solver(Solver::block().with_best_effort(true)), self.rows, 11)?;
+        let gp = gp.with_samples(0).with_solver(Solver::block().with_best_effort(true));
+        add_confirmed(&gp, self.confirmed_rows, results)?;
+        let (report, _) = timed(gp, self.rows, 11)?;
         let name = format!("the mean of {} × 11 ({}, {:.1} passes), s", self.rows, report.stop, report.passes);
         results.add(json!([name, report.seconds, "60 at 2000000, on an H100"]))?;
         println!("\n{}", results.table());
         Ok(())
     }
+}
+
+/// The mean of this many rows, and its distance from that of a solve with a tenth of its residual.
+fn add_confirmed(gp: &Gp, rows: usize, results: &mut Results) -> Result {
+    let (x, y) = drawn(rows + QUERIES, 8);
+    let (x, queries) = x.view().split_at(Axis(0), rows);
+    let (y, measured) = y.view().split_at(Axis(0), rows);
+    let model = gp.fit(&x, &y)?;
+    let Report { stop, passes, seconds, residual, estimated_gap, .. } = *model.report();
+    let name = format!("the mean of {rows} × 8");
+    results.add(json!([format!("{name} ({stop}), s"), seconds, null]))?;
+    results.add(json!([format!("{name}, passes"), passes, "8 at 1000000"]))?;
+    results.add(json!([format!("{name}, stated gap, %"), estimated_gap.map(|gap| 100.0 * gap), 1]))?;
+    let exact = gp.clone().with_seed(1).with_solver(Solver::block().with_tolerance(0.1 * residual)).fit(&x, &y)?;
+    let exact = exact.predict_mean(&queries)?;
+    let gap = rms(&(model.predict_mean(&queries)? - &exact)) / rms(&(&measured - &exact));
+    results.add(json!([format!("{name}, measured gap, %"), 100.0 * gap, 1]))
 }
 
 fn add_throughput(common: &Common, device: Device, results: &mut Results) -> Result {
@@ -87,10 +114,12 @@ fn add_throughput(common: &Common, device: Device, results: &mut Results) -> Res
         };
         let Check { name, value, .. } = checks.iter().find(named).ok_or("a product was not measured")?;
         let found = 100.0 * value * product_operations(8.0, columns.into()) / peak;
+        results.add(json!([format!("{name}, 1e9 evaluations/s"), value / 1e9, null]))?;
         results.add(json!([format!("{name}, % of the peak"), found, share]))?;
         for peer in ["torch", "jax"] {
-            let lines = child::peer(common, "throughput", &[peer.into(), name.clone()], 300.0)?;
-            let rate = lines.iter().find(|line| line["name"] == **name).and_then(|line| line["rate"].as_f64());
+            let theirs = format!("product {PEER_SHAPE} d=8 columns={columns}");
+            let lines = child::peer(common, "throughput", &[peer.into(), theirs.clone()], 300.0)?;
+            let rate = lines.iter().find(|line| line["name"] == theirs).and_then(|line| line["rate"].as_f64());
             results.add(json!([format!("{name}, × {peer}"), rate.map(|rate| value / rate), lead]))?;
         }
     }

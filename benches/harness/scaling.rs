@@ -17,6 +17,8 @@ pub struct Args {
     rows: Vec<usize>,
     #[arg(long, default_value_t = 8)]
     inputs: usize,
+    #[arg(long, default_value_t = 0.5)]
+    lengthscale: f64,
     /// Seconds after which a solve is cut short, and only its time for a pass counts
     #[arg(long, default_value_t = 30.0)]
     limit: f64,
@@ -33,7 +35,13 @@ impl Args {
         for &rows in &self.rows {
             let line = child::own(
                 common,
-                &["scaling-child".into(), rows.to_string(), self.inputs.to_string(), self.limit.to_string()],
+                &[
+                    "scaling-child".into(),
+                    rows.to_string(),
+                    self.inputs.to_string(),
+                    self.limit.to_string(),
+                    self.lengthscale.to_string(),
+                ],
             )?;
             let n = rows as f64;
             let pass = line["pass"].as_f64().unwrap_or(f64::NAN);
@@ -72,13 +80,14 @@ pub struct Child {
     rows: usize,
     inputs: usize,
     limit: f64,
+    lengthscale: f64,
 }
 
 impl Child {
     pub fn run(&self, common: &Common) -> Result {
         let (x, y) = drawn(self.rows, self.inputs);
         let marks = Arc::new(Mutex::new(Vec::new()));
-        let given = Hyperparameters { lengthscale: vec![0.5], signal_variance: 1.0, noise_variance: 0.01 };
+        let given = Hyperparameters { lengthscale: vec![self.lengthscale], signal_variance: 1.0, noise_variance: 0.01 };
         let shared = marks.clone();
         let solver = Solver::auto().with_best_effort(true).with_max_time(Duration::try_from_secs_f64(self.limit)?);
         let gp = given.gp(common).with_samples(0).with_solver(solver).with_progress(move |progress| {

@@ -12,7 +12,8 @@
 var<workgroup> tile: array<real, 4096>;
 
 @compute @workgroup_size(256)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) local: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let group = in_whole_grid(local);
     let row = thread % 64u;
     let part = thread / 64u;
     let first = tile_entry(group.x, job.step, job.step);

@@ -6,7 +6,8 @@
 @group(0) @binding(5) var<storage, read_write> factors: array<quad>;
 
 @compute @workgroup_size(256)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) local: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let group = in_whole_grid(local);
     let own = (group.z * job.tiles + group.x) * 16u + thread % 16u;
     let other = (group.z * job.tiles + group.y) * 16u + thread / 16u;
     var entries = Square();

@@ -3,7 +3,10 @@
 
 fn arguments_F(x: u32, s: u32) -> Square {
     var sums = Square();
-    for (var k = COORDINATES; k < WORDS; k++) {
+    // No index reaches 2³¹, but a compiler cannot know that. With a bound that it knows, it unrolls the loop, loads all
+    // the words first, and runs out of registers.
+    let end = WORDS + (s >> 31u);
+    for (var k = COORDINATES; k < end; k++) {
         let own = vec4<u32>(vec4<f32>(points[x + k * 16u]));
         let others = vec4<u32>(vec4<f32>(sources[s + k * 16u]));
         sums[$] = join(sums[$], own, vec4(others[$])); //# each 4

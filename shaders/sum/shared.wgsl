@@ -45,5 +45,6 @@ fn log_1p(u: quad) -> quad {
     let biased = bitcast<vec4<u32>>(vec4<f32>(1.0 + u) * 1.4142135) >> vec4(23u);
     let power = quad(bitcast<vec4<f32>>(biased << vec4(23u)));
     let z = select((u + 1.0 - power), u, biased == vec4(127u)) / (u + 1.0 + power);
-    return quad(vec4<f32>(biased) - 127.0) * 0.6931471805599453 + z * log_series(z * z);
+    // The bias comes off as an integer. NVIDIA's compiler would multiply a real one by ln 2 first, and lose digits.
+    return quad(vec4<f32>(vec4<i32>(biased) - 127)) * 0.6931471805599453 + z * log_series(z * z);
 }

@@ -69,7 +69,9 @@ impl Engine {
         let index = index.unwrap_or(best);
         if index >= all.len() {
             let names: Vec<_> = all.iter().enumerate().map(|(i, own)| format!("gpu:{i} ({})", own.name)).collect();
-            return Err(Error::Device(format!("there is no gpu:{index}; choose from {}", names.join(", "))));
+            let is_from_env = Device::from_env().is_ok_and(|named| named == Device::GpuAt(index));
+            let origin = if is_from_env { ", which DUALGP_DEVICE names" } else { "" };
+            return Err(Error::Device(format!("there is no gpu:{index}{origin}; choose from {}", names.join(", "))));
         }
         self.gpu.replace(Some(adapters::open(index)?));
         Ok(())
@@ -246,7 +248,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.gpu.get_mut().iter().for_each(|gpu| gpu.save_shaders());
+        self.gpu.get_mut().iter().for_each(|gpu| gpu.end_call());
     }
 }
 

@@ -1,4 +1,4 @@
-//! Work in f64 that stays on the host whatever the device: small dense matrices, and checks of a few rows.
+//! Work that stays on the host whatever the device: small dense matrices in f64, and checks of a few rows.
 
 use ndarray::Array2;
 
@@ -17,10 +17,9 @@ pub(crate) enum Host {
 }
 
 impl Host {
-    /// For products in f64.
-    pub fn backend(self) -> Box<dyn Backend> {
+    pub fn backend(self, precision: Precision) -> Box<dyn Backend> {
         match self {
-            Self::Tuned => cpu::backend(Precision::F64),
+            Self::Tuned => cpu::backend(precision),
             Self::Reference => Box::new(Reference),
         }
     }

@@ -4,9 +4,11 @@ use ndarray::{Array1, Array2, ArrayRef2, Axis, Zip, s};
 use rayon::prelude::*;
 
 use super::{Host, Space, Term};
+use crate::columnwise::in_runs;
 use crate::dense::{Cholesky, Watch};
 use crate::error::{Error, Result};
 use crate::points::{Points, ranges, select_rows};
+use crate::report::Precision;
 
 /// A = K + diag(λ).
 #[derive(Clone, Copy)]
@@ -21,6 +23,12 @@ pub(crate) struct Matrix<'a> {
 pub(crate) struct Local {
     pub weights: Array1<f64>,
     pub variance: f64,
+}
+
+/// A query's nearest rows, and what they say of it.
+pub(crate) struct Neighbourhood {
+    pub rows: Vec<u32>,
+    pub local: Local,
 }
 
 pub(crate) fn singular() -> Error {
@@ -79,7 +87,7 @@ impl Matrix<'_> {
 
     /// K(points, sources) · weights, in f64 on the host.
     pub fn image(&self, points: &Points, term: Term<'_>) -> Result<Array2<f64>> {
-        super::product(&*self.host.backend(), self.space.covariance, points, term)
+        super::product(&*self.host.backend(Precision::F64), self.space.covariance, points, term)
     }
 
     /// B − A · weights on some rows, in f64 on the host.
@@ -94,7 +102,10 @@ impl Matrix<'_> {
 
     /// out += scale · diag(λ) · values.
     pub fn add_noise(&self, out: &mut ArrayRef2<f64>, scale: f64, values: &ArrayRef2<f64>) {
-        let noise = ndarray::aview1(self.noise).insert_axis(Axis(1));
-        Zip::from(out).and(values).and_broadcast(noise).for_each(|out, value, noise| *out += scale * noise * value);
+        in_runs(out, |rows, out| {
+            let noise = ndarray::aview1(&self.noise[rows.clone()]).insert_axis(Axis(1));
+            let entries = Zip::from(out).and(values.slice(s![rows, ..])).and_broadcast(noise);
+            entries.for_each(|out, value, noise| *out += scale * noise * value);
+        });
     }
 }

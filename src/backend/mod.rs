@@ -6,7 +6,6 @@
 
 mod check;
 mod choice;
-mod coarse;
 mod cpu;
 mod descent;
 mod device;
@@ -31,18 +30,18 @@ use rayon::prelude::*;
 
 pub use check::Check;
 pub(crate) use choice::Workload;
-pub(crate) use coarse::Coarse;
-pub(crate) use descent::{Descent, Iterate, Plan, Reading};
+pub(crate) use descent::{Block, Descent, Iterate, Plan, Reading};
 pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
 #[cfg(feature = "cli")]
 pub(crate) use gpu::shader_sources;
 pub(crate) use host::Host;
-pub(crate) use matrix::{Local, Matrix, singular};
+pub(crate) use matrix::{Local, Matrix, Neighbourhood, singular};
 #[cfg(feature = "mpi")]
 pub use mpi::Cluster;
 pub(crate) use patches::{Patch, Patches};
 pub(crate) use resident::Resident;
+pub(crate) use tiles::TILE;
 
 use crate::error::Result;
 use crate::kernel::{Covariance, Profile};
@@ -183,6 +182,12 @@ pub(crate) trait Expansion: Send + Sync {
     /// Row i is the gradient at point i, followed by the value, of function `chosen[i]` plus `common`
     /// times function 0. Points must be all coordinates.
     fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
+
+    /// Finds about the `count` nearest rows of each query, and conditions it on those, unless that is the host's job.
+    /// The term's sources must be the matrix's points, and its weights the noise.
+    fn neighbourhoods(&self, _: Matrix<'_>, _queries: &Points, _count: usize) -> Result<Option<Vec<Neighbourhood>>> {
+        Ok(None)
+    }
 }
 
 /// [`Backend::descent`] with the host making and applying each factor.
@@ -193,7 +198,7 @@ fn descent_on_host<'a>(
     plan: Plan<'_>,
 ) -> Result<Box<dyn Descent + 'a>> {
     let field = backend.field(matrix.space, matrix.points, start.weights.ncols())?;
-    descent::on_host(field, matrix, plan)
+    Ok(descent::on_host(field, matrix, plan))
 }
 
 fn condition_on_host(matrix: Matrix<'_>, queries: &Points, rows: &[Vec<u32>]) -> Result<Vec<Local>> {

@@ -4,13 +4,17 @@
 //! crosses lanes. Rows past the end are zero: padding has zero weight, and is never a far point.
 
 use bytemuck::{Pod, Zeroable};
-use ndarray::{ArrayRef2, Axis};
+use ndarray::{ArrayRef2, Axis, s};
+use rayon::prelude::*;
 
-pub(super) const TILE: usize = 64;
+pub(crate) const TILE: usize = 64;
 
 /// Tiles of sources that are summed before their total joins the result. Two levels keep rounding
 /// low, and a fixed grouping makes a row's result independent of how the work was divided.
 pub(super) const SPAN: usize = 8;
+
+/// The least lines that one thread converts.
+const RUN: usize = 1024;
 
 /// One column of one tile.
 #[derive(Clone, Copy)]
@@ -79,9 +83,24 @@ impl<T: Pod> Tiles<T> {
 
 impl<T: Float> Tiles<T> {
     pub fn pack(values: &ArrayRef2<f64>, scale: f64) -> Self {
-        let mut tiles = Self::zeros(values.nrows(), values.ncols());
-        tiles.fill(values, scale);
-        tiles
+        Self::pack_with(values, |_, value| scale * value)
+    }
+
+    /// With each entry as `convert` makes it from its column and its value.
+    pub fn pack_with(values: &ArrayRef2<f64>, convert: impl Fn(usize, f64) -> f64 + Sync) -> Self {
+        let (rows, width) = values.dim();
+        let line = |at: usize| {
+            let (first, column) = (at / width * TILE, at % width);
+            let mut line = Line::zeroed();
+            let entries = values.slice(s![first..rows.min(first + TILE), column]);
+            line.0.iter_mut().zip(entries).for_each(|(target, &value)| *target = T::of(convert(column, value)));
+            line
+        };
+        Self {
+            rows,
+            width,
+            lines: (0..rows.div_ceil(TILE) * width).into_par_iter().with_min_len(RUN).map(line).collect(),
+        }
     }
 
     /// Holds these rows of a matrix in place of what it held.
@@ -101,28 +120,27 @@ impl<T: Float> Tiles<T> {
         }
     }
 
-    pub fn fill(&mut self, values: &ArrayRef2<f64>, scale: f64) {
-        for (tile, rows) in self.lines.chunks_mut(self.width).zip(values.axis_chunks_iter(Axis(0), TILE)) {
-            for (line, column) in tile.iter_mut().zip(rows.columns()) {
-                line.0.iter_mut().zip(column).for_each(|(target, value)| *target = T::of(scale * value));
-            }
-        }
-    }
-
     /// The least and the greatest value in each line, padding aside.
     pub fn sides(&self) -> Vec<[T; 2]> {
         let side = |(at, line): (usize, &Line<T>)| {
             let widen = |[low, high]: [T; 2], &x: &T| [if x < low { x } else { low }, if x > high { x } else { high }];
             line.0[..self.filled(at / self.width)].iter().fold([line.0[0]; 2], widen)
         };
-        self.lines.iter().enumerate().map(side).collect()
+        self.lines.par_iter().with_min_len(RUN).enumerate().map(side).collect()
     }
 
     pub fn unpack(&self, out: &mut ArrayRef2<f64>) {
-        for (tile, mut rows) in self.lines.chunks(self.width).zip(out.axis_chunks_iter_mut(Axis(0), TILE)) {
-            for (line, mut column) in tile.iter().zip(rows.columns_mut()) {
-                column.iter_mut().zip(&line.0).for_each(|(target, &value)| *target = value.into());
-            }
-        }
+        unpack::<T>(bytemuck::cast_slice(&self.lines), out);
     }
+}
+
+/// Reads a matrix from the entries of its tiles, end to end.
+pub(super) fn unpack<T: Float>(entries: &[T], out: &mut ArrayRef2<f64>) {
+    let width = out.ncols().max(1);
+    let tiles: Vec<_> = out.axis_chunks_iter_mut(Axis(0), TILE).zip(entries.chunks(width * TILE)).collect();
+    tiles.into_par_iter().with_min_len(RUN / width).for_each(|(mut rows, tile)| {
+        for (line, mut column) in tile.chunks(TILE).zip(rows.columns_mut()) {
+            column.iter_mut().zip(line).for_each(|(target, &value)| *target = value.into());
+        }
+    });
 }

@@ -49,8 +49,14 @@ impl Visible {
             ));
         }
         if given.is_empty() {
+            let names = |(number, &i): (usize, &usize)| {
+                let start = adapters[i].uuid.as_ref().and_then(|uuid| uuid.get(..8));
+                start.map_or(number.to_string(), |start| format!("{number} or GPU-{start}"))
+            };
+            let known: Vec<String> = numbered.iter().enumerate().map(names).collect();
             return Err(format!(
-                "CUDA_VISIBLE_DEVICES={list} gives this process none of the GPUs; list one there, or unset it"
+                "CUDA_VISIBLE_DEVICES={list} names none of the GPUs ({}); list one there, or unset it",
+                known.join(", ")
             ));
         }
         Ok(given)
@@ -115,6 +121,7 @@ mod tests {
         for (list, expected) in cases {
             assert_eq!(Visible::of(list).given(&server).unwrap_or_default(), expected, "{list}");
         }
+        assert!(Visible::of("2").given(&server).unwrap_err().contains("0 or GPU-aa22cc33, 1 or GPU-aa11bb22"));
         assert_eq!(Visible::default().given(&server).unwrap(), [0, 1, 2, 3, 4]);
         assert_eq!(Visible::of("0").given(&server[3..]).unwrap(), [0]);
         assert!(Visible::of("0").given(&server[4..]).is_err());

@@ -84,7 +84,7 @@ impl Campaign {
         Self { seed, gp: self.gp.with_seed(seed), ..self }
     }
 
-    /// Where the models are fitted; by default [`Device::Auto`].
+    /// Where the models are fitted; by default [`Device::from_env`].
     #[must_use]
     pub fn with_device(self, device: Device) -> Self {
         Self { gp: self.gp.with_device(device), ..self }

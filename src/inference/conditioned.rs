@@ -14,6 +14,7 @@ use super::functions::prior_values;
 use super::increment::{Base, Increment};
 use super::trend::Solved;
 use super::{Care, Data, Functions, Hyperparameters, Prior};
+use crate::columnwise::{assign, in_runs};
 use crate::error::{Result, require};
 use crate::kernel::Embedding;
 use crate::points::{Points, first_occurrences, place_rows};
@@ -178,11 +179,9 @@ impl Conditioned {
         drop(rest);
         if report.precision == Precision::F32 {
             // The solve's last check saw them in f32 too. Rounding them halves the model file.
-            [&mut weights, &mut rhs]
-                .into_iter()
-                .for_each(|matrix| matrix.mapv_inplace(|value| f64::from(value as f32)));
+            [&mut weights, &mut rhs].into_iter().for_each(round_to_f32);
         } else if report.tree_error.is_some_and(|error| error > 1e-6) {
-            rhs.mapv_inplace(|value| f64::from(value as f32));
+            round_to_f32(&mut rhs);
         }
         let system = Arc::new(system);
         let care = Care::of(&report);
@@ -255,6 +254,10 @@ impl Conditioned {
     }
 }
 
+fn round_to_f32(matrix: &mut Array2<f64>) {
+    in_runs(matrix, |_, mut run| run.mapv_inplace(|value| f64::from(value as f32)));
+}
+
 fn without_trend<'a>(rhs: &'a Array2<f64>, trend: &Trended, system: &System) -> CowArray<'a, f64, Ix2> {
     match trend {
         Some((trend, coefficients)) => (rhs - trend.basis.times(system.points(), coefficients)).into(),
@@ -279,13 +282,13 @@ fn draws_at(
 fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior, rows: &[u32]) -> Result<Array2<f64>> {
     let precision = context.options.precision_of_draws(system);
     let mut probes = Array2::zeros((rows.len(), prior.columns.len()));
-    let run = if context.engine.on_hardware_gpu() { 64 * PRIOR_RUN } else { PRIOR_RUN };
+    let run = if context.engine.on_hardware_gpu() { 8 * PRIOR_RUN } else { PRIOR_RUN };
     for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
         context.breathe()?;
-        part.assign(&prior_values(prior, context.engine, precision, &system.points().select(rows))?);
+        assign(&mut part, &prior_values(prior, context.engine, precision, &system.points().select(rows))?);
     }
-    let each: Vec<_> = probes.axis_iter_mut(Axis(0)).zip(rows).filter(|_| prior.draws() > 0).collect();
-    each.into_par_iter().for_each(|(mut values, &row)| {
+    let each = probes.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
+    each.filter(|_| prior.draws() > 0).for_each(|(values, &row)| {
         let generator = &mut Stream::Noise.generator(prior.seed, support[row as usize].into());
         let scale = system.noise[row as usize].sqrt();
         values.iter_mut().skip(prior.columns.outputs).for_each(|value| *value = -(*value + scale * normal(generator)));

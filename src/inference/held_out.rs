@@ -10,7 +10,7 @@ use super::variance::{GOOD_ERROR, is_dense, is_factorable};
 use super::{Conditioned, row_squares};
 use crate::dense::multiply;
 use crate::error::{Result, require};
-use crate::points::{Search, ranges};
+use crate::points::ranges;
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
 use crate::report::Precision;
@@ -25,8 +25,9 @@ fn estimate(context: &Context<'_>, model: &Conditioned, rows: &[u32], block: usi
     let functions = &model.functions;
     let system = &functions.system;
     let draws = functions.columns().draw_range();
+    let index = system.geometry.index();
     let others = |&row: &u32| {
-        let mut near = system.geometry.nearest(system.points(), row as usize, block, Search::Thorough);
+        let mut near = index.nearest(system.points(), row as usize, block);
         near.remove(near.binary_search(&row).unwrap_or(0));
         near
     };

@@ -122,7 +122,7 @@ impl Data {
 
     /// What tells these observations from others.
     pub fn digest(&self) -> u64 {
-        let rows = (0..self.x.len()).map(|i| self.x.digest(i) as u64);
+        let rows = self.x.digests().into_iter().map(|digest| digest as u64);
         rows.chain(self.y.iter().map(|y| (y + 0.0).to_bits())).fold(0, crate::random::mix)
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
 use super::{Covariance, Input, Nature, Role, Scale, Source, Structure};
-use crate::columnwise::median;
+use crate::columnwise::{in_runs, median, of_columns};
 use crate::error::{Result, require};
 use crate::points::{CODE_UNIT, Counts, MOST_LEVELS, Points, level_gap};
 
@@ -37,7 +37,7 @@ impl Embedding {
     /// Centres each input on its median, which an outlier cannot drag away from the bulk.
     pub fn new(structure: &Arc<Structure>, points: &Points, values: Vec<f64>) -> Self {
         let x = &points.coordinates;
-        let mut centre: Vec<f64> = x.columns().into_iter().map(|column| median(column.iter().copied())).collect();
+        let mut centre: Vec<f64> = of_columns(x, |column| median(column.iter().copied()));
         if let Some([longitude, _]) = structure.inputs.sphere {
             let angles = x.column(longitude).mapv(f64::to_radians);
             centre[longitude] = angles.sin().sum().atan2(angles.cos().sum()).to_degrees();
@@ -75,18 +75,19 @@ impl Embedding {
     pub fn apply(&self, mut points: Points) -> Points {
         let structure = &*self.structure;
         if structure.is_simple && structure.inputs.sphere.is_none() && structure.levels.is_empty() {
-            for mut row in points.coordinates.rows_mut() {
-                for ((value, centre), lengthscale) in row.iter_mut().zip(&self.centre).zip(&self.values) {
-                    *value = ((*value - centre) / lengthscale).clamp(-FARTHEST, FARTHEST);
+            in_runs(&mut points.coordinates, |_, mut run| {
+                for mut row in run.rows_mut() {
+                    for ((value, centre), lengthscale) in row.iter_mut().zip(&self.centre).zip(&self.values) {
+                        *value = ((*value - centre) / lengthscale).clamp(-FARTHEST, FARTHEST);
+                    }
                 }
-            }
+            });
             return points;
         }
         let middle = self.globe(ndarray::aview1(&self.centre));
         let constants = self.constants();
         let gaps: Vec<f64> = structure.levels.iter().map(|level| level_gap(self.values[level.1])).collect();
-        let mut flat = Vec::with_capacity(points.len() * structure.width());
-        for x in points.coordinates.rows() {
+        let embed = |x: ArrayView1<'_, f64>, flat: &mut Vec<f64>| {
             let globe = self.globe(x);
             flat.extend(structure.coordinates.iter().map(|&(source, scale)| {
                 let (value, centre) = match source {
@@ -104,12 +105,17 @@ impl Embedding {
             flat.extend(&constants);
             flat.extend(structure.levels.iter().map(|level| code(&level.0, x) * CODE_UNIT));
             flat.extend(&gaps);
-        }
+        };
+        let mut coordinates = Array2::zeros((points.len(), structure.width()));
+        in_runs(&mut coordinates, |rows, mut run| {
+            let mut flat = Vec::with_capacity(run.len());
+            rows.for_each(|row| embed(points.coordinates.row(row), &mut flat));
+            run.as_slice_mut().expect("a new array").copy_from_slice(&flat);
+        });
         let counts = match structure.counted[..] {
             [] => Counts::default(),
             _ => Counts::of_columns(&points.coordinates, &structure.counted),
         };
-        let coordinates = Array2::from_shape_vec((points.len(), structure.width()), flat).expect("whole rows");
         Points { coordinates, counts, levels: gaps.len() }
     }
 

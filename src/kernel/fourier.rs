@@ -12,7 +12,7 @@ use ndarray::{Array2, ArrayRef2, ArrayView1, s};
 use rand::RngExt;
 
 use super::Profile;
-use crate::columnwise::median;
+use crate::columnwise::{median, of_columns};
 use crate::points::CODE_UNIT;
 use crate::random::{Generator, normal};
 
@@ -86,7 +86,7 @@ pub(super) fn spacing(coordinates: &ArrayRef2<f64>) -> f64 {
         let centre = median(column.iter().copied());
         2.0 * median(column.iter().map(|x| (x - centre).abs()))
     };
-    let mut widths: Vec<f64> = coordinates.columns().into_iter().map(width).collect();
+    let mut widths: Vec<f64> = of_columns(coordinates, width);
     widths.sort_by(|a, b| b.total_cmp(a));
     let mut log_volume = -(coordinates.nrows() as f64).ln();
     let spacings = (1..).zip(widths).map(|(dims, width)| {

@@ -25,7 +25,7 @@ pub(super) fn check_targets(rows: usize, y: &ArrayRef1<f64>) -> Result<()> {
 
 /// What identifies a job to a checkpoint and to other ranks.
 pub(super) fn digest(x: &Points, values: impl Iterator<Item = f64>, settings: &impl std::fmt::Debug) -> u64 {
-    let rows = (0..x.len()).map(|i| x.digest(i) as u64);
+    let rows = x.digests().into_iter().map(|digest| digest as u64);
     rows.chain(values.map(f64::to_bits)).chain(format!("{settings:?}").bytes().map(u64::from)).fold(0, mix)
 }
 

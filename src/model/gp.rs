@@ -187,7 +187,7 @@ impl Gp {
         self
     }
 
-    /// Where kernel products run.
+    /// Where kernel products run; by default [`Device::from_env`].
     #[must_use]
     pub fn with_device(mut self, device: Device) -> Self {
         self.runtime.device = Some(device);

@@ -24,7 +24,11 @@ impl Geometry {
     pub fn new(metric: Metric, points: &Points) -> (Self, Placement) {
         let first = first_occurrences(points);
         let distinct: Vec<u32> = (0..).zip(&first).filter(|&(row, &first)| row == first).map(|(row, _)| row).collect();
-        let order = spatial_order(&points.select(&distinct));
+        let order = if distinct.len() == points.len() {
+            spatial_order(points)
+        } else {
+            spatial_order(&points.select(&distinct))
+        };
         let support: Vec<u32> = order.iter().map(|&i| distinct[i as usize]).collect();
         let mut place = vec![0; points.len()];
         (0..).zip(&support).for_each(|(i, &row)| place[row as usize] = i);
@@ -37,21 +41,12 @@ impl Geometry {
         Self { points, metric, index: OnceLock::new() }
     }
 
-    /// The `count` rows most like row `i` of `queries`, in ascending order of row.
-    pub fn nearest(&self, queries: &Points, i: usize, count: usize, search: Search) -> Vec<u32> {
-        let leaves = match search {
-            Search::Quick => 16,
-            Search::Thorough => 1024,
-        };
-        self.index.get_or_init(|| Neighbours::new(self.metric, &self.points)).nearest(queries, i, count, leaves)
+    /// Take it before a parallel loop, or each thread may make one.
+    pub fn index(&self) -> &Neighbours {
+        // No lock is held while it is made, because a thread that waited could be one of its workers.
+        self.index.get().unwrap_or_else(|| {
+            let made = Neighbours::new(self.metric, &self.points);
+            self.index.get_or_init(|| made)
+        })
     }
-}
-
-/// How far to look for up to a few hundred neighbours.
-#[derive(Clone, Copy)]
-pub(crate) enum Search {
-    /// Among the nearest thousand rows or so.
-    Quick,
-    /// Exact up to 65,536 rows, and beyond that with few inputs.
-    Thorough,
 }

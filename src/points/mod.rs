@@ -13,29 +13,37 @@ mod tree;
 use std::ops::Range;
 
 use ndarray::{Array2, ArrayRef2, Axis, s};
+use rayon::prelude::*;
 
 pub(crate) use counts::{Counts, SparseRow};
-pub(crate) use geometry::{Geometry, Placement, Search};
+pub(crate) use geometry::{Geometry, Placement};
 pub(crate) use layers::{Group, Layer, layers};
 pub(crate) use levels::{CODE_UNIT, MOST_LEVELS, code_places, level_gap};
-pub(crate) use neighbours::Metric;
+pub(crate) use neighbours::{Metric, Neighbours};
 pub(crate) use overlap::Overlap;
-pub(crate) use partition::partition;
+pub(crate) use partition::{partition, partition_rows};
 pub(crate) use repeats::first_occurrences;
 pub(crate) use tree::{LEAF, spatial_order, split_point};
 
+use crate::columnwise;
 use crate::error::{Result, require};
 use crate::limits;
 
 /// Rows of real coordinates and of counts. Either part may have no inputs, so that code which is
 /// written for one does nothing on the other. Two sets that meet in one operation have the same widths.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Points {
     /// In standard layout.
     pub coordinates: Array2<f64>,
     pub counts: Counts,
     /// The columns of level codes that the coordinates end with, once embedded.
     pub levels: usize,
+}
+
+impl Clone for Points {
+    fn clone(&self) -> Self {
+        Self { coordinates: columnwise::copy(&self.coordinates), counts: self.counts.clone(), levels: self.levels }
+    }
 }
 
 impl From<Array2<f64>> for Points {
@@ -52,7 +60,9 @@ impl From<Counts> for Points {
 
 /// Refuses NaN and infinite entries of the matrix called `name`.
 pub(crate) fn require_finite(values: &ArrayRef2<f64>, name: &str) -> Result<()> {
-    if let Some(((row, column), value)) = values.indexed_iter().find(|(_, value)| !value.is_finite()) {
+    if !columnwise::all(values, f64::is_finite)
+        && let Some(((row, column), value)) = values.indexed_iter().find(|(_, value)| !value.is_finite())
+    {
         let place = if values.ncols() > 1 { format!("row {row}, column {column}") } else { format!("row {row}") };
         require!(false, "{name} is {value} at {place} (counting from 0); remove that row or fill the value in");
     }
@@ -69,7 +79,14 @@ impl Points {
             return Counts::read(x, name).map(Self::from);
         }
         limits::check_memory(x.len() as f64, &format!("a copy of {name}"), "use fewer rows")?;
-        let values = Array2::from_shape_fn(x.dim(), |index| x[index].into());
+        let values = Array2::from_shape_vec(
+            x.dim(),
+            x.as_slice().map_or_else(
+                || x.iter().map(|&value| value.into()).collect(),
+                |flat| flat.iter().map(|&value| value.into()).collect(),
+            ),
+        )
+        .expect("one for each entry");
         require_finite(&values, name)?;
         Ok(values.into())
     }
@@ -101,7 +118,8 @@ impl Points {
 
     /// The largest coordinate's magnitude. f32 moves a point by up to 6e-8 of this.
     pub fn reach(&self) -> f64 {
-        self.coordinates.fold(0.0, |most, value| value.abs().max(most))
+        let reaches = columnwise::of_runs(&self.coordinates, |run| run.fold(0.0, |most, value| value.abs().max(most)));
+        reaches.into_iter().fold(0.0, f64::max)
     }
 
     /// The least and the greatest value of each coordinate.
@@ -116,7 +134,7 @@ impl Points {
 
     pub fn slice(&self, rows: Range<usize>) -> Self {
         Self {
-            coordinates: self.coordinates.slice(s![rows.clone(), ..]).to_owned(),
+            coordinates: columnwise::copy(&self.coordinates.slice(s![rows.clone(), ..])),
             counts: self.counts.select(rows),
             levels: self.levels,
         }
@@ -139,7 +157,12 @@ impl Points {
     pub fn dot(&self, i: usize, vector: &[f64]) -> f64 {
         let (real, counted) = vector.split_at(self.coordinates.ncols());
         let counts = self.counts.row(i).entries().map(|(k, count)| f64::from(count) * counted[k]);
-        self.coordinates.row(i).dot(&ndarray::aview1(real)) + counts.sum::<f64>()
+        // A plain loop lets the processor fetch several rows at once.
+        let of_reals = match self.coordinates.as_slice() {
+            Some(flat) => flat[i * real.len()..].iter().zip(real).map(|(a, b)| a * b).sum(),
+            None => self.coordinates.row(i).dot(&ndarray::aview1(real)),
+        };
+        of_reals + counts.sum::<f64>()
     }
 
     /// A 128-bit digest of row `i`. Equal rows, and in practice only those, have equal digests.
@@ -151,20 +174,26 @@ impl Points {
         let (a, b) = coordinates.chain(counts).fold((1, 2), |(a, b), word| (mix(a, word), mix(word ^ a, b)));
         u128::from(a) << 64 | u128::from(b)
     }
+
+    /// [`Self::digest`] of every row.
+    pub fn digests(&self) -> Vec<u128> {
+        (0..self.len()).into_par_iter().with_min_len(4096).map(|i| self.digest(i)).collect()
+    }
 }
 
 /// The given rows of a matrix, in standard layout.
 pub(crate) fn select_rows(values: &ArrayRef2<f64>, rows: &[u32]) -> Array2<f64> {
     let width = values.ncols();
-    let mut flat = Vec::with_capacity(rows.len() * width);
-    match values.as_slice() {
-        Some(all) if width <= 8 => {
-            rows.iter().for_each(|&row| all[row as usize * width..][..width].iter().for_each(|&value| flat.push(value)))
+    let mut out = Array2::zeros((rows.len(), width));
+    columnwise::in_runs(&mut out, |run, mut out| {
+        let each = out.as_slice_mut().expect("a new array").chunks_mut(width.max(1)).zip(&rows[run]);
+        match values.as_slice() {
+            Some(all) if width == 1 => each.for_each(|(out, &row)| out[0] = all[row as usize]),
+            Some(all) => each.for_each(|(out, &row)| out.copy_from_slice(&all[row as usize * width..][..width])),
+            None => each.for_each(|(out, &row)| ndarray::aview_mut1(out).assign(&values.row(row as usize))),
         }
-        Some(all) => rows.iter().for_each(|&row| flat.extend_from_slice(&all[row as usize * width..][..width])),
-        None => rows.iter().for_each(|&row| flat.extend(values.row(row as usize))),
-    }
-    Array2::from_shape_vec((rows.len(), values.ncols()), flat).expect("one row for each index")
+    });
+    out
 }
 
 /// Copies the rows of `part` to the given rows of `out`.

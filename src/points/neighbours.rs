@@ -4,8 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::tree::{LEAF, bounding_box, split_point};
-use super::{Counts, Overlap, Points, code_places, ranges};
+use super::{Counts, Overlap, Points, code_places};
+
+/// The leaves that [`Neighbours::nearest`] searches. It is exact up to 65,536 rows, and beyond that with few inputs.
+const MOST_LEAVES: usize = 1024;
+/// Fewer rows than this are indexed on one thread.
+const PARALLEL_ROWS: usize = 1 << 13;
 
 /// What makes points neighbours.
 #[derive(Clone, Copy)]
@@ -15,7 +22,7 @@ pub(crate) enum Metric {
 }
 
 /// An index of one point set. It is right in any order of the rows, and fast in [`super::spatial_order`].
-pub(super) enum Neighbours {
+pub(crate) enum Neighbours {
     Tree {
         root: Node,
         /// Coordinates as [leaf][input][row], so that a leaf's distances vectorise.
@@ -29,7 +36,7 @@ pub(super) enum Neighbours {
     },
 }
 
-pub(super) struct Node {
+pub(crate) struct Node {
     rows: Range<usize>,
     sides: Vec<(f64, f64)>,
     children: Option<Box<[Node; 2]>>,
@@ -54,7 +61,9 @@ impl Node {
             return Self { sides: bounding_box(&points.coordinates, rows.clone()), rows, children: None };
         }
         let middle = rows.start + split_point(rows.len());
-        let [left, right] = [rows.start..middle, middle..rows.end].map(|rows| Self::new(points, rows));
+        let left = || Self::new(points, rows.start..middle);
+        let right = || Self::new(points, middle..rows.end);
+        let (left, right) = if rows.len() > PARALLEL_ROWS { rayon::join(left, right) } else { (left(), right()) };
         let sides = left.sides.iter().zip(&right.sides).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))).collect();
         Self { rows, sides, children: Some(Box::new([left, right])) }
     }
@@ -144,14 +153,14 @@ impl Neighbours {
         match metric {
             Metric::Distance => {
                 let values = &points.coordinates;
-                let leaf = |rows: Range<usize>| {
-                    let at = move |k, i| if i < rows.len() { values[(rows.start + i, k)] } else { 0.0 };
-                    (0..values.ncols()).map(move |k| std::array::from_fn(|i| at(k, i)))
+                let (rows, inputs) = values.dim();
+                let line = |at: usize| {
+                    let first = at / inputs * LEAF;
+                    std::array::from_fn(|i| if first + i < rows { values[(first + i, at % inputs)] } else { 0.0 })
                 };
-                Self::Tree {
-                    root: Node::new(points, 0..points.len()),
-                    leaves: ranges(points.len(), LEAF).flat_map(leaf).collect(),
-                }
+                let lines =
+                    (0..rows.div_ceil(LEAF) * inputs).into_par_iter().with_min_len(PARALLEL_ROWS / LEAF * inputs);
+                Self::Tree { root: Node::new(points, 0..rows), leaves: lines.map(line).collect() }
             }
             Metric::Overlap(overlap) => Self::postings(overlap, &points.counts),
         }
@@ -165,11 +174,10 @@ impl Neighbours {
         Self::Postings { overlap, postings, sizes: (0..counts.len()).map(|i| overlap.size(counts.row(i))).collect() }
     }
 
-    /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row. A tree
-    /// searches `most_leaves` at most, which must hold that many rows.
-    pub fn nearest(&self, queries: &Points, i: usize, count: usize, most_leaves: usize) -> Vec<u32> {
+    /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row.
+    pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
         let mut rows: Vec<u32> =
-            self.search(queries, i, count, most_leaves, &|_| true).iter().map(|own| own.1).collect();
+            self.search(queries, i, count, MOST_LEAVES, &|_| true).iter().map(|own| own.1).collect();
         rows.sort_unstable();
         rows
     }
@@ -225,8 +233,8 @@ mod tests {
         let row = |(i, k): (usize, usize)| [i as f64 / 1e3, (i % 100) as f64 * crate::points::CODE_UNIT, 4.0][k];
         let all = Points { levels: 1, ..Points::from(ndarray::Array2::from_shape_fn((1000, 3), row)) };
         let order = crate::points::spatial_order(&all);
-        let found = Neighbours::new(Metric::Distance, &all.select(&order)).nearest(&all, 437, 10, 2);
-        assert!(found.len() == 10 && found.iter().all(|&row| order[row as usize] % 100 == 37), "{found:?}");
+        let found = Neighbours::new(Metric::Distance, &all.select(&order)).search(&all, 437, 10, 2, &|_| true);
+        assert!(found.len() == 10 && found.iter().all(|&(_, row)| order[row as usize] % 100 == 37), "{found:?}");
     }
 
     #[test]
@@ -253,10 +261,7 @@ mod tests {
                     values.sort_by(|a, b| b.total_cmp(a));
                     values
                 };
-                assert_eq!(
-                    sorted(index.nearest(&queries, i, 20, usize::MAX)),
-                    sorted((0..n as u32).collect())[..n.min(20)]
-                );
+                assert_eq!(sorted(index.nearest(&queries, i, 20)), sorted((0..n as u32).collect())[..n.min(20)]);
             }
         }
     }

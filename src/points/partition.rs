@@ -21,8 +21,23 @@ pub(crate) fn partition(points: &Points, size: usize, random_share: f64, generat
     for (i, &row) in random.iter().enumerate() {
         blocks[i % count].push(row);
     }
+    in_random_order(blocks, generator)
+}
+
+/// The same for some of the rows, with neighbours alone.
+pub(crate) fn partition_rows(
+    points: &Points,
+    mut rows: Vec<u32>,
+    size: usize,
+    generator: &mut Generator,
+) -> Vec<Vec<u32>> {
+    let count = rows.len().div_ceil(size);
+    in_random_order(neighbour_groups(points, &mut rows, count, generator), generator)
+}
+
+fn in_random_order(mut blocks: Vec<Vec<u32>>, generator: &mut Generator) -> Vec<Vec<u32>> {
     blocks.retain(|block| !block.is_empty());
-    blocks.iter_mut().for_each(|block| block.sort_unstable());
+    blocks.par_iter_mut().for_each(|block| block.sort_unstable());
     blocks.shuffle(generator);
     blocks
 }

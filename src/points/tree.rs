@@ -2,10 +2,13 @@
 //! skipped, and its boxes prune nearest-neighbour searches.
 
 use ndarray::Array2;
+use rayon::prelude::*;
 
 use super::Points;
 
 pub(crate) const LEAF: usize = 64;
+/// More rows than this do not fit the cache, so their keys are fetched once, on all cores.
+const KEYED_ROWS: usize = 1 << 14;
 
 /// Where a node of `len` rows splits: near the middle, on a leaf boundary.
 pub(crate) fn split_point(len: usize) -> usize {
@@ -49,7 +52,14 @@ fn sort(points: &Points, rows: &mut [u32], run: usize) {
     let axis = (0..sides.len()).max_by(|a, b| width(a).total_cmp(&width(b))).unwrap_or(0);
     let column = values.column(axis);
     let middle = if rows.len() > LEAF { split_point(rows.len()) } else { rows.len().next_power_of_two() / 2 };
-    rows.select_nth_unstable_by(middle, |&a, &b| column[a as usize].total_cmp(&column[b as usize]));
+    if rows.len() > KEYED_ROWS {
+        let mut keyed: Vec<(f64, u32)> =
+            rows.par_iter().with_min_len(4096).map(|&row| (column[row as usize], row)).collect();
+        keyed.select_nth_unstable_by(middle, |a, b| a.0.total_cmp(&b.0));
+        rows.iter_mut().zip(keyed).for_each(|(row, (_, sorted))| *row = sorted);
+    } else {
+        rows.select_nth_unstable_by(middle, |&a, &b| column[a as usize].total_cmp(&column[b as usize]));
+    }
     let (left, right) = rows.split_at_mut(middle);
     if middle <= LEAF {
         [left, right].into_iter().for_each(|rows| sort(points, rows, run));

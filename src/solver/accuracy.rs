@@ -12,7 +12,7 @@ use super::context::Context;
 use super::system::System;
 use crate::columnwise::median;
 use crate::error::Result;
-use crate::points::{Points, Search};
+use crate::points::{Neighbours, Points};
 use crate::random::{Stream, mix, subset};
 
 /// Rows that stand for all in estimates.
@@ -53,8 +53,9 @@ struct Probe {
 /// Points that stand for queries: half of them beside a row, and half midway between two neighbours.
 pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Points {
     let rows = subset(&mut Stream::Probes.generator(seed, 0), system.len(), count);
+    let index = system.geometry.index();
     let pair = |(i, &row): (usize, &u32)| {
-        let [j, k] = random_pair(&neighbours(system, row, NEIGHBOURS), row, seed);
+        let [j, k] = random_pair(&neighbours((system, index), row, NEIGHBOURS), row, seed);
         [if i % 2 == 0 { j } else { row as usize }, k]
     };
     beside(system, &rows, rows.par_iter().enumerate().map(pair).collect())
@@ -70,8 +71,8 @@ pub(crate) fn tolerance_of_forms(context: &Context<'_>, system: &System) -> Resu
     Ok((0.02 * (variance / norm).sqrt()).clamp(1e-7, 1e-3))
 }
 
-fn neighbours(system: &System, row: u32, count: usize) -> Vec<u32> {
-    let mut rows = system.geometry.nearest(system.points(), row as usize, count, Search::Thorough);
+fn neighbours((system, index): (&System, &Neighbours), row: u32, count: usize) -> Vec<u32> {
+    let mut rows = index.nearest(system.points(), row as usize, count);
     rows.retain(|&other| other != row);
     rows
 }
@@ -105,11 +106,13 @@ impl Accuracy {
         let seed = context.seed;
         let matrix = context.matrix(system);
         let probes = subset(&mut Stream::Probes.generator(seed, 0), n, PROBES);
+        let index = system.geometry.index();
         let examine = |(i, &row): (usize, &u32)| {
             let given = |rows: &[u32]| matrix.condition(matrix.points, row as usize, rows);
-            let near = neighbours(system, row, NEIGHBOURS);
+            let near = neighbours((system, index), row, NEIGHBOURS);
             let local = given(&near)?;
-            let wide = (i % WIDE_EVERY == 0).then(|| given(&neighbours(system, row, 4 * NEIGHBOURS))).transpose()?;
+            let wide =
+                (i % WIDE_EVERY == 0).then(|| given(&neighbours((system, index), row, 4 * NEIGHBOURS))).transpose()?;
             Ok(Probe {
                 noise: system.noise[row as usize],
                 latent: local.variance,

@@ -1,5 +1,6 @@
 //! What one public call runs with, and the choice of method that follows from it.
 
+use super::block::Shape;
 use super::meter::Meter;
 use super::options::{Algorithm, Options};
 use super::planner::TREE_VALUES;
@@ -69,7 +70,8 @@ impl Context<'_> {
         let workload = Workload { rows, inputs: points.coordinates.ncols() + packed, columns };
         let algorithm = self.algorithm(rows);
         let n = rows as f64;
-        let batch = self.options.batch_size.unwrap_or(512).min(rows) as f64;
+        let batch = Shape::plain(self, rows);
+        let batch = (batch.own + batch.shared).min(rows) as f64;
         let (extra, remedy) = match algorithm {
             Algorithm::Cholesky => (n * n, "choose the block solver, which does not store the kernel matrix"),
             Algorithm::Cg => {

@@ -22,7 +22,7 @@ use super::problem::Problem;
 use super::sdd::StochasticDualDescent;
 use super::vecchia::Vecchia;
 use crate::backend::{Backend, Iterate, Reading};
-use crate::columnwise::ratios;
+use crate::columnwise::{all, assign, ratios};
 use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
 use crate::tree::{Tree, few_axes};
@@ -91,7 +91,7 @@ impl<'a> Driver<'a> {
         };
         if matches!(outcome, Ok(_) | Err(Error::Cancelled | Error::Device(_))) {
             let Iterate { weights, kept, .. } = &self.iterate;
-            let sound = weights.iter().all(|weight| weight.is_finite());
+            let sound = all(weights, f64::is_finite);
             self.checkpoint.save(if sound { weights } else { kept }, self.meter.progress.passes, self.precision)?;
         }
         let (residual, tolerance) = self.gauge.residual_and_tolerance();
@@ -118,6 +118,7 @@ impl<'a> Driver<'a> {
                 widen: options.may_widen(self.precision) || (self.route == Route::Tree && sharpenings < SHARPENINGS),
                 suspect: options.may_widen(self.precision) && self.likely_precision() == Precision::F64,
                 change_method: self.may_change_route(),
+                trusts_probe: self.route == Route::Block && options.tolerance.is_none(),
             };
             let mut monitor = Monitor::new(method.temperament(), fallbacks);
             let ending = self
@@ -126,7 +127,10 @@ impl<'a> Driver<'a> {
                 .or_else(|error| engine.recover(error).map(|()| None))?;
             let passes = self.meter.progress.passes;
             match ending {
-                Some(Ending::Stop(Stop::Converged)) => return Ok(Stop::Converged),
+                Some(Ending::Stop(Stop::Converged)) => {
+                    self.gauge.add_rounding();
+                    return Ok(Stop::Converged);
+                }
                 Some(Ending::Cancel) => return Err(Error::Cancelled),
                 Some(_) if self.gauge.standing().residual <= monitor.best() => {}
                 _ => self.fall_back(),
@@ -223,9 +227,7 @@ impl<'a> Driver<'a> {
             context.clock.seconds()
         );
         Ok(match self.route {
-            Route::Block => {
-                Box::new(BlockDescent::new(matrix, context, self.planner.coarse(&self.gauge.accuracy, self.precision)?))
-            }
+            Route::Block => Box::new(BlockDescent::new(matrix, context, self.meter.progress.passes)),
             Route::Tree => {
                 let axes = few_axes(&problem.system.embedding.structure).expect("a tree has few axes");
                 let preconditioner = Vecchia::new(matrix, axes, &mut |_| self.meter.breathe())?;
@@ -312,12 +314,21 @@ impl<'a> Driver<'a> {
 
     fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
         self.gauge.forget();
-        self.with_operator(backend, |Self { meter, gauge, iterate, .. }, operator| {
-            method.advance(
-                iterate,
-                &mut Workspace { backend, operator, meter, probes: gauge.probes(), watched: gauge.watched() },
-            )
-        })
+        let reading = self.with_operator(backend, |Self { meter, gauge, iterate, precision, .. }, operator| {
+            let work = &mut Workspace {
+                backend,
+                operator,
+                meter,
+                probes: gauge.probes(),
+                watched: gauge.watched(),
+                precision: *precision,
+                norms: gauge.reading.norms.clone(),
+                allowed: gauge.allowed(),
+            };
+            method.advance(iterate, work)
+        });
+        self.gauge.active = method.active().map(<[_]>::to_vec);
+        reading
     }
 
     fn estimate(&mut self, calibration: &Array1<f64>) -> Result<Reading> {
@@ -362,7 +373,7 @@ impl<'a> Driver<'a> {
 
     /// Returns to the kept weights.
     fn fall_back(&mut self) {
-        self.iterate.weights.assign(&self.iterate.kept);
+        assign(&mut self.iterate.weights, &self.iterate.kept);
         self.gauge.forget();
     }
 

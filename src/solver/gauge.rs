@@ -4,6 +4,7 @@
 //! its error on unseen data. For a draw it is also the spread of the samples.
 
 use ndarray::{Array1, Array2, Axis, Zip};
+use rayon::prelude::*;
 
 use super::accuracy::Accuracy;
 use super::meter::Meter;
@@ -13,18 +14,20 @@ use super::options::Options;
 use super::problem::Problem;
 use super::watch::Watch;
 use crate::backend::{Iterate, Matrix, Reading};
-use crate::columnwise::{largest, median, norms, ratios};
+use crate::columnwise::{assign, largest, median, norms, ratios};
 use crate::error::Result;
 use crate::points::{Points, select_rows};
 
 /// An output's share of its error on unseen data. The promise is 0.01.
 const SHARE: f64 = 0.0075;
 /// A sample's error adds to its own spread in quadrature, so it may be this many times as large,
-const SAMPLE_SLACK: f64 = 5.0;
+const SAMPLE_SLACK: f64 = 10.0;
 /// but no more than this share of that spread.
 const SPREAD_SHARE: f64 = 0.1;
 /// Predictions are watched once the relative residual is under this.
 const WATCHED_RESIDUAL: f64 = 0.05;
+/// The rows with the largest weights that a probe looks at.
+const HEAVY_ROWS: usize = 64;
 
 pub(super) struct Gauge<'a> {
     problem: &'a Problem<'a>,
@@ -44,6 +47,10 @@ pub(super) struct Gauge<'a> {
     pub verified: bool,
     /// The true residual of those on the probe rows, if a probe has found it.
     sampled: Option<Array2<f64>>,
+    /// The norms of the rounding that the last probe found in the latest reading.
+    probed: Option<Array1<f64>>,
+    /// The columns that the latest reading has news of, if not all.
+    pub active: Option<Vec<usize>>,
 }
 
 impl<'a> Gauge<'a> {
@@ -70,6 +77,8 @@ impl<'a> Gauge<'a> {
             reading: Reading { norms: rhs_norms.clone(), probed, watched: None },
             verified: false,
             sampled: None,
+            probed: None,
+            active: None,
             accuracy,
             rhs_norms,
         })
@@ -79,6 +88,7 @@ impl<'a> Gauge<'a> {
     pub fn forget(&mut self) {
         self.verified = false;
         self.sampled = None;
+        self.probed = None;
     }
 
     pub fn probes(&self) -> &[u32] {
@@ -131,12 +141,15 @@ impl<'a> Gauge<'a> {
         is_rough: bool,
         meter: &mut Meter<'_>,
     ) -> Result<()> {
-        iterate.residual.assign(self.problem.rhs);
-        if !iterate.is_cold() {
+        assign(&mut iterate.residual, self.problem.rhs);
+        let is_cold = iterate.is_cold();
+        if !is_cold {
             operator.subtract_image(&iterate.weights, &mut iterate.residual, meter)?;
         }
         self.reading = iterate.reading(self.probes());
-        if is_rough && !iterate.is_cold() {
+        self.active = None;
+        self.probed = None;
+        if is_rough && !is_cold {
             let rounding = self.rounding(iterate, meter)?;
             self.reading.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
         }
@@ -152,7 +165,25 @@ impl<'a> Gauge<'a> {
 
     /// How far the held residual is from the true one, over what is allowed.
     pub fn probe(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<f64> {
-        Ok(largest(&ratios(&self.rounding(iterate, meter)?, &self.allowed())).1)
+        let mut rounding = self.rounding(iterate, meter)?;
+        // Rounding gathers around large weights, which may lie where no probe does. Those rows count as themselves.
+        let heaviest = heaviest_rows(&iterate.weights, &self.allowed());
+        meter.spend(heaviest.len() as f64 / self.matrix.len() as f64)?;
+        let there = self.matrix.residual_at(&heaviest, self.problem.rhs, &iterate.weights)?
+            - select_rows(&iterate.residual, &heaviest);
+        rounding.zip_mut_with(&norms(&there), |rounding, there| {
+            *rounding = if *there <= *rounding { *rounding } else { *there }
+        });
+        let excess = largest(&ratios(&rounding, &self.allowed())).1;
+        self.probed = Some(rounding);
+        Ok(excess)
+    }
+
+    /// Counts the rounding that the last probe found as part of the residual, unless that was computed afresh since.
+    pub fn add_rounding(&mut self) {
+        if let Some(rounding) = self.probed.take() {
+            self.reading.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
+        }
     }
 
     fn rounding(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array1<f64>> {
@@ -175,7 +206,7 @@ impl<'a> Gauge<'a> {
     }
 
     /// The residual norm that each column may have.
-    fn allowed(&self) -> Array1<f64> {
+    pub fn allowed(&self) -> Array1<f64> {
         if let Some(tolerance) = self.tolerance {
             return tolerance * &self.rhs_norms;
         }
@@ -201,8 +232,10 @@ impl<'a> Gauge<'a> {
     }
 
     pub fn standing(&self) -> Standing {
-        let worst = |yardstick: &Array1<f64>| largest(&ratios(&self.reading.norms, yardstick)).1;
-        Standing { residual: worst(&self.rhs_norms), excess: worst(&self.allowed()) }
+        // A column that rests must not pass for a stall.
+        let relative = ratios(&self.reading.norms, &self.rhs_norms);
+        let moving = self.active.as_ref().map_or_else(|| relative.clone(), |columns| relative.select(Axis(0), columns));
+        Standing { residual: largest(&moving).1, excess: largest(&ratios(&self.reading.norms, &self.allowed())).1 }
     }
 
     /// The relative residual and tolerance of the column that is furthest from what is allowed.
@@ -211,4 +244,16 @@ impl<'a> Gauge<'a> {
         let (worst, _) = largest(&ratios(&self.reading.norms, &allowed));
         (ratios(&self.reading.norms, &self.rhs_norms)[worst], ratios(&allowed, &self.rhs_norms)[worst])
     }
+}
+
+/// The rows whose weights are largest, with each column's over what is allowed of its residual.
+fn heaviest_rows(weights: &Array2<f64>, allowed: &Array1<f64>) -> Vec<u32> {
+    let scales = ratios(&Array1::ones(allowed.len()), allowed);
+    let size =
+        |row: u32| weights.row(row as usize).iter().zip(&scales).map(|(weight, scale)| (weight * scale).abs()).sum();
+    let mut sizes: Vec<(f64, u32)> =
+        (0..weights.nrows() as u32).into_par_iter().with_min_len(1024).map(|row| (size(row), row)).collect();
+    let count = HEAVY_ROWS.min(sizes.len());
+    sizes.select_nth_unstable_by(count - 1, |a, b| b.0.total_cmp(&a.0));
+    sizes[..count].iter().map(|entry| entry.1).collect()
 }

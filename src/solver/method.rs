@@ -1,10 +1,14 @@
 //! What the driver asks of an iterative method, and what it gives the method to work with.
 
+use ndarray::Array1;
+
 use super::meter::Meter;
 use super::operator::Operator;
 use crate::backend::{Backend, Iterate, Reading};
+use crate::columnwise::ratios;
 use crate::error::Result;
 use crate::points::Points;
+use crate::report::Precision;
 
 pub(super) struct Workspace<'a, 'b> {
     pub backend: &'a dyn Backend,
@@ -13,6 +17,17 @@ pub(super) struct Workspace<'a, 'b> {
     /// The rows whose weights a reading holds.
     pub probes: &'a [u32],
     pub watched: &'a Points,
+    pub precision: Precision,
+    /// Each column's residual norm, and what is allowed of it.
+    pub norms: Array1<f64>,
+    pub allowed: Array1<f64>,
+}
+
+impl Workspace<'_, '_> {
+    /// Each column's residual over what is allowed.
+    pub fn excess(&self) -> Array1<f64> {
+        ratios(&self.norms, &self.allowed)
+    }
 }
 
 /// How a method's progress is to be judged.
@@ -33,6 +48,11 @@ pub(super) trait Method {
 
     /// Works until the next check, or until the meter says to pause. A method that tracks the residual gives a reading.
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>>;
+
+    /// The columns that the last advance worked on, if not all.
+    fn active(&self) -> Option<&[usize]> {
+        None
+    }
 
     /// Makes the present weights the kept ones.
     fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {

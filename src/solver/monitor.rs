@@ -2,7 +2,8 @@
 //!
 //! A method's own residual only proposes that the solve is done. It is then computed afresh, and in f32
 //! some rows are also compared with f64, because rounding K or the inputs gives a nearby problem whose
-//! residual looks perfect.
+//! residual looks perfect. Block descent under the default rule needs no fresh pass if that comparison finds its own
+//! residual to be true.
 
 use super::meter::Halt;
 use super::method::Temperament;
@@ -10,6 +11,8 @@ use crate::report::Stop;
 
 /// A residual this many times the best so far has diverged.
 const BLOW_UP: f64 = 1e3;
+/// Rounding under this share of what is allowed leaves a wide margin for what a probe may miss.
+const NEGLIGIBLE_ROUNDING: f64 = 0.25;
 
 /// How the worst column stands. NaN counts as infinite in both.
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +65,8 @@ pub(super) struct Fallbacks {
     /// Whether f32 is expected to fall short, so that it is probed on the way too.
     pub suspect: bool,
     pub change_method: bool,
+    /// Whether a probe may stand in for the fresh pass.
+    pub trusts_probe: bool,
 }
 
 /// The judge of one attempt.
@@ -141,7 +146,7 @@ impl Monitor {
             Action::Probe
         } else if standing.excess > 1.0 || halt == Some(Halt::Time) {
             self.go_on(halt)
-        } else if self.method.tracks_residual && self.fallbacks.widen {
+        } else if self.method.tracks_residual && (self.fallbacks.widen || self.fallbacks.trusts_probe) {
             Action::Probe
         } else {
             Action::Verify
@@ -159,7 +164,12 @@ impl Monitor {
             return if rounding > self.proposed.excess { self.give_up(Stop::Stalled) } else { self.go_on(halt) };
         }
         // A fresh residual removes the rounding that has built up. Once that is done, less is tolerable.
-        if rounding > if self.refuted.is_some() { 0.7 } else { 2.0 } {
+        let is_true = self.fallbacks.trusts_probe && rounding <= NEGLIGIBLE_ROUNDING;
+        if is_true && self.proposed.excess.hypot(1.5 * rounding) <= 1.0 {
+            Action::End(Ending::Stop(Stop::Converged))
+        } else if !self.fallbacks.widen && !is_true {
+            Action::Verify
+        } else if rounding > if self.refuted.is_some() { 0.7 } else { 2.0 } {
             self.give_up(Stop::Stalled)
         } else if self.proposed.excess.hypot((1.5 * rounding).min(0.9)) <= 1.0 {
             Action::Verify
@@ -225,9 +235,9 @@ mod tests {
 
     const DESCENT: Temperament = Temperament { gain: 0.7, patience: 3, tracks_residual: true, can_back_off: false };
     const STOCHASTIC: Temperament = Temperament { gain: 0.99, patience: 8, tracks_residual: false, can_back_off: true };
-    const ALL: Fallbacks = Fallbacks { widen: true, suspect: false, change_method: true };
-    const IN_F64: Fallbacks = Fallbacks { widen: false, suspect: false, change_method: true };
-    const NONE: Fallbacks = Fallbacks { widen: false, suspect: false, change_method: false };
+    const ALL: Fallbacks = Fallbacks { widen: true, suspect: false, change_method: true, trusts_probe: false };
+    const IN_F64: Fallbacks = Fallbacks { widen: false, ..ALL };
+    const NONE: Fallbacks = Fallbacks { change_method: false, ..IN_F64 };
     const CONVERGED: Action = End(Ending::Stop(Stop::Converged));
 
     /// A residual, where the tolerance is 1e-3.
@@ -248,6 +258,15 @@ mod tests {
         assert_eq!(replay(DESCENT, ALL, &history), [Advance, Probe, Verify, CONVERGED]);
         assert_eq!(replay(DESCENT, IN_F64, &[Advanced(at(5e-4))]), [Verify]);
         assert_eq!(replay(DESCENT, ALL, &[Advanced(at(9e-4)), Probed(0.5)]), [Probe, Advance]);
+    }
+
+    #[test]
+    fn a_probe_that_finds_next_to_no_rounding_saves_the_fresh_pass() {
+        for fallbacks in [ALL, IN_F64].map(|usual| Fallbacks { trusts_probe: true, ..usual }) {
+            let after = |residual, rounding| replay(DESCENT, fallbacks, &[Advanced(at(residual)), Probed(rounding)])[1];
+            assert_eq!([after(9e-4, 0.1), after(5e-4, 0.3), after(9.9e-4, 0.2)], [CONVERGED, Verify, Advance]);
+            assert_ne!(after(5e-4, f64::INFINITY), CONVERGED);
+        }
     }
 
     #[test]

@@ -66,7 +66,7 @@ pub struct Options {
     // Only the commands that write a model have this flag.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub(crate) checkpoint: Option<PathBuf>,
-    /// Rows in each block, or in each of SDD's batches
+    /// Rows in each block, before pruning, or in each of SDD's batches
     #[cfg_attr(feature = "cli", arg(long, value_name = "B"))]
     pub(crate) batch_size: Option<usize>,
     /// SDD's step βn. By default automatic

@@ -8,24 +8,22 @@
 use std::sync::Arc;
 
 use super::accuracy::Accuracy;
-use super::block::block_rows;
+use super::block::{entry_work, shape_of};
 use super::context::Context;
 use super::meter::Meter;
 use super::options::Algorithm;
 use super::pivoted::Pivoted;
 use super::preconditioner::BLOCK_ROWS;
-use super::system::{NOISE_FLOOR, System};
-use crate::backend::{Coarse, Matrix};
+use super::system::System;
+use crate::backend::Matrix;
 use crate::error::{Error, Result};
 use crate::report::Precision;
 use crate::tree::{Tree, few_axes};
 
 /// A change of method must promise to cost under this share of going on.
 const MARGIN: f64 = 0.8;
-/// Passes of block descent where a row's neighbours screen the others.
-const USUAL_PASSES: f64 = 7.0;
-/// The most rows that block descent's low-rank part is held for.
-const COARSE_ROWS: usize = 1 << 17;
+/// Sweeps of block descent where a row's neighbours screen the others.
+const USUAL_SWEEPS: f64 = 7.0;
 /// Entries that the low-rank factor may have, unless that leaves a rank under 256.
 const FACTOR_VALUES: usize = 3 << 26;
 /// What the tree and its preconditioner hold for each row, and the work of making them.
@@ -66,7 +64,8 @@ struct Prices {
     /// Of one entry of K on the host, and of a pass on the device.
     entry: f64,
     pass: f64,
-    block_pass: f64,
+    /// Of a sweep of block descent.
+    sweep: f64,
     /// The logarithm of the factor that the residual must fall by.
     depth: f64,
 }
@@ -141,25 +140,17 @@ impl<'a> Planner<'a> {
     fn prices(&self, accuracy: &Accuracy, precision: Precision) -> Prices {
         let n = self.matrix.len() as f64;
         let columns = self.columns as f64;
-        // A further factor costs about what eight inputs do.
-        let inputs = (self.matrix.points.weight() + 8 * (self.matrix.space.covariance.factors() - 1)) as f64;
-        let entry = 3.0 * inputs + 40.0;
-        let pair = if precision == Precision::F64 {
-            2.0 * (inputs + 10.0) + 1.4 * columns
-        } else {
-            0.9 * (inputs + 8.0) + 0.7 * columns
-        };
+        let entry = entry_work(self.matrix, self.columns, precision);
+        let shape = shape_of(self.context, self.matrix, self.columns, precision);
         let speed = self.context.engine.advantage(precision);
-        let block = block_rows(self.context.options, self.matrix.len()) as f64;
-        let factors = n * block * (block / 3.0 + 0.5 * entry + 2.0 * columns);
         let depth = -(0.005 * accuracy.variance.min(1.0).sqrt()).ln();
         let depth = self.context.options.tolerance.map_or(depth, |tolerance| (-tolerance.ln()).max(1.0));
         Prices {
             rows: n,
             columns,
-            entry,
-            pass: n * n * pair / speed,
-            block_pass: (n * n * pair + factors) / speed,
+            entry: entry.dense,
+            pass: n * n * entry.product / speed,
+            sweep: shape.work(self.matrix.len(), self.columns, entry) / speed,
             depth,
         }
     }
@@ -230,7 +221,7 @@ impl<'a> Planner<'a> {
         Ok(match algorithm {
             Algorithm::Sdd => Route::Sdd,
             Algorithm::Cholesky => Route::Dense,
-            Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.block_pass, f64::INFINITY, meter)?.0,
+            Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.sweep, f64::INFINITY, meter)?.0,
             Algorithm::Tree => {
                 let engine = self.context.engine;
                 let tree = self.system.tree(engine, options.error_of_tree(accuracy), f64::INFINITY);
@@ -246,7 +237,7 @@ impl<'a> Planner<'a> {
                 Route::Tree
             }
             Algorithm::Block if options.algorithm == Algorithm::Auto && options.fixed_passes.is_none() => {
-                let of_blocks = USUAL_PASSES * accuracy.smoothness.sqrt().min(3.0) * prices.block_pass;
+                let of_blocks = USUAL_SWEEPS * accuracy.smoothness.sqrt().min(3.0) * prices.sweep;
                 let (usual, expected) =
                     self.try_tree(accuracy, of_blocks)?.map_or((Route::Block, of_blocks), |work| (Route::Tree, work));
                 if !cold || expected < prices.pass {
@@ -257,25 +248,6 @@ impl<'a> Planner<'a> {
             }
             Algorithm::Auto | Algorithm::Block => Route::Block,
         })
-    }
-
-    /// The low-rank part for block descent, where the host makes the factors and the passes saved pay for it.
-    pub fn coarse(&self, accuracy: &Accuracy, precision: Precision) -> Result<Option<Coarse>> {
-        let Context { engine, seed, options, .. } = *self.context;
-        let n = self.matrix.len();
-        // With few columns a pass is cheap, and the passes that a higher rank saves do not pay for it.
-        let rank = if self.columns < 8 { 128 } else { 256 };
-        let each_pass = (n * rank * (block_rows(options, n) / 2 + 60 + 4 * self.columns)) as f64;
-        let pays = each_pass < 0.35 * self.prices(accuracy, precision).block_pass && n > 4096;
-        let is_sound = self.matrix.noise.iter().all(|&noise| noise >= NOISE_FLOOR);
-        let on_host = !engine.on_gpu() && engine.team.ranks() == 1;
-        if !(on_host && pays && is_sound && n <= COARSE_ROWS && self.has_room((n * rank) as f64)?) {
-            return Ok(None);
-        }
-        let mut factor = Pivoted::on_sample(self.matrix, 4 * rank, accuracy.latent, seed);
-        factor.grow(rank, &mut |_| Ok(()))?;
-        log::debug!("a rank of {rank} leaves {:.2} of the variance", factor.left());
-        (factor.left() < 0.7).then(|| Coarse::new(self.matrix, factor.pivots)).transpose()
     }
 
     /// A cheaper route than the present one, which needs this many more checks.
@@ -289,10 +261,10 @@ impl<'a> Planner<'a> {
     ) -> Result<Option<Route>> {
         let prices = self.prices(accuracy, precision);
         match present {
-            Route::Block if checks > USUAL_PASSES => {
-                let rest = checks * prices.block_pass;
+            Route::Block if checks > USUAL_SWEEPS => {
+                let rest = checks * prices.sweep;
                 let rival = if self.has_room(prices.rows.powi(2))? { rest.min(prices.dense()) } else { rest };
-                let effort = 0.06 * rival.min(300.0 * prices.block_pass);
+                let effort = 0.06 * rival.min(300.0 * prices.sweep);
                 let found = match self.surveyed {
                     Some((spent, found)) if effort < 3.0 * spent => found,
                     _ => self.surveyed.insert((effort, self.survey(accuracy, prices, effort, 4.0 * rival, meter)?)).1,
@@ -303,7 +275,7 @@ impl<'a> Planner<'a> {
             Route::Tree => {
                 let rest = self.tree.as_ref().map_or(0.0, |tree| checks * self.tree_iteration(tree));
                 // What is hard for the tree is hard for block descent too.
-                self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_PASSES * prices.block_pass)), meter)
+                self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_SWEEPS * prices.sweep)), meter)
             }
             Route::Block | Route::Sdd | Route::Dense => Ok(None),
         }
@@ -319,8 +291,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Option<Route>> {
         let other = other.filter(|other| other.1 < MARGIN * rest);
         // A caller's budget of passes bounds the work, which a factorisation must not get around.
-        let budget =
-            self.context.options.max_passes.map(|_| (meter.budget - meter.progress.passes) * prices.block_pass);
+        let budget = self.context.options.max_passes.map(|_| (meter.budget - meter.progress.passes) * prices.sweep);
         let bar = other.map_or(MARGIN * rest, |other| other.1).min(budget.unwrap_or(f64::INFINITY));
         if prices.dense() < bar && self.has_room(prices.rows.powi(2))? {
             return Ok(Some(Route::Dense));

@@ -116,6 +116,13 @@ impl Encoder {
         }
     }
 
+    /// Whether any finite number in this column is its own code.
+    #[inline]
+    pub fn is_plain(&self, at: usize) -> bool {
+        let column = &self.schema.columns[at];
+        matches!(column.kind, Kind::Number) && !column.log && self.schema.missing.is_empty()
+    }
+
     /// The codes of a row whose cell in each column is `cell(column)`, unless one is missing or the row is not
     /// `wanted`. A row that is dropped adds no level. An error has its column.
     #[inline]
@@ -127,7 +134,7 @@ impl Encoder {
         for (at, column) in self.schema.columns.iter().enumerate() {
             let own = cell(at);
             // Nearly every cell is a plain number.
-            if matches!(column.kind, Kind::Number) && !column.log && self.schema.missing.is_empty() {
+            if self.is_plain(at) {
                 let plain = match own {
                     Cell::Number(value) => value,
                     Cell::Text(text) => text.parse().unwrap_or(f64::NAN),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use ndarray::{ArrayRef2, ArrayView1};
+use rayon::prelude::*;
 
 use super::Schema;
 use super::names::fold;
@@ -26,7 +27,7 @@ pub(crate) fn remarks(
             _ => {}
         }
     }
-    let coded = numbers.into_iter().filter_map(|(name, values)| {
+    let coded = numbers.into_par_iter().with_min_len((1 << 16) / y.len().max(1)).filter_map(|(name, values)| {
         let code = missing_code(values).filter(|code| values.iter().skip(first_new).any(|value| value == code))?;
         let count = values.iter().filter(|&&value| value == code).count();
         // A code that was held in f32 is shown as it was typed.
@@ -37,7 +38,7 @@ pub(crate) fn remarks(
             values.len()
         ))
     });
-    found.extend(coded.take(3));
+    found.extend(coded.collect::<Vec<_>>().into_iter().take(3));
     found
 }
 

@@ -16,6 +16,7 @@ mod mutation;
 mod oracle;
 mod sampling;
 mod structure;
+mod sweeps;
 mod tables;
 mod targets;
 mod thompson;

@@ -4,10 +4,13 @@ use ndarray::{Array2, Axis, concatenate, s};
 use rand::RngExt;
 
 use super::sums::{SUMS, sum_points};
-use crate::backend::{Backend, Basis, Batch, Host, Iterate, Matrix, Patch, Patches, Plan, Rule, Space, Term, product};
+use crate::backend::{
+    Backend, Basis, Batch, Block, Host, Iterate, Matrix, Neighbourhood, Patch, Patches, Plan, Rule, Space, TILE, Term,
+    product,
+};
 use crate::error::Result;
 use crate::kernel::{Covariance, Profile};
-use crate::points::{CODE_UNIT, Overlap, Points, partition, select_rows, spatial_order};
+use crate::points::{CODE_UNIT, Neighbours, Overlap, Points, partition, select_rows, spatial_order};
 use crate::random::{Generator, Stream, normal, subset};
 use crate::report::Precision;
 
@@ -27,6 +30,8 @@ enum Operation {
     Rescue,
     /// Each of the `sources` queries given its own rows, of which there are `columns`.
     Condition,
+    /// The same, where the rows are the nearest ones.
+    Nearest,
     Update,
     Paths,
 }
@@ -89,6 +94,8 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Rescue, matern32, 100, 100, 4, 1, 4.0),
         (Condition, matern32, 300, 5, 4, 127, 4.0),
         (Condition, minmax, 200, 3, 67, 40, 5.0),
+        (Nearest, matern32, 1000, 70, 5, 63, 4.0),
+        (Nearest, tanimoto, 200, 3, 300, 20, 255.0),
         (Update, matern32, 700, 100, 4, 1, 4.0),
         (Update, matern52, 900, 700, 3, 70, 4.0),
         (Update, tanimoto, 200, 64, 67, 3, 1.0),
@@ -105,6 +112,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Product, matern12, 70, 130, 4, 9, 2.0),
         (Descend, matern52, 700, 100, 12, 1, 2.0),
         (Condition, matern32, 300, 5, 6, 40, 4.0),
+        (Nearest, matern32, 300, 5, 7, 40, 4.0),
         (Paths, rbf, 70, 130, 7, 3, 2.0),
     ];
     let plain = table.into_iter().chain(Profile::ALL.into_iter().flat_map(each));
@@ -128,6 +136,7 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Descend, 0, 300, 100, 1),
         (Descend, 2, 200, 65, 2),
         (Condition, 0, 300, 5, 40),
+        (Nearest, 0, 300, 5, 40),
         (Paths, 0, 70, 600, 3),
         (Paths, 1, 5, 130, 1),
     ];
@@ -234,11 +243,33 @@ impl Case {
                 let entry = |(i, j): (usize, usize)| *found[i].weights.get(j).unwrap_or(&found[i].variance);
                 Ok(Array2::from_shape_fn((self.sources, self.columns + 1), entry))
             }
+            Operation::Nearest => self.nearest(backend, space, &points, &sources),
             Operation::Update => self.update(backend, &points, values, generator),
         }
     }
 
-    /// Two passes from a warm start, with all that they report.
+    /// Each query's weight on every row, and its variance. With so few rows, a GPU's search is exact too.
+    fn nearest(&self, backend: &dyn Backend, space: Space, points: &Points, queries: &Points) -> Result<Array2<f64>> {
+        let noise = Array2::from_shape_fn((self.rows, 1), |(row, _)| 0.5 + (row % 4) as f64 / 4.0);
+        let matrix = Matrix { space, points, noise: noise.as_slice().expect("a new array"), host: Host::Tuned };
+        let found =
+            backend.expansion(space, Term::kernel(points, &noise))?.neighbourhoods(matrix, queries, self.columns)?;
+        let index = Neighbours::new(self.covariance.metric(), points);
+        let on_host = |i| {
+            let rows = index.nearest(queries, i, self.columns);
+            Ok(Neighbourhood { local: matrix.condition(queries, i, &rows)?, rows })
+        };
+        let found = found.map_or_else(|| (0..queries.len()).map(on_host).collect(), Result::Ok)?;
+        let mut out = Array2::zeros((queries.len(), self.rows + 1));
+        for (mut out, Neighbourhood { rows, local }) in out.rows_mut().into_iter().zip(found) {
+            rows.iter().zip(local.weights).for_each(|(&row, weight)| out[row as usize] = weight);
+            out[self.rows] = local.variance;
+        }
+        // The first row of counts is empty, and so equally far from all.
+        Ok(out.slice_move(s![1.., ..]))
+    }
+
+    /// Two sweeps from a warm start, with all that they report. The second has shared rows.
     fn descend(
         &self,
         backend: &dyn Backend,
@@ -250,21 +281,48 @@ impl Case {
         let matrix = Matrix { space: Space::of(self.covariance, points, []), points, noise: &noise, host: Host::Tuned };
         let iterate = &mut Iterate::new(0.5 * &residual, residual);
         let plan = Plan {
-            block_rows: self.sources,
+            block_rows: self.sources + TILE,
             probes: &[0, 64, self.rows as u32 - 1],
             watched: &points.slice(0..70),
-            coarse: None,
+            predictions: None,
+            precision: Precision::F64,
         };
         let mut descent = backend.descent(matrix, iterate, plan)?;
-        let mut blocks = || partition(points, self.sources, 0.25, generator);
-        descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
+        let blocks: Vec<Block> =
+            partition(points, self.sources, 0.25, generator).into_iter().map(Block::from).collect();
+        descent.begin(&[], iterate)?;
+        descent.step(&blocks, &mut |_| Ok(true))?;
+        descent.finish(iterate)?;
         descent.keep(iterate)?;
-        let reading = descent.pass(&blocks(), iterate, &mut |_| Ok(true))?;
+
+        let shared = subset(generator, self.rows, TILE + 9);
+        let mut blocks: Vec<Block> =
+            partition(points, self.sources, 0.0, generator).into_iter().map(Block::from).collect();
+        for block in &mut blocks {
+            block.rows.retain(|row| !shared.contains(row));
+            block.shared = subset(generator, shared.len(), TILE);
+        }
+        descent.begin(&shared, iterate)?;
+        descent.step(&blocks[..1], &mut |_| Ok(true))?;
+        let importance = ndarray::Array1::linspace(1.0, 2.0, self.columns) / self.columns as f64;
+        let gains = descent.gains(&blocks[1..], &importance)?.concat();
+        let gains = Array2::from_shape_fn((gains.len(), self.columns), |(row, _)| gains[row].sqrt());
+        descent.step(&blocks[1..], &mut |_| Ok(true))?;
+        let reading = descent.finish(iterate)?;
         descent.settle(iterate)?;
         let norms = (reading.norms / (self.rows as f64).sqrt()).insert_axis(Axis(0));
         let on_host = || matrix.image(plan.watched, Term::kernel(points, &iterate.weights));
         let watched = 0.1 * reading.watched.map_or_else(on_host, Ok)?;
-        Ok(concatenate![Axis(0), iterate.weights, iterate.residual, iterate.kept, reading.probed, norms, watched])
+        Ok(concatenate![
+            Axis(0),
+            iterate.weights,
+            iterate.residual,
+            iterate.kept,
+            reading.probed,
+            norms,
+            watched,
+            gains
+        ])
     }
 
     /// One step on a block in which a row repeats, under noise that f32 cannot add to 1.
@@ -283,9 +341,17 @@ impl Case {
         let mut descent = backend.descent(
             matrix,
             iterate,
-            Plan { block_rows: points.len(), probes: &[0], watched: &points.slice(0..0), coarse: None },
+            Plan {
+                block_rows: points.len(),
+                probes: &[0],
+                watched: &points.slice(0..0),
+                predictions: None,
+                precision: Precision::F64,
+            },
         )?;
-        descent.pass(&[(0..points.len() as u32).collect()], iterate, &mut |_| Ok(true))?;
+        descent.begin(&[], iterate)?;
+        descent.step(&[Vec::from_iter(0..points.len() as u32).into()], &mut |_| Ok(true))?;
+        descent.finish(iterate)?;
         descent.settle(iterate)?;
         Ok(iterate.weights.clone())
     }

@@ -7,7 +7,7 @@ use ndarray::Array2;
 use super::cases::normals;
 use super::line::Check;
 use crate::backend::gpu::{Shaders, Traffic, Tuning};
-use crate::backend::{Backend, Basis, Batch, Engine, Host, Iterate, Matrix, Plan, Rule, Space, Term};
+use crate::backend::{Backend, Basis, Batch, Block, Engine, Host, Iterate, Matrix, Plan, Rule, Space, Term};
 use crate::error::Result;
 use crate::kernel::{Covariance, Profile};
 use crate::points::{Points, partition, spatial_order};
@@ -145,13 +145,13 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
     for columns in [1, 65] {
         block_pass(&shaders(usual), sizes.rows.min(250_000), columns, each)?;
     }
-    let held =
-        [0, 4].map(|held_words| (format!("held_words={held_words}"), Tuning { held_words: Some(held_words), ..usual }));
+    let held = [0, 4, 28]
+        .map(|held_words| (format!("held_words={held_words}"), Tuning { held_words: Some(held_words), ..usual }));
     let filling = [256, 4096]
         .map(|filling_groups| (format!("filling_groups={filling_groups}"), Tuning { filling_groups, ..usual }));
     for (label, tuning) in held.into_iter().chain(filling).filter(|_| sweep) {
-        for columns in [1, 64] {
-            let check = sizes.product(&shaders(tuning), 8, columns)?;
+        for (dims, columns) in [(8, 1), (26, 1), (8, 64)] {
+            let check = sizes.product(&shaders(tuning), dims, columns)?;
             each(Check { name: format!("{}, {label}", check.name), ..check });
         }
     }
@@ -169,11 +169,17 @@ fn block_pass(shaders: &Shaders, rows: usize, columns: usize, each: &mut dyn FnM
         block_rows: if rows < 200_000 { 512 } else { 1024 },
         probes: &Vec::from_iter(0..256),
         watched: &cloud(256, 8),
-        coarse: None,
+        predictions: None,
+        precision: Precision::F64,
     };
     let blocks = partition(points, plan.block_rows, 0.1, &mut Stream::Check.generator(1, 0));
+    let blocks: Vec<Block> = blocks.into_iter().map(Block::from).collect();
     let mut descent = shaders.descent(matrix, iterate, plan)?;
-    let mut pass = || descent.pass(&blocks, iterate, &mut |_| Ok(true)).map(drop);
+    let mut pass = || {
+        descent.begin(&[], iterate)?;
+        descent.step(&blocks, &mut |_| Ok(true))?;
+        descent.finish(iterate).map(drop)
+    };
     let name = format!("block pass {rows} d=8 columns={columns}");
     each(rate(name.clone(), rows * rows, best_time(&mut pass)?, "evaluations/s"));
 

@@ -14,7 +14,6 @@ mod profile;
 mod similarity;
 mod sum;
 mod sum_slopes;
-mod symmetric;
 mod update;
 
 use std::marker::PhantomData;
@@ -29,12 +28,8 @@ pub(super) use gram::{Wanted, gram};
 use self::lanes::Real;
 use self::layout::{Sources, Targets};
 use self::product::{Product, Scratch};
-use self::symmetric::Symmetric;
 use super::tiles::{SPAN, TILE, Tiles};
-use super::{
-    Backend, Descent, Expansion, Field, Iterate, Iterates, Matrix, Patch, Patches, Plan, Space, Term, descent,
-    descent_on_host,
-};
+use super::{Backend, Expansion, Field, Iterates, Patch, Patches, Space, Term};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 use crate::report::Precision;
@@ -97,19 +92,6 @@ impl<T: Real> Backend for Cpu<T> {
         Ok(Box::new(update::State::<T>::new(self.0, space, points, columns)))
     }
 
-    fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
-        match Symmetric::<T>::new(
-            self.0,
-            Box::new(Self(self.0, PhantomData)),
-            matrix,
-            plan.block_rows,
-            start.weights.ncols(),
-        ) {
-            Some(residual) => descent::on_host(residual, matrix, plan),
-            None => descent_on_host(self, matrix, start, plan),
-        }
-    }
-
     fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
         let Patches { space, term, .. } = patches;
         let columns = term.weights.ncols();
@@ -145,7 +127,7 @@ struct Values<T> {
 
 impl<T: Real> Field for Values<T> {
     fn write(&mut self, values: &ArrayRef2<f64>) -> Result<()> {
-        self.values.fill(values, 1.0);
+        self.values = Tiles::pack(values, 1.0);
         Ok(())
     }
 

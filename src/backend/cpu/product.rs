@@ -60,6 +60,8 @@ impl<T: Real> Product<'_, T> {
             parts
                 .par_chunks_mut(columns)
                 .enumerate()
+                // Waking another thread would take longer than a few queries against a small model.
+                .with_min_len(if out.rows * columns <= 16 { 4 } else { 1 })
                 .for_each_init(scratch, |scratch, (at, part)| self.add_span(at % tiles, at / tiles, scratch, part));
             parts.chunks(tiles * columns).for_each(|part| accumulate(&mut out.lines, part));
         } else {

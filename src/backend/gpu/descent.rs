@@ -1,23 +1,23 @@
-//! Block descent that lives on the device. A pass uploads row numbers, and reads back one flag for each
-//! block, the residual's norms, the probe rows' weights and the watched points' predictions.
+//! Block descent that lives on the device. A sweep uploads row numbers, and reads back one flag for each block, any
+//! gains, the residual's norms, the probe rows' weights and the watched points' predictions.
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use ndarray::{Array1, Array2, ArrayRef2, Axis, Zip, s};
+use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, Axis, Zip, s};
 
 use super::factors::{Inverses, Slots, height};
 use super::field::Selection;
 use super::jobs::{CopyJob, SquaresJob};
-use super::layout::{PointSet, Shard};
+use super::layout::Shard;
 use super::product::{MEMORY_WORK, Operand, Product};
-use super::shader::{Shader, width};
+use super::shader::Shader;
 use super::stream::{AXIS, Dispatch, Stream};
 use crate::backend::descent::GoOn;
 use crate::backend::tiles::TILE;
-use crate::backend::{Basis, Descent, Iterate, Matrix, Plan, Reading};
-use crate::columnwise::norms;
+use crate::backend::{Basis, Block, Descent, Iterate, Matrix, Plan, Reading};
+use crate::columnwise::{copy, in_runs, norms};
 use crate::error::Result;
-use crate::kernel::Covariance;
 use crate::points::{Points, ranges, select_rows};
 
 // A shard's matrices.
@@ -36,13 +36,24 @@ pub(super) struct State<'a> {
     /// The unit of each column on the device: a power of two, which keeps squares within range and rounds nothing.
     units: Array1<f64>,
     probes: Vec<u32>,
-    /// The watched points, and their predictions after the last pass. Adding up each pass's own move keeps
+    /// The watched points, and their predictions after the last sweep. Adding up each sweep's own move keeps
     /// rounding from passing for movement.
     watched: Points,
     predictions: Array2<f64>,
+    /// The present sweep's shared rows, their pending steps, and the watched points' moves.
+    shared: Vec<u32>,
+    pending: Vec<Shard<1>>,
+    moves: Vec<Shard<1>>,
     /// Whether the device has later weights than the host, and later kept ones.
     moved: bool,
     kept: bool,
+}
+
+/// Some factored blocks, and a matrix with a row for each of their slots.
+struct Batch {
+    slots: Slots,
+    inverses: Inverses,
+    steps: wgpu::Buffer,
 }
 
 impl<'a> State<'a> {
@@ -54,15 +65,29 @@ impl<'a> State<'a> {
         watched: Array2<f64>,
     ) -> Result<Self> {
         let units = norms(&start.residual).mapv(|norm| if norm.is_normal() { norm.log2().round().exp2() } else { 1.0 });
+        let columns = units.len();
+        let small = [
+            Shader::gather_points(matrix.space),
+            Shader::GATHER_REALS,
+            Shader::Scatter,
+            Shader::Deposit,
+            Shader::Gains,
+            Shader::Squares,
+            Shader::Copy,
+        ];
+        let products = stream.product_shaders(Product::new(matrix.space, Basis::Kernel, columns, -1.0));
+        let applied = [false, true].map(|transposed| Shader::apply(transposed, columns));
+        stream.prepare(products.chain(Stream::factor_shaders(matrix.space)).chain(applied).chain(small));
         let shards = stream.shards::<3>(matrix.space, matrix.points, units.len())?;
         let mut noise = Vec::new();
         for Shard { rows, matrices, .. } in &shards {
-            let residual = &start.residual.slice(s![rows.clone(), ..]) / &units;
-            stream.overwrite(&matrices[RESIDUAL], 0, &stream.pack(&residual))?;
+            let residual = start.residual.slice(s![rows.clone(), ..]);
+            stream.write_matrix(&matrices[RESIDUAL], &residual, |column, value| value / units[column])?;
             let column = ndarray::aview1(&matrix.noise[rows.clone()]).insert_axis(Axis(1));
             noise.push(stream.upload_matrices("noise", [&*column])?);
         }
-        let start = start.weights.clone();
+        // New zeros take no memory until they are written.
+        let start = if start.is_cold() { Array2::zeros(start.weights.dim()) } else { copy(&start.weights) };
         Ok(Self {
             stream,
             matrix,
@@ -73,6 +98,9 @@ impl<'a> State<'a> {
             probes: plan.probes.to_vec(),
             watched: plan.watched.clone(),
             predictions: watched,
+            shared: Vec::new(),
+            pending: Vec::new(),
+            moves: Vec::new(),
             moved: false,
             kept: false,
         })
@@ -82,56 +110,76 @@ impl<'a> State<'a> {
         self.units.len()
     }
 
-    /// Collects the points and the noise of these blocks from the shards.
-    fn slots(&self, blocks: &[Vec<u32>]) -> Result<Slots> {
-        let stream = &self.stream;
-        let height = height(blocks);
-        let count = height * blocks.len();
-        let width = width(self.matrix.space, Basis::Kernel);
-        let rows = stream.upload_rows(blocks.iter().map(Vec::as_slice), height)?;
-        let words = stream.scratch("block points", stream.matrix_bytes(count, width));
-        let noise = stream.scratch("block noise", stream.matrix_bytes(count, 1));
-        let all = Selection { list: &rows, slots: 0..count };
-        let gather_words = Shader::Gather { packed: matches!(self.matrix.space.covariance, Covariance::Similarity(_)) };
-        for (shard, own_noise) in self.shards.iter().zip(&self.noise) {
-            stream.move_rows(gather_words, &all, &shard.rows, width, &[&shard.points.words, &words])?;
-            stream.move_rows(Shader::GATHER_REALS, &all, &shard.rows, 1, &[own_noise, &noise])?;
+    fn product(&self) -> Product {
+        Product::new(self.matrix.space, Basis::Kernel, self.columns(), -1.0)
+    }
+
+    /// The blocks in batches of one size, so that none is too small to fill the device.
+    fn batches<'b>(&self, blocks: &'b [Block]) -> std::slice::Chunks<'b, Block> {
+        let rows = blocks.iter().map(|block| block.shared.len() + block.rows.len()).fold(1, usize::max);
+        let most = self.stream.batch_blocks(self.matrix.space, rows, self.columns());
+        blocks.chunks(blocks.len().div_ceil(blocks.len().div_ceil(most).max(1)).max(1))
+    }
+
+    fn factor(&self, blocks: &[Block]) -> Result<Batch> {
+        let Self { stream, matrix, .. } = self;
+        let rows: Vec<_> = blocks.iter().map(|block| block.all_rows(&self.shared)).collect();
+        let height = height(&rows);
+        let list = stream.upload_rows(rows.iter().map(Vec::as_slice), height)?;
+        let sources =
+            self.shards.iter().zip(&self.noise).map(|(shard, noise)| (shard.rows.clone(), &shard.points, noise));
+        let slots = Slots::gather(stream, matrix.space, list, (blocks.len(), height), sources)?;
+        let inverses =
+            Inverses::new(stream.clone(), matrix.space, &slots, blocks.len(), |block| matrix.factor(&rows[block]))?;
+        let steps = stream.scratch("block steps", stream.matrix_bytes(height * blocks.len(), self.columns()));
+        Ok(Batch { slots, inverses, steps })
+    }
+
+    /// Writes the steps that these blocks of a batch would take now.
+    fn solve(&self, Batch { slots, inverses, steps }: &Batch, blocks: Range<usize>) -> Result<()> {
+        let own = Selection { list: &slots.rows, slots: blocks.start * slots.height..blocks.end * slots.height };
+        self.stream.gather(&own, (&self.shards, RESIDUAL), self.columns(), steps)?;
+        let targets =
+            Operand { points: &slots.points, matrix: steps, tiles: own.slots.start / TILE..own.slots.end / TILE };
+        for shard in &self.pending {
+            self.stream.product(self.product(), &targets, &shard.operand())?;
         }
-        let radius = self.shards.iter().map(|shard| shard.points.radius).fold(0.0, f64::max);
-        Ok(Slots { height, rows, points: PointSet { words, boxes: None, radius }, noise })
+        inverses.apply(blocks, (steps, self.columns()), 0)
     }
 
     /// Steps on one batch of blocks, adds to the watched points' moves, and says whether to go on.
-    fn batch(&self, blocks: &[Vec<u32>], moves: &[Shard<1>], go_on: &mut GoOn<'_>) -> Result<bool> {
+    fn step_batch(&self, blocks: &[Block], go_on: &mut GoOn<'_>) -> Result<bool> {
         let stream = &self.stream;
         let columns = self.columns();
-        let slots = self.slots(blocks)?;
-        let inverses = Inverses::new(stream.clone(), self.matrix, blocks, &slots)?;
-        let gathered = stream.scratch("block residual", stream.matrix_bytes(slots.height, columns));
-        let steps = stream.scratch("block steps", stream.matrix_bytes(slots.height * blocks.len(), columns));
-        let product = Product::new(self.matrix.space, Basis::Kernel, columns, -1.0);
+        let batch = self.factor(blocks)?;
+        let Batch { slots, steps, .. } = &batch;
+        let places = stream.upload_rows(blocks.iter().map(|block| &block.shared[..]), slots.height)?;
         let mut done = 0;
         let mut going = true;
-        for (block, rows) in blocks.iter().enumerate() {
-            let first = block * slots.height;
-            let own = Selection { list: &slots.rows, slots: first..first + slots.height };
-            stream.gather(&own, (&self.shards, RESIDUAL), columns, &gathered)?;
-            inverses.apply(block, (&gathered, columns), (&steps, first / TILE))?;
-            let tiles = first / TILE..(first + rows.len()).div_ceil(TILE);
-            let sources = Operand { points: &slots.points, matrix: &steps, tiles };
+        for (at, block) in blocks.iter().enumerate() {
+            self.solve(&batch, at..at + 1)?;
+            let first = at * slots.height;
+            let first_own = first + block.shared.len();
+            let shared = Selection { list: &places, slots: first..first_own };
+            for shard in &self.pending {
+                stream.move_rows(Shader::Deposit, &shared, &shard.rows, columns, &[steps, &shard.matrices[0]])?;
+            }
+            let all = Selection { list: &slots.rows, slots: first..first + slots.height };
+            let tiles = first_own / TILE..(first_own + block.rows.len()).div_ceil(TILE);
+            let sources = Operand { points: &slots.points, matrix: steps, tiles };
             for shard in &self.shards {
-                let operands = [&slots.noise, &steps, &shard.matrices[RESIDUAL], &shard.matrices[CHANGE]];
-                stream.move_rows(Shader::Scatter, &own, &shard.rows, columns, &operands)?;
-                stream.product(product, &shard.operand(), &sources)?;
+                let operands = [&slots.noise, steps, &shard.matrices[RESIDUAL], &shard.matrices[CHANGE]];
+                stream.move_rows(Shader::Scatter, &all, &shard.rows, columns, &operands)?;
+                stream.product(self.product(), &shard.operand(), &sources)?;
             }
             done += slots.height / TILE;
-            going = go_on(rows.len())?;
+            going = go_on(block.rows.len())?;
             if !going {
                 break;
             }
         }
-        let sources = Operand { points: &slots.points, matrix: &steps, tiles: 0..done };
-        moves.iter().try_for_each(|targets| stream.product(product, &targets.operand(), &sources))?;
+        let sources = Operand { points: &slots.points, matrix: steps, tiles: 0..done };
+        self.moves.iter().try_for_each(|targets| stream.product(self.product(), &targets.operand(), &sources))?;
         Ok(going)
     }
 
@@ -149,7 +197,7 @@ impl<'a> State<'a> {
         Ok(out)
     }
 
-    fn reading(&mut self, moves: Vec<Shard<1>>) -> Result<Reading> {
+    fn reading(&mut self) -> Result<Reading> {
         let stream = &self.stream;
         let columns = self.columns();
         let most = stream.shard_rows(self.matrix.space, columns);
@@ -163,7 +211,7 @@ impl<'a> State<'a> {
         for shard in &self.shards {
             held.push(self.squares(shard)?);
         }
-        held.extend(moves.into_iter().flat_map(|shard| shard.matrices));
+        held.extend(self.moves.drain(..).flat_map(|shard| shard.matrices));
         let mut moved = Array2::zeros(self.predictions.dim());
         let mut change = Array2::zeros((self.probes.len(), columns));
         let mut squares = Array2::zeros((self.shards.len() * TILE, columns));
@@ -190,25 +238,61 @@ impl<'a> State<'a> {
     fn read_weights(&self, which: usize, out: &mut Array2<f64>) -> Result<()> {
         let mut weights = Array2::zeros(out.dim());
         self.read(which, &mut weights)?;
-        let entries = Zip::from(&mut weights).and(&self.start).and_broadcast(&self.units);
-        entries.for_each(|weight, start, unit| *weight = start + unit * *weight);
+        let Self { start, units, .. } = self;
+        in_runs(&mut weights, |rows, run| {
+            let entries = Zip::from(run).and(start.slice(s![rows, ..])).and_broadcast(units);
+            entries.for_each(|weight, start, unit| *weight = start + unit * *weight);
+        });
         *out = weights;
         Ok(())
     }
 }
 
 impl Descent for State<'_> {
-    fn pass(&mut self, blocks: &[Vec<u32>], _: &mut Iterate, go_on: &mut GoOn<'_>) -> Result<Reading> {
+    fn begin(&mut self, shared: &[u32], _: &Iterate) -> Result<()> {
+        let space = self.matrix.space;
         self.moved = true;
-        let most = self.stream.batch_blocks(self.matrix.space, height(blocks), self.columns());
-        let moves = self.stream.shards(self.matrix.space, &self.watched, self.columns())?;
-        // Batches of one size, so that none is too small to fill the device.
-        for batch in blocks.chunks(blocks.len().div_ceil(blocks.len().div_ceil(most))) {
-            if !self.batch(batch, &moves, go_on)? {
-                break;
+        self.shared = shared.to_vec();
+        self.pending = self.stream.shards(space, &self.matrix.points.select(shared), self.columns())?;
+        self.moves = self.stream.shards(space, &self.watched, self.columns())?;
+        Ok(())
+    }
+
+    fn gains(&mut self, blocks: &[Block], importance: &ArrayRef1<f64>) -> Result<Vec<Vec<f64>>> {
+        // The largest is 1 on the device, which keeps the sums within f32's range.
+        let importance = self.units.pow2() * importance;
+        let scale = importance.fold(f64::MIN_POSITIVE, |most, value| value.max(most));
+        let mut all = Vec::new();
+        for blocks in self.batches(blocks) {
+            let batch = self.factor(blocks)?;
+            self.solve(&batch, 0..blocks.len())?;
+            let gains = batch.inverses.gains(&batch.steps, &(&importance / scale))? * scale;
+            let each = blocks.iter().zip(gains.rows());
+            all.extend(
+                each.map(|(block, gains)| {
+                    gains.iter().skip(block.shared.len()).take(block.rows.len()).copied().collect()
+                }),
+            );
+        }
+        Ok(all)
+    }
+
+    fn step(&mut self, blocks: &[Block], go_on: &mut GoOn<'_>) -> Result<bool> {
+        for batch in self.batches(blocks) {
+            if !self.step_batch(batch, go_on)? {
+                return Ok(false);
             }
         }
-        self.reading(moves)
+        Ok(true)
+    }
+
+    fn finish(&mut self, _: &mut Iterate) -> Result<Reading> {
+        for shared in std::mem::take(&mut self.pending) {
+            self.shards
+                .iter()
+                .try_for_each(|shard| self.stream.product(self.product(), &shard.operand(), &shared.operand()))?;
+        }
+        self.reading()
     }
 
     fn keep(&mut self, _: &mut Iterate) -> Result<()> {
@@ -232,7 +316,8 @@ impl Descent for State<'_> {
         if std::mem::take(&mut self.moved) {
             self.read_weights(CHANGE, &mut iterate.weights)?;
             self.read(RESIDUAL, &mut iterate.residual)?;
-            iterate.residual *= &self.units;
+            let units = &self.units;
+            in_runs(&mut iterate.residual, |_, mut run| run *= units);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::cache::Cache;
 use super::jobs::JOB_BYTES;
@@ -16,15 +16,20 @@ pub(super) struct Pipeline {
     pub layout: wgpu::BindGroupLayout,
 }
 
+/// The first thread to need a pipeline compiles it, and any other waits.
+type Slot = Arc<OnceLock<Pipeline>>;
+
 pub(crate) struct Gpu {
     pub description: Description,
     /// It tells this opening from every other, because buffers belong to one.
     pub serial: u64,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
-    /// By shader, and by whether it is in f64. The first thread to need one compiles it, and any other waits.
-    pipelines: Mutex<HashMap<(Shader, bool), Arc<OnceLock<Pipeline>>>>,
+    /// By shader, and by whether it is in f64.
+    pipelines: Mutex<HashMap<(Shader, bool), Slot>>,
     cache: Option<Cache>,
+    /// Scratch buffers by label, which streams hand on until a call ends.
+    spare: Mutex<HashMap<&'static str, wgpu::Buffer>>,
     /// Whether a shader has been compiled since the cache was saved.
     has_news: AtomicBool,
     /// The first error. wgpu's default handler would panic, and its error scopes are per thread.
@@ -78,6 +83,7 @@ impl Gpu {
             queue,
             pipelines: Mutex::default(),
             cache,
+            spare: Mutex::default(),
             has_news: false.into(),
             failure,
         })
@@ -100,7 +106,7 @@ impl Gpu {
         self.healthy().map(|()| result)
     }
 
-    fn slot(&self, shader: Shader, double: bool) -> Arc<OnceLock<Pipeline>> {
+    fn slot(&self, shader: Shader, double: bool) -> Slot {
         self.pipelines.lock().unwrap_or_else(PoisonError::into_inner).entry((shader, double)).or_default().clone()
     }
 
@@ -120,8 +126,13 @@ impl Gpu {
         });
     }
 
-    /// Keeps the shaders that have been compiled for later processes.
-    pub fn save_shaders(&self) {
+    pub(super) fn spare(&self) -> MutexGuard<'_, HashMap<&'static str, wgpu::Buffer>> {
+        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Frees the scratch buffers, and keeps the shaders that have been compiled for later processes.
+    pub fn end_call(&self) {
+        self.spare().clear();
         if self.has_news.swap(false, Ordering::Relaxed) && self.healthy().is_ok() {
             self.cache.iter().for_each(Cache::save);
         }

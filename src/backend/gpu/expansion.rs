@@ -11,7 +11,7 @@ use super::shader::Shader;
 use super::stream::{Dispatch, Stream};
 use super::{Gpu, Tuning};
 use crate::backend::tiles::{SPAN, TILE};
-use crate::backend::{Basis, Expansion, Space, Term};
+use crate::backend::{Basis, Expansion, Matrix, Neighbourhood, Space, Term};
 use crate::error::Result;
 use crate::kernel::Covariance;
 use crate::points::{Points, ranges};
@@ -106,6 +106,11 @@ impl Uploaded {
 }
 
 impl Expansion for Uploaded {
+    fn neighbourhoods(&self, matrix: Matrix<'_>, queries: &Points, count: usize) -> Result<Option<Vec<Neighbourhood>>> {
+        let matrix = Matrix { space: self.space, ..matrix };
+        super::local::neighbourhoods(&self.stream().into(), (matrix, &self.shards), queries, count)
+    }
+
     fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let stream = self.stream();
         let product = Product::new(self.space, self.basis, columns, 1.0).with_weight_columns(self.columns);

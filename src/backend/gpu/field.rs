@@ -47,7 +47,7 @@ impl Stream {
         })
     }
 
-    /// Copies the selected rows of each shard's matrix number `which` to the start of `out`.
+    /// Copies the selected rows of each shard's matrix number `which` to the same slots of `out`.
     pub fn gather<const MATRICES: usize>(
         &self,
         selection: &Selection<'_>,
@@ -77,7 +77,7 @@ impl Values {
 impl Field for Values {
     fn write(&mut self, values: &ArrayRef2<f64>) -> Result<()> {
         self.shards.iter().try_for_each(|shard| {
-            self.stream.overwrite(&shard.matrices[0], 0, &self.stream.pack(&values.slice(s![shard.rows.clone(), ..])))
+            self.stream.write_matrix(&shard.matrices[0], &values.slice(s![shard.rows.clone(), ..]), |_, value| value)
         })
     }
 

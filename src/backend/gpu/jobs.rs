@@ -43,13 +43,22 @@ jobs! {
         sign: f32,
     }
     NearJob { first_tile: u32, first_source_tile: u32, source_tiles: u32, span: u32, dims: u32, cutoff: f32 }
+    NearestJob { first_row: u32, end_row: u32, shard_start: u32, count: u32, height: u32, first_query: u32 }
     PathsJob { tiles: u32, first_source_tile: u32, source_tiles: u32, columns: u32, common_share: f32 }
     ReduceJob { quads: u32, parts: u32, first_out_quad: u32 }
     RowsJob { first_slot: u32, slots: u32, first_row: u32, rows: u32, columns: u32 }
     CopyJob { quads: u32 }
     SquaresJob { rows: u32, columns: u32 }
-    FactorJob { tiles: u32, step: u32, least_pivot: f32 }
-    ApplyJob { tiles: u32, block: u32, columns: u32, first_out_tile: u32 }
+    FactorJob {
+        tiles: u32,
+        step: u32,
+        least_pivot: f32,
+        columns: u32,
+        first_block: u32,
+        first_x: u32,
+        first_y: u32,
+        first_z: u32,
+    }
     GradientJob { first_slot: u32, slots: u32, first_row: u32, rows: u32, columns: u32, step: f32 }
     UpdateJob { quads: u32, momentum: f32, averaging: f32 }
     PeakJob { rounds: u32, factor: f32 }

@@ -6,12 +6,15 @@ use ndarray::{ArrayRef2, ArrayViewMut2, s};
 
 use super::shader::{width, words};
 use super::stream::Stream;
-use crate::backend::tiles::{Float, SPAN, TILE, Tiles};
+use crate::backend::tiles::{SPAN, TILE, Tiles, unpack};
 use crate::backend::{Basis, Space};
+use crate::columnwise::of_runs;
 use crate::error::Result;
 use crate::kernel::Covariance;
 use crate::points::{Counts, Overlap, Points, ranges};
 
+/// Bytes that are packed at a time. The allocator hands out the same memory for each such run.
+const PACKED_BYTES: usize = 8 << 20;
 /// What pads a list of rows.
 const NO_ROW: u32 = u32::MAX;
 
@@ -89,7 +92,8 @@ impl Stream {
         weights: &'a ArrayRef2<f64>,
     ) -> impl Iterator<Item = Result<Shard<1>>> {
         ranges(sources.len(), self.shard_rows(space, weights.ncols())).map(move |rows| {
-            let matrices = [self.upload_matrices("weights", [&*weights.slice(s![rows.clone(), ..])])?];
+            let matrices = [self.zeros("weights", rows.len(), weights.ncols())];
+            self.write_matrix(&matrices[0], &weights.slice(s![rows.clone(), ..]), |_, weight| weight)?;
             Ok(Shard { points: self.upload_points(space, [&sources.slice(rows.clone())])?, rows, matrices })
         })
     }
@@ -110,7 +114,8 @@ impl Stream {
                     let tiles = Tiles::<T>::pack(values, 1.0);
                     words.extend_from_slice(bytemuck::cast_slice(&tiles.lines));
                     sides.extend_from_slice(bytemuck::cast_slice(&tiles.sides()));
-                    radius = values.rows().into_iter().map(|row| row.dot(&row).sqrt()).fold(radius, f64::max);
+                    let squares = of_runs(values, |run| run.rows().into_iter().map(|row| row.dot(&row)).fold(0.0, f64::max));
+                    radius = squares.into_iter().map(f64::sqrt).fold(radius, f64::max);
                 }),
                 Covariance::Similarity(overlap) => {
                     words.extend_from_slice(bytemuck::cast_slice(&pack_counts(space, overlap, &set.counts).lines))
@@ -125,6 +130,21 @@ impl Stream {
     /// A matrix as the device holds it.
     pub fn pack(&self, matrix: &ArrayRef2<f64>) -> Vec<u8> {
         in_precision!(self, T => bytemuck::cast_slice(&Tiles::<T>::pack(matrix, 1.0).lines).to_vec())
+    }
+
+    /// Replaces a buffer's matrix, with each entry as `convert` makes it from its column and its value.
+    pub fn write_matrix(
+        &self,
+        buffer: &wgpu::Buffer,
+        matrix: &ArrayRef2<f64>,
+        convert: impl Fn(usize, f64) -> f64 + Sync,
+    ) -> Result<()> {
+        let tiles = PACKED_BYTES.div_ceil(self.matrix_bytes(TILE, matrix.ncols().max(1)));
+        ranges(matrix.nrows(), tiles * TILE).try_for_each(|rows| {
+            let offset = self.matrix_bytes(rows.start, matrix.ncols());
+            let part = matrix.slice(s![rows, ..]);
+            in_precision!(self, T => self.overwrite(buffer, offset, bytemuck::cast_slice(&Tiles::<T>::pack_with(&part, &convert).lines)))
+        })
     }
 
     /// One buffer with each matrix in turn, starting on a new tile.
@@ -153,15 +173,12 @@ impl Stream {
 
     /// Reads each buffer into its matrix, in one round trip.
     pub fn download(&self, parts: &mut [(&wgpu::Buffer, ArrayViewMut2<'_, f64>)]) -> Result<()> {
-        in_precision!(self, T => self.download_as::<T>(parts))
-    }
-
-    fn download_as<T: Float>(&self, parts: &mut [(&wgpu::Buffer, ArrayViewMut2<'_, f64>)]) -> Result<()> {
-        let mut packed: Vec<_> = parts.iter().map(|(_, out)| Tiles::<T>::zeros(out.nrows(), out.ncols())).collect();
-        let places = packed.iter_mut().map(|tiles| bytemuck::cast_slice_mut(&mut tiles.lines));
-        self.read(&mut parts.iter().map(|part| part.0).zip(places).collect::<Vec<_>>())?;
-        parts.iter_mut().zip(packed).for_each(|((_, out), tiles)| tiles.unpack(out));
-        Ok(())
+        let sized: Vec<_> =
+            parts.iter().map(|(buffer, out)| (*buffer, self.matrix_bytes(out.nrows(), out.ncols()))).collect();
+        self.read_with(
+            &sized,
+            |at, bytes| in_precision!(self, T => unpack::<T>(bytemuck::cast_slice(bytes), &mut parts[at].1)),
+        )
     }
 }
 

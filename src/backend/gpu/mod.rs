@@ -16,6 +16,8 @@ mod product;
 mod shader;
 mod stream;
 mod sum;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod tuning;
 mod update;
@@ -48,7 +50,7 @@ pub(super) fn solve_bytes(workload: Workload, precision: Precision) -> f64 {
     let number = if precision == Precision::F64 { 8.0 } else { 4.0 };
     // The descent has three matrices and the check of its result one. Each has the points.
     let state = number * rows as f64 * (4 * columns + 2 * inputs + 1) as f64;
-    let factors = (number * rows as f64 * 1024.0).min(factors::BATCH_BYTES as f64);
+    let factors = (number * rows as f64 * 4096.0).min(factors::BATCH_BYTES as f64);
     state + 1.5 * factors
 }
 
@@ -105,15 +107,13 @@ impl Backend for Shaders {
             // One block alone is past a binding.
             0 => descent_on_host(self, matrix, start, plan),
             _ => {
-                let watched = if start.is_cold() {
-                    ndarray::Array2::zeros((plan.watched.len(), start.weights.ncols()))
-                } else {
-                    kernel_product(
-                        self,
-                        matrix.space.covariance,
-                        plan.watched,
-                        Term::kernel(matrix.points, &start.weights),
-                    )?
+                let watched = match plan.predictions {
+                    Some(known) => known.to_owned(),
+                    None if start.is_cold() => ndarray::Array2::zeros((plan.watched.len(), start.weights.ncols())),
+                    None => {
+                        let term = Term::kernel(matrix.points, &start.weights);
+                        kernel_product(self, matrix.space.covariance, plan.watched, term)?
+                    }
                 };
                 Ok(Box::new(descent::State::new(self.0.clone(), matrix, start, plan, watched)?))
             }

@@ -93,8 +93,16 @@ impl Stream {
         }
     }
 
+    /// The shaders that a product may need.
+    pub fn product_shaders(&self, product: Product) -> impl Iterator<Item = Shader> {
+        let full = product.full_layers();
+        let widths = [product.columns - full * LAYER].into_iter().chain((full > 0).then_some(LAYER));
+        widths.map(move |columns| self.product_shader(product, columns)).chain([Shader::Near, Shader::Reduce])
+    }
+
     /// targets' matrix += sign · Φ(targets' points, sources' points) · sources' matrix.
     pub fn product(&self, product: Product, targets: &Operand<'_>, sources: &Operand<'_>) -> Result<()> {
+        self.prepare(self.product_shaders(product));
         let shader = self.product_shader(product, LAYER);
         let span = shader.span();
         // The masks need a word for each tile and span.

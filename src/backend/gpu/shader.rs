@@ -39,6 +39,10 @@ pub(super) fn overlap_file(overlap: Overlap) -> &'static str {
     }
 }
 
+fn similarity(overlap: Overlap) -> String {
+    [wgsl!("pair/similarity", "pair/counts"), overlap_file(overlap)].concat()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Shader {
     /// It keeps the first `held` words of its points in registers.
@@ -54,6 +58,10 @@ pub(super) enum Shader {
         basis: Basis,
         slab: usize,
     },
+    Buckets {
+        space: Space,
+    },
+    Ranks,
     Near,
     Reduce,
     /// It moves real numbers, or `packed` words.
@@ -61,6 +69,7 @@ pub(super) enum Shader {
         packed: bool,
     },
     Scatter,
+    Deposit,
     Copy,
     Squares,
     Gram {
@@ -73,6 +82,7 @@ pub(super) enum Shader {
         transposed: bool,
         columns: usize,
     },
+    Gains,
     Gradient,
     Update,
     Peak,
@@ -99,6 +109,21 @@ pub(super) fn pair_work(space: Space) -> usize {
 
 impl Shader {
     pub const GATHER_REALS: Self = Self::Gather { packed: false };
+
+    pub fn gather_points(space: Space) -> Self {
+        Self::Gather { packed: matches!(space.covariance, Covariance::Similarity(_)) }
+    }
+
+    /// What ranks the points of this space by their closeness, unless they have both coordinates and counts.
+    pub fn buckets(space: Space) -> Option<Self> {
+        match space.covariance {
+            Covariance::Similarity(_) => Some(Self::Buckets { space }),
+            // Any profile will do, so that all kernels share the shader.
+            _ => (space.count_bits == 0).then_some(Self::Buckets {
+                space: Space { covariance: Covariance::Stationary(Profile::Rbf), ..space },
+            }),
+        }
+    }
 
     /// The product with this many columns, at the usual work sizes.
     pub fn product(space: Space, basis: Basis, columns: usize, double: bool) -> Self {
@@ -133,6 +158,7 @@ impl Shader {
         let name = match self {
             Self::Product { space, basis, columns, .. } => format!("product-{}-columns{columns}", of(space, basis)),
             Self::Paths { space, basis, .. } => format!("paths-{}", of(space, basis)),
+            Self::Buckets { space } => format!("buckets-{}", of(space, Basis::Kernel)),
             Self::Gram { space } => format!("gram-{}", of(space, Basis::Kernel)),
             Self::Gather { packed } => format!("gather-{}", if packed { "words" } else { "reals" }),
             Self::Apply { transposed, columns } => {
@@ -147,8 +173,11 @@ impl Shader {
     pub fn bindings(self) -> (usize, usize) {
         match self {
             Self::Product { .. } | Self::Paths { .. } | Self::Gram { .. } => (4, 1),
-            Self::Scatter | Self::Gradient => (3, 2),
-            Self::Near | Self::Gather { .. } | Self::Apply { .. } => (2, 1),
+            Self::Gains => (3, 1),
+            Self::Gradient => (3, 2),
+            Self::Buckets { .. } => (2, 2),
+            Self::Scatter => (2, 3),
+            Self::Near | Self::Ranks | Self::Deposit | Self::Gather { .. } | Self::Apply { .. } => (2, 1),
             Self::Reduce | Self::Copy | Self::Squares | Self::Panel => (1, 1),
             Self::Corner | Self::Update => (0, 3),
             Self::Eliminate | Self::Peak => (0, 1),
@@ -163,6 +192,8 @@ impl Shader {
         };
         let for_each_tile = match self {
             Self::Product { space, .. } => 2 * (of_sum(space).unwrap_or(words(space) / RUN) + 13),
+            // It takes one quad of every 16 tiles.
+            Self::Buckets { space } => (words(space) / RUN + 2).div_ceil(16),
             Self::Paths { space, .. } => 16 * (of_sum(space).unwrap_or(space.dims / (2 * RUN)) + 2),
             _ => 1,
         };
@@ -195,9 +226,18 @@ impl Shader {
                 source.add_pair(space, Basis::Kernel, 0);
                 wgsl!("factor/blocks", "factor/gram")
             }
+            Self::Buckets { space } => {
+                source.text += &match space.covariance {
+                    Covariance::Similarity(overlap) => similarity(overlap),
+                    _ => wgsl!("pair/closeness").into(),
+                };
+                source.add_sizes(space, Basis::Kernel, 0, RUN);
+                wgsl!("pair/pair", "nearest/job", "nearest/buckets")
+            }
+            Self::Ranks => wgsl!("nearest/job", "nearest/ranks"),
             Self::Apply { transposed, columns } => {
                 source.constants.extend([("TRANSPOSED", transposed.into()), ("COLUMNS", columns)]);
-                wgsl!("factor/apply")
+                wgsl!("factor/blocks", "factor/apply")
             }
             Self::Gather { packed } => {
                 source.text += if packed { "alias word = u32;\n" } else { "alias word = real;\n" };
@@ -206,6 +246,8 @@ impl Shader {
             Self::Eliminate => wgsl!("factor/blocks", "factor/eliminate"),
             Self::Corner => wgsl!("factor/blocks", "factor/corner"),
             Self::Panel => wgsl!("factor/blocks", "factor/panel"),
+            Self::Gains => wgsl!("factor/blocks", "factor/gains"),
+            Self::Deposit => wgsl!("deposit"),
             Self::Near => wgsl!("near"),
             Self::Reduce => wgsl!("reduce"),
             Self::Scatter => wgsl!("scatter"),
@@ -256,9 +298,7 @@ impl Source {
                 self.text += if self.double { "const NEGLIGIBLE = 1e-18;\n" } else { "const NEGLIGIBLE = 1e-8;\n" };
                 self.text += &match space.covariance {
                     Covariance::Stationary(profile) => [wgsl!("pair/distance"), profile_file(profile)].concat(),
-                    Covariance::Similarity(overlap) => {
-                        [wgsl!("pair/similarity", "pair/counts"), overlap_file(overlap)].concat()
-                    }
+                    Covariance::Similarity(overlap) => similarity(overlap),
                     Covariance::Sum(own) => {
                         let logarithm: &[f64] = if self.double { &log_series::<11>() } else { &log_series::<5>() };
                         sum::source(own, space) + &series("log_series", logarithm)
@@ -266,6 +306,10 @@ impl Source {
                 };
             }
         }
+        self.add_sizes(space, basis, held, run);
+    }
+
+    fn add_sizes(&mut self, space: Space, basis: Basis, held: usize, run: usize) {
         self.constants.extend([
             ("WORDS", words(space)),
             ("WIDTH", width(space, Basis::Kernel)),

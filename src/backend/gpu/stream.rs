@@ -39,6 +39,8 @@ pub(crate) struct Traffic {
     pub read_backs: usize,
     /// Bytes that crossed the bus, either way.
     pub bytes: usize,
+    /// The most estimated work in one dispatch.
+    pub largest_work: f64,
 }
 
 #[derive(Default)]
@@ -74,6 +76,13 @@ fn storage(gpu: &Gpu, label: &str, bytes: usize) -> wgpu::Buffer {
     })
 }
 
+impl Drop for Stream {
+    /// The queue keeps its order, so a later stream may use the scratch buffers at once.
+    fn drop(&mut self) {
+        self.gpu.spare().extend(self.scratch.take());
+    }
+}
+
 impl Stream {
     pub fn new(gpu: Arc<Gpu>, tuning: Tuning, double: bool) -> Self {
         Self {
@@ -90,6 +99,11 @@ impl Stream {
         }
     }
 
+    /// Compiles those of these shaders that are new, side by side.
+    pub fn prepare(&self, shaders: impl IntoIterator<Item = Shader>) {
+        self.gpu.prepare(shaders, self.double);
+    }
+
     /// Zeros.
     pub fn buffer(&self, label: &str, bytes: usize) -> wgpu::Buffer {
         storage(&self.gpu, label, bytes)
@@ -99,7 +113,10 @@ impl Stream {
     pub fn scratch(&self, label: &'static str, bytes: usize) -> wgpu::Buffer {
         let mut held = self.scratch.borrow_mut();
         if held.get(label).is_none_or(|buffer| buffer.size() < bytes as u64) {
-            held.insert(label, self.buffer(label, bytes));
+            let spare = self.gpu.spare().remove(label).filter(|buffer| buffer.size() >= bytes as u64);
+            // Sizes vary a little from one batch to the next, which must not mean a new buffer each time.
+            let roomy = (bytes + bytes / 8).min(self.tuning.binding_bytes).max(bytes).next_multiple_of(32);
+            held.insert(label, spare.unwrap_or_else(|| self.buffer(label, roomy)));
         }
         held[label].clone()
     }
@@ -114,7 +131,9 @@ impl Stream {
     /// Replaces part of a buffer that is in use.
     pub fn overwrite(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         // A write lands before the whole of the next submission.
-        self.submit()?;
+        if self.pending.borrow().open.is_some() {
+            self.submit()?;
+        }
         self.write(buffer, offset, bytes)
     }
 
@@ -166,7 +185,11 @@ impl Stream {
         pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
 
         self.dispatched_groups.update(|count| count.wrapping_add(grid.iter().product::<usize>() as u32));
-        self.traffic.update(|traffic| Traffic { dispatches: traffic.dispatches + 1, ..traffic });
+        self.traffic.update(|traffic| Traffic {
+            dispatches: traffic.dispatches + 1,
+            largest_work: traffic.largest_work.max(work),
+            ..traffic
+        });
         pending.work += work;
         pending.dispatches += 1;
         let full = pending.work >= self.tuning.submission_work || pending.dispatches >= MOST_DISPATCHES;
@@ -211,10 +234,15 @@ impl Stream {
 
     /// Waits for all work, then copies each buffer's start to its slice.
     pub fn read(&self, parts: &mut [(&wgpu::Buffer, &mut [u8])]) -> Result<()> {
+        let sized: Vec<_> = parts.iter().map(|(buffer, out)| (*buffer, out.len())).collect();
+        self.read_with(&sized, |at, bytes| parts[at].1.copy_from_slice(bytes))
+    }
+
+    /// Waits for all work, then hands `take` the position and the first so many bytes of each buffer.
+    pub fn read_with(&self, parts: &[(&wgpu::Buffer, usize)], mut take: impl FnMut(usize, &[u8])) -> Result<()> {
         let mut finished = [0; 4];
-        let mut all: Vec<(&wgpu::Buffer, &mut [u8])> =
-            parts.iter_mut().filter(|(_, out)| !out.is_empty()).map(|(buffer, out)| (*buffer, &mut **out)).collect();
-        all.push((&self.finished, &mut finished));
+        let counter = [(&self.finished, finished.len())];
+        let all: Vec<_> = parts.iter().chain(&counter).enumerate().filter(|(_, part)| part.1 > 0).collect();
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
         let stage = |size: usize| {
             self.gpu.device.create_buffer(&wgpu::BufferDescriptor {
@@ -224,11 +252,11 @@ impl Stream {
                 mapped_at_creation: false,
             })
         };
-        let staging: Vec<_> = all.iter().map(|(_, out)| stage(out.len())).collect();
+        let staging: Vec<_> = all.iter().map(|(_, part)| stage(part.1)).collect();
         self.submit_with(|encoder| {
             all.iter()
                 .zip(&staging)
-                .for_each(|((buffer, _), stage)| encoder.copy_buffer_to_buffer(buffer, 0, stage, 0, stage.size()))
+                .for_each(|((_, (buffer, _)), stage)| encoder.copy_buffer_to_buffer(buffer, 0, stage, 0, stage.size()))
         })?;
 
         let map = |stage: &wgpu::Buffer| {
@@ -238,12 +266,13 @@ impl Stream {
         };
         let receivers: Vec<_> = staging.iter().map(map).collect();
         self.wait(None)?;
-        for (((_, out), stage), receiver) in all.iter_mut().zip(&staging).zip(receivers) {
+        for ((&(at, _), stage), receiver) in all.iter().zip(&staging).zip(receivers) {
             let mapped = pollster::block_on(receiver.receive()).is_some_and(|result| result.is_ok());
             let view = mapped.then(|| stage.get_mapped_range(..).ok()).flatten();
-            out.copy_from_slice(&view.ok_or_else(|| self.gpu.fail("results could not be read back"))?);
+            let view = view.ok_or_else(|| self.gpu.fail("results could not be read back"))?;
+            if at < parts.len() { take(at, &view) } else { finished.copy_from_slice(&view) }
         }
-        let bytes: usize = all.iter().map(|(_, out)| out.len()).sum();
+        let bytes: usize = all.iter().map(|(_, part)| part.1).sum();
         self.traffic.update(|traffic| Traffic {
             read_backs: traffic.read_backs + 1,
             bytes: traffic.bytes + bytes,

@@ -19,7 +19,9 @@ pub(crate) fn shader_sources() -> Result<std::collections::BTreeMap<String, Stri
 
 fn variants(double: bool) -> Result<Vec<Shader>> {
     use Shader::*;
-    let mut all = vec![Near, Reduce, Scatter, Copy, Squares, Eliminate, Corner, Panel, Gradient, Update, Peak];
+    let mut all = vec![
+        Near, Reduce, Scatter, Deposit, Gains, Ranks, Copy, Squares, Eliminate, Corner, Panel, Gradient, Update, Peak,
+    ];
     for flag in [false, true] {
         all.extend([Gather { packed: flag }, Shader::apply(flag, 1), Shader::apply(flag, LAYER)]);
     }
@@ -38,6 +40,7 @@ fn variants(double: bool) -> Result<Vec<Shader>> {
     }
     for (space, columns) in spaces {
         all.extend([Gram { space }, Shader::product(space, Basis::Kernel, columns, double)]);
+        all.extend(Shader::buckets(space));
         if space.count_bits == 0 {
             all.push(Shader::paths(space, Basis::Kernel, double));
         }

@@ -8,13 +8,14 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use ndarray::{Array2, ArrayRef2};
+use ndarray::Array2;
+use rayon::prelude::*;
 
 use super::world::World;
-use crate::backend::descent::{Factors, Stepper};
-use crate::backend::{Backend, Field, Matrix, Term};
+use crate::backend::descent::{Factors, Stepper, Steps};
+use crate::backend::{Backend, Block, Field, Term};
 use crate::error::Result;
-use crate::points::{Points, place_rows};
+use crate::points::Points;
 
 pub(super) struct Pipeline {
     pub world: Rc<World>,
@@ -29,7 +30,7 @@ pub(super) trait Shared: Field {
     fn own_values(&mut self, rows: &[u32]) -> Result<Array2<f64>>;
 }
 
-/// A step that every rank knows.
+/// The own rows' part of a step that every rank knows.
 struct Step {
     points: Points,
     values: Array2<f64>,
@@ -43,48 +44,58 @@ impl Step {
 
 /// Turns a block's residual, which lacks the `recent` steps, into its own step.
 fn solve(
-    matrix: Matrix<'_>,
-    rows: &[u32],
+    steps: &Steps<'_>,
+    block: &Block,
     (factors, position): (&dyn Factors, usize),
     recent: &VecDeque<Step>,
     residual: &mut Array2<f64>,
 ) -> Result<()> {
-    let points = matrix.points.select(rows);
+    let points = steps.matrix.points.select(&steps.rows(block));
     for step in recent {
-        *residual -= &matrix.image(&points, step.term())?;
+        *residual -= &steps.matrix.image(&points, step.term())?;
     }
+    steps.correct(block, residual)?;
     factors.solve(position, residual)
 }
 
 impl Stepper for Pipeline {
-    fn begin(&mut self, residual: &ArrayRef2<f64>) -> Result<()> {
-        self.field.write(residual)
+    fn residual(&mut self) -> &mut dyn Field {
+        &mut *self.field
     }
 
-    fn finish(&mut self, residual: &mut ArrayRef2<f64>, _: &mut ArrayRef2<f64>) -> Result<()> {
-        self.field.read(residual)
+    fn each(&self, blocks: &[Block], work: &(dyn Fn(usize) -> Result<Vec<f64>> + Sync)) -> Result<Vec<Vec<f64>>> {
+        let (rank, ranks) = (self.world.rank, self.world.size);
+        let own = |i: usize| if i % ranks == rank { work(i) } else { Ok(vec![0.0; blocks[i].rows.len()]) };
+        let parts: Vec<Vec<f64>> = (0..blocks.len()).into_par_iter().with_max_len(1).map(own).collect::<Result<_>>()?;
+        let mut all = ndarray::Array1::from(parts.concat()).insert_axis(ndarray::Axis(1));
+        self.world.meet(0, None)?;
+        self.world.sum(&mut all);
+        let mut all = all.into_iter();
+        Ok(blocks.iter().map(|block| all.by_ref().take(block.rows.len()).collect()).collect())
     }
 
-    fn step(&mut self, matrix: Matrix<'_>, blocks: &[Vec<u32>], steps: &mut ArrayRef2<f64>) -> Result<()> {
+    fn step(&mut self, blocks: &[Block], steps: &mut Steps<'_>) -> Result<()> {
         let Self { world, local, field } = self;
-        let own_blocks: Vec<_> = blocks.iter().skip(world.rank).step_by(world.size).cloned().collect();
-        let factors = local.factors(matrix, &own_blocks, steps.ncols())?;
+        let matrix = steps.matrix;
+        let own_blocks: Vec<_> =
+            blocks.iter().skip(world.rank).step_by(world.size).map(|block| steps.rows(block)).collect();
+        let factors = local.factors(matrix, &own_blocks, steps.columns())?;
         world.meet(0, None)?;
 
         let mut outcome = Ok(());
         // The last two steps, of which the devices have yet to take the later.
         let mut recent = VecDeque::<Step>::new();
         // The summed residual of the block whose step comes next, on its owner.
-        let mut next = Array2::zeros((0, steps.ncols()));
+        let mut next = Array2::zeros((0, steps.columns()));
         for summed in 0..blocks.len() + 2 {
-            let rows = blocks.get(summed).map_or(&[][..], Vec::as_slice);
-            let mut part = Array2::zeros((rows.len(), steps.ncols()));
+            let rows = &blocks.get(summed).map_or(Vec::new(), |block| steps.rows(block));
+            let mut part = Array2::zeros((rows.len(), steps.columns()));
             outcome = outcome.and_then(|()| field.own_values(rows).map(|values| part = values));
 
             let solved = summed.checked_sub(1).filter(|&block| block < blocks.len());
             if let Some(block) = solved.filter(|block| block % world.size == world.rank) {
                 let factor = (&*factors, block / world.size);
-                outcome = outcome.and_then(|()| solve(matrix, &blocks[block], factor, &recent, &mut next));
+                outcome = outcome.and_then(|()| solve(steps, &blocks[block], factor, &recent, &mut next));
             }
             let sender = solved.unwrap_or(0) % world.size;
             let total = world.exchange_during((&part, summed % world.size), (&mut next, sender), || {
@@ -94,8 +105,8 @@ impl Stepper for Pipeline {
             });
             let values = std::mem::replace(&mut next, total);
             if let Some(block) = solved {
-                place_rows(&values, &blocks[block], steps);
-                recent.push_back(Step { points: matrix.points.select(&blocks[block]), values });
+                let values = steps.add(&blocks[block], &values).to_owned();
+                recent.push_back(Step { points: matrix.points.select(&blocks[block].rows), values });
                 recent.drain(..recent.len().saturating_sub(2));
             }
         }

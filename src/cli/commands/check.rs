@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::backend::shader_sources;
+use crate::error::require;
 use crate::{Check, Device, Error, Result};
 
 use crate::cli::output::print;
@@ -56,6 +57,7 @@ impl Args {
 }
 
 fn dump_shaders(folder: &Path) -> Result<()> {
+    require!(!folder.is_file(), "{} is a file; give --dump-shaders a folder", folder.display());
     std::fs::create_dir_all(folder).map_err(Error::io(folder))?;
     let sources = shader_sources()?;
     for (name, source) in &sources {

@@ -15,6 +15,15 @@ pub struct Args {
 impl Args {
     pub fn run(&self) -> Result<()> {
         let adapters = Device::adapters();
+        // A wrong value is only noted, since this is the command that tells the right ones.
+        match Device::named_in_env() {
+            Ok(None) => {}
+            Ok(Some(device)) if device.adapter().is_some() => {
+                console::note(&format!("DUALGP_DEVICE makes {device} the default device"));
+            }
+            Ok(Some(device)) => console::note(&format!("DUALGP_DEVICE names {device}, which is not in this list")),
+            Err(error) => console::note(&error.to_string()),
+        }
         if self.json {
             let entry = |(i, adapter): (usize, &Adapter)| serde_json::json!({"name": adapter.name, "f64": adapter.supports_f64, "auto": i == 0, "device": flag(adapter)});
             return print(&adapters.iter().enumerate().map(entry).collect::<serde_json::Value>().to_string());

@@ -1,6 +1,7 @@
 //! The one reader of every command: text tables, workbooks, Parquet, `.npy` arrays and FPS fingerprints, as streams
 //! of records.
 
+mod batch;
 mod comments;
 mod dialect;
 mod fps;
@@ -115,6 +116,8 @@ pub struct Record {
     numbers: Vec<f64>,
     /// Where columns have types, each cell that is not in `text`.
     typed: Vec<Option<Cell<'static>>>,
+    /// For each cell of `text`, its value if it has been parsed ahead as a plain number, or else NaN.
+    parsed: Vec<f64>,
 }
 
 impl Record {
@@ -269,11 +272,23 @@ impl Source {
         more.map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
     }
 
+    /// Passes over blank rows. In a table of one column, such a row is an empty cell.
+    fn next_filled(&mut self, record: &mut Record) -> Result<bool> {
+        record.parsed.clear();
+        while self.next(record)? {
+            if !record.is_blank() || self.names.len() == 1 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     #[inline]
     fn cell<'a>(&self, record: &'a Record, at: usize) -> Cell<'a> {
         match record.typed.get(at) {
             _ if self.width.is_some() => Cell::Number(record.numbers[at]),
             Some(&Some(cell)) => cell,
+            _ if record.parsed.get(at).is_some_and(|value| value.is_finite()) => Cell::Number(record.parsed[at]),
             _ => self.marks.cell(&record.text[at]),
         }
     }

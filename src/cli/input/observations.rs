@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ndarray::Array2;
 
+use super::batch::Batch;
 use super::{ReadArgs, Record, Source};
 use crate::cli::console;
 use crate::likelihood::{Form, exposure_refusal};
@@ -127,7 +128,7 @@ impl Targets {
     /// Reads the values that go with this record, and says whether it has a target and all that goes with that.
     fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
         if let Some(own) = &mut self.own
-            && !next_filled(own, &mut self.beside)?
+            && !own.next_filled(&mut self.beside)?
         {
             refuse!("{} has fewer rows than {}; give one target for each row", own.name, source.name);
         }
@@ -155,15 +156,6 @@ impl Targets {
         }
         Ok(is_whole)
     }
-}
-
-fn next_filled(source: &mut Source, record: &mut Record) -> Result<bool> {
-    while source.next(record)? {
-        if !record.is_blank() || source.names.len() == 1 {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Observations {
@@ -233,32 +225,34 @@ impl Observations {
         let columns = targets.columns();
         targets.own.as_mut().map_or(Ok(()), |own| own.prepare(&Schema::default(), &[], &columns, false))?;
         let counts = encoder.schema.counts;
-        let mut record = Record::default();
+        let mut batch = Batch::default();
         let mut real = Vec::<f64>::new();
         let mut whole = Vec::<u16>::new();
         let mut y = Vec::new();
         let mut noise = Vec::new();
         let mut exposures = Vec::new();
-        while next_filled(&mut source, &mut record)? {
-            // A fault in the inputs is the first to be told.
-            let measured = targets.read(&source, &record, &encoder);
-            let codes = source.codes(&record, &mut encoder, positions, matches!(measured, Ok(true)))?;
-            let (Some(codes), true) = (codes, measured?) else { continue };
-            if counts {
-                grow(&mut whole, codes.len(), &source.name)?;
-                whole.extend(codes.iter().map(|&code| code as u16));
-            } else {
-                grow(&mut real, codes.len(), &source.name)?;
-                real.extend_from_slice(codes);
+        while let records @ [_, ..] = batch.next(&mut source, &encoder, positions)? {
+            for record in records {
+                // A fault in the inputs is the first to be told.
+                let measured = targets.read(&source, record, &encoder);
+                let codes = source.codes(record, &mut encoder, positions, matches!(measured, Ok(true)))?;
+                let (Some(codes), true) = (codes, measured?) else { continue };
+                if counts {
+                    grow(&mut whole, codes.len(), &source.name)?;
+                    whole.extend(codes.iter().map(|&code| code as u16));
+                } else {
+                    grow(&mut real, codes.len(), &source.name)?;
+                    real.extend_from_slice(codes);
+                }
+                let (own, rest) = targets.values.split_at(targets.at.len());
+                grow(&mut y, own.len(), &source.name)?;
+                y.extend_from_slice(own);
+                noise.extend(targets.noise_at.map(|_| rest[0]));
+                exposures.extend(targets.exposure_at.map(|_| rest[1]));
             }
-            let (own, rest) = targets.values.split_at(targets.at.len());
-            grow(&mut y, own.len(), &source.name)?;
-            y.extend_from_slice(own);
-            noise.extend(targets.noise_at.map(|_| rest[0]));
-            exposures.extend(targets.exposure_at.map(|_| rest[1]));
         }
         if let Some(own) = &mut targets.own
-            && next_filled(own, &mut record)?
+            && own.next_filled(&mut Record::default())?
         {
             refuse!("{} has more rows than {}; give one target for each row", own.name, source.name);
         }

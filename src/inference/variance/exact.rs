@@ -11,7 +11,7 @@ use crate::columnwise::{dots, norms};
 use crate::dense::{Cholesky, add_product};
 use crate::error::Result;
 use crate::limits;
-use crate::points::{Points, Search, ranges};
+use crate::points::{Points, ranges};
 use crate::progress::Stage;
 use crate::report::Precision;
 use crate::solver::{Algorithm, Context, DENSE_ROWS, FACTORED_ROWS, Options, Problem, System};
@@ -94,8 +94,9 @@ fn solve(context: &Context<'_>, system: &System, queries: &Points) -> Result<(Ar
     let matrix = context.matrix(system);
     let mut kernel = matrix.against(queries);
     // That error is at most ‖r‖²/λ, which this keeps under 1% of the neighbours' bound.
+    let index = system.geometry.index();
     let allowed = |i| {
-        let rows = system.geometry.nearest(queries, i, NEIGHBOURS, Search::Thorough);
+        let rows = index.nearest(queries, i, NEIGHBOURS);
         let noise = matrix.noise_at(&rows).into_iter().fold(1.0, f64::min);
         Ok(0.1 * (matrix.condition(queries, i, &rows)?.variance * noise).sqrt())
     };

@@ -20,10 +20,11 @@ use self::local::Neighbours;
 use self::low_rank::LowRank;
 use self::pooled::{POOLING_ERROR, Pooled, WIDTHS};
 use super::{Conditioned, row_squares};
+use crate::backend::Resident;
 use crate::columnwise::{dots, median};
 use crate::dense::{in_panels, multiply};
 use crate::error::Result;
-use crate::points::{Points, Search, select_rows};
+use crate::points::{Points, select_rows};
 use crate::progress::Stage;
 use crate::report::Precision;
 use crate::solver::{Context, typical_queries};
@@ -152,20 +153,21 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Way, f64)> {
             return Ok(best);
         }
     }
-    let thorough = Neighbours { search: Search::Thorough, precision: Precision::F64 };
-    let (variances, error) = sampled.estimate(&Way::Neighbours(thorough))?;
+    let (variances, error) =
+        sampled.estimate(&Way::Neighbours(Neighbours { precision: Precision::F64, resident: None }))?;
     let typical = median(variances.iter().copied());
     let least = median(variances.into_iter().filter(|&variance| variance <= typical));
-    let thorough =
-        Neighbours { precision: Precision::of_variances(least).wider(model.functions.care().precision), ..thorough };
+    let precision = Precision::of_variances(least).wider(model.functions.care().precision);
     if error < best.1 {
-        best = (Way::Neighbours(thorough), error);
-    }
-    if error <= GOOD_ERROR && context.engine.on_hardware_gpu() {
-        // The search is all that is left to the host.
-        let quick = Way::Neighbours(Neighbours { search: Search::Quick, ..thorough });
-        let error = sampled.estimate(&quick)?.1;
-        return Ok(if error <= GOOD_ERROR { (quick, error) } else { best });
+        best = (Way::Neighbours(Neighbours { precision, resident: None }), error);
+        if context.engine.on_gpu() {
+            // A GPU's own search misses a few neighbours, which seldom costs anything.
+            let way = Way::Neighbours(Neighbours { precision, resident: Some(Resident::default()) });
+            let own_error = sampled.estimate(&way)?.1;
+            if own_error <= error.max(GOOD_ERROR) {
+                best = (way, own_error);
+            }
+        }
     }
     if error > GOOD_ERROR
         && let Some(low_rank) = LowRank::new(context, model, typical)?

@@ -209,3 +209,44 @@ fn a_driver_that_does_not_load_is_named_in_the_report() {
     assert!(succeeded(fit("auto")).contains("the CPU ran, because no Vulkan driver that VK_DRIVER_FILES names"));
     failed(&fit("gpu"), 4, &["no usable GPU", "VK_DRIVER_FILES"]);
 }
+
+#[test]
+fn the_environment_names_the_device_unless_a_flag_does() {
+    let desk = Desk::new();
+    desk.write("base.csv", BASE_ROWS);
+    let fit = |variable: &str, flag: &str| {
+        let line = format!("fit base.csv --target y -o model {BASE}{flag}");
+        desk.command(BINARY, &line).env("DUALGP_DEVICE", variable).output().unwrap()
+    };
+    assert!(succeeded(fit("reference", "")).contains("reference"));
+    for (variable, flag) in [("reference", " --device auto"), ("cuda", " --device cpu"), (" ", "")] {
+        assert!(succeeded(fit(variable, flag)).contains("cpu ("), "{variable}{flag}");
+    }
+    failed(&fit("cuda", ""), 2, &["DUALGP_DEVICE", "'cuda'", "gpu:N"]);
+    for (variable, words) in [("cpu", "makes cpu the default"), ("gpu:99", "not in this list"), ("cuda", "'cuda'")] {
+        let listed = desk.command(BINARY, "devices").env("DUALGP_DEVICE", variable).output().unwrap();
+        assert!(listed.status.success() && String::from_utf8_lossy(&listed.stderr).contains(words), "{variable}");
+    }
+}
+
+#[test]
+fn shaders_are_dumped_with_no_driver() {
+    let desk = Desk::new();
+    let variables = [("VK_DRIVER_FILES", "absent.json"), ("VK_ICD_FILENAMES", "absent.json")];
+    succeeded(desk.command(BINARY, "check --dump-shaders new/folder").envs(variables).output().unwrap());
+    let source = String::from_utf8(desk.read("new/folder/product-matern32-d1-columns1-f32.wgsl")).unwrap();
+    assert!(naga::front::wgsl::parse_str(&source).unwrap().entry_points.len() == 1);
+    desk.write("file", "").fails("check --dump-shaders file", 2, &["file is a file", "a folder"]);
+}
+
+#[test]
+fn a_long_files_first_fault_is_the_one_named() {
+    let desk = Desk::new();
+    let row = |line: usize| match line {
+        70_000 => "1,oops\n".to_owned(),
+        70_010 => "1,2,3\n".to_owned(),
+        _ => format!("{line},{line}\n"),
+    };
+    desk.write("long.csv", "y,x\n".to_owned() + &(2..80_000).map(row).collect::<String>());
+    desk.fails("fit long.csv --target y -o model", 2, &["line 70000", "oops"]);
+}

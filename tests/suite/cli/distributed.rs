@@ -92,6 +92,19 @@ fn ranks_take_the_steps_of_a_single_process() {
 }
 
 #[test]
+fn ranks_prune_and_share_rows_as_a_single_process_does() {
+    let desk = Desk::new();
+    let (x, y) = wavy(0, 4000, 6, 0.3);
+    desk.table("data.csv", &x, &y);
+    let fit = "fit data.csv --target y -o model --lengthscale 0.6 --signal-variance 1 --noise-variance 0.1 --prior-mean 0 --samples 0 --solver block --batch-size 192 --precision f64 --device cpu";
+    let mean = || dualgp::ndarray::Array1::from(column(&desk.ok("predict model data.csv"), "mean"));
+    desk.ok(fit);
+    let alone = mean();
+    succeeded(mpirun(&desk, &format!("-n 2 BINARY {fit} --distributed")));
+    assert!(rms(&(mean() - &alone)) < 1e-10);
+}
+
+#[test]
 fn a_panic_on_one_rank_ends_them_all() {
     // Under mpirun, this test is the program.
     if std::env::var_os("OMPI_COMM_WORLD_RANK").is_some() {

@@ -1,0 +1,96 @@
+//! The sizes of a sweep, and the work that it takes.
+
+use crate::backend::TILE;
+use crate::report::Precision;
+use crate::solver::context::Context;
+
+/// Larger blocks would take hundreds of megabytes for each factor.
+const MOST_ROWS: usize = 4096;
+/// A GPU has to be waited for twice in each group of blocks that are pruned. This is the host's work in the time that
+/// costs a sweep: about a fifth of a second of eight cores'.
+const GPU_PRUNING_WORK: f64 = 2e10;
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::solver) struct Shape {
+    /// A block's own rows, before any are pruned.
+    pub own: usize,
+    /// Its shared rows.
+    pub shared: usize,
+    /// The shared rows of the whole sweep.
+    pub pool: usize,
+    /// The parts in which a block's rows are weighed for pruning. With none, every row gets its step.
+    pub leaves: usize,
+}
+
+/// The work of one entry of K, in the host's f64 multiply-adds.
+#[derive(Clone, Copy)]
+pub(in crate::solver) struct EntryWork {
+    /// In a block's matrix.
+    pub dense: f64,
+    /// In a product with all the columns.
+    pub product: f64,
+}
+
+impl EntryWork {
+    /// For points that weigh as much as this many inputs.
+    pub fn new(inputs: f64, columns: usize, precision: Precision) -> Self {
+        let columns = columns as f64;
+        let product = match precision {
+            Precision::F64 => 2.0 * (inputs + 10.0) + 1.4 * columns,
+            Precision::F32 => 0.9 * (inputs + 8.0) + 0.7 * columns,
+        };
+        Self { dense: 3.0 * inputs + 40.0, product }
+    }
+}
+
+impl Shape {
+    /// Blocks with no pruning.
+    pub fn plain(context: &Context<'_>, rows: usize) -> Self {
+        Self::of_size(context, rows, 3.0)
+    }
+
+    /// A block's factor costs B² a row and its product n, so blocks of `scale` · √n keep the factors a fixed share.
+    fn of_size(context: &Context<'_>, rows: usize, scale: f64) -> Self {
+        let usual = ((scale * (rows as f64).sqrt()) as usize).next_multiple_of(TILE).clamp(384, MOST_ROWS);
+        let own = context.options.batch_size.unwrap_or(usual);
+        // One block of all the rows is an exact solve. Otherwise the time hardly changes from a third to a ninth.
+        let shared = if rows > own { (own as f64 / 5.0 / TILE as f64).round() as usize * TILE } else { 0 };
+        // Each block pays for the whole pool, which must stay near a hundredth of the rows.
+        Self { own, shared, pool: (rows / 96).clamp(shared, 8 * shared), leaves: 0 }
+    }
+
+    /// Blocks that are pruned, if that saves work.
+    pub fn new(context: &Context<'_>, rows: usize, columns: usize, entry: EntryWork, precision: Precision) -> Self {
+        let Context { engine, options, .. } = context;
+        let plain = Self::plain(context, rows);
+        let wide = Self::of_size(context, rows, 4.0);
+        let pruned = Self { leaves: wide.own.div_ceil(256).min(4), ..wide };
+        // Ranks weigh rows on their hosts, which could not keep up with their GPUs.
+        let may_prune =
+            options.fixed_passes.is_none() && rows > wide.own && !(engine.on_gpu() && engine.team.ranks() > 1);
+        let waiting = if engine.on_hardware_gpu() { GPU_PRUNING_WORK * engine.advantage(precision) } else { 0.0 };
+        let work = |shape: Self| shape.work(rows, columns, entry);
+        // A pruned sweep does a little less for the residual than a whole one.
+        if may_prune && 1.15 * (work(pruned) + waiting) < work(plain) { pruned } else { plain }
+    }
+
+    /// The shared rows of one leaf.
+    pub fn leaf_shared(self) -> usize {
+        (self.shared / self.leaves.max(1)).next_multiple_of(TILE)
+    }
+
+    /// The work of a sweep.
+    pub fn work(self, rows: usize, columns: usize, entry: EntryWork) -> f64 {
+        let of_block = |size: f64| {
+            size * size * (size / 3.0 + 0.5 * entry.dense + 2.0 * columns as f64)
+                + size * self.pool as f64 * entry.product
+        };
+        let own = self.own.min(rows) as f64;
+        // With many columns, chance evens out the rows' gains, and only the data's own unevenness is left.
+        let kept = if self.leaves == 0 { 1.0 } else { 0.75 - 0.25 / (columns as f64).sqrt() };
+        let leaves = self.leaves as f64;
+        let weighing = leaves * of_block(own / leaves.max(1.0) + self.leaf_shared() as f64);
+        let n = rows as f64;
+        kept * n * n * entry.product + n / own * (of_block(kept * own + self.shared as f64) + weighing)
+    }
+}
