@@ -5,13 +5,13 @@ use ndarray::{Array2, ArrayView1};
 use serde_json::{Map, Value, json};
 
 use crate::campaign::{Campaign, Experiment, Predicted};
+pub use crate::condition::std_warning;
 use crate::error::Result;
-pub use crate::inference::std_warning;
+pub use crate::model::scores::{Scores, evaluate, scores, validation_warning};
+pub use crate::model::summary::summary;
 use crate::model::{Gp, Posterior, Posteriors, Prediction, Samples};
 use crate::report::Report;
-pub use crate::scores::{Scores, evaluate, scores, validation_warning};
 pub use crate::solver::Options as SolverOptions;
-pub use crate::summary::summary;
 use crate::table::{Encoder, Schema, Table, Unseen, without_flags};
 
 /// Calls a setter if there is a value for it.

@@ -21,34 +21,39 @@
 //! columns with dates and categories go in a [`Table`].
 #![warn(missing_docs)]
 
+mod acquire;
 mod backend;
 mod campaign;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod columnwise;
+mod condition;
 mod dense;
 mod error;
 #[doc(hidden)]
 pub mod front;
-mod inference;
+mod hyperparameters;
 mod kernel;
+mod learn;
 mod likelihood;
 mod limits;
+mod local;
 mod model;
+mod names;
+mod observations;
 mod points;
 mod progress;
 mod random;
 mod report;
-mod scores;
 mod simd;
 mod solver;
 mod storage;
-mod summary;
 mod table;
 mod text;
 mod tree;
 
+pub use acquire::{Screen, Thompson};
 #[cfg(feature = "mpi")]
 pub use backend::Cluster;
 pub use backend::{Adapter, Check, Device};
@@ -56,7 +61,7 @@ pub use campaign::{Campaign, Experiment, Predicted};
 pub use error::{Error, Result};
 pub use kernel::{Kernel, Trend};
 pub use likelihood::{Likelihood, Noise, Transform};
-pub use model::{Gp, Posterior, Posteriors, Prediction, Samples, Screen, Solution, Thompson, Update, Validation};
+pub use model::{Gp, Posterior, Posteriors, Prediction, Samples, Solution, Update, Validation};
 pub use ndarray;
 pub use progress::{Progress, Stage};
 pub use report::{Precision, Report, Stop};

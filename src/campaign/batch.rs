@@ -4,11 +4,11 @@ use ndarray::Array2;
 use rand::RngExt;
 
 use super::input::Point;
-use super::merit::Normal;
 use super::runs::Run;
 use super::search::{Region, Search, top};
 use super::space::key;
 use super::study::Study;
+use crate::acquire::improvement::Normal;
 use crate::error::Result;
 use crate::random::subset;
 

@@ -7,8 +7,8 @@ use super::sheet::Sheet;
 use super::space::{Key, key};
 use super::spec::{Declared, MOST_LEVELS, Outcome, ROUND, sorted};
 use crate::error::{Result, require};
+use crate::names::{find, fold};
 use crate::table::cell::{is_missing, number};
-use crate::table::names::{find, fold};
 
 /// The column that an FPS file has its fingerprints in.
 const FINGERPRINT: &str = "fingerprint";

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use crate::names::fold;
 use crate::table::cell::number;
-use crate::table::names::fold;
 use crate::text::exact;
 
 /// A suggestion within a range is rounded to this many decimal places of the range's width.

@@ -9,7 +9,6 @@ mod candidates;
 mod constraint;
 mod experiment;
 mod input;
-mod merit;
 mod region;
 mod runs;
 mod search;

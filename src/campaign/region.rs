@@ -1,9 +1,9 @@
 //! The trust region: a box around the best row, which shrinks while results do not improve (Eriksson et al. 2019).
 //! Its size is replayed from the results each time, so there is no state to keep.
 
-use super::merit::covers;
 use super::runs::Run;
 use super::space::Space;
+use crate::acquire::improvement::covers;
 
 /// The fewest numeric inputs that are searched in a region.
 const FEWEST_INPUTS: usize = 8;

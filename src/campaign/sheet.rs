@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use crate::error::{Error, Result, require};
+use crate::names;
 use crate::table::cell::{is_missing, number};
-use crate::table::{Cell, Table, names};
+use crate::table::{Cell, Table};
 use crate::text::label;
 
 #[derive(Default)]

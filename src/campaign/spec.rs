@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::input::{Input, Kind, Levels};
 use crate::error::{Error, Result, require};
-use crate::table::names::fold;
+use crate::names::fold;
 
 /// The column that says when a row was suggested.
 pub(crate) const ROUND: &str = "round";

@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::batch::POOL;
 use super::experiment::Experiment;
 use super::input::Point;
-use super::merit::{Normal, front};
 use super::runs::{FAILED, Reading, Run};
 use super::space::{Key, key};
 use super::spec::{Outcome, ROUND};
 use super::study::Study;
 use super::{Campaign, region};
+use crate::acquire::improvement::{Normal, front};
 use crate::error::Result;
 
 /// With one goal, this many of the best rows are listed.

@@ -4,11 +4,11 @@ use ndarray::Array1;
 use rayon::prelude::*;
 
 use super::input::Point;
-use super::merit::{Gains, Normal, front, log_within};
 use super::runs::{Reading, Run};
 use super::space::Space;
 use super::surrogate::{MOST_DENSE, Role, Surrogate};
 use crate::Gp;
+use crate::acquire::improvement::{Gains, Normal, front, log_within};
 use crate::error::Result;
 use crate::progress::{Observer, Progress, Stage};
 

@@ -3,13 +3,13 @@
 use ndarray::{Array1, Array2, ArrayRef2};
 
 use super::experiment::Predicted;
-use super::merit::Normal;
 use super::region::has_region;
 use super::space::Space;
+use crate::acquire::Outlook;
+use crate::acquire::improvement::Normal;
 use crate::columnwise::median;
 use crate::error::Result;
 use crate::front::maybe;
-use crate::model::Outlook;
 use crate::{Gp, Kernel, Posterior, Transform};
 
 /// Up to this many rows, every forecast is exact and takes pending rows into account.

@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::input::header::clean;
 use super::input::{Dialect, Written};
 use super::output::Output;
 use super::results::as_text;
 use crate::campaign::{ROUND, Sheet, text_of};
+use crate::names::find;
 use crate::table::cell::number;
-use crate::table::names::{clean, find};
 use crate::{Error, Experiment, Result};
 
 /// A file's text, without a byte-order mark.

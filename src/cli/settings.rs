@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::columnwise::median;
-use crate::table::names::find;
+use crate::names::find;
 use crate::table::{Cell, Encoder, Schema};
 use crate::{Error, Posterior, Result};
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Family, Leaf};
 use crate::error::{Error, Result, require};
-use crate::table::names::{find, numbered};
+use crate::names::{find, numbered};
 
 /// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
 /// their uncertainty is in the standard deviations and the samples.

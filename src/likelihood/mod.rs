@@ -1,16 +1,16 @@
 //! How a measurement follows from the latent function: its likelihood, its transform, and what can be said of a new one.
 
-mod forecast;
+mod predictive;
 mod sites;
-mod warp;
+mod transform;
 
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "cli")]
-pub(crate) use forecast::normal_quantile;
-pub(crate) use forecast::{Forecast, Link};
+pub(crate) use predictive::normal_quantile;
+pub(crate) use predictive::{Forecast, Link};
 pub(crate) use sites::{Measurement, Pace};
-pub(crate) use warp::Warp;
+pub(crate) use transform::Warp;
 
 use crate::error::{Error, Result, require};
 use crate::text::exact;

@@ -7,7 +7,7 @@
 use std::f64::consts::TAU;
 
 use super::Likelihood;
-use super::warp::logistic;
+use super::transform::logistic;
 
 /// Student's degrees of freedom: heavy tails that still have a variance.
 pub(super) const FREEDOM: f64 = 4.0;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Gp;
 use crate::columnwise::moments;
+use crate::condition::trend::Basis;
 use crate::error::{Result, require};
-use crate::inference::trend::Basis;
 use crate::kernel::{EARTH_RADIUS, Inputs, Setting, Structure, Trend};
 use crate::points::Points;
 use crate::table::Schema;

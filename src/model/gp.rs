@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::runtime::Runtime;
 use crate::backend::Device;
 use crate::error::{Result, require};
-use crate::inference::Settings;
+use crate::hyperparameters::Settings;
 use crate::kernel::{Kernel, Setting, Trend};
 use crate::likelihood::{Form, Likelihood, Noise, Transform, check_exposures};
 use crate::progress::{Observer, Progress};

@@ -2,22 +2,22 @@
 
 use super::binding::unused_note;
 use super::fit::{digest, identity};
+use super::heteroscedastic::learn_spread;
 use super::posterior::Model;
 use super::response::Response;
 use super::runtime::Call;
-use super::spread::learn_spread;
+use super::summary::in_words;
+use crate::condition::{Conditioned, Linearised, Prior, Start, linearise};
 use crate::error::{Result, require};
-use crate::inference::{
-    Conditioned, Data, Hyperparameters, Linearised, Prior, Settings, Start, TIME_SHARE, advice, bounds_note, learn,
-    linearise, search,
-};
+use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::Setting;
+use crate::learn::{TIME_SHARE, advice, bounds_note, learn, search};
 use crate::likelihood::{Form, Likelihood, Noise};
 use crate::limits;
+use crate::observations::Data;
 use crate::random::mix;
 use crate::report::{Report, Stop};
 use crate::solver::{Algorithm, Context, DENSE_ROWS, Identity, checkpoint};
-use crate::summary::in_words;
 use crate::table::{Schema, remarks};
 
 /// A large model whose mean needs the latent variance keeps at least this many samples.

@@ -6,7 +6,7 @@ use super::Gp;
 use super::fit::{digest, identity};
 use crate::backend::{Resident, Space, Term, Workload};
 use crate::error::{Error, Result, require};
-use crate::inference::Settings;
+use crate::hyperparameters::Settings;
 use crate::kernel::{Embedding, Setting};
 use crate::limits;
 use crate::points::{Points, place_rows, ranges, require_finite, select_rows, spatial_order};

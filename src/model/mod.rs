@@ -1,35 +1,30 @@
-//! The public model: options, fitting, the posterior, its file, and Thompson sampling.
+//! The public model: options, fitting, the posterior and its file.
 
 mod binding;
 mod file;
 mod fit;
 mod gp;
-mod header;
+mod heteroscedastic;
 mod job;
 mod linear;
-mod outlook;
-mod posterior;
+pub(crate) mod posterior;
 mod posteriors;
 mod prediction;
 mod response;
 mod runtime;
 mod samples;
-mod screen;
+pub(crate) mod scores;
 mod shared;
-mod spread;
+pub(crate) mod summary;
 mod tables;
-mod thompson;
 mod update;
 mod validation;
 
 pub use gp::Gp;
 pub use linear::Solution;
-pub(crate) use outlook::Outlook;
 pub use posterior::Posterior;
 pub use posteriors::Posteriors;
 pub use prediction::Prediction;
 pub use samples::Samples;
-pub use screen::Screen;
-pub use thompson::Thompson;
 pub use update::Update;
 pub use validation::Validation;

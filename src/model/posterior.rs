@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::response::Response;
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
+use crate::condition::{Conditioned, Functions, Variance};
 use crate::error::{Error, Result, require};
-use crate::inference::{Conditioned, Data, Functions, Hyperparameters, Settings, Variance};
+use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Kernel, Structure, Trend};
+use crate::observations::Data;
 use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
 use crate::report::Report;
@@ -23,14 +25,14 @@ use crate::table::Schema;
 /// Cloning it is cheap.
 #[derive(Clone)]
 pub struct Posterior {
-    pub(super) model: Arc<Model>,
-    pub(super) labels: Labels,
-    pub(super) runtime: Runtime,
+    pub(crate) model: Arc<Model>,
+    pub(crate) labels: Labels,
+    pub(crate) runtime: Runtime,
     /// Whether it gives results on the latent scale, where that is not the target's.
-    pub(super) is_latent: bool,
+    pub(crate) is_latent: bool,
 }
 
-pub(super) struct Model {
+pub(crate) struct Model {
     /// Gaussian rows. Where the target is not plain, `response` has what was measured.
     pub data: Data,
     pub response: Option<Response>,
@@ -47,7 +49,7 @@ pub(super) struct Model {
 
 /// Text that travels with a model.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     pub inputs: Option<Vec<String>>,
     pub target: Option<String>,
     pub metadata: BTreeMap<String, String>,
@@ -112,16 +114,16 @@ impl Model {
 }
 
 impl Posterior {
-    pub(super) fn functions(&self) -> &Functions {
+    pub(crate) fn functions(&self) -> &Functions {
         &self.model.conditioned.functions
     }
 
-    pub(super) fn workload(&self) -> Workload {
+    pub(crate) fn workload(&self) -> Workload {
         Workload { rows: self.rows(), inputs: self.inputs(), columns: self.functions().weights.ncols() }
     }
 
     /// Hands `each` the scaled queries, a bounded number at a time.
-    pub(super) fn in_chunks<A: Copy + Into<f64>>(
+    pub(crate) fn in_chunks<A: Copy + Into<f64>>(
         &self,
         functions: &Functions,
         x: &ArrayRef2<A>,

@@ -10,13 +10,15 @@ use super::file::{FORMAT, decode};
 use super::job::Job;
 use super::runtime::Call;
 use super::{Gp, Posterior, Prediction, Update, shared};
+use crate::condition::variance;
 use crate::error::{Result, require};
-use crate::inference::{Data, variance};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
+use crate::observations::Data;
 use crate::points::Points;
 use crate::solver::{Context, Options};
-use crate::storage::{self, Reader, Writer};
+use crate::storage;
+use crate::storage::{Reader, Writer};
 use crate::text::listed;
 
 /// A [`Posterior`] for each of several targets of the same inputs, in one file.
@@ -158,7 +160,7 @@ impl Posteriors {
 
     /// The model of the target with this name. An array's are y1, y2, …
     pub fn target(&self, name: &str) -> Result<&Posterior> {
-        let at = crate::table::names::find(&self.names(), name);
+        let at = crate::names::find(&self.names(), name);
         at.map(|at| &self.targets[at]).map_err(|_| {
             crate::Error::InvalidInput(format!(
                 "the model has no target '{name}'; choose from {}",

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use super::Posterior;
 use crate::backend::{Engine, Term, product};
+use crate::condition::{Functions, gradients, row_squares, variance};
 use crate::dense::add_product;
 use crate::error::{Result, require};
-use crate::inference::{Functions, gradients, row_squares, variance};
 use crate::likelihood::{Forecast, Form, Link, check_exposures};
 use crate::limits;
 use crate::points::Points;

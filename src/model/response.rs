@@ -7,15 +7,17 @@ use ndarray::{Array1, ArrayRef2, ArrayView1};
 use super::Posterior;
 use super::posterior::{Labels, Model};
 use crate::error::{Result, require};
-use crate::inference::{Data, Hyperparameters, Locality};
+use crate::hyperparameters::Hyperparameters;
 use crate::likelihood::{Forecast, Form, Likelihood, Link, Noise, Transform, Warp};
+use crate::local::Locality;
+use crate::observations::Data;
 use crate::solver::Context;
 
 /// Student's weight under which a row is called an outlier. Its error is then over five of the noise's scales.
 const OUTLIER_WEIGHT: f64 = 0.17;
 
 #[derive(Clone)]
-pub(super) struct Response {
+pub(crate) struct Response {
     pub form: Form,
     pub warp: Warp,
     /// The targets and any known noise variances, in the target's own unit.

@@ -8,7 +8,7 @@ use crate::progress::{Clock, Observer};
 use crate::solver::{Context, Options};
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Runtime {
+pub(crate) struct Runtime {
     pub solver: Options,
     /// Without one, the environment's.
     pub device: Option<Device>,
@@ -16,7 +16,7 @@ pub(super) struct Runtime {
 }
 
 /// The device and clock of one public call.
-pub(super) struct Call {
+pub(crate) struct Call {
     pub engine: Rc<Engine>,
     runtime: Runtime,
     clock: Clock,

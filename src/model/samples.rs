@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use super::Posterior;
 use crate::backend::Workload;
+use crate::condition::{Functions, Prior, draw};
 use crate::error::{Result, require};
-use crate::inference::{Functions, Prior, draw};
 use crate::limits;
 use crate::random::mix;
 use crate::storage::Writer;
@@ -34,7 +34,7 @@ impl Posterior {
         Ok(Samples { posterior: self.clone(), functions: Arc::new(self.draw(count, Prior::FEATURES, mix(seed, 0))?) })
     }
 
-    pub(super) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {
+    pub(crate) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {
         let call = self.runtime.strict().call(Workload { columns: count, ..self.workload() })?;
         let data = &self.model.data;
         limits::check_memory(

@@ -7,8 +7,9 @@ use rand::seq::SliceRandom;
 
 use super::posterior::Model;
 use super::{Posterior, Prediction};
+use crate::condition::{Conditioned, Prior, leave_one_out, linearise};
 use crate::error::{Result, require};
-use crate::inference::{Conditioned, Hyperparameters, Prior, held_out, linearise};
+use crate::hyperparameters::Hyperparameters;
 use crate::likelihood::Forecast;
 use crate::points::first_occurrences;
 use crate::random::Stream;
@@ -47,7 +48,7 @@ impl Posterior {
         let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *values;
         let functions = self.functions();
         let call = self.runtime.strict().call(self.workload())?;
-        let (precisions, error) = held_out::precisions(&call.context(*seed), conditioned)?;
+        let (precisions, error) = leave_one_out::precisions(&call.context(*seed), conditioned)?;
 
         // A row that merged with others is first left out with them, and then given them.
         let first = first_occurrences(&conditioned.embedding.apply(data.x.clone()));

@@ -1,8 +1,8 @@
 //! Sets of input rows on the host, and the geometry that solvers need of them.
 
+mod coding;
 mod counts;
 mod geometry;
-mod layers;
 mod levels;
 mod neighbours;
 mod overlap;
@@ -15,15 +15,15 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayRef2, Axis, s};
 use rayon::prelude::*;
 
+pub(crate) use coding::Coding;
 pub(crate) use counts::{Counts, SparseRow};
 pub(crate) use geometry::{Geometry, Placement};
-pub(crate) use layers::{Group, Layer, layers};
 pub(crate) use levels::{CODE_UNIT, MOST_LEVELS, code_places, level_gap};
 pub(crate) use neighbours::{Metric, Neighbours};
 pub(crate) use overlap::Overlap;
 pub(crate) use partition::{partition, partition_rows};
 pub(crate) use repeats::first_occurrences;
-pub(crate) use tree::{LEAF, spatial_order, split_point};
+pub(crate) use tree::{LEAF, order_down_to, spatial_order, split_point};
 
 use crate::columnwise;
 use crate::error::{Result, require};

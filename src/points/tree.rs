@@ -32,7 +32,7 @@ pub(crate) fn spatial_order(points: &Points) -> Vec<u32> {
 }
 
 /// The same, with each leaf split further, into runs of this many rows: a power of two.
-pub(super) fn order_down_to(points: &Points, run: usize) -> Vec<u32> {
+pub(crate) fn order_down_to(points: &Points, run: usize) -> Vec<u32> {
     let mut order: Vec<u32> = (0..points.len() as u32).collect();
     sort(points, &mut order, run);
     order

@@ -1,10 +1,10 @@
 //! What one public call runs with, and the choice of method that follows from it.
 
-use super::block::Shape;
-use super::meter::Meter;
+use super::methods::block::Shape;
 use super::options::{Algorithm, Options};
 use super::planner::TREE_VALUES;
-use super::preconditioner::BLOCK_ROWS;
+use super::precondition::BLOCK_ROWS;
+use super::stopping::passes::Meter;
 use super::system::System;
 use crate::backend::{Engine, Matrix, Workload};
 use crate::error::Result;

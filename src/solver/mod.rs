@@ -1,43 +1,32 @@
 //! Solvers of (K + λI)α = B, for many right-hand sides at once.
 
-mod accuracy;
-mod block;
 mod builder;
-mod cg;
 pub(crate) mod checkpoint;
 mod columns;
 mod context;
-mod dense;
 mod driver;
-mod gauge;
-mod meter;
-mod method;
-mod monitor;
+mod methods;
 mod operator;
 mod options;
-mod pivoted;
 mod planner;
-mod pools;
 mod precision;
-mod preconditioner;
+mod precondition;
 mod problem;
-mod sdd;
+mod stopping;
 mod system;
-mod vecchia;
-mod watch;
 
 use ndarray::Array2;
 
-pub(crate) use accuracy::{tolerance_of_forms, typical_queries};
 pub use builder::Solver;
 pub(crate) use columns::Columns;
 pub(crate) use context::{Context, DENSE_ROWS, Identity};
-pub(crate) use dense::FACTORED_ROWS;
+pub(crate) use methods::dense::FACTORED_ROWS;
 pub(crate) use options::Algorithm;
 pub use options::Options;
-pub(crate) use pivoted::Pivoted;
-pub(crate) use pools::Pools;
+pub(crate) use precondition::pivoted::Pivoted;
+pub(crate) use precondition::pools::Pools;
 pub(crate) use problem::Problem;
+pub(crate) use stopping::held_out_error::{tolerance_of_forms, typical_queries};
 pub(crate) use system::{Merge, NOISE_FLOOR, System};
 
 use self::driver::Driver;

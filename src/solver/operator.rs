@@ -2,8 +2,9 @@
 
 use ndarray::{Array2, ArrayRef2, s};
 
-use super::meter::{Halt, Meter};
-use crate::backend::{self, Backend, Engine, Matrix, Term};
+use super::stopping::passes::{Halt, Meter};
+use crate::backend;
+use crate::backend::{Backend, Engine, Matrix, Term};
 use crate::error::{Error, Result};
 use crate::points::{Points, ranges};
 use crate::tree::Tree;

@@ -7,13 +7,13 @@
 
 use std::sync::Arc;
 
-use super::accuracy::Accuracy;
-use super::block::{entry_work, shape_of};
 use super::context::Context;
-use super::meter::Meter;
+use super::methods::block::{entry_work, shape_of};
 use super::options::Algorithm;
-use super::pivoted::Pivoted;
-use super::preconditioner::BLOCK_ROWS;
+use super::precondition::BLOCK_ROWS;
+use super::precondition::pivoted::Pivoted;
+use super::stopping::held_out_error::Accuracy;
+use super::stopping::passes::Meter;
 use super::system::System;
 use crate::backend::Matrix;
 use crate::error::{Error, Result};

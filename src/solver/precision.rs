@@ -1,7 +1,7 @@
 //! Where f32 is enough. Work runs in f32 unless the options name a precision or a rule here says otherwise.
 
-use super::accuracy::Accuracy;
 use super::options::Options;
+use super::stopping::held_out_error::Accuracy;
 use super::system::System;
 use crate::points::{CODE_UNIT, Points};
 use crate::report::Precision;

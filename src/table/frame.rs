@@ -6,8 +6,9 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
 use super::cell::{Marks, is_local_date, plain};
-use super::{Cell, Column, Encoder, Kind, Schema, grow, names, without_flags};
+use super::{Cell, Column, Encoder, Kind, Schema, grow, without_flags};
 use crate::error::{Error, Result, require};
+use crate::names;
 
 /// Named columns of numbers, dates and text, for [`Gp::fit_table`](crate::Gp::fit_table) and
 /// [`Posterior::encode`](crate::Posterior::encode). Numbers are borrowed. Setters cannot fail.

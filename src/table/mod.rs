@@ -6,7 +6,6 @@ mod column;
 mod encoder;
 mod frame;
 mod levels;
-pub(crate) mod names;
 mod remarks;
 mod schema;
 

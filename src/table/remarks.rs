@@ -6,7 +6,7 @@ use ndarray::{ArrayRef2, ArrayView1};
 use rayon::prelude::*;
 
 use super::Schema;
-use super::names::fold;
+use crate::names::fold;
 use crate::text::{exact, label};
 
 /// Warnings about the rows from `first_new` on. `x` has the schema's inputs, or none for fingerprints.

@@ -7,11 +7,11 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayViewMut1};
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Column, Kind, names};
+use super::{Cell, Column, Kind};
 use crate::error::{Error, Result};
-use crate::inference::Coding;
 use crate::kernel::{Input, Nature};
-use crate::limits;
+use crate::points::Coding;
+use crate::{limits, names};
 
 /// What a level that training did not have means in a later table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

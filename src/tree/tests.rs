@@ -7,7 +7,7 @@ use rand::RngExt;
 
 use super::*;
 use crate::backend::{Device, Workload};
-use crate::inference::Settings;
+use crate::hyperparameters::Settings;
 use crate::kernel::{Inputs, Setting, Structure, parse};
 use crate::random::{Stream, normal};
 

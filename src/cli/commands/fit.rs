@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::front::{SolverOptions, maybe};
 use crate::likelihood::Form;
-use crate::table::{Column, Kind, names};
-use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend};
+use crate::table::{Column, Kind};
+use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, names};
 
 use super::saving::SavingArgs;
 use crate::cli::console;
@@ -147,7 +147,7 @@ impl InputArgs {
         }
         if chosen.is_empty() {
             chosen = (0..source.names.len()).filter(|at| !taken.contains(at) && !ignored.contains(at)).collect();
-            for at in chosen.extract_if(.., |at| names::is_index(&source.names[*at])) {
+            for at in chosen.extract_if(.., |at| crate::cli::input::header::is_index(&source.names[*at])) {
                 console::warn(&format!(
                     "{}: column {} has no name, as a saved row index has none, and was left out",
                     source.name,

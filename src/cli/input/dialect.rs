@@ -5,8 +5,9 @@ use std::io::Read;
 
 use super::ReadArgs;
 use super::comments::opens_prose;
+use super::header::clean;
+use crate::names::fold;
 use crate::table::cell::{Marks, date, is_missing, number, plain};
-use crate::table::names::{clean, fold};
 
 /// Records that are looked at.
 const SAMPLE: usize = 2000;

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read};
 
 use super::dialect::{Dialect, Layout};
 use super::{MOST_COLUMNS, Source, text, unreadable};
+use crate::names::fold;
 use crate::table::Cell;
-use crate::table::names::fold;
 
 /// The columns' names, if the text starts as a GSLIB file does.
 pub fn names(start: &[u8], expects: &[&str]) -> Option<Vec<String>> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Source, Type, Use, fps};
+use crate::names::find_all;
 use crate::table::Schema;
-use crate::table::names::find_all;
 use crate::text::listed;
 use crate::{Error, Result};
 

@@ -7,6 +7,7 @@ mod dialect;
 mod fps;
 mod grid;
 mod gslib;
+pub mod header;
 mod matching;
 mod npy;
 mod observations;
@@ -29,9 +30,9 @@ pub use observations::{Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
 pub use sheet::{Written, read_sheet};
 
-use crate::table::cell::{self, Cell};
-use crate::table::names::find;
-use crate::table::{Column, Encoder, Kind, Schema};
+use crate::names::find;
+use crate::table::cell::Cell;
+use crate::table::{Column, Encoder, Kind, Schema, cell};
 use crate::text::exact;
 use crate::{Error, Posterior, Result, Unseen};
 

@@ -9,9 +9,9 @@ use super::batch::Batch;
 use super::{ReadArgs, Record, Source};
 use crate::cli::console;
 use crate::likelihood::{Form, exposure_refusal};
-use crate::table::{Column, Encoder, Schema, grow, names};
+use crate::table::{Column, Encoder, Schema, grow};
 use crate::text::listed;
-use crate::{Posteriors, Result};
+use crate::{Posteriors, Result, names};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]

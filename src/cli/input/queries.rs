@@ -8,8 +8,8 @@ use ndarray::Array2;
 use super::{ReadArgs, Record, Source, Type};
 use crate::cli::console;
 use crate::likelihood::exposure_refusal;
-use crate::table::{Encoder, Schema, names};
-use crate::{Posterior, Result};
+use crate::table::{Encoder, Schema};
+use crate::{Posterior, Result, names};
 
 pub struct Queries {
     pub source: Source,

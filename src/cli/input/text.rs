@@ -5,7 +5,7 @@ use std::io::{Cursor, Read, Take};
 use super::comments::is_comment;
 use super::dialect::{Dialect, Layout, detect};
 use super::{LINE_BYTES, ReadArgs, Record, Records, Source, Use, unreadable};
-use crate::table::names;
+use crate::names;
 
 struct Text {
     reader: csv::Reader<Take<Box<dyn Read>>>,

@@ -8,7 +8,7 @@ use calamine::{Data, Reader, SheetType, SheetVisible, Sheets};
 
 use super::{ReadArgs, Source, guarded, text, unreadable, whole};
 use crate::cli::console;
-use crate::table::names::find;
+use crate::names::find;
 use crate::text::{exact, listed};
 
 /// The most bytes that a workbook may unpack to, and that a sheet may have as text.

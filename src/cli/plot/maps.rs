@@ -8,7 +8,7 @@ use super::canvas::{Area, Drawn, FONT, INK, TEST, Underlay, canvas};
 use super::subject::{DOTS, Rows, Subject};
 use crate::Result;
 use crate::cli::settings::thinned;
-use crate::table::names::fold;
+use crate::names::fold;
 
 /// The pixels of a square map's side, and of its colour bar with the labels.
 const SIDE: f64 = 440.0;

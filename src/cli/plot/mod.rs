@@ -16,7 +16,7 @@ pub use canvas::{is_png, png};
 pub use progress::campaign;
 use subject::Subject;
 
-use crate::table::names::find;
+use crate::names::find;
 use crate::{Error, Posterior, Result};
 
 /// What to draw.

@@ -1,0 +1,142 @@
+//! What an experiment is worth: the logarithm of the hypervolume that it is expected to add, times the probability that
+//! it keeps within the limits. With one goal that is the expected improvement. In logarithms it keeps a slope where it
+//! is tiny (Ament et al. 2023).
+//!
+//! What no known result dominates is cut into boxes [l, u]. With independent outcomes Yₖ, the gain is
+//! Σ boxes Π goals (E(Yₖ − lₖ)₊ − E(Yₖ − uₖ)₊).
+
+use std::f64::consts::{LN_2, SQRT_2, TAU};
+
+/// With many goals, later results are passed over once there are this many boxes.
+const MOST_BOXES: usize = 1000;
+/// Below this many stds, the normal distribution's tail comes from its series.
+const TAIL: f64 = -25.0;
+
+/// A mean and a std.
+pub(crate) type Normal = [f64; 2];
+
+fn log_density(z: f64) -> f64 {
+    -0.5 * (z * z + TAU.ln())
+}
+
+fn log_below(z: f64) -> f64 {
+    if z > TAIL { libm::erfc(-z / SQRT_2).ln() - LN_2 } else { log_density(z) - (-z).ln() + (-z.powi(-2)).ln_1p() }
+}
+
+/// ln E(Y − level)₊.
+fn log_excess([mean, std]: Normal, level: f64) -> f64 {
+    let z = (mean - level) / std;
+    std.ln()
+        + if z > TAIL {
+            (log_density(z).exp() + 0.5 * z * libm::erfc(-z / SQRT_2)).ln()
+        } else {
+            log_density(z) - 2.0 * (-z).ln() + (-3.0 * z.powi(-2) + 15.0 * z.powi(-4)).ln_1p()
+        }
+}
+
+/// ln(eᵃ − eᵇ).
+fn log_difference(a: f64, b: f64) -> f64 {
+    if a > b { a + (-(b - a).exp_m1()).ln() } else { f64::NEG_INFINITY }
+}
+
+/// ln P(low ≤ Y ≤ high).
+pub(crate) fn log_within([mean, std]: Normal, [low, high]: [f64; 2]) -> f64 {
+    let [low, high] = [low, high].map(|end| (end - mean) / std);
+    if low > 0.0 {
+        log_difference(log_below(-low), log_below(-high))
+    } else {
+        log_difference(log_below(high), log_below(low))
+    }
+}
+
+/// Whether `a` is at least as good as `b` in every goal.
+pub(crate) fn covers(a: &[f64], b: &[f64]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a >= b)
+}
+
+/// The places of the results that no other is better than, with the best in the first goal first.
+pub(crate) fn front(results: &[Vec<f64>]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..results.len()).collect();
+    order.sort_by(|&a, &b| results[b].partial_cmp(&results[a]).unwrap_or(std::cmp::Ordering::Equal));
+    let mut front: Vec<usize> = Vec::new();
+    for own in order {
+        if !front.iter().any(|&other| covers(&results[other], &results[own]) && results[other] != results[own]) {
+            front.push(own);
+        }
+    }
+    front
+}
+
+/// The results that would be a gain, as boxes with two ends for each goal. More is better in each.
+#[derive(Clone)]
+pub(crate) struct Gains(Vec<Vec<[f64; 2]>>);
+
+impl Gains {
+    pub fn above(reference: &[f64]) -> Self {
+        Self(vec![reference.iter().map(|&low| [low, f64::INFINITY]).collect()])
+    }
+
+    /// Takes out what this result covers.
+    pub fn reach(&mut self, result: &[f64]) {
+        if self.0.len() > MOST_BOXES {
+            return;
+        }
+        for mut own in std::mem::take(&mut self.0) {
+            if own.iter().zip(result).any(|(ends, &value)| ends[0] >= value) {
+                self.0.push(own);
+                continue;
+            }
+            for (k, &value) in result.iter().enumerate() {
+                if value < own[k][1] {
+                    let mut beyond = own.clone();
+                    beyond[k][0] = value;
+                    self.0.push(beyond);
+                    own[k][1] = value;
+                }
+            }
+        }
+    }
+
+    pub fn log_expected(&self, goals: &[Normal]) -> f64 {
+        let side =
+            |(&goal, &[low, high]): (&Normal, &[f64; 2])| log_difference(log_excess(goal, low), log_excess(goal, high));
+        let parts: Vec<f64> = self.0.iter().map(|own| goals.iter().zip(own).map(side).sum()).collect();
+        let most = parts.iter().copied().fold(f64::MIN, f64::max);
+        most + parts.iter().map(|part| (part - most).exp()).sum::<f64>().ln()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::random::{Stream, normal};
+
+    #[test]
+    fn the_expected_gain_is_that_of_sampling() {
+        let generator = &mut Stream::Check.generator(0, 0);
+        for goals in 1..=3 {
+            let results: Vec<Vec<f64>> = (0..6).map(|_| (0..goals).map(|_| generator.random()).collect()).collect();
+            let mut gains = Gains::above(&vec![0.0; goals]);
+            results.iter().for_each(|result| gains.reach(result));
+            // A uniform point of [0, 2.5]ᵐ counts if the draw covers it and no result does.
+            let mut counts = || {
+                let draw: Vec<f64> = (0..goals).map(|_| 0.9 + 0.4 * normal(generator)).collect();
+                let point: Vec<f64> = (0..goals).map(|_| 2.5 * generator.random::<f64>()).collect();
+                covers(&draw, &point) && !results.iter().any(|result| covers(result, &point))
+            };
+            let sampled = (0..400_000).filter(|_| counts()).count() as f64 / 4e5 * 2.5f64.powi(goals as i32);
+            let found = gains.log_expected(&vec![[0.9, 0.4]; goals]).exp();
+            assert!((found / sampled - 1.0).abs() < 0.04, "{goals} goals: {found} against {sampled}");
+        }
+    }
+
+    #[test]
+    fn the_tails_join_on() {
+        assert!((log_excess([0.0, 1.0], -TAIL - 1e-9) - log_excess([0.0, 1.0], -TAIL)).abs() < 1e-4);
+        assert!((log_below(TAIL + 1e-9) - log_below(TAIL)).abs() < 1e-4);
+        assert!((log_within([0.0, 2.0], [-2.0, 2.0]).exp() - 0.682_689_492).abs() < 1e-8);
+        assert_eq!(log_within([0.0, 1.0], [50.0, f64::INFINITY]), log_within([0.0, 1.0], [f64::NEG_INFINITY, -50.0]));
+    }
+}

@@ -1,0 +1,28 @@
+//! Conditioning a Gaussian process on data, at known hyperparameters.
+//!
+//! Start with [`pathwise`], where the posterior mean and its samples are the columns of one solve. [`sites`] first turns
+//! any other likelihood into a Gaussian one, and [`trend`] adds a polynomial mean. [`functions`] evaluates the result
+//! at new points, and [`variance`] gives the variance there.
+//!
+//! Here inputs are embedded, the signal variance is 1 and the prior mean is 0. Throughout, K is the kernel matrix,
+//! λ the rows' noise variances over the signal variance σ², and A = K + diag(λ).
+
+mod evaluator;
+mod evidence;
+mod functions;
+pub(crate) mod leave_one_out;
+mod pathwise;
+mod prior;
+mod sites;
+pub(crate) mod trend;
+mod update;
+pub(crate) mod variance;
+
+pub(crate) use evaluator::{Care, Evaluator};
+pub(crate) use functions::{Functions, gradients};
+pub(crate) use pathwise::{Conditioned, Start, draw};
+pub(crate) use prior::Prior;
+pub(crate) use sites::{Linearised, linearise};
+pub(crate) use trend::row_squares;
+pub(crate) use variance::Variance;
+pub use variance::std_warning;

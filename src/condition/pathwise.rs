@@ -1,0 +1,321 @@
+//! Conditioning the prior on data. The mean and all samples are columns of one solve:
+//!
+//! (K + λI) W = [ y, −(f₀(X) + ζ) ],   ζ ~ N(0, λI).
+//!
+//! A trend is first taken from each column.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, Axis, CowArray, Ix2, s};
+use rayon::prelude::*;
+
+use super::evidence::Evidence;
+use super::functions::prior_values;
+use super::trend::Solved;
+use super::update::{Base, Increment};
+use super::{Care, Functions, Prior};
+use crate::columnwise::{assign, in_runs};
+use crate::error::{Result, require};
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::Embedding;
+use crate::observations::Data;
+use crate::points::{Points, first_occurrences, place_rows};
+use crate::random::{Stream, normal};
+use crate::report::{Precision, Report};
+use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
+
+/// Rows at which the prior is drawn between two chances to cancel.
+const PRIOR_RUN: usize = 4096;
+
+pub(crate) struct Conditioned {
+    pub embedding: Embedding,
+    /// For each of the system's rows, the first row of the data that it stands for.
+    pub support: Vec<u32>,
+    pub rhs: Array2<f64>,
+    pub functions: Arc<Functions>,
+    /// σ², which the outputs are over the root of. Targets that share a system each have their own.
+    signal_variance: f64,
+    /// The factor that the last update bordered.
+    base: Option<Base>,
+}
+
+/// Weights that were found without a solve of all columns.
+struct Extended {
+    report: Report,
+    /// The factor that was bordered, and log |A|.
+    bordered: Option<(Base, f64)>,
+}
+
+type Trended = Option<(Arc<Solved>, Array2<f64>)>;
+
+/// An earlier model, which was conditioned on these rows or on the first of them.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// Its weights are near.
+    Near(&'a Conditioned),
+    /// It has these hyperparameters and draws, and its solve converged on this many rows.
+    Solved(&'a Conditioned, usize, &'a Report),
+}
+
+impl Conditioned {
+    pub fn restore(embedding: Embedding, support: Vec<u32>, rhs: Array2<f64>, functions: Functions) -> Self {
+        let signal_variance = functions.system.signal_variance;
+        Self { embedding, support, rhs, functions: Arc::new(functions), signal_variance, base: None }
+    }
+
+    /// Solves for the weights.
+    pub fn new(
+        context: &Context<'_>,
+        data: &Data,
+        values: &Hyperparameters,
+        prior: Prior,
+        start: Option<Start<'_>>,
+    ) -> Result<(Self, Report)> {
+        Ok(Self::solve(context, &[(data, values)], prior, start, true)?.swap_remove(0))
+    }
+
+    /// The same, with no log marginal likelihood in the report.
+    pub fn plain(
+        context: &Context<'_>,
+        data: &Data,
+        values: &Hyperparameters,
+        prior: Prior,
+        start: Option<Start<'_>>,
+    ) -> Result<(Self, Report)> {
+        Ok(Self::solve(context, &[(data, values)], prior, start, false)?.swap_remove(0))
+    }
+
+    /// Targets at the same inputs, with no trend, whose covariances differ by a factor alone. They are columns of one
+    /// solve, and share its samples, each in another order.
+    pub fn several(
+        context: &Context<'_>,
+        targets: &[(&Data, &Hyperparameters)],
+        prior: Prior,
+    ) -> Result<Vec<(Self, Report)>> {
+        Self::solve(context, targets, prior, None, true)
+    }
+
+    fn solve(
+        context: &Context<'_>,
+        all: &[(&Data, &Hyperparameters)],
+        prior: Prior,
+        start: Option<Start<'_>>,
+        with_evidence: bool,
+    ) -> Result<Vec<(Self, Report)>> {
+        let (data, values) = all[0];
+        let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
+        let embedding = match earlier {
+            Some(earlier) => Embedding { values: values.kernel.clone(), ..earlier.embedding.clone() },
+            None => Embedding::new(&data.structure, &data.x, values.kernel.clone()),
+        };
+        let scaled = embedding.apply_checked(data.x.clone())?;
+        let (system, merge) =
+            System::new(&embedding, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
+        drop(scaled);
+        context.check_memory(system.points(), system.len(), prior.columns.len() + all.len() - 1)?;
+        merge.note().into_iter().for_each(|note| context.engine.note(note));
+
+        let scaled = |&(data, values): &(&Data, &Hyperparameters)| {
+            let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
+            require!(
+                targets.iter().all(|y| y.abs() < 1e100),
+                "the targets are too large for the signal variance; check the units of both"
+            );
+            Ok(targets)
+        };
+        let targets: Vec<Array2<f64>> = all.iter().map(scaled).collect::<Result<_>>()?;
+        let mut changed = Vec::new();
+        let mut rhs = match start {
+            Some(Start::Solved(earlier, rows, _)) => {
+                changed.extend(&merge.position[rows..]);
+                changed.sort_unstable();
+                changed.dedup();
+                let mut rhs = Array2::zeros((system.len(), prior.columns.len()));
+                place_rows(&earlier.rhs, &merge.positions(&earlier.support), &mut rhs);
+                place_rows(&probes(context, &system, &merge.support, &prior, &changed)?, &changed, &mut rhs);
+                rhs
+            }
+            _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
+        };
+        prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
+        let solved = data.structure.inputs.trend.map(|_| Solved::new(context, &embedding, &system)).transpose()?;
+        let (trend, first) = solved.map(|(own, report)| (Arc::new(own), report)).unzip();
+        let trend: Trended = trend.map(|own| (own.clone(), own.coefficients(&rhs)));
+        let mut rest = without_trend(&rhs, &trend, &system);
+        if all.len() > 1 {
+            let parts: Vec<_> = targets.iter().map(|own| own.view()).chain([prior.columns.draws_of(&rhs)]).collect();
+            rest =
+                ndarray::concatenate(Axis(1), &parts).expect("equal heights").as_standard_layout().into_owned().into();
+        }
+        let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
+        let problem = Problem {
+            columns: Columns { outputs: all.len(), ..prior.columns },
+            prior: Some(draws),
+            hyperparameters: values.to_vec(),
+            ..Problem::new(&system, &rest)
+        };
+        let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
+        let quick = match (start, &mut near) {
+            (Some(Start::Solved(earlier, _, report)), Some(weights)) if trend.is_none() => earlier.extend(
+                &Increment { context, problem: &problem, changed: &changed, earlier: report },
+                &merge,
+                weights,
+            )?,
+            _ => None,
+        };
+        let (mut weights, mut report, bordered) = match (quick, near) {
+            (Some(Extended { report, bordered }), Some(weights)) => (weights, report, bordered),
+            (_, near) => context.solve(&problem, near).map(|(weights, report)| (weights, report, None))?,
+        };
+        let (base, log_determinant) = bordered.unzip();
+        if let Some(first) = first {
+            let passes = first.passes + report.passes;
+            let Report { stop, residual, tolerance, .. } = if first.converged() { report.clone() } else { first };
+            report = Report { passes, stop, residual, tolerance, ..report };
+        }
+        let mut reports = vec![report.clone(); all.len()];
+        for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate().filter(|_| with_evidence) {
+            let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets[k] };
+            evidence.add_to(report, context, (rest.column(k), weights.column(k)), log_determinant)?;
+        }
+        drop(rest);
+        if report.precision == Precision::F32 {
+            // The solve's last check saw them in f32 too. Rounding them halves the model file.
+            [&mut weights, &mut rhs].into_iter().for_each(round_to_f32);
+        } else if report.tree_error.is_some_and(|error| error > 1e-6) {
+            round_to_f32(&mut rhs);
+        }
+        let system = Arc::new(system);
+        let care = Care::of(&report);
+        let model = |k: usize, prior, weights, rhs| Self {
+            embedding: Embedding { values: all[k].1.kernel.clone(), ..embedding.clone() },
+            support: merge.support.clone(),
+            rhs,
+            functions: Arc::new(Functions::new(system.clone(), prior, weights, care, trend.clone())),
+            signal_variance: all[k].1.signal_variance,
+            base: base.clone(),
+        };
+        if all.len() == 1 {
+            return Ok(vec![(model(0, prior, weights, rhs), reports.swap_remove(0))]);
+        }
+        let draws = prior.draws();
+        let target = |(k, report): (usize, Report)| {
+            let turned = |column: usize| (column - 1 + k) % draws;
+            let weights =
+                Array2::from_shape_fn(rhs.dim(), |(i, c)| weights[(i, if c == 0 { k } else { all.len() + turned(c) })]);
+            let own =
+                Array2::from_shape_fn(
+                    rhs.dim(),
+                    |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] },
+                );
+            (model(k, Prior::turned(prior.features.clone(), draws, prior.seed, k), weights, own), report)
+        };
+        Ok(reports.into_iter().enumerate().map(target).collect())
+    }
+
+    /// The posterior mean at each row of its data, from the weights alone.
+    pub fn fitted(&self, data: &Data, values: &Hyperparameters) -> Vec<f64> {
+        let functions = &self.functions;
+        let first = first_occurrences(&self.embedding.apply(data.x.clone()));
+        let mut fitted = vec![0.0; first.len()];
+        for (i, &row) in self.support.iter().enumerate() {
+            let own = self.rhs[(i, 0)] - functions.system.noise[i] * functions.weights[(i, 0)];
+            fitted[first[row as usize] as usize] = values.prior_mean + values.signal_variance.sqrt() * own;
+        }
+        first.iter().map(|&row| fitted[row as usize]).collect()
+    }
+
+    /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
+    fn extend(&self, increment: &Increment<'_>, merge: &Merge, weights: &mut Array2<f64>) -> Result<Option<Extended>> {
+        if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
+            return Ok(increment.correct(weights)?.map(|report| Extended { report, bordered: None }));
+        }
+        let own = self
+            .functions
+            .system
+            .factor
+            .get()
+            .map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
+        let Some(base) = own.or(self.base.clone()) else { return Ok(None) };
+        let found = increment.border(&base.factor, &merge.positions(&base.support), weights)?;
+        Ok(found.map(|(report, log_determinant)| Extended { report, bordered: Some((base, log_determinant)) }))
+    }
+
+    /// These weights, on the rows of another system of the same data.
+    fn carry_over(&self, merge: &Merge, columns: usize, signal_variance: f64) -> Array2<f64> {
+        let mut start = Array2::zeros((merge.support.len(), columns));
+        let shared = columns.min(self.rhs.ncols());
+        for (&row, weights) in self.support.iter().zip(self.functions.weights.rows()) {
+            start
+                .slice_mut(s![merge.position[row as usize] as usize, ..shared])
+                .scaled_add(1.0, &weights.slice(s![..shared]));
+        }
+        let rescale = (self.signal_variance / signal_variance).sqrt();
+        self.functions.columns().outputs_mut(&mut start).mapv_inplace(|weight| weight * rescale);
+        start
+    }
+}
+
+fn round_to_f32(matrix: &mut Array2<f64>) {
+    in_runs(matrix, |_, mut run| run.mapv_inplace(|value| f64::from(value as f32)));
+}
+
+fn without_trend<'a>(rhs: &'a Array2<f64>, trend: &Trended, system: &System) -> CowArray<'a, f64, Ix2> {
+    match trend {
+        Some((trend, coefficients)) => (rhs - trend.basis.times(system.points(), coefficients)).into(),
+        None => rhs.into(),
+    }
+}
+
+/// f₀ and the trend at some points, a column for each draw.
+fn draws_at(
+    context: &Context<'_>,
+    system: &System,
+    prior: &Prior,
+    trend: &Trended,
+    points: &Points,
+) -> Result<Array2<f64>> {
+    let mut values = prior_values(prior, context.engine, context.options.precision_of_draws(system), points)?;
+    trend.iter().for_each(|(trend, coefficients)| values += &trend.basis.times(points, coefficients));
+    Ok(prior.columns.draws_of(&values).to_owned())
+}
+
+/// −(f₀(X) + ζ) on some rows, in the prior's columns. A row keeps its ζ when more rows are added.
+fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior, rows: &[u32]) -> Result<Array2<f64>> {
+    let precision = context.options.precision_of_draws(system);
+    let mut probes = Array2::zeros((rows.len(), prior.columns.len()));
+    let run = if context.engine.on_hardware_gpu() { 8 * PRIOR_RUN } else { PRIOR_RUN };
+    for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
+        context.breathe()?;
+        assign(&mut part, &prior_values(prior, context.engine, precision, &system.points().select(rows))?);
+    }
+    let each = probes.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
+    each.filter(|_| prior.draws() > 0).for_each(|(values, &row)| {
+        let generator = &mut Stream::Noise.generator(prior.seed, support[row as usize].into());
+        let scale = system.noise[row as usize].sqrt();
+        values.iter_mut().skip(prior.columns.outputs).for_each(|value| *value = -(*value + scale * normal(generator)));
+    });
+    Ok(probes)
+}
+
+/// Further samples of a conditioned model, from a new prior. The mean is not solved again.
+pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> Result<(Functions, Report)> {
+    let system = model.functions.system.clone();
+    context.check_memory(system.points(), system.len(), prior.columns.len())?;
+    let mut weights = probes(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
+    let columns = prior.columns;
+    let trend: Trended = model.functions.trend.as_ref().map(|(trend, earlier)| {
+        let mut coefficients = trend.coefficients(&weights);
+        columns.outputs_mut(&mut coefficients).assign(&columns.outputs_of(earlier));
+        (trend.clone(), coefficients)
+    });
+    trend.iter().for_each(|(trend, coefficients)| weights -= &trend.basis.times(system.points(), coefficients));
+    let rhs = columns.draws_of(&weights);
+    let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
+    let problem =
+        Problem { columns: Columns { outputs: 0, ..columns }, prior: Some(draws), ..Problem::new(&system, &rhs) };
+    let (parts, report) = context.solve(&problem, None)?;
+    columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
+    weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);
+    Ok((Functions::new(system, prior, weights, Care::of(&report).with(model.functions.care()), trend), report))
+}

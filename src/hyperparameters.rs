@@ -1,0 +1,63 @@
+//! Hyperparameters in the user's units, and what the user said of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::kernel::{Setting, Structure};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hyperparameters {
+    /// In the order of [`Structure::hyperparameters`].
+    pub kernel: Vec<f64>,
+    /// Of a kernel that is not simple, the total.
+    pub signal_variance: f64,
+    /// The shared one, or the mean of the rows' own.
+    pub noise_variance: f64,
+    /// Under a trend, only an origin.
+    pub prior_mean: f64,
+}
+
+impl Hyperparameters {
+    pub fn to_vec(&self) -> Vec<f64> {
+        [&self.kernel[..], &[self.signal_variance, self.noise_variance, self.prior_mean]].concat()
+    }
+
+    pub fn from_slice(structure: &Structure, values: &[f64]) -> Option<Self> {
+        let (kernel, &[signal_variance, noise_variance, prior_mean]) = values.split_last_chunk()?;
+        (kernel.len() == structure.hyperparameters.len()).then(|| Self {
+            kernel: kernel.to_vec(),
+            signal_variance: structure.total(kernel).unwrap_or(signal_variance),
+            noise_variance,
+            prior_mean,
+        })
+    }
+}
+
+/// What the user said of the hyperparameters outside the kernel.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub noise_variance: Setting,
+    pub prior_mean: Setting,
+    /// Whether free ones get weak priors where the data are few.
+    pub priors: bool,
+}
+
+impl Settings {
+    /// A trend takes over from the prior mean, which then stays at the targets' mean.
+    pub fn under(&self, data: &crate::observations::Data) -> Self {
+        let structure = &data.structure;
+        let mean = || Setting::at(crate::learn::latent_moments(data).0);
+        Self { prior_mean: structure.inputs.trend.map_or_else(|| self.prior_mean.clone(), |_| mean()), ..self.clone() }
+    }
+
+    /// One for each entry of [`Hyperparameters::to_vec`].
+    pub fn all(&self, structure: &Structure) -> Vec<Setting> {
+        let kernel = structure.hyperparameters.iter().map(|own| own.setting.clone());
+        kernel.chain([structure.signal_variance(), self.noise_variance.clone(), self.prior_mean.clone()]).collect()
+    }
+
+    /// The values, if nothing is left to learn.
+    pub fn fixed(&self, structure: &Structure) -> Option<Hyperparameters> {
+        let values: Option<Vec<f64>> = self.all(structure).iter().map(Setting::fixed).collect();
+        Hyperparameters::from_slice(structure, &values?)
+    }
+}

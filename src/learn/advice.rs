@@ -1,0 +1,71 @@
+//! Noticing that one Gaussian noise does not suit a target, from the errors of some rows that are left out.
+
+use crate::columnwise::median;
+use crate::error::Result;
+use crate::hyperparameters::Hyperparameters;
+use crate::local::Locality;
+use crate::observations::Data;
+use crate::solver::Context;
+
+const LEAST_ROWS: usize = 60;
+const MOST_INPUTS: usize = 32;
+
+/// The logarithm of the typical error in the worst quarter of the rows by this key, over that in the best.
+fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
+    let mut order: Vec<usize> = (0..errors.len()).collect();
+    // Equal keys must not leave the rows in the order of their blocks.
+    order.sort_by(|&a, &b| {
+        key(a).total_cmp(&key(b)).then(crate::random::mix(0, a as u64).cmp(&crate::random::mix(0, b as u64)))
+    });
+    let sizes = order.chunks_exact(errors.len() / 4).map(|rows| median(rows.iter().map(|&row| errors[row].abs())).ln());
+    let (low, high) = sizes.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), own| (low.min(own), high.max(own)));
+    high - low
+}
+
+/// One note that names the option that would help, if the misfit is plain.
+pub(crate) fn advice(context: &Context<'_>, data: &Data, values: &Hyperparameters) -> Result<Option<String>> {
+    let y = &data.y;
+    if y.len() >= 10 && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
+        return Ok(Some(
+            "every target is 0 or 1, and this model's mean is no probability; --likelihood bernoulli gives one".into(),
+        ));
+    }
+    if y.len() < LEAST_ROWS || data.noise.is_some() {
+        return Ok(None);
+    }
+    let found = Locality::new(context, data, values, 128, 10).and_then(|blocks| blocks.held_out(context));
+    let rows = match found {
+        Err(crate::Error::InvalidInput(_)) => return Ok(None),
+        other => other?,
+    };
+    let errors: Vec<f64> = rows.iter().map(|own| own.error / (own.variance + own.noise).sqrt()).collect();
+    let mut sorted = errors.clone();
+    sorted.sort_by(f64::total_cmp);
+    let count = rows.len() as f64;
+    let [low, middle, high] = [0.05, 0.5, 0.95].map(|share| sorted[(share * count) as usize]);
+    // Where there is next to no noise, the errors are the kernel's.
+    if median(rows.iter().map(|own| own.noise / (own.variance + own.noise))) < 0.05 || high - low < 0.05 {
+        return Ok(None);
+    }
+    let chance = count.sqrt().recip();
+    let is_uneven = |key: &dyn Fn(usize) -> f64| unevenness(&errors, key) > 0.45 + 9.0 * chance;
+    let skew = (high + low - 2.0 * middle) / (high - low);
+    let is_skewed = skew.abs() > 0.12 + 2.5 * chance;
+    let wild = errors.iter().filter(|&error| (error - middle).abs() > 2.5 * (high - low)).count() as f64;
+    let grows = || y.iter().all(|&y| y > 0.0) && is_uneven(&|i| y[rows[i].row] - rows[i].error);
+    let x = &data.x.coordinates;
+    let (finding, option) = if wild > 0.012 * count {
+        ("a few errors are far larger than the rest", "--likelihood student-t")
+    } else if grows() {
+        ("the errors' size depends on the target's level", "--transform auto")
+    } else if is_skewed {
+        ("the errors are skewed", "--transform auto")
+    } else if (0..x.ncols().min(MOST_INPUTS)).any(|k| is_uneven(&|i| x[(rows[i].row, k)])) {
+        ("the errors are larger at some inputs than at others", "--noise varying")
+    } else if wild > (0.003 * count).max(0.9) {
+        ("a few errors are far larger than the rest", "--likelihood student-t")
+    } else {
+        return Ok(None);
+    };
+    Ok(Some(format!("{finding}, so the intervals may mislead; try {option}")))
+}

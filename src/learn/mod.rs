@@ -1,0 +1,336 @@
+//! Learning hyperparameters by maximising the marginal likelihood.
+//!
+//! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, of
+//! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
+//! then barely grows with n. Neighbours in a few inputs cannot show a summand that varies over long distances or
+//! repeats, so there a kernel that is not simple gets every fourth block from anywhere. A large map or series gets the
+//! likelihood of [`conditionals`].
+
+mod advice;
+mod curvature;
+mod derivatives;
+mod newton;
+mod objective;
+mod parameters;
+mod periods;
+mod priors;
+mod refinement;
+mod rows;
+mod search;
+mod starts;
+mod vecchia;
+
+pub(crate) use advice::advice;
+pub(crate) use parameters::{latent_moments, rescaled};
+pub(crate) use search::search;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use ndarray::Array1;
+
+use self::newton::{Effort, minimise, step};
+use self::objective::{counted, evaluate, evaluate_while};
+use self::parameters::Parameters;
+use self::priors::Penalty;
+use self::refinement::refine;
+use self::rows::Rows;
+use self::starts::starts;
+use self::vecchia::conditionals;
+use crate::condition::Conditioned;
+use crate::error::Result;
+use crate::hyperparameters::{Hyperparameters, Settings};
+use crate::kernel::{Family, Role, Setting};
+use crate::likelihood::Likelihood;
+use crate::observations::Data;
+use crate::points::partition;
+use crate::progress::{Progress, Stage};
+use crate::random::{Stream, subset};
+use crate::solver::{Context, DENSE_ROWS};
+use crate::tree::few_axes;
+
+/// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
+const SEARCH_ROWS: usize = 384;
+const COMPOSITE_SEARCH_ROWS: usize = 800;
+/// and up to this many, the last steps use it.
+const EXACT_ROWS: usize = 1536;
+/// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
+/// broad trend again, and lengthscales come out too long.
+const BLOCK_ROWS: usize = 256;
+/// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
+/// tell how smooth a function is over long distances, so the last round's are larger.
+pub(super) const ROUNDS: [(usize, usize, usize); 4] =
+    [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
+
+/// The number of conditional groups and of Newton steps in each round of a map. The last step's groups are all there
+/// are, up to a million rows.
+const MAP_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
+const LAST_GROUPS: usize = 56_000;
+
+/// Up to this many inputs, a block of neighbours may be a tiny part of the data's range.
+pub(super) const FEW_INPUTS: usize = 3;
+
+/// The share of a time limit after which learning stops.
+pub(crate) const TIME_SHARE: f64 = 0.5;
+
+struct Learner<'a> {
+    context: &'a Context<'a>,
+    parameters: Parameters,
+    rows: Rc<Rows>,
+    /// Those of further targets, which share out the blocks with the first.
+    peers: Rc<[Rows]>,
+    /// What progress is reported as: its stage, and the part of that which this learning is.
+    progress: (Stage, Range<f64>),
+}
+
+/// One note on the learned values that ended on a bound, given the inputs' names. A default bound by which an input
+/// or a summand drops out, or at which `rq` is an RBF, is left out.
+pub(crate) fn bounds_note(
+    data: &Data,
+    settings: &Settings,
+    values: &Hyperparameters,
+    names: &[String],
+) -> Result<Option<String>> {
+    let parameters = Parameters::new(data, settings)?;
+    let structure = &data.structure;
+    let [lows, highs] = [&parameters.low, &parameters.high].map(|theta| parameters.values(theta).to_vec());
+    let others = ["the signal variance", "the noise variance", "the prior mean"].map(|name| (name.into(), [false; 2]));
+    let kernel = structure.hyperparameters.iter().map(|own| {
+        let leaf = format!("the kernel's {} (leaf {})", structure.parts[own.leaf].family.name(), own.leaf + 1);
+        let open =
+            if let Setting::Within(low, high) = own.setting { [low == 0.0, high == f64::MAX] } else { [true; 2] };
+        match own.role {
+            Role::Length(k) | Role::Chord(k) | Role::Gap(k) => {
+                let within = if structure.is_simple { String::new() } else { format!(" in {leaf}") };
+                (format!("the lengthscale of '{}'{within}", names[k]), [false, open[1]])
+            }
+            Role::Width => (format!("the lengthscale of {leaf}"), [false, open[1]]),
+            Role::Period(_) => (format!("the period of {leaf}"), [false; 2]),
+            Role::Shape => (format!("the shape of {leaf}"), [false, open[1]]),
+            Role::Variance => (format!("the variance of {leaf}"), [open[0], false]),
+        }
+    });
+    let mut ends = Vec::new();
+    let learned = settings.all(structure).into_iter().map(|setting| setting.fixed().is_none());
+    for (k, (((name, harmless), value), learned)) in kernel.chain(others).zip(values.to_vec()).zip(learned).enumerate()
+    {
+        let is_at = |bound: f64| learned && lows[k] < highs[k] && (value - bound).abs() <= 1e-9 * bound.abs();
+        if is_at(lows[k]) && !harmless[0] {
+            ends.push(format!("{name} ended on its lower bound"));
+        } else if is_at(highs[k]) && !harmless[1] {
+            ends.push(format!("{name} ended on its upper bound"));
+        }
+    }
+    let more = if ends.len() > 3 { format!(", and {} more did too", ends.len() - 3) } else { String::new() };
+    ends.truncate(3);
+    Ok((!ends.is_empty()).then(|| format!("{}{more}; wider bounds may fit the data better", ends.join(", "))))
+}
+
+/// The hyperparameters, after this many steps of refinement on all the data. The last of those
+/// steps' solves is returned as a start for the next.
+pub(crate) fn learn(
+    context: &Context<'_>,
+    data: &Data,
+    settings: &Settings,
+    refinement: usize,
+) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    if let Some(values) = settings.fixed(&data.structure) {
+        return Ok((values, None));
+    }
+    let parameters = Parameters::new(data, settings)?;
+    if parameters.flat {
+        context
+            .engine
+            .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
+        return Ok((parameters.values(&parameters.guess(1.0, 1.0, 0.01)), None));
+    }
+    let learner = Learner::new(context, data, parameters)?;
+    let (theta, blocks) = learner.learn(data)?;
+    learner.conclude(data, theta, &blocks, refinement)
+}
+
+impl<'a> Learner<'a> {
+    fn new(context: &'a Context<'a>, data: &Data, parameters: Parameters) -> Result<Self> {
+        let rows_of = |data: &Data| {
+            let mut rows = Rows::new(context.engine.host(), data, &parameters)?;
+            if rows.len() > EXACT_ROWS {
+                rows.cap_repeats();
+            }
+            Ok(rows)
+        };
+        let peers = data.peers.iter().map(rows_of).collect::<Result<_>>()?;
+        let learner = Self {
+            context,
+            parameters: parameters.clone(),
+            rows: rows_of(data)?.into(),
+            peers,
+            progress: (Stage::Learning, 0.0..1.0),
+        };
+        Ok(learner.with(parameters))
+    }
+
+    /// For another kernel on the same rows.
+    fn with(&self, mut parameters: Parameters) -> Self {
+        parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
+        Self {
+            context: self.context,
+            parameters,
+            rows: self.rows.clone(),
+            peers: self.peers.clone(),
+            progress: self.progress.clone(),
+        }
+    }
+
+    fn targets(&self) -> impl Iterator<Item = &Rows> {
+        std::iter::once(&*self.rows).chain(&*self.peers)
+    }
+
+    /// Each target's rows as one block.
+    fn whole(&self) -> Vec<Rows> {
+        self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
+    }
+
+    /// θ from no start, and the blocks that it was last fitted to.
+    fn learn(&self, data: &Data) -> Result<(Array1<f64>, Vec<Rows>)> {
+        let n = self.rows.len();
+        let is_simple = self.parameters.structure.is_simple;
+        if n <= SEARCH_ROWS {
+            let all = self.whole();
+            return Ok((self.search(data, &all, 5, Effort { steps: 100, gain: 1e-5 })?, all));
+        }
+        if n <= COMPOSITE_SEARCH_ROWS && !is_simple {
+            return self.polish(self.search(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?, ROUNDS.len());
+        }
+        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 4, 0, self.mixes());
+        self.polish(self.search(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
+    }
+
+    /// The rounds from this one on, and then the exact likelihood where that is affordable.
+    fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Rows>)> {
+        if self.is_map() {
+            return self.polish_map(theta);
+        }
+        let mut blocks = Vec::new();
+        for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
+            blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.mixes());
+            theta = self.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
+        }
+        if self.rows.len() <= EXACT_ROWS {
+            blocks = self.whole();
+            theta = self.minimise(&blocks, theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
+        }
+        Ok((theta, blocks))
+    }
+
+    fn is_map(&self) -> bool {
+        self.rows.len() > DENSE_ROWS
+            && self.rows.likelihood == Likelihood::Gaussian
+            && few_axes(&self.parameters.structure).is_some()
+    }
+
+    fn conditionals(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Rows>> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
+        let count = count.div_ceil(1 + self.peers.len());
+        let of = |rows| {
+            conditionals(rows, &rows.embedded(&self.parameters, theta), count, generator, &|| self.go_on(fraction))
+        };
+        Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// From near the optimum, one Newton step on all the rows is as good as many.
+    fn polish_map(&self, mut theta: Array1<f64>) -> Result<(Array1<f64>, Vec<Rows>)> {
+        let mut groups = Vec::new();
+        for ((count, steps), fraction) in MAP_ROUNDS.into_iter().zip([0.2, 0.4]) {
+            groups = self.conditionals(&theta, count, fraction)?;
+            theta = self.minimise(&groups, theta, Effort { steps, gain: 0.2 }, fraction)?.0;
+        }
+        if self.go_on(0.6)? {
+            let all = self.conditionals(&theta, LAST_GROUPS, 0.6)?;
+            let mut going = Ok(true);
+            let go_on = &mut || {
+                going = self.go_on(0.7);
+                matches!(going, Ok(true))
+            };
+            let found = evaluate_while(&all, &self.parameters, &theta, true, go_on);
+            going?;
+            found.iter().for_each(|at| theta = step(&self.parameters, &theta, at, 0.15));
+        }
+        Ok((theta, groups))
+    }
+
+    /// The values at θ, after any refinement.
+    fn conclude(
+        &self,
+        data: &Data,
+        theta: Array1<f64>,
+        blocks: &[Rows],
+        refinement: usize,
+    ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+        let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };
+        if refinement > 0
+            && self.rows.len() > EXACT_ROWS
+            && let Some(mut at) = evaluate(blocks, plain, &theta, true)
+        {
+            at.curvature.scale(self.rows.len() as f64 / counted(blocks) as f64);
+            return refine(self.context, data, plain, theta, at.curvature, refinement);
+        }
+        Ok((plain.values(&theta), None))
+    }
+
+    fn mixes(&self) -> bool {
+        let structure = &self.parameters.structure;
+        let repeats = structure.parts.iter().any(|part| part.family == Family::Periodic);
+        // A few hundred neighbouring classes or counts say little even of a single lengthscale.
+        let is_vague = !structure.is_simple || !self.rows.likelihood.has_noise();
+        repeats || (is_vague && structure.numbers().len() <= FEW_INPUTS)
+    }
+
+    /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
+    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Rows> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, round);
+        let count = count.div_ceil(1 + self.peers.len());
+        let of = |own: &Rows| {
+            let mut all = partition(&own.embedded(&self.parameters, theta), rows, 0.0, generator);
+            all.truncate(if mixed { count - count / 4 } else { count });
+            if mixed && all.len() > 1 {
+                let anywhere = all.len().div_ceil(3);
+                all.extend((0..anywhere).map(|_| subset(generator, own.len(), rows)));
+            }
+            all.iter().map(|rows| own.select(rows)).collect::<Vec<_>>()
+        };
+        self.targets().flat_map(of).collect()
+    }
+
+    /// Reports progress, and says whether there is time to go on.
+    fn go_on(&self, fraction: f64) -> Result<bool> {
+        let (stage, span) = &self.progress;
+        self.context.observer.tell(&Progress::new(*stage, span.start + fraction * (span.end - span.start)))?;
+        Ok(!self.context.clock.past(TIME_SHARE))
+    }
+
+    fn minimise(
+        &self,
+        blocks: &[Rows],
+        start: Array1<f64>,
+        effort: Effort,
+        fraction: f64,
+    ) -> Result<(Array1<f64>, f64)> {
+        let found = minimise(blocks, &self.parameters, start, effort, &|| self.go_on(fraction))?;
+        log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, self.context.clock.seconds());
+        Ok(found)
+    }
+
+    /// The best of the optima reached from several starts.
+    fn search(&self, data: &Data, blocks: &[Rows], count: usize, effort: Effort) -> Result<Array1<f64>> {
+        let guesses = starts(data, &self.parameters, blocks, &|| self.go_on(0.0))?;
+        let mut best = guesses[0].clone();
+        for (i, (start, _)) in guesses.into_iter().take(count).enumerate() {
+            let found = self.minimise(blocks, start, effort, 0.05 * i as f64)?;
+            // A later start must be clearly better, so that rounding never picks between equal optima.
+            if i == 0 || found.1 < best.1 - 0.01 {
+                best = found;
+            }
+        }
+        Ok(best.0)
+    }
+}

@@ -1,0 +1,61 @@
+//! Damped Newton steps within bounds.
+
+use ndarray::Array1;
+
+use super::objective::{Evaluation, evaluate};
+use super::parameters::Parameters;
+use super::rows::Rows;
+use crate::error::Result;
+
+/// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,
+/// where the likelihood is flat, and vanishes at the optimum.
+pub(super) fn step(parameters: &Parameters, theta: &Array1<f64>, at: &Evaluation, radius: f64) -> Array1<f64> {
+    let Evaluation { gradient, curvature, .. } = at;
+    let can_move =
+        |&i: &usize| if gradient[i] > 0.0 { theta[i] > parameters.low[i] } else { theta[i] < parameters.high[i] };
+    let free: Vec<usize> = (0..theta.len()).filter(can_move).collect();
+    let damping = gradient.abs() / radius + 1e-8 * (1.0 + curvature.diagonal());
+    let next = theta - curvature.solve(&damping, gradient, &free).clamp(-2.0 * radius, 2.0 * radius);
+    parameters.clamp(next)
+}
+
+/// When a search ends.
+#[derive(Clone, Copy)]
+pub(super) struct Effort {
+    pub steps: usize,
+    /// A step that gains less log likelihood than this is the last.
+    pub gain: f64,
+}
+
+/// The best θ found from `start`, and its value. `go_on` is asked before each step.
+pub(super) fn minimise(
+    blocks: &[Rows],
+    parameters: &Parameters,
+    start: Array1<f64>,
+    effort: Effort,
+    go_on: &dyn Fn() -> Result<bool>,
+) -> Result<(Array1<f64>, f64)> {
+    let Some(mut best) = evaluate(blocks, parameters, &start, true) else { return Ok((start, f64::INFINITY)) };
+    let mut theta = start;
+    let mut radius = 1.5;
+    for _ in 0..effort.steps {
+        let next = step(parameters, &theta, &best, radius);
+        let hoped = best.gradient.dot(&(&theta - &next));
+        if hoped.abs() < effort.gain || !go_on()? {
+            break;
+        }
+        let length = (&next - &theta).fold(0.0, |most: f64, change| most.max(change.abs()));
+        match evaluate(blocks, parameters, &next, true).filter(|found| found.value < best.value) {
+            Some(found) => {
+                radius = if best.value - found.value > 0.25 * hoped {
+                    (2.0 * radius).min(2.0)
+                } else {
+                    radius.min(length) / 2.0
+                };
+                (theta, best) = (next, found);
+            }
+            None => radius = radius.min(length) / 4.0,
+        }
+    }
+    Ok((theta, best.value))
+}

@@ -1,0 +1,351 @@
+//! A greedy search for the kernel's structure, from the default kernel on.
+//!
+//! It tries the strongest season, other smoothnesses, further scales and seasons, and a trend, and then drops idle scales. Each candidate starts from
+//! the best one's values, and takes a few Newton steps on rows that all share. The least negative log likelihood plus
+//! ½ log n for each fitted number wins (Schwarz 1978).
+//!
+//! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
+//! kernel at rows that are left out, by more than the standard error.
+
+use std::sync::Arc;
+
+use ndarray::Array1;
+
+use super::newton::Effort;
+use super::objective::{counted, plain_value, surprises};
+use super::parameters::Parameters;
+use super::periods::{Cycle, cycles};
+use super::rows::Rows;
+use super::{FEW_INPUTS, Learner, ROUNDS, learn};
+use crate::condition::Conditioned;
+use crate::error::{Error, Result};
+use crate::hyperparameters::{Hyperparameters, Settings};
+use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Role, Setting, Structure, Trend};
+use crate::likelihood::Likelihood;
+use crate::observations::Data;
+use crate::progress::Stage;
+use crate::solver::Context;
+
+/// Up to this many rows, candidates meet on the exact likelihood. Beyond, on blocks of this size and number.
+const EXACT_ROWS: usize = 1000;
+const BLOCKS: (usize, usize) = (512, 8);
+/// On a map, they meet on this many conditional groups.
+const GROUPS: usize = 300;
+/// The blocks whose rows are left out.
+const JUDGED: (usize, usize) = (768, 24);
+/// What a second scale must gain at each of those. It can make the solve several times as slow.
+const SCALE_PRICE: f64 = 0.03;
+const EFFORT: Effort = Effort { steps: 10, gain: 0.5 };
+/// What a candidate must gain, beyond its penalty.
+const MARGIN: f64 = 1.0;
+const MOST_SEASONS: usize = 4;
+/// A periodic leaf with a longer lengthscale is nearly constant, and its envelope takes over the trend.
+const MOST_WIDTH: f64 = 4.0;
+/// Among many inputs, one with few values shows false cycles, because each value goes with its own mix of the others.
+const SEASON_VALUES: usize = 200;
+/// The most inputs that get a second scale, a linear trend and a quadratic one.
+const SCALED_INPUTS: usize = 200;
+const TRENDED_INPUTS: [usize; 2] = [12, 4];
+const SMOOTHNESS: [Profile; 4] = [Profile::Matern12, Profile::Matern32, Profile::Matern52, Profile::Rbf];
+
+/// A kernel with every value fixed at where its learning starts.
+#[derive(Clone)]
+struct Proposal {
+    /// Leaves on all inputs, from the longest scale to the shortest.
+    scales: Vec<Leaf>,
+    /// The envelope and the periodic leaf of each, and whether the period is the calendar's.
+    seasons: Vec<([Leaf; 2], bool)>,
+    trend: Option<Trend>,
+    noise_variance: f64,
+    prior_mean: f64,
+}
+
+impl Proposal {
+    /// With its values, or only those that are not to be learned.
+    fn node(&self, valued: bool) -> Node {
+        let leaf = |own: &Leaf| if valued { own.clone() } else { own.bare() };
+        let season = |([envelope, periodic], is_calendar): &([Leaf; 2], bool)| {
+            let period = if *is_calendar || valued { periodic.period.clone() } else { Setting::Free };
+            Node::Leaf(leaf(envelope)).times(Node::Leaf(Leaf { period, ..leaf(periodic) }))
+        };
+        let scales = self.scales.iter().map(|own| Node::Leaf(leaf(own)));
+        scales.chain(self.seasons.iter().map(season)).reduce(Node::plus).expect("one summand at least")
+    }
+
+    fn moved_to(mut self, structure: &Structure, values: &Hyperparameters) -> Self {
+        let node = structure.fixed_at(&values.kernel, values.signal_variance);
+        let own = self.scales.iter_mut().chain(self.seasons.iter_mut().flat_map(|season| &mut season.0));
+        own.zip(node.leaves()).for_each(|(own, leaf)| own.clone_from(leaf));
+        Self { noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
+    }
+}
+
+/// The leaf with its lengthscales and its variance times these.
+fn stretched(leaf: &Leaf, profile: Profile, stretch: f64, growth: f64) -> Leaf {
+    let times = |setting: &Setting, factor: f64| Setting::at(factor * setting.clamp(1.0));
+    Leaf {
+        family: Family::Stationary(profile),
+        lengthscales: leaf.lengthscales.iter().map(|own| times(own, stretch)).collect(),
+        variance: times(&leaf.variance, growth),
+        ..leaf.clone()
+    }
+}
+
+fn profile_of(leaf: &Leaf) -> Profile {
+    if let Family::Stationary(profile) = leaf.family { profile } else { Profile::Rbf }
+}
+
+struct Candidate<'a> {
+    proposal: Proposal,
+    learner: Learner<'a>,
+    theta: Array1<f64>,
+    score: f64,
+}
+
+struct Searcher<'a> {
+    /// With the structure of the last candidate.
+    data: Data,
+    settings: &'a Settings,
+    blocks: Vec<Rows>,
+    best: Candidate<'a>,
+    changes: usize,
+}
+
+impl<'a> Searcher<'a> {
+    /// `None` for one that the data cannot support.
+    fn fit(&mut self, proposal: Proposal, fraction: f64) -> Result<Option<Candidate<'a>>> {
+        let inputs = Inputs { trend: proposal.trend, ..self.data.structure.inputs.clone() };
+        let mut prepare = || -> Result<_> {
+            let valued = Structure::new(proposal.node(true), inputs.clone())?;
+            self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
+            let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
+            for (own, &slot) in self.data.structure.hyperparameters.iter().zip(&parameters.slots) {
+                if own.role == Role::Width {
+                    parameters.high[slot] = MOST_WIDTH.ln();
+                }
+            }
+            let Proposal { noise_variance, prior_mean, .. } = proposal;
+            let rest = Settings {
+                noise_variance: Setting::at(noise_variance),
+                prior_mean: Setting::at(prior_mean),
+                priors: false,
+            };
+            let start = parameters.theta(&rest.fixed(&valued).expect("a proposal has every value"));
+            Ok((self.best.learner.with(parameters), start))
+        };
+        let (learner, start) = match prepare() {
+            Err(Error::InvalidInput(_)) => return Ok(None),
+            other => other?,
+        };
+        let rows = counted(&self.blocks);
+        let parameters = &learner.parameters;
+        if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.go_on(fraction)?) {
+            return Ok(None);
+        }
+        let (theta, _) = learner.minimise(&self.blocks, start, EFFORT, fraction)?;
+        let Some(value) = plain_value(&self.blocks, parameters, &theta) else { return Ok(None) };
+        let score = value + 0.5 * (rows as f64).ln() * parameters.freedom() as f64;
+        log::debug!("{} with the trend {:?} scores {score:.1}", parameters.structure.node, proposal.trend);
+        let proposal = proposal.moved_to(&parameters.structure, &parameters.values(&theta));
+        Ok(Some(Candidate { proposal, learner, theta, score }))
+    }
+
+    /// Keeps the best of these if it is better, and says whether it was.
+    fn offer(&mut self, proposals: impl IntoIterator<Item = Proposal>, fraction: f64) -> Result<bool> {
+        let before = self.changes;
+        for proposal in proposals {
+            if let Some(found) = self.fit(proposal, fraction)?.filter(|found| found.score < self.best.score - MARGIN) {
+                self.best = found;
+                self.changes += 1;
+            }
+        }
+        Ok(self.changes > before)
+    }
+
+    fn season(&self, k: usize, cycle: Cycle) -> Proposal {
+        let name = &self.data.structure.inputs.owner(k).name;
+        let spread = self.data.x.coordinates.column(k).std(0.0);
+        let leaf = |family, lengthscale, variance| Leaf {
+            lengthscales: vec![Setting::at(lengthscale)],
+            variance: Setting::at(variance),
+            ..Leaf::new(family).on([name])
+        };
+        let envelope = leaf(Family::Stationary(Profile::Rbf), 3.0 * spread, (3.0 * cycle.variance).max(1e-290));
+        let periodic = Leaf { period: Setting::at(cycle.period), ..leaf(Family::Periodic, 1.0, 1.0) };
+        let mut proposal = self.best.proposal.clone();
+        proposal.seasons.push(([envelope, periodic], cycle.is_calendar));
+        proposal
+    }
+
+    /// A longer and smoother scale, or a shorter one.
+    fn further_scales(&self) -> [Proposal; 2] {
+        let best = &self.best.proposal;
+        let [mut longer, mut shorter] = [best.clone(), best.clone()];
+        let first = &best.scales[0];
+        let is_alone = best.scales.len() == 1;
+        longer.scales[0] = stretched(first, profile_of(first), 0.5, 0.2);
+        longer.scales.insert(0, stretched(first, Profile::Matern52, if is_alone { 4.0 } else { 16.0 }, 1.0));
+        let last = &best.scales[best.scales.len() - 1];
+        let share = (best.noise_variance / last.variance.clamp(1.0)).clamp(1e-4, 0.2);
+        shorter.scales.push(stretched(last, Profile::Matern32, if is_alone { 0.05 } else { 0.2 }, share));
+        [longer, shorter]
+    }
+
+    /// Without each scale in turn, since a later change may have made one idle.
+    fn fewer_scales(&self) -> Vec<Proposal> {
+        let best = &self.best.proposal;
+        let without = |at| {
+            let mut proposal = best.clone();
+            proposal.scales.remove(at);
+            proposal
+        };
+        (0..best.scales.len()).filter(|_| best.scales.len() + best.seasons.len() > 1).map(without).collect()
+    }
+
+    /// Walks each scale's smoothness in either direction while that gains.
+    fn try_smoothness(&mut self, fraction: f64) -> Result<()> {
+        for at in 0..self.best.proposal.scales.len() {
+            for step in [1, -1] {
+                let before = self.changes;
+                loop {
+                    let mut proposal = self.best.proposal.clone();
+                    let leaf = &mut proposal.scales[at];
+                    let place = SMOOTHNESS.iter().position(|&own| own == profile_of(leaf));
+                    let Some(&next) = place.and_then(|place| SMOOTHNESS.get(place.wrapping_add_signed(step))) else {
+                        break;
+                    };
+                    // A rougher kernel needs a longer lengthscale for the same variance between neighbours.
+                    *leaf = stretched(leaf, next, if step > 0 { 0.6 } else { 2.0 }, 1.0);
+                    if !self.offer([proposal], fraction)? {
+                        break;
+                    }
+                }
+                if self.changes > before {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Each trend, beside the scales and in place of the longest.
+    fn trends(&self) -> Vec<Proposal> {
+        let inputs = self.data.structure.numbers().len();
+        let best = &self.best.proposal;
+        let allowed = [Trend::Linear, Trend::Quadratic].into_iter().zip(TRENDED_INPUTS).filter(|own| inputs <= own.1);
+        let all = allowed.map(|own| Some(own.0));
+        let with = |trend| {
+            let firsts = 0..best.scales.len().min(2);
+            firsts.map(move |first| Proposal { trend, scales: best.scales[first..].to_vec(), ..best.clone() })
+        };
+        all.flat_map(with).collect()
+    }
+}
+
+/// The cycles worth trying, with their inputs: the strongest first.
+fn seasons(data: &Data, learner: &Learner<'_>) -> Result<Vec<(usize, Cycle)>> {
+    let inputs = &data.structure.inputs;
+    let numbers = data.structure.numbers();
+    let mut found = Vec::new();
+    for &k in numbers.iter().filter(|&&k| !inputs.is_on_globe(k)).take(SCALED_INPUTS) {
+        learner.go_on(0.0)?;
+        let least =
+            if numbers.len() <= FEW_INPUTS || inputs.owner(k).nature == Nature::Date { 0 } else { SEASON_VALUES };
+        found.extend(
+            cycles(data, k, [0.0, f64::INFINITY], least)
+                .into_iter()
+                .filter(|cycle| cycle.is_clear)
+                .map(|cycle| (k, cycle)),
+        );
+    }
+    found.sort_by(|a, b| b.1.is_calendar.cmp(&a.1.is_calendar).then(b.1.variance.total_cmp(&a.1.variance)));
+    found.truncate(MOST_SEASONS);
+    Ok(found)
+}
+
+/// [`learn`], which also gives `data` the structure that it chose. The trend is searched unless one is given, or a prior mean.
+pub(crate) fn search(
+    context: &Context<'_>,
+    data: &mut Data,
+    settings: &Settings,
+    refinement: usize,
+) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    let own = &settings.under(data);
+    let parameters = Parameters::new(data, own)?;
+    if parameters.flat {
+        return learn(context, data, own, refinement);
+    }
+    let structure = data.structure.clone();
+    let mut plain = Learner::new(context, data, parameters)?;
+    plain.progress = (Stage::Searching, 0.0..0.2);
+    let (theta, last_blocks) = plain.learn(data)?;
+    plain.progress.1 = 0.2..1.0;
+    let is_exact = plain.rows.len() <= EXACT_ROWS;
+    let is_few = structure.numbers().len() <= FEW_INPUTS;
+    let mut seasons = seasons(data, &plain)?.into_iter().peekable();
+    let mixed = is_few || seasons.peek().is_some();
+    let blocks = if is_exact {
+        plain.whole()
+    } else if plain.is_map() && seasons.peek().is_none_or(|own| !own.1.is_calendar && structure.numbers().len() > 1) {
+        plain.conditionals(&theta, GROUPS, 0.0)?
+    } else {
+        plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8, mixed)
+    };
+    let scales = structure.node.leaves().into_iter().cloned().collect();
+    let proposal =
+        Proposal { scales, seasons: Vec::new(), trend: structure.inputs.trend, noise_variance: 0.0, prior_mean: 0.0 }
+            .moved_to(&structure, &plain.parameters.values(&theta));
+    let best = Candidate {
+        proposal: proposal.clone(),
+        learner: plain.with(plain.parameters.clone()),
+        theta: theta.clone(),
+        score: f64::INFINITY,
+    };
+    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0 };
+    searcher.offer([proposal], 0.0)?;
+    searcher.changes = 0;
+
+    let mut is_seasonal = is_few;
+    if let Some((k, cycle)) = seasons.next() {
+        is_seasonal |= searcher.offer([searcher.season(k, cycle)], 0.05)?;
+    }
+    searcher.try_smoothness(0.15)?;
+    let scaled = data.x.dims() <= SCALED_INPUTS && searcher.offer(searcher.further_scales(), 0.25)?;
+    if scaled && is_few {
+        searcher.offer(searcher.further_scales(), 0.4)?;
+    }
+    for (k, cycle) in seasons.filter(|own| is_seasonal || own.1.is_calendar) {
+        searcher.offer([searcher.season(k, cycle)], 0.55)?;
+    }
+    if scaled {
+        searcher.try_smoothness(0.7)?;
+    }
+    if structure.inputs.trend.is_none()
+        && settings.prior_mean == Setting::Free
+        && searcher.offer(searcher.trends(), 0.85)?
+    {
+        searcher.try_smoothness(0.9)?;
+    }
+    if is_few || is_exact {
+        searcher.offer(searcher.fewer_scales(), 0.95)?;
+    }
+    if searcher.changes == 0 {
+        return plain.conclude(data, theta, &last_blocks, refinement);
+    }
+    let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
+    learner.progress = (Stage::Learning, 0.0..1.0);
+    let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
+    if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
+        let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
+        let gains = surprises(&judged, &plain.parameters, &theta).zip(surprises(&judged, &learner.parameters, &found));
+        let gains = gains.map(|(before, after)| before - after);
+        log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
+        let price =
+            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * judged.iter().map(Rows::observations).sum::<f64>();
+        if gains.is_none_or(|gains| gains.sum() <= price.max(gains.std(0.0) * (gains.len() as f64).sqrt())) {
+            return plain.conclude(data, theta, &last_blocks, refinement);
+        }
+    }
+    data.structure = learner.parameters.structure.clone();
+    learner.conclude(data, found, &blocks, refinement)
+}

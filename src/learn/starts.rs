@@ -1,0 +1,124 @@
+//! Where learning starts. Data is often explained both as a slow trend with noise and as fast wiggles without, and
+//! a sum's parts can trade places. So each start is the best guess of one kind.
+
+use ndarray::Array1;
+use rayon::prelude::*;
+
+use super::objective::evaluate;
+use super::parameters::Parameters;
+use super::periods::cycles;
+use super::rows::Rows;
+use crate::error::Result;
+use crate::kernel::{Family, Role};
+use crate::observations::Data;
+
+type Scored = (Array1<f64>, f64);
+
+/// In units of the data's typical distance.
+const REACHES: [f64; 6] = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003];
+/// The reach over which a season keeps its shape.
+const SEASON_REACH: f64 = 3.0;
+
+/// Kinds of guess in which a sum's terms step down from a long, strong one to a short, weak one.
+fn ladders(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
+    let structure = &parameters.structure;
+    let has = |term: &[usize], family| term.iter().any(|&leaf| structure.parts[leaf].family == family);
+    let roughness = |term: &[usize]| {
+        let own = term.iter().filter_map(|&leaf| match structure.parts[leaf].family {
+            Family::Stationary(profile) => Some(profile.freedom().map_or(0, |freedom| 8 - freedom)),
+            Family::Rational => Some(1),
+            Family::Similarity(_) | Family::Periodic | Family::Linear | Family::Categorical => None,
+        });
+        own.max().filter(|_| !has(term, Family::Periodic))
+    };
+    let mut rungs: Vec<&Vec<usize>> = structure.terms.iter().filter(|term| roughness(term).is_some()).collect();
+    rungs.sort_by_key(|term| roughness(term));
+    let is_mixed = rungs.first().map(|term| roughness(term)) != rungs.last().map(|term| roughness(term));
+    let guess = |top: f64, bottom: f64, drop: f64, reversed: bool| {
+        let of_leaf = |leaf: usize| {
+            let Some(rung) = rungs.iter().position(|term| term.contains(&leaf)) else {
+                return (SEASON_REACH, drop.sqrt());
+            };
+            let depth = if rungs.len() == 1 { 1.0 } else { rung as f64 / (rungs.len() - 1) as f64 };
+            let depth = if reversed { 1.0 - depth } else { depth };
+            (top * (bottom / top).powf(depth), if rungs.len() == 1 { 1.0 } else { drop.powf(depth) })
+        };
+        parameters.guess_by_leaf(of_leaf, 0.2 * drop)
+    };
+    let kind = |bottom: f64, reversed: bool| {
+        [3.0, 0.7]
+            .into_iter()
+            .flat_map(|top| [0.3, 0.02, 1e-3].map(|drop| guess(top, bottom, drop, reversed)))
+            .collect()
+    };
+    let orders = [false, true].into_iter().take(1 + usize::from(is_mixed));
+    orders.flat_map(|reversed| [0.3, 0.05, 0.008].map(|bottom| kind(bottom, reversed))).collect()
+}
+
+/// The entry of θ of each period that is learned, with the values worth trying, likeliest first.
+fn periods(data: &Data, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
+    let all = &parameters.structure.hyperparameters;
+    let of = |(at, &slot): (usize, &usize)| {
+        let Role::Period(k) = all[at].role else { return None };
+        let unit = parameters.units[at];
+        let bounds = [&parameters.low, &parameters.high].map(|bound| unit * bound[slot].exp());
+        let found = (slot > 0).then(|| cycles(data, k, bounds, 0))?;
+        // A cycle's second harmonic may be stronger than itself.
+        let doubled = found.iter().take(2).map(|cycle| 2.0 * cycle.period);
+        let values = found.iter().map(|cycle| cycle.period).chain(doubled).chain([unit]);
+        Some((
+            slot,
+            values.map(|period| (period / unit).ln().clamp(parameters.low[slot], parameters.high[slot])).collect(),
+        ))
+    };
+    parameters.slots.iter().enumerate().filter_map(of).collect()
+}
+
+/// Distinct starts with their values, the best first. `go_on` is a chance to cancel.
+pub(super) fn starts(
+    data: &Data,
+    parameters: &Parameters,
+    blocks: &[Rows],
+    go_on: &dyn Fn() -> Result<bool>,
+) -> Result<Vec<Scored>> {
+    let ranked = |guesses: Vec<Array1<f64>>| -> Result<Vec<Scored>> {
+        go_on()?;
+        let score = |theta: Array1<f64>| {
+            let value = evaluate(blocks, parameters, &theta, false).map_or(f64::INFINITY, |at| at.value);
+            (theta, value)
+        };
+        let mut scored: Vec<Scored> = guesses.into_par_iter().map(score).collect();
+        scored.sort_by(|a, b| a.1.total_cmp(&b.1));
+        Ok(scored)
+    };
+    let level = |reach| {
+        [(0.5, 0.5), (1.0, 0.03), (1.0, 1e-3)].map(|(signal, noise)| parameters.guess(reach, signal, noise)).to_vec()
+    };
+    let mut kinds: Vec<_> = REACHES.map(level).into();
+    if parameters.structure.terms.len() > 1 {
+        kinds.extend(ladders(parameters));
+    }
+    let periods = periods(data, parameters);
+    let mut best = Vec::new();
+    for mut kind in kinds {
+        for (rank, (slot, values)) in periods.iter().enumerate() {
+            kind.iter_mut().for_each(|theta| theta[*slot] = values[rank % values.len()]);
+        }
+        best.push(ranked(kind)?.swap_remove(0));
+    }
+    best.sort_by(|a, b| a.1.total_cmp(&b.1));
+    best.dedup_by(|a, b| a.0 == b.0);
+    if periods.is_empty() {
+        return Ok(best);
+    }
+    best.truncate(5);
+    for (slot, values) in &periods {
+        for start in &mut best {
+            let with =
+                |&value: &f64| Array1::from_shape_fn(start.0.len(), |i| if i == *slot { value } else { start.0[i] });
+            *start = ranked(values.iter().map(with).collect())?.swap_remove(0);
+        }
+    }
+    best.sort_by(|a, b| a.1.total_cmp(&b.1));
+    Ok(best)
+}

@@ -1,0 +1,191 @@
+//! Blocks of neighbouring rows, each taken alone. They show cheaply, and nearly, what a solve of all rows would.
+
+use ndarray::{Array1, Array2, Axis, s};
+use rayon::prelude::*;
+
+use crate::backend::{Host, singular};
+use crate::dense::Cholesky;
+use crate::error::Result;
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::Embedding;
+use crate::likelihood::{Likelihood, Measurement, Pace};
+use crate::observations::Data;
+use crate::points::{Points, partition};
+use crate::random::Stream;
+use crate::solver::{Context, NOISE_FLOOR};
+
+/// Moves the states until their sites agree with the posterior under this covariance, of which the upper half is read.
+/// For Student's noise, it gives the function's variance at each row when that is left out.
+pub(crate) fn settle(
+    likelihood: Likelihood,
+    gram: &Array2<f64>,
+    mean: f64,
+    measurements: &[Measurement],
+    states: &mut [f64],
+) -> Vec<f64> {
+    let is_student = likelihood == Likelihood::StudentT;
+    let mut pace = Pace::new(likelihood);
+    let mut variances = vec![0.0; states.len()];
+    for _ in 0..if is_student { 6 } else { 25 } {
+        let sites: Vec<_> =
+            measurements.iter().zip(&*states).map(|(&own, &state)| likelihood.site(own, state)).collect();
+        let noise: Array1<f64> =
+            sites.iter().zip(gram.diag()).map(|(site, prior)| site.noise.max(NOISE_FLOOR * prior)).collect();
+        let mut matrix = gram.clone();
+        matrix.diag_mut().scaled_add(1.0, &noise);
+        let Some(factor) = Cholesky::new(matrix) else { break };
+        let mut weights = Array2::from_shape_fn((sites.len(), 1), |(i, _)| sites[i].target - mean);
+        factor.solve(&mut weights);
+        let fitted: Vec<f64> = sites
+            .iter()
+            .zip(&noise)
+            .zip(&weights)
+            .map(|((site, noise), weight)| site.target - noise * weight)
+            .collect();
+        if is_student {
+            let each = precisions(&factor).into_iter().zip(&noise).zip(gram.diag());
+            variances =
+                each.map(|((precision, noise), &prior)| (precision.recip() - noise).clamp(0.0, prior)).collect();
+        }
+        pace.advance(measurements, states, &fitted, &variances);
+        if if is_student { pace.moves[0] < 0.05 } else { pace.moves[1] < 0.03 } {
+            break;
+        }
+    }
+    variances
+}
+
+fn precisions(factor: &Cholesky) -> Array1<f64> {
+    factor.inverse_factor().map_axis(Axis(0), |column| column.dot(&column))
+}
+
+/// A row given the rest of its block.
+#[derive(Clone, Copy)]
+pub(crate) struct HeldOut {
+    pub row: usize,
+    pub error: f64,
+    /// That of the function, without the row's noise.
+    pub variance: f64,
+    pub noise: f64,
+}
+
+pub(crate) struct Locality<'a> {
+    data: &'a Data,
+    values: &'a Hyperparameters,
+    host: Host,
+    points: Points,
+    blocks: Vec<Vec<u32>>,
+}
+
+impl<'a> Locality<'a> {
+    /// Up to `most` blocks of about `size` rows.
+    pub fn new(
+        context: &Context<'_>,
+        data: &'a Data,
+        values: &'a Hyperparameters,
+        size: usize,
+        most: usize,
+    ) -> Result<Self> {
+        let points = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply_checked(data.x.clone())?;
+        let mut blocks = partition(&points, size, 0.0, &mut Stream::Learning.generator(context.seed, 20));
+        blocks.truncate(most);
+        Ok(Self { data, values, host: context.engine.host(), points, blocks })
+    }
+
+    pub fn rows(&self) -> Vec<u32> {
+        self.blocks.concat()
+    }
+
+    fn gram(&self, rows: &[u32]) -> Array2<f64> {
+        self.host.noisy_gram(self.data.structure.covariance, &self.points.select(rows), [])
+            * self.values.signal_variance
+    }
+
+    /// Does some work on each block, with chances to cancel.
+    fn each<T: Send>(&self, context: &Context<'_>, work: impl Fn(&[u32]) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for some in self.blocks.chunks(32) {
+            context.breathe()?;
+            all.extend(some.par_iter().map(|rows| work(rows)).collect::<Result<Vec<_>>>()?);
+        }
+        Ok(all)
+    }
+
+    fn factor(&self, rows: &[u32], noise: &[f64]) -> Result<Cholesky> {
+        let mut matrix = self.gram(rows);
+        matrix
+            .diag_mut()
+            .iter_mut()
+            .zip(rows)
+            .for_each(|(entry, &row)| *entry += noise[row as usize].max(NOISE_FLOOR * *entry));
+        Cholesky::new(matrix).ok_or_else(singular)
+    }
+
+    /// Each row of the blocks, for data that has a noise. For Student's the blocks must hold every row.
+    pub fn held_out(&self, context: &Context<'_>) -> Result<Vec<HeldOut>> {
+        let noise: Vec<f64> = self.data.noise_or(self.values.noise_variance).collect();
+        let mut weighted = noise.clone();
+        if self.data.likelihood == Likelihood::StudentT {
+            let mut weights = self.data.first_states();
+            self.settle(context, &self.data.measurements(self.values.noise_variance), &mut weights)?;
+            weighted.iter_mut().zip(weights).for_each(|(noise, weight)| *noise /= weight.max(1e-8));
+        }
+        let block = |rows: &[u32]| {
+            let factor = self.factor(rows, &weighted)?;
+            let mut weights =
+                Array2::from_shape_fn((rows.len(), 1), |(i, _)| self.data.y[rows[i] as usize] - self.values.prior_mean);
+            factor.solve(&mut weights);
+            let each = rows.iter().map(|&row| row as usize).zip(weights).zip(precisions(&factor));
+            let one = |((row, weight), precision): ((usize, f64), f64)| HeldOut {
+                row,
+                error: weight / precision,
+                variance: (precision.recip() - weighted[row]).max(0.0),
+                noise: noise[row],
+            };
+            Ok(each.map(one).collect::<Vec<_>>())
+        };
+        Ok(self.each(context, block)?.concat())
+    }
+
+    /// For each of `count` targets, the likeliest prior mean and the likeliest factor on the whole covariance.
+    /// `target` is given a row and the target's number.
+    pub fn profiles(
+        &self,
+        context: &Context<'_>,
+        count: usize,
+        target: impl Fn(usize, usize) -> f64 + Sync,
+    ) -> Result<Vec<(f64, f64)>> {
+        let noise: Vec<f64> = self.data.noise_or(self.values.noise_variance).collect();
+        let origins: Vec<f64> = (0..count).map(|k| target(self.blocks[0][0] as usize, k)).collect();
+        let block = |rows: &[u32]| {
+            let entry =
+                |(i, k): (usize, usize)| if k == count { 1.0 } else { target(rows[i] as usize, k) - origins[k] };
+            let mut columns = Array2::from_shape_fn((rows.len(), count + 1), entry);
+            self.factor(rows, &noise)?.whiten(&mut columns);
+            Ok(columns)
+        };
+        let parts = self.each(context, block)?;
+        let all = ndarray::concatenate(Axis(0), &parts.iter().map(|part| part.view()).collect::<Vec<_>>())
+            .expect("equal widths");
+        let ones = all.slice(s![.., count]);
+        let profile = |k: usize| {
+            let mean = all.column(k).dot(&ones) / ones.dot(&ones);
+            (origins[k] + mean, (&all.column(k) - mean * &ones).pow2().sum() / all.nrows() as f64)
+        };
+        Ok((0..count).map(profile).collect())
+    }
+
+    /// [`settle`] in each block. The blocks must hold every row.
+    pub fn settle(&self, context: &Context<'_>, measurements: &[Measurement], states: &mut [f64]) -> Result<Vec<f64>> {
+        let block = |rows: &[u32]| {
+            let own: Vec<_> = rows.iter().map(|&row| measurements[row as usize]).collect();
+            let mut found: Vec<_> = rows.iter().map(|&row| states[row as usize]).collect();
+            let variances = settle(self.data.likelihood, &self.gram(rows), self.values.prior_mean, &own, &mut found);
+            Ok(found.into_iter().zip(variances).collect::<Vec<_>>())
+        };
+        let found = self.each(context, block)?.concat();
+        let mut variances = vec![0.0; states.len()];
+        self.rows().into_iter().zip(found).for_each(|(row, own)| (states[row as usize], variances[row as usize]) = own);
+        Ok(variances)
+    }
+}

@@ -1,0 +1,230 @@
+//! The model file. docs/model-file.md describes the format, and every release must read every earlier one.
+
+mod header;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayRef2};
+
+use self::header::{Header, MeanNode, ResponseNode};
+use super::Posterior;
+use super::gp::mean_noise;
+use super::posterior::{Labels, Model};
+use super::response::Response;
+use crate::condition::trend::{Basis, Solved};
+use crate::condition::{Care, Conditioned, Evaluator, Functions, Prior};
+use crate::error::{Result, require};
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::{Embedding, Features, Stored, Structure};
+use crate::likelihood::{Form, Noise};
+use crate::observations::Data;
+use crate::points::{Counts, Geometry, Points};
+use crate::solver::{Columns, System};
+use crate::storage::{Format, Reader, Writer};
+use crate::{limits, storage};
+
+pub(super) const FORMAT: Format = Format { kind: "model", version: 4 };
+
+impl Posterior {
+    /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.writer(self.functions(), &self.model.conditioned.rhs)?.save(path.as_ref())
+    }
+
+    /// The bytes that [`Posterior::save`] writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.writer(self.functions(), &self.model.conditioned.rhs).map(Writer::into_bytes)
+    }
+
+    /// Reads a model that this or any earlier release saved. Nothing is solved again.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        decode(path.as_ref(), &storage::read(path.as_ref())?, true)
+    }
+
+    /// The inverse of [`Posterior::to_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        decode(Path::new("model bytes"), bytes, true)
+    }
+
+    /// The file of this model with these functions, in the oldest format that holds it.
+    pub(super) fn writer<'a>(&'a self, functions: &'a Functions, rhs: &'a ArrayRef2<f64>) -> Result<Writer<'a>> {
+        let Model { data, conditioned, .. } = &*self.model;
+        let names = self.input_names().map_or(self.inputs(), <[_]>::len);
+        require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
+        let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
+        let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
+        let version = if self.model.response.is_some() || functions.prior.turn > 0 { 4 } else { version };
+        let mut writer = Writer::new(Format { version, ..FORMAT }, &Header::new(self, functions));
+        if let Some(Response { y, noise, scales, spread, .. }) = &self.model.response {
+            writer.vector("response.y", y);
+            writer.vector("response.noise", noise.as_deref().unwrap_or_default());
+            writer.vector("response.scales", scales.as_deref().unwrap_or_default());
+            if let Some(model) = spread.clone() {
+                let own = Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
+                writer.file("response.spread".into(), own.to_bytes()?);
+            }
+        }
+        if !data.structure.holds_counts() {
+            writer.matrix("x", &data.x.coordinates);
+        }
+        if data.x.counts.dims() > 0 {
+            let (offsets, indices, counts) = data.x.counts.parts();
+            writer.vector("x.offsets", offsets);
+            writer.vector("x.indices", indices);
+            writer.vector("x.counts", counts);
+        }
+        writer.vector("y", &data.y);
+        writer.vector("noise", data.noise.as_deref().unwrap_or_default());
+        writer.vector("support", &conditioned.support);
+        writer.vector("support.noise", &functions.system.noise);
+        writer.matrix("rhs", rhs);
+        writer.matrix("weights", &functions.weights);
+        if let Some((frequencies, amplitudes)) = functions.prior.features.stored_waves() {
+            writer.matrix("frequencies", frequencies);
+            writer.vector("amplitudes", amplitudes);
+        }
+        if let Some((trend, coefficients)) = &functions.trend {
+            writer.matrix("trend.scaling", &trend.basis.scaling);
+            writer.matrix("trend.transform", &trend.basis.transform);
+            writer.matrix("trend.weights", &trend.weights);
+            writer.matrix("trend.root", &trend.root);
+            writer.matrix("trend.coefficients", coefficients);
+        }
+        Ok(writer)
+    }
+}
+
+/// Only a model that `may_nest` can have one of its noise within it.
+pub(super) fn decode(path: &Path, bytes: &[u8], may_nest: bool) -> Result<Posterior> {
+    let (reader, header) = Reader::open(FORMAT, path, bytes)?;
+    require!(!has_several(&header), "{} has several targets; open it with Posteriors::load", path.display());
+    from_parts(&reader, header, may_nest)
+}
+
+pub(super) fn has_several(header: &serde_json::Value) -> bool {
+    header.get("targets").is_some()
+}
+
+pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nest: bool) -> Result<Posterior> {
+    let header: Header = reader.parse(header)?;
+    let structure = header.structure(reader)?;
+    let (settings, values) = header.hyperparameters(reader, &structure)?;
+    let data = header.observations(reader, structure)?;
+    let prior_values = (header.features * header.samples) as f64;
+    limits::check_memory(prior_values, &format!("opening {}", reader.path.display()), "use a larger machine")?;
+    let conditioned = header.conditioned(reader, &data, &values)?;
+    let response = header.response.map(|node| response(reader, node, &data, may_nest)).transpose()?;
+    let is_latent = header.response.is_some_and(|node| node.latent);
+    let Header { refinement, seed, report, labels, .. } = header;
+    let model = Model { response, refinement, seed, ..Model::new(data, settings, values, conditioned, report) };
+    Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default(), is_latent })
+}
+
+fn response(
+    reader: &Reader<'_>,
+    ResponseNode { form, warp, .. }: ResponseNode,
+    data: &Data,
+    may_nest: bool,
+) -> Result<Response> {
+    let rows = data.y.len();
+    let y = reader.vector::<f64>("response.y")?;
+    let optional = |name| reader.vector::<f64>(name).map(|own| Some(own).filter(|own| !own.is_empty()));
+    let [noise, scales] = [optional("response.noise")?, optional("response.scales")?];
+    let in_domain = y.len() == rows
+        && y.iter().all(|y| y.is_finite())
+        && Form { transform: warp.domain(), ..form }.check(&y).is_ok();
+    let sized = noise.iter().chain(&scales).all(|own| mean_noise(own, rows).is_ok());
+    reader.require(may_nest && in_domain && sized && warp.is_sound(), "its target is malformed")?;
+    let spread = (form.noise == Noise::Varying)
+        .then(|| decode(reader.path, reader.file("response.spread")?, false))
+        .transpose()?;
+    reader.require(spread.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
+    Ok(Response { form, warp, y, noise, scales, spread: spread.map(|own| own.model) })
+}
+
+fn checked(reader: &Reader<'_>, care: Care) -> Result<Care> {
+    reader.require(care.tree_error.is_none_or(|error| (1e-17..=1e-2).contains(&error)), "its tree is malformed")?;
+    Ok(care)
+}
+
+/// Each part of a model, from the header and the tensors, or an error if they do not describe one.
+impl Header {
+    fn observations(&self, reader: &Reader<'_>, structure: Arc<Structure>) -> Result<Data> {
+        let Self { rows, inputs, .. } = *self;
+        let y = reader.vector::<f64>("y")?;
+        let noise = Some(reader.vector::<f64>("noise")?).filter(|noise| !noise.is_empty());
+        let x: Points = if !structure.holds_counts() {
+            reader.matrix("x", (rows, inputs))?.into()
+        } else {
+            let offsets = reader.vector("x.offsets")?;
+            let counts = Counts::from_parts(inputs, offsets, reader.vector("x.indices")?, reader.vector("x.counts")?);
+            counts.ok_or_else(|| reader.damaged("its fingerprints are malformed"))?.into()
+        };
+        let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
+        let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
+        reader.require(sound && structure.check(&x.coordinates, "x").is_ok(), "its observations are malformed")?;
+        Ok(Data { noise, ..Data::new(structure, self.coding.clone(), x, y) })
+    }
+
+    fn prior(&self, reader: &Reader<'_>, structure: &Structure) -> Result<Prior> {
+        let Self { features: count, typical_size, .. } = *self;
+        let waves = match structure.holds_counts() {
+            true => None,
+            false => {
+                Some((reader.matrix("frequencies", (count, structure.width() + 1))?, reader.vector("amplitudes")?))
+            }
+        };
+        let features = Features::restore(structure, Stored { count, typical_size, waves }, self.seed);
+        let features = features.ok_or_else(|| reader.damaged("its features are malformed"))?;
+        Ok(Prior::turned(features, self.samples, self.seed, self.turn.unwrap_or(0) as usize))
+    }
+
+    /// The trend on this many distinct rows, and its coefficients.
+    fn trend(
+        &self,
+        reader: &Reader<'_>,
+        structure: &Structure,
+        rows: usize,
+    ) -> Result<Option<(Arc<Solved>, Array2<f64>)>> {
+        let MeanNode::Trend { polynomials, precision, tree_error, .. } = self.mean else { return Ok(None) };
+        let monomials = Basis::monomials(structure).map_err(|error| reader.damaged(&error.to_string()))?.len();
+        reader.require((1..=monomials).contains(&polynomials), "its trend is malformed")?;
+        let scaling = reader.matrix("trend.scaling", (structure.trended.len(), 2))?;
+        let solved = Solved {
+            basis: Basis::restore(structure, scaling, reader.matrix("trend.transform", (monomials, polynomials))?)?,
+            weights: reader.matrix("trend.weights", (rows, polynomials))?,
+            root: reader.matrix("trend.root", (polynomials, polynomials))?,
+            evaluator: Evaluator::new(checked(reader, Care { precision, tree_error })?),
+        };
+        let shape = (polynomials, Columns::of_model(self.samples).len());
+        Ok(Some((solved.into(), reader.matrix("trend.coefficients", shape)?)))
+    }
+
+    fn conditioned(&self, reader: &Reader<'_>, data: &Data, values: &Hyperparameters) -> Result<Conditioned> {
+        let structure = &data.structure;
+        let covariance = structure.covariance;
+        let support = reader.vector::<u32>("support")?;
+        let noise = reader.vector::<f64>("support.noise")?;
+        let placed = (1..=self.rows).contains(&support.len()) && support.iter().all(|&row| (row as usize) < self.rows);
+        let noisy = noise.len() == support.len() && noise.iter().all(|&noise| noise > 0.0 && noise.is_finite());
+        reader.require(placed && noisy, "its support is malformed")?;
+
+        let shape = (support.len(), Columns::of_model(self.samples).len());
+        let rhs = reader.matrix("rhs", shape)?;
+        let weights = reader.matrix("weights", shape)?;
+        let embedding =
+            Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
+        let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
+        let system = Arc::new(System::arranged(&embedding, geometry, noise, values.signal_variance));
+        let trend = self.trend(reader, structure, support.len())?;
+        let functions = Functions::new(
+            system,
+            self.prior(reader, structure)?,
+            weights,
+            checked(reader, Care::of(&self.report))?,
+            trend,
+        );
+        Ok(Conditioned::restore(embedding, support, rhs, functions))
+    }
+}

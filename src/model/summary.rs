@@ -1,0 +1,175 @@
+//! A model in a few lines for people.
+
+use super::Posterior;
+use crate::columnwise::moments;
+use crate::error::Result;
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
+use crate::likelihood::{Likelihood, Noise};
+use crate::observations::Data;
+use crate::report::Stop;
+use crate::text::{label, printable, short};
+
+/// The columns that a short summary names.
+const MOST_COLUMNS: usize = 8;
+/// And the bytes of its kernel.
+const MOST_KERNEL: usize = 320;
+/// A season is steady if its envelope is longer than this many of its input's standard deviations.
+const STEADY: f64 = 6.0;
+
+/// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
+pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
+    let report = model.report();
+    let outcome = match report.stop {
+        Stop::Converged => "converged".into(),
+        _ if report.is_unchecked() => "NOT checked, since the passes were fixed,".into(),
+        stop => format!("NOT converged ({stop})"),
+    };
+    let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
+    let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
+    let per_row = match (model.noise_variances(), model.noise(), model.likelihood()) {
+        (Some(_), ..) => " (the mean of the rows' own)",
+        (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
+        (.., Likelihood::StudentT) => " (the square of its scale)",
+        _ => "",
+    };
+    let target = model.target_name().unwrap_or("unnamed");
+    let method = format!("{} in {}", report.solver, report.precision);
+    let mut pairs: Vec<(String, String)> = [
+        ("data", format!("{} rows, {} inputs, target {target}", model.rows(), model.inputs())),
+        ("device", format!("{}{ranks}", report.device)),
+        (
+            "solver",
+            format!("{method}: {outcome} after {:.1} passes, residual {:.1e}{gap}", report.passes, report.residual),
+        ),
+        ("time", format!("{:.2} s, of which learning {:.2} s", report.seconds, report.learning_seconds)),
+        ("samples", model.samples().len().to_string()),
+        ("kernel", kernel(model, whole)),
+        ("signal variance", short(model.signal_variance())),
+        ("noise variance", short(model.noise_variance()) + per_row),
+        ("prior mean", short(model.prior_mean())),
+    ]
+    .map(|(name, value)| (name.into(), value))
+    .into();
+    pairs.retain(|pair| pair.0 != "noise variance" || model.likelihood().has_noise());
+    pairs.extend(
+        (model.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), model.likelihood().to_string())),
+    );
+    pairs.extend(model.link().warp.describe().map(|words| ("transform".into(), words)));
+    if model.likelihood() == Likelihood::StudentT {
+        let rows: Vec<String> = model.outliers().iter().map(usize::to_string).collect();
+        let shown = if whole { rows.len() } else { rows.len().min(12) };
+        let more = if shown < rows.len() { ", and more that `info` lists" } else { "" };
+        let list = format!("{}: rows {} (counting from 0){more}", rows.len(), rows[..shown].join(", "));
+        pairs.push(("outliers".into(), if rows.is_empty() { "none".into() } else { list }));
+    }
+    pairs.extend(model.trend().map(|trend| ("trend".into(), trend.to_string())));
+    pairs.extend(model.sphere().map(|names| ("sphere".into(), names.join(", "))));
+    pairs.extend(report.log_marginal_likelihood.map(|value| {
+        let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
+        ("log likelihood".into(), if is_exact { format!("{value:.2}") } else { format!("about {}", short(value)) })
+    }));
+    pairs.extend(lengthscales(model, whole)?);
+    // A short summary follows a fit, which has given its warnings already.
+    let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
+    pairs.extend(notes.map(|note| ("note".into(), note.clone())));
+    Ok(pairs.into_iter().map(|(name, value)| (printable(&name), printable(&value))).collect())
+}
+
+/// Unless it is `whole`, values are rounded, and a long kernel's are left out.
+fn kernel(model: &Posterior, whole: bool) -> String {
+    let kernel = model.kernel();
+    if model.structure().is_simple {
+        return kernel.name().into();
+    }
+    if whole {
+        return kernel.to_string();
+    }
+    let round = |setting: &mut Setting, digits: usize| {
+        let rounded = setting.fixed().and_then(|value| format!("{value:.digits$e}").parse().ok());
+        *setting = rounded.map_or(Setting::Free, Setting::at);
+    };
+    let rounded = kernel.map(|leaf| {
+        leaf.lengthscales.iter_mut().chain([&mut leaf.variance, &mut leaf.shape]).for_each(|own| round(own, 3));
+        round(&mut leaf.period, 7);
+    });
+    let text = rounded.to_string();
+    if text.len() <= MOST_KERNEL {
+        text
+    } else {
+        label(&model.structure().node.bare().to_string(), MOST_KERNEL) + "; `info` has its values"
+    }
+}
+
+/// What a search chose, as an expression and as a sentence. Its summands are single leaves and seasons.
+pub(crate) fn in_words(data: &Data, values: &Hyperparameters) -> String {
+    let structure = &data.structure;
+    let inputs = &structure.inputs;
+    let words = |summand: &Node| {
+        let leaves = summand.leaves();
+        let std = short(leaves.iter().map(|leaf| leaf.variance.clamp(1.0)).product::<f64>().sqrt());
+        if let [envelope, periodic] = leaves[..] {
+            let column = inputs.of(periodic).map_or(&inputs.columns[0], |own| own[0]);
+            let span = |setting: &Setting| match (column.nature, setting.clamp(1.0)) {
+                (Nature::Date, 1.0) => "a day".into(),
+                (Nature::Date, 7.0) => "a week".into(),
+                (Nature::Date, YEAR) => "a year".into(),
+                (Nature::Date, days) => format!("{} days", short(days)),
+                (_, value) => short(value),
+            };
+            let [period, drift] = [&periodic.period, &envelope.lengthscales[0]].map(span);
+            let spread = moments(data.x.coordinates.column(column.places.start)).1;
+            let lasts = envelope.lengthscales[0].clamp(1.0) > STEADY * spread;
+            let shape = if lasts { "a steady shape".into() } else { format!("a shape that lasts about {drift}") };
+            return format!("a cycle of {period} in '{}' with {shape}", label(&column.name, 32));
+        }
+        let texture = match leaves[0].family {
+            Family::Stationary(Profile::Matern12) => "rough",
+            Family::Stationary(Profile::Matern32) => "fairly smooth",
+            Family::Stationary(Profile::Matern52) => "smooth",
+            _ => "very smooth",
+        };
+        format!("{texture} variation of size {std}")
+    };
+    let node = structure.fixed_at(&values.kernel, values.signal_variance);
+    let parts = node.summands().iter().map(words).collect::<Vec<_>>().join(", plus ");
+    match inputs.trend {
+        Some(trend) => format!("{} with a {trend} trend: about the trend, {parts}", structure.node),
+        None => format!("{}: {parts}", structure.node),
+    }
+}
+
+fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
+    let schema = model.schema()?;
+    let values = model.lengthscales();
+    let line = |name: &str, owner: usize, own: &[f64]| {
+        let column = &schema.columns[owner];
+        let [least, most] = [f64::min, f64::max].map(|pick| short(own.iter().copied().fold(own[0], pick)));
+        let unit = match column.levels() {
+            Some(levels) if !whole || levels.is_coded() => format!(" (levels: {})", levels.names.len()),
+            None if model.sphere().is_some_and(|names| names.contains(&&*column.name)) => " km".into(),
+            None if column.is_date() => " days".into(),
+            None if column.log => " (log scale)".into(),
+            _ => String::new(),
+        };
+        (format!("lengthscale {name}"), if least == most { least } else { format!("{least} to {most}") } + &unit)
+    };
+    if whole || values.is_empty() {
+        let inputs = schema.input_names().into_iter().zip(schema.owners()).zip(values);
+        return Ok(inputs.map(|((name, owner), &value)| line(&name, owner, &[value])).collect());
+    }
+    let spreads = model.spreads();
+    let places = schema.places();
+    let weight = |at: usize| spreads[places[at].clone()].iter().map(|spread| spread * spread).sum::<f64>();
+    let mut order: Vec<usize> = (0..places.len()).collect();
+    order.sort_by(|&a, &b| weight(b).total_cmp(&weight(a)));
+    // A line about one more column might as well name it.
+    let count = if order.len() > MOST_COLUMNS + 1 { MOST_COLUMNS } else { order.len() };
+    let shown = order.iter().take(count);
+    let mut lines: Vec<_> =
+        shown.map(|&at| line(&label(&schema.columns[at].name, 32), at, &values[places[at].clone()])).collect();
+    if order.len() > count {
+        lines.push((format!("{} more columns", order.len() - count), "they matter less, and `info` lists them".into()));
+    }
+    Ok(lines)
+}

@@ -1,0 +1,45 @@
+//! Matching the names that people type to those in a header.
+
+use crate::text::listed;
+
+/// The names of columns that have none.
+pub fn numbered(count: usize) -> impl Iterator<Item = String> {
+    (1..=count).map(|number| format!("column_{number}"))
+}
+
+/// A name without its letter case and spacing.
+pub fn fold(name: &str) -> String {
+    name.to_lowercase()
+        .split(|c: char| c.is_whitespace() || c == '_')
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// [`find`] for each of many names.
+pub fn find_all<'a>(names: &[String], wanted: impl IntoIterator<Item = &'a str>) -> Result<Vec<usize>, String> {
+    let mut places = std::collections::HashMap::new();
+    for (at, name) in names.iter().enumerate() {
+        places.entry(&**name).and_modify(|place| *place = None).or_insert(Some(at));
+    }
+    wanted.into_iter().map(|name| places.get(name).copied().flatten().map_or_else(|| find(names, name), Ok)).collect()
+}
+
+/// The position of the one name that is `wanted`: exactly, or else apart from case and spacing.
+pub fn find(names: &[String], wanted: &str) -> Result<usize, String> {
+    let positions = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
+    let exact = positions(&|name| name.trim() == wanted.trim());
+    let folded = fold(wanted);
+    match if exact.is_empty() { positions(&|name| fold(name) == folded) } else { exact }[..] {
+        [only] => Ok(only),
+        [first, second, ..] => {
+            Err(format!("columns {} and {} are both named '{wanted}'; rename one", first + 1, second + 1))
+        }
+        [] => {
+            let scored = names.iter().map(|name| (strsim::normalized_damerau_levenshtein(&fold(name), &folded), name));
+            let nearest = scored.filter(|&(likeness, _)| likeness >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0));
+            let guess = nearest.map_or(String::from("."), |(_, name)| format!("; did you mean '{name}'?"));
+            Err(format!("there is no column '{wanted}'{guess} The columns are {}", listed(names)))
+        }
+    }
+}

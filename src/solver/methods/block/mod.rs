@@ -1,0 +1,211 @@
+//! Block dual descent: α_I ← α_I + (K_II + λI)⁻¹ r_I, on a new partition each sweep.
+//!
+//! This is block Gauss–Seidel on the dual objective (compare Wu et al. 2024, alternating
+//! projections). Each step updates the whole residual, r ← r − A[:, I] δ, which costs the same as
+//! computing r_I afresh. So the residual is always known, and watching it costs no pass.
+//!
+//! That update costs n for each row of the block, however small the row's step. So blocks are first pruned to the rows
+//! that lower the objective most, and solved again on those. A sweep then costs about half a pass.
+
+mod active;
+mod shape;
+mod sweep;
+
+use ndarray::{Array1, Axis};
+
+pub(in crate::solver) use self::shape::Shape;
+
+use self::active::{Active, RESTING};
+use self::shape::EntryWork;
+use self::sweep::Sweep;
+use super::{Method, Temperament, Workspace};
+use crate::backend::{Descent, Iterate, Matrix, Plan, Reading};
+use crate::columnwise::ratios;
+use crate::error::Result;
+use crate::points::ranges;
+use crate::random::Stream;
+use crate::report::Precision;
+use crate::solver::context::Context;
+use crate::solver::stopping::passes::Meter;
+
+/// A sweep's blocks are pruned in this many groups. Gains go stale as other blocks step, and a group must have enough
+/// blocks to factor side by side.
+const GROUPS: usize = 12;
+/// The least share of its blocks that a last sweep takes.
+const LEAST_SWEEP: f64 = 0.3;
+
+pub(crate) struct BlockDescent<'a> {
+    matrix: Matrix<'a>,
+    context: &'a Context<'a>,
+    /// The number of the next sweep, which seeds it.
+    number: u64,
+    /// A sweep that was drawn while the device worked.
+    ahead: Option<Sweep>,
+    state: Option<State<'a>>,
+}
+
+/// A descent on some of the columns.
+struct State<'a> {
+    descent: Box<dyn Descent + 'a>,
+    shape: Shape,
+    /// `None` while no column rests.
+    active: Option<Active>,
+    /// The latest reading of all columns.
+    reading: Option<Reading>,
+    /// The share of each column's residual that the last whole sweep left.
+    rates: Option<Array1<f64>>,
+}
+
+impl<'a> BlockDescent<'a> {
+    /// After this many passes, so that a resumed solve does not repeat its sweeps.
+    pub fn new(matrix: Matrix<'a>, context: &'a Context<'a>, passes: f64) -> Self {
+        Self { matrix, context, number: (16.0 * passes) as u64, ahead: None, state: None }
+    }
+
+    /// The descent on the columns that need one.
+    fn revise(&mut self, iterate: &mut Iterate, work: &Workspace<'_, '_>) -> Result<State<'a>> {
+        let Self { matrix, context, .. } = *self;
+        let (active, reading) = match self.state.take() {
+            None => (None, None),
+            Some(mut state) => {
+                let revised = active::revise(&state.columns(iterate), &work.excess());
+                let Some(columns) = revised.filter(|_| context.options.fixed_passes.is_none()) else {
+                    return Ok(state);
+                };
+                state.settle(iterate)?;
+                log::debug!("{} columns go on", columns.len());
+                (Some(Active::new(columns, iterate)), state.reading)
+            }
+        };
+        let start = active.as_ref().map_or(&*iterate, |active| &active.iterate);
+        let shape = shape_of(context, matrix, start.weights.ncols(), work.precision);
+        log::debug!("{shape:?}");
+        let known = reading.as_ref().and_then(|reading| reading.watched.as_ref());
+        let predictions = known.zip(active.as_ref()).map(|(all, active)| active::select(all, &active.columns));
+        let Workspace { probes, watched, .. } = *work;
+        let plan = Plan {
+            block_rows: shape.own + shape.shared,
+            probes,
+            watched,
+            predictions: predictions.as_deref(),
+            precision: work.precision,
+        };
+        self.ahead = None;
+        Ok(State { descent: work.backend.descent(matrix, start, plan)?, shape, active, reading, rates: None })
+    }
+}
+
+pub(crate) fn entry_work(matrix: Matrix<'_>, columns: usize, precision: Precision) -> EntryWork {
+    // A further factor costs about what eight inputs do.
+    let inputs = matrix.points.weight() + 8 * (matrix.space.covariance.factors() - 1);
+    EntryWork::new(inputs as f64, columns, precision)
+}
+
+pub(crate) fn shape_of(context: &Context<'_>, matrix: Matrix<'_>, columns: usize, precision: Precision) -> Shape {
+    Shape::new(context, matrix.len(), columns, entry_work(matrix, columns, precision), precision)
+}
+
+impl State<'_> {
+    fn columns(&self, whole: &Iterate) -> Vec<usize> {
+        self.active.as_ref().map_or_else(|| (0..whole.weights.ncols()).collect(), |active| active.columns.clone())
+    }
+
+    fn settle(&mut self, whole: &mut Iterate) -> Result<()> {
+        let Some(active) = &mut self.active else { return self.descent.settle(whole) };
+        self.descent.settle(&mut active.iterate)?;
+        active.copy_all(whole);
+        Ok(())
+    }
+
+    /// The share of a sweep that should bring every column to rest, at the last sweep's pace.
+    fn share_needed(&self, excess: &Array1<f64>) -> f64 {
+        let Some(rates) = &self.rates else { return 1.0 };
+        let unfinished = excess.iter().zip(rates).filter(|(excess, _)| **excess > RESTING);
+        let needed = unfinished.map(|(excess, rate)| (excess / RESTING).ln() / (-rate.ln()).max(0.0));
+        needed.fold(LEAST_SWEEP, f64::max).min(1.0)
+    }
+
+    /// Steps on this share of a sweep's blocks, or until the meter says to pause.
+    fn run(
+        &mut self,
+        sweep: &Sweep,
+        share: f64,
+        importance: &Array1<f64>,
+        meter: &mut Meter<'_>,
+        rows: usize,
+    ) -> Result<()> {
+        let go_on = &mut |stepped: usize| meter.spend(stepped as f64 / rows as f64);
+        go_on(sweep.shared.len())?;
+        let count = (share * sweep.blocks.len() as f64).ceil() as usize;
+        if self.shape.leaves == 0 {
+            return self.descent.step(&sweep.blocks[..count], go_on).map(drop);
+        }
+        for group in ranges(count, sweep.blocks.len().div_ceil(GROUPS).next_multiple_of(4)) {
+            let leaves = &sweep.leaves[group.clone()];
+            let gains = self.descent.gains(&leaves.concat(), importance)?;
+            if !self.descent.step(&sweep::prune(&sweep.blocks[group], leaves, &gains), go_on)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Method for BlockDescent<'_> {
+    fn temperament(&self) -> Temperament {
+        Temperament { gain: 0.7, patience: 3, tracks_residual: true, can_back_off: false }
+    }
+
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+        let Self { matrix, context, number, .. } = *self;
+        let state = self.revise(iterate, work)?;
+        let state = self.state.insert(state);
+        let (shape, seed) = (state.shape, context.seed);
+        let draw = move |number| Sweep::draw(matrix, shape, &mut Stream::Blocks.generator(seed, number));
+        let sweep = self.ahead.take().unwrap_or_else(|| draw(number));
+        self.number += 1;
+
+        let share = if context.options.fixed_passes.is_some() { 1.0 } else { state.share_needed(&work.excess()) };
+        let allowed = work.allowed.select(Axis(0), &state.columns(iterate));
+        let importance = ratios(&Array1::ones(allowed.len()), &allowed).pow2();
+        state.descent.begin(&sweep.shared, state.active.as_ref().map_or(iterate, |active| &active.iterate))?;
+        let ahead = &mut self.ahead;
+        rayon::in_place_scope(|scope| {
+            if state.descent.frees_host() {
+                scope.spawn(move |_| *ahead = Some(draw(number + 1)));
+            }
+            state.run(&sweep, share, &importance, work.meter, matrix.len())
+        })?;
+        let reading = match (&mut state.active, state.reading.take()) {
+            (Some(active), Some(earlier)) => {
+                let part = state.descent.finish(&mut active.iterate)?;
+                // Without predictions from the device, the gauge makes them from the host's weights.
+                if part.watched.is_none() {
+                    active.copy_weights(iterate);
+                }
+                active.complete(part, earlier)
+            }
+            _ => state.descent.finish(iterate)?,
+        };
+        state.rates = (share == 1.0).then(|| ratios(&reading.norms, &work.norms)).or(state.rates.take());
+        state.reading = Some(reading.clone());
+        Ok(Some(reading))
+    }
+
+    fn active(&self) -> Option<&[usize]> {
+        self.state.as_ref()?.active.as_ref().map(|active| &active.columns[..])
+    }
+
+    fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
+        let Some(State { descent, active, .. }) = &mut self.state else { return Ok(()) };
+        descent.keep(active.as_mut().map_or(iterate, |active| &mut active.iterate))
+    }
+
+    fn settle(&mut self, iterate: &mut Iterate) -> Result<()> {
+        self.state.as_mut().map_or(Ok(()), |state| state.settle(iterate))
+    }
+
+    fn restart(&mut self) {
+        self.state = None;
+    }
+}

@@ -1,0 +1,78 @@
+//! What the driver asks of an iterative method, and what it gives the method to work with.
+
+pub(super) mod block;
+pub(super) mod cg;
+pub(super) mod dense;
+pub(super) mod sdd;
+
+use ndarray::Array1;
+
+use super::operator::Operator;
+use super::stopping::passes::Meter;
+use crate::backend::{Backend, Iterate, Reading};
+use crate::columnwise::ratios;
+use crate::error::Result;
+use crate::points::Points;
+use crate::report::Precision;
+
+pub(crate) struct Workspace<'a, 'b> {
+    pub backend: &'a dyn Backend,
+    pub operator: &'a dyn Operator,
+    pub meter: &'a mut Meter<'b>,
+    /// The rows whose weights a reading holds.
+    pub probes: &'a [u32],
+    pub watched: &'a Points,
+    pub precision: Precision,
+    /// Each column's residual norm, and what is allowed of it.
+    pub norms: Array1<f64>,
+    pub allowed: Array1<f64>,
+}
+
+impl Workspace<'_, '_> {
+    /// Each column's residual over what is allowed.
+    pub fn excess(&self) -> Array1<f64> {
+        ratios(&self.norms, &self.allowed)
+    }
+}
+
+/// How a method's progress is to be judged.
+#[derive(Clone, Copy)]
+pub(crate) struct Temperament {
+    /// Progress is a residual under this share of the one at the last progress.
+    pub gain: f64,
+    /// Checks without progress that count as a stall.
+    pub patience: usize,
+    /// Whether [`Method::advance`] keeps the residual up to date.
+    pub tracks_residual: bool,
+    /// Whether [`Method::back_off`] may cure a divergence.
+    pub can_back_off: bool,
+}
+
+pub(crate) trait Method {
+    fn temperament(&self) -> Temperament;
+
+    /// Works until the next check, or until the meter says to pause. A method that tracks the residual gives a reading.
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>>;
+
+    /// The columns that the last advance worked on, if not all.
+    fn active(&self) -> Option<&[usize]> {
+        None
+    }
+
+    /// Makes the present weights the kept ones.
+    fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
+        iterate.keep();
+        Ok(())
+    }
+
+    /// Brings the iterate up to date, where the device holds a later one.
+    fn settle(&mut self, _iterate: &mut Iterate) -> Result<()> {
+        Ok(())
+    }
+
+    /// Forgets all state, because the iterate or the device has changed.
+    fn restart(&mut self);
+
+    /// Becomes more careful.
+    fn back_off(&mut self) {}
+}
