@@ -45,7 +45,7 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "sphere": model.sphere(),
         "likelihood": model.likelihood(),
         "transform": model.transform(),
-        "power": model.link().warp.power(),
+        "power": model.warped().warp.power(),
         "noise": model.noise(),
         "outliers": (model.likelihood() == crate::Likelihood::StudentT).then(|| model.outliers()),
         "lengthscale": model.lengthscales(),
@@ -108,7 +108,7 @@ pub fn predict<A: Copy + Into<f64>>(
 
 /// Whether the mean is the latent function.
 pub fn is_linear(model: &Posterior) -> bool {
-    model.link().is_linear()
+    model.warped().is_linear()
 }
 
 /// Names an array's columns, for a kernel or a sphere to refer to.

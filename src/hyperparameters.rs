@@ -43,7 +43,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// A trend takes over from the prior mean, which then stays at the targets' mean.
-    pub fn under(&self, data: &crate::observations::Data) -> Self {
+    pub fn under(&self, data: &crate::observations::Observations) -> Self {
         let structure = &data.structure;
         let mean = || Setting::at(crate::learn::latent_moments(data).0);
         Self { prior_mean: structure.inputs.trend.map_or_else(|| self.prior_mean.clone(), |_| mean()), ..self.clone() }

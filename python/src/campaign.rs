@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dualgp::cli::campaign::{Space, open, tell_file};
+use dualgp::cli::campaign::{SpaceSource, open, tell_file};
 use dualgp::{Experiment, cli, front};
 use pyo3::prelude::*;
 
@@ -29,7 +29,7 @@ impl Campaign {
         seed: u64,
         device: &str,
     ) -> PyResult<Self> {
-        let space = file.as_deref().map_or(Space::Json(json), Space::File);
+        let space = file.as_deref().map_or(SpaceSource::Json(json), SpaceSource::File);
         let candidates = candidates.as_ref().map(Frame::table);
         let campaign = detached(py, || open(&space, candidates.as_ref()))?;
         Ok(Self(campaign.with_seed(seed).with_device(crate::options::device(device)?).with_progress(watch_signals)))

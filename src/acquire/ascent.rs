@@ -21,7 +21,7 @@ const UNIFORM_SHARE: f64 = 0.2;
 /// Steps that every start gets, and further steps that each path's best quarter gets.
 const STEPS: [usize; 2] = [10, 25];
 
-pub(crate) struct Search<'a> {
+pub(crate) struct PathSearch<'a> {
     pub low: Array1<f64>,
     pub high: Array1<f64>,
     /// 1 to maximise, −1 to minimise.
@@ -35,7 +35,7 @@ pub(crate) struct Search<'a> {
     pub starts: usize,
 }
 
-impl Search<'_> {
+impl PathSearch<'_> {
     /// One maximiser for each sample.
     pub fn run(&self, context: &Context<'_>, functions: &Functions, generator: &mut Generator) -> Result<Array2<f64>> {
         let mut points = self.screen(context, functions, generator)?;
@@ -104,7 +104,7 @@ impl Search<'_> {
         // Each row is the gradient in units of the scales, and then the value.
         let evaluate = |points: &Array2<f64>| -> Result<Array2<f64>> {
             let found =
-                functions.sample_slopes(context.engine, &self.embedding.apply(points.clone().into()), &columns)?;
+                functions.sample_derivatives(context.engine, &self.embedding.apply(points.clone().into()), &columns)?;
             let mut out = Array2::zeros((points.nrows(), dims + 1));
             for ((mut out, x), found) in out.rows_mut().into_iter().zip(points.rows()).zip(found.rows()) {
                 out.slice_mut(s![..dims]).assign(&(self.embedding.pull_back(x, &found) * &self.scales));
@@ -116,7 +116,7 @@ impl Search<'_> {
         let widest = ((&self.high - &self.low) / &self.scales).fold(0.0, |most: f64, &width| most.max(width)).min(1.0);
         let mut rates = at
             .slice(s![.., ..dims])
-            .map_axis(ndarray::Axis(1), |slope| 0.1 * widest / slope.dot(&slope).sqrt().max(1e-100));
+            .map_axis(ndarray::Axis(1), |derivative| 0.1 * widest / derivative.dot(&derivative).sqrt().max(1e-100));
         for step in 0..steps {
             context.observer.tell(&Progress::new(Stage::Evaluating, 0.5 + 0.5 * step as f64 / steps as f64))?;
             let trial = Array2::from_shape_fn(points.dim(), |(i, k)| {

@@ -14,7 +14,7 @@ use crate::points::Points;
 /// The least noise of a believed row, over the signal variance. It keeps two close ones apart in the factor.
 const LEAST_NOISE: f64 = 1e-10;
 
-pub(crate) struct Outlook {
+pub(crate) struct KrigingBeliever {
     posterior: Posterior,
     /// The measured rows, and then the believed ones.
     points: Points,
@@ -30,7 +30,7 @@ fn factor(posterior: &Posterior, points: &Points, noise: &[f64]) -> Result<Chole
         .ok_or_else(|| Error::InvalidInput("the rows lie too close together to be told apart; round the inputs".into()))
 }
 
-impl Outlook {
+impl KrigingBeliever {
     pub fn new(posterior: &Posterior) -> Result<Self> {
         let functions = posterior.functions();
         let points = Points::clone(functions.system.points());
@@ -47,7 +47,7 @@ impl Outlook {
     }
 
     /// Adds rows that will be measured with this share of the model's noise.
-    pub fn believe(&mut self, x: &ArrayRef2<f64>, share: f64) -> Result<()> {
+    pub fn add_pending(&mut self, x: &ArrayRef2<f64>, share: f64) -> Result<()> {
         let noise = share * self.posterior.noise_variance() / self.posterior.signal_variance();
         self.points.append(&self.embed(x)?);
         self.noise.resize(self.points.len(), noise.max(LEAST_NOISE));
@@ -85,10 +85,10 @@ mod tests {
         let model = Gp::new(Kernel::matern52()).with_noise_variance(0.01).fit(&x, &y).unwrap();
         let pending = array![[1.5, 0.2], [-1.3, 1.4]];
         let queries = array![[1.4, 0.3], [0.0, 0.1], [-2.0, 2.0]];
-        let mut outlook = Outlook::new(&model).unwrap();
-        outlook.believe(&pending, 1.0).unwrap();
+        let mut believer = KrigingBeliever::new(&model).unwrap();
+        believer.add_pending(&pending, 1.0).unwrap();
         let wanted = model.update(&pending, &model.predict_mean(&pending).unwrap()).unwrap().predict(&queries).unwrap();
-        for (i, [mean, std]) in outlook.at(&queries).unwrap().into_iter().enumerate() {
+        for (i, [mean, std]) in believer.at(&queries).unwrap().into_iter().enumerate() {
             assert!((mean - wanted.mean[i]).abs() < 1e-5, "{mean} against {}", wanted.mean[i]);
             assert!((std / wanted.latent_std[i] - 1.0).abs() < 1e-5, "{std} against {}", wanted.latent_std[i]);
         }

@@ -6,6 +6,6 @@ pub(crate) mod improvement;
 mod screen;
 mod thompson;
 
-pub(crate) use believer::Outlook;
+pub(crate) use believer::KrigingBeliever;
 pub use screen::Screen;
 pub use thompson::Thompson;

@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2, ArrayRef2};
 use rand::RngExt;
 
 use super::Screen;
-use super::ascent::Search;
+use super::ascent::PathSearch;
 use crate::backend::Workload;
 use crate::condition::Functions;
 use crate::error::{Error, Result, require};
@@ -115,7 +115,7 @@ impl Thompson {
     ) -> Result<Array2<f64>> {
         let model = &*posterior.model;
         let mut taken = self.taken(posterior)?;
-        model.require_slopes("has no box to search; give candidates")?;
+        model.require_gradients("has no box to search; give candidates")?;
         require!(
             self.screened > 0 && self.starts > 0,
             "the numbers of screened points and of starts must be at least 1"
@@ -139,11 +139,11 @@ impl Thompson {
         embedding.apply_checked(held.clone())?;
         let mut ranking: Vec<u32> = (0..model.conditioned.support.len() as u32).collect();
         let targets = posterior.functions().columns().outputs_of(&model.conditioned.rhs);
-        let merit = |&row: &u32| self.sign * targets.row(row as usize).sum();
-        ranking.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        let signed_target = |&row: &u32| self.sign * targets.row(row as usize).sum();
+        ranking.sort_by(|a, b| signed_target(b).total_cmp(&signed_target(a)));
         ranking.iter_mut().for_each(|row| *row = model.conditioned.support[*row as usize]);
         let [low, high] = [0, 1].map(|side| held.coordinates.row(side).to_owned());
-        let search = Search {
+        let search = PathSearch {
             low,
             high,
             sign: self.sign,

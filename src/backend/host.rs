@@ -42,8 +42,8 @@ impl Host {
     }
 
     /// K(points, points) of one factor and its slopes, as [`Covariance::pair`] defines them.
-    pub fn gram_and_slopes(self, covariance: Covariance, points: &Points) -> (Array2<f64>, Array2<f64>) {
-        self.fill(covariance, points, points, Wanted::Slopes)
+    pub fn gram_and_derivatives(self, covariance: Covariance, points: &Points) -> (Array2<f64>, Array2<f64>) {
+        self.fill(covariance, points, points, Wanted::Derivatives)
     }
 
     fn fill(
@@ -57,9 +57,9 @@ impl Host {
             Self::Tuned => cpu::gram(covariance, rows, columns, wanted),
             Self::Reference => {
                 let pair = |(i, j)| covariance.pair(rows, i, columns, j);
-                let sloped = if wanted == Wanted::Slopes { rows.len() } else { 0 };
+                let differentiated = if wanted == Wanted::Derivatives { rows.len() } else { 0 };
                 let values = Array2::from_shape_fn((rows.len(), columns.len()), |at| pair(at).0);
-                (values, Array2::from_shape_fn((sloped, columns.len()), |at| pair(at).1))
+                (values, Array2::from_shape_fn((differentiated, columns.len()), |at| pair(at).1))
             }
         }
     }
@@ -78,11 +78,11 @@ mod tests {
         for covariance in Covariance::all() {
             let points = Points::read(&x, matches!(covariance, Covariance::Similarity(_)), "x").unwrap();
             let [tuned, plain] = [Host::Tuned, Host::Reference].map(|host| {
-                let (values, slopes) = host.gram_and_slopes(covariance, &points);
+                let (values, derivatives) = host.gram_and_derivatives(covariance, &points);
                 let mut noisy = host.noisy_gram(covariance, &points, [0.5; 150]);
                 noisy.indexed_iter_mut().filter(|((i, j), _)| i > j).for_each(|(_, entry)| *entry = 0.0);
                 let part = host.gram(covariance, &points.slice(3..70), &points);
-                ndarray::concatenate![ndarray::Axis(0), values, slopes, noisy, part]
+                ndarray::concatenate![ndarray::Axis(0), values, derivatives, noisy, part]
             });
             assert!((tuned - plain).iter().all(|gap| gap.abs() < 1e-14), "{covariance:?}");
         }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::{Host, Space, Term};
 use crate::columnwise::in_runs;
-use crate::dense::{Cholesky, Watch};
+use crate::dense::{Cholesky, OnProgress};
 use crate::error::{Error, Result};
 use crate::points::{Points, ranges, select_rows};
 use crate::report::Precision;
@@ -46,13 +46,13 @@ impl Matrix<'_> {
     }
 
     /// The factor of all of A, in f64 on the host.
-    pub fn factor_whole(&self, watch: &mut Watch<'_>) -> Result<Cholesky> {
+    pub fn factor_whole(&self, on_progress: &mut OnProgress<'_>) -> Result<Cholesky> {
         const ROWS: usize = 128;
         let n = self.len();
         let mut whole = Array2::zeros((n, n));
         let mut panels: Vec<_> = whole.axis_chunks_iter_mut(Axis(0), ROWS).zip(ranges(n, ROWS)).collect();
         for some in panels.chunks_mut(4 * rayon::current_num_threads()) {
-            watch(0.0)?;
+            on_progress(0.0)?;
             some.par_iter_mut().for_each(|(panel, rows)| {
                 let own = self.points.slice(rows.clone());
                 for columns in ranges(n - rows.start, 4 * ROWS).map(|at| rows.start + at.start..rows.start + at.end) {
@@ -62,7 +62,7 @@ impl Matrix<'_> {
             });
         }
         whole.diag_mut().scaled_add(1.0, &ndarray::aview1(self.noise));
-        Cholesky::watched(whole, watch)?.ok_or_else(singular)
+        Cholesky::with_progress(whole, on_progress)?.ok_or_else(singular)
     }
 
     /// The factor of A on these rows, in f64 on the host.

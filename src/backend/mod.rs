@@ -30,7 +30,7 @@ use rayon::prelude::*;
 
 pub use check::Check;
 pub(crate) use choice::Workload;
-pub(crate) use descent::{Block, Descent, Iterate, Plan, Reading};
+pub(crate) use descent::{Block, Descent, Iterate, Plan, Readout};
 pub use device::{Adapter, Device};
 pub(crate) use engine::Engine;
 #[cfg(feature = "cli")]
@@ -181,7 +181,7 @@ pub(crate) trait Expansion: Send + Sync {
 
     /// Row i is the gradient at point i, followed by the value, of function `chosen[i]` plus `common`
     /// times function 0. Points must be all coordinates.
-    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
+    fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
 
     /// Finds about the `count` nearest rows of each query, and conditions it on those, unless that is the host's job.
     /// The term's sources must be the matrix's points, and its weights the noise.

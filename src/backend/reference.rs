@@ -135,7 +135,7 @@ impl Expansion for Sums {
         Ok(out)
     }
 
-    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
+    fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         let dims = points.dims();
         let mut out = Array2::zeros((points.len(), dims + 1));
         for (i, (&column, mut row)) in chosen.iter().zip(out.rows_mut()).enumerate() {

@@ -12,7 +12,7 @@ use crate::report::Precision;
 pub(crate) struct Resident(Mutex<Vec<Held>>);
 
 struct Held {
-    form: (Precision, Space),
+    formula: (Precision, Space),
     place: Place,
     expansion: Arc<dyn Expansion>,
 }
@@ -28,11 +28,11 @@ impl Resident {
         mut evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
     ) -> Result<R> {
         let held = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let form = (precision, space);
+        let formula = (precision, space);
         engine.retry(|| {
             let place = engine.place(precision);
-            held().retain(|copy| copy.form != form || copy.place == place);
-            let found = held().iter().find(|copy| copy.form == form).map(|copy| copy.expansion.clone());
+            held().retain(|copy| copy.formula != formula || copy.place == place);
+            let found = held().iter().find(|copy| copy.formula == formula).map(|copy| copy.expansion.clone());
             if let Some(expansion) = found {
                 return evaluate(&*expansion);
             }
@@ -40,8 +40,8 @@ impl Resident {
             let expansion = engine.backend(precision).expansion(space, term)?;
             let result = evaluate(&*expansion)?;
             let mut copies = held();
-            copies.retain(|copy| copy.form != form);
-            copies.push(Held { form, place, expansion });
+            copies.retain(|copy| copy.formula != formula);
+            copies.push(Held { formula, place, expansion });
             Ok(result)
         })
     }

@@ -88,14 +88,14 @@ fn shortlist(
     if pool.len() <= size {
         return Ok(pool);
     }
-    Ok(top(&study.each(&pool, |own| study.worth(own))?, size).into_iter().map(|i| pool[i].clone()).collect())
+    Ok(top(&study.each(&pool, |own| study.log_acquisition(own))?, size).into_iter().map(|i| pool[i].clone()).collect())
 }
 
 /// Each member is worth most if the pending rows and the members before it come out as predicted.
 fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
     let space = study.space;
     for (model, unknown) in study.models.iter_mut().zip(&study.unknown).filter(|own| !own.1.is_empty()) {
-        model.believe(&space.features(unknown))?;
+        model.add_pending(&space.features(unknown))?;
     }
     let mut batch = Vec::new();
     let mut pool = Vec::new();
@@ -104,11 +104,11 @@ fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>,
         if member == 0 || (region.is_some() && study.best > 1) {
             pool = shortlist(search, study, region, POOL)?;
         }
-        let point = search.best(&pool, &|points| study.each(points, |own| study.worth(own)), region)?;
+        let point = search.best(&pool, &|points| study.each(points, |own| study.log_acquisition(own)), region)?;
         let point = point.ok_or_else(|| space.exhaustion(member, count))?;
         search.taken.insert(key(&point));
         study.expect(&[&point])?;
-        study.models.iter_mut().try_for_each(|model| model.believe(&space.features(&[&point])))?;
+        study.models.iter_mut().try_for_each(|model| model.add_pending(&space.features(&[&point])))?;
         batch.push(point);
     }
     Ok(batch)
@@ -139,8 +139,8 @@ fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64
                     .map(|(own, model)| [own[(i, member)], BLUR * model.signal_std()])
                     .collect()
             };
-            let worths: Vec<f64> = (0..pool.len()).map(|i| study.worth(&sample(i))).collect();
-            let chosen = top(&worths, pool.len()).into_iter().find(|&i| search.taken.insert(key(&pool[i])));
+            let acquisitions: Vec<f64> = (0..pool.len()).map(|i| study.log_acquisition(&sample(i))).collect();
+            let chosen = top(&acquisitions, pool.len()).into_iter().find(|&i| search.taken.insert(key(&pool[i])));
             let chosen = chosen.expect("enough proposals");
             study.reach(&sample(chosen));
             batch.push(pool[chosen].clone());

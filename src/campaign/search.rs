@@ -153,17 +153,17 @@ impl Search<'_> {
         let mut trials = Vec::new();
         for (i, (from, value)) in starts.iter().enumerate() {
             // An input that is pressed against an end has no say in the direction.
-            let slope = |(&k, probed): (&usize, &f64)| {
+            let derivative = |(&k, probed): (&usize, &f64)| {
                 let outwards = self.at(k, inputs[k].share(from[k]) + (probed - value).signum(), region);
                 if inputs[k].gap(outwards, from[k]) > 10.0 * NUDGE { probed - value } else { 0.0 }
             };
-            let slopes: Vec<f64> = numeric.iter().zip(&probed[i * numeric.len()..]).map(slope).collect();
-            let length = slopes.iter().map(|own| own * own).sum::<f64>().sqrt();
+            let derivatives: Vec<f64> = numeric.iter().zip(&probed[i * numeric.len()..]).map(derivative).collect();
+            let length = derivatives.iter().map(|own| own * own).sum::<f64>().sqrt();
             let mut moves = Vec::new();
             for stride in STRIDES.map(|own| own * strides[i]).into_iter().filter(|_| length.is_normal()) {
                 let mut point = from.clone();
-                for (&k, slope) in numeric.iter().zip(&slopes) {
-                    point[k] = self.at(k, inputs[k].share(from[k]) + stride * slope / length, region);
+                for (&k, derivative) in numeric.iter().zip(&derivatives) {
+                    point[k] = self.at(k, inputs[k].share(from[k]) + stride * derivative / length, region);
                 }
                 moves.push((stride, self.space.settle(point)));
             }

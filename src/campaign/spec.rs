@@ -32,7 +32,7 @@ struct InputSpec {
     step: Option<f64>,
     #[serde(default)]
     integer: bool,
-    scale: Option<Scale>,
+    scale: Option<Spacing>,
     levels: Option<Vec<Value>>,
     #[serde(default)]
     fingerprint: bool,
@@ -40,7 +40,7 @@ struct InputSpec {
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Scale {
+enum Spacing {
     Linear,
     Log,
 }
@@ -195,7 +195,7 @@ impl Spec {
         }
         let declared = |(name, value): (&String, &toml::Value)| {
             let spec: InputSpec = entry("input", name, value)?;
-            let is_log = spec.scale == Some(Scale::Log);
+            let is_log = spec.scale == Some(Spacing::Log);
             let kind = spec.kind().map_err(|reason| Error::InvalidInput(format!("input '{name}': {reason}")))?;
             Ok(Declared { name: name.trim().into(), kind, is_log })
         };

@@ -135,11 +135,11 @@ impl Campaign {
         pool.extend(leaders.filter_map(|&point| self.space.settle(point.clone())));
         let mut points = Vec::new();
         for goal in 0..study.models.iter().filter(|model| model.sign.is_some()).count() {
-            let merit =
+            let objective =
                 |own: &[Normal]| if study.is_feasible(own) { study.merits(own)[goal] } else { f64::NEG_INFINITY };
-            if let Some(point) = search.best(&pool, &|points| study.each(points, merit), region)? {
+            if let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? {
                 points.extend(
-                    (study.each(&[&point], merit)?[0].is_finite() && !points.contains(&point)).then_some(point),
+                    (study.each(&[&point], objective)?[0].is_finite() && !points.contains(&point)).then_some(point),
                 );
             }
         }

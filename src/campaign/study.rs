@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::input::Point;
 use super::runs::{Reading, Run};
 use super::space::Space;
-use super::surrogate::{MOST_DENSE, Role, Surrogate};
+use super::surrogate::{MOST_DENSE, Quantity, Surrogate};
 use crate::Gp;
 use crate::acquire::improvement::{Gains, Normal, front, log_within};
 use crate::error::Result;
@@ -61,9 +61,9 @@ impl<'a> Study<'a> {
         for (k, outcome) in space.outcomes.iter().enumerate() {
             // A hypervolume is in the goals' own units.
             let role = match outcome.sign() {
-                Some(sign) if goals == 1 => Role::Goal(sign),
-                Some(_) => Role::Plain,
-                None => Role::Transformed,
+                Some(sign) if goals == 1 => Quantity::Goal(sign),
+                Some(_) => Quantity::Plain,
+                None => Quantity::Transformed,
             };
             if let Some(model) = study.add(gp, &runs, Some(k), role, |run| run.readings[k].value())? {
                 model.aim(outcome.sign(), outcome.limits());
@@ -75,7 +75,7 @@ impl<'a> Study<'a> {
         // Regression on ±1 is far surer of a region that keeps failing than a classifier is from a few rows.
         let has_run = |run: &Run| run.readings.iter().any(|&own| own != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
-        if let Some(model) = study.add(gp, &runs, None, Role::Success, success)? {
+        if let Some(model) = study.add(gp, &runs, None, Quantity::Success, success)? {
             model.aim(None, Some(SUCCESS));
         }
         study.rank(&runs)?;
@@ -87,7 +87,7 @@ impl<'a> Study<'a> {
         gp: &Gp,
         runs: &[&'a Run],
         outcome: Option<usize>,
-        role: Role,
+        role: Quantity,
         value: impl Fn(&Run) -> Option<f64>,
     ) -> Result<Option<&mut Surrogate>> {
         let mut known: Vec<(&Point, f64)> = runs.iter().filter_map(|run| Some((&run.point, value(run)?))).collect();
@@ -163,41 +163,41 @@ impl<'a> Study<'a> {
         Ok(found)
     }
 
-    fn goals<'s>(&'s self, forecasts: &'s [Normal]) -> impl Iterator<Item = Normal> + 's {
-        self.models.iter().zip(forecasts).filter_map(|(model, &[mean, std])| Some([model.sign? * mean, std]))
+    fn goals<'s>(&'s self, predictions: &'s [Normal]) -> impl Iterator<Item = Normal> + 's {
+        self.models.iter().zip(predictions).filter_map(|(model, &[mean, std])| Some([model.sign? * mean, std]))
     }
 
     /// The goals' means, with more being better.
-    pub fn merits(&self, forecasts: &[Normal]) -> Vec<f64> {
-        self.goals(forecasts).map(|own| own[0]).collect()
+    pub fn merits(&self, predictions: &[Normal]) -> Vec<f64> {
+        self.goals(predictions).map(|own| own[0]).collect()
     }
 
-    pub fn log_feasible(&self, forecasts: &[Normal]) -> f64 {
-        self.models.iter().zip(forecasts).filter_map(|(model, &own)| Some(log_within(own, model.limits?))).sum()
+    pub fn log_feasible(&self, predictions: &[Normal]) -> f64 {
+        self.models.iter().zip(predictions).filter_map(|(model, &own)| Some(log_within(own, model.limits?))).sum()
     }
 
     /// Whether the means are within the limits.
-    pub fn is_feasible(&self, forecasts: &[Normal]) -> bool {
-        let mut each = self.models.iter().zip(forecasts);
+    pub fn is_feasible(&self, predictions: &[Normal]) -> bool {
+        let mut each = self.models.iter().zip(predictions);
         each.all(|(model, own)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&own[0])))
     }
 
     /// The logarithm of an experiment's worth. Until a row is within the limits, that is the chance of being so.
-    pub fn worth(&self, forecasts: &[Normal]) -> f64 {
-        let goals: Vec<Normal> = self.goals(forecasts).collect();
+    pub fn log_acquisition(&self, predictions: &[Normal]) -> f64 {
+        let goals: Vec<Normal> = self.goals(predictions).collect();
         let gain = match &self.gains {
             Some(gains) => gains.log_expected(&goals),
             None if self.models.iter().any(|model| model.limits.is_some()) => 0.0,
             // Every row lies outside the space.
             None => goals.iter().map(|[mean, std]| mean + std).sum(),
         };
-        let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(forecasts[k], SUCCESS));
-        gain + self.log_feasible(forecasts) + success.map_or(0.0, |own| WALL.1 * (own - WALL.0.ln()).min(0.0))
+        let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(predictions[k], SUCCESS));
+        gain + self.log_feasible(predictions) + success.map_or(0.0, |own| WALL.1 * (own - WALL.0.ln()).min(0.0))
     }
 
     /// Counts these forecasts' means as a result that has been reached.
-    pub fn reach(&mut self, forecasts: &[Normal]) {
-        let merits = self.is_feasible(forecasts).then(|| self.merits(forecasts));
+    pub fn reach(&mut self, predictions: &[Normal]) {
+        let merits = self.is_feasible(predictions).then(|| self.merits(predictions));
         if let Some((gains, merits)) = self.gains.as_mut().zip(merits) {
             gains.reach(&merits);
         }

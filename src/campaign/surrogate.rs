@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, ArrayRef2};
 use super::experiment::Predicted;
 use super::region::has_region;
 use super::space::Space;
-use crate::acquire::Outlook;
+use crate::acquire::KrigingBeliever;
 use crate::acquire::improvement::Normal;
 use crate::columnwise::median;
 use crate::error::Result;
@@ -21,7 +21,7 @@ const HEADROOM: f64 = 0.5;
 
 /// What a model is of.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(super) enum Quantity {
     /// An outcome in its own unit.
     Plain,
     /// An outcome on the scale that suits it best.
@@ -38,7 +38,7 @@ pub(super) struct Surrogate {
     pub posterior: Posterior,
     offset: f64,
     factor: f64,
-    outlook: Option<Outlook>,
+    believer: Option<KrigingBeliever>,
     /// If it is a goal, 1 where more is better on the model's scale, and −1 where less is.
     pub sign: Option<f64>,
     pub limits: Option<[f64; 2]>,
@@ -46,12 +46,13 @@ pub(super) struct Surrogate {
 
 /// A few dozen rows say little of a lengthscale, so each is held within bounds, in units of its input's range. One far
 /// under the rows' spacing would forecast nothing, and a long one would write off an input that has hardly been tried.
-fn kernel(space: &Space, rows: usize, role: Role) -> Kernel {
+fn kernel(space: &Space, rows: usize, role: Quantity) -> Kernel {
     if space.inputs[0].fingerprints().is_some() {
         return Kernel::tanimoto();
     }
     // Success is a step. A smooth kernel would shorten to fit its edge, and forget the region between two failures.
-    let (kernel, spacings) = if role == Role::Success { (Kernel::matern12(), 2.0) } else { (Kernel::matern52(), 0.3) };
+    let (kernel, spacings) =
+        if role == Quantity::Success { (Kernel::matern12(), 2.0) } else { (Kernel::matern52(), 0.3) };
     let inputs = space.inputs.len() as f64;
     let shortest = spacings * (rows as f64).powf(-1.0 / inputs);
     // Distances grow as the root of the number of inputs.
@@ -68,15 +69,15 @@ fn ordered([a, b]: [f64; 2]) -> [f64; 2] {
 
 impl Surrogate {
     /// `base` has the seed, the device and the progress callback.
-    pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, role: Role) -> Result<Self> {
+    pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, role: Quantity) -> Result<Self> {
         let gp = base.clone().with_kernel(kernel(space, y.len(), role));
         let gp = match role {
-            Role::Plain => gp,
-            Role::Transformed | Role::Goal(_) => gp.with_transform(Transform::Auto),
-            Role::Success => gp.with_prior_mean(0.0),
+            Quantity::Plain => gp,
+            Quantity::Transformed | Quantity::Goal(_) => gp.with_transform(Transform::Auto),
+            Quantity::Success => gp.with_prior_mean(0.0),
         };
         let (offset, factor) = match role {
-            Role::Goal(sign) => {
+            Quantity::Goal(sign) => {
                 let least = y.fold(f64::INFINITY, |least, value| least.min(-sign * value));
                 let gaps = y.iter().map(|value| -sign * value - least).filter(|&gap| gap > 0.0);
                 (HEADROOM * median(gaps) - least, -sign)
@@ -85,8 +86,8 @@ impl Surrogate {
         };
         let is_dense = y.len() <= MOST_DENSE;
         let posterior = maybe(gp, is_dense.then_some(0), Gp::with_samples).fit(x, &(offset + factor * y))?;
-        let outlook = is_dense.then(|| Outlook::new(&posterior)).transpose()?;
-        Ok(Self { posterior, offset, factor, outlook, sign: None, limits: None })
+        let believer = is_dense.then(|| KrigingBeliever::new(&posterior)).transpose()?;
+        Ok(Self { posterior, offset, factor, believer, sign: None, limits: None })
     }
 
     /// Sets what is wanted of the outcome.
@@ -109,13 +110,13 @@ impl Surrogate {
 
     /// A value on the latent scale. One that the transform cannot reach is infinite.
     fn scaled(&self, value: f64) -> f64 {
-        let scaled = if value.is_finite() { self.posterior.link().warp.apply(value) } else { value };
+        let scaled = if value.is_finite() { self.posterior.warped().warp.apply(value) } else { value };
         if scaled.is_nan() { f64::INFINITY.copysign(value) } else { scaled }
     }
 
     pub fn forecast(&self, x: &ArrayRef2<f64>) -> Result<Vec<Normal>> {
-        if let Some(outlook) = &self.outlook {
-            return outlook.at(x);
+        if let Some(believer) = &self.believer {
+            return believer.at(x);
         }
         let found = self.posterior.latent().predict(x)?;
         Ok(found
@@ -131,8 +132,8 @@ impl Surrogate {
     }
 
     /// Lowers the std around rows whose result is not known.
-    pub fn believe(&mut self, x: &ArrayRef2<f64>) -> Result<()> {
-        self.outlook.as_mut().map_or(Ok(()), |outlook| outlook.believe(x, BELIEF))
+    pub fn add_pending(&mut self, x: &ArrayRef2<f64>) -> Result<()> {
+        self.believer.as_mut().map_or(Ok(()), |believer| believer.add_pending(x, BELIEF))
     }
 
     /// The latent model, had these rows come out at their median.
@@ -140,7 +141,7 @@ impl Surrogate {
         if x.nrows() == 0 {
             return Ok(self.posterior.latent());
         }
-        let warp = self.posterior.link().warp;
+        let warp = self.posterior.warped().warp;
         let medians = self.posterior.latent().predict_mean(x)?.mapv(|mean| warp.invert(mean));
         Ok(self.posterior.update(x, &medians)?.latent())
     }

@@ -8,7 +8,7 @@ use crate::campaign::{Sheet, Spec};
 use crate::{Campaign, Error, Result, Table};
 
 /// A space.
-pub enum Space<'a> {
+pub enum SpaceSource<'a> {
     /// A TOML file.
     File(&'a Path),
     /// The same content as JSON.
@@ -16,19 +16,19 @@ pub enum Space<'a> {
 }
 
 /// A file of candidates that the space names is sought beside it. A table of `candidates` takes its place.
-pub fn open(space: &Space<'_>, candidates: Option<&Table<'_>>) -> Result<Campaign> {
+pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<Campaign> {
     let place = |error| match (space, error) {
-        (Space::File(path), Error::InvalidInput(reason)) => {
+        (SpaceSource::File(path), Error::InvalidInput(reason)) => {
             Error::InvalidInput(format!("{}: {reason}", path.display()))
         }
         (_, error) => error,
     };
     let (spec, folder): (Spec, _) = match *space {
-        Space::File(path) => {
+        SpaceSource::File(path) => {
             let text = decode(&std::fs::read(path).map_err(Error::io(path))?, path)?;
             (Spec::from_toml(&text).map_err(place)?, path.parent())
         }
-        Space::Json(text) => match serde_json::from_str(text) {
+        SpaceSource::Json(text) => match serde_json::from_str(text) {
             Ok(spec) => (spec, None),
             Err(error) => refuse!("the space cannot be read: {error}"),
         },

@@ -13,13 +13,13 @@ use crate::tree::{Expanded, Tree};
 
 /// How accurately some weights' sums must be taken. Large weights that cancel need what their solve needed.
 #[derive(Clone, Copy)]
-pub(crate) struct Care {
+pub(crate) struct Exactness {
     pub precision: Precision,
     /// That of the tree that solved them.
     pub tree_error: Option<f64>,
 }
 
-impl Care {
+impl Exactness {
     pub fn of(report: &Report) -> Self {
         Self { precision: report.precision, tree_error: report.tree_error }
     }
@@ -35,15 +35,15 @@ type Prepared = OnceLock<Option<(Arc<Tree>, Expanded)>>;
 
 /// Every call must bring the same system and weights.
 pub(crate) struct Evaluator {
-    pub care: Care,
+    pub exactness: Exactness,
     resident: Resident,
     /// The tree's expansions of some first columns, and of all. They depend on the model alone.
     prepared: [Prepared; 2],
 }
 
 impl Evaluator {
-    pub fn new(care: Care) -> Self {
-        Self { care, resident: Resident::default(), prepared: Default::default() }
+    pub fn new(exactness: Exactness) -> Self {
+        Self { exactness, resident: Resident::default(), prepared: Default::default() }
     }
 
     /// Sums over every row, for these points.
@@ -55,7 +55,7 @@ impl Evaluator {
         evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
     ) -> Result<R> {
         let space = Space::of(system.covariance, system.points(), [points]);
-        self.resident.with(engine, self.care.precision, space, Term::kernel(system.points(), weights), evaluate)
+        self.resident.with(engine, self.exactness.precision, space, Term::kernel(system.points(), weights), evaluate)
     }
 
     /// The first `columns` functions at the points. Every call that leaves some out must ask for the same ones.
@@ -70,7 +70,7 @@ impl Evaluator {
         let slot = &self.prepared[usize::from(columns == weights.ncols())];
         // No lock is held while they are made, because a waiting thread could be one of its workers.
         if slot.get().is_none() {
-            let tree = self.care.tree_error.and_then(|error| system.tree(engine, error, f64::INFINITY));
+            let tree = self.exactness.tree_error.and_then(|error| system.tree(engine, error, f64::INFINITY));
             let made = tree.and_then(|tree| tree.expand(&weights.slice(s![.., ..columns])).map(|own| (tree, own)));
             slot.get_or_init(|| made);
         }

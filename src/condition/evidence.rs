@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::ranges;
 use crate::progress::Stage;
 use crate::random::Stream;
@@ -26,7 +26,7 @@ const NEAR_ROWS: usize = 80;
 const FAR_ROWS: usize = 16;
 
 pub(super) struct Evidence<'a> {
-    pub data: &'a Data,
+    pub data: &'a Observations,
     pub values: &'a Hyperparameters,
     pub system: &'a System,
     pub merge: &'a Merge,
@@ -118,7 +118,7 @@ impl Evidence<'_> {
         };
         let mut total = 0.0;
         for some in places.chunks(256) {
-            context.breathe()?;
+            context.check_cancelled()?;
             total += some.par_chunks(16).map(gain).collect::<Result<Vec<_>>>()?.iter().sum::<f64>();
         }
         Ok(matrix.noise.iter().map(|noise| noise.ln()).sum::<f64>() + total * n as f64 / count as f64)

@@ -9,7 +9,7 @@ use ndarray::{Array2, Array3, s};
 use rayon::prelude::*;
 
 use super::trend::Solved;
-use super::{Care, Evaluator, Prior};
+use super::{Evaluator, Exactness, Prior};
 use crate::backend::{Engine, Expansion, Space};
 use crate::error::Result;
 use crate::points::{Points, place_rows, ranges};
@@ -30,10 +30,10 @@ impl Functions {
         system: Arc<System>,
         prior: Prior,
         weights: Array2<f64>,
-        care: Care,
+        exactness: Exactness,
         trend: Option<(Arc<Solved>, Array2<f64>)>,
     ) -> Self {
-        Self { system, prior, weights, trend, evaluator: Evaluator::new(care) }
+        Self { system, prior, weights, trend, evaluator: Evaluator::new(exactness) }
     }
 
     /// The first `draws` samples, reflected about the mean. A Gaussian is symmetric, so they are samples too. No seed
@@ -48,16 +48,16 @@ impl Functions {
         let prior =
             Prior { columns, weights: mirror(&self.prior.weights), resident: Arc::default(), ..self.prior.clone() };
         let trend = self.trend.as_ref().map(|(trend, coefficients)| (trend.clone(), mirror(coefficients)));
-        Self::new(self.system.clone(), prior, mirror(&self.weights), self.care(), trend)
+        Self::new(self.system.clone(), prior, mirror(&self.weights), self.exactness(), trend)
     }
 
-    pub fn care(&self) -> Care {
-        self.evaluator.care
+    pub fn exactness(&self) -> Exactness {
+        self.evaluator.exactness
     }
 
     /// That of the prior draws. A tree's f64 is for its long sums alone.
     fn prior_precision(&self) -> Precision {
-        let Care { precision, tree_error } = self.care();
+        let Exactness { precision, tree_error } = self.exactness();
         tree_error.map_or(precision, |_| Options::default().precision_of_draws(&self.system))
     }
 
@@ -73,7 +73,7 @@ impl Functions {
     pub fn chunk_rows(&self, engine: &Engine) -> usize {
         let pairs: usize = if engine.on_hardware_gpu() { 1 << 36 } else { 1 << 29 };
         let widest = self.weights.ncols().max(self.system.points().dims());
-        let sources = if self.care().tree_error.is_some() { 4096 } else { self.system.len() };
+        let sources = if self.exactness().tree_error.is_some() { 4096 } else { self.system.len() };
         (pairs / (sources * self.system.covariance.factors() + self.prior.weights.nrows()))
             .min((1 << 21) / widest)
             .clamp(256, 1 << 16)
@@ -81,7 +81,7 @@ impl Functions {
 
     /// The most queries at a time for sums over every row, where [`Self::chunk_rows`] counts on a tree.
     pub fn direct_rows(&self) -> usize {
-        self.care().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
+        self.exactness().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
     }
 
     /// Evaluates k(·, X) w for these points.
@@ -114,10 +114,10 @@ impl Functions {
         Ok((self.moves(engine, points, self.weights.ncols())? + &prior, prior))
     }
 
-    /// [`Solved::doubts`], or no columns if there is no trend.
-    pub fn doubts(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
+    /// [`Solved::trend_factor`], or no columns if there is no trend.
+    pub fn trend_factor(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
         let none = || Ok(Array2::zeros((points.len(), 0)));
-        self.trend.as_ref().map_or_else(none, |trend| trend.0.doubts(engine, &self.system, points))
+        self.trend.as_ref().map_or_else(none, |trend| trend.0.trend_factor(engine, &self.system, points))
     }
 
     /// Points × samples.
@@ -127,45 +127,45 @@ impl Functions {
     }
 
     /// Row i is the gradient of sample `chosen[i]` at point i, followed by its value.
-    pub fn sample_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
+    pub fn sample_derivatives(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
         let columns: Vec<u32> = chosen.iter().map(|sample| self.columns().outputs as u32 + sample).collect();
-        let slopes = |term: &dyn Expansion| term.slopes(points, &columns, 1.0);
-        let mut sum = self.update(engine, points, slopes)?;
+        let derivatives = |term: &dyn Expansion| term.derivatives(points, &columns, 1.0);
+        let mut sum = self.update(engine, points, derivatives)?;
         if let Some(term) = self.prior.term() {
             sum += &self.prior.resident.with(
                 engine,
                 self.prior_precision(),
                 Space::of_waves(points.dims()),
                 term,
-                slopes,
+                derivatives,
             )?;
         }
         let rows: Vec<_> = sum.rows_mut().into_iter().zip(points.coordinates.rows()).zip(&columns).collect();
         rows.into_par_iter().for_each(|((mut row, x), &column)| {
-            if let Some(own) = self.prior.features.host_slopes(x, self.prior.weights.column(column as usize)) {
+            if let Some(own) = self.prior.features.host_derivatives(x, self.prior.weights.column(column as usize)) {
                 row += &own;
             }
             if let Some((trend, coefficients)) = &self.trend {
-                row += &trend.basis.slopes(x, &(&coefficients.column(0) + &coefficients.column(column as usize)));
+                row += &trend.basis.derivatives(x, &(&coefficients.column(0) + &coefficients.column(column as usize)));
             }
         });
         Ok(sum)
     }
 
     /// The same for the mean.
-    pub fn mean_slopes(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        let mut sum = self.kernel_slopes(engine, points, &vec![0; points.len()])?;
+    pub fn mean_derivatives(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
+        let mut sum = self.kernel_derivatives(engine, points, &vec![0; points.len()])?;
         if let Some((trend, coefficients)) = &self.trend {
             for (mut row, x) in sum.rows_mut().into_iter().zip(points.coordinates.rows()) {
-                row += &trend.basis.slopes(x, &coefficients.column(0));
+                row += &trend.basis.derivatives(x, &coefficients.column(0));
             }
         }
         Ok(sum)
     }
 
     /// The same for k(·, X) w in column `chosen[i]`, with no prior draw or trend.
-    pub fn kernel_slopes(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
-        self.update(engine, points, |update| update.slopes(points, chosen, 0.0))
+    pub fn kernel_derivatives(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
+        self.update(engine, points, |update| update.derivatives(points, chosen, 0.0))
     }
 }
 
@@ -194,18 +194,18 @@ pub(super) fn prior_values(
     Ok(values)
 }
 
-/// The gradients of the first `columns` functions that `slopes` evaluates: points × columns × coordinates.
+/// The gradients of the first `columns` functions that `derivatives` evaluates: points × columns × coordinates.
 pub(crate) fn gradients(
     points: &Points,
     columns: usize,
-    slopes: impl Fn(&Points, &[u32]) -> Result<Array2<f64>>,
+    derivatives: impl Fn(&Points, &[u32]) -> Result<Array2<f64>>,
 ) -> Result<Array3<f64>> {
     let inputs = points.dims();
     let mut out = Array3::zeros((points.len(), columns, inputs));
     for pairs in ranges(points.len() * columns, ((1 << 22) / points.dims()).min(1 << 16)) {
         let (rows, chosen): (Vec<u32>, Vec<u32>) =
             pairs.map(|at| ((at % points.len()) as u32, (at / points.len()) as u32)).unzip();
-        let found = slopes(&points.select(&rows), &chosen)?;
+        let found = derivatives(&points.select(&rows), &chosen)?;
         for ((&row, &column), found) in rows.iter().zip(&chosen).zip(found.rows()) {
             out.slice_mut(s![row as usize, column as usize, ..]).assign(&found.slice(s![..inputs]));
         }

@@ -67,18 +67,18 @@ pub(crate) fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(
             }
         }
     }
-    let watch = &mut |share| context.observer.tell(&Progress::new(Stage::Evaluating, share));
+    let on_progress = &mut |share| context.observer.tell(&Progress::new(Stage::Evaluating, share));
     let mut diagonal = Vec::with_capacity(n);
     let mut squared_error = 0.0;
     if is_dense(system) || (best.1 > GOOD_ERROR && is_factorable(system)) {
-        diagonal = context.factor(system, Stage::Evaluating, true)?.inverse_diagonal(watch)?;
+        diagonal = context.factor(system, Stage::Evaluating, true)?.inverse_diagonal(on_progress)?;
     } else {
         require!(
             functions.draws() > 0,
             "this model kept no samples, which leaving out each of so many rows needs; fit it with samples, or validate by folds"
         );
         for rows in ranges(n, 1024) {
-            watch(rows.start as f64 / n as f64)?;
+            on_progress(rows.start as f64 / n as f64)?;
             let (found, error) = estimate(context, model, &Vec::from_iter(rows.map(|row| row as u32)), best.0)?;
             diagonal.extend(found);
             squared_error += error;

@@ -18,11 +18,11 @@ pub(crate) mod trend;
 mod update;
 pub(crate) mod variance;
 
-pub(crate) use evaluator::{Care, Evaluator};
+pub(crate) use evaluator::{Evaluator, Exactness};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use pathwise::{Conditioned, Start, draw};
 pub(crate) use prior::Prior;
-pub(crate) use sites::{Linearised, linearise};
+pub(crate) use sites::{SiteFit, fit_sites};
 pub(crate) use trend::row_squares;
 pub(crate) use variance::Variance;
 pub use variance::std_warning;

@@ -13,12 +13,12 @@ use super::evidence::Evidence;
 use super::functions::prior_values;
 use super::trend::Solved;
 use super::update::{Base, Increment};
-use super::{Care, Functions, Prior};
+use super::{Exactness, Functions, Prior};
 use crate::columnwise::{assign, in_runs};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::Embedding;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::{Points, first_occurrences, place_rows};
 use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
@@ -66,7 +66,7 @@ impl Conditioned {
     /// Solves for the weights.
     pub fn new(
         context: &Context<'_>,
-        data: &Data,
+        data: &Observations,
         values: &Hyperparameters,
         prior: Prior,
         start: Option<Start<'_>>,
@@ -77,7 +77,7 @@ impl Conditioned {
     /// The same, with no log marginal likelihood in the report.
     pub fn plain(
         context: &Context<'_>,
-        data: &Data,
+        data: &Observations,
         values: &Hyperparameters,
         prior: Prior,
         start: Option<Start<'_>>,
@@ -89,7 +89,7 @@ impl Conditioned {
     /// solve, and share its samples, each in another order.
     pub fn several(
         context: &Context<'_>,
-        targets: &[(&Data, &Hyperparameters)],
+        targets: &[(&Observations, &Hyperparameters)],
         prior: Prior,
     ) -> Result<Vec<(Self, Report)>> {
         Self::solve(context, targets, prior, None, true)
@@ -97,7 +97,7 @@ impl Conditioned {
 
     fn solve(
         context: &Context<'_>,
-        all: &[(&Data, &Hyperparameters)],
+        all: &[(&Observations, &Hyperparameters)],
         prior: Prior,
         start: Option<Start<'_>>,
         with_evidence: bool,
@@ -115,7 +115,7 @@ impl Conditioned {
         context.check_memory(system.points(), system.len(), prior.columns.len() + all.len() - 1)?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
-        let scaled = |&(data, values): &(&Data, &Hyperparameters)| {
+        let scaled = |&(data, values): &(&Observations, &Hyperparameters)| {
             let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
             require!(
                 targets.iter().all(|y| y.abs() < 1e100),
@@ -186,12 +186,12 @@ impl Conditioned {
             round_to_f32(&mut rhs);
         }
         let system = Arc::new(system);
-        let care = Care::of(&report);
+        let exactness = Exactness::of(&report);
         let model = |k: usize, prior, weights, rhs| Self {
             embedding: Embedding { values: all[k].1.kernel.clone(), ..embedding.clone() },
             support: merge.support.clone(),
             rhs,
-            functions: Arc::new(Functions::new(system.clone(), prior, weights, care, trend.clone())),
+            functions: Arc::new(Functions::new(system.clone(), prior, weights, exactness, trend.clone())),
             signal_variance: all[k].1.signal_variance,
             base: base.clone(),
         };
@@ -214,7 +214,7 @@ impl Conditioned {
     }
 
     /// The posterior mean at each row of its data, from the weights alone.
-    pub fn fitted(&self, data: &Data, values: &Hyperparameters) -> Vec<f64> {
+    pub fn fitted(&self, data: &Observations, values: &Hyperparameters) -> Vec<f64> {
         let functions = &self.functions;
         let first = first_occurrences(&self.embedding.apply(data.x.clone()));
         let mut fitted = vec![0.0; first.len()];
@@ -286,7 +286,7 @@ fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior
     let mut probes = Array2::zeros((rows.len(), prior.columns.len()));
     let run = if context.engine.on_hardware_gpu() { 8 * PRIOR_RUN } else { PRIOR_RUN };
     for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
-        context.breathe()?;
+        context.check_cancelled()?;
         assign(&mut part, &prior_values(prior, context.engine, precision, &system.points().select(rows))?);
     }
     let each = probes.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
@@ -317,5 +317,8 @@ pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> 
     let (parts, report) = context.solve(&problem, None)?;
     columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
     weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);
-    Ok((Functions::new(system, prior, weights, Care::of(&report).with(model.functions.care()), trend), report))
+    Ok((
+        Functions::new(system, prior, weights, Exactness::of(&report).with(model.functions.exactness()), trend),
+        report,
+    ))
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::backend::{Basis, Resident, Term};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Embedding, Features};
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::random::{gaussian, mix};
 use crate::solver::Columns;
 
@@ -31,7 +31,7 @@ impl Prior {
     pub const FEATURES: usize = 4096;
 
     /// Draws `count` features suited to these rows, and `draws` functions of them.
-    pub fn draw(data: &Data, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {
+    pub fn draw(data: &Observations, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {
         let count = if draws == 0 { 0 } else { count };
         let rows = data.x.slice(0..if count == 0 { 1 } else { data.x.len() });
         let points = Embedding::new(&data.structure, &rows, values.kernel.clone()).apply(rows);

@@ -4,9 +4,9 @@
 use super::{Conditioned, Prior, Start};
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::{Likelihood, Pace};
-use crate::local::Locality;
-use crate::observations::Data;
+use crate::likelihood::{Likelihood, SiteUpdates};
+use crate::local::LocalBlocks;
+use crate::observations::Observations;
 use crate::report::Stop;
 use crate::solver::{Algorithm, Context, DENSE_ROWS, Options};
 
@@ -16,25 +16,25 @@ const STUDENT_ROUNDS: usize = 8;
 /// From this many rows, classes have so much noise that iterating is quicker than factoring.
 const ITERATED_ROWS: usize = 700;
 
-pub(crate) struct Linearised {
-    pub data: Data,
+pub(crate) struct SiteFit {
+    pub data: Observations,
     /// The last round's solve, as a start for the model's.
     pub near: Option<Conditioned>,
     /// What the log marginal likelihood has beyond that of the Gaussian data.
-    pub gain: f64,
+    pub log_normaliser: f64,
     pub passes: f64,
     pub stop: Stop,
 }
 
 /// `earlier` is a model of some first rows, with these hyperparameters.
-pub(crate) fn linearise(
+pub(crate) fn fit_sites(
     context: &Context<'_>,
-    data: Data,
+    data: Observations,
     values: &Hyperparameters,
     earlier: Option<&Conditioned>,
-) -> Result<Linearised> {
+) -> Result<SiteFit> {
     let likelihood = data.likelihood;
-    let mut found = Linearised { data, near: None, gain: 0.0, passes: 0.0, stop: Stop::Converged };
+    let mut found = SiteFit { data, near: None, log_normaliser: 0.0, passes: 0.0, stop: Stop::Converged };
     if likelihood == Likelihood::Gaussian {
         let data = &mut found.data;
         data.noise = data
@@ -57,8 +57,11 @@ pub(crate) fn linearise(
         Likelihood::StudentT => 256,
         _ => 128,
     };
-    let variances =
-        Locality::new(context, data, values, size, usize::MAX)?.settle(context, &measurements, &mut states)?;
+    let variances = LocalBlocks::new(context, data, values, size, usize::MAX)?.converge_sites(
+        context,
+        &measurements,
+        &mut states,
+    )?;
 
     let given = context.options;
     let mut options = Options { best_effort: true, ..given.auxiliary() };
@@ -81,11 +84,11 @@ pub(crate) fn linearise(
         let sites: Vec<_> = measurements.iter().zip(states).map(|(&own, &state)| likelihood.site(own, state)).collect();
         let noise = Some(sites.iter().map(|site| site.noise).collect());
         (
-            Data { noise, ..data.with_targets(sites.iter().map(|site| site.target).collect()) },
-            sites.iter().map(|site| site.gain).sum(),
+            Observations { noise, ..data.with_targets(sites.iter().map(|site| site.target).collect()) },
+            sites.iter().map(|site| site.log_normaliser).sum(),
         )
     };
-    let mut pace = Pace::new(likelihood);
+    let mut updates = SiteUpdates::new(likelihood);
     found.stop = Stop::Stalled;
     for round in 1..=MOST_ROUNDS {
         let own = gaussian(&states).0;
@@ -93,14 +96,16 @@ pub(crate) fn linearise(
         let start = found.near.as_ref().or(earlier).map(Start::Near);
         let (solved, report) =
             Conditioned::plain(&Context { options: &options, ..*context }, &own, values, prior, start)?;
-        pace.advance(&measurements, &mut states, &solved.fitted(&own, values), &variances);
-        log::debug!("round {round} of the likelihood moves by {:.3?}", pace.moves);
+        updates.advance(&measurements, &mut states, &solved.fitted(&own, values), &variances);
+        log::debug!("round {round} of the likelihood moves by {:.3?}", updates.moves);
         found.near = Some(solved);
         found.passes += report.passes;
-        let is_settled = pace.moves[0] <= enough[0] && pace.moves[1] <= enough[1];
+        let is_settled = updates.moves[0] <= enough[0] && updates.moves[1] <= enough[1];
         if !report.converged() && (report.stop != Stop::Stalled || is_settled) && given.fixed_passes.is_none() {
             found.stop = report.stop;
-        } else if is_settled || (likelihood == Likelihood::StudentT && round >= STUDENT_ROUNDS && pace.moves[0] < 0.3) {
+        } else if is_settled
+            || (likelihood == Likelihood::StudentT && round >= STUDENT_ROUNDS && updates.moves[0] < 0.3)
+        {
             found.stop = Stop::Converged;
         } else if context.engine.team.any(context.clock.past(1.0))? {
             found.stop = Stop::Time;
@@ -112,6 +117,6 @@ pub(crate) fn linearise(
     if found.stop == Stop::Stalled {
         context.engine.warn(format!("the rounds of the {likelihood} likelihood did not settle; bound the signal variance, or choose a rougher kernel"));
     }
-    (found.data, found.gain) = gaussian(&states);
+    (found.data, found.log_normaliser) = gaussian(&states);
     Ok(found)
 }

@@ -5,7 +5,7 @@
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
-use super::{Care, Evaluator};
+use super::{Evaluator, Exactness};
 use crate::backend::Engine;
 use crate::columnwise::moments;
 use crate::dense::{Cholesky, in_panels, multiply};
@@ -114,7 +114,7 @@ impl Basis {
     }
 
     /// The gradient at one point of the polynomial with these coefficients, followed by its value.
-    pub fn slopes(&self, x: ArrayView1<'_, f64>, coefficients: &ArrayRef1<f64>) -> Array1<f64> {
+    pub fn derivatives(&self, x: ArrayView1<'_, f64>, coefficients: &ArrayRef1<f64>) -> Array1<f64> {
         let factors = self.factors(x);
         let mut out = Array1::zeros(x.len() + 1);
         for (&[i, j], weight) in self.monomials.iter().zip(self.transform.dot(coefficients)) {
@@ -162,7 +162,7 @@ impl Solved {
         };
         let root = factor.inverse_factor().reversed_axes();
         let weights = multiply(&weights, &root);
-        Ok((Self { basis, weights, root, evaluator: Evaluator::new(Care::of(&report)) }, report))
+        Ok((Self { basis, weights, root, evaluator: Evaluator::new(Exactness::of(&report)) }, report))
     }
 
     /// β of each column.
@@ -182,13 +182,13 @@ impl Solved {
     }
 
     /// A row L⁻¹r for each point. Their products are the covariance that the trend adds.
-    pub fn doubts(&self, engine: &Engine, system: &System, points: &Points) -> Result<Array2<f64>> {
+    pub fn trend_factor(&self, engine: &Engine, system: &System, points: &Points) -> Result<Array2<f64>> {
         let explained = self.evaluator.values(engine, (system, &self.weights), points, self.basis.len())?;
         Ok(self.basis.times(points, &self.root) - explained)
     }
 }
 
 /// The squared length of each row.
-pub(crate) fn row_squares(doubts: &ArrayRef2<f64>) -> Array1<f64> {
-    doubts.map_axis(Axis(1), |row| row.iter().map(|value| value * value).sum())
+pub(crate) fn row_squares(trend_factor: &ArrayRef2<f64>) -> Array1<f64> {
+    trend_factor.map_axis(Axis(1), |row| row.iter().map(|value| value * value).sum())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2};
 
-use super::Care;
+use super::Exactness;
 use crate::columnwise::{largest, norms, ratios};
 use crate::dense::{Cholesky, add_product};
 use crate::error::Result;
@@ -128,7 +128,7 @@ impl Increment<'_> {
                 tolerance: tolerance.hypot(added),
                 estimated_gap: gap,
                 precision,
-                tree_error: Care::of(self.earlier).with(Care::of(&first)).tree_error,
+                tree_error: Exactness::of(self.earlier).with(Exactness::of(&first)).tree_error,
                 ..first
             }));
         }

@@ -58,7 +58,7 @@ pub(crate) fn add_squares(out: &mut ArrayRef2<f64>, scale: f64, parts: &[ArrayVi
 }
 
 /// Is told the share of some long work that is done. An error ends the work.
-pub(crate) type Watch<'a> = dyn FnMut(f64) -> Result<()> + 'a;
+pub(crate) type OnProgress<'a> = dyn FnMut(f64) -> Result<()> + 'a;
 
 /// The lower triangular L with LLᵀ = A.
 pub(crate) struct Cholesky {
@@ -70,11 +70,11 @@ impl Cholesky {
     /// Factors a symmetric matrix, of which only the entries with column ≥ row are read.
     /// `None` if it is not positive definite in f64.
     pub fn new(matrix: Array2<f64>) -> Option<Self> {
-        Self::watched(matrix, &mut |_| Ok(())).ok().flatten()
+        Self::with_progress(matrix, &mut |_| Ok(())).ok().flatten()
     }
 
     /// [`Cholesky::new`], for a matrix that may be large.
-    pub fn watched(matrix: Array2<f64>, watch: &mut Watch<'_>) -> Result<Option<Self>> {
+    pub fn with_progress(matrix: Array2<f64>, on_progress: &mut OnProgress<'_>) -> Result<Option<Self>> {
         let n = matrix.nrows() as f64;
         let mut lower = if matrix.is_standard_layout() {
             matrix.reversed_axes()
@@ -83,7 +83,7 @@ impl Cholesky {
         };
         let mut rest = view_mut(&mut lower);
         while rest.nrows() > 3 * PANEL {
-            watch(1.0 - (rest.nrows() as f64 / n).powi(3))?;
+            on_progress(1.0 - (rest.nrows() as f64 / n).powi(3))?;
             let (mut corner, _, mut below, mut trailing) = rest.split_at_mut(PANEL, PANEL);
             if factor_in_place(corner.as_mut()).is_none() {
                 return Ok(None);
@@ -166,7 +166,7 @@ impl Cholesky {
     }
 
     /// The diagonal of A⁻¹, in little memory.
-    pub fn inverse_diagonal(&self, watch: &mut Watch<'_>) -> Result<Vec<f64>> {
+    pub fn inverse_diagonal(&self, on_progress: &mut OnProgress<'_>) -> Result<Vec<f64>> {
         let n = self.len();
         let piece = |&first: &usize| {
             let shape = (PANEL.min(n - first), n - first);
@@ -177,7 +177,7 @@ impl Cholesky {
         };
         let mut diagonal = Vec::with_capacity(n);
         for some in (0..n).step_by(PANEL).collect::<Vec<_>>().chunks(rayon::current_num_threads()) {
-            watch(1.0 - (1.0 - some[0] as f64 / n as f64).powi(3))?;
+            on_progress(1.0 - (1.0 - some[0] as f64 / n as f64).powi(3))?;
             diagonal.extend(some.par_iter().map(piece).collect::<Vec<_>>().into_iter().flatten());
         }
         Ok(diagonal)

@@ -34,13 +34,13 @@ pub(crate) struct Sum {
 /// A function of some coordinates. No two factors share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Factor {
-    pub form: Form,
+    pub formula: Formula,
     pub reals: Range<usize>,
     pub codes: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Form {
+pub(crate) enum Formula {
     Profile(Profile),
     /// (1 + c r²)^−α, with c in this coordinate and α in the next.
     Rational(usize),
@@ -53,7 +53,7 @@ pub(crate) enum Form {
 impl Factor {
     /// The part of the points that it reads, as points of their own.
     pub fn points(&self, all: &Points) -> Points {
-        if let Form::Overlap(_) = self.form {
+        if let Formula::Overlap(_) = self.formula {
             return all.counts.clone().into();
         }
         let gaps = self.codes.clone().map(|k| k + all.levels);
@@ -68,14 +68,14 @@ impl Factor {
         let s = b.coordinates.row(j);
         let gaps = self.codes.clone().filter(|&k| x[k] != s[k]).map(|k| x[k + a.levels]);
         let squared = self.reals.clone().map(|k| (x[k] - s[k]).powi(2)).chain(gaps).sum();
-        match self.form {
-            Form::Profile(profile) => profile.at(squared),
-            Form::Rational(at) => {
+        match self.formula {
+            Formula::Profile(profile) => profile.at(squared),
+            Formula::Rational(at) => {
                 let value = (-x[at + 1] * (x[at] * squared).ln_1p()).exp();
                 (value, -2.0 * x[at] * x[at + 1] * value / (1.0 + x[at] * squared))
             }
-            Form::Dot => (self.reals.clone().map(|k| x[k] * s[k]).sum(), 1.0),
-            Form::Overlap(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
+            Formula::Dot => (self.reals.clone().map(|k| x[k] * s[k]).sum(), 1.0),
+            Formula::Overlap(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
         }
     }
 }
@@ -93,7 +93,9 @@ impl Sum {
     }
 
     pub fn overlaps(&self) -> impl Iterator<Item = Overlap> {
-        self.factors.iter().filter_map(|own| if let Form::Overlap(overlap) = own.form { Some(overlap) } else { None })
+        self.factors
+            .iter()
+            .filter_map(|own| if let Formula::Overlap(overlap) = own.formula { Some(overlap) } else { None })
     }
 }
 
@@ -154,8 +156,8 @@ impl Covariance {
         let Self::Sum(sum) = self else { return 1.0 };
         let x = points.coordinates.row(i);
         sum.combine(x, |f| match &sum.factors[f] {
-            Factor { form: Form::Dot, reals, .. } => x.slice(s![reals.clone()]).pow2().sum(),
-            Factor { form: Form::Profile(_) | Form::Rational(_) | Form::Overlap(_), .. } => 1.0,
+            Factor { formula: Formula::Dot, reals, .. } => x.slice(s![reals.clone()]).pow2().sum(),
+            Factor { formula: Formula::Profile(_) | Formula::Rational(_) | Formula::Overlap(_), .. } => 1.0,
         })
     }
 
@@ -188,13 +190,13 @@ impl Covariance {
         let Self::Sum(sum) = self else { return (&x - &source) * self.pair(a, i, b, j).1 };
         let pairs: Vec<_> = sum.factors.iter().map(|factor| factor.pair(a, i, b, j)).collect();
         let mut gradient = Array1::zeros(x.len());
-        for (f, Factor { form, reals, .. }) in sum.factors.iter().enumerate() {
+        for (f, Factor { formula, reals, .. }) in sum.factors.iter().enumerate() {
             let terms =
                 sum.cofactors(f).map(|(own, weight)| x[weight] * own.iter().map(|&g| pairs[g].0).product::<f64>());
             let pull = pairs[f].1 * terms.sum::<f64>();
             reals
                 .clone()
-                .for_each(|k| gradient[k] = pull * if *form == Form::Dot { source[k] } else { x[k] - source[k] });
+                .for_each(|k| gradient[k] = pull * if *formula == Formula::Dot { source[k] } else { x[k] - source[k] });
         }
         gradient
     }

@@ -165,21 +165,22 @@ impl Embedding {
     /// A gradient in the inputs at `x`, from that in the coordinates. That of a level is zero.
     pub fn pull_back(&self, x: ArrayView1<'_, f64>, gradient: &ArrayRef1<f64>) -> Array1<f64> {
         let mut out = Array1::zeros(x.len());
-        for (&(source, scale), slope) in self.structure.coordinates.iter().zip(gradient) {
-            let slope = slope / self.divisor(scale);
+        for (&(source, scale), derivative) in self.structure.coordinates.iter().zip(gradient) {
+            let derivative = derivative / self.divisor(scale);
             match source {
-                Source::Input(k) => out[k] += slope,
+                Source::Input(k) => out[k] += derivative,
                 Source::Globe(axis) => {
                     let [longitude, latitude] = self.structure.inputs.sphere.expect("a globe has its inputs");
                     let (east, away) = x[longitude].to_radians().sin_cos();
                     let (up, across) = x[latitude].to_radians().sin_cos();
-                    let step = slope * EARTH_RADIUS.to_radians();
+                    let step = derivative * EARTH_RADIUS.to_radians();
                     out[longitude] += step * [-across * east, across * away, 0.0][axis];
                     out[latitude] += step * [-up * away, -up * east, across][axis];
                 }
                 Source::Wave { input, period, sine } => {
                     let angle = TAU * self.turns(x[input], input, period).fract();
-                    out[input] += slope * TAU / self.values[period] * if sine { angle.cos() } else { -angle.sin() };
+                    out[input] +=
+                        derivative * TAU / self.values[period] * if sine { angle.cos() } else { -angle.sin() };
                 }
             }
         }

@@ -133,9 +133,9 @@ impl Features {
     }
 
     /// The gradient of the same at one point with no counts, followed by its value.
-    pub fn host_slopes(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Option<Array1<f64>> {
+    pub fn host_derivatives(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Option<Array1<f64>> {
         match self {
-            Self::Summed(summed) if summed.has_hosted() => Some(summed.slopes(x, weights)),
+            Self::Summed(summed) if summed.has_hosted() => Some(summed.derivatives(x, weights)),
             Self::Hashed(_) | Self::Fourier(..) | Self::Summed(_) => None,
         }
     }

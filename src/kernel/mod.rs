@@ -15,7 +15,7 @@ mod structure;
 mod summed;
 
 pub use algebra::Kernel;
-pub(crate) use covariance::{Covariance, Factor, Form, Sum};
+pub(crate) use covariance::{Covariance, Factor, Formula, Sum};
 pub(crate) use embedding::{EARTH_RADIUS, Embedding, on_globe};
 pub(crate) use expression::{Family, Leaf, Node};
 pub(crate) use features::{Features, Stored};

@@ -66,12 +66,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_profile_has_its_number_its_slope_and_its_cutoffs() {
+    fn each_profile_has_its_number_its_derivative_and_its_cutoffs() {
         for (number, profile) in Profile::ALL.into_iter().enumerate() {
             assert_eq!(profile as usize, number);
             let value = |r: f64| profile.at(r * r).0;
-            let slope = (value(0.7 + 1e-6) - value(0.7 - 1e-6)) / 2e-6 / 0.7;
-            assert!((profile.at(0.49).1 - slope).abs() < 1e-8, "{profile:?}");
+            let derivative = (value(0.7 + 1e-6) - value(0.7 - 1e-6)) / 2e-6 / 0.7;
+            assert!((profile.at(0.49).1 - derivative).abs() < 1e-8, "{profile:?}");
             assert!(profile.at(profile.cutoff(true)).0 < 1e-8, "{profile:?}");
             assert!(profile.at(profile.cutoff(false)).0 < 1e-18, "{profile:?}");
         }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Covariance, Factor, Family, Form, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend};
+use super::{Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend};
 use crate::error::{Result, require};
 
 const MOST_LEAVES: usize = 16;
@@ -240,21 +240,24 @@ impl Structure {
         let mut next_shape = self.coordinates.len();
         let mut factors: Vec<Factor> = Vec::new();
         for (leaf, part) in self.parts.iter_mut().enumerate() {
-            let form = match part.family {
-                Family::Stationary(profile) => Form::Profile(profile),
-                Family::Periodic | Family::Categorical => Form::Profile(Profile::Rbf),
-                Family::Similarity(overlap) => Form::Overlap(overlap),
-                Family::Linear => Form::Dot,
+            let formula = match part.family {
+                Family::Stationary(profile) => Formula::Profile(profile),
+                Family::Periodic | Family::Categorical => Formula::Profile(Profile::Rbf),
+                Family::Similarity(overlap) => Formula::Overlap(overlap),
+                Family::Linear => Formula::Dot,
                 Family::Rational => {
                     next_shape += 2;
-                    Form::Rational(next_shape - 2)
+                    Formula::Rational(next_shape - 2)
                 }
             };
-            let own =
-                Factor { form, reals: part.reals.clone(), codes: codes + part.levels.start..codes + part.levels.end };
+            let own = Factor {
+                formula,
+                reals: part.reals.clone(),
+                codes: codes + part.levels.start..codes + part.levels.end,
+            };
             let goes_with_last = || self.terms.iter().all(|term| term.contains(&leaf) == term.contains(&(leaf - 1)));
             match factors.last_mut() {
-                Some(last) if [last.form, form] == [Form::Profile(Profile::Rbf); 2] && goes_with_last() => {
+                Some(last) if [last.formula, formula] == [Formula::Profile(Profile::Rbf); 2] && goes_with_last() => {
                     last.reals.end = own.reals.end;
                     last.codes.end = own.codes.end;
                 }
@@ -263,8 +266,8 @@ impl Structure {
             part.factor = factors.len() - 1;
         }
         match factors[..] {
-            [Factor { form: Form::Profile(profile), .. }] => return Ok(Covariance::Stationary(profile)),
-            [Factor { form: Form::Overlap(overlap), .. }] if self.is_simple => {
+            [Factor { formula: Formula::Profile(profile), .. }] => return Ok(Covariance::Stationary(profile)),
+            [Factor { formula: Formula::Overlap(overlap), .. }] if self.is_simple => {
                 return Ok(Covariance::Similarity(overlap));
             }
             _ => {}

@@ -14,7 +14,7 @@ use rand_distr::Gamma;
 
 use super::fourier::{draw_frequencies, level_frequency, spacing, with_levels};
 use super::hashed::Hashes;
-use super::{Factor, Form, Profile, Sum};
+use super::{Factor, Formula, Profile, Sum};
 use crate::dense::multiply;
 use crate::points::Points;
 use crate::random::{Generator, Stream, mix};
@@ -36,7 +36,7 @@ struct Hosted {
 }
 
 fn is_wave(factor: &Factor) -> bool {
-    matches!(factor.form, Form::Profile(_) | Form::Rational(_))
+    matches!(factor.formula, Formula::Profile(_) | Formula::Rational(_))
 }
 
 /// The terms in the order of their features, and how many of them are plain waves.
@@ -53,11 +53,11 @@ fn draw_factor(factor: &Factor, points: &Points, count: usize, generator: &mut G
     let x = points.coordinates.row(0);
     let reals = factor.reals.len();
     let gaps: Vec<f64> = factor.codes.clone().map(|k| x[k + points.levels]).collect();
-    let profile = if let Form::Profile(profile) = factor.form { profile } else { Profile::Rbf };
+    let profile = if let Formula::Profile(profile) = factor.formula { profile } else { Profile::Rbf };
     let spacing = spacing(&points.coordinates.slice(s![.., factor.reals.clone()]));
     let (waves, amplitudes) = draw_frequencies(profile, reals.max(1), spacing, count, generator);
     let mut waves = with_levels(profile, &waves, reals, &gaps, generator);
-    if let Form::Rational(at) = factor.form {
+    if let Formula::Rational(at) = factor.formula {
         // It is a mixture of RBFs whose squared scale has a gamma distribution.
         let scales = Gamma::new(x[at + 1], x[at + 1].recip()).expect("a positive shape");
         for mut row in waves.rows_mut() {
@@ -119,12 +119,14 @@ impl Summed {
             let mut hosted = Hosted { rows: t * each..(t + 1) * each, dots: Vec::new(), hashes: Vec::new() };
             for &f in &term.0 {
                 let key = mix(mix(seed, t as u64), f as u64);
-                let Factor { form, reals, .. } = &sum.factors[f];
+                let Factor { formula, reals, .. } = &sum.factors[f];
                 let sign = |(k, j)| if mix(mix(key, k as u64), j as u64) & 1 == 0 { 1.0 } else { -1.0 };
-                match *form {
-                    Form::Dot => hosted.dots.push((reals.clone(), Array2::from_shape_fn((reals.len(), each), sign))),
-                    Form::Overlap(overlap) => hosted.hashes.push(Hashes::new(overlap, counts, each, key, typical_size)),
-                    Form::Profile(_) | Form::Rational(_) => {}
+                match *formula {
+                    Formula::Dot => hosted.dots.push((reals.clone(), Array2::from_shape_fn((reals.len(), each), sign))),
+                    Formula::Overlap(overlap) => {
+                        hosted.hashes.push(Hashes::new(overlap, counts, each, key, typical_size))
+                    }
+                    Formula::Profile(_) | Formula::Rational(_) => {}
                 }
             }
             hosted
@@ -166,7 +168,7 @@ impl Summed {
     }
 
     /// The gradient of the same at one point with no counts, followed by its value.
-    pub fn slopes(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Array1<f64> {
+    pub fn derivatives(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Array1<f64> {
         let mut out = Array1::zeros(x.len() + 1);
         for hosted in &self.hosted {
             let angles = self.angles(hosted, &x.insert_axis(Axis(0))).remove_axis(Axis(0));

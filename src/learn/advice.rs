@@ -3,8 +3,8 @@
 use crate::columnwise::median;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::local::Locality;
-use crate::observations::Data;
+use crate::local::LocalBlocks;
+use crate::observations::Observations;
 use crate::solver::Context;
 
 const LEAST_ROWS: usize = 60;
@@ -23,7 +23,7 @@ fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
 }
 
 /// One note that names the option that would help, if the misfit is plain.
-pub(crate) fn advice(context: &Context<'_>, data: &Data, values: &Hyperparameters) -> Result<Option<String>> {
+pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Option<String>> {
     let y = &data.y;
     if y.len() >= 10 && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
         return Ok(Some(
@@ -33,7 +33,7 @@ pub(crate) fn advice(context: &Context<'_>, data: &Data, values: &Hyperparameter
     if y.len() < LEAST_ROWS || data.noise.is_some() {
         return Ok(None);
     }
-    let found = Locality::new(context, data, values, 128, 10).and_then(|blocks| blocks.held_out(context));
+    let found = LocalBlocks::new(context, data, values, 128, 10).and_then(|blocks| blocks.leave_one_out(context));
     let rows = match found {
         Err(crate::Error::InvalidInput(_)) => return Ok(None),
         other => other?,

@@ -10,47 +10,47 @@ use rayon::prelude::*;
 
 use crate::backend::Host;
 use crate::dense::multiply;
-use crate::kernel::{Covariance, Embedding, Factor, Form, Scale, Source, Sum};
+use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Source, Sum};
 use crate::points::Points;
 
 /// One factor's matrices. Those that it has no use for are empty.
 #[derive(Default)]
 pub(super) struct Gram {
     values: Array2<f64>,
-    slopes: Array2<f64>,
+    derivatives: Array2<f64>,
     /// The derivative in the logarithm of the shape.
     by_shape: Array2<f64>,
 }
 
 fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
     let points = factor.points(all);
-    match factor.form {
-        Form::Profile(profile) => {
-            let (values, slopes) = host.gram_and_slopes(Covariance::Stationary(profile), &points);
-            Gram { values, slopes, ..Gram::default() }
+    match factor.formula {
+        Formula::Profile(profile) => {
+            let (values, derivatives) = host.gram_and_derivatives(Covariance::Stationary(profile), &points);
+            Gram { values, derivatives, ..Gram::default() }
         }
-        Form::Rational(at) => {
+        Formula::Rational(at) => {
             let [c, shape] = [at, at + 1].map(|k| all.coordinates[(0, k)]);
             let z = &points.coordinates;
             let squared = |i: usize, j: usize| {
                 z.row(i).iter().zip(z.row(j)).map(|(a, b)| (a - b) * (a - b)).sum::<f64>()
                     + points.level_gaps(i, &points, j)
             };
-            let [mut values, mut slopes, mut by_shape] = [(); 3].map(|()| Array2::zeros((z.nrows(), z.nrows())));
+            let [mut values, mut derivatives, mut by_shape] = [(); 3].map(|()| Array2::zeros((z.nrows(), z.nrows())));
             for (i, j) in (0..z.nrows()).flat_map(|i| (i..z.nrows()).map(move |j| (i, j))) {
                 let u = c * squared(i, j);
                 let log = u.ln_1p();
                 let value = (-shape * log).exp();
                 for at in [(i, j), (j, i)] {
                     values[at] = value;
-                    slopes[at] = -value / (1.0 + u);
+                    derivatives[at] = -value / (1.0 + u);
                     by_shape[at] = shape * value * (u / (1.0 + u) - log);
                 }
             }
-            Gram { values, slopes, by_shape }
+            Gram { values, derivatives, by_shape }
         }
-        Form::Dot => Gram { values: multiply(&points.coordinates, &points.coordinates.t()), ..Gram::default() },
-        Form::Overlap(overlap) => {
+        Formula::Dot => Gram { values: multiply(&points.coordinates, &points.coordinates.t()), ..Gram::default() },
+        Formula::Overlap(overlap) => {
             Gram { values: host.gram(Covariance::Similarity(overlap), &points, &points), ..Gram::default() }
         }
     }
@@ -73,14 +73,14 @@ fn combine(terms: impl Iterator<Item = (Vec<usize>, usize)>, grams: &[Gram], poi
 /// K, and what its derivatives need.
 pub(super) fn grams(host: Host, covariance: Covariance, points: &Points) -> (Array2<f64>, Vec<Gram>) {
     let Covariance::Sum(sum) = covariance else {
-        let (values, slopes) = host.gram_and_slopes(covariance, points);
-        return (values, vec![Gram { slopes, ..Gram::default() }]);
+        let (values, derivatives) = host.gram_and_derivatives(covariance, points);
+        return (values, vec![Gram { derivatives, ..Gram::default() }]);
     };
     let grams: Vec<Gram> = sum.factors.par_iter().map(|factor| gram(host, factor, points)).collect();
     (combine(sum.terms.iter().cloned(), &grams, points), grams)
 }
 
-pub(super) struct Block<'a> {
+pub(super) struct Factored<'a> {
     pub embedding: &'a Embedding,
     /// The rows, as the model holds them and embedded.
     pub held: &'a Points,
@@ -92,29 +92,29 @@ pub(super) struct Block<'a> {
 /// The number of a hyperparameter, a part of the gradient in its logarithm, and that part's Aᵢα.
 pub(super) type Derivative = (usize, f64, Array1<f64>);
 
-impl Block<'_> {
+impl Factored<'_> {
     /// All but those in the variances of a kernel of one factor, which are that in the signal variance.
     pub fn derivatives(&self, mut grams: Vec<Gram>) -> Vec<Derivative> {
         let Covariance::Sum(sum) = self.embedding.structure.covariance else {
             let reals = self.points.codes().start;
-            return self.through_distances(0..reals, self.points.codes(), grams.remove(0).slopes);
+            return self.through_distances(0..reals, self.points.codes(), grams.remove(0).derivatives);
         };
         (0..grams.len()).into_par_iter().flat_map_iter(|f| self.of_factor(sum, f, &grams)).collect()
     }
 
     fn of_factor(&self, sum: &Sum, f: usize, grams: &[Gram]) -> Vec<Derivative> {
-        let Factor { form, reals, codes } = &sum.factors[f];
-        let Gram { values, slopes, by_shape } = &grams[f];
+        let Factor { formula, reals, codes } = &sum.factors[f];
+        let Gram { values, derivatives, by_shape } = &grams[f];
         let cofactor = combine(sum.cofactors(f), grams, self.points);
         let mut found = Vec::new();
         for part in self.embedding.structure.parts.iter().filter(|part| part.factor == f) {
             found.push(self.along(part.all.end - 1, |i| &cofactor.row(i) * &values.row(i)));
-            if let Form::Rational(_) = form {
+            if let Formula::Rational(_) = formula {
                 found.push(self.along(part.lengthscales.end, |i| &cofactor.row(i) * &by_shape.row(i)));
             }
         }
-        if !slopes.is_empty() {
-            found.extend(self.through_distances(reals.clone(), codes.clone(), cofactor * slopes));
+        if !derivatives.is_empty() {
+            found.extend(self.through_distances(reals.clone(), codes.clone(), cofactor * derivatives));
         }
         found
     }
@@ -135,7 +135,7 @@ impl Block<'_> {
         &self,
         reals: std::ops::Range<usize>,
         codes: std::ops::Range<usize>,
-        slopes: Array2<f64>,
+        derivatives: Array2<f64>,
     ) -> Vec<Derivative> {
         let structure = &self.embedding.structure;
         let z = &self.points.coordinates;
@@ -143,7 +143,7 @@ impl Block<'_> {
         for k in codes {
             let gap = z[(0, k + self.points.levels)];
             let row = |i: usize| {
-                Zip::from(slopes.row(i))
+                Zip::from(derivatives.row(i))
                     .and(z.column(k))
                     .map_collect(|g, &code| if code == z[(i, k)] { 0.0 } else { -gap * g })
             };
@@ -155,32 +155,32 @@ impl Block<'_> {
             let angles = self.held.coordinates.column(input).mapv(|x| TAU * self.embedding.turns(x, input, period));
             let [cosines, sines] = [k - 1, k].map(|k| z.column(k).to_owned());
             let row = |i: usize| {
-                let all = Zip::from(slopes.row(i)).and(&angles).and(&cosines).and(&sines);
+                let all = Zip::from(derivatives.row(i)).and(&angles).and(&cosines).and(&sines);
                 all.map_collect(|g, angle, cos, sin| g * (angle - angles[i]) * (sines[i] * cos - cosines[i] * sin))
             };
             found.push(self.along(period, row));
         }
-        let (gradient, images) = self.in_lengthscales(&z.slice(s![.., reals.clone()]), slopes);
-        for ((k, slope), image) in reals.zip(gradient).zip(images.columns()) {
+        let (gradient, images) = self.in_lengthscales(&z.slice(s![.., reals.clone()]), derivatives);
+        for ((k, derivative), image) in reals.zip(gradient).zip(images.columns()) {
             if let (_, Scale::Learned(at)) = structure.coordinates[k] {
-                found.push((at, slope, image.to_owned()));
+                found.push((at, derivative, image.to_owned()));
             }
         }
         found
     }
 
     /// In each coordinate's log ℓ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢ − zⱼ)². Expanding the square makes them matrix products.
-    fn in_lengthscales(&self, z: &ArrayRef2<f64>, mut slopes: Array2<f64>) -> (Array1<f64>, Array2<f64>) {
+    fn in_lengthscales(&self, z: &ArrayRef2<f64>, mut derivatives: Array2<f64>) -> (Array1<f64>, Array2<f64>) {
         let dims = z.ncols();
         let z = &z.to_owned();
         let column = self.alpha.view().insert_axis(Axis(1));
-        slopes.diag_mut().fill(0.0);
-        let moments = multiply(&slopes, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
+        derivatives.diag_mut().fill(0.0);
+        let moments = multiply(&derivatives, &ndarray::concatenate![Axis(1), z * &column, z * z * column, column]);
         let images = (2.0 * &moments.slice(s![.., ..dims]) - z * &moments.slice(s![.., 2 * dims..])) * z
             - moments.slice(s![.., dims..2 * dims]);
-        slopes *= self.inverse;
-        let traces =
-            ((multiply(&slopes, z) - z * &slopes.sum_axis(Axis(1)).insert_axis(Axis(1))) * z).sum_axis(Axis(0));
+        derivatives *= self.inverse;
+        let traces = ((multiply(&derivatives, z) - z * &derivatives.sum_axis(Axis(1)).insert_axis(Axis(1))) * z)
+            .sum_axis(Axis(0));
         (traces - 0.5 * self.alpha.dot(&images), images)
     }
 }

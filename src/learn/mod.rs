@@ -4,7 +4,7 @@
 //! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
 //! then barely grows with n. Neighbours in a few inputs cannot show a summand that varies over long distances or
 //! repeats, so there a kernel that is not simple gets every fourth block from anywhere. A large map or series gets the
-//! likelihood of [`conditionals`].
+//! likelihood of [`vecchia_groups`].
 
 mod advice;
 mod curvature;
@@ -34,15 +34,15 @@ use self::objective::{counted, evaluate, evaluate_while};
 use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
-use self::rows::Rows;
+use self::rows::Block;
 use self::starts::starts;
-use self::vecchia::conditionals;
+use self::vecchia::vecchia_groups;
 use crate::condition::Conditioned;
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Role, Setting};
 use crate::likelihood::Likelihood;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
@@ -64,7 +64,7 @@ pub(super) const ROUNDS: [(usize, usize, usize); 4] =
 
 /// The number of conditional groups and of Newton steps in each round of a map. The last step's groups are all there
 /// are, up to a million rows.
-const MAP_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
+const VECCHIA_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
 const LAST_GROUPS: usize = 56_000;
 
 /// Up to this many inputs, a block of neighbours may be a tiny part of the data's range.
@@ -76,9 +76,9 @@ pub(crate) const TIME_SHARE: f64 = 0.5;
 struct Learner<'a> {
     context: &'a Context<'a>,
     parameters: Parameters,
-    rows: Rc<Rows>,
+    rows: Rc<Block>,
     /// Those of further targets, which share out the blocks with the first.
-    peers: Rc<[Rows]>,
+    peers: Rc<[Block]>,
     /// What progress is reported as: its stage, and the part of that which this learning is.
     progress: (Stage, Range<f64>),
 }
@@ -86,7 +86,7 @@ struct Learner<'a> {
 /// One note on the learned values that ended on a bound, given the inputs' names. A default bound by which an input
 /// or a summand drops out, or at which `rq` is an RBF, is left out.
 pub(crate) fn bounds_note(
-    data: &Data,
+    data: &Observations,
     settings: &Settings,
     values: &Hyperparameters,
     names: &[String],
@@ -130,7 +130,7 @@ pub(crate) fn bounds_note(
 /// steps' solves is returned as a start for the next.
 pub(crate) fn learn(
     context: &Context<'_>,
-    data: &Data,
+    data: &Observations,
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
@@ -150,9 +150,9 @@ pub(crate) fn learn(
 }
 
 impl<'a> Learner<'a> {
-    fn new(context: &'a Context<'a>, data: &Data, parameters: Parameters) -> Result<Self> {
-        let rows_of = |data: &Data| {
-            let mut rows = Rows::new(context.engine.host(), data, &parameters)?;
+    fn new(context: &'a Context<'a>, data: &Observations, parameters: Parameters) -> Result<Self> {
+        let rows_of = |data: &Observations| {
+            let mut rows = Block::new(context.engine.host(), data, &parameters)?;
             if rows.len() > EXACT_ROWS {
                 rows.cap_repeats();
             }
@@ -181,17 +181,17 @@ impl<'a> Learner<'a> {
         }
     }
 
-    fn targets(&self) -> impl Iterator<Item = &Rows> {
+    fn targets(&self) -> impl Iterator<Item = &Block> {
         std::iter::once(&*self.rows).chain(&*self.peers)
     }
 
     /// Each target's rows as one block.
-    fn whole(&self) -> Vec<Rows> {
+    fn whole(&self) -> Vec<Block> {
         self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
     }
 
     /// θ from no start, and the blocks that it was last fitted to.
-    fn learn(&self, data: &Data) -> Result<(Array1<f64>, Vec<Rows>)> {
+    fn learn(&self, data: &Observations) -> Result<(Array1<f64>, Vec<Block>)> {
         let n = self.rows.len();
         let is_simple = self.parameters.structure.is_simple;
         if n <= SEARCH_ROWS {
@@ -206,9 +206,9 @@ impl<'a> Learner<'a> {
     }
 
     /// The rounds from this one on, and then the exact likelihood where that is affordable.
-    fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Rows>)> {
-        if self.is_map() {
-            return self.polish_map(theta);
+    fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Block>)> {
+        if self.is_low_dimensional() {
+            return self.polish_by_vecchia(theta);
         }
         let mut blocks = Vec::new();
         for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
@@ -222,36 +222,36 @@ impl<'a> Learner<'a> {
         Ok((theta, blocks))
     }
 
-    fn is_map(&self) -> bool {
+    fn is_low_dimensional(&self) -> bool {
         self.rows.len() > DENSE_ROWS
             && self.rows.likelihood == Likelihood::Gaussian
             && few_axes(&self.parameters.structure).is_some()
     }
 
-    fn conditionals(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Rows>> {
+    fn vecchia_groups(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Block>> {
         let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
         let count = count.div_ceil(1 + self.peers.len());
         let of = |rows| {
-            conditionals(rows, &rows.embedded(&self.parameters, theta), count, generator, &|| self.go_on(fraction))
+            vecchia_groups(rows, &rows.embedded(&self.parameters, theta), count, generator, &|| self.has_time(fraction))
         };
         Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// From near the optimum, one Newton step on all the rows is as good as many.
-    fn polish_map(&self, mut theta: Array1<f64>) -> Result<(Array1<f64>, Vec<Rows>)> {
+    fn polish_by_vecchia(&self, mut theta: Array1<f64>) -> Result<(Array1<f64>, Vec<Block>)> {
         let mut groups = Vec::new();
-        for ((count, steps), fraction) in MAP_ROUNDS.into_iter().zip([0.2, 0.4]) {
-            groups = self.conditionals(&theta, count, fraction)?;
+        for ((count, steps), fraction) in VECCHIA_ROUNDS.into_iter().zip([0.2, 0.4]) {
+            groups = self.vecchia_groups(&theta, count, fraction)?;
             theta = self.minimise(&groups, theta, Effort { steps, gain: 0.2 }, fraction)?.0;
         }
-        if self.go_on(0.6)? {
-            let all = self.conditionals(&theta, LAST_GROUPS, 0.6)?;
+        if self.has_time(0.6)? {
+            let all = self.vecchia_groups(&theta, LAST_GROUPS, 0.6)?;
             let mut going = Ok(true);
-            let go_on = &mut || {
-                going = self.go_on(0.7);
+            let has_time = &mut || {
+                going = self.has_time(0.7);
                 matches!(going, Ok(true))
             };
-            let found = evaluate_while(&all, &self.parameters, &theta, true, go_on);
+            let found = evaluate_while(&all, &self.parameters, &theta, true, has_time);
             going?;
             found.iter().for_each(|at| theta = step(&self.parameters, &theta, at, 0.15));
         }
@@ -261,9 +261,9 @@ impl<'a> Learner<'a> {
     /// The values at θ, after any refinement.
     fn conclude(
         &self,
-        data: &Data,
+        data: &Observations,
         theta: Array1<f64>,
-        blocks: &[Rows],
+        blocks: &[Block],
         refinement: usize,
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
         let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };
@@ -286,10 +286,10 @@ impl<'a> Learner<'a> {
     }
 
     /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
-    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Rows> {
+    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Block> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
         let count = count.div_ceil(1 + self.peers.len());
-        let of = |own: &Rows| {
+        let of = |own: &Block| {
             let mut all = partition(&own.embedded(&self.parameters, theta), rows, 0.0, generator);
             all.truncate(if mixed { count - count / 4 } else { count });
             if mixed && all.len() > 1 {
@@ -302,7 +302,7 @@ impl<'a> Learner<'a> {
     }
 
     /// Reports progress, and says whether there is time to go on.
-    fn go_on(&self, fraction: f64) -> Result<bool> {
+    fn has_time(&self, fraction: f64) -> Result<bool> {
         let (stage, span) = &self.progress;
         self.context.observer.tell(&Progress::new(*stage, span.start + fraction * (span.end - span.start)))?;
         Ok(!self.context.clock.past(TIME_SHARE))
@@ -310,19 +310,19 @@ impl<'a> Learner<'a> {
 
     fn minimise(
         &self,
-        blocks: &[Rows],
+        blocks: &[Block],
         start: Array1<f64>,
         effort: Effort,
         fraction: f64,
     ) -> Result<(Array1<f64>, f64)> {
-        let found = minimise(blocks, &self.parameters, start, effort, &|| self.go_on(fraction))?;
+        let found = minimise(blocks, &self.parameters, start, effort, &|| self.has_time(fraction))?;
         log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, self.context.clock.seconds());
         Ok(found)
     }
 
     /// The best of the optima reached from several starts.
-    fn search(&self, data: &Data, blocks: &[Rows], count: usize, effort: Effort) -> Result<Array1<f64>> {
-        let guesses = starts(data, &self.parameters, blocks, &|| self.go_on(0.0))?;
+    fn search(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Array1<f64>> {
+        let guesses = starts(data, &self.parameters, blocks, &|| self.has_time(0.0))?;
         let mut best = guesses[0].clone();
         for (i, (start, _)) in guesses.into_iter().take(count).enumerate() {
             let found = self.minimise(blocks, start, effort, 0.05 * i as f64)?;

@@ -4,7 +4,7 @@ use ndarray::Array1;
 
 use super::objective::{Evaluation, evaluate};
 use super::parameters::Parameters;
-use super::rows::Rows;
+use super::rows::Block;
 use crate::error::Result;
 
 /// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,
@@ -27,13 +27,13 @@ pub(super) struct Effort {
     pub gain: f64,
 }
 
-/// The best θ found from `start`, and its value. `go_on` is asked before each step.
+/// The best θ found from `start`, and its value. `has_time` is asked before each step.
 pub(super) fn minimise(
-    blocks: &[Rows],
+    blocks: &[Block],
     parameters: &Parameters,
     start: Array1<f64>,
     effort: Effort,
-    go_on: &dyn Fn() -> Result<bool>,
+    has_time: &dyn Fn() -> Result<bool>,
 ) -> Result<(Array1<f64>, f64)> {
     let Some(mut best) = evaluate(blocks, parameters, &start, true) else { return Ok((start, f64::INFINITY)) };
     let mut theta = start;
@@ -41,7 +41,7 @@ pub(super) fn minimise(
     for _ in 0..effort.steps {
         let next = step(parameters, &theta, &best, radius);
         let hoped = best.gradient.dot(&(&theta - &next));
-        if hoped.abs() < effort.gain || !go_on()? {
+        if hoped.abs() < effort.gain || !has_time()? {
             break;
         }
         let length = (&next - &theta).fold(0.0, |most: f64, change| most.max(change.abs()));

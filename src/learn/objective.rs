@@ -15,9 +15,9 @@ use ndarray::{Array1, Array2, ArrayRef1, Axis, concatenate, s};
 use rayon::prelude::*;
 
 use super::curvature::Curvature;
-use super::derivatives::{Block, grams};
+use super::derivatives::{Factored, grams};
 use super::parameters::Parameters;
-use super::rows::{Rows, Scaled};
+use super::rows::{Block, ScaledBlock};
 use crate::dense::{Cholesky, add_product, multiply};
 use crate::kernel::{Covariance, Role};
 
@@ -33,7 +33,7 @@ struct Regression {
     factor: Cholesky,
 }
 
-impl Rows {
+impl Block {
     /// The value without its term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` where A is singular in f64.
     fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
         let scaled = self.scaled(parameters, theta);
@@ -48,7 +48,7 @@ impl Rows {
 
     /// The negative log density of each of the data's rows given the block's others, summed.
     fn surprise(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, trend: &Regression) -> Option<f64> {
-        let Scaled { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta);
+        let ScaledBlock { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta);
         let factor =
             Cholesky::new(self.host.noisy_gram(parameters.structure.covariance, &points, noise.iter().copied()))?;
         let mut alpha = (targets - basis.dot(&trend.coefficients)).insert_axis(Axis(1));
@@ -79,7 +79,7 @@ impl Rows {
         let [at_signal, at_noise, at_mean] = parameters.tail();
         let structure = &parameters.structure;
         let scaled = self.scaled(parameters, theta);
-        let Scaled { embedding, points, signal, noise, basis, repeats, scatter, .. } = &scaled;
+        let ScaledBlock { embedding, points, signal, noise, basis, repeats, scatter, .. } = &scaled;
         let (mut matrix, grams) = grams(self.host, structure.covariance, points);
         matrix.diag_mut().scaled_add(1.0, noise);
         let factor = Cholesky::new(matrix)?;
@@ -100,8 +100,8 @@ impl Rows {
         let fit = own.dot(&targets);
         self.remember(&scaled.states);
         // Laplace's log |A| also moves with the mode, and by this vector's product with each Aᵢα.
-        let bent = (!scaled.bends.is_empty())
-            .then(|| inverse.dot(&(0.5 * &scaled.bends * noise * (1.0 - noise * &inverse.diag()))));
+        let bent = (!scaled.log_curvature_derivatives.is_empty())
+            .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
         if let Some(trend) = trend {
             let mut whitened = basis.t().to_owned();
@@ -132,9 +132,9 @@ impl Rows {
             gradient[slot] = 0.5 * (freedom - fit) - noise_part;
             images.column_mut(slot).assign(&(&targets - noise * &alpha));
         }
-        let block = Block { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
-        for (at, slope, image) in block.derivatives(grams) {
-            gradient[parameters.slots[at]] += slope;
+        let block = Factored { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
+        for (at, derivative, image) in block.derivatives(grams) {
+            gradient[parameters.slots[at]] += derivative;
             images.column_mut(parameters.slots[at]).scaled_add(1.0, &image);
         }
         if let Some(bent) = bent {
@@ -156,22 +156,22 @@ impl Rows {
     }
 }
 
-impl Scaled {
+impl ScaledBlock {
     /// The value without its term yᵀA⁻¹y.
     fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
         0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
-            - self.gain
+            - self.log_normaliser
     }
 }
 
 /// The rows that the blocks' likelihood is worth.
-pub(super) fn counted(blocks: &[Rows]) -> usize {
+pub(super) fn counted(blocks: &[Block]) -> usize {
     blocks.iter().map(|block| block.weight * (block.len() - block.given) as f64).sum::<f64>().round() as usize
 }
 
 /// The plain value, with no penalty and the trend at its best coefficients, and those.
-fn regress(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Regression)> {
+fn regress(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Regression)> {
     let parts: Vec<_> = blocks.par_iter().map(|block| block.products(parameters, theta)).collect::<Option<_>>()?;
     let (volume, products) = parts.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1))?;
     let factor = Cholesky::new(products.slice(s![1.., 1..]).to_owned())?;
@@ -183,12 +183,16 @@ fn regress(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> 
 }
 
 /// The value that compares kernels and trends on the same blocks.
-pub(super) fn plain_value(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
+pub(super) fn plain_value(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
     regress(blocks, parameters, theta).map(|found| found.0).filter(|value| value.is_finite())
 }
 
 /// How badly each block's rows are predicted when each in turn is left out.
-pub(super) fn surprises(blocks: &[Rows], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<Array1<f64>> {
+pub(super) fn leave_one_out_losses(
+    blocks: &[Block],
+    parameters: &Parameters,
+    theta: &ArrayRef1<f64>,
+) -> Option<Array1<f64>> {
     let (_, trend) = regress(blocks, parameters, theta)?;
     blocks
         .par_iter()
@@ -200,7 +204,7 @@ pub(super) fn surprises(blocks: &[Rows], parameters: &Parameters, theta: &ArrayR
 /// The sum over the blocks with its penalty, or `None` where it is not finite. Without `derivatives`, only the
 /// value is filled in.
 pub(super) fn evaluate(
-    blocks: &[Rows],
+    blocks: &[Block],
     parameters: &Parameters,
     theta: &ArrayRef1<f64>,
     derivatives: bool,
@@ -208,13 +212,13 @@ pub(super) fn evaluate(
     evaluate_while(blocks, parameters, theta, derivatives, &mut || true)
 }
 
-/// The same for many blocks, or `None` if `go_on` says no on the way.
+/// The same for many blocks, or `None` if `has_time` says no on the way.
 pub(super) fn evaluate_while(
-    blocks: &[Rows],
+    blocks: &[Block],
     parameters: &Parameters,
     theta: &ArrayRef1<f64>,
     derivatives: bool,
-    go_on: &mut dyn FnMut() -> bool,
+    has_time: &mut dyn FnMut() -> bool,
 ) -> Option<Evaluation> {
     let size = theta.len();
     let mut total = Evaluation { value: 0.0, gradient: Array1::zeros(size), curvature: Curvature::zeros(size) };
@@ -223,7 +227,7 @@ pub(super) fn evaluate_while(
     let trend = plain.as_ref().map(|own| &own.1).filter(|_| parameters.trend.is_some());
     if derivatives {
         for some in blocks.chunks(1024) {
-            go_on().then_some(())?;
+            has_time().then_some(())?;
             let parts: Vec<_> =
                 some.par_iter().map(|block| block.evaluate(parameters, theta, trend)).collect::<Option<_>>()?;
             for part in parts {

@@ -14,7 +14,7 @@ use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{EARTH_RADIUS, Embedding, Node, Role, Setting, Structure, on_globe};
 use crate::likelihood::Likelihood;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::solver::DENSE_ROWS;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub(super) struct Parameters {
 }
 
 /// An input's mean, and its standard deviation or zero if it is constant.
-fn spread_of(data: &Data, k: usize) -> Result<(f64, f64)> {
+fn spread_of(data: &Observations, k: usize) -> Result<(f64, f64)> {
     let column = data.x.coordinates.column(k);
     let (mean, spread) = moments(column);
     require!(
@@ -52,14 +52,14 @@ fn spread_of(data: &Data, k: usize) -> Result<(f64, f64)> {
 }
 
 /// The spread of the points on the globe in each of two directions, in km.
-fn spread_on_globe(data: &Data, [longitude, latitude]: [usize; 2]) -> f64 {
+fn spread_on_globe(data: &Observations, [longitude, latitude]: [usize; 2]) -> f64 {
     let points: Vec<_> = data.x.coordinates.rows().into_iter().map(|x| on_globe(x[longitude], x[latitude])).collect();
     let spread = (0.5 * ndarray::aview2(&points).var_axis(ndarray::Axis(0), 0.0).sum()).sqrt();
     if spread > 1e-14 * EARTH_RADIUS { spread } else { 0.0 }
 }
 
 /// About the mean and the std of the latent function with its noise, and the range that its mean could be in.
-pub(crate) fn latent_moments(data: &Data) -> (f64, f64, (f64, f64)) {
+pub(crate) fn latent_moments(data: &Observations) -> (f64, f64, (f64, f64)) {
     let of = |values: &[f64]| {
         let (mean, spread) = moments(ndarray::aview1(values));
         (mean, spread, values.iter().fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high))))
@@ -145,7 +145,7 @@ fn share_out(structure: &Structure, node: &Node, size: f64, duty: Duty, leaves: 
 }
 
 impl Parameters {
-    pub fn new(data: &Data, settings: &Settings) -> Result<Self> {
+    pub fn new(data: &Observations, settings: &Settings) -> Result<Self> {
         let structure = &data.structure;
         let (mean, spread, extent) = latent_moments(data);
         let origin = settings.prior_mean.clamp(mean);

@@ -11,7 +11,7 @@ use rustfft::num_complex::Complex;
 
 use crate::columnwise::median;
 use crate::kernel::{Nature, YEAR};
-use crate::observations::Data;
+use crate::observations::Observations;
 
 const MOST_CYCLES: usize = 5;
 /// Cells that the input's range is cut into at most, and how many times as long the transform is.
@@ -56,7 +56,7 @@ fn periodogram(t: &Array1<f64>, y: &Array1<f64>, cells: usize, length: usize) ->
 
 /// Cycles of the targets along input `k` whose periods are within the bounds: the clear ones first, and then by strength.
 /// An input with fewer distinct values than asked for has none.
-pub(super) fn cycles(data: &Data, k: usize, [shortest, longest]: [f64; 2], least_values: usize) -> Vec<Cycle> {
+pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2], least_values: usize) -> Vec<Cycle> {
     let x = data.x.coordinates.column(k);
     let mut sorted = x.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -139,8 +139,8 @@ mod tests {
                 |x: &f64| 1e-3 * (x - 1e4).powi(2) + wave(*x, 37.3) + 0.7 * wave(*x, 18.65) + 0.5 * wave(*x, 11.0);
             let y = x.iter().map(|x| level(x) + 0.3 * normal(generator)).collect();
             let x = Array2::from_shape_fn((900, 3), |(i, _)| x[i]).into();
-            let mut data = Data { x, y, ..example("rbf", Inputs::numbered(3, 0), 5).0 };
-            let clear = |data: &Data| {
+            let mut data = Observations { x, y, ..example("rbf", Inputs::numbered(3, 0), 5).0 };
+            let clear = |data: &Observations| {
                 cycles(data, 0, [1e-3, 1e6], 0).into_iter().filter(|cycle| cycle.is_clear).collect::<Vec<_>>()
             };
             let found = clear(&data);

@@ -45,10 +45,10 @@ impl Penalty {
 
     /// Adds the share of this many rows.
     pub fn add_to(self, total: &mut Evaluation, parameters: &Parameters, theta: &ArrayRef1<f64>, rows: usize) {
-        let mut add = |i: usize, weight: f64, [value, slope, bend]: [f64; 3]| {
+        let mut add = |i: usize, weight: f64, [value, gradient, curvature]: [f64; 3]| {
             total.value += weight * rows as f64 * value;
-            total.gradient[i] += weight * rows as f64 * slope;
-            total.curvature.added[i] += weight * rows as f64 * bend;
+            total.gradient[i] += weight * rows as f64 * gradient;
+            total.curvature.added[i] += weight * rows as f64 * curvature;
         };
         let square = |gap: f64, spread: f64| [0.5 * gap * gap, gap, 1.0].map(|part| part / (spread * spread));
         let Parameters { structure, settings, slots, .. } = parameters;

@@ -16,7 +16,7 @@ use crate::condition::{Conditioned, Functions, Prior, Start, gradients};
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::Role;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::progress::{Progress, Stage};
 use crate::report::Precision;
 use crate::solver::{Context, Options};
@@ -26,7 +26,7 @@ const PROBES: usize = 16;
 /// Takes damped Newton steps, with the blocks' `curvature` standing in for that of all the data.
 pub(super) fn refine(
     context: &Context<'_>,
-    data: &Data,
+    data: &Observations,
     parameters: &Parameters,
     mut theta: Array1<f64>,
     mut curvature: Curvature,
@@ -53,7 +53,12 @@ pub(super) fn refine(
     Ok((parameters.values(&theta), last))
 }
 
-fn gradient(context: &Context<'_>, data: &Data, parameters: &Parameters, model: &Conditioned) -> Result<Array1<f64>> {
+fn gradient(
+    context: &Context<'_>,
+    data: &Observations,
+    parameters: &Parameters,
+    model: &Conditioned,
+) -> Result<Array1<f64>> {
     let functions = &model.functions;
     let [at_signal, at_noise, at_mean] = parameters.tail();
     let system = &functions.system;
@@ -82,8 +87,9 @@ fn gradient(context: &Context<'_>, data: &Data, parameters: &Parameters, model: 
         for rows in crate::points::ranges(system.len(), 4096) {
             let points = system.points().slice(rows.clone());
             let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
-            let slopes = gradients(&points, columns, |at, chosen| functions.kernel_slopes(context.engine, at, chosen))?;
-            sums += &((slopes * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
+            let derivatives =
+                gradients(&points, columns, |at, chosen| functions.kernel_derivatives(context.engine, at, chosen))?;
+            sums += &((derivatives * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
         }
         parameters
             .slots
@@ -99,7 +105,7 @@ fn gradient(context: &Context<'_>, data: &Data, parameters: &Parameters, model: 
 }
 
 /// Each column's wᵀ(∂K/∂log p)w for the kernel's hyperparameter of this number, by a central difference.
-fn by_difference(context: &Context<'_>, data: &Data, model: &Conditioned, at: usize) -> Result<Array1<f64>> {
+fn by_difference(context: &Context<'_>, data: &Observations, model: &Conditioned, at: usize) -> Result<Array1<f64>> {
     let Functions { system, weights, .. } = &*model.functions;
     let held = data.x.select(&model.support);
     let structure = &data.structure;
@@ -111,7 +117,7 @@ fn by_difference(context: &Context<'_>, data: &Data, model: &Conditioned, at: us
         _ => 0.01,
     };
     let energy = |step: f64| {
-        context.breathe()?;
+        context.check_cancelled()?;
         let mut embedding = model.embedding.clone();
         embedding.values[at] *= step.exp();
         let growth = structure.total(&embedding.values).map_or(1.0, |total| total / system.signal_variance);
@@ -125,7 +131,7 @@ fn by_difference(context: &Context<'_>, data: &Data, model: &Conditioned, at: us
 
 impl Conditioned {
     /// What repeated rows add to the gradient in log λ, beyond their merged row. Mere copies add nothing.
-    fn repeats_gradient(&self, data: &Data) -> f64 {
+    fn repeats_gradient(&self, data: &Observations) -> f64 {
         let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
         for (row, first) in
             crate::points::first_occurrences(&self.embedding.apply(data.x.clone())).into_iter().enumerate()
@@ -152,7 +158,7 @@ mod tests {
     use crate::kernel::{Inputs, Trend};
     use crate::learn::objective::evaluate;
     use crate::learn::objective::tests::example;
-    use crate::learn::rows::Rows;
+    use crate::learn::rows::Block;
     use crate::progress::{Clock, Observer};
 
     #[test]
@@ -170,7 +176,7 @@ mod tests {
             let periods = data.structure.hyperparameters.iter().zip(&parameters.slots);
             periods.filter(|own| matches!(own.0.role, Role::Period(_))).for_each(|own| theta[*own.1] = 4f64.ln());
             let exact =
-                evaluate(&[Rows::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true).unwrap();
+                evaluate(&[Block::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true).unwrap();
             let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();
             let context = Context {
                 engine: &engine,

@@ -9,14 +9,14 @@ use crate::backend::Host;
 use crate::error::Result;
 use crate::kernel::{Embedding, Role};
 use crate::likelihood::{Likelihood, Measurement};
-use crate::local::{Group, settle};
-use crate::observations::Data;
+use crate::local::{Group, converge_sites};
+use crate::observations::Observations;
 use crate::points::{Points, first_occurrences};
 use crate::solver::{NOISE_FLOOR, System};
 
 /// Distinct rows, with their inputs as the model holds them and their targets in standard units. Under a likelihood
 /// that is not Gaussian they are all the rows, with their targets as measured.
-pub(super) struct Rows {
+pub(super) struct Block {
     pub host: Host,
     pub points: Points,
     pub targets: Vec<f64>,
@@ -35,7 +35,7 @@ pub(super) struct Rows {
 }
 
 /// A block at some θ. From here on, A and its derivatives are over σ², and the targets over σ.
-pub(super) struct Scaled {
+pub(super) struct ScaledBlock {
     pub embedding: Embedding,
     pub points: Points,
     pub signal: f64,
@@ -46,13 +46,13 @@ pub(super) struct Scaled {
     pub repeats: f64,
     pub scatter: f64,
     /// The sum of the sites' gains, and each one's bend in units of σ and its state.
-    pub gain: f64,
-    pub bends: Array1<f64>,
+    pub log_normaliser: f64,
+    pub log_curvature_derivatives: Array1<f64>,
     pub states: Vec<f64>,
 }
 
-impl Rows {
-    pub fn new(host: Host, data: &Data, parameters: &Parameters) -> Result<Self> {
+impl Block {
+    pub fn new(host: Host, data: &Observations, parameters: &Parameters) -> Result<Self> {
         let variance = parameters.scale.powi(2);
         if data.likelihood != Likelihood::Gaussian {
             return Ok(Self::unmerged(host, data, variance));
@@ -104,7 +104,7 @@ impl Rows {
     }
 
     /// Copies of a row are left out, as no evidence of low noise.
-    fn unmerged(host: Host, data: &Data, variance: f64) -> Self {
+    fn unmerged(host: Host, data: &Observations, variance: f64) -> Self {
         let drops = data.likelihood.has_noise() || (data.likelihood == Likelihood::Poisson && data.has_copies());
         let is_copy = |row: u32, first: u32| drops && row != first && data.y[row as usize] == data.y[first as usize];
         let kept = (0..).zip(first_occurrences(&data.x)).filter(|&(row, first)| !is_copy(row, first));
@@ -177,13 +177,13 @@ impl Rows {
         self.embedding(parameters, parameters.values(theta).kernel).apply(self.points.clone())
     }
 
-    pub fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Scaled {
+    pub fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> ScaledBlock {
         let [_, at_noise, at_mean] = parameters.tail();
         let values = parameters.values(theta);
         let signal = values.signal_variance / parameters.scale.powi(2);
         let noise_factor = theta[at_noise].exp();
         let embedding = self.embedding(parameters, values.kernel);
-        let mut scaled = Scaled {
+        let mut scaled = ScaledBlock {
             points: embedding.apply(self.points.clone()),
             embedding,
             signal,
@@ -195,8 +195,8 @@ impl Rows {
             },
             repeats: self.repeats.iter().map(|own| own.0).sum(),
             scatter: self.repeats.iter().map(|own| own.1 / noise_factor).sum(),
-            gain: 0.0,
-            bends: Array1::zeros(0),
+            log_normaliser: 0.0,
+            log_curvature_derivatives: Array1::zeros(0),
             states: self.states(),
         };
         if self.likelihood != Likelihood::Gaussian {
@@ -204,7 +204,7 @@ impl Rows {
             let measurements: Vec<_> = self.targets.iter().zip(&self.noise).map(measure).collect();
             let gram =
                 self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []) * values.signal_variance;
-            settle(self.likelihood, &gram, values.prior_mean, &measurements, &mut scaled.states);
+            converge_sites(self.likelihood, &gram, values.prior_mean, &measurements, &mut scaled.states);
             let sites: Vec<_> = measurements
                 .iter()
                 .zip(&scaled.states)
@@ -213,8 +213,8 @@ impl Rows {
             let std = values.signal_variance.sqrt();
             scaled.targets = sites.iter().map(|site| (site.target - values.prior_mean) / std).collect();
             scaled.noise = sites.iter().map(|site| (site.noise / values.signal_variance).max(NOISE_FLOOR)).collect();
-            scaled.gain = sites.iter().map(|site| site.gain).sum();
-            scaled.bends = sites.iter().map(|site| site.bend * std).collect();
+            scaled.log_normaliser = sites.iter().map(|site| site.log_normaliser).sum();
+            scaled.log_curvature_derivatives = sites.iter().map(|site| site.log_curvature_derivative * std).collect();
         }
         scaled
     }

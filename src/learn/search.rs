@@ -12,17 +12,17 @@ use std::sync::Arc;
 use ndarray::Array1;
 
 use super::newton::Effort;
-use super::objective::{counted, plain_value, surprises};
+use super::objective::{counted, leave_one_out_losses, plain_value};
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
-use super::rows::Rows;
+use super::rows::Block;
 use super::{FEW_INPUTS, Learner, ROUNDS, learn};
 use crate::condition::Conditioned;
 use crate::error::{Error, Result};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Role, Setting, Structure, Trend};
 use crate::likelihood::Likelihood;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::progress::Stage;
 use crate::solver::Context;
 
@@ -104,9 +104,9 @@ struct Candidate<'a> {
 
 struct Searcher<'a> {
     /// With the structure of the last candidate.
-    data: Data,
+    data: Observations,
     settings: &'a Settings,
-    blocks: Vec<Rows>,
+    blocks: Vec<Block>,
     best: Candidate<'a>,
     changes: usize,
 }
@@ -139,7 +139,7 @@ impl<'a> Searcher<'a> {
         };
         let rows = counted(&self.blocks);
         let parameters = &learner.parameters;
-        if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.go_on(fraction)?) {
+        if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.has_time(fraction)?) {
             return Ok(None);
         }
         let (theta, _) = learner.minimise(&self.blocks, start, EFFORT, fraction)?;
@@ -243,12 +243,12 @@ impl<'a> Searcher<'a> {
 }
 
 /// The cycles worth trying, with their inputs: the strongest first.
-fn seasons(data: &Data, learner: &Learner<'_>) -> Result<Vec<(usize, Cycle)>> {
+fn seasons(data: &Observations, learner: &Learner<'_>) -> Result<Vec<(usize, Cycle)>> {
     let inputs = &data.structure.inputs;
     let numbers = data.structure.numbers();
     let mut found = Vec::new();
     for &k in numbers.iter().filter(|&&k| !inputs.is_on_globe(k)).take(SCALED_INPUTS) {
-        learner.go_on(0.0)?;
+        learner.has_time(0.0)?;
         let least =
             if numbers.len() <= FEW_INPUTS || inputs.owner(k).nature == Nature::Date { 0 } else { SEASON_VALUES };
         found.extend(
@@ -266,7 +266,7 @@ fn seasons(data: &Data, learner: &Learner<'_>) -> Result<Vec<(usize, Cycle)>> {
 /// [`learn`], which also gives `data` the structure that it chose. The trend is searched unless one is given, or a prior mean.
 pub(crate) fn search(
     context: &Context<'_>,
-    data: &mut Data,
+    data: &mut Observations,
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
@@ -286,8 +286,10 @@ pub(crate) fn search(
     let mixed = is_few || seasons.peek().is_some();
     let blocks = if is_exact {
         plain.whole()
-    } else if plain.is_map() && seasons.peek().is_none_or(|own| !own.1.is_calendar && structure.numbers().len() > 1) {
-        plain.conditionals(&theta, GROUPS, 0.0)?
+    } else if plain.is_low_dimensional()
+        && seasons.peek().is_none_or(|own| !own.1.is_calendar && structure.numbers().len() > 1)
+    {
+        plain.vecchia_groups(&theta, GROUPS, 0.0)?
     } else {
         plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8, mixed)
     };
@@ -337,11 +339,15 @@ pub(crate) fn search(
     let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
     if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
         let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
-        let gains = surprises(&judged, &plain.parameters, &theta).zip(surprises(&judged, &learner.parameters, &found));
+        let gains = leave_one_out_losses(&judged, &plain.parameters, &theta).zip(leave_one_out_losses(
+            &judged,
+            &learner.parameters,
+            &found,
+        ));
         let gains = gains.map(|(before, after)| before - after);
         log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
         let price =
-            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * judged.iter().map(Rows::observations).sum::<f64>();
+            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * judged.iter().map(Block::observations).sum::<f64>();
         if gains.is_none_or(|gains| gains.sum() <= price.max(gains.std(0.0) * (gains.len() as f64).sqrt())) {
             return plain.conclude(data, theta, &last_blocks, refinement);
         }

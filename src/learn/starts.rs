@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use super::objective::evaluate;
 use super::parameters::Parameters;
 use super::periods::cycles;
-use super::rows::Rows;
+use super::rows::Block;
 use crate::error::Result;
 use crate::kernel::{Family, Role};
-use crate::observations::Data;
+use crate::observations::Observations;
 
 type Scored = (Array1<f64>, f64);
 
@@ -20,7 +20,7 @@ const REACHES: [f64; 6] = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003];
 const SEASON_REACH: f64 = 3.0;
 
 /// Kinds of guess in which a sum's terms step down from a long, strong one to a short, weak one.
-fn ladders(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
+fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
     let structure = &parameters.structure;
     let has = |term: &[usize], family| term.iter().any(|&leaf| structure.parts[leaf].family == family);
     let roughness = |term: &[usize]| {
@@ -56,7 +56,7 @@ fn ladders(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
 }
 
 /// The entry of θ of each period that is learned, with the values worth trying, likeliest first.
-fn periods(data: &Data, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
+fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
     let all = &parameters.structure.hyperparameters;
     let of = |(at, &slot): (usize, &usize)| {
         let Role::Period(k) = all[at].role else { return None };
@@ -74,15 +74,15 @@ fn periods(data: &Data, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
     parameters.slots.iter().enumerate().filter_map(of).collect()
 }
 
-/// Distinct starts with their values, the best first. `go_on` is a chance to cancel.
+/// Distinct starts with their values, the best first. `has_time` is a chance to cancel.
 pub(super) fn starts(
-    data: &Data,
+    data: &Observations,
     parameters: &Parameters,
-    blocks: &[Rows],
-    go_on: &dyn Fn() -> Result<bool>,
+    blocks: &[Block],
+    has_time: &dyn Fn() -> Result<bool>,
 ) -> Result<Vec<Scored>> {
     let ranked = |guesses: Vec<Array1<f64>>| -> Result<Vec<Scored>> {
-        go_on()?;
+        has_time()?;
         let score = |theta: Array1<f64>| {
             let value = evaluate(blocks, parameters, &theta, false).map_or(f64::INFINITY, |at| at.value);
             (theta, value)
@@ -96,7 +96,7 @@ pub(super) fn starts(
     };
     let mut kinds: Vec<_> = REACHES.map(level).into();
     if parameters.structure.terms.len() > 1 {
-        kinds.extend(ladders(parameters));
+        kinds.extend(graded_starts(parameters));
     }
     let periods = periods(data, parameters);
     let mut best = Vec::new();

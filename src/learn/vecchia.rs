@@ -5,7 +5,7 @@
 
 use rayon::prelude::*;
 
-use super::rows::Rows;
+use super::rows::Block;
 use crate::error::Result;
 use crate::local::layers;
 use crate::points::Points;
@@ -15,19 +15,19 @@ const GROUP: usize = 32;
 const WIDTH: usize = 96;
 
 /// About `count` groups of the rows, whose neighbours are those of the embedded `points`. The heaviest weighs 1.
-pub(super) fn conditionals(
-    rows: &Rows,
+pub(super) fn vecchia_groups(
+    rows: &Block,
     points: &Points,
     count: usize,
     generator: &mut Generator,
-    breathe: &dyn Fn() -> Result<bool>,
-) -> Result<Vec<Rows>> {
+    check_cancelled: &dyn Fn() -> Result<bool>,
+) -> Result<Vec<Block>> {
     // A layer's sample goes as the root of its groups, so the first has this share of them all.
     let first = (1.0 - 0.5f64.sqrt()) * count as f64;
     let mut heaviest = None;
     let mut all = Vec::new();
     for (depth, layer) in layers(points, GROUP, WIDTH).enumerate() {
-        breathe()?;
+        check_cancelled()?;
         let chosen = subset(generator, layer.groups(), (first * 0.5f64.sqrt().powi(depth as i32)).ceil() as usize);
         let weight = layer.groups() as f64 / chosen.len() as f64;
         let weight = weight / *heaviest.get_or_insert(weight);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "cli")]
 pub(crate) use predictive::normal_quantile;
-pub(crate) use predictive::{Forecast, Link};
-pub(crate) use sites::{Measurement, Pace};
+pub(crate) use predictive::{Predictive, WarpedLikelihood};
+pub(crate) use sites::{Measurement, SiteUpdates};
 pub(crate) use transform::Warp;
 
 use crate::error::{Error, Result, require};
@@ -88,7 +88,7 @@ named! {
 
 /// What the user said of a target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Form {
+pub(crate) struct TargetOptions {
     pub likelihood: Likelihood,
     pub transform: Option<Transform>,
     pub noise: Noise,
@@ -101,7 +101,7 @@ impl Likelihood {
     }
 }
 
-impl Form {
+impl TargetOptions {
     pub fn is_plain(self) -> bool {
         self == Self::default()
     }

@@ -10,13 +10,13 @@ use super::{Likelihood, Warp};
 
 /// From the latent function to a measurement.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Link {
+pub(crate) struct WarpedLikelihood {
     pub likelihood: Likelihood,
     pub warp: Warp,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Forecast {
+pub(crate) struct Predictive {
     /// Of the latent function.
     pub mean: f64,
     pub std: f64,
@@ -71,7 +71,7 @@ fn solve(probability: f64, start: f64, width: f64, is_whole: bool, below: impl F
     high
 }
 
-impl Forecast {
+impl Predictive {
     fn total_std(self) -> f64 {
         self.std.hypot(self.scale.sqrt())
     }
@@ -121,7 +121,7 @@ impl Forecast {
     }
 }
 
-impl Link {
+impl WarpedLikelihood {
     /// Whether the mean of a measurement is the latent function itself.
     pub fn is_linear(self) -> bool {
         self.likelihood.has_noise() && self.warp == Warp::None
@@ -139,8 +139,8 @@ impl Link {
     }
 
     /// The mean, the std of [`Self::value`], and the std of a measurement.
-    pub fn summary(self, own: Forecast) -> [f64; 3] {
-        let Forecast { mean, std, scale } = own;
+    pub fn summary(self, own: Predictive) -> [f64; 3] {
+        let Predictive { mean, std, scale } = own;
         let of_logarithm = |mean: f64, total: f64| mean * (total * total).exp_m1().sqrt();
         match (self.likelihood, self.warp) {
             (Likelihood::StudentT, _) => [mean, std, std.hypot((scale * FREEDOM / (FREEDOM - 2.0)).sqrt())],
@@ -165,9 +165,11 @@ impl Link {
     }
 
     /// Of a measurement in its own unit. For a class or a count it is a probability.
-    pub fn log_density(self, own: Forecast, y: f64) -> f64 {
+    pub fn log_density(self, own: Predictive, y: f64) -> f64 {
         match self.likelihood {
-            Likelihood::Gaussian => log_normal(self.warp.apply(y) - own.mean, own.total_std()) + self.warp.log_slope(y),
+            Likelihood::Gaussian => {
+                log_normal(self.warp.apply(y) - own.mean, own.total_std()) + self.warp.log_jacobian(y)
+            }
             Likelihood::StudentT => {
                 own.mixture().map(|(weight, std)| (weight + log_normal(y - own.mean, std)).exp()).sum::<f64>().ln()
             }
@@ -177,7 +179,7 @@ impl Link {
     }
 
     /// The probability of a measurement of at most y.
-    pub fn at_most(self, own: Forecast, y: f64) -> f64 {
+    pub fn at_most(self, own: Predictive, y: f64) -> f64 {
         match self.likelihood {
             Likelihood::Gaussian => {
                 normal_below((self.warp.apply(y) - own.mean) / own.total_std().max(f64::MIN_POSITIVE))
@@ -192,13 +194,13 @@ impl Link {
     }
 
     /// The probabilities of one under y, and of one of at most y.
-    pub fn ranks(self, own: Forecast, y: f64) -> [f64; 2] {
+    pub fn ranks(self, own: Predictive, y: f64) -> [f64; 2] {
         let at_most = self.at_most(own, y);
         [if self.likelihood.has_noise() { at_most } else { self.at_most(own, y - 1.0) }, at_most]
     }
 
     /// The least y with this probability of a measurement of at most y.
-    pub fn quantile(self, own: Forecast, probability: f64) -> f64 {
+    pub fn quantile(self, own: Predictive, probability: f64) -> f64 {
         let below = |y| self.at_most(own, y);
         match self.likelihood {
             Likelihood::Gaussian => self.warp.invert(own.mean + normal_quantile(probability) * own.total_std()),
@@ -225,13 +227,13 @@ mod tests {
 
     #[test]
     fn with_a_known_function_the_distributions_are_those_of_the_tables() {
-        let of = |likelihood| Link { likelihood, warp: Warp::None };
-        let student = Forecast { mean: 1.0, std: 0.0, scale: 4.0 };
+        let of = |likelihood| WarpedLikelihood { likelihood, warp: Warp::None };
+        let student = Predictive { mean: 1.0, std: 0.0, scale: 4.0 };
         assert!((of(Likelihood::StudentT).quantile(student, 0.975) - (1.0 + 2.0 * 2.776445)).abs() < 1e-4);
         assert!(
             (of(Likelihood::StudentT).log_density(student, 401.0) - (0.1875 * 10_001f64.powf(-2.5)).ln()).abs() < 1e-5
         );
-        let count = Forecast { mean: 2f64.ln(), std: 0.0, scale: 1.5 };
+        let count = Predictive { mean: 2f64.ln(), std: 0.0, scale: 1.5 };
         assert!((of(Likelihood::Poisson).at_most(count, 2.0) - 8.5 * (-3f64).exp()).abs() < 1e-4);
         assert_eq!(
             [0.04, 0.5, 0.99].map(|probability| of(Likelihood::Poisson).quantile(count, probability)),
@@ -249,10 +251,12 @@ mod tests {
             Warp::YeoJohnson { power: 0.2, centre: 0.0, unit: 1.0 },
         ];
         let others = [Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson]
-            .map(|likelihood| Link { likelihood, warp: Warp::None });
-        for link in warps.map(|warp| Link { likelihood: Likelihood::Gaussian, warp }).into_iter().chain(others) {
-            let own = Forecast { mean: 0.4, std: 0.5, scale: 0.2 };
-            let (low, step, count) = match (link.likelihood, link.warp) {
+            .map(|likelihood| WarpedLikelihood { likelihood, warp: Warp::None });
+        for warped in
+            warps.map(|warp| WarpedLikelihood { likelihood: Likelihood::Gaussian, warp }).into_iter().chain(others)
+        {
+            let own = Predictive { mean: 0.4, std: 0.5, scale: 0.2 };
+            let (low, step, count) = match (warped.likelihood, warped.warp) {
                 (Likelihood::Bernoulli, _) => (0.0, 1.0, 2),
                 (Likelihood::Poisson, _) => (0.0, 1.0, 40),
                 (_, Warp::Logit) => (5e-4, 1e-3, 1000),
@@ -261,13 +265,13 @@ mod tests {
             };
             let masses: Vec<_> = (0..count)
                 .map(|i| low + step * f64::from(i))
-                .map(|y| (y, step * link.log_density(own, y).exp()))
+                .map(|y| (y, step * warped.log_density(own, y).exp()))
                 .collect();
             let mean_of =
                 |function: &dyn Fn(f64) -> f64| masses.iter().map(|&(y, mass)| mass * function(y)).sum::<f64>();
-            let [mean, _, std] = link.summary(own);
-            let quantile = link.quantile(own, 0.8);
-            let expected = [1.0, mean, std * std, link.at_most(own, quantile)];
+            let [mean, _, std] = warped.summary(own);
+            let quantile = warped.quantile(own, 0.8);
+            let expected = [1.0, mean, std * std, warped.at_most(own, quantile)];
             let found = [
                 mean_of(&|_| 1.0),
                 mean_of(&|y| y),
@@ -276,7 +280,7 @@ mod tests {
             ];
             assert!(
                 expected.iter().zip(found).all(|(a, b)| (a - b).abs() < 3e-3) && expected[3] > 0.7999,
-                "{link:?}: {found:?} {expected:?}"
+                "{warped:?}: {found:?} {expected:?}"
             );
         }
     }

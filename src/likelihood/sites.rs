@@ -26,9 +26,9 @@ pub(crate) struct Site {
     pub target: f64,
     pub noise: f64,
     /// log p(y) less the log density of the site, in the approximation to the marginal likelihood.
-    pub gain: f64,
+    pub log_normaliser: f64,
     /// d log W / df.
-    pub bend: f64,
+    pub log_curvature_derivative: f64,
 }
 
 pub(super) fn log_poisson(y: f64, log_rate: f64) -> f64 {
@@ -44,7 +44,7 @@ pub(super) fn log_poisson(y: f64, log_rate: f64) -> f64 {
 /// The weight of a reading whose error, when it is left out, is this many of the noise's scales, where the function
 /// then has this variance in those units. It may be taken in or cast out, and the better bound decides.
 fn student_weight(error: f64, variance: f64) -> f64 {
-    let settle = |start: f64| {
+    let converge_sites = |start: f64| {
         (0..25).fold(start, |weight, _| {
             let share = (1.0 + weight * variance).recip();
             (FREEDOM + 1.0) / (FREEDOM + (error * share).powi(2) + variance * share)
@@ -54,7 +54,7 @@ fn student_weight(error: f64, variance: f64) -> f64 {
         let total = variance + weight.recip();
         FREEDOM * (weight.ln() - weight) - total.ln() - error * error / total
     };
-    let [kept, cast] = [1.0, (FREEDOM + 1.0) / (FREEDOM + error * error + variance)].map(settle);
+    let [kept, cast] = [1.0, (FREEDOM + 1.0) / (FREEDOM + error * error + variance)].map(converge_sites);
     if bound(kept) >= bound(cast) { kept } else { cast }.max(1e-20)
 }
 
@@ -70,16 +70,18 @@ impl Likelihood {
     }
 
     pub(crate) fn site(self, Measurement { y, scale }: Measurement, state: f64) -> Site {
-        let (log_density, slope, curvature, bend) = match self {
-            Self::Gaussian => return Site { target: y, noise: scale, gain: 0.0, bend: 0.0 },
+        let (log_density, derivative, curvature, log_curvature_derivative) = match self {
+            Self::Gaussian => {
+                return Site { target: y, noise: scale, log_normaliser: 0.0, log_curvature_derivative: 0.0 };
+            }
             Self::StudentT => {
                 let [half, shape] = [FREEDOM / 2.0, (FREEDOM + 1.0) / 2.0];
                 let constant = libm::lgamma(shape) - libm::lgamma(half) + half * half.ln() + shape * (1.0 - shape.ln());
                 return Site {
                     target: y,
                     noise: scale / state,
-                    gain: half * (state.ln() - state) + constant,
-                    bend: 0.0,
+                    log_normaliser: half * (state.ln() - state) + constant,
+                    log_curvature_derivative: 0.0,
                 };
             }
             Self::Bernoulli => {
@@ -93,23 +95,23 @@ impl Likelihood {
         };
         let noise = curvature.max(LEAST_CURVATURE).recip();
         Site {
-            target: state + slope * noise,
+            target: state + derivative * noise,
             noise,
-            gain: log_density + 0.5 * ((TAU * noise).ln() + slope * slope * noise),
-            bend: if curvature > LEAST_CURVATURE { bend } else { 0.0 },
+            log_normaliser: log_density + 0.5 * ((TAU * noise).ln() + derivative * derivative * noise),
+            log_curvature_derivative: if curvature > LEAST_CURVATURE { log_curvature_derivative } else { 0.0 },
         }
     }
 }
 
 /// Moves the states from one solve to the next, in steps that shorten when they stop gaining.
-pub(crate) struct Pace {
+pub(crate) struct SiteUpdates {
     likelihood: Likelihood,
     reach: f64,
     /// The RMS and the greatest of the last moves that were called for: of f, or for Student's of the pull on f.
     pub moves: [f64; 2],
 }
 
-impl Pace {
+impl SiteUpdates {
     pub fn new(likelihood: Likelihood) -> Self {
         Self {
             likelihood,

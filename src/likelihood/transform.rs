@@ -69,7 +69,7 @@ impl Warp {
     }
 
     /// The logarithm of the derivative of [`Self::apply`].
-    pub fn log_slope(self, y: f64) -> f64 {
+    pub fn log_jacobian(self, y: f64) -> f64 {
         match self {
             Self::None => 0.0,
             Self::Log => -y.ln(),
@@ -151,13 +151,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_candidate_has_its_inverse_and_its_slope() {
+    fn every_candidate_has_its_inverse_and_its_derivative() {
         let y = [0.02, 0.3, 0.41, 0.9];
         for (warp, _) in Warp::candidates(Some(Transform::Auto), &y, 4) {
             for y in [0.01, 0.35, 0.97].into_iter().chain(warp.domain().is_none().then_some(-0.4)) {
                 assert!((warp.invert(warp.apply(y)) - y).abs() < 1e-12, "{warp:?} at {y}");
-                let slope = (warp.apply(y + 1e-7) - warp.apply(y - 1e-7)) / 2e-7;
-                assert!((slope.ln() - warp.log_slope(y)).abs() < 1e-6, "{warp:?} at {y}");
+                let derivative = (warp.apply(y + 1e-7) - warp.apply(y - 1e-7)) / 2e-7;
+                assert!((derivative.ln() - warp.log_jacobian(y)).abs() < 1e-6, "{warp:?} at {y}");
             }
         }
     }

@@ -8,15 +8,15 @@ use crate::dense::Cholesky;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::Embedding;
-use crate::likelihood::{Likelihood, Measurement, Pace};
-use crate::observations::Data;
+use crate::likelihood::{Likelihood, Measurement, SiteUpdates};
+use crate::observations::Observations;
 use crate::points::{Points, partition};
 use crate::random::Stream;
 use crate::solver::{Context, NOISE_FLOOR};
 
 /// Moves the states until their sites agree with the posterior under this covariance, of which the upper half is read.
 /// For Student's noise, it gives the function's variance at each row when that is left out.
-pub(crate) fn settle(
+pub(crate) fn converge_sites(
     likelihood: Likelihood,
     gram: &Array2<f64>,
     mean: f64,
@@ -24,7 +24,7 @@ pub(crate) fn settle(
     states: &mut [f64],
 ) -> Vec<f64> {
     let is_student = likelihood == Likelihood::StudentT;
-    let mut pace = Pace::new(likelihood);
+    let mut updates = SiteUpdates::new(likelihood);
     let mut variances = vec![0.0; states.len()];
     for _ in 0..if is_student { 6 } else { 25 } {
         let sites: Vec<_> =
@@ -47,8 +47,8 @@ pub(crate) fn settle(
             variances =
                 each.map(|((precision, noise), &prior)| (precision.recip() - noise).clamp(0.0, prior)).collect();
         }
-        pace.advance(measurements, states, &fitted, &variances);
-        if if is_student { pace.moves[0] < 0.05 } else { pace.moves[1] < 0.03 } {
+        updates.advance(measurements, states, &fitted, &variances);
+        if if is_student { updates.moves[0] < 0.05 } else { updates.moves[1] < 0.03 } {
             break;
         }
     }
@@ -61,7 +61,7 @@ fn precisions(factor: &Cholesky) -> Array1<f64> {
 
 /// A row given the rest of its block.
 #[derive(Clone, Copy)]
-pub(crate) struct HeldOut {
+pub(crate) struct LeftOut {
     pub row: usize,
     pub error: f64,
     /// That of the function, without the row's noise.
@@ -69,19 +69,19 @@ pub(crate) struct HeldOut {
     pub noise: f64,
 }
 
-pub(crate) struct Locality<'a> {
-    data: &'a Data,
+pub(crate) struct LocalBlocks<'a> {
+    data: &'a Observations,
     values: &'a Hyperparameters,
     host: Host,
     points: Points,
     blocks: Vec<Vec<u32>>,
 }
 
-impl<'a> Locality<'a> {
+impl<'a> LocalBlocks<'a> {
     /// Up to `most` blocks of about `size` rows.
     pub fn new(
         context: &Context<'_>,
-        data: &'a Data,
+        data: &'a Observations,
         values: &'a Hyperparameters,
         size: usize,
         most: usize,
@@ -105,7 +105,7 @@ impl<'a> Locality<'a> {
     fn each<T: Send>(&self, context: &Context<'_>, work: impl Fn(&[u32]) -> Result<T> + Sync) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for some in self.blocks.chunks(32) {
-            context.breathe()?;
+            context.check_cancelled()?;
             all.extend(some.par_iter().map(|rows| work(rows)).collect::<Result<Vec<_>>>()?);
         }
         Ok(all)
@@ -122,12 +122,12 @@ impl<'a> Locality<'a> {
     }
 
     /// Each row of the blocks, for data that has a noise. For Student's the blocks must hold every row.
-    pub fn held_out(&self, context: &Context<'_>) -> Result<Vec<HeldOut>> {
+    pub fn leave_one_out(&self, context: &Context<'_>) -> Result<Vec<LeftOut>> {
         let noise: Vec<f64> = self.data.noise_or(self.values.noise_variance).collect();
         let mut weighted = noise.clone();
         if self.data.likelihood == Likelihood::StudentT {
             let mut weights = self.data.first_states();
-            self.settle(context, &self.data.measurements(self.values.noise_variance), &mut weights)?;
+            self.converge_sites(context, &self.data.measurements(self.values.noise_variance), &mut weights)?;
             weighted.iter_mut().zip(weights).for_each(|(noise, weight)| *noise /= weight.max(1e-8));
         }
         let block = |rows: &[u32]| {
@@ -136,7 +136,7 @@ impl<'a> Locality<'a> {
                 Array2::from_shape_fn((rows.len(), 1), |(i, _)| self.data.y[rows[i] as usize] - self.values.prior_mean);
             factor.solve(&mut weights);
             let each = rows.iter().map(|&row| row as usize).zip(weights).zip(precisions(&factor));
-            let one = |((row, weight), precision): ((usize, f64), f64)| HeldOut {
+            let one = |((row, weight), precision): ((usize, f64), f64)| LeftOut {
                 row,
                 error: weight / precision,
                 variance: (precision.recip() - weighted[row]).max(0.0),
@@ -175,12 +175,18 @@ impl<'a> Locality<'a> {
         Ok((0..count).map(profile).collect())
     }
 
-    /// [`settle`] in each block. The blocks must hold every row.
-    pub fn settle(&self, context: &Context<'_>, measurements: &[Measurement], states: &mut [f64]) -> Result<Vec<f64>> {
+    /// [`converge_sites`] in each block. The blocks must hold every row.
+    pub fn converge_sites(
+        &self,
+        context: &Context<'_>,
+        measurements: &[Measurement],
+        states: &mut [f64],
+    ) -> Result<Vec<f64>> {
         let block = |rows: &[u32]| {
             let own: Vec<_> = rows.iter().map(|&row| measurements[row as usize]).collect();
             let mut found: Vec<_> = rows.iter().map(|&row| states[row as usize]).collect();
-            let variances = settle(self.data.likelihood, &self.gram(rows), self.values.prior_mean, &own, &mut found);
+            let variances =
+                converge_sites(self.data.likelihood, &self.gram(rows), self.values.prior_mean, &own, &mut found);
             Ok(found.into_iter().zip(variances).collect::<Vec<_>>())
         };
         let found = self.each(context, block)?.concat();

@@ -3,5 +3,5 @@
 mod blocks;
 mod vecchia;
 
-pub(crate) use blocks::{HeldOut, Locality, settle};
+pub(crate) use blocks::{LeftOut, LocalBlocks, converge_sites};
 pub(crate) use vecchia::{Group, Layer, layers};

@@ -11,10 +11,10 @@ use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::kernel::Structure;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::{Points, require_finite};
 use crate::random::mix;
-use crate::table::{Reading, Schema};
+use crate::table::{ReadOptions, Schema};
 
 /// Checks the targets of this many rows.
 pub(super) fn check_targets(rows: usize, y: &ArrayRef1<f64>) -> Result<()> {
@@ -60,7 +60,7 @@ impl Gp {
 
     pub(super) fn require_no_table(&self) -> Result<()> {
         require!(
-            self.reading == Reading::default(),
+            self.reading == ReadOptions::default(),
             "categories, log scales and missing values are options of tables; put the data in a Table, and call fit_table"
         );
         Ok(())
@@ -81,7 +81,7 @@ impl Gp {
 
     pub(super) fn fit_points(&self, call: &Call, x: Points, y: &ArrayRef1<f64>) -> Result<Posterior> {
         check_targets(x.len(), y)?;
-        self.form.check(y)?;
+        self.target_options.check(y)?;
         let schema = self.schema(x.dims());
         let model = self.job(&schema, x, y.to_vec())?.run(call, None, false)?;
         Ok(self.posterior(model, &schema, self.target(0)))
@@ -101,14 +101,14 @@ impl Gp {
             self.kernel.name()
         );
         let x = coding.hold(x, "x")?;
-        let data = Data {
+        let data = Observations {
             noise: self.noise_variances.clone(),
             scales: self.exposures.clone(),
-            ..Data::new(self.structure(schema, &x)?, coding, x, y)
+            ..Observations::new(self.structure(schema, &x)?, coding, x, y)
         };
         Ok(Job {
             data,
-            form: self.form,
+            target_options: self.target_options,
             schema,
             target: self.target(0),
             settings,

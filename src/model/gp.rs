@@ -8,10 +8,10 @@ use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::hyperparameters::Settings;
 use crate::kernel::{Kernel, Setting, Trend};
-use crate::likelihood::{Form, Likelihood, Noise, Transform, check_exposures};
+use crate::likelihood::{Likelihood, Noise, TargetOptions, Transform, check_exposures};
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
-use crate::table::{Reading, Schema};
+use crate::table::{ReadOptions, Schema};
 
 /// A Gaussian-process prior with its likelihood, and how to fit it.
 ///
@@ -23,7 +23,7 @@ pub struct Gp {
     pub(super) noise_variance: Setting,
     pub(super) noise_variances: Option<Vec<f64>>,
     pub(super) prior_mean: Setting,
-    pub(super) form: Form,
+    pub(super) target_options: TargetOptions,
     pub(super) exposures: Option<Vec<f64>>,
     pub(super) separate_targets: bool,
     pub(super) trend: Option<Trend>,
@@ -33,7 +33,7 @@ pub struct Gp {
     pub(super) priors: bool,
     pub(super) seed: u64,
     pub(super) runtime: Runtime,
-    pub(super) reading: Reading,
+    pub(super) reading: ReadOptions,
     /// The table that the inputs come from, and the names of its targets if they have any.
     pub(super) described: Option<(Arc<Schema>, Vec<String>)>,
     /// Those of an array's columns, if the caller has any.
@@ -54,7 +54,7 @@ impl Gp {
             noise_variance: Setting::Free,
             noise_variances: None,
             prior_mean: Setting::Free,
-            form: Form::default(),
+            target_options: TargetOptions::default(),
             exposures: None,
             separate_targets: false,
             trend: None,
@@ -64,7 +64,7 @@ impl Gp {
             priors: true,
             seed: 0,
             runtime: Runtime::default(),
-            reading: Reading::default(),
+            reading: ReadOptions::default(),
             described: None,
             names: None,
         }
@@ -91,19 +91,19 @@ impl Gp {
     /// The distribution of a measurement; by default Gaussian.
     #[must_use]
     pub fn with_likelihood(self, likelihood: Likelihood) -> Self {
-        Self { form: Form { likelihood, ..self.form }, ..self }
+        Self { target_options: TargetOptions { likelihood, ..self.target_options }, ..self }
     }
 
     /// Models a transformed target. Hyperparameters are then on its scale, and results in the target's own unit.
     #[must_use]
     pub fn with_transform(self, transform: Transform) -> Self {
-        Self { form: Form { transform: Some(transform), ..self.form }, ..self }
+        Self { target_options: TargetOptions { transform: Some(transform), ..self.target_options }, ..self }
     }
 
     /// Whether the noise variance depends on the inputs; by default it does not.
     #[must_use]
     pub fn with_noise(self, noise: Noise) -> Self {
-        Self { form: Form { noise, ..self.form }, ..self }
+        Self { target_options: TargetOptions { noise, ..self.target_options }, ..self }
     }
 
     /// Gives each row's count its exposure, such as a time or a population, which multiplies the Poisson rate.
@@ -210,8 +210,8 @@ impl Gp {
             && leaves.iter().all(|leaf| leaf.variance == Setting::Free))
     }
 
-    fn check_form(&self, rows: usize) -> Result<()> {
-        let Form { likelihood, transform, noise } = self.form;
+    fn check_target_options(&self, rows: usize) -> Result<()> {
+        let TargetOptions { likelihood, transform, noise } = self.target_options;
         self.exposures.iter().try_for_each(|exposures| check_exposures(likelihood, exposures, rows))?;
         require!(
             transform.is_none() || likelihood == Likelihood::Gaussian,
@@ -227,7 +227,7 @@ impl Gp {
             "each row's noise variance was given, so none is left to learn; omit them, or the varying noise"
         );
         require!(
-            !self.form.learns_transform() || (self.has_free_variances()? && self.prior_mean == Setting::Free),
+            !self.target_options.learns_transform() || (self.has_free_variances()? && self.prior_mean == Setting::Free),
             "variances and the prior mean are on the transformed scale, which a learned transform leaves open; omit them, or choose log or logit"
         );
         require!(
@@ -241,9 +241,9 @@ impl Gp {
     pub(super) fn settings(&self, rows: usize) -> Result<Settings> {
         self.noise_variance.validate("noise variance", "finite and not negative", |value| value >= 0.0)?;
         self.prior_mean.validate("prior mean", "finite", |_| true)?;
-        self.check_form(rows)?;
+        self.check_target_options(rows)?;
         let noise_variance = match &self.noise_variances {
-            _ if !self.form.likelihood.has_noise() => Setting::at(0.0),
+            _ if !self.target_options.likelihood.has_noise() => Setting::at(0.0),
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };

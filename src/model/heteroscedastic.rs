@@ -13,8 +13,8 @@ use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Inputs, Setting, Structure};
 use crate::learn::learn;
 use crate::likelihood::Likelihood;
-use crate::local::{HeldOut, Locality};
-use crate::observations::Data;
+use crate::local::{LeftOut, LocalBlocks};
+use crate::observations::Observations;
 use crate::solver::{Context, Options};
 
 const ROUNDS: usize = 4;
@@ -22,19 +22,19 @@ const ROUNDS: usize = 4;
 const LOG_BIAS: f64 = 1.27;
 
 /// For every row, in order.
-fn held_out(context: &Context<'_>, data: &Data, values: &Hyperparameters) -> Result<Vec<HeldOut>> {
+fn leave_one_out(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Vec<LeftOut>> {
     let size = if data.y.len() <= 1024 { 1024 } else { 384 };
-    let mut found = Locality::new(context, data, values, size, usize::MAX)?.held_out(context)?;
+    let mut found = LocalBlocks::new(context, data, values, size, usize::MAX)?.leave_one_out(context)?;
     found.sort_by_key(|own| own.row);
     Ok(found)
 }
 
 /// Gives the data its scales, and the model of their logarithm. `relearn` learns the hyperparameters under them.
-pub(super) fn learn_spread(
+pub(super) fn learn_noise_model(
     context: &Context<'_>,
-    data: &mut Data,
+    data: &mut Observations,
     values: &mut Hyperparameters,
-    relearn: &dyn Fn(&Data) -> Result<Hyperparameters>,
+    relearn: &dyn Fn(&Observations) -> Result<Hyperparameters>,
 ) -> Result<Arc<Model>> {
     let options = Options { best_effort: true, tolerance: None, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
@@ -46,8 +46,8 @@ pub(super) fn learn_spread(
     for round in 0..ROUNDS {
         // A wild reading says little of the noise around it.
         let most = if data.likelihood == Likelihood::StudentT { 9.0 } else { 25.0 };
-        let found = held_out(context, data, values)?;
-        let observe = |own: &HeldOut| {
+        let found = leave_one_out(context, data, values)?;
+        let observe = |own: &LeftOut| {
             let noise = own.noise.max(0.05 * own.variance).max(1e-10 * values.signal_variance);
             let total = noise + own.variance;
             let ratio = own.error * own.error / total;
@@ -59,7 +59,7 @@ pub(super) fn learn_spread(
             (noise.ln() + step, if round == 0 { 1.0 } else { (total / noise).powi(2) })
         };
         let (targets, scales) = found.iter().map(observe).unzip();
-        let mut own = Data { structure: structure.clone(), scales: Some(scales), ..data.with_targets(targets) };
+        let mut own = Observations { structure: structure.clone(), scales: Some(scales), ..data.with_targets(targets) };
         let learned = match &last {
             None => learn(context, &own, &settings, 0)?.0,
             Some(model) => {
@@ -79,7 +79,7 @@ pub(super) fn learn_spread(
         // In the end each row has the noise that the others predict for it, as a query will. Its own error would
         // flatter the fit, and the shared variance would be learned too small.
         let logarithms = if round == ROUNDS - 1 {
-            held_out(context, &own, &learned)?.iter().zip(&own.y).map(|(found, y)| y - found.error).collect()
+            leave_one_out(context, &own, &learned)?.iter().zip(&own.y).map(|(found, y)| y - found.error).collect()
         } else {
             conditioned.fitted(&own, &learned)
         };

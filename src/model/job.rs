@@ -2,19 +2,19 @@
 
 use super::binding::unused_note;
 use super::fit::{digest, identity};
-use super::heteroscedastic::learn_spread;
+use super::heteroscedastic::learn_noise_model;
+use super::measured::MeasuredTarget;
 use super::posterior::Model;
-use super::response::Response;
 use super::runtime::Call;
 use super::summary::in_words;
-use crate::condition::{Conditioned, Linearised, Prior, Start, linearise};
+use crate::condition::{Conditioned, Prior, SiteFit, Start, fit_sites};
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::Setting;
 use crate::learn::{TIME_SHARE, advice, bounds_note, learn, search};
-use crate::likelihood::{Form, Likelihood, Noise};
+use crate::likelihood::{Likelihood, Noise, TargetOptions};
 use crate::limits;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::random::mix;
 use crate::report::{Report, Stop};
 use crate::solver::{Algorithm, Context, DENSE_ROWS, Identity, checkpoint};
@@ -26,8 +26,8 @@ const LEAST_SAMPLES: usize = 32;
 /// Everything that a fit depends on.
 pub(super) struct Job<'a> {
     /// As it was measured.
-    pub data: Data,
-    pub form: Form,
+    pub data: Observations,
+    pub target_options: TargetOptions,
     /// With the target's name, it puts the user's words in notes.
     pub schema: &'a Schema,
     pub target: Option<&'a str>,
@@ -45,12 +45,12 @@ type Learned = (Hyperparameters, Option<Conditioned>);
 impl Job<'_> {
     /// The digest of all that the result depends on.
     pub fn digest(&self, keep: bool) -> u64 {
-        let Self { data, form, settings, samples, refinement, seed, searches, .. } = self;
+        let Self { data, target_options, settings, samples, refinement, seed, searches, .. } = self;
         let columns = data.y.iter().chain(data.noise.iter().flatten()).chain(data.scales.iter().flatten()).copied();
         digest(
             &data.x,
             columns,
-            &(identity(&data.structure), form, settings, samples, refinement, seed, keep, searches),
+            &(identity(&data.structure), target_options, settings, samples, refinement, seed, keep, searches),
         )
     }
 
@@ -83,37 +83,38 @@ impl Job<'_> {
     }
 
     /// Puts the data on the latent scale, with the transform and the noise of a model that is `kept`.
-    pub fn respond(&mut self, context: &Context<'_>, kept: Option<&Response>) -> Option<Response> {
-        let mut response = (!self.form.is_plain()).then(|| Response::new(self.form, &self.data))?;
+    pub fn transform(&mut self, context: &Context<'_>, kept: Option<&MeasuredTarget>) -> Option<MeasuredTarget> {
+        let mut measured =
+            (!self.target_options.is_plain()).then(|| MeasuredTarget::new(self.target_options, &self.data))?;
         if let Some(kept) = kept {
-            response.warp = kept.warp;
-            response.spread.clone_from(&kept.spread);
+            measured.warp = kept.warp;
+            measured.noise_model.clone_from(&kept.noise_model);
         }
-        response.fill(&mut self.data);
+        measured.fill(&mut self.data);
         if let Some(noise) = &self.data.noise {
             self.settings.noise_variance = Setting::at(noise.iter().map(|own| own / noise.len() as f64).sum());
         }
-        let needs_variances = self.form.transform.is_some() || !self.form.likelihood.has_noise();
+        let needs_variances = self.target_options.transform.is_some() || !self.target_options.likelihood.has_noise();
         if needs_variances && self.samples == 0 && self.data.y.len() > DENSE_ROWS && kept.is_none() {
             self.samples = LEAST_SAMPLES;
             context.engine.note(format!(
                 "{LEAST_SAMPLES} samples were kept, because this target's mean depends on the latent variance"
             ));
         }
-        Some(response)
+        Some(measured)
     }
 
     /// Learns the hyperparameters, and whatever else the response leaves open.
-    pub fn learn(&mut self, context: &Context<'_>, response: &mut Option<Response>) -> Result<Learned> {
+    pub fn learn(&mut self, context: &Context<'_>, measured: &mut Option<MeasuredTarget>) -> Result<Learned> {
         let Self { data, settings, refinement, .. } = self;
-        let plainly = |data: &Data, refinement| learn(context, data, &settings.under(data), refinement);
+        let plainly = |data: &Observations, refinement| learn(context, data, &settings.under(data), refinement);
         let mut known = None;
-        if let Some(response) = response.as_mut().filter(|own| own.form.learns_transform()) {
+        if let Some(measured) = measured.as_mut().filter(|own| own.target_options.learns_transform()) {
             let first = plainly(data, 0)?;
-            let warp = response.likeliest_warp(context, data, &first.0)?;
-            known = (warp == response.warp && *refinement == 0).then_some(first);
-            response.warp = warp;
-            response.fill(data);
+            let warp = measured.likeliest_warp(context, data, &first.0)?;
+            known = (warp == measured.warp && *refinement == 0).then_some(first);
+            measured.warp = warp;
+            measured.fill(data);
         }
         let mut learned = match known {
             _ if self.searches => search(context, data, settings, *refinement)?,
@@ -129,15 +130,15 @@ impl Job<'_> {
                 ))?,
             "the ranks' searches chose different kernels, as a time limit or unlike processors can cause; search on one rank, and give its kernel to all"
         );
-        let agreed = |data: &Data, values: &Hyperparameters| {
+        let agreed = |data: &Observations, values: &Hyperparameters| {
             let all = context.engine.team.of_root(&values.to_vec())?;
             Ok(Hyperparameters::from_slice(&data.structure, &all).expect("the same layout"))
         };
         learned.0 = agreed(data, &learned.0)?;
-        if let Some(response) = response.as_mut().filter(|own| own.form.noise == Noise::Varying) {
-            response.spread =
-                Some(learn_spread(context, data, &mut learned.0, &|data| agreed(data, &plainly(data, 0)?.0))?);
-            response.scales.clone_from(&data.scales);
+        if let Some(measured) = measured.as_mut().filter(|own| own.target_options.noise == Noise::Varying) {
+            measured.noise_model =
+                Some(learn_noise_model(context, data, &mut learned.0, &|data| agreed(data, &plainly(data, 0)?.0))?);
+            measured.scales.clone_from(&data.scales);
         }
         Ok(learned)
     }
@@ -160,22 +161,23 @@ impl Job<'_> {
         let job = Identity {
             whole: self.digest(keep),
             data: self.data.digest(),
-            earlier_data: earlier.map(|model| model.measured().digest()),
+            earlier_data: earlier.map(|model| model.measured_observations().digest()),
         };
         let context = &Context { job, ..call.context(self.seed) };
-        let is_fixed = self.settings.under(&self.data).fixed(&self.data.structure).is_some() && !self.form.learns();
+        let is_fixed =
+            self.settings.under(&self.data).fixed(&self.data.structure).is_some() && !self.target_options.learns();
         self.inspect(context, !is_fixed && !keep, earlier.map_or(0, |model| model.data.y.len()))?;
         let kept = earlier.filter(|_| keep);
-        let mut response = self.respond(context, kept.and_then(|model| model.response.as_ref()));
+        let mut measured = self.transform(context, kept.and_then(|model| model.measured.as_ref()));
 
         // A checkpoint has only hyperparameters. What learns more than those runs again, and comes to the same.
-        let resumed = checkpoint::hyperparameters(context)?.filter(|_| !self.searches && !self.form.learns());
+        let resumed = checkpoint::hyperparameters(context)?.filter(|_| !self.searches && !self.target_options.learns());
         let known = resumed
             .and_then(|values| Hyperparameters::from_slice(&self.data.structure, &values))
             .or(kept.map(|model| model.values.clone()));
         let learns = known.is_none() && !is_fixed;
         let (mut values, refined) =
-            known.map_or_else(|| self.learn(context, &mut response), |values| Ok((values, None)))?;
+            known.map_or_else(|| self.learn(context, &mut measured), |values| Ok((values, None)))?;
         let settings = if keep { self.settings.clone() } else { self.settings.under(&self.data) };
         values.noise_variance = settings.noise_variance.clamp(values.noise_variance);
         let learning_seconds = if keep || is_fixed { 0.0 } else { context.clock.seconds() };
@@ -190,7 +192,7 @@ impl Job<'_> {
         if learns {
             self.remark(context, &settings, &values)?;
         }
-        if self.form.is_plain() && earlier.is_none() && options.fixed_passes.is_none() {
+        if self.target_options.is_plain() && earlier.is_none() && options.fixed_passes.is_none() {
             advice(context, &self.data, &values)?.into_iter().for_each(|note| engine.note(note));
         }
 
@@ -210,8 +212,8 @@ impl Job<'_> {
             None => Prior::draw(&data, &values, Prior::FEATURES, samples, mix(seed, context.job.data)),
         };
         let is_gaussian = data.likelihood == Likelihood::Gaussian;
-        let Linearised { data, near, gain, passes, stop } =
-            linearise(context, data, &values, kept.map(|model| &model.conditioned))?;
+        let SiteFit { data, near, log_normaliser, passes, stop } =
+            fit_sites(context, data, &values, kept.map(|model| &model.conditioned))?;
         // Weights solved under other lengthscales are a worse start than zero.
         let from_kept = kept.map(|model| {
             // A factorisation promises more than an iterative solve has left.
@@ -226,7 +228,7 @@ impl Job<'_> {
         });
         let start = near.as_ref().or(refined.as_ref()).map(Start::Near).or(from_kept);
         let (conditioned, report) = Conditioned::new(context, &data, &values, prior, start)?;
-        let gain = gain + response.as_ref().map_or(0.0, Response::log_jacobian);
+        let log_normaliser = log_normaliser + measured.as_ref().map_or(0.0, MeasuredTarget::log_jacobian);
         let report = options.accept(Report {
             learning_seconds,
             stop: if cut_short {
@@ -237,10 +239,10 @@ impl Job<'_> {
                 stop
             },
             passes: passes + report.passes,
-            log_marginal_likelihood: report.log_marginal_likelihood.map(|value| value + gain),
+            log_marginal_likelihood: report.log_marginal_likelihood.map(|value| value + log_normaliser),
             log_marginal_likelihood_is_exact: report.log_marginal_likelihood_is_exact.map(|exact| exact && is_gaussian),
             ..report
         })?;
-        Ok(Model { response, refinement, ..Model::new(data, settings, values, conditioned, report) })
+        Ok(Model { measured, refinement, ..Model::new(data, settings, values, conditioned, report) })
     }
 }

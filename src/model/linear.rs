@@ -60,7 +60,7 @@ impl Gp {
         require!(self.trend.is_none(), "a bare solve or product has no mean, and so no trend; omit it");
         let structure = self.structure(&self.schema(points.dims()), points)?;
         require!(
-            self.form.is_plain(),
+            self.target_options.is_plain(),
             "a bare solve or product has no target; omit the likelihood, the transform and the varying noise"
         );
         let none = Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false };

@@ -7,14 +7,14 @@ use std::sync::{Arc, OnceLock};
 use ndarray::{Array, Array2, ArrayRef2, Dimension};
 use serde::{Deserialize, Serialize};
 
-use super::response::Response;
+use super::measured::MeasuredTarget;
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
 use crate::condition::{Conditioned, Functions, Variance};
 use crate::error::{Error, Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Kernel, Structure, Trend};
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
 use crate::report::Report;
@@ -33,9 +33,9 @@ pub struct Posterior {
 }
 
 pub(crate) struct Model {
-    /// Gaussian rows. Where the target is not plain, `response` has what was measured.
-    pub data: Data,
-    pub response: Option<Response>,
+    /// Gaussian rows. Where the target is not plain, `measured` has what was measured.
+    pub data: Observations,
+    pub measured: Option<MeasuredTarget>,
     pub settings: Settings,
     pub values: Hyperparameters,
     pub conditioned: Conditioned,
@@ -61,7 +61,7 @@ pub(crate) struct Labels {
 impl Model {
     /// With a plain target, no refinement and the seed of its draws.
     pub fn new(
-        data: Data,
+        data: Observations,
         settings: Settings,
         values: Hyperparameters,
         conditioned: Conditioned,
@@ -70,7 +70,7 @@ impl Model {
         let seed = conditioned.functions.prior.seed;
         Self {
             data,
-            response: None,
+            measured: None,
             settings,
             values,
             conditioned,
@@ -87,7 +87,7 @@ impl Model {
     }
 
     /// Refuses a model of fingerprints, with the `consequence` of that.
-    pub fn require_slopes(&self, consequence: &str) -> Result<()> {
+    pub fn require_gradients(&self, consequence: &str) -> Result<()> {
         let mut families = self.data.structure.parts.iter().map(|part| part.family);
         families.find(|family| matches!(family, Family::Similarity(_))).map_or(Ok(()), |family| {
             Err(Error::InvalidInput(format!("the {} kernel compares fingerprints, so it {consequence}", family.name())))

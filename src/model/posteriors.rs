@@ -14,7 +14,7 @@ use crate::condition::variance;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::Points;
 use crate::solver::{Context, Options};
 use crate::storage;
@@ -119,13 +119,16 @@ impl Gp {
         let job = |(k, name): (usize, _)| {
             let rows = present(y, k)?;
             require!(!rows.is_empty(), "the target '{name}' has no value in any row; leave it out");
-            self.form.check(y.column(k)).map_err(|error| crate::Error::InvalidInput(format!("'{name}', {error}")))?;
-            let data = Data { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
+            self.target_options
+                .check(y.column(k))
+                .map_err(|error| crate::Error::InvalidInput(format!("'{name}', {error}")))?;
+            let data =
+                Observations { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
             Ok(Job { data, target: Some(name), settings: whole.settings.clone(), ..whole })
         };
         let jobs = names.iter().map(String::as_str).enumerate().map(job).collect::<Result<_>>()?;
-        let is_simple = self.form.likelihood == Likelihood::Gaussian
-            && !self.form.learns()
+        let is_simple = self.target_options.likelihood == Likelihood::Gaussian
+            && !self.target_options.learns()
             && self.trend.is_none()
             && self.refinement == 0;
         let is_given = |setting: &Setting| setting.fixed().is_some();

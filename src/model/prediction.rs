@@ -9,7 +9,7 @@ use crate::backend::{Engine, Term, product};
 use crate::condition::{Functions, gradients, row_squares, variance};
 use crate::dense::add_product;
 use crate::error::{Result, require};
-use crate::likelihood::{Forecast, Form, Link, check_exposures};
+use crate::likelihood::{Predictive, TargetOptions, WarpedLikelihood, check_exposures};
 use crate::limits;
 use crate::points::Points;
 
@@ -25,8 +25,8 @@ pub struct Prediction {
     pub observed_std: Array1<f64>,
     /// The estimated RMS relative error of `latent_std`: 0.02 is 2%. Zero where it is exact.
     pub latent_std_error: f64,
-    pub(crate) link: Link,
-    pub(crate) forecasts: Vec<Forecast>,
+    pub(crate) warped: WarpedLikelihood,
+    pub(crate) predictives: Vec<Predictive>,
 }
 
 /// The latent function's mean and variance at some queries, in units of σ, and the error of the variance's root.
@@ -38,14 +38,14 @@ pub(super) struct Belief {
 }
 
 impl Prediction {
-    pub(super) fn new(link: Link, forecasts: Vec<Forecast>, latent_std_error: f64) -> Self {
-        let summaries: Vec<_> = forecasts.par_iter().with_min_len(64).map(|&own| link.summary(own)).collect();
+    pub(super) fn new(warped: WarpedLikelihood, predictives: Vec<Predictive>, latent_std_error: f64) -> Self {
+        let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&own| warped.summary(own)).collect();
         let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|own| own[k]).collect());
-        Self { mean, latent_std, observed_std, latent_std_error, link, forecasts }
+        Self { mean, latent_std, observed_std, latent_std_error, warped, predictives }
     }
 
-    pub(crate) fn each<T: Send>(&self, of: impl Fn(usize, Forecast) -> T + Sync) -> Array1<T> {
-        self.forecasts
+    pub(crate) fn each<T: Send>(&self, of: impl Fn(usize, Predictive) -> T + Sync) -> Array1<T> {
+        self.predictives
             .par_iter()
             .with_min_len(64)
             .enumerate()
@@ -60,24 +60,29 @@ impl Prediction {
             probability > 0.0 && probability < 1.0,
             "a quantile's probability is strictly between 0 and 1, not {probability}; write 5% as 0.05"
         );
-        Ok(self.each(|_, own| self.link.quantile(own, probability)))
+        Ok(self.each(|_, own| self.warped.quantile(own, probability)))
     }
 
     /// The log density of each query's measurement, in the target's own unit. That of a class or a count is a log probability.
     pub fn log_density(&self, y: &ndarray::ArrayRef1<f64>) -> Result<Array1<f64>> {
         require!(
-            y.len() == self.forecasts.len(),
+            y.len() == self.predictives.len(),
             "there are {} targets for {} queries; give one for each",
             y.len(),
-            self.forecasts.len()
+            self.predictives.len()
         );
-        Form { likelihood: self.link.likelihood, transform: self.link.warp.domain(), ..Form::default() }.check(y)?;
-        Ok(self.each(|row, own| self.link.log_density(own, y[row])))
+        TargetOptions {
+            likelihood: self.warped.likelihood,
+            transform: self.warped.warp.domain(),
+            ..TargetOptions::default()
+        }
+        .check(y)?;
+        Ok(self.each(|row, own| self.warped.log_density(own, y[row])))
     }
 
     /// For counts at these exposures, one for each query, in place of an exposure of 1.
     pub fn with_exposures(self, exposures: &[f64]) -> Result<Self> {
-        check_exposures(self.link.likelihood, exposures, self.forecasts.len())?;
+        check_exposures(self.warped.likelihood, exposures, self.predictives.len())?;
         Ok(self.with_scales(exposures.iter().copied()))
     }
 
@@ -88,7 +93,7 @@ impl Prediction {
         noise: Option<&[f64]>,
         exposures: Option<&[f64]>,
     ) -> Result<Self> {
-        let Link { likelihood, warp } = self.link;
+        let WarpedLikelihood { likelihood, warp } = self.warped;
         require!(
             noise.is_none() || likelihood.has_noise(),
             "the {likelihood} likelihood has no noise variance; omit its column"
@@ -96,7 +101,7 @@ impl Prediction {
         match (noise, exposures) {
             (_, Some(exposures)) => self.with_exposures(exposures),
             (Some(noise), _) => {
-                Ok(self.with_scales(noise.iter().zip(y).map(|(noise, &y)| noise * (2.0 * warp.log_slope(y)).exp())))
+                Ok(self.with_scales(noise.iter().zip(y).map(|(noise, &y)| noise * (2.0 * warp.log_jacobian(y)).exp())))
             }
             (None, None) => Ok(self),
         }
@@ -109,7 +114,7 @@ impl Prediction {
             mean,
             latent_std,
             observed_std,
-            forecasts: rows.iter().map(|&row| self.forecasts[row]).collect(),
+            predictives: rows.iter().map(|&row| self.predictives[row]).collect(),
             ..self
         }
     }
@@ -117,12 +122,12 @@ impl Prediction {
     /// The ends of the central 95% of the function's value.
     #[cfg(feature = "cli")]
     pub(crate) fn latent_band(&self) -> [Array1<f64>; 2] {
-        [-1.96, 1.96].map(|reach| self.each(|_, own| self.link.value(own.mean + reach * own.std, own.scale)))
+        [-1.96, 1.96].map(|reach| self.each(|_, own| self.warped.value(own.mean + reach * own.std, own.scale)))
     }
 
     fn with_scales(mut self, scales: impl Iterator<Item = f64>) -> Self {
-        self.forecasts.iter_mut().zip(scales).for_each(|(own, scale)| own.scale = scale);
-        Self::new(self.link, self.forecasts, self.latent_std_error)
+        self.predictives.iter_mut().zip(scales).for_each(|(own, scale)| own.scale = scale);
+        Self::new(self.warped, self.predictives, self.latent_std_error)
     }
 }
 
@@ -150,7 +155,7 @@ impl Posterior {
         let mut variance = Array1::zeros(x.nrows());
         let mut squared_error = 0.0;
         // Each query costs a small factorisation, which on the host takes about a millisecond, and on a map far less.
-        let most = if functions.care().tree_error.is_some() { 16_384 } else { 1024 };
+        let most = if functions.exactness().tree_error.is_some() { 16_384 } else { 1024 };
         self.in_chunks(functions, x, most, |call, rows, points| {
             let (outputs, variances, error) =
                 model.variance.estimate(&call.context(model.seed), &model.conditioned, &points)?;
@@ -175,7 +180,7 @@ impl Posterior {
         self.in_chunks(functions, x, ((1 << 34) / functions.system.len().pow(2)).max(128), |call, rows, points| {
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
             let own = variance::exact(&call.context(model.seed), &functions.system, &points, x.nrows())?;
-            variance.slice_mut(s![rows]).assign(&(own + row_squares(&functions.doubts(&call.engine, &points)?)));
+            variance.slice_mut(s![rows]).assign(&(own + row_squares(&functions.trend_factor(&call.engine, &points)?)));
             Ok(())
         })?;
         Ok(Belief { mean, variance, error: 0.0 })
@@ -183,15 +188,15 @@ impl Posterior {
 
     pub(super) fn prediction<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, belief: &Belief) -> Result<Prediction> {
         Ok(Prediction::new(
-            self.link(),
-            self.forecasts(&belief.mean, &belief.variance, &self.query_scales(x)?),
+            self.warped(),
+            self.predictives(&belief.mean, &belief.variance, &self.query_scales(x)?),
             belief.error,
         ))
     }
 
     /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.
     pub fn predict_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        Ok(if self.link().is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
+        Ok(if self.warped().is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
     }
 
     /// [`Belief::mean`].
@@ -216,8 +221,9 @@ impl Posterior {
         self.in_chunks(functions, x, functions.direct_rows(), |call, rows, points| {
             for (at, terms) in summands.iter().enumerate() {
                 let part = functions.system.covariance.part(terms.clone());
-                let share =
-                    call.engine.run(functions.care().precision, |backend| product(backend, part, &points, term))?;
+                let share = call
+                    .engine
+                    .run(functions.exactness().precision, |backend| product(backend, part, &points, term))?;
                 out.slice_mut(s![rows.clone(), at..=at]).assign(&share);
             }
             Ok(())
@@ -241,21 +247,21 @@ impl Posterior {
     /// fingerprint kernels have none.
     pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let functions = self.functions();
-        let slopes = |engine: &Engine, points: &Points, _: &[u32]| functions.mean_slopes(engine, points);
-        Ok(self.gradients(functions, x, 1, slopes)?.remove_axis(Axis(1)))
+        let derivatives = |engine: &Engine, points: &Points, _: &[u32]| functions.mean_derivatives(engine, points);
+        Ok(self.gradients(functions, x, 1, derivatives)?.remove_axis(Axis(1)))
     }
 
-    /// Those of the first `count` functions that `slopes` evaluates, in the user's units: queries × functions × inputs.
+    /// Those of the first `count` functions that `derivatives` evaluates, in the user's units: queries × functions × inputs.
     pub(super) fn gradients<A: Copy + Into<f64>>(
         &self,
         functions: &Functions,
         x: &ArrayRef2<A>,
         count: usize,
-        slopes: impl Fn(&Engine, &Points, &[u32]) -> Result<Array2<f64>>,
+        derivatives: impl Fn(&Engine, &Points, &[u32]) -> Result<Array2<f64>>,
     ) -> Result<Array3<f64>> {
         let model = &*self.model;
         self.require_linear("gradients")?;
-        model.require_slopes("has no gradient; use a Matérn or RBF kernel for that")?;
+        model.require_gradients("has no gradient; use a Matérn or RBF kernel for that")?;
         let values = x.nrows() as f64 * (count * self.inputs()) as f64;
         limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
         let mut out = Array3::zeros((x.nrows(), count, self.inputs()));
@@ -265,7 +271,7 @@ impl Posterior {
             ((1 << 16) / count.max(1)).clamp(1, functions.direct_rows()),
             |call, rows, points| {
                 let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
-                let found = gradients(&points, count, |at, chosen| slopes(&call.engine, at, chosen))?;
+                let found = gradients(&points, count, |at, chosen| derivatives(&call.engine, at, chosen))?;
                 for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
                     for (function, own) in found.rows().into_iter().enumerate() {
                         out.slice_mut(s![row, function, ..]).assign(&model.conditioned.embedding.pull_back(held, &own));
@@ -292,8 +298,8 @@ impl Posterior {
             return Ok(Array2::zeros((0, 0)));
         }
         let mut covariance = variance::covariance(&call.context(model.seed), &self.functions().system, &points)?;
-        let doubts = self.functions().doubts(&call.engine, &points)?;
-        add_product(&mut covariance, 1.0, &doubts, &doubts.t());
+        let trend_factor = self.functions().trend_factor(&call.engine, &points)?;
+        add_product(&mut covariance, 1.0, &trend_factor, &trend_factor.t());
         Ok(covariance * self.signal_variance())
     }
 }

@@ -78,10 +78,10 @@ impl Samples {
             Ok(())
         })?;
         let mut out = self.posterior.model.in_units(out);
-        let link = self.posterior.link();
-        if !link.is_linear() {
+        let warped = self.posterior.warped();
+        if !warped.is_linear() {
             let rows: Vec<_> = out.rows_mut().into_iter().zip(self.posterior.query_scales(x)?).collect();
-            rows.into_par_iter().for_each(|(mut row, scale)| row.mapv_inplace(|latent| link.value(latent, scale)));
+            rows.into_par_iter().for_each(|(mut row, scale)| row.mapv_inplace(|latent| warped.value(latent, scale)));
         }
         Ok(out)
     }
@@ -90,7 +90,7 @@ impl Samples {
     pub fn gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array3<f64>> {
         let functions = &self.functions;
         self.posterior
-            .gradients(functions, x, self.len(), |engine, at, chosen| functions.sample_slopes(engine, at, chosen))
+            .gradients(functions, x, self.len(), |engine, at, chosen| functions.sample_derivatives(engine, at, chosen))
     }
 }
 

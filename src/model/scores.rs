@@ -28,11 +28,11 @@ pub fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Pre
     let errors: Array1<f64> = mean - y;
     let squared = errors.pow2().mean();
     let nll = prediction.map(|own| own.log_density(y)).transpose()?.and_then(|each| (-each).mean());
-    let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.link.likelihood);
+    let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.warped.likelihood);
     let over_rows =
         |score: fn(f64, f64) -> f64| Array1::from_iter(y.iter().zip(mean).map(|(&y, &mean)| score(y, mean))).mean();
     let covered = |own: &Prediction| {
-        let ranks = own.each(|row, forecast| own.link.ranks(forecast, y[row]));
+        let ranks = own.each(|row, predictive| own.warped.ranks(predictive, y[row]));
         ranks.mapv(|[under, at_most]| f64::from(at_most >= 0.025 && under <= 0.975)).mean()
     };
     let mut all = match likelihood {
@@ -71,7 +71,7 @@ pub fn evaluate<A: Copy + Into<f64>>(
         y.ncols(),
         targets.len()
     );
-    let has_spread = exact || targets.iter().any(|model| !model.samples().is_empty() || !model.link().is_linear());
+    let has_spread = exact || targets.iter().any(|model| !model.samples().is_empty() || !model.warped().is_linear());
     let predictions = if has_spread { models.predict_with(x, exact)? } else { Vec::new() };
     let error = predictions.iter().fold(0.0, |most, own| own.latent_std_error.max(most));
     let mut predictions = predictions.into_iter();

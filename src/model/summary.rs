@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
 use crate::likelihood::{Likelihood, Noise};
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::report::Stop;
 use crate::text::{label, printable, short};
 
@@ -55,7 +55,7 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
     pairs.extend(
         (model.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), model.likelihood().to_string())),
     );
-    pairs.extend(model.link().warp.describe().map(|words| ("transform".into(), words)));
+    pairs.extend(model.warped().warp.describe().map(|words| ("transform".into(), words)));
     if model.likelihood() == Likelihood::StudentT {
         let rows: Vec<String> = model.outliers().iter().map(usize::to_string).collect();
         let shown = if whole { rows.len() } else { rows.len().min(12) };
@@ -102,7 +102,7 @@ fn kernel(model: &Posterior, whole: bool) -> String {
 }
 
 /// What a search chose, as an expression and as a sentence. Its summands are single leaves and seasons.
-pub(crate) fn in_words(data: &Data, values: &Hyperparameters) -> String {
+pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String {
     let structure = &data.structure;
     let inputs = &structure.inputs;
     let words = |summand: &Node| {

@@ -8,7 +8,7 @@ use super::{Gp, Posterior, Posteriors};
 use crate::error::{Error, Result};
 use crate::kernel::{Family, Leaf, Node};
 use crate::points::Points;
-use crate::table::{Encoder, Reading, Schema, Table, Unseen};
+use crate::table::{Encoder, ReadOptions, Schema, Table, Unseen};
 use crate::text::short;
 
 /// The metadata that holds the schema, in JSON.
@@ -68,8 +68,10 @@ impl Gp {
         let mut reading = self.reading.clone();
         reading.categorical.extend(self.kernel.categories());
         let schema = Schema { unseen, counts, ..inputs.schema(&reading)? };
-        let rows = inputs
-            .encode(Encoder::training(schema, self.reading.drop_missing).with_domain(self.form), Some(targets))?;
+        let rows = inputs.encode(
+            Encoder::training(schema, self.reading.drop_missing).with_domain(self.target_options),
+            Some(targets),
+        )?;
         let call = self.runtime.call(self.workload(rows.x.dim()))?;
         rows.warning.clone().into_iter().for_each(|warning| call.engine.warn(warning));
         let noise_variances =
@@ -90,7 +92,7 @@ impl Gp {
                     schema.owners().into_iter().map(|column| leaf.lengthscales[column].clone()).collect();
             }
         });
-        Self { described: Some((schema, targets.to_vec())), reading: Reading::default(), ..self }
+        Self { described: Some((schema, targets.to_vec())), reading: ReadOptions::default(), ..self }
     }
 }
 

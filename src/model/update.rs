@@ -86,7 +86,8 @@ impl Posterior {
         check_targets(x.nrows(), y)?;
         let job = self.extended(&schema, x, y, options)?;
         let call = self.runtime.call(Workload { rows: job.data.y.len(), ..self.workload() })?;
-        let keep = !options.relearn || (job.settings.fixed(&job.data.structure).is_some() && !job.form.learns());
+        let keep =
+            !options.relearn || (job.settings.fixed(&job.data.structure).is_some() && !job.target_options.learns());
         if keep && options.relearn {
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }
@@ -102,19 +103,19 @@ impl Posterior {
         options: &Update,
     ) -> Result<Job<'a>> {
         let model = &*self.model;
-        let form = model.form();
+        let target_options = model.target_options();
         require!(
             !self.is_latent,
             "this is a model's latent view, which takes no measurements; update the model itself"
         );
-        if options.relearn { form } else { self.domain() }.check(y)?;
+        if options.relearn { target_options } else { self.domain() }.check(y)?;
         let rows = self.rows() + y.len();
         limits::ROWS.check(rows)?;
-        let mut data = model.measured();
+        let mut data = model.measured_observations();
         let mut settings = model.settings.clone();
         if let Some(variances) = &options.noise_variances {
             require!(
-                data.noise.is_some() || form.is_plain(),
+                data.noise.is_some() || target_options.is_plain(),
                 "this model's rows have no noise variances of their own; omit those of the new rows, or fit again with them for all"
             );
             mean_noise(variances, y.len())?;
@@ -127,9 +128,9 @@ impl Posterior {
             );
         }
         if let Some(exposures) = &options.exposures {
-            check_exposures(form.likelihood, exposures, y.len())?;
+            check_exposures(target_options.likelihood, exposures, y.len())?;
             data.scales.get_or_insert_with(|| vec![1.0; self.rows()]).extend(exposures);
-        } else if form.likelihood.has_noise() {
+        } else if target_options.likelihood.has_noise() {
             let new = self.relative_noise(x)?;
             data.scales = data.scales.filter(|_| !options.relearn).map(|old| old.into_iter().chain(new).collect());
         } else {
@@ -139,7 +140,7 @@ impl Posterior {
         data.y.extend(y);
         Ok(Job {
             data,
-            form,
+            target_options,
             schema,
             target: self.target_name(),
             settings,

@@ -7,10 +7,10 @@ use rand::seq::SliceRandom;
 
 use super::posterior::Model;
 use super::{Posterior, Prediction};
-use crate::condition::{Conditioned, Prior, leave_one_out, linearise};
+use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::Forecast;
+use crate::likelihood::Predictive;
 use crate::points::first_occurrences;
 use crate::random::Stream;
 use crate::solver::{DENSE_ROWS, NOISE_FLOOR};
@@ -34,9 +34,9 @@ pub struct Validation {
 
 impl Posterior {
     /// Of forecasts that have yet to get their rows' own noise.
-    fn validation(&self, mut forecasts: Vec<Forecast>, error: f64) -> Validation {
-        forecasts.iter_mut().zip(self.training_scales()).for_each(|(own, scale)| own.scale = scale);
-        let prediction = Prediction::new(self.link(), forecasts, error);
+    fn validation(&self, mut predictives: Vec<Predictive>, error: f64) -> Validation {
+        predictives.iter_mut().zip(self.training_scales()).for_each(|(own, scale)| own.scale = scale);
+        let prediction = Prediction::new(self.warped(), predictives, error);
         Validation { mean: prediction.mean.clone(), observed_std: prediction.observed_std.clone(), error, prediction }
     }
 
@@ -75,7 +75,7 @@ impl Posterior {
                 (mean + left * surprise, left)
             })
             .unzip();
-        Ok(self.validation(self.forecasts(&mean.into(), &variance.into(), &Array1::zeros(self.rows())), error))
+        Ok(self.validation(self.predictives(&mean.into(), &variance.into(), &Array1::zeros(self.rows())), error))
     }
 
     /// Deals the rows at random into folds, and predicts each from the others. The hyperparameters are kept,
@@ -88,15 +88,15 @@ impl Posterior {
         );
         let mut places = Vec::from_iter(0..rows);
         places.shuffle(&mut Stream::Folds.generator(seed, 0));
-        let mut forecasts = vec![Forecast { mean: 0.0, std: 0.0, scale: 0.0 }; rows];
+        let mut predictives = vec![Predictive { mean: 0.0, std: 0.0, scale: 0.0 }; rows];
         let mut error: f64 = 0.0;
         for fold in 0..folds {
             let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
             let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
-            held.iter().zip(prediction.forecasts).for_each(|(&row, own)| forecasts[row] = own);
+            held.iter().zip(prediction.predictives).for_each(|(&row, own)| predictives[row] = own);
             error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
         }
-        Ok(self.validation(forecasts, error))
+        Ok(self.validation(predictives, error))
     }
 
     /// The latent function with these hyperparameters, given some of the rows.
@@ -104,8 +104,9 @@ impl Posterior {
         let Model { settings, values, seed, .. } = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
         let context = &call.context(*seed);
-        let data = self.model.transformed().select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
-        let found = linearise(context, data, values, None)?;
+        let data =
+            self.model.transformed_observations().select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
+        let found = fit_sites(context, data, values, None)?;
         let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
         let prior = Prior::draw(&found.data, values, Prior::FEATURES, draws, *seed);
         let (conditioned, report) = Conditioned::plain(context, &found.data, values, prior, None)?;

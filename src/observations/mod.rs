@@ -6,7 +6,7 @@ use crate::points::{Coding, Points, first_occurrences};
 
 /// Observations, in the user's order, and in the user's units or those of a transform.
 #[derive(Clone, Debug)]
-pub(crate) struct Data {
+pub(crate) struct Observations {
     pub structure: std::sync::Arc<Structure>,
     pub coding: Coding,
     pub x: Points,
@@ -18,10 +18,10 @@ pub(crate) struct Data {
     /// Each row's noise variance over the shared one, or its exposure.
     pub scales: Option<Vec<f64>>,
     /// Further targets that the same hyperparameters are to be learned from.
-    pub peers: Vec<Data>,
+    pub peers: Vec<Observations>,
 }
 
-impl Data {
+impl Observations {
     /// With one Gaussian noise.
     pub fn new(structure: std::sync::Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
         Self { structure, coding, x, y, noise: None, likelihood: Likelihood::Gaussian, scales: None, peers: Vec::new() }

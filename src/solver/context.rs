@@ -4,7 +4,7 @@ use super::methods::block::Shape;
 use super::options::{Algorithm, Options};
 use super::planner::TREE_VALUES;
 use super::precondition::BLOCK_ROWS;
-use super::stopping::passes::Meter;
+use super::stopping::passes::PassCounter;
 use super::system::System;
 use crate::backend::{Engine, Matrix, Workload};
 use crate::error::Result;
@@ -42,8 +42,8 @@ impl Context<'_> {
     }
 
     /// Lets the caller cancel the set-up of a solve, on all ranks at once.
-    pub fn breathe(&self) -> Result<()> {
-        Meter::new(self).breathe()
+    pub fn check_cancelled(&self) -> Result<()> {
+        PassCounter::new(self).check_cancelled()
     }
 
     pub fn algorithm(&self, rows: usize) -> Algorithm {

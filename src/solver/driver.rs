@@ -17,11 +17,11 @@ use super::planner::{Planner, Route};
 use super::precondition::LowRank;
 use super::precondition::vecchia::Vecchia;
 use super::problem::Problem;
-use super::stopping::held_out_error::Accuracy;
-use super::stopping::passes::{Halt, Meter};
-use super::stopping::residual::Gauge;
-use super::stopping::rule::{Action, Ending, Event, Fallbacks, Monitor};
-use crate::backend::{Backend, Iterate, Reading};
+use super::stopping::held_out_error::HeldOutError;
+use super::stopping::passes::{Halt, PassCounter};
+use super::stopping::residual::ResidualCheck;
+use super::stopping::rule::{Action, Ending, Event, Fallbacks, StoppingRule};
+use crate::backend::{Backend, Iterate, Readout};
 use crate::columnwise::{all, assign, ratios};
 use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
@@ -38,8 +38,8 @@ pub(super) struct Driver<'a> {
     /// The route that the planner has asked for.
     next_route: Option<Route>,
     precision: Precision,
-    gauge: Gauge<'a>,
-    meter: Meter<'a>,
+    residual_check: ResidualCheck<'a>,
+    counter: PassCounter<'a>,
     checkpoint: Checkpoint<'a>,
     iterate: Iterate,
 }
@@ -52,36 +52,47 @@ impl<'a> Driver<'a> {
         context: &'a Context<'a>,
     ) -> Result<Self> {
         let Problem { system, rhs, .. } = problem;
-        let accuracy = Accuracy::new(context, system)?;
+        let accuracy = HeldOutError::new(context, system)?;
         let mut precision = context.options.precision_of_solve(system, &accuracy);
         let starts_wide = precision == Precision::F64 && context.options.precision.is_none();
-        let mut meter = Meter::new(context);
+        let mut counter = PassCounter::new(context);
         let checkpoint = Checkpoint::new(context, problem);
         let mut weights = start.unwrap_or_else(|| Array2::zeros(rhs.dim()));
         if let Some((header, saved)) = checkpoint.load()? {
             context.engine.note(format!("resumed from a checkpoint after {:.1} passes", header.passes));
             weights = saved;
             precision = header.precision;
-            meter.progress.passes = header.passes;
+            counter.progress.passes = header.passes;
         }
         let options = context.options;
         let matrix = context.matrix(system);
         let precision = context.engine.granted(options.precision.unwrap_or(precision));
         // The last check is part of the budget, unless that would leave under one pass for the work.
         let budget = options.max_passes.unwrap_or(algorithm.usual_budget());
-        meter.budget = meter.progress.passes + (budget - 1.0).max(budget.min(1.0));
+        counter.budget = counter.progress.passes + (budget - 1.0).max(budget.min(1.0));
         let iterate = Iterate::new(weights, Array2::zeros(rhs.dim()));
         let mut planner = Planner::new(context, system, rhs.ncols());
         let likely = precision.wider(options.precision_to_finish(&accuracy));
-        let route = planner.first(algorithm, iterate.is_cold(), &accuracy, likely, &mut meter)?;
+        let route = planner.first(algorithm, iterate.is_cold(), &accuracy, likely, &mut counter)?;
         if starts_wide && route != Route::Tree {
             context.engine.note(
                 "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
             );
         }
         let precision = if route == Route::Tree { Precision::F64 } else { precision };
-        let gauge = Gauge::new(problem, matrix, accuracy, options)?;
-        Ok(Self { problem, context, planner, route, next_route: None, precision, gauge, meter, checkpoint, iterate })
+        let residual_check = ResidualCheck::new(problem, matrix, accuracy, options)?;
+        Ok(Self {
+            problem,
+            context,
+            planner,
+            route,
+            next_route: None,
+            precision,
+            residual_check,
+            counter,
+            checkpoint,
+            iterate,
+        })
     }
 
     pub fn solve(mut self) -> Result<(Array2<f64>, Report)> {
@@ -92,19 +103,19 @@ impl<'a> Driver<'a> {
         if matches!(outcome, Ok(_) | Err(Error::Cancelled | Error::Device(_))) {
             let Iterate { weights, kept, .. } = &self.iterate;
             let sound = all(weights, f64::is_finite);
-            self.checkpoint.save(if sound { weights } else { kept }, self.meter.progress.passes, self.precision)?;
+            self.checkpoint.save(if sound { weights } else { kept }, self.counter.progress.passes, self.precision)?;
         }
-        let (residual, tolerance) = self.gauge.residual_and_tolerance();
+        let (residual, tolerance) = self.residual_check.residual_and_tolerance();
         let mut report = self.context.report(self.route.algorithm(), self.precision, outcome?);
         if let Some(tree) = self.tree() {
             report.device = self.context.engine.name(tree.precision);
             report.tree_error = Some(tree.error);
         }
-        let estimated_gap =
-            Some(self.gauge.gap()).filter(|gap| gap.is_finite() && self.context.options.fixed_passes.is_none());
+        let estimated_gap = Some(self.residual_check.gap())
+            .filter(|gap| gap.is_finite() && self.context.options.fixed_passes.is_none());
         Ok((
             self.iterate.weights,
-            Report { passes: self.meter.progress.passes, residual, tolerance, estimated_gap, ..report },
+            Report { passes: self.counter.progress.passes, residual, tolerance, estimated_gap, ..report },
         ))
     }
 
@@ -120,19 +131,19 @@ impl<'a> Driver<'a> {
                 change_method: self.may_change_route(),
                 trusts_probe: self.route == Route::Block && options.tolerance.is_none(),
             };
-            let mut monitor = Monitor::new(method.temperament(), fallbacks);
+            let mut rule = StoppingRule::new(method.temperament(), fallbacks);
             let ending = self
-                .attempt(&mut *method, &mut monitor)
+                .attempt(&mut *method, &mut rule)
                 .map(Some)
                 .or_else(|error| engine.recover(error).map(|()| None))?;
-            let passes = self.meter.progress.passes;
+            let passes = self.counter.progress.passes;
             match ending {
                 Some(Ending::Stop(Stop::Converged)) => {
-                    self.gauge.add_rounding();
+                    self.residual_check.add_rounding();
                     return Ok(Stop::Converged);
                 }
                 Some(Ending::Cancel) => return Err(Error::Cancelled),
-                Some(_) if self.gauge.standing().residual <= monitor.best() => {}
+                Some(_) if self.residual_check.standing().residual <= rule.best() => {}
                 _ => self.fall_back(),
             }
             method.restart();
@@ -144,16 +155,16 @@ impl<'a> Driver<'a> {
                 }
                 Some(Ending::Widen) if self.route == Route::Tree => {
                     sharpenings = if self.planner.sharpen() { sharpenings + 1 } else { SHARPENINGS };
-                    self.gauge.forget();
+                    self.residual_check.forget();
                 }
                 Some(Ending::Widen) => {
                     engine.note(format!(
                         "f32 was not accurate enough, so the solve went on in f64 after {passes:.1} passes"
                     ));
                     self.widen_to(Precision::F64);
-                    if monitor.best() >= 1.0 {
+                    if rule.best() >= 1.0 {
                         self.iterate.weights.fill(0.0);
-                        self.gauge.forget();
+                        self.residual_check.forget();
                     }
                 }
                 Some(Ending::ChangeMethod) => {
@@ -174,7 +185,7 @@ impl<'a> Driver<'a> {
     }
 
     fn likely_precision(&self) -> Precision {
-        self.precision.wider(self.context.options.precision_to_finish(&self.gauge.accuracy))
+        self.precision.wider(self.context.options.precision_to_finish(&self.residual_check.accuracy))
     }
 
     fn may_change_route(&self) -> bool {
@@ -195,14 +206,16 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn watch(&mut self, backend: &dyn Backend) -> Result<()> {
-        self.with_operator(backend, |own, operator| own.gauge.watch(&own.iterate, operator, &mut own.meter))
+    fn measure_sensitivity(&mut self, backend: &dyn Backend) -> Result<()> {
+        self.with_operator(backend, |own, operator| {
+            own.residual_check.measure_sensitivity(&own.iterate, operator, &mut own.counter)
+        })
     }
 
     /// Conjugate gradients get more passes than block descent, unless a number was given.
     fn extend_budget(&mut self) {
         if self.context.options.max_passes.is_none() {
-            self.meter.budget = self.meter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
+            self.counter.budget = self.counter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
         }
     }
 
@@ -212,7 +225,7 @@ impl<'a> Driver<'a> {
             return Ok(None);
         }
         let likely = self.likely_precision();
-        self.planner.review(self.route, checks, &self.gauge.accuracy, likely, &mut self.meter)
+        self.planner.review(self.route, checks, &self.residual_check.accuracy, likely, &mut self.counter)
     }
 
     /// Sets up the route's method.
@@ -223,14 +236,14 @@ impl<'a> Driver<'a> {
         log::debug!(
             "{:?} after {:.1} passes and {:.2} s",
             self.route,
-            self.meter.progress.passes,
+            self.counter.progress.passes,
             context.clock.seconds()
         );
         Ok(match self.route {
-            Route::Block => Box::new(BlockDescent::new(matrix, context, self.meter.progress.passes)),
+            Route::Block => Box::new(BlockDescent::new(matrix, context, self.counter.progress.passes)),
             Route::Tree => {
                 let axes = few_axes(&problem.system.embedding.structure).expect("a tree has few axes");
-                let preconditioner = Vecchia::new(matrix, axes, &mut |_| self.meter.breathe())?;
+                let preconditioner = Vecchia::new(matrix, axes, &mut |_| self.counter.check_cancelled())?;
                 problem.system.log_determinant.get_or_init(|| preconditioner.log_determinant);
                 self.extend_budget();
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))
@@ -241,9 +254,10 @@ impl<'a> Driver<'a> {
                 Box::new(Refinement { matrix, system: problem.system, factor: problem.system.factor.get().cloned() })
             }
             Route::Cg { rank, iterations } => {
-                let latent = self.gauge.accuracy.latent;
-                let preconditioner = LowRank::new(context, matrix, rank, latent, &mut |_| self.meter.breathe())?;
-                self.meter.progress.passes += rank as f64 / matrix.len() as f64;
+                let latent = self.residual_check.accuracy.latent;
+                let preconditioner =
+                    LowRank::new(context, matrix, rank, latent, &mut |_| self.counter.check_cancelled())?;
+                self.counter.progress.passes += rank as f64 / matrix.len() as f64;
                 if options.fixed_passes.is_none() {
                     // A change of precision on the way would lose the directions found so far.
                     self.widen_to(self.likely_precision());
@@ -251,7 +265,7 @@ impl<'a> Driver<'a> {
                     // The check of this start may be the only pass.
                     if iterations < 2.5 && self.iterate.is_cold() {
                         self.iterate.weights = preconditioner.solve(problem.rhs);
-                        self.gauge.forget();
+                        self.residual_check.forget();
                     }
                 }
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))
@@ -262,95 +276,97 @@ impl<'a> Driver<'a> {
     fn widen_to(&mut self, precision: Precision) {
         if self.precision.wider(precision) != self.precision {
             self.precision = precision;
-            self.gauge.forget();
+            self.residual_check.forget();
         }
     }
 
     /// Iterates with one method, device and precision.
-    fn attempt(&mut self, method: &mut dyn Method, monitor: &mut Monitor) -> Result<Ending> {
+    fn attempt(&mut self, method: &mut dyn Method, rule: &mut StoppingRule) -> Result<Ending> {
         let backend = &*self.context.engine.backend(self.precision);
         self.verify(backend)?;
-        self.watch(backend)?;
+        self.measure_sensitivity(backend)?;
         self.iterate.keep();
         // What verification has shown of how far estimates fall short.
         let mut calibration = Array1::<f64>::ones(self.problem.rhs.ncols());
-        let mut event = Event::Began { standing: self.gauge.standing(), cold: self.iterate.is_cold() };
+        let mut event = Event::Began { standing: self.residual_check.standing(), cold: self.iterate.is_cold() };
         loop {
-            let mut action = monitor.next(event, self.meter.halt);
-            if let Some(checks) = monitor.forecast().filter(|_| action == Action::Advance) {
+            let mut action = rule.next(event, self.counter.halt);
+            if let Some(checks) = rule.forecast().filter(|_| action == Action::Advance) {
                 self.next_route = self.review(checks)?;
                 action = self.next_route.map_or(action, |_| Action::End(Ending::ChangeMethod));
             }
             if action != Action::Advance {
                 method.settle(&mut self.iterate)?;
             }
-            if matches!(event, Event::Verified(standing) if standing.residual == monitor.best()) {
+            if matches!(event, Event::Verified(standing) if standing.residual == rule.best()) {
                 self.iterate.keep();
             }
             event = match action {
                 Action::Advance => {
-                    self.gauge.reading = match self.advance(method, backend)? {
-                        Some(reading) => reading,
+                    self.residual_check.readout = match self.advance(method, backend)? {
+                        Some(readout) => readout,
                         None => self.estimate(&calibration)?,
                     };
-                    self.watch(backend)?;
-                    self.record(method, monitor.best())?
+                    self.measure_sensitivity(backend)?;
+                    self.record(method, rule.best())?
                 }
-                Action::Probe => Event::Probed(self.gauge.probe(&self.iterate, &mut self.meter)?),
+                Action::Probe => Event::Probed(self.residual_check.probe(&self.iterate, &mut self.counter)?),
                 Action::Verify => {
                     // A tree's fresh residual is the running one again, so its directions still serve.
                     if method.temperament().tracks_residual && self.route != Route::Tree {
                         method.restart();
                     }
-                    let proposed = self.gauge.reading.norms.clone();
+                    let proposed = self.residual_check.readout.norms.clone();
                     self.verify(backend)?;
-                    calibration *= &ratios(&self.gauge.reading.norms, &proposed).mapv(|ratio| 1.1 * ratio.max(1.0));
-                    Event::Verified(self.gauge.standing())
+                    calibration *=
+                        &ratios(&self.residual_check.readout.norms, &proposed).mapv(|ratio| 1.1 * ratio.max(1.0));
+                    Event::Verified(self.residual_check.standing())
                 }
                 Action::End(ending) => return Ok(ending),
             };
         }
     }
 
-    fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Reading>> {
-        self.gauge.forget();
-        let reading = self.with_operator(backend, |Self { meter, gauge, iterate, precision, .. }, operator| {
-            let work = &mut Workspace {
-                backend,
-                operator,
-                meter,
-                probes: gauge.probes(),
-                watched: gauge.watched(),
-                precision: *precision,
-                norms: gauge.reading.norms.clone(),
-                allowed: gauge.allowed(),
-            };
-            method.advance(iterate, work)
-        });
-        self.gauge.active = method.active().map(<[_]>::to_vec);
-        reading
+    fn advance(&mut self, method: &mut dyn Method, backend: &dyn Backend) -> Result<Option<Readout>> {
+        self.residual_check.forget();
+        let readout =
+            self.with_operator(backend, |Self { counter, residual_check, iterate, precision, .. }, operator| {
+                let work = &mut Workspace {
+                    backend,
+                    operator,
+                    counter,
+                    probes: residual_check.probes(),
+                    watched: residual_check.watched(),
+                    precision: *precision,
+                    norms: residual_check.readout.norms.clone(),
+                    allowed: residual_check.allowed(),
+                };
+                method.advance(iterate, work)
+            });
+        self.residual_check.active = method.active().map(<[_]>::to_vec);
+        readout
     }
 
-    fn estimate(&mut self, calibration: &Array1<f64>) -> Result<Reading> {
-        let reading = self.gauge.estimate(&self.iterate, &mut self.meter)?;
-        Ok(Reading { norms: reading.norms * calibration, ..reading })
+    fn estimate(&mut self, calibration: &Array1<f64>) -> Result<Readout> {
+        let readout = self.residual_check.estimate(&self.iterate, &mut self.counter)?;
+        Ok(Readout { norms: readout.norms * calibration, ..readout })
     }
 
     fn verify(&mut self, backend: &dyn Backend) -> Result<()> {
-        if self.gauge.verified {
+        if self.residual_check.verified {
             return Ok(());
         }
         let is_rough = self.precision == Precision::F32 || self.route == Route::Tree;
         self.with_operator(backend, |own, operator| {
-            own.gauge.verify(&mut own.iterate, operator, is_rough, &mut own.meter)
+            own.residual_check.verify(&mut own.iterate, operator, is_rough, &mut own.counter)
         })
     }
 
     /// Updates the progress. Weights that beat the `best` residual are kept, and go to the checkpoint.
     fn record(&mut self, method: &mut dyn Method, best: f64) -> Result<Event> {
-        let standing = self.gauge.standing();
-        let (residual, tolerance) = self.gauge.residual_and_tolerance();
-        let progress = &mut self.meter.progress;
+        let standing = self.residual_check.standing();
+        let (residual, tolerance) = self.residual_check.residual_and_tolerance();
+        let progress = &mut self.counter.progress;
         let seconds = self.context.clock.seconds();
         log::debug!(
             "{:.1} passes in {} and {seconds:.2} s: residual {residual:.2e} of {tolerance:.2e}",
@@ -374,20 +390,20 @@ impl<'a> Driver<'a> {
     /// Returns to the kept weights.
     fn fall_back(&mut self) {
         assign(&mut self.iterate.weights, &self.iterate.kept);
-        self.gauge.forget();
+        self.residual_check.forget();
     }
 
     /// Measures the final residual of a solve that ended short.
     fn conclude(&mut self, stop: Stop) -> Result<Stop> {
         let engine = self.context.engine;
-        if !self.gauge.verified && stop == Stop::Time {
-            let rows = self.gauge.probes().len();
+        if !self.residual_check.verified && stop == Stop::Time {
+            let rows = self.residual_check.probes().len();
             engine.note(format!("to keep to the time limit, the residual was estimated on {rows} rows"));
-            self.gauge.reading = self.gauge.estimate(&self.iterate, &mut self.meter)?;
+            self.residual_check.readout = self.residual_check.estimate(&self.iterate, &mut self.counter)?;
             return Ok(stop);
         }
         engine.run(self.precision, |backend| self.verify(backend))?;
-        Ok(if self.gauge.standing().excess <= 1.0 { Stop::Converged } else { stop })
+        Ok(if self.residual_check.standing().excess <= 1.0 { Stop::Converged } else { stop })
     }
 
     /// Runs this many passes with no monitor. Only weights that are no longer numbers are given up.
@@ -398,19 +414,20 @@ impl<'a> Driver<'a> {
             let mut method = self.method()?;
             self.fall_back();
             self.verify(backend)?;
-            self.meter.budget = self.meter.progress.passes + passes as f64;
-            self.meter.halt.take_if(|halt| *halt == Halt::Budget);
-            let mut reading = None;
-            while self.meter.halt.is_none() {
-                reading = self.advance(&mut *method, backend)?;
+            self.counter.budget = self.counter.progress.passes + passes as f64;
+            self.counter.halt.take_if(|halt| *halt == Halt::Budget);
+            let mut readout = None;
+            while self.counter.halt.is_none() {
+                readout = self.advance(&mut *method, backend)?;
             }
             method.settle(&mut self.iterate)?;
-            self.gauge.reading = reading.map_or_else(|| self.gauge.estimate(&self.iterate, &mut self.meter), Ok)?;
+            self.residual_check.readout =
+                readout.map_or_else(|| self.residual_check.estimate(&self.iterate, &mut self.counter), Ok)?;
             Ok(())
         })?;
-        if self.meter.halt == Some(Halt::Cancelled) {
+        if self.counter.halt == Some(Halt::Cancelled) {
             Err(Error::Cancelled)
-        } else if self.gauge.standing().residual.is_finite() {
+        } else if self.residual_check.standing().residual.is_finite() {
             Ok(Stop::Budget)
         } else {
             self.fall_back();

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayRef2, s};
 
-use super::stopping::passes::{Halt, Meter};
+use super::stopping::passes::{Halt, PassCounter};
 use crate::backend;
 use crate::backend::{Backend, Engine, Matrix, Term};
 use crate::error::{Error, Result};
@@ -14,7 +14,12 @@ const RUN: usize = 1 << 35;
 
 pub(super) trait Operator {
     /// out −= A · values. It spends its passes on the meter, and only cancelling interrupts it.
-    fn subtract_image(&self, values: &ArrayRef2<f64>, out: &mut ArrayRef2<f64>, meter: &mut Meter<'_>) -> Result<()>;
+    fn subtract_image(
+        &self,
+        values: &ArrayRef2<f64>,
+        out: &mut ArrayRef2<f64>,
+        counter: &mut PassCounter<'_>,
+    ) -> Result<()>;
 
     /// K(points, X) · values.
     fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>>;
@@ -28,7 +33,12 @@ pub(super) struct Hierarchical<'a> {
 }
 
 impl Operator for Hierarchical<'_> {
-    fn subtract_image(&self, values: &ArrayRef2<f64>, out: &mut ArrayRef2<f64>, meter: &mut Meter<'_>) -> Result<()> {
+    fn subtract_image(
+        &self,
+        values: &ArrayRef2<f64>,
+        out: &mut ArrayRef2<f64>,
+        counter: &mut PassCounter<'_>,
+    ) -> Result<()> {
         let mut unseen = 0;
         self.tree.multiply(self.engine, values, &mut |rows, sums| {
             for (&row, sums) in rows.iter().zip(sums.rows()) {
@@ -37,12 +47,12 @@ impl Operator for Hierarchical<'_> {
             unseen += rows.len();
             if rows.is_empty() || unseen >= 1 << 14 {
                 unseen = 0;
-                meter.breathe()?;
+                counter.check_cancelled()?;
             }
             Ok(())
         })?;
         self.matrix.add_noise(out, -1.0, values);
-        meter.spend(1.0).map(drop)
+        counter.spend(1.0).map(drop)
     }
 
     fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
@@ -57,15 +67,20 @@ pub(super) struct Direct<'a> {
 }
 
 impl Operator for Direct<'_> {
-    fn subtract_image(&self, values: &ArrayRef2<f64>, out: &mut ArrayRef2<f64>, meter: &mut Meter<'_>) -> Result<()> {
+    fn subtract_image(
+        &self,
+        values: &ArrayRef2<f64>,
+        out: &mut ArrayRef2<f64>,
+        counter: &mut PassCounter<'_>,
+    ) -> Result<()> {
         let Matrix { space, points, .. } = self.matrix;
         let mut field = self.backend.field(space, points, values.ncols())?;
         field.write(out)?;
         let sources = RUN / (points.len() * (values.ncols() + 15));
         for rows in ranges(points.len(), 1024 * (sources / 1024).clamp(1, 16)) {
             field.add(Term::kernel(&points.slice(rows.clone()), &values.slice(s![rows.clone(), ..])), -1.0)?;
-            meter.spend(rows.len() as f64 / points.len() as f64)?;
-            if meter.halt == Some(Halt::Cancelled) {
+            counter.spend(rows.len() as f64 / points.len() as f64)?;
+            if counter.halt == Some(Halt::Cancelled) {
                 return Err(Error::Cancelled);
             }
         }

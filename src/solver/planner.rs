@@ -12,8 +12,8 @@ use super::methods::block::{entry_work, shape_of};
 use super::options::Algorithm;
 use super::precondition::BLOCK_ROWS;
 use super::precondition::pivoted::Pivoted;
-use super::stopping::held_out_error::Accuracy;
-use super::stopping::passes::Meter;
+use super::stopping::held_out_error::HeldOutError;
+use super::stopping::passes::PassCounter;
 use super::system::System;
 use crate::backend::Matrix;
 use crate::error::{Error, Result};
@@ -112,7 +112,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The work of the tree's route, if it may be taken and is less than the `rival`'s.
-    fn try_tree(&mut self, accuracy: &Accuracy, rival: f64) -> Result<Option<f64>> {
+    fn try_tree(&mut self, accuracy: &HeldOutError, rival: f64) -> Result<Option<f64>> {
         let Context { engine, options, .. } = *self.context;
         let n = self.matrix.len();
         let is_free =
@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
         tree.map(|tree| self.tree = Some(tree)).is_some()
     }
 
-    fn prices(&self, accuracy: &Accuracy, precision: Precision) -> Prices {
+    fn prices(&self, accuracy: &HeldOutError, precision: Precision) -> Prices {
         let n = self.matrix.len() as f64;
         let columns = self.columns as f64;
         let entry = entry_work(self.matrix, self.columns, precision);
@@ -166,11 +166,11 @@ impl<'a> Planner<'a> {
     /// for about the work of `effort`. Beyond the ranks tried, what is left is carried on as a power of the rank.
     fn survey(
         &self,
-        accuracy: &Accuracy,
+        accuracy: &HeldOutError,
         prices: Prices,
         effort: f64,
         rival: f64,
-        meter: &mut Meter<'_>,
+        counter: &mut PassCounter<'_>,
     ) -> Result<(Route, f64)> {
         let n = self.matrix.len();
         let mut most = n.div_ceil(4).min((FACTOR_VALUES / n).max(256));
@@ -179,13 +179,13 @@ impl<'a> Planner<'a> {
         let mut options = Vec::new();
         let mut last = (1, factor.relative_left());
         for rank in ladder(0, tried) {
-            factor.grow(rank, &mut |_| meter.breathe())?;
+            factor.grow(rank, &mut |_| counter.check_cancelled())?;
             let left = factor.relative_left();
-            let slope = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
+            let derivative = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
             options.retain(|&(own, _)| own < rank);
             options.push((rank, left));
             options.extend(
-                ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(slope.min(20.0)))),
+                ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(derivative.min(20.0)))),
             );
             let (best, work) = cheapest(prices, &options, most);
             let passed = matches!(best, Route::Cg { rank: best, .. } if best <= rank);
@@ -212,16 +212,16 @@ impl<'a> Planner<'a> {
         &mut self,
         algorithm: Algorithm,
         cold: bool,
-        accuracy: &Accuracy,
+        accuracy: &HeldOutError,
         precision: Precision,
-        meter: &mut Meter<'_>,
+        counter: &mut PassCounter<'_>,
     ) -> Result<Route> {
         let options = self.context.options;
         let prices = self.prices(accuracy, precision);
         Ok(match algorithm {
             Algorithm::Sdd => Route::Sdd,
             Algorithm::Cholesky => Route::Dense,
-            Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.sweep, f64::INFINITY, meter)?.0,
+            Algorithm::Cg => self.survey(accuracy, prices, 2.0 * prices.sweep, f64::INFINITY, counter)?.0,
             Algorithm::Tree => {
                 let engine = self.context.engine;
                 let tree = self.system.tree(engine, options.error_of_tree(accuracy), f64::INFINITY);
@@ -243,8 +243,8 @@ impl<'a> Planner<'a> {
                 if !cold || expected < prices.pass {
                     return Ok(usual);
                 }
-                let found = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, meter)?;
-                self.cheaper(prices, expected, Some(found), meter)?.unwrap_or(usual)
+                let found = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, counter)?;
+                self.cheaper(prices, expected, Some(found), counter)?.unwrap_or(usual)
             }
             Algorithm::Auto | Algorithm::Block => Route::Block,
         })
@@ -255,9 +255,9 @@ impl<'a> Planner<'a> {
         &mut self,
         present: Route,
         checks: f64,
-        accuracy: &Accuracy,
+        accuracy: &HeldOutError,
         precision: Precision,
-        meter: &mut Meter<'_>,
+        counter: &mut PassCounter<'_>,
     ) -> Result<Option<Route>> {
         let prices = self.prices(accuracy, precision);
         match present {
@@ -267,15 +267,15 @@ impl<'a> Planner<'a> {
                 let effort = 0.06 * rival.min(300.0 * prices.sweep);
                 let found = match self.surveyed {
                     Some((spent, found)) if effort < 3.0 * spent => found,
-                    _ => self.surveyed.insert((effort, self.survey(accuracy, prices, effort, 4.0 * rival, meter)?)).1,
+                    _ => self.surveyed.insert((effort, self.survey(accuracy, prices, effort, 4.0 * rival, counter)?)).1,
                 };
-                self.cheaper(prices, rest, Some(found), meter)
+                self.cheaper(prices, rest, Some(found), counter)
             }
-            Route::Cg { rank, .. } => self.cheaper(prices, checks * prices.iteration(rank), None, meter),
+            Route::Cg { rank, .. } => self.cheaper(prices, checks * prices.iteration(rank), None, counter),
             Route::Tree => {
                 let rest = self.tree.as_ref().map_or(0.0, |tree| checks * self.tree_iteration(tree));
                 // What is hard for the tree is hard for block descent too.
-                self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_SWEEPS * prices.sweep)), meter)
+                self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_SWEEPS * prices.sweep)), counter)
             }
             Route::Block | Route::Sdd | Route::Dense => Ok(None),
         }
@@ -287,11 +287,11 @@ impl<'a> Planner<'a> {
         prices: Prices,
         rest: f64,
         other: Option<(Route, f64)>,
-        meter: &Meter<'_>,
+        counter: &PassCounter<'_>,
     ) -> Result<Option<Route>> {
         let other = other.filter(|other| other.1 < MARGIN * rest);
         // A caller's budget of passes bounds the work, which a factorisation must not get around.
-        let budget = self.context.options.max_passes.map(|_| (meter.budget - meter.progress.passes) * prices.sweep);
+        let budget = self.context.options.max_passes.map(|_| (counter.budget - counter.progress.passes) * prices.sweep);
         let bar = other.map_or(MARGIN * rest, |other| other.1).min(budget.unwrap_or(f64::INFINITY));
         if prices.dense() < bar && self.has_room(prices.rows.powi(2))? {
             return Ok(Some(Route::Dense));

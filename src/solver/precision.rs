@@ -1,7 +1,7 @@
 //! Where f32 is enough. Work runs in f32 unless the options name a precision or a rule here says otherwise.
 
 use super::options::Options;
-use super::stopping::held_out_error::Accuracy;
+use super::stopping::held_out_error::HeldOutError;
 use super::system::System;
 use crate::points::{CODE_UNIT, Points};
 use crate::report::Precision;
@@ -25,20 +25,20 @@ impl Options {
     }
 
     /// That a solve starts in.
-    pub(super) fn precision_of_solve(&self, system: &System, accuracy: &Accuracy) -> Precision {
+    pub(super) fn precision_of_solve(&self, system: &System, accuracy: &HeldOutError) -> Precision {
         self.precision_unless(accuracy.variance < 3e-6 || system.points().reach() > F32_REACH)
     }
 
     /// That a solve is likely to end in. Rounding adds about 1e-7 · coupling · |α| to a residual, and the
     /// default rule allows about |α| · variance / 200 of that.
-    pub(super) fn precision_to_finish(&self, accuracy: &Accuracy) -> Precision {
+    pub(super) fn precision_to_finish(&self, accuracy: &HeldOutError) -> Precision {
         self.precision_unless(accuracy.variance < 2e-5 * accuracy.coupling * accuracy.amplification)
     }
 
     /// What a tree's product may err by, as [`Tree::error`](crate::tree::Tree::error) says it. A weight is about a
     /// row's held-out error over its variance given the others, and the default rule allows a residual of about a
     /// 300th of that error. A power of two lets like solves share a tree.
-    pub(super) fn error_of_tree(&self, accuracy: &Accuracy) -> f64 {
+    pub(super) fn error_of_tree(&self, accuracy: &HeldOutError) -> f64 {
         let share = self.tolerance.map_or(1e-3, |tolerance| (0.2 * tolerance).min(1e-3));
         let error = share * accuracy.variance / accuracy.amplification;
         error.min(if self.precision == Some(Precision::F64) { 1e-7 } else { 1e-3 }).max(1e-14).log2().round().exp2()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Cell, Column, Kind, Schema, Unseen};
 use crate::error::{Error, Result};
-use crate::likelihood::{Form, Likelihood};
+use crate::likelihood::{Likelihood, TargetOptions};
 use crate::points::MOST_LEVELS;
 use crate::text::{label, listed};
 
@@ -20,7 +20,7 @@ pub struct Encoder {
     /// What reads targets and noise variances.
     plain: Column,
     /// What a target must be.
-    domain: Form,
+    domain: TargetOptions,
     codes: Vec<f64>,
     /// Each column's missing cells.
     lacking: Vec<usize>,
@@ -35,7 +35,7 @@ impl Encoder {
             drop_missing,
             missing_values: schema.missing_values(),
             plain: Column::new(String::new(), Kind::Number),
-            domain: Form::default(),
+            domain: TargetOptions::default(),
             codes: vec![0.0; schema.columns.len()],
             lacking: vec![0; schema.columns.len()],
             dropped: 0,
@@ -51,7 +51,7 @@ impl Encoder {
         Self { training: self.training, domain: self.domain, ..Self::new(Arc::new(schema), self.drop_missing) }
     }
 
-    pub fn with_domain(self, domain: Form) -> Self {
+    pub fn with_domain(self, domain: TargetOptions) -> Self {
         Self { domain, ..self }
     }
 

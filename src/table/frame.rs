@@ -40,7 +40,7 @@ struct Texts {
 
 /// The options of reading a training table.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Reading {
+pub(crate) struct ReadOptions {
     pub categorical: Vec<String>,
     pub log: Vec<String>,
     pub missing: Vec<String>,
@@ -208,7 +208,7 @@ impl<'a> Table<'a> {
     }
 
     /// The schema of these columns as inputs, before any level is known.
-    pub(crate) fn schema(&self, reading: &Reading) -> Result<Schema> {
+    pub(crate) fn schema(&self, reading: &ReadOptions) -> Result<Schema> {
         require!(!self.names.is_empty(), "the table has no input column; give at least one");
         let mut seen = HashSet::new();
         if let Some(name) = self.names.iter().find(|name| !seen.insert(name.trim())) {

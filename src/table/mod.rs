@@ -12,7 +12,7 @@ mod schema;
 pub(crate) use cell::Cell;
 pub(crate) use column::{Column, Kind};
 pub(crate) use encoder::{Encoder, grow};
-pub(crate) use frame::Reading;
+pub(crate) use frame::ReadOptions;
 pub use frame::Table;
 pub(crate) use remarks::remarks;
 pub(crate) use schema::Schema;

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView1};
 use rayon::prelude::*;
 
 use crate::backend::Host;
-use crate::kernel::{Covariance, Embedding, Form, Scale, Source, Structure};
+use crate::kernel::{Covariance, Embedding, Formula, Scale, Source, Structure};
 use crate::points::Points;
 
 /// The last level. Three axes of this many bits fit a [`Key`].
@@ -20,7 +20,9 @@ fn axes(structure: &Structure) -> Option<Vec<(Source, Vec<usize>)>> {
     let is_stationary = match structure.covariance {
         Covariance::Stationary(_) => true,
         Covariance::Similarity(_) => false,
-        Covariance::Sum(sum) => sum.factors.iter().all(|own| matches!(own.form, Form::Profile(_) | Form::Rational(_))),
+        Covariance::Sum(sum) => {
+            sum.factors.iter().all(|own| matches!(own.formula, Formula::Profile(_) | Formula::Rational(_)))
+        }
     };
     let mut axes: Vec<(Source, Vec<usize>)> = Vec::new();
     for (k, &(source, scale)) in structure.coordinates.iter().enumerate() {
@@ -67,9 +69,9 @@ impl Lattice {
         };
         // Cubes are cubes in the metric of the function's slopes.
         let scaled = |(_, own): (Source, Vec<usize>)| -> Vec<(usize, f64)> {
-            let slope =
+            let derivative =
                 own.iter().map(|&k| describe(k)).fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));
-            own.into_iter().map(|k| (k, describe(k).0 / slope)).collect()
+            own.into_iter().map(|k| (k, describe(k).0 / derivative)).collect()
         };
         let mut axes: Vec<_> = axes(structure)?.into_iter().map(scaled).collect();
         let ranges = points.ranges();

@@ -138,18 +138,18 @@ impl Tree {
     }
 
     /// Each target cube's expansion of all that it does not sum directly. The weights are in sorted order, and
-    /// `breathe` may end the work.
+    /// `check_cancelled` may end the work.
     pub(super) fn far_field(
         &self,
         plan: &Plan,
         weights: &ArrayRef2<f64>,
-        breathe: &mut dyn FnMut() -> Result<()>,
+        check_cancelled: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Vec<Coefficients>> {
         let columns = weights.ncols();
         let mut locals = Vec::new();
         let mut below: Option<Coefficients> = None;
         for (level, tier) in plan.tiers.iter().enumerate().rev() {
-            breathe()?;
+            check_cancelled()?;
             let terms = tier.terms;
             let mut moments = Coefficients::zeros(tier.sources.len(), terms, columns);
             let each = moments.values.par_chunks_mut((terms * columns).max(1)).zip(&tier.sources);

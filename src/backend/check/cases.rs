@@ -231,8 +231,8 @@ impl Case {
             Operation::Paths => {
                 meet_sources();
                 let chosen: Vec<u32> = (0..points.len()).map(|i| (i % self.columns) as u32).collect();
-                let slopes = |term| backend.expansion(space, term)?.slopes(&points, &chosen, 0.5);
-                if self.sum.is_some() { slopes(kernel) } else { Ok(slopes(kernel)? + slopes(cosine)?) }
+                let derivatives = |term| backend.expansion(space, term)?.derivatives(&points, &chosen, 0.5);
+                if self.sum.is_some() { derivatives(kernel) } else { Ok(derivatives(kernel)? + derivatives(cosine)?) }
             }
             Operation::Descend => self.descend(backend, &points, values, generator),
             Operation::Rescue => self.rescue(backend, points, &values),
@@ -308,17 +308,17 @@ impl Case {
         let gains = descent.gains(&blocks[1..], &importance)?.concat();
         let gains = Array2::from_shape_fn((gains.len(), self.columns), |(row, _)| gains[row].sqrt());
         descent.step(&blocks[1..], &mut |_| Ok(true))?;
-        let reading = descent.finish(iterate)?;
+        let readout = descent.finish(iterate)?;
         descent.settle(iterate)?;
-        let norms = (reading.norms / (self.rows as f64).sqrt()).insert_axis(Axis(0));
+        let norms = (readout.norms / (self.rows as f64).sqrt()).insert_axis(Axis(0));
         let on_host = || matrix.image(plan.watched, Term::kernel(points, &iterate.weights));
-        let watched = 0.1 * reading.watched.map_or_else(on_host, Ok)?;
+        let watched = 0.1 * readout.watched.map_or_else(on_host, Ok)?;
         Ok(concatenate![
             Axis(0),
             iterate.weights,
             iterate.residual,
             iterate.kept,
-            reading.probed,
+            readout.probed,
             norms,
             watched,
             gains

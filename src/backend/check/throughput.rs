@@ -106,7 +106,7 @@ impl Sizes {
         let weights = Array2::ones((self.rows, 16));
         let paths = backend.expansion(Space::of(COVARIANCE, &points, []), Term::kernel(&sources, &weights))?;
         let columns: Vec<u32> = (0..self.batch).map(|i| (16 * i / self.batch) as u32).collect();
-        let seconds = best_time(|| paths.slopes(&points, &columns, 1.0).map(drop))?;
+        let seconds = best_time(|| paths.derivatives(&points, &columns, 1.0).map(drop))?;
         Ok(rate(format!("paths {}x{} d=8", self.batch, self.rows), self.batch * self.rows, seconds, "evaluations/s"))
     }
 }

@@ -8,7 +8,7 @@
 use pulp::Simd;
 
 use super::lanes::{GROUP, Real, Vector, each};
-use super::profile::{Form, add_levels, argument, pair_sums};
+use super::profile::{Formula, add_levels, argument, pair_sums};
 use crate::backend::tiles::{Line, TILE, Tiles};
 
 /// From this many inputs, the dot-product form pays for centring the points.
@@ -51,7 +51,7 @@ impl<T: Real> Centred<T> {
 
     /// As [`direct`], for this tile of sources. `shifted` is scratch space of one line more than the points.
     #[cfg_attr(not(unoptimised), inline(always))]
-    pub fn fill<S: Simd, const P: Form>(
+    pub fn fill<S: Simd, const P: Formula>(
         &self,
         simd: S,
         pair: Pair<'_, T>,
@@ -88,7 +88,7 @@ impl<T: Real> Centred<T> {
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
-    fn dots<S: Simd, const P: Form, const J: usize>(
+    fn dots<S: Simd, const P: Formula, const J: usize>(
         &self,
         simd: S,
         shifted: &[Line<T>],
@@ -142,7 +142,7 @@ pub(super) struct Pair<'a, T> {
 
 /// Writes the profile's argument for each near source to that source's line, by direct differences.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(super) fn direct<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
+pub(super) fn direct<T: Real, S: Simd, const P: Formula>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         for run in pair.near.chunks(2) {
             let which = [run[0], run[run.len() - 1]];

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{Boxed, Sources, Targets};
 use super::product::Product;
-use super::profile::{COSINE, Form, add_level, profile, with_profile};
-use super::sum_slopes::SumPoint;
+use super::profile::{COSINE, Formula, add_level, profile, with_profile};
+use super::sum_derivatives::SumPoint;
 use crate::backend::tiles::{Line, Tiles};
 use crate::backend::{Basis, Expansion, Space, Term};
 use crate::error::{Error, Result};
@@ -62,7 +62,7 @@ impl<T: Real> Expansion for Packed<T> {
         Ok(out)
     }
 
-    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
+    fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         if points.counts.dims() > 0 {
             return Err(Error::InvalidInput("counts have no gradient; use a Matérn or RBF kernel for that".into()));
         }
@@ -125,7 +125,7 @@ impl<T: Real> WithSimd for Point<'_, T> {
 
 impl<T: Real> Point<'_, T> {
     #[cfg_attr(not(unoptimised), inline(always))]
-    fn add<S: Simd, const P: Form>(
+    fn add<S: Simd, const P: Formula>(
         &mut self,
         simd: S,
         sources: &[Line<T>],
@@ -152,13 +152,13 @@ impl<T: Real> Point<'_, T> {
         let both = each!(i => profile::<T, S, P>(sums[i]));
         let value = Vector::load(simd, &self.totals[dims], group);
         Vector::store(each!(i => both[i].0.mul_add(weights[i], value[i])), &mut self.totals[dims], group);
-        let slopes = each!(i => both[i].1 * weights[i]);
+        let derivatives = each!(i => both[i].1 * weights[i]);
         for ((line, &x), total) in sources.iter().zip(self.x).zip(self.totals.iter_mut()) {
             let s = Vector::load(simd, line, group);
             let x = Vector::splat(simd, x);
             let sum = Vector::load(simd, total, group);
             Vector::store(
-                each!(i => slopes[i].mul_add(if P == COSINE { s[i] } else { x - s[i] }, sum[i])),
+                each!(i => derivatives[i].mul_add(if P == COSINE { s[i] } else { x - s[i] }, sum[i])),
                 total,
                 group,
             );

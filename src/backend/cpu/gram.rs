@@ -20,7 +20,7 @@ pub(in crate::backend) enum Wanted {
     /// Entries below the diagonal may be left at zero.
     UpperValues,
     /// Values and slopes.
-    Slopes,
+    Derivatives,
 }
 
 /// K(rows, columns), and its slopes or no rows. A sum has none.
@@ -34,7 +34,7 @@ pub(in crate::backend) fn gram(
     if let Covariance::Sum(_) = covariance {
         return (of_sum(covariance, rows, columns, upper), Array2::zeros((0, columns.len())));
     }
-    Arch::new().dispatch(Gram { covariance, rows, columns, upper, slopes: wanted == Wanted::Slopes })
+    Arch::new().dispatch(Gram { covariance, rows, columns, upper, derivatives: wanted == Wanted::Derivatives })
 }
 
 fn of_sum(covariance: Covariance, rows: &Points, columns: &Points, upper: bool) -> Array2<f64> {
@@ -64,7 +64,7 @@ struct Gram<'a> {
     rows: &'a Points,
     columns: &'a Points,
     upper: bool,
-    slopes: bool,
+    derivatives: bool,
 }
 
 impl WithSimd for Gram<'_> {
@@ -72,12 +72,12 @@ impl WithSimd for Gram<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { covariance, rows, columns, upper, slopes } = self;
+        let Self { covariance, rows, columns, upper, derivatives } = self;
         let targets = Targets::<f64>::new(Space::of(covariance, columns, [rows]), columns);
         let sources = Sources::<f64>::new(covariance, rows);
         let height = rows.len();
         let width = columns.len();
-        let mut out = [vec![0.0; height * width], vec![0.0; if slopes { height * width } else { 0 }]];
+        let mut out = [vec![0.0; height * width], vec![0.0; if derivatives { height * width } else { 0 }]];
         let mut lines = [Line::<f64>::zeroed(); 2];
         for tile in 0..width.div_ceil(TILE) {
             let filled = TILE.min(width - tile * TILE);
@@ -107,13 +107,13 @@ impl WithSimd for Gram<'_> {
                     }
                     _ => unreachable!("rows and columns are of one kind"),
                 }
-                for (out, line) in out.iter_mut().zip(&lines).take(1 + usize::from(slopes)) {
+                for (out, line) in out.iter_mut().zip(&lines).take(1 + usize::from(derivatives)) {
                     out[row * width + tile * TILE..][..filled].copy_from_slice(&line.0[..filled]);
                 }
             }
         }
         let [values, gradient] = out;
         let shaped = |height, flat| Array2::from_shape_vec((height, width), flat).expect("sized above");
-        (shaped(height, values), shaped(if slopes { height } else { 0 }, gradient))
+        (shaped(height, values), shaped(if derivatives { height } else { 0 }, gradient))
     }
 }

@@ -4,7 +4,7 @@ use super::distances::{Centred, MANY_INPUTS};
 use super::lanes::Real;
 use crate::backend::Space;
 use crate::backend::tiles::{TILE, Tiles};
-use crate::kernel::{Covariance, Factor, Form, Profile, Sum};
+use crate::kernel::{Covariance, Factor, Formula, Profile, Sum};
 use crate::points::{Counts, Overlap, Points};
 
 /// Real points, with each tile's bounding box.
@@ -129,10 +129,10 @@ impl<T: Real> Targets<T> {
 
 /// The covariance whose layout and first stage serve this factor.
 fn laid_out_as(factor: &Factor) -> Covariance {
-    match factor.form {
-        Form::Profile(profile) => Covariance::Stationary(profile),
-        Form::Rational(_) | Form::Dot => Covariance::Stationary(Profile::Rbf),
-        Form::Overlap(overlap) => Covariance::Similarity(overlap),
+    match factor.formula {
+        Formula::Profile(profile) => Covariance::Stationary(profile),
+        Formula::Rational(_) | Formula::Dot => Covariance::Stationary(Profile::Rbf),
+        Formula::Overlap(overlap) => Covariance::Similarity(overlap),
     }
 }
 

@@ -13,7 +13,7 @@ mod product;
 mod profile;
 mod similarity;
 mod sum;
-mod sum_slopes;
+mod sum_derivatives;
 mod update;
 
 use std::marker::PhantomData;

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::distances::{MANY_INPUTS, Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Boxed, Sources, Targets};
-use super::profile::{COSINE, Form, argument, cutoff, pair_sums, profile_at, with_profile};
+use super::profile::{COSINE, Formula, argument, cutoff, pair_sums, profile_at, with_profile};
 use super::similarity::similarities;
 use super::sum::{Square, Work};
 use crate::backend::Basis;
@@ -158,7 +158,7 @@ impl<T: Real> WithSimd for Span<'_, T> {
 }
 
 #[inline(always)]
-fn near<'a, T: Real, const P: Form>(
+fn near<'a, T: Real, const P: Formula>(
     points: &Boxed<T>,
     tile: usize,
     sources: &Boxed<T>,
@@ -173,7 +173,7 @@ fn near<'a, T: Real, const P: Form>(
 
 /// out += Σⱼ k(arguments[j]) · weights[j], over the near sources.
 #[cfg_attr(not(unoptimised), inline(always))]
-fn fused<T: Real, S: Simd, const P: Form>(
+fn fused<T: Real, S: Simd, const P: Formula>(
     simd: S,
     arguments: &[Line<T>; TILE],
     pair: Pair<'_, T>,
@@ -195,7 +195,7 @@ fn fused<T: Real, S: Simd, const P: Form>(
 /// [`direct`] and [`fused`] in one loop, with the same result. With few inputs the first stage would wait for its
 /// square roots, so each source's are taken while the source before it goes through the profile.
 #[cfg_attr(not(unoptimised), inline(always))]
-fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
+fn overlapped<T: Real, S: Simd, const P: Formula>(simd: S, pair: Pair<'_, T>, weights: &Line<T>, out: &mut Line<T>) {
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         let mut total = Vector::load(simd, out, group);
         let zero = Vector::splat(simd, T::zero());
@@ -213,7 +213,7 @@ fn overlapped<T: Real, S: Simd, const P: Form>(simd: S, pair: Pair<'_, T>, weigh
 
 /// Turns the near sources' arguments into kernel values.
 #[cfg_attr(not(unoptimised), inline(always))]
-fn evaluate<T: Real, S: Simd, const P: Form>(simd: S, lines: &mut [Line<T>; TILE], pair: Pair<'_, T>) {
+fn evaluate<T: Real, S: Simd, const P: Formula>(simd: S, lines: &mut [Line<T>; TILE], pair: Pair<'_, T>) {
     for &j in pair.near {
         let line = &mut lines[usize::from(j) % TILE];
         for group in 0..Vector::<T, S>::groups(pair.filled) {

@@ -14,21 +14,21 @@ const ROOT_3: f64 = 1.7320508075688772;
 const ROOT_5: f64 = 2.23606797749979;
 
 /// The compile-time number of a [`Profile`], or of the cosine basis.
-pub(super) type Form = u8;
-pub(super) const COSINE: Form = Form::MAX;
+pub(super) type Formula = u8;
+pub(super) const COSINE: Formula = Formula::MAX;
 
-const fn profile_of(form: Form) -> Option<Profile> {
-    if form == COSINE { None } else { Some(Profile::ALL[form as usize]) }
+const fn profile_of(formula: Formula) -> Option<Profile> {
+    if formula == COSINE { None } else { Some(Profile::ALL[formula as usize]) }
 }
 
 /// Whether this form is a function of r, and not of r² or a phase.
-pub(super) const fn takes_root(form: Form) -> bool {
-    matches!(profile_of(form), Some(profile) if profile.freedom().is_some())
+pub(super) const fn takes_root(formula: Formula) -> bool {
+    matches!(profile_of(formula), Some(profile) if profile.freedom().is_some())
 }
 
 /// See [`Profile::cutoff`].
-pub(super) const fn cutoff<T: Real>(form: Form) -> f64 {
-    if let Some(profile) = profile_of(form) { profile.cutoff(T::SINGLE) } else { f64::INFINITY }
+pub(super) const fn cutoff<T: Real>(formula: Formula) -> f64 {
+    if let Some(profile) = profile_of(formula) { profile.cutoff(T::SINGLE) } else { f64::INFINITY }
 }
 
 /// Evaluates `$body` with the constant `$p` as the form of this profile and basis, by default the kernel.
@@ -44,11 +44,11 @@ macro_rules! with_profile {
         use $crate::{backend::Basis, kernel::Profile};
         match ($basis, $profile) {
             (Basis::Cosine, _) => {
-                const $p: Form = COSINE;
+                const $p: Formula = COSINE;
                 $body
             }
             $((Basis::Kernel, Profile::$name) => {
-                const $p: Form = Profile::$name as Form;
+                const $p: Formula = Profile::$name as Formula;
                 $body
             })+
         }
@@ -101,19 +101,19 @@ fn cos_turns<T: Real, S: Simd>(turns: Vector<T, S>) -> Vector<T, S> {
 
 /// What a profile is a function of, given r² or the phase: for Matérn kernels, r.
 #[inline(always)]
-pub(super) fn argument<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> Vector<T, S> {
+pub(super) fn argument<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> Vector<T, S> {
     if const { takes_root(P) } { x.sqrt() } else { x }
 }
 
 /// The value and slope at r², as [`Profile::at`] defines them, or at a phase.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(super) fn profile<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
+pub(super) fn profile<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     profile_at::<T, S, P>(argument::<T, S, P>(x))
 }
 
 /// [`profile`] from its [`argument`]. Where a caller drops the slope, inlining removes its cost.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(super) fn profile_at<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
+pub(super) fn profile_at<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     let Some(profile) = (const { profile_of(P) }) else {
         return (cos_turns(x), cos_turns(x + x.constant(0.25)) * x.constant(TAU));
     };
@@ -121,18 +121,18 @@ pub(super) fn profile_at<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (V
     let r = x;
     let (polynomial, rate) = unexpanded::<T, S, P>(x);
     let e = decay(x, rate);
-    let slope = match profile {
+    let derivative = match profile {
         Profile::Matern12 => (zero - e / r).where_less(zero, r),
         Profile::Matern32 => x.constant(-3.0) * e,
         Profile::Matern52 => r.polynomial([-5.0 / 3.0 * ROOT_5, -5.0 / 3.0]) * e,
         Profile::Rbf => zero - e,
     };
-    (within_cutoff::<T, S, P>(polynomial * e, x), within_cutoff::<T, S, P>(slope, x))
+    (within_cutoff::<T, S, P>(polynomial * e, x), within_cutoff::<T, S, P>(derivative, x))
 }
 
 /// The p and the rate for which a profile is p · e^(−rate · x), at its [`argument`].
 #[inline(always)]
-pub(super) fn unexpanded<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (Vector<T, S>, f64) {
+pub(super) fn unexpanded<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> (Vector<T, S>, f64) {
     match const { profile_of(P) } {
         Some(Profile::Matern12) => (x.constant(1.0), 1.0),
         Some(Profile::Matern32) => (x.polynomial([ROOT_3, 1.0]), ROOT_3),
@@ -144,14 +144,14 @@ pub(super) fn unexpanded<T: Real, S: Simd, const P: Form>(x: Vector<T, S>) -> (V
 
 /// The value, or zero where the [`argument`] `x` is past the cutoff.
 #[inline(always)]
-pub(super) fn within_cutoff<T: Real, S: Simd, const P: Form>(value: Vector<T, S>, x: Vector<T, S>) -> Vector<T, S> {
+pub(super) fn within_cutoff<T: Real, S: Simd, const P: Formula>(value: Vector<T, S>, x: Vector<T, S>) -> Vector<T, S> {
     let cutoff = const { cutoff::<T>(P) };
     value.where_less(x, x.constant(if const { takes_root(P) } { cutoff.sqrt() } else { cutoff }))
 }
 
 /// r², or the phase, between one group of a tile's points and `J` of another tile's sources.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(super) fn pair_sums<T: Real, S: Simd, const P: Form, const J: usize>(
+pub(super) fn pair_sums<T: Real, S: Simd, const P: Formula, const J: usize>(
     simd: S,
     points: &[Line<T>],
     group: usize,

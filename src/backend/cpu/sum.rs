@@ -9,13 +9,13 @@ use pulp::{Arch, Simd, WithSimd};
 use super::distances::{Pair, direct};
 use super::lanes::{GROUP, Real, Vector, each};
 use super::layout::{ALL, Factors, Sources, Targets};
-use super::profile::{Form, decay, rational, unexpanded, with_profile, within_cutoff};
+use super::profile::{Formula, decay, rational, unexpanded, with_profile, within_cutoff};
 use super::similarity::similarities;
 use crate::backend::tiles::{Line, TILE};
 use crate::kernel::{self, Profile};
 
 /// The form whose argument is r².
-pub(super) const SQUARED: Form = Profile::Rbf as Form;
+pub(super) const SQUARED: Formula = Profile::Rbf as Formula;
 
 /// What the second loop makes of an argument.
 type Finish = u8;
@@ -82,8 +82,8 @@ impl<T: Real> Square<'_, T> {
         *best = ALL;
         let mut list = [0; TILE];
         for &f in factors {
-            if let (kernel::Form::Profile(profile), Targets::Real(points), Sources::Real(_, sources)) =
-                (self.sources.sum.factors[f].form, &self.targets[f], &self.sources.each[f])
+            if let (kernel::Formula::Profile(profile), Targets::Real(points), Sources::Real(_, sources)) =
+                (self.sources.sum.factors[f].formula, &self.targets[f], &self.sources.each[f])
             {
                 let own =
                     sources.within(self.source_tile, points.sides(self.tile), profile.cutoff(T::SINGLE), &mut list);
@@ -100,7 +100,7 @@ impl<T: Real> Square<'_, T> {
     fn add_factor<S: Simd>(&mut self, simd: S, f: usize, place: Place<'_, T>) {
         let Place { near, filled, .. } = place;
         let Work { arguments, shifted, .. } = &mut *self.work;
-        let form = self.sources.sum.factors[f].form;
+        let formula = self.sources.sum.factors[f].formula;
         let mut shape = [T::zero(); 2];
         match (&self.targets[f], &self.sources.each[f]) {
             (Targets::Real(points), Sources::Real(own, sources)) => {
@@ -112,7 +112,7 @@ impl<T: Real> Square<'_, T> {
                     filled,
                     levels: sources.levels,
                 };
-                if form == kernel::Form::Dot {
+                if formula == kernel::Formula::Dot {
                     dots(simd, pair, arguments);
                 } else {
                     with_profile!(own, P => {
@@ -120,7 +120,7 @@ impl<T: Real> Square<'_, T> {
                             Some(centred) => centred.fill::<S, P>(simd, pair, self.source_tile, shifted, arguments),
                             None => direct::<T, S, P>(simd, pair, arguments),
                         }
-                        if let kernel::Form::Rational(at) = form {
+                        if let kernel::Formula::Rational(at) = formula {
                             shape.copy_from_slice(&self.sources.constants[at..at + 2]);
                         } else {
                             return self.multiply::<S, PROFILE, P>(simd, place, shape);
@@ -148,7 +148,7 @@ impl<T: Real> Square<'_, T> {
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
-    fn multiply<S: Simd, const F: Finish, const P: Form>(&mut self, simd: S, place: Place<'_, T>, shape: [T; 2]) {
+    fn multiply<S: Simd, const F: Finish, const P: Formula>(&mut self, simd: S, place: Place<'_, T>, shape: [T; 2]) {
         let Work { arguments, term, exponents, .. } = &mut *self.work;
         let zero = Vector::splat(simd, T::zero());
         // Beyond this exponent a term is far below rounding, and its exponential may be subnormal.
@@ -207,7 +207,7 @@ impl<T: Real> WithSimd for Square<'_, T> {
                 let weight = (at == 0).then_some(self.sources.constants[*weight]);
                 let written = (at + 1 == factors.len()).then_some(written);
                 self.add_factor(simd, f, Place { near, filled, weight, decays, written });
-                decays |= matches!(self.sources.sum.factors[f].form, kernel::Form::Profile(_));
+                decays |= matches!(self.sources.sum.factors[f].formula, kernel::Formula::Profile(_));
             }
             written |= if near.len() == TILE { u64::MAX } else { near.iter().fold(0, |bits, j| bits | 1 << j) };
         }

@@ -43,8 +43,8 @@ impl Iterate {
         columnwise::all(&self.weights, |weight| weight == 0.0)
     }
 
-    pub fn reading(&self, probes: &[u32]) -> Reading {
-        Reading { norms: norms(&self.residual), probed: select_rows(&self.weights, probes), watched: None }
+    pub fn readout(&self, probes: &[u32]) -> Readout {
+        Readout { norms: norms(&self.residual), probed: select_rows(&self.weights, probes), watched: None }
     }
 
     pub fn keep(&mut self) {
@@ -54,7 +54,7 @@ impl Iterate {
 
 /// The few numbers that say how a solve stands.
 #[derive(Clone)]
-pub(crate) struct Reading {
+pub(crate) struct Readout {
     /// Each column's residual norm.
     pub norms: Array1<f64>,
     /// The weights of the probe rows.
@@ -117,7 +117,7 @@ pub(crate) trait Descent {
     fn step(&mut self, blocks: &[Block], go_on: &mut GoOn<'_>) -> Result<bool>;
 
     /// Ends the sweep.
-    fn finish(&mut self, iterate: &mut Iterate) -> Result<Reading>;
+    fn finish(&mut self, iterate: &mut Iterate) -> Result<Readout>;
 
     /// Makes the present weights the kept ones.
     fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {

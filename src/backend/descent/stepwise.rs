@@ -4,7 +4,7 @@ use ndarray::{ArrayRef1, s};
 use rayon::prelude::*;
 
 use super::steps::Steps;
-use super::{Block, Descent, GoOn, Iterate, Plan, Reading};
+use super::{Block, Descent, GoOn, Iterate, Plan, Readout};
 use crate::backend::{Field, Matrix, Term};
 use crate::columnwise::add_scaled;
 use crate::dense::Cholesky;
@@ -124,7 +124,7 @@ impl<S: Stepper> Descent for Stepwise<'_, S> {
         Ok(true)
     }
 
-    fn finish(&mut self, iterate: &mut Iterate) -> Result<Reading> {
+    fn finish(&mut self, iterate: &mut Iterate) -> Result<Readout> {
         let steps = self.steps.take().expect("a sweep has begun");
         let residual = self.stepper.residual();
         residual.add(steps.pending(), -1.0)?;
@@ -133,6 +133,6 @@ impl<S: Stepper> Descent for Stepwise<'_, S> {
         let steps = steps.into_all();
         self.matrix.add_noise(&mut iterate.residual, -1.0, &steps);
         add_scaled(&mut iterate.weights, &ones, &steps);
-        Ok(iterate.reading(&self.probes))
+        Ok(iterate.readout(&self.probes))
     }
 }

@@ -15,7 +15,7 @@ use super::shader::Shader;
 use super::stream::{AXIS, Dispatch, Stream};
 use crate::backend::descent::GoOn;
 use crate::backend::tiles::TILE;
-use crate::backend::{Basis, Block, Descent, Iterate, Matrix, Plan, Reading};
+use crate::backend::{Basis, Block, Descent, Iterate, Matrix, Plan, Readout};
 use crate::columnwise::{copy, in_runs, norms};
 use crate::error::Result;
 use crate::points::{Points, ranges, select_rows};
@@ -197,7 +197,7 @@ impl<'a> State<'a> {
         Ok(out)
     }
 
-    fn reading(&mut self) -> Result<Reading> {
+    fn readout(&mut self) -> Result<Readout> {
         let stream = &self.stream;
         let columns = self.columns();
         let most = stream.shard_rows(self.matrix.space, columns);
@@ -220,7 +220,7 @@ impl<'a> State<'a> {
         stream.download(&mut held.iter().zip(places).collect::<Vec<_>>())?;
         // The moves were made by the product that subtracts.
         self.predictions -= &(moved * &self.units);
-        Ok(Reading {
+        Ok(Readout {
             norms: squares.sum_axis(Axis(0)).sqrt() * &self.units,
             probed: change * &self.units + select_rows(&self.start, &self.probes),
             watched: Some(self.predictions.clone()),
@@ -286,13 +286,13 @@ impl Descent for State<'_> {
         Ok(true)
     }
 
-    fn finish(&mut self, _: &mut Iterate) -> Result<Reading> {
+    fn finish(&mut self, _: &mut Iterate) -> Result<Readout> {
         for shared in std::mem::take(&mut self.pending) {
             self.shards
                 .iter()
                 .try_for_each(|shard| self.stream.product(self.product(), &shard.operand(), &shared.operand()))?;
         }
-        self.reading()
+        self.readout()
     }
 
     fn keep(&mut self, _: &mut Iterate) -> Result<()> {

@@ -65,8 +65,8 @@ impl Uploaded {
         (self.tuning.submission_work / self.tile_work()) as usize
     }
 
-    /// [`Expansion::slopes`] for few enough points that several partial sums fit the scratch buffer.
-    fn some_slopes(
+    /// [`Expansion::derivatives`] for few enough points that several partial sums fit the scratch buffer.
+    fn some_derivatives(
         &self,
         stream: &Stream,
         points: &Points,
@@ -124,14 +124,14 @@ impl Expansion for Uploaded {
         Ok(out)
     }
 
-    fn slopes(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
+    fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         let stream = self.stream();
         let mut out = Array2::zeros((points.len(), self.space.dims + 1));
         let most_tiles =
             (stream.partial_bytes() / stream.matrix_bytes(8 * TILE, out.ncols())).min(self.most_pairs() / SPAN);
         for rows in ranges(points.len(), TILE * most_tiles.max(1)) {
             let functions = (&chosen[rows.clone()], common);
-            self.some_slopes(&stream, &points.slice(rows.clone()), functions, out.slice_mut(s![rows, ..]))?;
+            self.some_derivatives(&stream, &points.slice(rows.clone()), functions, out.slice_mut(s![rows, ..]))?;
         }
         Ok(out)
     }

@@ -205,7 +205,7 @@ impl Shader {
     }
 
     pub fn source(self, double: bool) -> String {
-        let mut source = Source::new(double);
+        let mut source = ShaderText::new(double);
         source.constants.push(("SPAN", self.span()));
         let body = match self {
             Self::Product { space, basis, columns, held } => {
@@ -263,13 +263,13 @@ impl Shader {
 }
 
 /// A shader as it is put together.
-struct Source {
+struct ShaderText {
     double: bool,
     text: String,
     constants: Vec<(&'static str, usize)>,
 }
 
-impl Source {
+impl ShaderText {
     fn new(double: bool) -> Self {
         let text = if double {
             ["enable wgpu_f64;\n", wgsl!("shared/f64"), &series("exp2_series", &EXP2_F64)].concat()

@@ -4,7 +4,7 @@ use ndarray::{Array2, s};
 
 use super::shader::{overlap_file, profile_file, wgsl, words};
 use crate::backend::Space;
-use crate::kernel::{Factor, Form, Sum};
+use crate::kernel::{Factor, Formula, Sum};
 use crate::points::{Overlap, Points};
 
 /// The bits of counts in one real number.
@@ -36,17 +36,17 @@ pub(super) fn rows(sum: &Sum, space: Space, points: &Points) -> Array2<f64> {
 }
 
 fn factor_source(factor: &Factor, f: usize, space: Space) -> String {
-    let Factor { form, reals, codes } = factor;
+    let Factor { formula, reals, codes } = factor;
     let mut constants =
         vec![("FIRST", reals.start), ("END", reals.end), ("FIRST_CODE", codes.start), ("END_CODE", codes.end)];
-    let files = match *form {
-        Form::Profile(profile) => [wgsl!("sum/distance", "sum/profile"), profile_file(profile)].concat(),
-        Form::Rational(at) => {
+    let files = match *formula {
+        Formula::Profile(profile) => [wgsl!("sum/distance", "sum/profile"), profile_file(profile)].concat(),
+        Formula::Rational(at) => {
             constants.push(("SHAPE", at));
             wgsl!("sum/distance", "sum/rational").into()
         }
-        Form::Dot => wgsl!("sum/dot").into(),
-        Form::Overlap(overlap) => {
+        Formula::Dot => wgsl!("sum/dot").into(),
+        Formula::Overlap(overlap) => {
             constants.push(("SIZE", words(space) + overlap as usize));
             [wgsl!("sum/overlap", "pair/counts"), overlap_file(overlap)].concat()
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::campaign::{ROUND, Sheet, text_of};
 use crate::cli::append::{Appendix, bytes_of, decode};
-use crate::cli::campaign::{Space, open, tell};
+use crate::cli::campaign::{SpaceSource, open, tell};
 use crate::cli::input::{ReadArgs, Type, Written};
 use crate::cli::options::DeviceArgs;
 use crate::cli::output::Output;
@@ -78,7 +78,8 @@ impl Common {
 
     /// The campaign with its rows, and the table unless `is_blank`.
     fn open(&self, is_blank: bool) -> Result<(Campaign, Read)> {
-        let campaign = open(&Space::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device()?);
+        let campaign =
+            open(&SpaceSource::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device()?);
         let mut campaign = campaign.with_progress(console::progress);
         let table = (!is_blank).then(|| tell(&mut campaign, &self.results, &self.read)).transpose()?;
         campaign.warnings().iter().for_each(|warning| console::warn(warning));

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use crate::front::{SolverOptions, maybe};
-use crate::likelihood::Form;
+use crate::likelihood::TargetOptions;
 use crate::table::{Column, Kind};
 use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, names};
 
@@ -27,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     targets: TargetArgs,
     #[command(flatten)]
-    form: FormArgs,
+    form: LikelihoodArgs,
     #[command(flatten)]
     inputs: InputArgs,
     #[command(flatten)]
@@ -40,7 +40,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]
-struct FormArgs {
+struct LikelihoodArgs {
     /// gaussian, student-t for wild readings, bernoulli for 0 and 1, or poisson for counts
     #[arg(long, default_value = "gaussian")]
     likelihood: Likelihood,
@@ -226,8 +226,8 @@ impl Args {
             [longitude, latitude] => Some([longitude, latitude]),
             _ => refuse!("--sphere takes two columns; give LON,LAT"),
         };
-        let FormArgs { likelihood, transform, noise, separate_targets } = self.form;
-        let kinds = (kernel.takes_counts(), Form { likelihood, transform, noise });
+        let LikelihoodArgs { likelihood, transform, noise, separate_targets } = self.form;
+        let kinds = (kernel.takes_counts(), TargetOptions { likelihood, transform, noise });
         let data = Observations::training(&self.train, &self.targets, &self.read, kinds, |source, taken| {
             self.inputs.choose(source, taken, &kernel.categories())
         })?;

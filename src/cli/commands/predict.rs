@@ -42,7 +42,7 @@ fn probability(text: &str) -> Result<f64, &'static str> {
 }
 
 /// The inputs that have a gradient. Level codes come last, and have none.
-fn slopes(model: &Posterior) -> Result<usize> {
+fn derivatives(model: &Posterior) -> Result<usize> {
     Ok(model.inputs() - model.schema()?.coding().levels)
 }
 
@@ -50,7 +50,7 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let models = self.query.load(&self.solver)?;
         let first = &models.targets()[0];
-        let is_linear = models.targets().iter().all(|model| model.link().is_linear());
+        let is_linear = models.targets().iter().all(|model| model.warped().is_linear());
         if (self.gradient || self.components) && !is_linear {
             refuse!(
                 "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"
@@ -77,7 +77,7 @@ impl Args {
             .collect();
         names.extend(self.quantiles.iter().map(|probability| format!("q_{probability}")));
         if self.gradient {
-            names.extend(model.schema()?.input_names()[..slopes(model)?].iter().map(|name| format!("d_{name}")));
+            names.extend(model.schema()?.input_names()[..derivatives(model)?].iter().map(|name| format!("d_{name}")));
         }
         if self.components {
             names.extend((1..=model.structure().summands().len()).map(|number| format!("mean_{number}")));
@@ -112,7 +112,7 @@ impl Args {
         };
         let mut parts: Vec<_> = columns.into_iter().map(|column| column.insert_axis(Axis(1))).collect();
         if self.gradient {
-            parts.push(model.predict_gradient(x)?.slice_move(s![.., ..slopes(model)?]));
+            parts.push(model.predict_gradient(x)?.slice_move(s![.., ..derivatives(model)?]));
         }
         if self.components {
             parts.push(model.predict_components(x)?);

@@ -8,7 +8,7 @@ use ndarray::Array2;
 use super::batch::Batch;
 use super::{ReadArgs, Record, Source};
 use crate::cli::console;
-use crate::likelihood::{Form, exposure_refusal};
+use crate::likelihood::{TargetOptions, exposure_refusal};
 use crate::table::{Column, Encoder, Schema, grow};
 use crate::text::listed;
 use crate::{Posteriors, Result, names};
@@ -164,7 +164,7 @@ impl Observations {
         path: &Path,
         args: &TargetArgs,
         options: &ReadArgs,
-        (counts, form): (bool, Form),
+        (counts, form): (bool, TargetOptions),
         choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Column)>>,
     ) -> Result<Self> {
         let expects: Vec<&str> =
@@ -209,7 +209,7 @@ impl Observations {
             );
         }
         let is_alike = models.targets().iter().all(|own| own.domain() == model.domain());
-        let domain = if is_alike { model.domain() } else { Form::default() };
+        let domain = if is_alike { model.domain() } else { TargetOptions::default() };
         Self::read(source, Encoder::new(schema, options.drop_missing).with_domain(domain), &positions, targets)
     }
 

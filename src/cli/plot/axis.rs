@@ -20,7 +20,7 @@ pub const BOTTOM: u32 = 56;
 pub const RIGHT: u32 = 24;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Scale {
+enum AxisKind {
     Plain,
     Dates,
     /// Positions are natural logarithms.
@@ -32,7 +32,7 @@ pub struct Axis {
     name: String,
     pub low: f64,
     pub high: f64,
-    scale: Scale,
+    scale: AxisKind,
     /// Names for the whole numbers from 0, in place of their digits.
     labels: Vec<String>,
     most_ticks: usize,
@@ -56,7 +56,7 @@ impl Axis {
             name: label(name, 44),
             low: low - pad,
             high: high + pad,
-            scale: Scale::Plain,
+            scale: AxisKind::Plain,
             labels: Vec::new(),
             most_ticks: 7,
         }
@@ -65,11 +65,11 @@ impl Axis {
     pub fn of(column: &Column, values: impl IntoIterator<Item = f64>, margin: f64) -> Self {
         let positions = values.into_iter().map(|value| if column.log { value.ln() } else { value });
         let scale = if column.log {
-            Scale::Log
+            AxisKind::Log
         } else if column.is_date() {
-            Scale::Dates
+            AxisKind::Dates
         } else {
-            Scale::Plain
+            AxisKind::Plain
         };
         Self { scale, ..Self::over(&column.name, positions, margin) }
     }
@@ -91,11 +91,11 @@ impl Axis {
     }
 
     pub fn position(&self, value: f64) -> f64 {
-        if self.scale == Scale::Log { value.ln() } else { value }
+        if self.scale == AxisKind::Log { value.ln() } else { value }
     }
 
     pub fn value(&self, position: f64) -> f64 {
-        if self.scale == Scale::Log { position.exp() } else { position }
+        if self.scale == AxisKind::Log { position.exp() } else { position }
     }
 
     pub fn contains(&self, position: f64) -> bool {
@@ -103,7 +103,7 @@ impl Axis {
     }
 
     pub fn is_plain(&self) -> bool {
-        self.scale == Scale::Plain
+        self.scale == AxisKind::Plain
     }
 
     /// The positions of round values, in a unit that suits the range.
@@ -120,23 +120,23 @@ impl Axis {
         };
         let ticks: Vec<f64> = match (self.scale, self.high - self.low) {
             _ if !self.labels.is_empty() => (0..self.labels.len()).map(|i| i as f64).collect(),
-            (Scale::Dates, 90.0..) => {
+            (AxisKind::Dates, 90.0..) => {
                 stepped(&[1., 2., 3., 6., 12., 24., 60., 120., 240., 600.], 30.436875).filter_map(first_of).collect()
             }
-            (Scale::Dates, 0.2..) => stepped(&[1., 3., 6., 12., 24., 48., 96., 168., 336., 672.], 1.0 / 24.0)
+            (AxisKind::Dates, 0.2..) => stepped(&[1., 3., 6., 12., 24., 48., 96., 168., 336., 672.], 1.0 / 24.0)
                 .map(|hours| hours / 24.0)
                 .collect(),
-            (Scale::Dates, 0.003..) => {
+            (AxisKind::Dates, 0.003..) => {
                 stepped(&[1., 2., 5., 10., 30., 60., 120.], 1.0 / 1440.0).map(|minutes| minutes / 1440.0).collect()
             }
-            (Scale::Log, 4.6..) => {
+            (AxisKind::Log, 4.6..) => {
                 stepped(&[1., 2., 3., 5., 10.], 10f64.ln()).map(|power| power * 10f64.ln()).collect()
             }
-            (Scale::Log, 1.7..) => {
+            (AxisKind::Log, 1.7..) => {
                 let powers = (self.low / 10f64.ln()).floor() as i32..=(self.high / 10f64.ln()) as i32;
                 powers.flat_map(|power| [1.0, 2.0, 5.0].map(|digit| (digit * 10f64.powi(power)).ln())).collect()
             }
-            (Scale::Log, _) => round(self.low.exp()..self.high.exp()).map(f64::ln).collect(),
+            (AxisKind::Log, _) => round(self.low.exp()..self.high.exp()).map(f64::ln).collect(),
             _ => round(self.low..self.high).collect(),
         };
         ticks.into_iter().filter(|&tick| self.contains(tick)).collect()
@@ -150,7 +150,7 @@ impl Axis {
         };
         match self.scale {
             _ if !self.labels.is_empty() => self.labels.get(position.round() as usize).cloned().unwrap_or_default(),
-            Scale::Dates => {
+            AxisKind::Dates => {
                 let text = format_date(position);
                 let yearly = span / 30.436875 / 6.0 > self.most_ticks as f64;
                 let needless = if yearly {
@@ -162,8 +162,8 @@ impl Axis {
                 };
                 text.strip_suffix(needless).unwrap_or(text.trim_end_matches('Z')).replace('T', " ")
             }
-            Scale::Log => number(rounded(position.exp(), 6), position.exp() * 1.001),
-            Scale::Plain => {
+            AxisKind::Log => number(rounded(position.exp(), 6), position.exp() * 1.001),
+            AxisKind::Plain => {
                 let size = self.low.abs().max(self.high.abs());
                 let digits = (size / span).log10().max(0.0) as usize + 3;
                 number(if position.abs() < 1e-9 * span { 0.0 } else { rounded(position, digits) }, size)

@@ -5,7 +5,7 @@ use plotters::prelude::*;
 
 use super::axis::{Axis, band, chart, rug, write_centred};
 use super::canvas::{FONT, INK, MODEL, TEST, canvas};
-use super::subject::{DOTS, Rows, Subject};
+use super::subject::{CodedRows, DOTS, Subject};
 use crate::cli::settings::thinned;
 use crate::{Likelihood, Result};
 
@@ -17,7 +17,7 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
     let across = subject.axis(at, 0.08);
     let others = subject.others(&[at]);
     let training = subject.training(usize::MAX);
-    let dots = |rows: &Rows| {
+    let dots = |rows: &CodedRows| {
         let on_slice = (0..rows.y.len()).filter(|&row| subject.is_on_slice(rows, row, &others));
         let all = on_slice.map(|row| (across.position(rows.codes[(row, at)]), rows.y[row]));
         let inside: Vec<_> = all.filter(|dot| across.contains(dot.0)).collect();

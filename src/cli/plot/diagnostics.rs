@@ -47,10 +47,10 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
     let scores = found.map(|found| {
         found.each(|row, own| {
             let y = data.y[row];
-            if found.link.likelihood == crate::Likelihood::Gaussian {
-                return (found.link.warp.apply(y) - own.mean) / own.std.hypot(own.scale.sqrt());
+            if found.warped.likelihood == crate::Likelihood::Gaussian {
+                return (found.warped.warp.apply(y) - own.mean) / own.std.hypot(own.scale.sqrt());
             }
-            let [under, at_most] = found.link.ranks(own, y);
+            let [under, at_most] = found.warped.ranks(own, y);
             normal_quantile((under + uniform(mix(0, row as u64)) * (at_most - under)).clamp(1e-15, 1.0 - 1e-15))
         })
     });

@@ -5,7 +5,7 @@ use plotters::prelude::*;
 
 use super::axis::{Axis, band, chart, rug, write_centred};
 use super::canvas::{Area, Drawn, MODEL, Underlay, canvas};
-use super::subject::{Rows, Subject};
+use super::subject::{CodedRows, Subject};
 use crate::Result;
 use crate::cli::settings::{self, commonest, thinned};
 use crate::text::label;
@@ -26,7 +26,7 @@ struct Effect {
 }
 
 impl Effect {
-    fn new(subject: &Subject<'_>, training: &Rows, at: usize) -> Result<Self> {
+    fn new(subject: &Subject<'_>, training: &CodedRows, at: usize) -> Result<Self> {
         let column = &subject.schema.columns[at];
         let is_category = column.levels().is_some();
         let observed = training.codes.column(at);

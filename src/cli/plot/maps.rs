@@ -5,7 +5,7 @@ use plotters::prelude::*;
 
 use super::axis::{Axis, BOTTOM, RIGHT, TOP, chart, write_centred};
 use super::canvas::{Area, Drawn, FONT, INK, TEST, Underlay, canvas};
-use super::subject::{DOTS, Rows, Subject};
+use super::subject::{CodedRows, DOTS, Subject};
 use crate::Result;
 use crate::cli::settings::thinned;
 use crate::names::fold;
@@ -99,7 +99,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
         .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
     let coarse = ((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells);
     // Such a mean takes as long as a std.
-    let cells = if model.link().is_linear() { cells } else { coarse };
+    let cells = if model.warped().is_linear() { cells } else { coarse };
     let mut layers = vec![layer(
         "Mean",
         shape(cells),
@@ -114,7 +114,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
     let others = subject.others(&columns);
     let levels: Vec<usize> =
         others.iter().copied().filter(|&at| subject.schema.columns[at].levels().is_some()).collect();
-    let inside = |rows: &Rows| -> Vec<([f64; 2], f64)> {
+    let inside = |rows: &CodedRows| -> Vec<([f64; 2], f64)> {
         let chosen = (0..rows.y.len()).filter(|&row| subject.is_on_slice(rows, row, &levels));
         let placed = chosen.map(|row| ([0, 1].map(|k| axes[k].position(rows.codes[(row, columns[k])])), rows.y[row]));
         placed.filter(|([x, y], _)| axes[0].contains(*x) && axes[1].contains(*y)).collect()

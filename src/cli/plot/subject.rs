@@ -29,7 +29,7 @@ pub struct Subject<'a> {
 }
 
 /// Rows of codes, with their targets. Counts are over their exposures.
-pub struct Rows {
+pub struct CodedRows {
     pub codes: Array2<f64>,
     pub y: Array1<f64>,
 }
@@ -67,18 +67,18 @@ impl<'a> Subject<'a> {
     }
 
     /// At most this many of the training rows.
-    pub fn training(&self, most: usize) -> Rows {
+    pub fn training(&self, most: usize) -> CodedRows {
         let rows = thinned(self.model.rows(), most.min((1 << 25) / self.model.inputs()));
-        Rows {
+        CodedRows {
             codes: self.schema.codes(&self.model.inputs_of(&rows)),
             y: rates(&self.model.y(), self.model.exposures()).select(ndarray::Axis(0), &rows),
         }
     }
 
-    pub fn test_rows(&self) -> Option<Rows> {
+    pub fn test_rows(&self) -> Option<CodedRows> {
         self.test
             .as_ref()
-            .map(|test| Rows { codes: self.schema.codes(&test.x), y: rates(&test.y, test.exposures.as_deref()) })
+            .map(|test| CodedRows { codes: self.schema.codes(&test.x), y: rates(&test.y, test.exposures.as_deref()) })
     }
 
     /// A column's axis: its zoom, or else the range of the data with this share added at each end.
@@ -108,7 +108,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Whether a row has the held codes in all of these columns.
-    pub fn is_on_slice(&self, rows: &Rows, row: usize, others: &[usize]) -> bool {
+    pub fn is_on_slice(&self, rows: &CodedRows, row: usize, others: &[usize]) -> bool {
         others.iter().all(|&at| rows.codes[(row, at)] == self.held[at])
     }
 

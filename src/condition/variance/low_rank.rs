@@ -11,7 +11,7 @@ use super::Approximation;
 use crate::backend::{Matrix, Resident, Space, Term};
 use crate::columnwise::dots;
 use crate::condition::Conditioned;
-use crate::dense::{Cholesky, Watch, add_squares, multiply};
+use crate::dense::{Cholesky, OnProgress, add_squares, multiply};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 use crate::progress::{Progress, Stage};
@@ -30,14 +30,19 @@ pub(super) struct LowRank {
 }
 
 /// Pivots that leave little of the typical latent `variance`, unless no affordable rank comes near.
-fn choose_pivots(matrix: Matrix<'_>, variance: f64, seed: u64, watch: &mut Watch<'_>) -> Result<Option<Points>> {
+fn choose_pivots(
+    matrix: Matrix<'_>,
+    variance: f64,
+    seed: u64,
+    on_progress: &mut OnProgress<'_>,
+) -> Result<Option<Points>> {
     let most = MOST_RANK.min(matrix.len() / 5);
     let mut factor = Pivoted::on_sample(matrix, SAMPLE_ROWS, variance, seed);
     let mut rank = 0;
     while rank < most && factor.left() > 0.05 * variance {
         let before = factor.left();
         let next = (rank + rank / 2).max(32).min(most);
-        factor.grow(next, watch)?;
+        factor.grow(next, on_progress)?;
         // A smooth kernel's spectrum steepens, so the hope is for a faster fall than the last.
         let steps = (most as f64 / next as f64).log(1.5);
         if next >= 256 && factor.left() * (factor.left() / before).powf(2.0 * steps) > variance {
@@ -52,8 +57,8 @@ impl LowRank {
     pub fn new(context: &Context<'_>, model: &Conditioned, variance: f64) -> Result<Option<Self>> {
         let matrix = context.matrix(&model.functions.system);
         let Matrix { space, points, noise, host } = matrix;
-        let watch = &mut |_| context.observer.tell(&Progress::new(Stage::Evaluating, 0.0));
-        let Some(pivots) = choose_pivots(matrix, variance, context.seed, watch)? else { return Ok(None) };
+        let on_progress = &mut |_| context.observer.tell(&Progress::new(Stage::Evaluating, 0.0));
+        let Some(pivots) = choose_pivots(matrix, variance, context.seed, on_progress)? else { return Ok(None) };
         let Some(lower) = Cholesky::new(host.noisy_gram(space.covariance, &pivots, [])) else { return Ok(None) };
 
         // Φ/√D on some rows, and its product with their right-hand sides over √D.
@@ -72,7 +77,7 @@ impl LowRank {
         let mut core = Array2::eye(pivots.len());
         let mut updates = Array2::zeros((pivots.len(), model.rhs.ncols()));
         for some in ranges(points.len(), 256).collect::<Vec<_>>().chunks(32) {
-            watch(0.0)?;
+            on_progress(0.0)?;
             let pieces: Vec<_> = some.par_iter().map(piece).collect();
             add_squares(&mut core, 1.0, &pieces.iter().map(|piece| piece.0.view()).collect::<Vec<_>>());
             pieces.iter().for_each(|piece| updates += &piece.1);

@@ -55,7 +55,7 @@ struct Approximation {
     updates: Array2<f64>,
 }
 
-enum Way {
+enum Method {
     Neighbours(Neighbours),
     /// With this many rows for each query.
     Pooled(Arc<Pooled>, usize),
@@ -65,7 +65,7 @@ enum Way {
 
 /// A model's way to variances, and its estimated error. They are chosen on first use, from the model alone.
 #[derive(Default)]
-pub(crate) struct Variance(OnceLock<(Way, f64)>);
+pub(crate) struct Variance(OnceLock<(Method, f64)>);
 
 /// A model's values at some queries.
 struct Sampled<'a> {
@@ -75,33 +75,34 @@ struct Sampled<'a> {
     /// See [`super::Functions::parts`]. The draws are those of the process alone, with no trend.
     parts: Array2<f64>,
     prior: Array2<f64>,
-    /// See [`super::Functions::doubts`].
-    doubts: Array2<f64>,
+    /// See [`super::Functions::trend_factor`].
+    trend_factor: Array2<f64>,
 }
 
 impl<'a> Sampled<'a> {
     fn new(context: &'a Context<'a>, model: &'a Conditioned, queries: &'a Points) -> Result<Self> {
         let functions = &model.functions;
         let (mut parts, prior) = functions.parts(context.engine, queries)?;
-        let doubts = functions.doubts(context.engine, queries)?;
+        let trend_factor = functions.trend_factor(context.engine, queries)?;
         if let Some((trend, coefficients)) = &functions.trend {
             let draws = functions.columns().draw_range();
             let whitened = trend.whiten(&coefficients.slice(s![.., draws.clone()]));
-            let own = in_panels((queries.len(), draws.len()), |rows| multiply(&select_rows(&doubts, rows), &whitened));
+            let own =
+                in_panels((queries.len(), draws.len()), |rows| multiply(&select_rows(&trend_factor, rows), &whitened));
             parts.slice_mut(s![.., draws]).scaled_add(-1.0, &own);
         }
-        Ok(Self { context, model, queries, parts, prior, doubts })
+        Ok(Self { context, model, queries, parts, prior, trend_factor })
     }
 
     /// Each query's variance, and the RMS relative error of their roots.
-    fn estimate(&self, way: &Way) -> Result<(Array1<f64>, f64)> {
+    fn estimate(&self, method: &Method) -> Result<(Array1<f64>, f64)> {
         let Self { context, model, queries, .. } = *self;
         // The low-rank variance is not exactly that of its own samples, and errs by a part of √s.
-        let (Approximation { variances, updates }, bias) = match way {
-            Way::Neighbours(neighbours) => (neighbours.at(context, model, queries)?, 0.0),
-            Way::Pooled(pooled, width) => (pooled.at(context, model, queries, *width)?, 0.0),
-            Way::LowRank(low_rank) => (low_rank.at(context, model, queries)?, 0.2),
-            Way::Dense => {
+        let (Approximation { variances, updates }, bias) = match method {
+            Method::Neighbours(neighbours) => (neighbours.at(context, model, queries)?, 0.0),
+            Method::Pooled(pooled, width) => (pooled.at(context, model, queries, *width)?, 0.0),
+            Method::LowRank(low_rank) => (low_rank.at(context, model, queries)?, 0.2),
+            Method::Dense => {
                 let system = &model.functions.system;
                 let factor = context.factor(system, Stage::Evaluating, true)?;
                 return Ok((exact::from_factor(&factor, context.matrix(system), queries), 0.0));
@@ -128,61 +129,61 @@ impl<'a> Sampled<'a> {
             squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
             variance * (1.0 - padded)
         });
-        let unseen = if let Way::Pooled(..) = way { POOLING_ERROR } else { 0.0 };
+        let unseen = if let Method::Pooled(..) = method { POOLING_ERROR } else { 0.0 };
         Ok((estimates, (squared_error / queries.len() as f64).sqrt().hypot(unseen)))
     }
 }
 
 /// The cheapest way that is good enough, or else the best.
-fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Way, f64)> {
+fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Method, f64)> {
     let system = &model.functions.system;
     let queries = typical_queries(system, PROBES, context.seed);
     let sampled = Sampled::new(context, model, &queries)?;
-    let mut best = (Way::Dense, f64::INFINITY);
+    let mut best = (Method::Dense, f64::INFINITY);
     if few_axes(&system.embedding.structure).is_some() {
         let pooled = Arc::new(Pooled::new(context, model));
-        for way in WIDTHS.map(|width| Way::Pooled(pooled.clone(), width)) {
-            let error = sampled.estimate(&way)?.1;
+        for method in WIDTHS.map(|width| Method::Pooled(pooled.clone(), width)) {
+            let error = sampled.estimate(&method)?.1;
             // Queries in gaps fare worse than the probes do.
             if error <= 0.5 * GOOD_ERROR {
-                return Ok((way, error));
+                return Ok((method, error));
             }
-            best = (way, error);
+            best = (method, error);
         }
         if best.1 <= GOOD_ERROR {
             return Ok(best);
         }
     }
     let (variances, error) =
-        sampled.estimate(&Way::Neighbours(Neighbours { precision: Precision::F64, resident: None }))?;
+        sampled.estimate(&Method::Neighbours(Neighbours { precision: Precision::F64, resident: None }))?;
     let typical = median(variances.iter().copied());
     let least = median(variances.into_iter().filter(|&variance| variance <= typical));
-    let precision = Precision::of_variances(least).wider(model.functions.care().precision);
+    let precision = Precision::of_variances(least).wider(model.functions.exactness().precision);
     if error < best.1 {
-        best = (Way::Neighbours(Neighbours { precision, resident: None }), error);
+        best = (Method::Neighbours(Neighbours { precision, resident: None }), error);
         if context.engine.on_gpu() {
             // A GPU's own search misses a few neighbours, which seldom costs anything.
-            let way = Way::Neighbours(Neighbours { precision, resident: Some(Resident::default()) });
-            let own_error = sampled.estimate(&way)?.1;
+            let method = Method::Neighbours(Neighbours { precision, resident: Some(Resident::default()) });
+            let own_error = sampled.estimate(&method)?.1;
             if own_error <= error.max(GOOD_ERROR) {
-                best = (way, own_error);
+                best = (method, own_error);
             }
         }
     }
     if error > GOOD_ERROR
         && let Some(low_rank) = LowRank::new(context, model, typical)?
     {
-        let way = Way::LowRank(Box::new(low_rank));
-        let error = sampled.estimate(&way)?.1;
+        let method = Method::LowRank(Box::new(low_rank));
+        let error = sampled.estimate(&method)?.1;
         if error < best.1 {
-            best = (way, error);
+            best = (method, error);
         }
     }
-    Ok(if best.1 > GOOD_ERROR && exact::is_factorable(system) { (Way::Dense, 0.0) } else { best })
+    Ok(if best.1 > GOOD_ERROR && exact::is_factorable(system) { (Method::Dense, 0.0) } else { best })
 }
 
 impl Variance {
-    fn chosen(&self, context: &Context<'_>, model: &Conditioned) -> Result<&(Way, f64)> {
+    fn chosen(&self, context: &Context<'_>, model: &Conditioned) -> Result<&(Method, f64)> {
         // No lock is held during the choice, because a waiting thread could be one of its workers.
         if let Some(chosen) = self.0.get() {
             return Ok(chosen);
@@ -191,10 +192,10 @@ impl Variance {
         log::debug!(
             "the std comes from {}, to about {:.3}",
             match &chosen.0 {
-                Way::Neighbours(_) => "neighbours",
-                Way::Pooled(..) => "pooled rows",
-                Way::LowRank(_) => "a low-rank part",
-                Way::Dense => "the dense factor",
+                Method::Neighbours(_) => "neighbours",
+                Method::Pooled(..) => "pooled rows",
+                Method::LowRank(_) => "a low-rank part",
+                Method::Dense => "the dense factor",
             },
             chosen.1
         );
@@ -208,13 +209,13 @@ impl Variance {
         model: &Conditioned,
         queries: &Points,
     ) -> Result<(Array2<f64>, Array1<f64>, f64)> {
-        let (way, error) = self.chosen(context, model)?;
+        let (method, error) = self.chosen(context, model)?;
         let sampled = Sampled::new(context, model, queries)?;
-        let (variances, own_error) = sampled.estimate(way)?;
+        let (variances, own_error) = sampled.estimate(method)?;
         let error = if queries.len() >= ENOUGH_QUERIES { own_error } else { *error };
         Ok((
             model.functions.columns().outputs_of(&sampled.parts).to_owned(),
-            variances + row_squares(&sampled.doubts),
+            variances + row_squares(&sampled.trend_factor),
             error,
         ))
     }

@@ -6,26 +6,26 @@ use crate::hyperparameters::Settings;
 use crate::kernel::{Embedding, Inputs, Setting, Structure, Trend, parse};
 use crate::likelihood::Likelihood;
 use crate::local::Group;
-use crate::observations::Data;
+use crate::observations::Observations;
 use crate::points::Points;
 use crate::random::{Stream, normal};
 use rand::RngExt;
 
 /// Rows with three inputs, of which some repeat, and settings that leave everything free.
-pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Data, Settings) {
+pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Observations, Settings) {
     let generator = &mut Stream::Check.generator(3, 0);
     let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
     let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
     let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
     let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
-    let data = Data::new(structure, Default::default(), x, y);
+    let data = Observations::new(structure, Default::default(), x, y);
     let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
     let settings = settings.under(&data);
     (data, settings)
 }
 
 /// The textbook formula, on the rows as given.
-fn plain(data: &Data, parameters: &Parameters, theta: &Array1<f64>) -> f64 {
+fn plain(data: &Observations, parameters: &Parameters, theta: &Array1<f64>) -> f64 {
     let values = parameters.values(theta);
     let n = data.y.len();
     let x = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply(data.x.clone());
@@ -53,15 +53,21 @@ fn a_rows_surprise_is_what_it_adds_to_the_plain_formula() {
     let (data, settings) = example("matern32", Inputs::numbered(3, 0), 70);
     let parameters = Parameters::new(&data, &settings).unwrap();
     let theta = parameters.guess(0.8, 1.3, 0.2);
-    let mut rows = Rows::new(Host::Tuned, &data, &parameters).unwrap();
+    let mut rows = Block::new(Host::Tuned, &data, &parameters).unwrap();
     rows.cap_repeats();
     let without = |row: u32| {
         let others: Vec<u32> = (0..70).filter(|&other| other != row).collect();
-        Data { x: data.x.select(&others), y: others.iter().map(|&i| data.y[i as usize]).collect(), ..data.clone() }
+        Observations {
+            x: data.x.select(&others),
+            y: others.iter().map(|&i| data.y[i as usize]).collect(),
+            ..data.clone()
+        }
     };
     let added =
         |row| plain(&data, &parameters, &theta) - plain(&without(row), &parameters, &theta) - parameters.scale.ln();
-    assert!((surprises(&[rows], &parameters, &theta).unwrap()[0] - (0..70).map(added).sum::<f64>()).abs() < 1e-8);
+    assert!(
+        (leave_one_out_losses(&[rows], &parameters, &theta).unwrap()[0] - (0..70).map(added).sum::<f64>()).abs() < 1e-8
+    );
 }
 
 #[test]
@@ -69,13 +75,13 @@ fn the_penalty_has_its_gradient() {
     let (data, settings) = example("rbf", Inputs::numbered(3, 0), 20);
     let mut parameters = Parameters::new(&data, &settings).unwrap();
     parameters.penalty = crate::learn::priors::Penalty::new(&parameters, 20, true);
-    let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
+    let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];
     let theta = ndarray::array![0.0, -1.0, 0.7, 3.0, 1.0, -3.0, 0.1];
     let at = |theta: &Array1<f64>| evaluate(&blocks, &parameters, theta, true).unwrap();
     for i in 1..theta.len() {
         let step = Array1::from_shape_fn(theta.len(), |j| f64::from(i == j) * 1e-5);
-        let slope = (at(&(&theta + &step)).value - at(&(&theta - &step)).value) / 2e-5;
-        assert!((at(&theta).gradient[i] - slope).abs() < 1e-6, "entry {i}");
+        let derivative = (at(&(&theta + &step)).value - at(&(&theta - &step)).value) / 2e-5;
+        assert!((at(&theta).gradient[i] - derivative).abs() < 1e-6, "entry {i}");
     }
 }
 
@@ -96,7 +102,7 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
     for (covariance, inputs) in Covariance::all().map(|own| (own.name(), usual.clone())).chain(others) {
         let (data, settings) = example(covariance, inputs, 70);
         let parameters = Parameters::new(&data, &settings).unwrap();
-        let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
+        let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];
         assert!(blocks[0].len() < 70, "some rows should repeat");
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let other = parameters.guess(0.3, 0.6, 0.05);
@@ -110,10 +116,10 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
             let at = |step: f64| {
                 plain(&data, &parameters, &Array1::from_shape_fn(theta.len(), |j| theta[j] + f64::from(i == j) * step))
             };
-            let slope = (at(1e-5) - at(-1e-5)) / 2e-5;
+            let derivative = (at(1e-5) - at(-1e-5)) / 2e-5;
             assert!(
-                (found.gradient[i] - slope).abs() < 1e-5,
-                "{covariance:?} entry {i}: {} against {slope}",
+                (found.gradient[i] - derivative).abs() < 1e-5,
+                "{covariance:?} entry {i}: {} against {derivative}",
                 found.gradient[i]
             );
         }
@@ -127,7 +133,7 @@ fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
         let (data, settings) = example(kernel, inputs, 70);
         let parameters = Parameters::new(&data, &settings).unwrap();
         let theta = parameters.guess(0.8, 1.3, 0.2);
-        let rows = Rows::new(Host::Tuned, &data, &parameters).unwrap();
+        let rows = Block::new(Host::Tuned, &data, &parameters).unwrap();
         let group = |(given, end, weight)| rows.conditional(&Group { rows: (0..end as u32).collect(), given }, weight);
         let groups = [(0, 20, 1.0), (20, 45, 0.25), (20, 45, 0.75), (45, rows.len(), 1.0)].map(group);
         let [parts, whole] = [&groups[..], &[rows]].map(|blocks| evaluate(blocks, &parameters, &theta, true).unwrap());
@@ -145,7 +151,7 @@ fn the_gradient_under_laplace_is_that_of_finite_differences() {
         data.likelihood = likelihood;
         let parameters = Parameters::new(&data, &settings).unwrap();
         let theta = parameters.guess(0.8, 1.3, 0.2);
-        let blocks = [Rows::new(Host::Tuned, &data, &parameters).unwrap()];
+        let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];
         let at = |theta: &Array1<f64>| [(); 3].map(|()| evaluate(&blocks, &parameters, theta, true).unwrap());
         let [.., found] = at(&theta);
         for i in (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {

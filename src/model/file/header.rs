@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::condition::{Care, Functions};
+use crate::condition::{Exactness, Functions};
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Inputs, Leaf, Node, Setting, Structure, parse};
-use crate::likelihood::{Form, Warp};
+use crate::likelihood::{TargetOptions, Warp};
 use crate::limits;
 use crate::model::Posterior;
 use crate::model::posterior::{Labels, Model};
@@ -38,8 +38,8 @@ pub(super) struct Header {
     #[serde(default, skip_serializing_if = "Coding::is_plain")]
     pub coding: Coding,
     /// From format 4.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub response: Option<ResponseNode>,
+    #[serde(rename = "response", default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<TargetNode>,
     /// From format 4: how many places the samples have moved round.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
@@ -48,9 +48,9 @@ pub(super) struct Header {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct ResponseNode {
+pub(super) struct TargetNode {
     #[serde(flatten)]
-    pub form: Form,
+    pub target_options: TargetOptions,
     pub warp: Warp,
     /// Whether the file holds a latent view.
     pub latent: bool,
@@ -138,7 +138,7 @@ impl Header {
             kernel,
             mean: match &functions.trend {
                 Some((trend, _)) => {
-                    let Care { precision, tree_error } = trend.evaluator.care;
+                    let Exactness { precision, tree_error } = trend.evaluator.exactness;
                     MeanNode::Trend { constant, polynomials: trend.basis.len(), precision, tree_error }
                 }
                 None => MeanNode::Constant { constant },
@@ -151,16 +151,16 @@ impl Header {
             refinement: *refinement,
             no_priors: !settings.priors,
             coding: data.coding.clone(),
-            response: posterior.model.response.as_ref().map(|own| ResponseNode {
-                form: own.form,
+            measured: posterior.model.measured.as_ref().map(|own| TargetNode {
+                target_options: own.target_options,
                 warp: own.warp,
                 latent: posterior.is_latent,
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
             labels: posterior.labels.clone(),
             report: Report {
-                precision: functions.care().precision,
-                tree_error: functions.care().tree_error,
+                precision: functions.exactness().precision,
+                tree_error: functions.exactness().tree_error,
                 ..report.clone()
             },
         }

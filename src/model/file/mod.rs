@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2};
 
-use self::header::{Header, MeanNode, ResponseNode};
+use self::header::{Header, MeanNode, TargetNode};
 use super::Posterior;
 use super::gp::mean_noise;
+use super::measured::MeasuredTarget;
 use super::posterior::{Labels, Model};
-use super::response::Response;
 use crate::condition::trend::{Basis, Solved};
-use crate::condition::{Care, Conditioned, Evaluator, Functions, Prior};
+use crate::condition::{Conditioned, Evaluator, Exactness, Functions, Prior};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Embedding, Features, Stored, Structure};
-use crate::likelihood::{Form, Noise};
-use crate::observations::Data;
+use crate::likelihood::{Noise, TargetOptions};
+use crate::observations::Observations;
 use crate::points::{Counts, Geometry, Points};
 use crate::solver::{Columns, System};
 use crate::storage::{Format, Reader, Writer};
@@ -54,13 +54,13 @@ impl Posterior {
         require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
         let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
         let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
-        let version = if self.model.response.is_some() || functions.prior.turn > 0 { 4 } else { version };
+        let version = if self.model.measured.is_some() || functions.prior.turn > 0 { 4 } else { version };
         let mut writer = Writer::new(Format { version, ..FORMAT }, &Header::new(self, functions));
-        if let Some(Response { y, noise, scales, spread, .. }) = &self.model.response {
+        if let Some(MeasuredTarget { y, noise, scales, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
             writer.vector("response.noise", noise.as_deref().unwrap_or_default());
             writer.vector("response.scales", scales.as_deref().unwrap_or_default());
-            if let Some(model) = spread.clone() {
+            if let Some(model) = noise_model.clone() {
                 let own = Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
                 writer.file("response.spread".into(), own.to_bytes()?);
             }
@@ -114,43 +114,44 @@ pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nes
     let prior_values = (header.features * header.samples) as f64;
     limits::check_memory(prior_values, &format!("opening {}", reader.path.display()), "use a larger machine")?;
     let conditioned = header.conditioned(reader, &data, &values)?;
-    let response = header.response.map(|node| response(reader, node, &data, may_nest)).transpose()?;
-    let is_latent = header.response.is_some_and(|node| node.latent);
+    let measured = header.measured.map(|node| measured(reader, node, &data, may_nest)).transpose()?;
+    let is_latent = header.measured.is_some_and(|node| node.latent);
     let Header { refinement, seed, report, labels, .. } = header;
-    let model = Model { response, refinement, seed, ..Model::new(data, settings, values, conditioned, report) };
+    let model = Model { measured, refinement, seed, ..Model::new(data, settings, values, conditioned, report) };
     Ok(Posterior { model: Arc::new(model), labels, runtime: Default::default(), is_latent })
 }
 
-fn response(
+fn measured(
     reader: &Reader<'_>,
-    ResponseNode { form, warp, .. }: ResponseNode,
-    data: &Data,
+    TargetNode { target_options, warp, .. }: TargetNode,
+    data: &Observations,
     may_nest: bool,
-) -> Result<Response> {
+) -> Result<MeasuredTarget> {
     let rows = data.y.len();
     let y = reader.vector::<f64>("response.y")?;
     let optional = |name| reader.vector::<f64>(name).map(|own| Some(own).filter(|own| !own.is_empty()));
     let [noise, scales] = [optional("response.noise")?, optional("response.scales")?];
     let in_domain = y.len() == rows
         && y.iter().all(|y| y.is_finite())
-        && Form { transform: warp.domain(), ..form }.check(&y).is_ok();
+        && TargetOptions { transform: warp.domain(), ..target_options }.check(&y).is_ok();
     let sized = noise.iter().chain(&scales).all(|own| mean_noise(own, rows).is_ok());
     reader.require(may_nest && in_domain && sized && warp.is_sound(), "its target is malformed")?;
-    let spread = (form.noise == Noise::Varying)
+    let noise_model = (target_options.noise == Noise::Varying)
         .then(|| decode(reader.path, reader.file("response.spread")?, false))
         .transpose()?;
-    reader.require(spread.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
-    Ok(Response { form, warp, y, noise, scales, spread: spread.map(|own| own.model) })
+    reader.require(noise_model.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
+    Ok(MeasuredTarget { target_options, warp, y, noise, scales, noise_model: noise_model.map(|own| own.model) })
 }
 
-fn checked(reader: &Reader<'_>, care: Care) -> Result<Care> {
-    reader.require(care.tree_error.is_none_or(|error| (1e-17..=1e-2).contains(&error)), "its tree is malformed")?;
-    Ok(care)
+fn checked(reader: &Reader<'_>, exactness: Exactness) -> Result<Exactness> {
+    reader
+        .require(exactness.tree_error.is_none_or(|error| (1e-17..=1e-2).contains(&error)), "its tree is malformed")?;
+    Ok(exactness)
 }
 
 /// Each part of a model, from the header and the tensors, or an error if they do not describe one.
 impl Header {
-    fn observations(&self, reader: &Reader<'_>, structure: Arc<Structure>) -> Result<Data> {
+    fn observations(&self, reader: &Reader<'_>, structure: Arc<Structure>) -> Result<Observations> {
         let Self { rows, inputs, .. } = *self;
         let y = reader.vector::<f64>("y")?;
         let noise = Some(reader.vector::<f64>("noise")?).filter(|noise| !noise.is_empty());
@@ -164,7 +165,7 @@ impl Header {
         let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
         let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
         reader.require(sound && structure.check(&x.coordinates, "x").is_ok(), "its observations are malformed")?;
-        Ok(Data { noise, ..Data::new(structure, self.coding.clone(), x, y) })
+        Ok(Observations { noise, ..Observations::new(structure, self.coding.clone(), x, y) })
     }
 
     fn prior(&self, reader: &Reader<'_>, structure: &Structure) -> Result<Prior> {
@@ -195,13 +196,13 @@ impl Header {
             basis: Basis::restore(structure, scaling, reader.matrix("trend.transform", (monomials, polynomials))?)?,
             weights: reader.matrix("trend.weights", (rows, polynomials))?,
             root: reader.matrix("trend.root", (polynomials, polynomials))?,
-            evaluator: Evaluator::new(checked(reader, Care { precision, tree_error })?),
+            evaluator: Evaluator::new(checked(reader, Exactness { precision, tree_error })?),
         };
         let shape = (polynomials, Columns::of_model(self.samples).len());
         Ok(Some((solved.into(), reader.matrix("trend.coefficients", shape)?)))
     }
 
-    fn conditioned(&self, reader: &Reader<'_>, data: &Data, values: &Hyperparameters) -> Result<Conditioned> {
+    fn conditioned(&self, reader: &Reader<'_>, data: &Observations, values: &Hyperparameters) -> Result<Conditioned> {
         let structure = &data.structure;
         let covariance = structure.covariance;
         let support = reader.vector::<u32>("support")?;
@@ -222,7 +223,7 @@ impl Header {
             system,
             self.prior(reader, structure)?,
             weights,
-            checked(reader, Care::of(&self.report))?,
+            checked(reader, Exactness::of(&self.report))?,
             trend,
         );
         Ok(Conditioned::restore(embedding, support, rhs, functions))

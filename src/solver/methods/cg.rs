@@ -3,7 +3,7 @@
 use ndarray::Array2;
 
 use super::{Method, Temperament, Workspace};
-use crate::backend::{Iterate, Reading};
+use crate::backend::{Iterate, Readout};
 use crate::columnwise::{add_scaled, dots, ratios};
 use crate::error::Result;
 use crate::solver::precondition::Preconditioner;
@@ -25,7 +25,7 @@ impl Method for ConjugateGradients {
         Temperament { gain: 0.99, patience: 40, tracks_residual: true, can_back_off: false }
     }
 
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>> {
         let mut direction = self.preconditioner.apply(&iterate.residual);
         // Conjugating explicitly tolerates products that are rounded to f32.
         if let Some([last, its_image]) = self.last.take() {
@@ -33,13 +33,13 @@ impl Method for ConjugateGradients {
             add_scaled(&mut direction, &overlap, &last);
         }
         let mut image = Array2::zeros(direction.dim());
-        work.operator.subtract_image(&direction, &mut image, work.meter)?;
+        work.operator.subtract_image(&direction, &mut image, work.counter)?;
         image *= -1.0;
         let step = ratios(&dots(&direction, &iterate.residual), &dots(&direction, &image));
         add_scaled(&mut iterate.weights, &step, &direction);
         add_scaled(&mut iterate.residual, &-step, &image);
         self.last = Some([direction, image]);
-        Ok(Some(iterate.reading(work.probes)))
+        Ok(Some(iterate.readout(work.probes)))
     }
 
     fn restart(&mut self) {

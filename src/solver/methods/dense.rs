@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayRef2};
 
 use super::{Method, Temperament, Workspace};
-use crate::backend::{Iterate, Matrix, Reading};
+use crate::backend::{Iterate, Matrix, Readout};
 use crate::columnwise::{largest, norms, ratios};
 use crate::dense::Cholesky;
 use crate::error::{Error, Result, require};
@@ -80,23 +80,23 @@ impl Method for Refinement<'_> {
         Temperament { gain: 0.7, patience: 1, tracks_residual: true, can_back_off: false }
     }
 
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>> {
         if self.factor.is_none() {
-            let meter = &mut *work.meter;
-            match self.matrix.factor_whole(&mut |_| if meter.spend(0.0)? { Ok(()) } else { Err(Error::Cancelled) }) {
+            let counter = &mut *work.counter;
+            match self.matrix.factor_whole(&mut |_| if counter.spend(0.0)? { Ok(()) } else { Err(Error::Cancelled) }) {
                 // The monitor acts on the reason for the halt.
-                Err(Error::Cancelled) => return Ok(Some(iterate.reading(work.probes))),
+                Err(Error::Cancelled) => return Ok(Some(iterate.readout(work.probes))),
                 factor => self.factor = Some(Arc::new(factor?)),
             }
             if let Some(factor) = self.factor.clone().filter(|factor| factor.len() <= FACTORED_ROWS) {
                 self.system.factor.get_or_init(|| factor);
             }
         }
-        work.meter.spend(0.5)?;
+        work.counter.spend(0.5)?;
         self.factor.iter().for_each(|factor| factor.solve(&mut iterate.residual));
         iterate.weights += &iterate.residual;
         iterate.residual.fill(0.0);
-        Ok(Some(iterate.reading(work.probes)))
+        Ok(Some(iterate.readout(work.probes)))
     }
 
     fn restart(&mut self) {}

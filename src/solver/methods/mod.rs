@@ -8,8 +8,8 @@ pub(super) mod sdd;
 use ndarray::Array1;
 
 use super::operator::Operator;
-use super::stopping::passes::Meter;
-use crate::backend::{Backend, Iterate, Reading};
+use super::stopping::passes::PassCounter;
+use crate::backend::{Backend, Iterate, Readout};
 use crate::columnwise::ratios;
 use crate::error::Result;
 use crate::points::Points;
@@ -18,7 +18,7 @@ use crate::report::Precision;
 pub(crate) struct Workspace<'a, 'b> {
     pub backend: &'a dyn Backend,
     pub operator: &'a dyn Operator,
-    pub meter: &'a mut Meter<'b>,
+    pub counter: &'a mut PassCounter<'b>,
     /// The rows whose weights a reading holds.
     pub probes: &'a [u32],
     pub watched: &'a Points,
@@ -52,7 +52,7 @@ pub(crate) trait Method {
     fn temperament(&self) -> Temperament;
 
     /// Works until the next check, or until the meter says to pause. A method that tracks the residual gives a reading.
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>>;
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>>;
 
     /// The columns that the last advance worked on, if not all.
     fn active(&self) -> Option<&[usize]> {

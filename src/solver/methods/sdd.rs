@@ -9,7 +9,7 @@ use ndarray::{Array1, Array2};
 use rand::seq::SliceRandom;
 
 use super::{Method, Temperament, Workspace};
-use crate::backend::{Batch, Iterate, Iterates, Matrix, Reading, Rule};
+use crate::backend::{Batch, Iterate, Iterates, Matrix, Readout, Rule};
 use crate::error::Result;
 use crate::points::select_rows;
 use crate::random::{Generator, Stream, subset};
@@ -105,8 +105,8 @@ impl Method for StochasticDualDescent<'_> {
         Temperament { gain: 0.99, patience: 8, tracks_residual: false, can_back_off }
     }
 
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
-        let Workspace { backend, meter, .. } = work;
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>> {
+        let Workspace { backend, counter, .. } = work;
         let matrix = self.matrix;
         let (mut device, [weights, residual]) = match self.state.take() {
             Some(state) => state,
@@ -127,7 +127,7 @@ impl Method for StochasticDualDescent<'_> {
         };
         while self.taken < end {
             let affordable =
-                ((meter.budget - meter.progress.passes) * matrix.len() as f64 / self.batch as f64).ceil() as usize;
+                ((counter.budget - counter.progress.passes) * matrix.len() as f64 / self.batch as f64).ceil() as usize;
             let count =
                 RUN.min(end - self.taken).min(affordable).min((1 << 22) / (self.batch * residual.ncols())).max(1);
             let batch = |_| {
@@ -139,12 +139,12 @@ impl Method for StochasticDualDescent<'_> {
             let passes = batches.iter().map(|batch| batch.rows.len()).sum::<usize>() as f64 / matrix.len() as f64;
             device.steps(batches, rule)?;
             self.taken += count;
-            if !meter.spend(passes)? {
+            if !counter.spend(passes)? {
                 break;
             }
         }
         if self.taken >= most {
-            meter.halt.get_or_insert(Halt::Budget);
+            counter.halt.get_or_insert(Halt::Budget);
         }
         device.read(&mut iterate.weights)?;
         iterate.weights += &weights;

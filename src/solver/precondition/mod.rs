@@ -14,7 +14,7 @@ use self::pivoted::{Piece, Pivoted};
 use super::context::Context;
 use super::system::NOISE_FLOOR;
 use crate::backend::{Matrix, singular};
-use crate::dense::{Cholesky, Watch, add_product, add_squares};
+use crate::dense::{Cholesky, OnProgress, add_product, add_squares};
 use crate::error::Result;
 use crate::points::{partition, place_rows, select_rows};
 use crate::random::Stream;
@@ -39,18 +39,18 @@ pub(crate) struct LowRank {
 }
 
 impl LowRank {
-    /// `latent` is that of [`Pivoted`], and `watch` is told the rank so far.
+    /// `latent` is that of [`Pivoted`], and `on_progress` is told the rank so far.
     pub fn new(
         context: &Context<'_>,
         matrix: Matrix<'_>,
         rank: usize,
         latent: f64,
-        watch: &mut Watch<'_>,
+        on_progress: &mut OnProgress<'_>,
     ) -> Result<Self> {
         let size = context.options.batch_size.unwrap_or(BLOCK_ROWS.min(matrix.len().div_ceil(4)));
         let blocks = partition(matrix.points, size, 0.0, &mut Stream::Pivots.generator(context.seed, 2));
         let mut factor = Pivoted::new(matrix, blocks, latent, context.seed);
-        factor.grow(rank, watch)?;
+        factor.grow(rank, on_progress)?;
         let rank = factor.pivots.len();
         let mut pieces = factor.pieces;
         let whiten = |piece: &mut Piece| {
@@ -64,7 +64,7 @@ impl LowRank {
         let mut blocks = Vec::new();
         let mut core = Array2::eye(rank);
         for some in pieces.chunks_mut(64) {
-            watch(rank as f64)?;
+            on_progress(rank as f64)?;
             blocks.extend(some.par_iter_mut().map(whiten).collect::<Result<Vec<_>>>()?);
             add_squares(&mut core, 1.0, &some.iter().map(Piece::factor).collect::<Vec<_>>());
         }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use crate::backend::Matrix;
 use crate::columnwise::dots;
-use crate::dense::{Cholesky, Watch, add_product};
+use crate::dense::{Cholesky, OnProgress, add_product};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 use crate::random::{Generator, Stream, subset};
@@ -93,13 +93,13 @@ impl<'a> Pivoted<'a> {
         self.mean(self.odds())
     }
 
-    /// Grows to this rank, or until only rounding is left. `watch` is told the rank so far.
-    pub fn grow(&mut self, rank: usize, watch: &mut Watch<'_>) -> Result<()> {
+    /// Grows to this rank, or until only rounding is left. `on_progress` is told the rank so far.
+    pub fn grow(&mut self, rank: usize, on_progress: &mut OnProgress<'_>) -> Result<()> {
         for piece in &mut self.pieces {
             piece.entries.reserve_exact((rank * piece.rows.len()).saturating_sub(piece.entries.len()));
         }
         while self.pivots.len() < rank && self.add_round(rank - self.pivots.len()).is_some() {
-            watch(self.pivots.len() as f64)?;
+            on_progress(self.pivots.len() as f64)?;
         }
         Ok(())
     }

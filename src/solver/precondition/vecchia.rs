@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::Preconditioner;
 use super::pools::Pools;
 use crate::backend::{Matrix, singular};
-use crate::dense::{Cholesky, Watch, multiply};
+use crate::dense::{Cholesky, OnProgress, multiply};
 use crate::error::Result;
 use crate::local::{Group, layers};
 use crate::points::{ranges, select_rows};
@@ -33,14 +33,14 @@ pub(crate) struct Vecchia {
 }
 
 impl Vecchia {
-    pub fn new(matrix: Matrix<'_>, axes: usize, watch: &mut Watch<'_>) -> Result<Self> {
+    pub fn new(matrix: Matrix<'_>, axes: usize, on_progress: &mut OnProgress<'_>) -> Result<Self> {
         let pools = Pools::new(matrix, SHARE);
         let count = pools.points.len();
         let mut log_determinant = pools.log_determinant();
         log::debug!("{} rows are pooled into {count}", matrix.len());
         if count <= WHOLE.max((3e4 * matrix.len() as f64).cbrt() as usize) {
-            let factor =
-                Cholesky::watched(pools.gram(matrix, &Vec::from_iter(0..count as u32)), watch)?.ok_or_else(singular)?;
+            let factor = Cholesky::with_progress(pools.gram(matrix, &Vec::from_iter(0..count as u32)), on_progress)?
+                .ok_or_else(singular)?;
             return Ok(Self {
                 log_determinant: log_determinant + factor.log_determinant(),
                 pools,
@@ -57,7 +57,7 @@ impl Vecchia {
         let mut groups = Vec::new();
         for layer in layers(&pools.points, width / 8, width) {
             for some in ranges(layer.groups(), (1 << 26) / (width * width)) {
-                watch(0.0)?;
+                on_progress(0.0)?;
                 let found: Vec<_> =
                     some.into_par_iter().map(|number| factor(layer.group(number))).collect::<Result<_>>()?;
                 log_determinant += found.iter().map(|own| own.1).sum::<f64>();

@@ -21,7 +21,7 @@ const NEIGHBOURS: usize = 64;
 /// One in this many probes also gets four times the neighbours.
 const WIDE_EVERY: usize = 16;
 
-pub(crate) struct Accuracy {
+pub(crate) struct HeldOutError {
     pub probes: Vec<u32>,
     /// Points near the data and not on it, whose predictions are watched.
     pub watched: Points,
@@ -66,7 +66,7 @@ pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Point
 /// The error is about ‖r‖ over the root of a row's variance given the others. That deviation is the root of
 /// hᵀA⁻¹h, which is at least ‖h‖² over the norm of A.
 pub(crate) fn tolerance_of_forms(context: &Context<'_>, system: &System) -> Result<f64> {
-    let Accuracy { variance, coupling, .. } = Accuracy::new(context, system)?;
+    let HeldOutError { variance, coupling, .. } = HeldOutError::new(context, system)?;
     let norm = coupling * (system.len() as f64).sqrt() + variance;
     Ok((0.02 * (variance / norm).sqrt()).clamp(1e-7, 1e-3))
 }
@@ -100,7 +100,7 @@ fn further_fall(fall: f64, rows: usize) -> f64 {
     (0..16).map(|step| fall * trend.powi(step + 1) * (quadruplings - f64::from(step)).clamp(0.0, 1.0)).sum()
 }
 
-impl Accuracy {
+impl HeldOutError {
     pub fn new(context: &Context<'_>, system: &System) -> Result<Self> {
         let n = system.len();
         let seed = context.seed;

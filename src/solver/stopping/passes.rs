@@ -12,7 +12,7 @@ pub(crate) enum Halt {
     Cancelled = 3,
 }
 
-pub(crate) struct Meter<'a> {
+pub(crate) struct PassCounter<'a> {
     context: &'a Context<'a>,
     pub progress: Progress,
     /// The count of passes at which iteration ends.
@@ -20,13 +20,13 @@ pub(crate) struct Meter<'a> {
     pub halt: Option<Halt>,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> PassCounter<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         Self { context, progress: Progress::new(Stage::Solving, 0.0), budget: f64::INFINITY, halt: None }
     }
 
     /// Lets the caller cancel work that no other halt may cut short.
-    pub fn breathe(&mut self) -> Result<()> {
+    pub fn check_cancelled(&mut self) -> Result<()> {
         self.spend(0.0)?;
         if self.halt == Some(Halt::Cancelled) { Err(Error::Cancelled) } else { Ok(()) }
     }

@@ -6,11 +6,11 @@
 use ndarray::{Array1, Array2, Axis, Zip};
 use rayon::prelude::*;
 
-use super::held_out_error::Accuracy;
-use super::passes::Meter;
+use super::held_out_error::HeldOutError;
+use super::passes::PassCounter;
 use super::rule::Standing;
-use super::sensitivity::Watch;
-use crate::backend::{Iterate, Matrix, Reading};
+use super::sensitivity::Sensitivity;
+use crate::backend::{Iterate, Matrix, Readout};
 use crate::columnwise::{assign, largest, median, norms, ratios};
 use crate::error::Result;
 use crate::points::{Points, select_rows};
@@ -29,20 +29,20 @@ const WATCHED_RESIDUAL: f64 = 0.05;
 /// The rows with the largest weights that a probe looks at.
 const HEAVY_ROWS: usize = 64;
 
-pub(crate) struct Gauge<'a> {
+pub(crate) struct ResidualCheck<'a> {
     problem: &'a Problem<'a>,
     matrix: Matrix<'a>,
-    pub accuracy: Accuracy,
+    pub accuracy: HeldOutError,
     tolerance: Option<f64>,
     rhs_norms: Array1<f64>,
-    watch: Watch,
+    sensitivity: Sensitivity,
     /// The prior draws at the watched points, and the typical spread of the samples there.
     prior: Option<Array2<f64>>,
     spread: Option<f64>,
     /// The weights that the host last watched, and their predictions.
     seen: Option<(Array2<f64>, Array2<f64>)>,
     /// The latest measurement.
-    pub reading: Reading,
+    pub readout: Readout,
     /// Whether that was computed afresh from the present weights.
     pub verified: bool,
     /// The true residual of those on the probe rows, if a probe has found it.
@@ -53,11 +53,11 @@ pub(crate) struct Gauge<'a> {
     pub active: Option<Vec<usize>>,
 }
 
-impl<'a> Gauge<'a> {
+impl<'a> ResidualCheck<'a> {
     pub fn new(
         problem: &'a Problem<'a>,
         matrix: Matrix<'a>,
-        mut accuracy: Accuracy,
+        mut accuracy: HeldOutError,
         options: &Options,
     ) -> Result<Self> {
         if options.tolerance.is_some() || options.fixed_passes.is_some() {
@@ -70,11 +70,11 @@ impl<'a> Gauge<'a> {
             problem,
             matrix,
             tolerance: options.tolerance,
-            watch: Watch::new(accuracy.watched.len(), rhs_norms.len(), accuracy.amplification),
+            sensitivity: Sensitivity::new(accuracy.watched.len(), rhs_norms.len(), accuracy.amplification),
             prior: prior.map(|prior| prior(&accuracy.watched)).transpose()?,
             spread: None,
             seen: None,
-            reading: Reading { norms: rhs_norms.clone(), probed, watched: None },
+            readout: Readout { norms: rhs_norms.clone(), probed, watched: None },
             verified: false,
             sampled: None,
             probed: None,
@@ -100,13 +100,18 @@ impl<'a> Gauge<'a> {
     }
 
     /// Takes in the predictions that go with the latest reading, once they can matter.
-    pub fn watch(&mut self, iterate: &Iterate, operator: &dyn Operator, meter: &mut Meter<'_>) -> Result<()> {
+    pub fn measure_sensitivity(
+        &mut self,
+        iterate: &Iterate,
+        operator: &dyn Operator,
+        counter: &mut PassCounter<'_>,
+    ) -> Result<()> {
         let points = self.matrix.points;
         if self.watched().len() == 0 || self.standing().residual > WATCHED_RESIDUAL {
             return Ok(());
         }
-        meter.progress.passes += self.watched().len() as f64 / points.len() as f64;
-        let predictions = match self.reading.watched.take() {
+        counter.progress.passes += self.watched().len() as f64 / points.len() as f64;
+        let predictions = match self.readout.watched.take() {
             Some(predictions) => predictions,
             None => {
                 // Evaluating the change alone keeps rounding from passing for movement.
@@ -119,11 +124,11 @@ impl<'a> Gauge<'a> {
                 self.seen.insert((change, predictions)).1.clone()
             }
         };
-        self.watch.observe(&(&self.reading.norms / (points.len() as f64).sqrt()), &predictions);
+        self.sensitivity.observe(&(&self.readout.norms / (points.len() as f64).sqrt()), &predictions);
         log::debug!(
             "the first column's gain is {:.2}, and its error on unseen data {:.2e}",
-            self.watch.gains[0],
-            self.accuracy.held_out_errors(&self.reading.probed)[0]
+            self.sensitivity.gains[0],
+            self.accuracy.held_out_errors(&self.readout.probed)[0]
         );
         if let Some(prior) = &self.prior {
             let squares = (prior + &self.problem.columns.draws_of(&predictions)).pow2();
@@ -139,36 +144,36 @@ impl<'a> Gauge<'a> {
         iterate: &mut Iterate,
         operator: &dyn Operator,
         is_rough: bool,
-        meter: &mut Meter<'_>,
+        counter: &mut PassCounter<'_>,
     ) -> Result<()> {
         assign(&mut iterate.residual, self.problem.rhs);
         let is_cold = iterate.is_cold();
         if !is_cold {
-            operator.subtract_image(&iterate.weights, &mut iterate.residual, meter)?;
+            operator.subtract_image(&iterate.weights, &mut iterate.residual, counter)?;
         }
-        self.reading = iterate.reading(self.probes());
+        self.readout = iterate.readout(self.probes());
         self.active = None;
         self.probed = None;
         if is_rough && !is_cold {
-            let rounding = self.rounding(iterate, meter)?;
-            self.reading.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
+            let rounding = self.rounding(iterate, counter)?;
+            self.readout.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
         }
         self.verified = true;
         Ok(())
     }
 
     /// A reading from the probe rows alone.
-    pub fn estimate(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Reading> {
-        let norms = self.scale_up(&self.sample(iterate, meter)?);
-        Ok(Reading { norms, probed: select_rows(&iterate.weights, self.probes()), watched: None })
+    pub fn estimate(&self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<Readout> {
+        let norms = self.scale_up(&self.sample(iterate, counter)?);
+        Ok(Readout { norms, probed: select_rows(&iterate.weights, self.probes()), watched: None })
     }
 
     /// How far the held residual is from the true one, over what is allowed.
-    pub fn probe(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<f64> {
-        let mut rounding = self.rounding(iterate, meter)?;
+    pub fn probe(&mut self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<f64> {
+        let mut rounding = self.rounding(iterate, counter)?;
         // Rounding gathers around large weights, which may lie where no probe does. Those rows count as themselves.
         let heaviest = heaviest_rows(&iterate.weights, &self.allowed());
-        meter.spend(heaviest.len() as f64 / self.matrix.len() as f64)?;
+        counter.spend(heaviest.len() as f64 / self.matrix.len() as f64)?;
         let there = self.matrix.residual_at(&heaviest, self.problem.rhs, &iterate.weights)?
             - select_rows(&iterate.residual, &heaviest);
         rounding.zip_mut_with(&norms(&there), |rounding, there| {
@@ -182,21 +187,21 @@ impl<'a> Gauge<'a> {
     /// Counts the rounding that the last probe found as part of the residual, unless that was computed afresh since.
     pub fn add_rounding(&mut self) {
         if let Some(rounding) = self.probed.take() {
-            self.reading.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
+            self.readout.norms.zip_mut_with(&rounding, |norm, rounding| *norm = norm.hypot(*rounding));
         }
     }
 
-    fn rounding(&mut self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array1<f64>> {
-        let sample = self.sampled.take().map_or_else(|| self.sample(iterate, meter), Ok)?;
+    fn rounding(&mut self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<Array1<f64>> {
+        let sample = self.sampled.take().map_or_else(|| self.sample(iterate, counter), Ok)?;
         let rounding = self.scale_up(&(&sample - select_rows(&iterate.residual, self.probes())));
         self.sampled = Some(sample);
         Ok(rounding)
     }
 
     /// The true residual on the probe rows.
-    fn sample(&self, iterate: &Iterate, meter: &mut Meter<'_>) -> Result<Array2<f64>> {
+    fn sample(&self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<Array2<f64>> {
         let Problem { system, rhs, .. } = self.problem;
-        meter.progress.passes += self.probes().len() as f64 / system.len() as f64;
+        counter.progress.passes += self.probes().len() as f64 / system.len() as f64;
         self.matrix.residual_at(self.probes(), rhs, &iterate.weights)
     }
 
@@ -210,10 +215,10 @@ impl<'a> Gauge<'a> {
         if let Some(tolerance) = self.tolerance {
             return tolerance * &self.rhs_norms;
         }
-        let mut allowed = SHARE * self.accuracy.held_out_errors(&self.reading.probed);
+        let mut allowed = SHARE * self.accuracy.held_out_errors(&self.readout.probed);
         let of_spread = self.spread.map_or(f64::INFINITY, |spread| SPREAD_SHARE * spread);
         let root = (self.matrix.len() as f64).sqrt();
-        Zip::indexed(&mut allowed).and(&self.rhs_norms).and(&self.watch.gains).for_each(
+        Zip::indexed(&mut allowed).and(&self.rhs_norms).and(&self.sensitivity.gains).for_each(
             |column, allowed, norm, gain| {
                 let is_draw = self.problem.columns.is_draw(column);
                 let slack = if is_draw { SAMPLE_SLACK } else { 1.0 };
@@ -226,23 +231,23 @@ impl<'a> Gauge<'a> {
 
     /// The worst output's distance from exact, as a share of its error on unseen data.
     pub fn gap(&self) -> f64 {
-        let distances = &self.reading.norms * &self.watch.gains / (self.matrix.len() as f64).sqrt();
-        let errors = self.accuracy.held_out_errors(&self.reading.probed).mapv(|error| error.max(f64::MIN_POSITIVE));
+        let distances = &self.readout.norms * &self.sensitivity.gains / (self.matrix.len() as f64).sqrt();
+        let errors = self.accuracy.held_out_errors(&self.readout.probed).mapv(|error| error.max(f64::MIN_POSITIVE));
         largest(&(distances / errors).slice(ndarray::s![..self.problem.columns.outputs])).1
     }
 
     pub fn standing(&self) -> Standing {
         // A column that rests must not pass for a stall.
-        let relative = ratios(&self.reading.norms, &self.rhs_norms);
+        let relative = ratios(&self.readout.norms, &self.rhs_norms);
         let moving = self.active.as_ref().map_or_else(|| relative.clone(), |columns| relative.select(Axis(0), columns));
-        Standing { residual: largest(&moving).1, excess: largest(&ratios(&self.reading.norms, &self.allowed())).1 }
+        Standing { residual: largest(&moving).1, excess: largest(&ratios(&self.readout.norms, &self.allowed())).1 }
     }
 
     /// The relative residual and tolerance of the column that is furthest from what is allowed.
     pub fn residual_and_tolerance(&self) -> (f64, f64) {
         let allowed = self.allowed();
-        let (worst, _) = largest(&ratios(&self.reading.norms, &allowed));
-        (ratios(&self.reading.norms, &self.rhs_norms)[worst], ratios(&allowed, &self.rhs_norms)[worst])
+        let (worst, _) = largest(&ratios(&self.readout.norms, &allowed));
+        (ratios(&self.readout.norms, &self.rhs_norms)[worst], ratios(&allowed, &self.rhs_norms)[worst])
     }
 }
 

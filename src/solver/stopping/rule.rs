@@ -70,7 +70,7 @@ pub(crate) struct Fallbacks {
 }
 
 /// The judge of one attempt.
-pub(crate) struct Monitor {
+pub(crate) struct StoppingRule {
     method: Temperament,
     fallbacks: Fallbacks,
     /// The least residual so far, which the kept weights have.
@@ -86,7 +86,7 @@ pub(crate) struct Monitor {
     history: Vec<f64>,
 }
 
-impl Monitor {
+impl StoppingRule {
     pub fn new(method: Temperament, fallbacks: Fallbacks) -> Self {
         let proposed = Standing { residual: f64::INFINITY, excess: f64::INFINITY };
         Self {
@@ -247,9 +247,9 @@ mod tests {
 
     /// The actions after each event that follows a cold start.
     fn replay(method: Temperament, fallbacks: Fallbacks, history: &[Event]) -> Vec<Action> {
-        let mut monitor = Monitor::new(method, fallbacks);
-        assert_eq!(monitor.next(Began { standing: at(1.0), cold: true }, None), Advance);
-        history.iter().map(|&event| monitor.next(event, None)).collect()
+        let mut rule = StoppingRule::new(method, fallbacks);
+        assert_eq!(rule.next(Began { standing: at(1.0), cold: true }, None), Advance);
+        history.iter().map(|&event| rule.next(event, None)).collect()
     }
 
     #[test]
@@ -287,9 +287,9 @@ mod tests {
     #[test]
     fn the_forecast_follows_the_recent_pace() {
         let forecast = |residuals: &[f64]| {
-            let mut monitor = Monitor::new(DESCENT, ALL);
-            residuals.iter().for_each(|&residual| assert_eq!(monitor.next(Advanced(at(residual)), None), Advance));
-            monitor.forecast().map(f64::round)
+            let mut rule = StoppingRule::new(DESCENT, ALL);
+            residuals.iter().for_each(|&residual| assert_eq!(rule.next(Advanced(at(residual)), None), Advance));
+            rule.forecast().map(f64::round)
         };
         assert_eq!(forecast(&[0.512, 0.256]), None);
         assert_eq!(forecast(&[0.512, 0.256, 0.128]), Some(8.0));
@@ -328,13 +328,13 @@ mod tests {
         let generator = &mut crate::random::Stream::Check.generator(0, 0);
         let mut converged = 0;
         for trial in 0..3000 {
-            let mut monitor = Monitor::new([DESCENT, STOCHASTIC][trial % 2], [ALL, IN_F64, NONE][trial % 3]);
+            let mut rule = StoppingRule::new([DESCENT, STOCHASTIC][trial % 2], [ALL, IN_F64, NONE][trial % 3]);
             let mut event = Began { standing: at(1.0), cold: true };
             loop {
                 let halts = [Halt::Budget, Halt::Time, Halt::Cancelled];
                 let halt = halts.get(generator.random_range(0..60)).copied();
                 let standing = at(10f64.powf(generator.random_range(-3.5..-2.0)));
-                event = match monitor.next(event, halt) {
+                event = match rule.next(event, halt) {
                     Advance => {
                         assert_eq!(halt, None);
                         Advanced(standing)

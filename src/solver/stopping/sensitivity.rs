@@ -12,7 +12,7 @@ const MEMORY: f64 = 0.7;
 /// A fall by more than this says nothing of the residual that is left.
 const LEAP: f64 = 100.0;
 
-pub(crate) struct Watch {
+pub(crate) struct Sensitivity {
     /// Each column's RMS move of a prediction over the RMS of the residual.
     pub gains: Array1<f64>,
     /// The gain that the neighbours suggest.
@@ -24,7 +24,7 @@ pub(crate) struct Watch {
     ages: Array1<i32>,
 }
 
-impl Watch {
+impl Sensitivity {
     pub fn new(points: usize, columns: usize, amplification: f64) -> Self {
         Self {
             gains: Array1::from_elem(columns, 2.0 * amplification),
@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn the_gain_bounds_the_distance_left_however_slow_the_solve() {
         for (rate, true_gain) in [(0.9, 2.0), (0.99, 30.0), (0.8, 0.01f64)] {
-            let mut watch = Watch::new(2, 1, 1.0);
+            let mut watch = Sensitivity::new(2, 1, 1.0);
             for pass in 0..(-6.0 / f64::ln(rate)) as i32 {
                 let residual = rate.powi(pass);
                 watch.observe(&array![residual], &array![[5.0 + true_gain * residual], [-true_gain * residual]]);

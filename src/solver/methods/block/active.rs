@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayRef1, ArrayRef2, Axis, Zip};
 
-use crate::backend::{Iterate, Reading};
+use crate::backend::{Iterate, Readout};
 use crate::columnwise::in_runs;
 
 /// A column rests once its residual is under this share of what is allowed, which itself moves a little.
@@ -44,7 +44,7 @@ impl Active {
     }
 
     /// A reading of these columns, with the others as they were.
-    pub fn complete(&self, part: Reading, mut whole: Reading) -> Reading {
+    pub fn complete(&self, part: Readout, mut whole: Readout) -> Readout {
         self.columns.iter().zip(part.norms).for_each(|(&column, norm)| whole.norms[column] = norm);
         place(&part.probed, &self.columns, &mut whole.probed);
         whole.watched = whole.watched.zip(part.watched).map(|(mut watched, part)| {

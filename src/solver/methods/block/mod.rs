@@ -19,14 +19,14 @@ use self::active::{Active, RESTING};
 use self::shape::EntryWork;
 use self::sweep::Sweep;
 use super::{Method, Temperament, Workspace};
-use crate::backend::{Descent, Iterate, Matrix, Plan, Reading};
+use crate::backend::{Descent, Iterate, Matrix, Plan, Readout};
 use crate::columnwise::ratios;
 use crate::error::Result;
 use crate::points::ranges;
 use crate::random::Stream;
 use crate::report::Precision;
 use crate::solver::context::Context;
-use crate::solver::stopping::passes::Meter;
+use crate::solver::stopping::passes::PassCounter;
 
 /// A sweep's blocks are pruned in this many groups. Gains go stale as other blocks step, and a group must have enough
 /// blocks to factor side by side.
@@ -51,7 +51,7 @@ struct State<'a> {
     /// `None` while no column rests.
     active: Option<Active>,
     /// The latest reading of all columns.
-    reading: Option<Reading>,
+    readout: Option<Readout>,
     /// The share of each column's residual that the last whole sweep left.
     rates: Option<Array1<f64>>,
 }
@@ -65,7 +65,7 @@ impl<'a> BlockDescent<'a> {
     /// The descent on the columns that need one.
     fn revise(&mut self, iterate: &mut Iterate, work: &Workspace<'_, '_>) -> Result<State<'a>> {
         let Self { matrix, context, .. } = *self;
-        let (active, reading) = match self.state.take() {
+        let (active, readout) = match self.state.take() {
             None => (None, None),
             Some(mut state) => {
                 let revised = active::revise(&state.columns(iterate), &work.excess());
@@ -74,13 +74,13 @@ impl<'a> BlockDescent<'a> {
                 };
                 state.settle(iterate)?;
                 log::debug!("{} columns go on", columns.len());
-                (Some(Active::new(columns, iterate)), state.reading)
+                (Some(Active::new(columns, iterate)), state.readout)
             }
         };
         let start = active.as_ref().map_or(&*iterate, |active| &active.iterate);
         let shape = shape_of(context, matrix, start.weights.ncols(), work.precision);
         log::debug!("{shape:?}");
-        let known = reading.as_ref().and_then(|reading| reading.watched.as_ref());
+        let known = readout.as_ref().and_then(|readout| readout.watched.as_ref());
         let predictions = known.zip(active.as_ref()).map(|(all, active)| active::select(all, &active.columns));
         let Workspace { probes, watched, .. } = *work;
         let plan = Plan {
@@ -91,7 +91,7 @@ impl<'a> BlockDescent<'a> {
             precision: work.precision,
         };
         self.ahead = None;
-        Ok(State { descent: work.backend.descent(matrix, start, plan)?, shape, active, reading, rates: None })
+        Ok(State { descent: work.backend.descent(matrix, start, plan)?, shape, active, readout, rates: None })
     }
 }
 
@@ -131,10 +131,10 @@ impl State<'_> {
         sweep: &Sweep,
         share: f64,
         importance: &Array1<f64>,
-        meter: &mut Meter<'_>,
+        counter: &mut PassCounter<'_>,
         rows: usize,
     ) -> Result<()> {
-        let go_on = &mut |stepped: usize| meter.spend(stepped as f64 / rows as f64);
+        let go_on = &mut |stepped: usize| counter.spend(stepped as f64 / rows as f64);
         go_on(sweep.shared.len())?;
         let count = (share * sweep.blocks.len() as f64).ceil() as usize;
         if self.shape.leaves == 0 {
@@ -156,7 +156,7 @@ impl Method for BlockDescent<'_> {
         Temperament { gain: 0.7, patience: 3, tracks_residual: true, can_back_off: false }
     }
 
-    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Reading>> {
+    fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>> {
         let Self { matrix, context, number, .. } = *self;
         let state = self.revise(iterate, work)?;
         let state = self.state.insert(state);
@@ -174,9 +174,9 @@ impl Method for BlockDescent<'_> {
             if state.descent.frees_host() {
                 scope.spawn(move |_| *ahead = Some(draw(number + 1)));
             }
-            state.run(&sweep, share, &importance, work.meter, matrix.len())
+            state.run(&sweep, share, &importance, work.counter, matrix.len())
         })?;
-        let reading = match (&mut state.active, state.reading.take()) {
+        let readout = match (&mut state.active, state.readout.take()) {
             (Some(active), Some(earlier)) => {
                 let part = state.descent.finish(&mut active.iterate)?;
                 // Without predictions from the device, the gauge makes them from the host's weights.
@@ -187,9 +187,9 @@ impl Method for BlockDescent<'_> {
             }
             _ => state.descent.finish(iterate)?,
         };
-        state.rates = (share == 1.0).then(|| ratios(&reading.norms, &work.norms)).or(state.rates.take());
-        state.reading = Some(reading.clone());
-        Ok(Some(reading))
+        state.rates = (share == 1.0).then(|| ratios(&readout.norms, &work.norms)).or(state.rates.take());
+        state.readout = Some(readout.clone());
+        Ok(Some(readout))
     }
 
     fn active(&self) -> Option<&[usize]> {

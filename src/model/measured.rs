@@ -8,67 +8,75 @@ use super::Posterior;
 use super::posterior::{Labels, Model};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::{Forecast, Form, Likelihood, Link, Noise, Transform, Warp};
-use crate::local::Locality;
-use crate::observations::Data;
+use crate::likelihood::{Likelihood, Noise, Predictive, TargetOptions, Transform, Warp, WarpedLikelihood};
+use crate::local::LocalBlocks;
+use crate::observations::Observations;
 use crate::solver::Context;
 
 /// Student's weight under which a row is called an outlier. Its error is then over five of the noise's scales.
 const OUTLIER_WEIGHT: f64 = 0.17;
 
 #[derive(Clone)]
-pub(crate) struct Response {
-    pub form: Form,
+pub(crate) struct MeasuredTarget {
+    pub target_options: TargetOptions,
     pub warp: Warp,
     /// The targets and any known noise variances, in the target's own unit.
     pub y: Vec<f64>,
     pub noise: Option<Vec<f64>>,
-    /// See [`Data::scales`].
+    /// See [`Observations::scales`].
     pub scales: Option<Vec<f64>>,
     /// Under varying noise, the model of their logarithm.
-    pub spread: Option<Arc<Model>>,
+    pub noise_model: Option<Arc<Model>>,
 }
 
-impl Response {
+impl MeasuredTarget {
     /// Of data as it was measured. A transform that is to be learned starts as the one that suits the targets alone.
-    pub fn new(form: Form, data: &Data) -> Self {
+    pub fn new(target_options: TargetOptions, data: &Observations) -> Self {
         let y = &data.y;
         let some: Vec<f64> = y.iter().copied().step_by(y.len().div_ceil(4096)).collect();
         let misfit = |&(warp, price): &(Warp, f64)| {
             let spread = crate::columnwise::moments(Array1::from_iter(some.iter().map(|&y| warp.apply(y))).view()).1;
-            some.iter().map(|&y| spread.ln() - warp.log_slope(y)).sum::<f64>() + price
+            some.iter().map(|&y| spread.ln() - warp.log_jacobian(y)).sum::<f64>() + price
         };
-        let scored = Warp::candidates(form.transform, y, some.len()).into_iter().map(|own| (own.0, misfit(&own)));
+        let scored =
+            Warp::candidates(target_options.transform, y, some.len()).into_iter().map(|own| (own.0, misfit(&own)));
         let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |own| own.0);
-        Self { form, warp, y: y.clone(), noise: data.noise.clone(), scales: data.scales.clone(), spread: None }
+        Self {
+            target_options,
+            warp,
+            y: y.clone(),
+            noise: data.noise.clone(),
+            scales: data.scales.clone(),
+            noise_model: None,
+        }
     }
 
-    pub fn link(&self) -> Link {
-        Link { likelihood: self.form.likelihood, warp: self.warp }
+    pub fn warped(&self) -> WarpedLikelihood {
+        WarpedLikelihood { likelihood: self.target_options.likelihood, warp: self.warp }
     }
 
     /// Puts the measurements, through the transform, in data that has their inputs.
-    pub fn fill(&self, data: &mut Data) {
+    pub fn fill(&self, data: &mut Observations) {
         data.y = self.y.iter().map(|&y| self.warp.apply(y)).collect();
-        let through = |(noise, &y): (&f64, &f64)| noise * (2.0 * self.warp.log_slope(y)).exp();
+        let through = |(noise, &y): (&f64, &f64)| noise * (2.0 * self.warp.log_jacobian(y)).exp();
         data.noise = self.noise.as_ref().map(|noise| noise.iter().zip(&self.y).map(through).collect());
         data.scales.clone_from(&self.scales);
-        data.likelihood = self.form.likelihood;
+        data.likelihood = self.target_options.likelihood;
     }
 
     /// What the transform adds to the log likelihood.
     pub fn log_jacobian(&self) -> f64 {
-        self.y.iter().map(|&y| self.warp.log_slope(y)).sum()
+        self.y.iter().map(|&y| self.warp.log_jacobian(y)).sum()
     }
 
     /// The transform under which these correlations make the targets likeliest.
-    pub fn likeliest_warp(&self, context: &Context<'_>, data: &Data, values: &Hyperparameters) -> Result<Warp> {
-        let blocks = Locality::new(context, data, values, if data.y.len() <= 1024 { 1024 } else { 256 }, 32)?;
+    pub fn likeliest_warp(&self, context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Warp> {
+        let blocks = LocalBlocks::new(context, data, values, if data.y.len() <= 1024 { 1024 } else { 256 }, 32)?;
         let rows = blocks.rows();
-        let candidates = Warp::candidates(self.form.transform, &self.y, rows.len());
+        let candidates = Warp::candidates(self.target_options.transform, &self.y, rows.len());
         let profiles = blocks.profiles(context, candidates.len(), |row, k| candidates[k].0.apply(self.y[row]))?;
         let misfit = |((warp, price), (_, variance)): ((Warp, f64), (f64, f64))| {
-            let each = rows.iter().map(|&row| 0.5 * variance.ln() - warp.log_slope(self.y[row as usize]));
+            let each = rows.iter().map(|&row| 0.5 * variance.ln() - warp.log_jacobian(self.y[row as usize]));
             (warp, each.sum::<f64>() + price - f64::from(warp == self.warp))
         };
         let scored = candidates.into_iter().zip(profiles).map(misfit).filter(|own| own.1.is_finite());
@@ -77,65 +85,67 @@ impl Response {
 }
 
 impl Model {
-    pub fn form(&self) -> Form {
-        self.response.as_ref().map_or(Form::default(), |own| own.form)
+    pub fn target_options(&self) -> TargetOptions {
+        self.measured.as_ref().map_or(TargetOptions::default(), |own| own.target_options)
     }
 
     /// The rows as they were measured.
-    pub fn measured(&self) -> Data {
-        match &self.response {
-            Some(own) => {
-                Data { noise: own.noise.clone(), scales: own.scales.clone(), ..self.data.with_targets(own.y.clone()) }
-            }
+    pub fn measured_observations(&self) -> Observations {
+        match &self.measured {
+            Some(own) => Observations {
+                noise: own.noise.clone(),
+                scales: own.scales.clone(),
+                ..self.data.with_targets(own.y.clone())
+            },
             None => self.data.clone(),
         }
     }
 
     /// The rows as they were before their likelihood was made Gaussian.
-    pub fn transformed(&self) -> Data {
+    pub fn transformed_observations(&self) -> Observations {
         let mut data = self.data.clone();
-        self.response.iter().for_each(|own| own.fill(&mut data));
+        self.measured.iter().for_each(|own| own.fill(&mut data));
         data
     }
 }
 
 impl Posterior {
-    pub(super) fn response(&self) -> Option<&Response> {
-        self.model.response.as_ref().filter(|_| !self.is_latent)
+    pub(super) fn measured(&self) -> Option<&MeasuredTarget> {
+        self.model.measured.as_ref().filter(|_| !self.is_latent)
     }
 
-    pub(crate) fn link(&self) -> Link {
-        self.response().map_or(Link::default(), Response::link)
+    pub(crate) fn warped(&self) -> WarpedLikelihood {
+        self.measured().map_or(WarpedLikelihood::default(), MeasuredTarget::warped)
     }
 
     /// What later targets must be. A transform that was chosen then binds them too.
-    pub(crate) fn domain(&self) -> Form {
-        Form { transform: self.link().warp.domain(), ..self.model.form() }
+    pub(crate) fn domain(&self) -> TargetOptions {
+        TargetOptions { transform: self.warped().warp.domain(), ..self.model.target_options() }
     }
 
     /// The observations' targets.
     pub fn y(&self) -> ArrayView1<'_, f64> {
-        ndarray::aview1(self.response().map_or(&self.model.data.y, |own| &own.y))
+        ndarray::aview1(self.measured().map_or(&self.model.data.y, |own| &own.y))
     }
 
     /// The rows' own noise variances, if they were given.
     pub fn noise_variances(&self) -> Option<&[f64]> {
-        self.response().map_or(&self.model.data.noise, |own| &own.noise).as_deref()
+        self.measured().map_or(&self.model.data.noise, |own| &own.noise).as_deref()
     }
 
     /// The rows' exposures, if they were given.
     pub fn exposures(&self) -> Option<&[f64]> {
-        self.response().filter(|own| own.form.likelihood == Likelihood::Poisson)?.scales.as_deref()
+        self.measured().filter(|own| own.target_options.likelihood == Likelihood::Poisson)?.scales.as_deref()
     }
 
     /// The likelihood.
     pub fn likelihood(&self) -> Likelihood {
-        self.link().likelihood
+        self.warped().likelihood
     }
 
     /// The transform that is in use. Under [`Transform::Auto`] it is the one that was chosen.
     pub fn transform(&self) -> Option<Transform> {
-        match self.link().warp {
+        match self.warped().warp {
             Warp::BoxCox { .. } | Warp::YeoJohnson { .. } => Some(Transform::Power),
             warp => warp.domain(),
         }
@@ -143,7 +153,7 @@ impl Posterior {
 
     /// How the noise variance depends on the inputs.
     pub fn noise(&self) -> Noise {
-        self.model.form().noise
+        self.model.target_options().noise
     }
 
     /// The rows that Student's noise takes as wild readings, by their place in [`Posterior::y`].
@@ -164,23 +174,23 @@ impl Posterior {
     /// the log rate. Gradients, components and covariances are to be had there.
     #[must_use]
     pub fn latent(&self) -> Self {
-        Self { is_latent: !self.link().is_linear() || self.is_latent, ..self.clone() }
+        Self { is_latent: !self.warped().is_linear() || self.is_latent, ..self.clone() }
     }
 
     /// Refuses a model whose mean is not its latent function.
     pub(super) fn require_linear(&self, what: &str) -> Result<()> {
         require!(
-            self.link().is_linear(),
+            self.warped().is_linear(),
             "this model's target is transformed, a class or a count, so it has {what} only on its latent scale; ask for the latent model"
         );
         Ok(())
     }
 
-    /// Each training row's [`Forecast::scale`].
+    /// Each training row's [`Predictive::scale`].
     pub(super) fn training_scales(&self) -> Vec<f64> {
-        let data = match &self.model.response {
-            Some(_) if self.is_latent && !self.model.form().likelihood.has_noise() => &self.model.data,
-            Some(_) => &self.model.transformed(),
+        let data = match &self.model.measured {
+            Some(_) if self.is_latent && !self.model.target_options().likelihood.has_noise() => &self.model.data,
+            Some(_) => &self.model.transformed_observations(),
             None => &self.model.data,
         };
         data.measurements(self.noise_variance()).iter().map(|own| own.scale).collect()
@@ -188,7 +198,7 @@ impl Posterior {
 
     /// Each query's noise variance over the shared one.
     pub(super) fn relative_noise<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        let Some(model) = self.model.response.as_ref().and_then(|own| own.spread.clone()) else {
+        let Some(model) = self.model.measured.as_ref().and_then(|own| own.noise_model.clone()) else {
             return Ok(Array1::ones(x.nrows()));
         };
         Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }
@@ -196,17 +206,26 @@ impl Posterior {
             .exp())
     }
 
-    /// Each query's [`Forecast::scale`], with an exposure of 1.
+    /// Each query's [`Predictive::scale`], with an exposure of 1.
     pub(super) fn query_scales<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         Ok(self.relative_noise(x)? * if self.likelihood().has_noise() { self.noise_variance() } else { 1.0 })
     }
 
     /// From the function's values and variances, in units of σ.
-    pub(super) fn forecasts(&self, mean: &Array1<f64>, variance: &Array1<f64>, scales: &Array1<f64>) -> Vec<Forecast> {
+    pub(super) fn predictives(
+        &self,
+        mean: &Array1<f64>,
+        variance: &Array1<f64>,
+        scales: &Array1<f64>,
+    ) -> Vec<Predictive> {
         let std = self.model.signal_std();
         let level = self.model.values.prior_mean;
         let each = mean.iter().zip(variance).zip(scales);
-        each.map(|((mean, variance), &scale)| Forecast { mean: mean * std + level, std: std * variance.sqrt(), scale })
-            .collect()
+        each.map(|((mean, variance), &scale)| Predictive {
+            mean: mean * std + level,
+            std: std * variance.sqrt(),
+            scale,
+        })
+        .collect()
     }
 }

@@ -8,7 +8,7 @@ use super::layout::{Boxed, Factors, Sources, Targets};
 use super::profile::{add_levels, pair_sums, rational, with_profile};
 use super::sum::{SQUARED, dot};
 use crate::backend::tiles::{Line, TILE};
-use crate::kernel::Form;
+use crate::kernel::Formula;
 
 pub(super) struct SumPoint<'a, T> {
     pub targets: &'a [Targets<T>],
@@ -31,27 +31,27 @@ impl<'a, T: Real> SumPoint<'a, T> {
 
     /// Writes factor `f`'s values and slopes against a tile of sources.
     #[inline(always)]
-    fn factor<S: Simd>(&self, simd: S, f: usize, tile: usize, [values, slopes]: &mut [Line<T>; 2]) {
+    fn factor<S: Simd>(&self, simd: S, f: usize, tile: usize, [values, derivatives]: &mut [Line<T>; 2]) {
         let (own, sources) = self.lines(f);
         let lines = sources.tiles.tile(tile);
         for group in 0..Vector::<T, S>::GROUPS {
             let [squared] = pair_sums::<T, S, SQUARED, 1>(simd, lines, group, own, [(self.row % TILE) as u8]);
             let squared = add_levels(simd, squared, (lines, group), (own, self.row), sources.levels);
-            let both = match self.sources.sum.factors[f].form {
-                Form::Profile(shape) => with_profile!(shape, P => each!(i => profile::<T, S, P>(squared[i]))),
-                Form::Rational(at) => {
+            let both = match self.sources.sum.factors[f].formula {
+                Formula::Profile(shape) => with_profile!(shape, P => each!(i => profile::<T, S, P>(squared[i]))),
+                Formula::Rational(at) => {
                     let constants = &self.sources.constants;
                     let shape = [Vector::splat(simd, constants[at]), Vector::splat(simd, constants[at + 1])];
                     each!(i => rational(squared[i], shape))
                 }
-                Form::Dot => {
+                Formula::Dot => {
                     let sums = dot(simd, lines, group, own, self.row);
                     each!(i => (sums[i], sums[i].constant(1.0)))
                 }
-                Form::Overlap(_) => unreachable!("counts have been refused"),
+                Formula::Overlap(_) => unreachable!("counts have been refused"),
             };
             Vector::store(each!(i => both[i].0), values, group);
-            Vector::store(each!(i => both[i].1), slopes, group);
+            Vector::store(each!(i => both[i].1), derivatives, group);
         }
     }
 }
@@ -69,19 +69,19 @@ impl<T: Real> WithSimd for SumPoint<'_, T> {
             }
             for (factors, weight) in &sum.terms {
                 // With no factor to take the slope of, it is the term's value.
-                for sloped in factors.iter().copied().map(Some).chain([None]) {
+                for differentiated in factors.iter().copied().map(Some).chain([None]) {
                     let mut pull = weights.0;
                     pull.iter_mut().for_each(|pull| *pull *= self.sources.constants[*weight]);
                     for &f in factors {
-                        let own = &found[f][usize::from(sloped == Some(f))];
+                        let own = &found[f][usize::from(differentiated == Some(f))];
                         pull.iter_mut().zip(&own.0).for_each(|(pull, &own)| *pull *= own);
                     }
-                    let Some(f) = sloped else {
+                    let Some(f) = differentiated else {
                         self.totals[sum.width].0.iter_mut().zip(pull).for_each(|(total, pull)| *total += pull);
                         continue;
                     };
                     let (own, sources) = self.lines(f);
-                    let is_dot = sum.factors[f].form == Form::Dot;
+                    let is_dot = sum.factors[f].formula == Formula::Dot;
                     for ((k, x), line) in sum.factors[f].reals.clone().zip(own).zip(sources.tiles.tile(tile)) {
                         let x = x.0[self.row % TILE];
                         for ((total, &s), &pull) in self.totals[k].0.iter_mut().zip(&line.0).zip(&pull) {
