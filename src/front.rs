@@ -47,7 +47,7 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "transform": model.transform(),
         "power": model.warped().warp.power(),
         "noise": model.noise(),
-        "outliers": (model.likelihood() == crate::Likelihood::StudentT).then(|| model.outliers()),
+        "outliers": model.likelihood().model().is_robust().then(|| model.outliers()),
         "lengthscale": model.lengthscales(),
         "signal_variance": model.signal_variance(),
         "noise_variance": model.noise_variance(),

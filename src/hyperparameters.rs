@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::{Setting, Structure};
+use crate::kernel::{Role, Setting, Structure};
+use crate::observations::Observations;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hyperparameters {
@@ -19,6 +20,23 @@ pub(crate) struct Hyperparameters {
 impl Hyperparameters {
     pub fn to_vec(&self) -> Vec<f64> {
         [&self.kernel[..], &[self.signal_variance, self.noise_variance, self.prior_mean]].concat()
+    }
+
+    /// The name of each entry of [`Self::to_vec`], given those of the inputs.
+    pub fn names(structure: &Structure, inputs: &[String]) -> Vec<String> {
+        let kernel = structure.hyperparameters.iter().map(|of| {
+            let name = match of.role {
+                Role::Length(k) | Role::Chord(k) => format!("lengthscale[{}]", inputs[k]),
+                Role::Gap(k) => format!("lengthscale[{}]", structure.inputs.owner(k).name),
+                Role::Width => "lengthscale".into(),
+                Role::Period(_) => "period".into(),
+                Role::Shape => "shape".into(),
+                Role::Variance => "variance".into(),
+            };
+            let family = structure.parts[of.leaf].family.name();
+            if structure.is_simple { name } else { format!("{family}_{}.{name}", of.leaf + 1) }
+        });
+        kernel.chain(["signal_variance", "noise_variance", "prior_mean"].map(String::from)).collect()
     }
 
     pub fn from_slice(structure: &Structure, values: &[f64]) -> Option<Self> {
@@ -43,9 +61,9 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// A trend takes over from the prior mean, which then stays at the targets' mean.
-    pub fn under(&self, data: &crate::observations::Observations) -> Self {
+    pub fn under(&self, data: &Observations) -> Self {
         let structure = &data.structure;
-        let mean = || Setting::at(crate::learn::latent_moments(data).0);
+        let mean = || Setting::at(data.latent_moments().mean);
         Self { prior_mean: structure.inputs.trend.map_or_else(|| self.prior_mean.clone(), |_| mean()), ..self.clone() }
     }
 

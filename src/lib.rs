@@ -38,7 +38,6 @@ mod kernel;
 mod learn;
 mod likelihood;
 mod limits;
-mod local;
 mod model;
 mod names;
 mod observations;
@@ -52,6 +51,7 @@ mod storage;
 mod table;
 mod text;
 mod tree;
+mod vecchia;
 
 pub use acquire::{Screen, Thompson};
 #[cfg(feature = "mpi")]

@@ -7,6 +7,7 @@
 //! Here inputs are embedded, the signal variance is 1 and the prior mean is 0. Throughout, K is the kernel matrix,
 //! λ the rows' noise variances over the signal variance σ², and A = K + diag(λ).
 
+mod blocks;
 mod evaluator;
 mod evidence;
 mod functions;
@@ -18,6 +19,7 @@ pub(crate) mod trend;
 mod update;
 pub(crate) mod variance;
 
+pub(crate) use blocks::{LeftOut, LocalBlocks, converge_sites};
 pub(crate) use evaluator::{Evaluator, Exactness};
 pub(crate) use functions::{Functions, gradients};
 pub(crate) use pathwise::{Conditioned, Start, draw};

@@ -4,6 +4,7 @@
 //!
 //! A trend is first taken from each column.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ndarray::{Array2, Axis, CowArray, Ix2, s};
@@ -19,7 +20,7 @@ use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::Embedding;
 use crate::observations::Observations;
-use crate::points::{Points, first_occurrences, place_rows};
+use crate::points::{Placement, Points, first_occurrences, place_rows};
 use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
 use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
@@ -31,6 +32,8 @@ pub(crate) struct Conditioned {
     pub embedding: Embedding,
     /// For each of the system's rows, the first row of the data that it stands for.
     pub support: Vec<u32>,
+    /// For each row of the data, the system's. A model file does not keep it.
+    position: Option<Arc<[u32]>>,
     pub rhs: Array2<f64>,
     pub functions: Arc<Functions>,
     /// σ², which the outputs are over the root of. Targets that share a system each have their own.
@@ -60,22 +63,11 @@ pub(crate) enum Start<'a> {
 impl Conditioned {
     pub fn restore(embedding: Embedding, support: Vec<u32>, rhs: Array2<f64>, functions: Functions) -> Self {
         let signal_variance = functions.system.signal_variance;
-        Self { embedding, support, rhs, functions: Arc::new(functions), signal_variance, base: None }
+        Self { embedding, support, position: None, rhs, functions: Arc::new(functions), signal_variance, base: None }
     }
 
-    /// Solves for the weights.
+    /// The posterior of one target, with no log marginal likelihood in the report.
     pub fn new(
-        context: &Context<'_>,
-        data: &Observations,
-        values: &Hyperparameters,
-        prior: Prior,
-        start: Option<Start<'_>>,
-    ) -> Result<(Self, Report)> {
-        Ok(Self::solve(context, &[(data, values)], prior, start, true)?.swap_remove(0))
-    }
-
-    /// The same, with no log marginal likelihood in the report.
-    pub fn plain(
         context: &Context<'_>,
         data: &Observations,
         values: &Hyperparameters,
@@ -85,17 +77,19 @@ impl Conditioned {
         Ok(Self::solve(context, &[(data, values)], prior, start, false)?.swap_remove(0))
     }
 
-    /// Targets at the same inputs, with no trend, whose covariances differ by a factor alone. They are columns of one
-    /// solve, and share its samples, each in another order.
-    pub fn several(
+    /// The same, with no samples.
+    pub fn mean(
         context: &Context<'_>,
-        targets: &[(&Observations, &Hyperparameters)],
-        prior: Prior,
-    ) -> Result<Vec<(Self, Report)>> {
-        Self::solve(context, targets, prior, None, true)
+        data: &Observations,
+        values: &Hyperparameters,
+        start: Option<Start<'_>>,
+    ) -> Result<(Self, Report)> {
+        Self::new(context, data, values, Prior::draw(data, values, 0, 0, 0), start)
     }
 
-    fn solve(
+    /// The posterior of each target. Several must have the same inputs, no trend and no `start`, and covariances that
+    /// differ by a factor alone. They are then columns of one solve, and share its samples, each in another order.
+    pub fn solve(
         context: &Context<'_>,
         all: &[(&Observations, &Hyperparameters)],
         prior: Prior,
@@ -104,14 +98,7 @@ impl Conditioned {
     ) -> Result<Vec<(Self, Report)>> {
         let (data, values) = all[0];
         let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
-        let embedding = match earlier {
-            Some(earlier) => Embedding { values: values.kernel.clone(), ..earlier.embedding.clone() },
-            None => Embedding::new(&data.structure, &data.x, values.kernel.clone()),
-        };
-        let scaled = embedding.apply_checked(data.x.clone())?;
-        let (system, merge) =
-            System::new(&embedding, &scaled, data.noise_or(values.noise_variance), values.signal_variance);
-        drop(scaled);
+        let (system, merge) = system_of(data, values, earlier)?;
         context.check_memory(system.points(), system.len(), prior.columns.len() + all.len() - 1)?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
@@ -138,7 +125,8 @@ impl Conditioned {
             _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
         };
         prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
-        let solved = data.structure.inputs.trend.map(|_| Solved::new(context, &embedding, &system)).transpose()?;
+        let solved =
+            data.structure.inputs.trend.map(|_| Solved::new(context, &system.embedding, &system)).transpose()?;
         let (trend, first) = solved.map(|(own, report)| (Arc::new(own), report)).unzip();
         let trend: Trended = trend.map(|own| (own.clone(), own.coefficients(&rhs)));
         let mut rest = without_trend(&rhs, &trend, &system);
@@ -186,10 +174,12 @@ impl Conditioned {
             round_to_f32(&mut rhs);
         }
         let system = Arc::new(system);
+        let position: Arc<[u32]> = merge.position.into();
         let exactness = Exactness::of(&report);
         let model = |k: usize, prior, weights, rhs| Self {
-            embedding: Embedding { values: all[k].1.kernel.clone(), ..embedding.clone() },
+            embedding: Embedding { values: all[k].1.kernel.clone(), ..system.embedding.clone() },
             support: merge.support.clone(),
+            position: Some(position.clone()),
             rhs,
             functions: Arc::new(Functions::new(system.clone(), prior, weights, exactness, trend.clone())),
             signal_variance: all[k].1.signal_variance,
@@ -213,16 +203,25 @@ impl Conditioned {
         Ok(reports.into_iter().enumerate().map(target).collect())
     }
 
-    /// The posterior mean at each row of its data, from the weights alone.
+    /// For each row of its data, the system's row.
+    pub fn position(&self, data: &Observations) -> Cow<'_, [u32]> {
+        let find = || {
+            let first = first_occurrences(&self.embedding.apply(data.x.clone()));
+            let mut places = vec![0; first.len()];
+            (0..).zip(&self.support).for_each(|(i, &row)| places[first[row as usize] as usize] = i);
+            first.iter().map(|&row| places[row as usize]).collect()
+        };
+        self.position.as_deref().map_or_else(find, Cow::Borrowed)
+    }
+
+    /// The posterior mean at each row of its data, from the weights alone: Kα = y − λα.
     pub fn fitted(&self, data: &Observations, values: &Hyperparameters) -> Vec<f64> {
-        let functions = &self.functions;
-        let first = first_occurrences(&self.embedding.apply(data.x.clone()));
-        let mut fitted = vec![0.0; first.len()];
-        for (i, &row) in self.support.iter().enumerate() {
-            let own = self.rhs[(i, 0)] - functions.system.noise[i] * functions.weights[(i, 0)];
-            fitted[first[row as usize] as usize] = values.prior_mean + values.signal_variance.sqrt() * own;
-        }
-        first.iter().map(|&row| fitted[row as usize]).collect()
+        let Functions { system, weights, .. } = &*self.functions;
+        let at = |i: usize| self.rhs[(i, 0)] - system.noise[i] * weights[(i, 0)];
+        self.position(data)
+            .iter()
+            .map(|&i| values.prior_mean + values.signal_variance.sqrt() * at(i as usize))
+            .collect()
     }
 
     /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
@@ -254,6 +253,22 @@ impl Conditioned {
         self.functions.columns().outputs_mut(&mut start).mapv_inplace(|weight| weight * rescale);
         start
     }
+}
+
+/// The system of these rows. An earlier model lends its origin, and its whole geometry if the rows and the kernel are its.
+fn system_of(data: &Observations, values: &Hyperparameters, earlier: Option<&Conditioned>) -> Result<(System, Merge)> {
+    let noise = data.noise_or(values.noise_variance);
+    let embedding = match earlier {
+        Some(Conditioned { support, position: Some(position), functions, .. })
+            if position.len() == data.len() && functions.system.embedding.values == values.kernel =>
+        {
+            let placement = Placement { support: support.clone(), position: position.to_vec() };
+            return Ok(functions.system.with_noise(placement, noise, values.signal_variance));
+        }
+        Some(earlier) => Embedding { values: values.kernel.clone(), ..earlier.embedding.clone() },
+        None => Embedding::new(&data.structure, &data.x, values.kernel.clone()),
+    };
+    Ok(System::new(&embedding, &embedding.apply_checked(data.x.clone())?, noise, values.signal_variance))
 }
 
 fn round_to_f32(matrix: &mut Array2<f64>) {

@@ -16,6 +16,9 @@ use rayon::prelude::*;
 use self::substitution::Substitution;
 use crate::error::Result;
 
+/// The most rows for which dense Cholesky is the default on the CPU.
+pub(crate) const DENSE_ROWS: usize = 4096;
+
 /// Columns in each parallel piece of a large factorisation.
 const PANEL: usize = 256;
 

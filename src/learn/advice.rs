@@ -1,9 +1,9 @@
 //! Noticing that one Gaussian noise does not suit a target, from the errors of some rows that are left out.
 
 use crate::columnwise::median;
+use crate::condition::LocalBlocks;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::local::LocalBlocks;
 use crate::observations::Observations;
 use crate::solver::Context;
 

@@ -7,6 +7,7 @@
 //! likelihood of [`vecchia_groups`].
 
 mod advice;
+mod block;
 mod curvature;
 mod derivatives;
 mod newton;
@@ -15,38 +16,39 @@ mod parameters;
 mod periods;
 mod priors;
 mod refinement;
-mod rows;
 mod search;
 mod starts;
+mod variances;
 mod vecchia;
 
 pub(crate) use advice::advice;
-pub(crate) use parameters::{latent_moments, rescaled};
 pub(crate) use search::search;
+pub(crate) use variances::rescaled;
 
 use std::ops::Range;
 use std::rc::Rc;
 
 use ndarray::Array1;
 
+use self::block::Block;
 use self::newton::{Effort, minimise, step};
 use self::objective::{counted, evaluate, evaluate_while};
 use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
-use self::rows::Block;
 use self::starts::starts;
 use self::vecchia::vecchia_groups;
 use crate::condition::Conditioned;
+use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Family, Role, Setting};
+use crate::kernel::Family;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
-use crate::solver::{Context, DENSE_ROWS};
+use crate::solver::Context;
 use crate::tree::few_axes;
 
 /// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
@@ -83,54 +85,28 @@ struct Learner<'a> {
     progress: (Stage, Range<f64>),
 }
 
-/// One note on the learned values that ended on a bound, given the inputs' names. A default bound by which an input
-/// or a summand drops out, or at which `rq` is an RBF, is left out.
+/// One note on the learned values that ended on a bound, given the inputs' names.
 pub(crate) fn bounds_note(
     data: &Observations,
     settings: &Settings,
     values: &Hyperparameters,
-    names: &[String],
+    inputs: &[String],
 ) -> Result<Option<String>> {
+    let names = Hyperparameters::names(&data.structure, inputs);
     let parameters = Parameters::new(data, settings)?;
-    let structure = &data.structure;
-    let [lows, highs] = [&parameters.low, &parameters.high].map(|theta| parameters.values(theta).to_vec());
-    let others = ["the signal variance", "the noise variance", "the prior mean"].map(|name| (name.into(), [false; 2]));
-    let kernel = structure.hyperparameters.iter().map(|own| {
-        let leaf = format!("the kernel's {} (leaf {})", structure.parts[own.leaf].family.name(), own.leaf + 1);
-        let open =
-            if let Setting::Within(low, high) = own.setting { [low == 0.0, high == f64::MAX] } else { [true; 2] };
-        match own.role {
-            Role::Length(k) | Role::Chord(k) | Role::Gap(k) => {
-                let within = if structure.is_simple { String::new() } else { format!(" in {leaf}") };
-                (format!("the lengthscale of '{}'{within}", names[k]), [false, open[1]])
-            }
-            Role::Width => (format!("the lengthscale of {leaf}"), [false, open[1]]),
-            Role::Period(_) => (format!("the period of {leaf}"), [false; 2]),
-            Role::Shape => (format!("the shape of {leaf}"), [false, open[1]]),
-            Role::Variance => (format!("the variance of {leaf}"), [open[0], false]),
-        }
-    });
-    let mut ends = Vec::new();
-    let learned = settings.all(structure).into_iter().map(|setting| setting.fixed().is_none());
-    for (k, (((name, harmless), value), learned)) in kernel.chain(others).zip(values.to_vec()).zip(learned).enumerate()
-    {
-        let is_at = |bound: f64| learned && lows[k] < highs[k] && (value - bound).abs() <= 1e-9 * bound.abs();
-        if is_at(lows[k]) && !harmless[0] {
-            ends.push(format!("{name} ended on its lower bound"));
-        } else if is_at(highs[k]) && !harmless[1] {
-            ends.push(format!("{name} ended on its upper bound"));
-        }
-    }
+    let mut ends: Vec<_> =
+        parameters.on_bounds(values).map(|(at, end)| format!("{} ended on its {end} bound", names[at])).collect();
     let more = if ends.len() > 3 { format!(", and {} more did too", ends.len() - 3) } else { String::new() };
     ends.truncate(3);
     Ok((!ends.is_empty()).then(|| format!("{}{more}; wider bounds may fit the data better", ends.join(", "))))
 }
 
 /// The hyperparameters, after this many steps of refinement on all the data. The last of those
-/// steps' solves is returned as a start for the next.
+/// steps' solves is returned as a start for the next. `peers` are further targets that share the hyperparameters.
 pub(crate) fn learn(
     context: &Context<'_>,
     data: &Observations,
+    peers: &[Observations],
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
@@ -144,13 +120,18 @@ pub(crate) fn learn(
             .note("every target is the same, so the hyperparameters are defaults and were not learned".into());
         return Ok((parameters.values(&parameters.guess(1.0, 1.0, 0.01)), None));
     }
-    let learner = Learner::new(context, data, parameters)?;
+    let learner = Learner::new(context, data, peers, parameters)?;
     let (theta, blocks) = learner.learn(data)?;
     learner.conclude(data, theta, &blocks, refinement)
 }
 
 impl<'a> Learner<'a> {
-    fn new(context: &'a Context<'a>, data: &Observations, parameters: Parameters) -> Result<Self> {
+    fn new(
+        context: &'a Context<'a>,
+        data: &Observations,
+        peers: &[Observations],
+        parameters: Parameters,
+    ) -> Result<Self> {
         let rows_of = |data: &Observations| {
             let mut rows = Block::new(context.engine.host(), data, &parameters)?;
             if rows.len() > EXACT_ROWS {
@@ -158,7 +139,7 @@ impl<'a> Learner<'a> {
             }
             Ok(rows)
         };
-        let peers = data.peers.iter().map(rows_of).collect::<Result<_>>()?;
+        let peers = peers.iter().map(rows_of).collect::<Result<_>>()?;
         let learner = Self {
             context,
             parameters: parameters.clone(),
@@ -281,7 +262,7 @@ impl<'a> Learner<'a> {
         let structure = &self.parameters.structure;
         let repeats = structure.parts.iter().any(|part| part.family == Family::Periodic);
         // A few hundred neighbouring classes or counts say little even of a single lengthscale.
-        let is_vague = !structure.is_simple || !self.rows.likelihood.has_noise();
+        let is_vague = !structure.is_simple || !self.rows.likelihood.model().has_noise();
         repeats || (is_vague && structure.numbers().len() <= FEW_INPUTS)
     }
 

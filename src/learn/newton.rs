@@ -2,9 +2,9 @@
 
 use ndarray::Array1;
 
+use super::block::Block;
 use super::objective::{Evaluation, evaluate};
 use super::parameters::Parameters;
-use super::rows::Block;
 use crate::error::Result;
 
 /// The next θ. Adding |gᵢ|/radius to the curvature keeps each entry's step to about the radius,

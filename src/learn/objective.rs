@@ -14,12 +14,13 @@
 use ndarray::{Array1, Array2, ArrayRef1, Axis, concatenate, s};
 use rayon::prelude::*;
 
+use super::block::{Block, ScaledBlock};
 use super::curvature::Curvature;
 use super::derivatives::{Factored, grams};
 use super::parameters::Parameters;
-use super::rows::{Block, ScaledBlock};
 use crate::dense::{Cholesky, add_product, multiply};
 use crate::kernel::{Covariance, Role};
+use crate::observations::Repeats;
 
 pub(super) struct Evaluation {
     pub value: f64,
@@ -42,12 +43,12 @@ impl Block {
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         let own = columns.slice(s![self.given.., ..]);
-        let volume = scaled.volume(&factor, self.given, theta[parameters.tail()[1]]);
+        let volume = scaled.volume(&factor, self.given, theta[parameters.noise]);
         Some((self.weight * volume, self.weight * multiply(&own.t(), &own)))
     }
 
     /// The negative log density of each of the data's rows given the block's others, summed.
-    fn surprise(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, trend: &Regression) -> Option<f64> {
+    fn leave_one_out_loss(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, trend: &Regression) -> Option<f64> {
         let ScaledBlock { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta);
         let factor =
             Cholesky::new(self.host.noisy_gram(parameters.structure.covariance, &points, noise.iter().copied()))?;
@@ -56,15 +57,16 @@ impl Block {
         let precisions = factor.inverse_diagonal(&mut |_| Ok(())).ok()?;
         let of_row = |i: usize| {
             // A repeated row is also given its twins, which pull its mean this share of the way to theirs.
-            let twins = self.counts[i] - 1.0;
-            let own_noise = noise[i] * self.counts[i];
+            let Repeats { twins, freedom, scatter } = self.repeats[i];
+            let count = 1.0 + twins;
+            let row_noise = noise[i] * count;
             let latent = (precisions[i].recip() - noise[i]).max(0.0);
-            let pull = latent * twins / (own_noise + latent * twins);
-            let variance = own_noise + latent * (1.0 - pull);
-            let scatter = self.repeats[i].1 * twins / self.repeats[i].0.max(1.0) / signal;
-            let squares = self.counts[i] * ((1.0 - pull) * alpha[(i, 0)] / precisions[i]).powi(2)
+            let pull = latent * twins / (row_noise + latent * twins);
+            let variance = row_noise + latent * (1.0 - pull);
+            let scatter = scatter * twins / freedom.max(1.0) / signal;
+            let squares = count * ((1.0 - pull) * alpha[(i, 0)] / precisions[i]).powi(2)
                 + scatter * (1.0 + pull / twins.max(1.0)).powi(2);
-            0.5 * (self.counts[i] * (variance * signal).ln() + squares / variance)
+            0.5 * (count * (variance * signal).ln() + squares / variance)
         };
         Some((0..self.len()).map(of_row).sum())
     }
@@ -76,10 +78,10 @@ impl Block {
         theta: &ArrayRef1<f64>,
         trend: Option<&Regression>,
     ) -> Option<Evaluation> {
-        let [at_signal, at_noise, at_mean] = parameters.tail();
+        let Parameters { signal: at_signal, noise: at_noise, mean: at_mean, .. } = *parameters;
         let structure = &parameters.structure;
         let scaled = self.scaled(parameters, theta);
-        let ScaledBlock { embedding, points, signal, noise, basis, repeats, scatter, .. } = &scaled;
+        let ScaledBlock { embedding, points, signal, noise, basis, freedom: repeats, scatter, .. } = &scaled;
         let (mut matrix, grams) = grams(self.host, structure.covariance, points);
         matrix.diag_mut().scaled_add(1.0, noise);
         let factor = Cholesky::new(matrix)?;
@@ -98,7 +100,7 @@ impl Block {
         // α less that of the given rows alone.
         let own = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
         let fit = own.dot(&targets);
-        self.remember(&scaled.states);
+        self.states().clone_from(&scaled.states);
         // Laplace's log |A| also moves with the mode, and by this vector's product with each Aᵢα.
         let bent = (!scaled.log_curvature_derivatives.is_empty())
             .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
@@ -125,17 +127,18 @@ impl Block {
         let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(noise);
         gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
         gradient[at_mean] = -own.sum() / signal.sqrt();
-        let variances =
-            structure.hyperparameters.iter().zip(&parameters.slots).filter(|own| own.0.role == Role::Variance);
-        let alone = variances.filter(|_| !matches!(structure.covariance, Covariance::Sum(_))).map(|own| *own.1);
+        // In a kernel of one factor, every variance acts as the signal variance does.
+        let is_sum = matches!(structure.covariance, Covariance::Sum(_));
+        let alone =
+            parameters.of_kernel().filter(|&(_, role, _)| role == Role::Variance && !is_sum).map(|(.., slot)| slot);
         for slot in alone.chain([at_signal]) {
             gradient[slot] = 0.5 * (freedom - fit) - noise_part;
             images.column_mut(slot).assign(&(&targets - noise * &alpha));
         }
         let block = Factored { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
         for (at, derivative, image) in block.derivatives(grams) {
-            gradient[parameters.slots[at]] += derivative;
-            images.column_mut(parameters.slots[at]).scaled_add(1.0, &image);
+            gradient[parameters.all[at].slot] += derivative;
+            images.column_mut(parameters.all[at].slot).scaled_add(1.0, &image);
         }
         if let Some(bent) = bent {
             gradient += &bent.dot(&images);
@@ -160,7 +163,7 @@ impl ScaledBlock {
     /// The value without its term yᵀA⁻¹y.
     fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
-        0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.repeats * log_noise + self.scatter)
+        0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
             - self.log_normaliser
     }
 }
@@ -196,7 +199,7 @@ pub(super) fn leave_one_out_losses(
     let (_, trend) = regress(blocks, parameters, theta)?;
     blocks
         .par_iter()
-        .map(|block| block.surprise(parameters, theta, &trend))
+        .map(|block| block.leave_one_out_loss(parameters, theta, &trend))
         .collect::<Option<Vec<_>>>()
         .map(Array1::from)
 }

@@ -1,41 +1,287 @@
 //! The unit-free vector θ that learning moves.
 //!
-//! θ holds the logarithms of the kernel's hyperparameters and of the variances, each over a unit taken from the data,
-//! and then the prior mean in standard deviations. Changing a column's unit therefore changes nothing in θ.
+//! A positive hyperparameter is its unit times e^θᵢ, and a signed one is its origin plus its unit times θᵢ. Units and
+//! origins come from the data, so changing a column's unit changes nothing in θ.
 
 use std::sync::Arc;
 
 use ndarray::{Array1, ArrayRef1};
 
-use super::priors::Penalty;
-use crate::columnwise::{moments, robust_moments};
+use super::priors::{Penalty, Prior};
+use super::variances::{Duty, duties};
+use crate::columnwise::moments;
 use crate::condition::trend::Basis;
+use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{EARTH_RADIUS, Embedding, Node, Role, Setting, Structure, on_globe};
-use crate::likelihood::Likelihood;
+use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, Role, Setting, Structure, on_globe};
+use crate::likelihood::LatentMoments;
 use crate::observations::Observations;
-use crate::solver::DENSE_ROWS;
+
+/// Where an entry of θ starts, in a guess that gives each leaf a reach and a variance.
+#[derive(Clone, Copy)]
+enum Start {
+    At(f64),
+    /// At this leaf's reach, times the typical distance between rows in standardised inputs.
+    Reach(usize, f64),
+    Variance(usize),
+    Noise,
+}
+
+/// One hyperparameter, as learning sees it.
+#[derive(Clone)]
+pub(super) struct Parameter {
+    /// What the user said of it.
+    pub setting: Setting,
+    /// Its entry of θ. Entry 0 is always zero, and serves each of the kernel's hyperparameters that is not learned.
+    pub slot: usize,
+    pub unit: f64,
+    /// Only a signed one has one.
+    origin: Option<f64>,
+    pub prior: Prior,
+    start: Start,
+    /// Whether its default lower bound, and its upper one, is a proper end: there an input or a summand drops out, or
+    /// `rq` is an RBF.
+    may_end_at: [bool; 2],
+}
+
+impl Parameter {
+    fn positive(setting: &Setting, unit: f64, prior: Prior, start: Start) -> Self {
+        Self { setting: setting.clone(), slot: 0, unit, origin: None, prior, start, may_end_at: [false; 2] }
+    }
+
+    /// What was fixed comes back exactly.
+    fn value(&self, theta: &ArrayRef1<f64>) -> f64 {
+        let entry = theta[self.slot];
+        self.setting.clamp(self.origin.map_or_else(|| self.unit * entry.exp(), |origin| origin + self.unit * entry))
+    }
+
+    /// The bounds of a positive one's entry. Any that the user left open come from `default`, which is in units.
+    fn bounds(&self, default: (f64, f64)) -> (f64, f64) {
+        let (low, high) = match self.setting {
+            Setting::Free => default,
+            Setting::Within(low, high) => {
+                let least = if low <= 0.0 { default.0.min(high / self.unit) } else { low / self.unit };
+                (least, if high == f64::MAX { default.1.max(least) } else { high / self.unit })
+            }
+        };
+        (low.ln().clamp(-200.0, 200.0), high.ln().clamp(-200.0, 200.0))
+    }
+}
+
+/// The parameters so far, and the bounds of their entries.
+struct Layout {
+    all: Vec<Parameter>,
+    bounds: Vec<(f64, f64)>,
+}
+
+impl Layout {
+    /// Gives it an entry of θ if it has bounds, and returns its entry.
+    fn push(&mut self, parameter: Parameter, bounds: Option<(f64, f64)>) -> usize {
+        self.bounds.extend(bounds);
+        let slot = bounds.map_or(0, |_| self.bounds.len() - 1);
+        self.all.push(Parameter { slot, ..parameter });
+        slot
+    }
+
+    /// Adds one of the kernel's. `variance` is its leaf's, and `most_variance` is the default bound on that, in units.
+    fn push_kernel(
+        &mut self,
+        data: &Observations,
+        of: &Hyperparameter,
+        (variance, duty): (f64, Duty),
+        most_variance: f64,
+    ) -> Result<()> {
+        let axes = data.structure.parts[of.leaf].lengthscales.len() as f64;
+        let (length, reach, at_unit) =
+            (Prior::Lengthscale { axes }, Start::Reach(of.leaf, axes.sqrt()), Start::At(0.0));
+        let (lengths, unitless, large) = ((1e-6, 1e3), (1.0, 1.0), [false, true]);
+        // The spread is its unit. It is zero where there is nothing to learn, and the size then stands in.
+        let ((size, spread), default, prior, start, may_end_at) = match of.role {
+            Role::Length(k) => (spread_of(data, k)?, lengths, length, reach, large),
+            Role::Chord(_) => ((EARTH_RADIUS, spread_on_globe(data)), lengths, length, reach, large),
+            // Two levels are as far apart as two typical values of an input with unit spread.
+            Role::Gap(k) => {
+                let start = if data.structure.is_simple { reach } else { Start::At(axes.sqrt().ln()) };
+                ((1.0, f64::from(spread_of(data, k)?.1 > 0.0)), lengths, length, start, large)
+            }
+            Role::Period(k) => (spread_of(data, k)?, lengths, Prior::Flat, at_unit, [false; 2]),
+            Role::Width => (unitless, (0.02, 100.0), Prior::SHAPE, at_unit, large),
+            Role::Shape => (unitless, (0.01, 1e3), Prior::SHAPE, at_unit, large),
+            Role::Variance => {
+                let spread = if duty == Duty::Idle && of.setting == Setting::Free { 0.0 } else { variance };
+                let start = if duty == Duty::Carries { Start::Variance(of.leaf) } else { at_unit };
+                ((variance, spread), (1e-9, most_variance), Prior::SUMMAND, start, [true, false])
+            }
+        };
+        let is_learned = of.setting.fixed().is_none() && spread != 0.0;
+        if let (true, Role::Length(k) | Role::Period(k)) = (is_learned, of.role) {
+            require!(
+                spread > 1e-290,
+                "input {k} (counting from 0) varies by only {spread:e}, which f64 cannot scale; rescale it"
+            );
+        }
+        let unit = if is_learned { spread } else { of.setting.clamp(unit_of(size, spread).clamp(1e-290, 1e290)) };
+        let parameter = Parameter { may_end_at, ..Parameter::positive(&of.setting, unit, prior, start) };
+        let bounds = is_learned.then(|| parameter.bounds(default));
+        self.push(parameter, bounds);
+        Ok(())
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Parameters {
     pub structure: Arc<Structure>,
-    pub settings: Settings,
-    /// Each of the kernel's hyperparameters' unit, and the entry of θ that scales it. Entry 0 is pinned at zero.
-    pub units: Vec<f64>,
-    pub slots: Vec<usize>,
-    /// For each leaf, whether its variance is the one that gives its products their size.
-    pub carriers: Vec<bool>,
-    /// The target's origin and unit.
+    /// In the order of [`Hyperparameters::to_vec`].
+    pub all: Vec<Parameter>,
+    /// The bounds of θ.
+    pub low: Array1<f64>,
+    pub high: Array1<f64>,
+    /// The entries of θ for the signal variance, the noise variance and the prior mean.
+    pub signal: usize,
+    pub noise: usize,
+    pub mean: usize,
+    /// The origin and the unit that standardise the target.
     pub origin: f64,
     pub scale: f64,
     /// Whether every target equals the origin, so that there is nothing to learn from.
     pub flat: bool,
-    pub low: Array1<f64>,
-    pub high: Array1<f64>,
     pub penalty: Penalty,
     /// The trend's basis, and the embedding that it is a function of.
     pub trend: Option<(Basis, Embedding)>,
+}
+
+impl Parameters {
+    /// With no penalty.
+    pub fn new(data: &Observations, settings: &Settings) -> Result<Self> {
+        let structure = &data.structure;
+        let likelihood = data.likelihood.model();
+        let LatentMoments { mean, std, range } = data.latent_moments();
+        let origin = settings.prior_mean.clamp(mean);
+        let spread = std.hypot(mean - origin);
+        let scale = unit_of(mean, spread);
+        require!(
+            (1e-140..1e140).contains(&scale),
+            "the targets vary by about {scale:e}, whose square is beyond f64; rescale them"
+        );
+        let variance = scale * scale;
+        // An iterative solve slows down as the noise vanishes beside the signal, and gains nothing that matters.
+        let (least_noise, most_variance) = if data.len() <= DENSE_ROWS { (1e-8, 1e3) } else { (1e-6, 100.0) };
+        let cap = likelihood.variance_cap_for_copies().filter(|_| data.has_copies()).map(|cap| cap / variance);
+
+        let mut layout = Layout { all: Vec::new(), bounds: vec![(0.0, 0.0)] };
+        let duties = duties(structure, &structure.node, variance);
+        for of in &structure.hyperparameters {
+            layout.push_kernel(data, of, duties[of.leaf], cap.unwrap_or(most_variance))?;
+        }
+        let units = layout.all.iter().map(|parameter| parameter.unit).collect();
+
+        let signal = Parameter::positive(&structure.signal_variance(), variance, Prior::SIGNAL, Start::Variance(0));
+        let signal = layout.push(signal.clone(), Some(signal.bounds((1e-6, cap.unwrap_or(100.0)))));
+        let noise = Parameter::positive(&settings.noise_variance, variance, Prior::Noise, Start::Noise);
+        // Known noise variances enter the likelihood as they are, times e⁰.
+        let is_shared = data.noise.is_none() && likelihood.has_noise();
+        let noise =
+            layout.push(noise.clone(), Some(if is_shared { noise.bounds((least_noise, 10.0)) } else { (0.0, 0.0) }));
+        let (low, high) = match settings.prior_mean {
+            Setting::Within(low, high) => (low, high),
+            Setting::Free => range,
+        };
+        let mean = Parameter {
+            origin: Some(origin),
+            ..Parameter::positive(&settings.prior_mean, scale, Prior::Flat, Start::At(0.0))
+        };
+        let mean = layout.push(mean, Some(((low - origin) / scale, (high - origin) / scale)));
+
+        let basis = |_| {
+            let embedding = Embedding::new(structure, &data.x, units);
+            Basis::new(&embedding, &embedding.apply_checked(data.x.clone())?).map(|basis| (basis, embedding))
+        };
+        Ok(Self {
+            structure: structure.clone(),
+            low: layout.bounds.iter().map(|bounds| bounds.0).collect(),
+            high: layout.bounds.iter().map(|bounds| bounds.1).collect(),
+            all: layout.all,
+            signal,
+            noise,
+            mean,
+            origin,
+            scale,
+            flat: spread == 0.0,
+            penalty: Penalty { uses_priors: settings.priors, ..Penalty::default() },
+            trend: structure.inputs.trend.map(basis).transpose()?,
+        })
+    }
+
+    /// Each of the kernel's hyperparameters that is learned: its number, its role and its entry of θ.
+    pub fn of_kernel(&self) -> impl Iterator<Item = (usize, Role, usize)> {
+        let each = self.structure.hyperparameters.iter().zip(&self.all).enumerate();
+        each.map(|(at, (of, parameter))| (at, of.role, parameter.slot)).filter(|&(.., slot)| slot > 0)
+    }
+
+    /// The count of numbers that are fitted to the data.
+    pub fn freedom(&self) -> usize {
+        let coefficients = self.trend.as_ref().map_or(0, |trend| trend.0.len());
+        self.low.iter().zip(&self.high).filter(|(low, high)| low < high).count() + coefficients
+    }
+
+    pub fn clamp(&self, mut theta: Array1<f64>) -> Array1<f64> {
+        ndarray::azip!((entry in &mut theta, &low in &self.low, &high in &self.high) *entry = entry.clamp(low, high));
+        theta
+    }
+
+    /// The allowed θ nearest to these entries.
+    fn with_entries(&self, entry: impl Fn(usize, &Parameter) -> f64) -> Array1<f64> {
+        let mut theta = Array1::zeros(self.low.len());
+        self.all.iter().enumerate().for_each(|(at, parameter)| theta[parameter.slot] = entry(at, parameter));
+        self.clamp(theta)
+    }
+
+    /// A θ to start from. `reach` is the lengthscale over the typical distance between rows, and the variances are over
+    /// the target's.
+    pub fn guess(&self, reach: f64, signal_variance: f64, noise_variance: f64) -> Array1<f64> {
+        let each = signal_variance / self.structure.terms.len() as f64;
+        self.guess_by_leaf(|_| (reach, each), noise_variance)
+    }
+
+    /// The same, with a reach and a variance for each leaf.
+    pub fn guess_by_leaf(&self, of_leaf: impl Fn(usize) -> (f64, f64), noise_variance: f64) -> Array1<f64> {
+        self.with_entries(|_, parameter| match parameter.start {
+            Start::At(entry) => entry,
+            Start::Reach(leaf, distance) => (of_leaf(leaf).0 * distance).ln(),
+            Start::Variance(leaf) => of_leaf(leaf).1.ln(),
+            Start::Noise => noise_variance.ln(),
+        })
+    }
+
+    /// θ in the user's units.
+    pub fn values(&self, theta: &ArrayRef1<f64>) -> Hyperparameters {
+        let all: Vec<f64> = self.all.iter().map(|parameter| parameter.value(theta)).collect();
+        Hyperparameters::from_slice(&self.structure, &all).expect("one for each")
+    }
+
+    /// The allowed θ nearest to these values.
+    pub fn theta(&self, values: &Hyperparameters) -> Array1<f64> {
+        let values = values.to_vec();
+        self.with_entries(|at, Parameter { unit, origin, .. }| {
+            origin.map_or_else(|| (values[at] / unit).ln(), |origin| (values[at] - origin) / unit)
+        })
+    }
+
+    /// The number of each learned hyperparameter that is on a bound which may have held it back, and which bound.
+    pub fn on_bounds(&self, values: &Hyperparameters) -> impl Iterator<Item = (usize, &'static str)> {
+        self.all.iter().zip(values.to_vec()).enumerate().filter_map(|(at, (parameter, value))| {
+            let ends = [&self.low, &self.high].map(|theta| parameter.value(theta));
+            let is_default = match parameter.setting {
+                Setting::Within(low, high) => [low == 0.0, high == f64::MAX],
+                Setting::Free => [true; 2],
+            };
+            let is_on = |end: usize| {
+                (value - ends[end]).abs() <= 1e-9 * ends[end].abs() && !(parameter.may_end_at[end] && is_default[end])
+            };
+            (0..2).find(|&end| ends[0] < ends[1] && is_on(end)).map(|end| (at, ["lower", "upper"][end]))
+        })
+    }
 }
 
 /// An input's mean, and its standard deviation or zero if it is constant.
@@ -52,263 +298,14 @@ fn spread_of(data: &Observations, k: usize) -> Result<(f64, f64)> {
 }
 
 /// The spread of the points on the globe in each of two directions, in km.
-fn spread_on_globe(data: &Observations, [longitude, latitude]: [usize; 2]) -> f64 {
+fn spread_on_globe(data: &Observations) -> f64 {
+    let Some([longitude, latitude]) = data.structure.inputs.sphere else { return 0.0 };
     let points: Vec<_> = data.x.coordinates.rows().into_iter().map(|x| on_globe(x[longitude], x[latitude])).collect();
     let spread = (0.5 * ndarray::aview2(&points).var_axis(ndarray::Axis(0), 0.0).sum()).sqrt();
     if spread > 1e-14 * EARTH_RADIUS { spread } else { 0.0 }
 }
 
-/// About the mean and the std of the latent function with its noise, and the range that its mean could be in.
-pub(crate) fn latent_moments(data: &Observations) -> (f64, f64, (f64, f64)) {
-    let of = |values: &[f64]| {
-        let (mean, spread) = moments(ndarray::aview1(values));
-        (mean, spread, values.iter().fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high))))
-    };
-    let total = data.y.iter().sum::<f64>() + 0.5;
-    let rows = data.y.len();
-    let around = |mean: f64, spread: f64| (mean, spread, (mean - 5.0 - 2.0 * spread, mean + 5.0));
-    match data.likelihood {
-        Likelihood::Gaussian => of(&data.y),
-        Likelihood::StudentT => match robust_moments(&data.y) {
-            (_, 0.0) => of(&data.y),
-            (middle, spread) => {
-                of(&data.y.iter().map(|y| y.clamp(middle - 4.0 * spread, middle + 4.0 * spread)).collect::<Vec<_>>())
-            }
-        },
-        Likelihood::Bernoulli => around((total / (rows as f64 + 1.0 - total)).ln(), 1.5),
-        Likelihood::Poisson => around(
-            (total / (0..rows).map(|row| data.scale(row)).sum::<f64>()).ln(),
-            of(&data.first_states()).1.max(0.5),
-        ),
-    }
-}
-
-/// These values for targets that are `scale` times as large, about this mean.
-pub(crate) fn rescaled(structure: &Structure, values: &Hyperparameters, mean: f64, scale: f64) -> Hyperparameters {
-    let mut duties = Vec::new();
-    share_out(structure, &structure.node.bare(), 1.0, Duty::Carries, &mut duties);
-    let carries =
-        |own: &crate::kernel::Hyperparameter| own.role == Role::Variance && duties[own.leaf].1 == Duty::Carries;
-    let kernel = structure
-        .hyperparameters
-        .iter()
-        .zip(&values.kernel)
-        .map(|(own, value)| if carries(own) { value * scale * scale } else { *value });
-    let all: Vec<f64> = kernel
-        .chain([values.signal_variance, values.noise_variance].map(|own| own * scale * scale))
-        .chain([mean])
-        .collect();
-    Hyperparameters::from_slice(structure, &all).expect("one for each")
-}
-
-/// The greatest variance of the log odds that is learned from data with copies.
-const COPIED_VARIANCE: f64 = 16.0;
-
-/// What a leaf's variance is there for.
-#[derive(Clone, Copy, PartialEq)]
-enum Duty {
-    /// It sets the size of its products.
-    Carries,
-    /// It weighs a summand, inside a product whose size another leaf sets.
-    Weighs,
-    /// Another leaf's does the same.
-    Idle,
-}
-
-/// Gives each leaf the variance at which each product has this `size`. `leaves` has those before the node's.
-fn share_out(structure: &Structure, node: &Node, size: f64, duty: Duty, leaves: &mut Vec<(f64, Duty)>) {
-    match node {
-        Node::Leaf(_) => leaves.push((size / structure.parts[leaves.len()].norm, duty)),
-        Node::Sum(parts) => {
-            let duty = if duty == Duty::Idle { Duty::Weighs } else { duty };
-            parts.iter().for_each(|part| share_out(structure, part, size, duty, leaves));
-        }
-        Node::Product(parts) => {
-            let mut next = leaves.len();
-            let given = |part: &Node| {
-                let first = next;
-                let own = part.leaves();
-                let terms = part.terms(&mut next);
-                let variance = |&leaf: &usize| Some(own[leaf - first].variance.fixed()? * structure.parts[leaf].norm);
-                terms.iter().map(|term| term.iter().map(variance).product::<Option<f64>>()).sum::<Option<f64>>()
-            };
-            let given: Vec<Option<f64>> = parts.iter().map(given).collect();
-            let open = (0..parts.len()).filter(|&at| given[at].is_none());
-            let carrier = open.min_by_key(|&at| matches!(parts[at], Node::Leaf(_)));
-            let rest = size / given.iter().flatten().product::<f64>();
-            for (at, part) in parts.iter().enumerate() {
-                let (size, duty) = if carrier == Some(at) { (rest, duty) } else { (1.0, Duty::Idle) };
-                share_out(structure, part, size, duty, leaves);
-            }
-        }
-    }
-}
-
-impl Parameters {
-    pub fn new(data: &Observations, settings: &Settings) -> Result<Self> {
-        let structure = &data.structure;
-        let (mean, spread, extent) = latent_moments(data);
-        let origin = settings.prior_mean.clamp(mean);
-        let spread = spread.hypot(mean - origin);
-        let scale = unit_of(mean, spread);
-        require!(
-            (1e-140..1e140).contains(&scale),
-            "the targets vary by about {scale:e}, whose square is beyond f64; rescale them"
-        );
-        // An iterative solve slows down as the noise vanishes beside the signal, and gains nothing that matters.
-        let (least_noise, most_variance) = if data.y.len() <= DENSE_ROWS { (1e-8, 1e3) } else { (1e-6, 100.0) };
-        // Copies of a class are likeliest with an endless variance, where Laplace's method puts every chance near ½.
-        let is_capped = data.likelihood == Likelihood::Bernoulli && data.has_copies();
-        let ceiling = |usual: f64| if is_capped { COPIED_VARIANCE / (scale * scale) } else { usual };
-        let mut variances = Vec::new();
-        share_out(structure, &structure.node, scale * scale, Duty::Carries, &mut variances);
-        let chord = structure.inputs.sphere.map_or(0.0, |both| spread_on_globe(data, both));
-
-        let mut units = Vec::new();
-        let mut slots = Vec::new();
-        let mut bounds = vec![(0.0, 0.0)];
-        for own in &structure.hyperparameters {
-            let (variance, duty) = variances[own.leaf];
-            // The spread is zero where there is nothing to learn, and the size then stands in.
-            let ((size, spread), default) = match own.role {
-                Role::Length(k) | Role::Period(k) => (spread_of(data, k)?, (1e-6, 1e3)),
-                Role::Chord(_) => ((EARTH_RADIUS, chord), (1e-6, 1e3)),
-                // Two levels are as far apart as two typical values of an input with unit spread.
-                Role::Gap(k) => ((1.0, f64::from(spread_of(data, k)?.1 > 0.0)), (1e-6, 1e3)),
-                Role::Width => ((1.0, 1.0), (0.02, 100.0)),
-                Role::Shape => ((1.0, 1.0), (0.01, 1e3)),
-                Role::Variance if duty == Duty::Idle && own.setting == Setting::Free => ((variance, 0.0), (1.0, 1.0)),
-                Role::Variance => ((variance, variance), (1e-9, ceiling(most_variance))),
-            };
-            let pinned = own.setting.fixed().is_some() || spread == 0.0;
-            if let Role::Length(k) | Role::Period(k) = own.role {
-                require!(
-                    pinned || spread > 1e-290,
-                    "input {k} (counting from 0) varies by only {spread:e}, which f64 cannot scale; rescale it"
-                );
-            }
-            units.push(if pinned { own.setting.clamp(unit_of(size, spread).clamp(1e-290, 1e290)) } else { spread });
-            slots.push(if pinned { 0 } else { bounds.len() });
-            bounds.extend((!pinned).then(|| log_bounds(&own.setting, spread, default)));
-        }
-        bounds.push(log_bounds(&structure.signal_variance(), scale * scale, (1e-6, ceiling(100.0))));
-        // Rows' own noise variances enter the likelihood as they are, times a factor of one.
-        bounds.push(if data.noise.is_some() || !data.likelihood.has_noise() {
-            (0.0, 0.0)
-        } else {
-            log_bounds(&settings.noise_variance, scale * scale, (least_noise, 10.0))
-        });
-        let extent = (extent.0.min(origin), extent.1.max(origin));
-        let (low, high) = if let Setting::Within(low, high) = settings.prior_mean { (low, high) } else { extent };
-        bounds.push(((low - origin) / scale, (high - origin) / scale));
-        let (low, high): (Vec<f64>, Vec<f64>) = bounds.into_iter().unzip();
-        let basis = |_| {
-            let embedding = Embedding::new(structure, &data.x, units.clone());
-            Basis::new(&embedding, &embedding.apply_checked(data.x.clone())?).map(|basis| (basis, embedding))
-        };
-        Ok(Self {
-            trend: structure.inputs.trend.map(basis).transpose()?,
-            structure: structure.clone(),
-            settings: settings.clone(),
-            carriers: variances.iter().map(|own| own.1 == Duty::Carries).collect(),
-            units,
-            slots,
-            origin,
-            scale,
-            flat: spread == 0.0,
-            low: low.into(),
-            high: high.into(),
-            penalty: Penalty::default(),
-        })
-    }
-
-    /// The entries of θ for the signal variance, the noise variance and the prior mean.
-    pub fn tail(&self) -> [usize; 3] {
-        [3, 2, 1].map(|back| self.low.len() - back)
-    }
-
-    /// The numbers that are fitted to the data.
-    pub fn freedom(&self) -> usize {
-        let coefficients = self.trend.as_ref().map_or(0, |trend| trend.0.len());
-        self.low.iter().zip(&self.high).filter(|(low, high)| low < high).count() + coefficients
-    }
-
-    pub fn clamp(&self, theta: Array1<f64>) -> Array1<f64> {
-        ndarray::Zip::from(&theta)
-            .and(&self.low)
-            .and(&self.high)
-            .map_collect(|value, &low, &high| value.clamp(low, high))
-    }
-
-    /// The lengthscales of the leaf that this hyperparameter belongs to. Distances grow as its root.
-    pub fn axes(&self, at: usize) -> f64 {
-        self.structure.parts[self.structure.hyperparameters[at].leaf].lengthscales.len() as f64
-    }
-
-    /// The θ nearest to these values. `reach` is in units of the data's typical distance.
-    pub fn guess(&self, reach: f64, signal_variance: f64, noise_variance: f64) -> Array1<f64> {
-        let each = signal_variance / self.structure.terms.len() as f64;
-        self.guess_by_leaf(|_| (reach, each), noise_variance)
-    }
-
-    /// The same, with a reach and a variance for each leaf.
-    pub fn guess_by_leaf(&self, of_leaf: impl Fn(usize) -> (f64, f64), noise_variance: f64) -> Array1<f64> {
-        let mut theta = Array1::zeros(self.low.len());
-        for (at, own) in self.structure.hyperparameters.iter().enumerate() {
-            let (reach, variance) = of_leaf(own.leaf);
-            theta[self.slots[at]] = match own.role {
-                Role::Length(_) | Role::Chord(_) => (reach * self.axes(at).sqrt()).ln(),
-                Role::Gap(_) if self.structure.is_simple => (reach * self.axes(at).sqrt()).ln(),
-                Role::Gap(_) => self.axes(at).sqrt().ln(),
-                Role::Variance if self.carriers[own.leaf] => variance.ln(),
-                Role::Width | Role::Period(_) | Role::Shape | Role::Variance => 0.0,
-            };
-        }
-        let [signal, noise, _] = self.tail();
-        theta[signal] = of_leaf(0).1.ln();
-        theta[noise] = noise_variance.ln();
-        self.clamp(theta)
-    }
-
-    /// θ in the user's units. What was fixed comes back exactly.
-    pub fn values(&self, theta: &ArrayRef1<f64>) -> Hyperparameters {
-        let [signal, noise, mean] = self.tail().map(|at| theta[at]);
-        let variance = self.scale * self.scale;
-        let kernel = self.units.iter().zip(&self.slots).map(|(unit, &slot)| unit * theta[slot].exp());
-        let all = kernel.chain([variance * signal.exp(), variance * noise.exp(), self.origin + self.scale * mean]);
-        let all: Vec<f64> = all.zip(self.settings.all(&self.structure)).map(|(value, own)| own.clamp(value)).collect();
-        Hyperparameters::from_slice(&self.structure, &all).expect("one for each")
-    }
-
-    /// The allowed θ nearest to these values.
-    pub fn theta(&self, values: &Hyperparameters) -> Array1<f64> {
-        let mut theta = Array1::zeros(self.low.len());
-        for ((value, unit), &slot) in values.kernel.iter().zip(&self.units).zip(&self.slots) {
-            theta[slot] = (value / unit).ln();
-        }
-        let [signal, noise, mean] = self.tail();
-        theta[signal] = (values.signal_variance / self.scale.powi(2)).ln();
-        theta[noise] = (values.noise_variance / self.scale.powi(2)).ln();
-        theta[mean] = (values.prior_mean - self.origin) / self.scale;
-        self.clamp(theta)
-    }
-}
-
 /// The spread, or for constant values their size, or one.
 fn unit_of(mean: f64, spread: f64) -> f64 {
     [spread, mean.abs(), 1.0].into_iter().find(|&unit| unit > 0.0).unwrap_or(1.0)
-}
-
-fn log_bounds(setting: &Setting, unit: f64, default: (f64, f64)) -> (f64, f64) {
-    let log = |value: f64| value.ln().clamp(-200.0, 200.0);
-    match *setting {
-        Setting::Free => (log(default.0), log(default.1)),
-        Setting::Within(low, high) => {
-            // An open end gets the default bound, as far as the other end allows.
-            let least = low / unit;
-            let most = high / unit;
-            let least = if low <= 0.0 { default.0.min(most) } else { least };
-            (log(least), log(if high == f64::MAX { default.1.max(least) } else { most }))
-        }
-    }
 }

@@ -9,7 +9,7 @@ use ndarray::ArrayRef1;
 
 use super::objective::Evaluation;
 use super::parameters::Parameters;
-use crate::kernel::{Role, Setting};
+use crate::kernel::Setting;
 
 /// The median lengthscale over the typical distance between rows, and the std of its logarithm.
 const LENGTHSCALE: (f64, f64) = (1.5, 1.0);
@@ -25,62 +25,80 @@ const RESTRAINT: f64 = 1e-4;
 /// Beyond this many inputs, they share the restraint of this many. Most of them must be free to drop out.
 const RESTRAINED_INPUTS: f64 = 32.0;
 
-/// The weight of each part, for each row.
+/// The prior of an entry of θ.
+#[derive(Clone, Copy)]
+pub(super) enum Prior {
+    Flat,
+    /// Of one of a leaf's lengthscales, of which it has `axes`.
+    Lengthscale {
+        axes: f64,
+    },
+    /// Normal about zero, with one std below zero and one above.
+    Normal(f64, f64),
+    Noise,
+}
+
+impl Prior {
+    pub const SHAPE: Self = Self::Normal(LENGTHSCALE.1, LENGTHSCALE.1);
+    pub const SIGNAL: Self = Self::Normal(SIGNAL_SPREAD, SIGNAL_SPREAD);
+    /// A summand may be small.
+    pub const SUMMAND: Self = Self::Normal(3.0 * SIGNAL_SPREAD, SIGNAL_SPREAD);
+}
+
+/// The weights, for each row, of the restraint and of the priors. By default both are zero.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Penalty {
-    restraint: f64,
-    priors: f64,
+    /// Whether the user allows priors.
+    pub uses_priors: bool,
+    pub restraint: f64,
+    pub priors: f64,
 }
 
 impl Penalty {
     pub fn new(parameters: &Parameters, rows: usize, on_blocks: bool) -> Self {
+        let uses_priors = parameters.penalty.uses_priors;
         let each = rows as f64 / (parameters.low.len() - 1) as f64;
         let strength = ((FADE.1 - each) / (FADE.1 - FADE.0)).clamp(0.0, 1.0);
-        let shared = (RESTRAINED_INPUTS / parameters.slots.len() as f64).min(1.0);
+        let shared = (RESTRAINED_INPUTS / parameters.structure.hyperparameters.len() as f64).min(1.0);
         Self {
+            uses_priors,
             restraint: if on_blocks { RESTRAINT * shared } else { 0.0 },
-            priors: if parameters.settings.priors { strength / rows as f64 } else { 0.0 },
+            priors: if uses_priors { strength / rows as f64 } else { 0.0 },
         }
     }
 
     /// Adds the share of this many rows.
     pub fn add_to(self, total: &mut Evaluation, parameters: &Parameters, theta: &ArrayRef1<f64>, rows: usize) {
-        let mut add = |i: usize, weight: f64, [value, gradient, curvature]: [f64; 3]| {
-            total.value += weight * rows as f64 * value;
-            total.gradient[i] += weight * rows as f64 * gradient;
-            total.curvature.added[i] += weight * rows as f64 * curvature;
-        };
-        let square = |gap: f64, spread: f64| [0.5 * gap * gap, gap, 1.0].map(|part| part / (spread * spread));
-        let Parameters { structure, settings, slots, .. } = parameters;
-        for (at, (own, &i)) in structure.hyperparameters.iter().zip(slots).enumerate().filter(|(_, (_, i))| **i > 0) {
-            let priors = if own.setting == Setting::Free { self.priors } else { 0.0 };
-            match own.role {
-                Role::Length(_) | Role::Chord(_) | Role::Gap(_) => {
-                    let typical = 0.5 * parameters.axes(at).ln();
-                    if theta[i] > typical {
-                        add(i, 2.0 * self.restraint, square(theta[i] - typical, 1.0));
+        // A normal's negative log density, with its gradient and curvature.
+        let normal = |gap: f64, std: f64| [0.5 * gap * gap, gap, 1.0].map(|part| part / (std * std));
+        for parameter in parameters.all.iter().filter(|parameter| parameter.slot > 0) {
+            let mut add = |weight: f64, [value, gradient, curvature]: [f64; 3]| {
+                total.value += weight * rows as f64 * value;
+                total.gradient[parameter.slot] += weight * rows as f64 * gradient;
+                total.curvature.added[parameter.slot] += weight * rows as f64 * curvature;
+            };
+            let entry = theta[parameter.slot];
+            let priors = if parameter.setting == Setting::Free { self.priors } else { 0.0 };
+            match parameter.prior {
+                Prior::Flat => {}
+                Prior::Lengthscale { axes } => {
+                    // The logarithm of its ratio to the typical distance, which grows as the root of the axes.
+                    let excess = entry - 0.5 * axes.ln();
+                    if excess > 0.0 {
+                        add(2.0 * self.restraint, normal(excess, 1.0));
                     }
                     // With many inputs, most are irrelevant, and the prior must not hold them back.
-                    let gap = theta[i] - typical - LENGTHSCALE.0.ln();
-                    let weight = if gap > 0.0 { (8.0 / parameters.axes(at)).powi(2).min(1.0) } else { 1.0 };
-                    add(i, weight * priors, square(gap, LENGTHSCALE.1));
+                    let gap = excess - LENGTHSCALE.0.ln();
+                    let weight = if gap > 0.0 { (8.0 / axes).powi(2).min(1.0) } else { 1.0 };
+                    add(weight * priors, normal(gap, LENGTHSCALE.1));
                 }
-                Role::Width | Role::Shape => add(i, priors, square(theta[i], LENGTHSCALE.1)),
-                // A summand may be small.
-                Role::Variance => {
-                    add(i, priors, square(theta[i], SIGNAL_SPREAD * if theta[i] < 0.0 { 3.0 } else { 1.0 }))
+                Prior::Normal(below, above) => add(priors, normal(entry, if entry < 0.0 { below } else { above })),
+                Prior::Noise => {
+                    // ln(1 + knee / noise).
+                    let odds = NOISE.0 * (-entry).exp();
+                    add(NOISE.1 * priors, [odds.ln_1p(), -odds / (1.0 + odds), odds / (1.0 + odds).powi(2)]);
                 }
-                Role::Period(_) => {}
             }
-        }
-        let [signal, noise, _] = parameters.tail();
-        if structure.signal_variance() == Setting::Free {
-            add(signal, self.priors, square(theta[signal], SIGNAL_SPREAD));
-        }
-        if settings.noise_variance == Setting::Free {
-            // ln(1 + knee / noise).
-            let odds = NOISE.0 * (-theta[noise]).exp();
-            add(noise, NOISE.1 * self.priors, [odds.ln_1p(), -odds / (1.0 + odds), odds / (1.0 + odds).powi(2)]);
         }
     }
 }

@@ -60,7 +60,7 @@ fn gradient(
     model: &Conditioned,
 ) -> Result<Array1<f64>> {
     let functions = &model.functions;
-    let [at_signal, at_noise, at_mean] = parameters.tail();
+    let Parameters { signal: at_signal, noise: at_noise, mean: at_mean, .. } = *parameters;
     let system = &functions.system;
     let weights = &functions.weights;
     let columns = functions.weights.ncols();
@@ -76,14 +76,15 @@ fn gradient(
     gradient[at_signal] = dots(weights, &model.rhs).dot(&shares) - gradient[at_noise];
     gradient[at_mean] =
         -functions.columns().outputs_of(weights).sum() * parameters.scale / system.signal_variance.sqrt();
-    if data.noise.is_none() {
-        gradient[at_noise] += model.repeats_gradient(data);
+    for (repeats, merged) in data.repeats(&model.support, &model.position(data)).iter().zip(&system.noise) {
+        let noise_variance = merged * (1.0 + repeats.twins) * system.signal_variance;
+        gradient[at_noise] += 0.5 * (repeats.freedom - repeats.scatter / noise_variance);
     }
     let is_plain = data.structure.is_simple && data.structure.inputs.sphere.is_none();
     let is_direct = |at: usize| is_plain && at < system.points().codes().start;
-    if parameters.slots.iter().enumerate().any(|(at, &slot)| slot > 0 && is_direct(at)) {
+    let mut sums = Array1::<f64>::zeros(system.points().dims());
+    if parameters.of_kernel().any(|(at, ..)| is_direct(at)) {
         // wᵀ(∂K/∂log ℓₖ)w = −2 Σᵢ wᵢ zᵢₖ ∂ₖ(k(·, X)w)(zᵢ).
-        let mut sums = Array1::<f64>::zeros(system.points().dims());
         for rows in crate::points::ranges(system.len(), 4096) {
             let points = system.points().slice(rows.clone());
             let weighted = (&weights.slice(s![rows, ..]) * &shares).insert_axis(Axis(2));
@@ -91,15 +92,10 @@ fn gradient(
                 gradients(&points, columns, |at, chosen| functions.kernel_derivatives(context.engine, at, chosen))?;
             sums += &((derivatives * weighted).sum_axis(Axis(1)) * &points.coordinates).sum_axis(Axis(0));
         }
-        parameters
-            .slots
-            .iter()
-            .zip(sums)
-            .take(system.points().codes().start)
-            .for_each(|(&slot, sum)| gradient[slot] -= 2.0 * sum);
     }
-    for (at, &slot) in parameters.slots.iter().enumerate().filter(|&(at, &slot)| slot > 0 && !is_direct(at)) {
-        gradient[slot] = by_difference(context, data, model, at)?.dot(&shares);
+    for (at, _, slot) in parameters.of_kernel() {
+        gradient[slot] =
+            if is_direct(at) { -2.0 * sums[at] } else { by_difference(context, data, model, at)?.dot(&shares) };
     }
     Ok(gradient)
 }
@@ -129,36 +125,14 @@ fn by_difference(context: &Context<'_>, data: &Observations, model: &Conditioned
     Ok((energy(step)? - energy(-step)?) / (2.0 * step))
 }
 
-impl Conditioned {
-    /// What repeated rows add to the gradient in log λ, beyond their merged row. Mere copies add nothing.
-    fn repeats_gradient(&self, data: &Observations) -> f64 {
-        let mut groups = vec![(0.0, 0.0, 0.0); data.y.len()];
-        for (row, first) in
-            crate::points::first_occurrences(&self.embedding.apply(data.x.clone())).into_iter().enumerate()
-        {
-            let group = &mut groups[first as usize];
-            let gap = data.y[row] - data.y[first as usize];
-            *group = (group.0 + 1.0, group.1 + gap, group.2 + gap * gap);
-        }
-        let system = &self.functions.system;
-        let part = |(&row, merged): (&u32, &f64)| {
-            let (count, sum, squares) = groups[row as usize];
-            f64::from(squares > 0.0)
-                * 0.5
-                * (count - 1.0 - (squares - sum * sum / count) / (merged * count * system.signal_variance))
-        };
-        self.support.iter().zip(&system.noise).map(part).sum()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::backend::{Device, Engine, Host, Workload};
     use crate::kernel::{Inputs, Trend};
+    use crate::learn::block::Block;
     use crate::learn::objective::evaluate;
     use crate::learn::objective::tests::example;
-    use crate::learn::rows::Block;
     use crate::progress::{Clock, Observer};
 
     #[test]
@@ -173,8 +147,8 @@ mod tests {
             let parameters = Parameters::new(&data, &settings).unwrap();
             let mut theta = parameters.guess(0.4, 2.0, 0.4);
             // The estimate of a short period's gradient is too noisy to compare.
-            let periods = data.structure.hyperparameters.iter().zip(&parameters.slots);
-            periods.filter(|own| matches!(own.0.role, Role::Period(_))).for_each(|own| theta[*own.1] = 4f64.ln());
+            let periods = parameters.of_kernel().filter(|(_, role, _)| matches!(role, Role::Period(_)));
+            periods.for_each(|(.., slot)| theta[slot] = 4f64.ln());
             let exact =
                 evaluate(&[Block::new(Host::Tuned, &data, &parameters).unwrap()], &parameters, &theta, true).unwrap();
             let engine = Engine::open(Device::Cpu, Workload::HUGE).unwrap();

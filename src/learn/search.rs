@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use ndarray::Array1;
 
+use super::block::Block;
 use super::newton::Effort;
 use super::objective::{counted, leave_one_out_losses, plain_value};
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
-use super::rows::Block;
 use super::{FEW_INPUTS, Learner, ROUNDS, learn};
 use crate::condition::Conditioned;
 use crate::error::{Error, Result};
@@ -119,11 +119,8 @@ impl<'a> Searcher<'a> {
             let valued = Structure::new(proposal.node(true), inputs.clone())?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
             let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
-            for (own, &slot) in self.data.structure.hyperparameters.iter().zip(&parameters.slots) {
-                if own.role == Role::Width {
-                    parameters.high[slot] = MOST_WIDTH.ln();
-                }
-            }
+            let widths: Vec<_> = parameters.of_kernel().filter(|&(_, role, _)| role == Role::Width).collect();
+            widths.into_iter().for_each(|(.., slot)| parameters.high[slot] = MOST_WIDTH.ln());
             let Proposal { noise_variance, prior_mean, .. } = proposal;
             let rest = Settings {
                 noise_variance: Setting::at(noise_variance),
@@ -267,16 +264,17 @@ fn seasons(data: &Observations, learner: &Learner<'_>) -> Result<Vec<(usize, Cyc
 pub(crate) fn search(
     context: &Context<'_>,
     data: &mut Observations,
+    peers: &[Observations],
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
     let own = &settings.under(data);
     let parameters = Parameters::new(data, own)?;
     if parameters.flat {
-        return learn(context, data, own, refinement);
+        return learn(context, data, peers, own, refinement);
     }
     let structure = data.structure.clone();
-    let mut plain = Learner::new(context, data, parameters)?;
+    let mut plain = Learner::new(context, data, peers, parameters)?;
     plain.progress = (Stage::Searching, 0.0..0.2);
     let (theta, last_blocks) = plain.learn(data)?;
     plain.progress.1 = 0.2..1.0;

@@ -4,10 +4,10 @@
 use ndarray::Array1;
 use rayon::prelude::*;
 
+use super::block::Block;
 use super::objective::evaluate;
 use super::parameters::Parameters;
 use super::periods::cycles;
-use super::rows::Block;
 use crate::error::Result;
 use crate::kernel::{Family, Role};
 use crate::observations::Observations;
@@ -57,12 +57,11 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
 
 /// The entry of θ of each period that is learned, with the values worth trying, likeliest first.
 fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
-    let all = &parameters.structure.hyperparameters;
-    let of = |(at, &slot): (usize, &usize)| {
-        let Role::Period(k) = all[at].role else { return None };
-        let unit = parameters.units[at];
+    let of = |(at, role, slot): (usize, Role, usize)| {
+        let Role::Period(k) = role else { return None };
+        let unit = parameters.all[at].unit;
         let bounds = [&parameters.low, &parameters.high].map(|bound| unit * bound[slot].exp());
-        let found = (slot > 0).then(|| cycles(data, k, bounds, 0))?;
+        let found = cycles(data, k, bounds, 0);
         // A cycle's second harmonic may be stronger than itself.
         let doubled = found.iter().take(2).map(|cycle| 2.0 * cycle.period);
         let values = found.iter().map(|cycle| cycle.period).chain(doubled).chain([unit]);
@@ -71,7 +70,7 @@ fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>
             values.map(|period| (period / unit).ln().clamp(parameters.low[slot], parameters.high[slot])).collect(),
         ))
     };
-    parameters.slots.iter().enumerate().filter_map(of).collect()
+    parameters.of_kernel().filter_map(of).collect()
 }
 
 /// Distinct starts with their values, the best first. `has_time` is a chance to cancel.

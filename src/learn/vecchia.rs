@@ -5,11 +5,11 @@
 
 use rayon::prelude::*;
 
-use super::rows::Block;
+use super::block::Block;
 use crate::error::Result;
-use crate::local::layers;
 use crate::points::Points;
 use crate::random::{Generator, subset};
+use crate::vecchia::layers;
 
 const GROUP: usize = 32;
 const WIDTH: usize = 96;
@@ -31,7 +31,7 @@ pub(super) fn vecchia_groups(
         let chosen = subset(generator, layer.groups(), (first * 0.5f64.sqrt().powi(depth as i32)).ceil() as usize);
         let weight = layer.groups() as f64 / chosen.len() as f64;
         let weight = weight / *heaviest.get_or_insert(weight);
-        all.par_extend(chosen.par_iter().map(|&number| rows.conditional(&layer.group(number as usize), weight)));
+        all.par_extend(chosen.par_iter().map(|&number| rows.group(&layer.group(number as usize), weight)));
     }
     Ok(all)
 }

@@ -1,15 +1,24 @@
-//! How a measurement follows from the latent function: its likelihood, its transform, and what can be said of a new one.
+//! How a measurement follows from the latent function f: its likelihood, its transform, and its predictive distribution.
+//!
+//! Each likelihood is one file that implements [`ObservationModel`].
 
+mod bernoulli;
+mod gaussian;
+mod model;
+mod poisson;
 mod predictive;
+mod quadrature;
 mod sites;
+mod student;
 mod transform;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(feature = "cli")]
-pub(crate) use predictive::normal_quantile;
+pub(crate) use model::{LatentMoments, Measurement, ObservationModel};
 pub(crate) use predictive::{Predictive, WarpedLikelihood};
-pub(crate) use sites::{Measurement, SiteUpdates};
+#[cfg(feature = "cli")]
+pub(crate) use quadrature::normal_quantile;
+pub(crate) use sites::{Schedule, Site, Sites};
 pub(crate) use transform::Warp;
 
 use crate::error::{Error, Result, require};
@@ -95,9 +104,13 @@ pub(crate) struct TargetOptions {
 }
 
 impl Likelihood {
-    /// Whether it has a noise variance.
-    pub(crate) fn has_noise(self) -> bool {
-        matches!(self, Self::Gaussian | Self::StudentT)
+    pub(crate) fn model(self) -> &'static dyn ObservationModel {
+        match self {
+            Self::Gaussian => &gaussian::Gaussian,
+            Self::StudentT => &student::StudentT,
+            Self::Bernoulli => &bernoulli::Bernoulli,
+            Self::Poisson => &poisson::Poisson,
+        }
     }
 }
 
@@ -117,30 +130,28 @@ impl TargetOptions {
 
     /// Why this cannot be a target, with the remedy.
     pub fn refusal(self, y: f64) -> Option<String> {
-        let rule = match (self.likelihood, self.transform) {
-            (Likelihood::Bernoulli, _) if y != 0.0 && y != 1.0 => {
-                "the bernoulli likelihood takes 0 and 1; code the two classes so, or give each of several classes a 0/1 target of its own"
-            }
-            (Likelihood::Poisson, _) if y < 0.0 || y.fract() != 0.0 || y > 1e15 => {
-                "the poisson likelihood takes counts, which are whole and not negative; for a rate, give the count and its exposure"
-            }
-            (_, Some(Transform::Log)) if y <= 0.0 => {
+        let rule = match self.transform {
+            Some(Transform::Log) if y <= 0.0 => {
                 "the log transform takes positive targets; choose the power transform, which takes any"
             }
-            (_, Some(Transform::Logit)) if y <= 0.0 || y >= 1.0 => {
+            Some(Transform::Logit) if y <= 0.0 || y >= 1.0 => {
                 "the logit transform takes shares strictly between 0 and 1; rescale the target, or choose the power transform or the bernoulli likelihood"
             }
-            _ => return None,
+            _ => self.likelihood.model().refusal(y)?,
         };
         Some(format!("the target is {}, and {rule}", exact(y)))
     }
 
     /// Refuses targets outside the domain. NaN is passed over.
     pub fn check<'a>(self, y: impl IntoIterator<Item = &'a f64>) -> Result<()> {
-        let fault =
-            y.into_iter().enumerate().filter(|own| !own.1.is_nan()).find_map(|(row, &y)| Some((row, self.refusal(y)?)));
-        fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
+        check_rows(y, |y| self.refusal(y).filter(|_| !y.is_nan()))
     }
+}
+
+/// Fails at the first row that has a refusal.
+fn check_rows<'a>(values: impl IntoIterator<Item = &'a f64>, refusal: impl Fn(f64) -> Option<String>) -> Result<()> {
+    let fault = values.into_iter().enumerate().find_map(|(row, &value)| Some((row, refusal(value)?)));
+    fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
 }
 
 /// Why this cannot be an exposure.
@@ -153,10 +164,9 @@ pub(crate) fn exposure_refusal(exposure: f64) -> Option<String> {
 /// Checks the exposures of this many rows.
 pub(crate) fn check_exposures(likelihood: Likelihood, exposures: &[f64], rows: usize) -> Result<()> {
     require!(
-        likelihood == Likelihood::Poisson,
+        likelihood.model().has_exposure(),
         "an exposure multiplies a Poisson rate; choose the poisson likelihood, or omit it"
     );
     require!(exposures.len() == rows, "there are {} exposures for {rows} rows; give one for each row", exposures.len());
-    let fault = exposures.iter().enumerate().find_map(|(row, &own)| Some((row, exposure_refusal(own)?)));
-    fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
+    check_rows(exposures, exposure_refusal)
 }

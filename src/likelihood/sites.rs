@@ -1,149 +1,115 @@
-//! A measurement as a Gaussian one with a target and a noise of its own: a *site*. One number, its state, fixes it.
-//!
-//! Under Laplace's method the state is f. With g and −W the derivatives of log p(y | f), the site has the target
-//! f + g/W and the noise 1/W, and a solve is a Newton step (Rasmussen and Williams 2006, chapter 3). Student's noise is
-//! normal noise over a gamma variable, and the state is that variable's variational mean (Tipping and Lawrence 2005).
+//! A *site* is a Gaussian measurement, with a target and a noise, that stands in for a row's true likelihood. One number
+//! for each row, its *state*, fixes it. Solves and site updates take turns until the states stop moving.
 
 use std::f64::consts::TAU;
 
-use super::Likelihood;
-use super::transform::logistic;
+use super::{Measurement, ObservationModel};
+use crate::dense::DENSE_ROWS;
 
-/// Student's degrees of freedom: heavy tails that still have a variance.
-pub(super) const FREEDOM: f64 = 4.0;
-/// A floor on W damps the step of a row that says next to nothing, and leaves the mode where it is.
+/// A floor on the curvature damps the step of a row that says next to nothing, and leaves the mode where it is.
 const LEAST_CURVATURE: f64 = 1e-5;
+/// Beyond this many rows, a round's solve may be iterative.
+pub(super) const ITERATED_ROWS: usize = 700;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Measurement {
-    pub y: f64,
-    /// The square of the noise's scale, or the exposure.
-    pub scale: f64,
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Site {
     pub target: f64,
     pub noise: f64,
-    /// log p(y) less the log density of the site, in the approximation to the marginal likelihood.
+    /// What the row adds to the approximate log marginal likelihood, beyond the log density of its site.
     pub log_normaliser: f64,
-    /// d log W / df.
+    /// d log W / df, where the site's precision W depends on f.
     pub log_curvature_derivative: f64,
 }
 
-pub(super) fn log_poisson(y: f64, log_rate: f64) -> f64 {
-    // About ln y, the terms do not cancel.
-    let gap = log_rate - y.max(1.0).ln();
-    if y < 1e4 {
-        y * log_rate - log_rate.exp() - libm::lgamma(y + 1.0)
-    } else {
-        y * (gap - gap.exp_m1()) - 0.5 * (TAU * y).ln() - 1.0 / (12.0 * y)
-    }
-}
-
-/// The weight of a reading whose error, when it is left out, is this many of the noise's scales, where the function
-/// then has this variance in those units. It may be taken in or cast out, and the better bound decides.
-fn student_weight(error: f64, variance: f64) -> f64 {
-    let converge_sites = |start: f64| {
-        (0..25).fold(start, |weight, _| {
-            let share = (1.0 + weight * variance).recip();
-            (FREEDOM + 1.0) / (FREEDOM + (error * share).powi(2) + variance * share)
-        })
-    };
-    let bound = |weight: f64| {
-        let total = variance + weight.recip();
-        FREEDOM * (weight.ln() - weight) - total.ln() - error * error / total
-    };
-    let [kept, cast] = [1.0, (FREEDOM + 1.0) / (FREEDOM + error * error + variance)].map(converge_sites);
-    if bound(kept) >= bound(cast) { kept } else { cast }.max(1e-20)
-}
-
-impl Likelihood {
-    /// The state before any solve. `oddness` is the target's distance from the median, in robust standard deviations.
-    pub(crate) fn first_state(self, Measurement { y, scale }: Measurement, oddness: f64) -> f64 {
-        match self {
-            Self::Gaussian => 1.0,
-            Self::StudentT => (5.0 / oddness).powi(4).clamp(1e-20, 1.0),
-            Self::Bernoulli => 2.0 * y - 1.0,
-            Self::Poisson => ((y + 0.5) / scale).ln(),
-        }
-    }
-
-    pub(crate) fn site(self, Measurement { y, scale }: Measurement, state: f64) -> Site {
-        let (log_density, derivative, curvature, log_curvature_derivative) = match self {
-            Self::Gaussian => {
-                return Site { target: y, noise: scale, log_normaliser: 0.0, log_curvature_derivative: 0.0 };
-            }
-            Self::StudentT => {
-                let [half, shape] = [FREEDOM / 2.0, (FREEDOM + 1.0) / 2.0];
-                let constant = libm::lgamma(shape) - libm::lgamma(half) + half * half.ln() + shape * (1.0 - shape.ln());
-                return Site {
-                    target: y,
-                    noise: scale / state,
-                    log_normaliser: half * (state.ln() - state) + constant,
-                    log_curvature_derivative: 0.0,
-                };
-            }
-            Self::Bernoulli => {
-                let [one, zero] = [state, -state].map(logistic);
-                (if y > 0.0 { one } else { zero }.ln(), y - one, one * zero, zero - one)
-            }
-            Self::Poisson => {
-                let log_rate = state + scale.ln();
-                (log_poisson(y, log_rate), y - log_rate.exp(), log_rate.exp(), 1.0)
-            }
-        };
+impl Site {
+    /// Under Laplace's method, from log p(y | f), its gradient g, its curvature W and d log W / df at `latent`. The
+    /// target is f + g/W and the noise 1/W, so that a solve is a Newton step (Rasmussen and Williams 2006, chapter 3).
+    pub fn laplace(latent: f64, log_density: f64, gradient: f64, curvature: f64, derivative: f64) -> Self {
         let noise = curvature.max(LEAST_CURVATURE).recip();
-        Site {
-            target: state + derivative * noise,
+        Self {
+            target: latent + gradient * noise,
             noise,
-            log_normaliser: log_density + 0.5 * ((TAU * noise).ln() + derivative * derivative * noise),
-            log_curvature_derivative: if curvature > LEAST_CURVATURE { log_curvature_derivative } else { 0.0 },
+            log_normaliser: log_density + 0.5 * ((TAU * noise).ln() + gradient * gradient * noise),
+            log_curvature_derivative: if curvature > LEAST_CURVATURE { derivative } else { 0.0 },
         }
     }
 }
 
-/// Moves the states from one solve to the next, in steps that shorten when they stop gaining.
-pub(crate) struct SiteUpdates {
-    likelihood: Likelihood,
-    reach: f64,
-    /// The RMS and the greatest of the last moves that were called for: of f, or for Student's of the pull on f.
+/// Bounds on the RMS and on the greatest of a round's moves.
+type Tolerance = [f64; 2];
+
+/// How sites are brought to their fixed point: first within blocks of neighbouring rows, and then on all rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Schedule {
+    /// Whether an update needs f's variance at a row when that row is left out.
+    pub needs_cavity: bool,
+    /// The `step` of [`ObservationModel::update`], before any damping.
+    pub first_step: f64,
+    /// The rows of a block, given those of the data.
+    pub block_rows: fn(usize) -> usize,
+    pub block_rounds: usize,
+    pub block_tolerance: Tolerance,
+    /// On all rows, given their number and any tolerance that the user set.
+    pub tolerance: fn(usize, Option<f64>) -> Tolerance,
+    /// The rounds on all rows after which moves that are merely small will do.
+    pub patience: usize,
+    /// The rows from which conjugate gradients replace a dense solve in those rounds.
+    pub iterates_from: usize,
+}
+
+impl Schedule {
+    pub const LAPLACE: Self = Self {
+        needs_cavity: false,
+        first_step: 3.0,
+        block_rows: |_| 128,
+        block_rounds: 25,
+        block_tolerance: [f64::INFINITY, 0.03],
+        // The model's final solve is one more Newton step, which squares the error. An iterative solve leaves some.
+        tolerance: |rows, given| match given {
+            Some(tolerance) => [1.0, 5.0].map(|slack| slack * tolerance.sqrt().clamp(0.01, 0.05)),
+            None if rows <= ITERATED_ROWS => [1e-3; 2],
+            None if rows <= DENSE_ROWS => [0.1; 2],
+            None => [0.08, 0.8],
+        },
+        patience: usize::MAX,
+        iterates_from: usize::MAX,
+    };
+}
+
+/// The sites of some rows, on their way to the fixed point. Steps are damped whenever the moves stop shrinking.
+pub(crate) struct Sites<'a> {
+    model: &'a dyn ObservationModel,
+    rows: &'a [Measurement],
+    states: &'a mut [f64],
+    pub schedule: Schedule,
+    step: f64,
+    /// The RMS and the greatest of the last round's undamped moves.
     pub moves: [f64; 2],
 }
 
-impl SiteUpdates {
-    pub fn new(likelihood: Likelihood) -> Self {
-        Self {
-            likelihood,
-            reach: if likelihood == Likelihood::StudentT { 0.9 } else { 3.0 },
-            moves: [f64::INFINITY; 2],
-        }
+impl<'a> Sites<'a> {
+    pub fn new(model: &'a dyn ObservationModel, rows: &'a [Measurement], states: &'a mut [f64]) -> Self {
+        let schedule = model.schedule();
+        Self { model, rows, states, schedule, step: schedule.first_step, moves: [f64::INFINITY; 2] }
     }
 
-    /// `fitted` is f after a solve with the states' sites. Student's also needs f's variance with each row left out.
-    pub fn advance(&mut self, measurements: &[Measurement], states: &mut [f64], fitted: &[f64], variances: &[f64]) {
-        let mut squares = 0.0;
-        let mut most: f64 = 0.0;
-        for (i, (own, state)) in measurements.iter().zip(states).enumerate() {
-            let moved = if self.likelihood == Likelihood::StudentT {
-                let variance = variances[i] / own.scale;
-                let error = (own.y - fitted[i]) / own.scale.sqrt() * (1.0 + *state * variance);
-                let next = student_weight(error, variance);
-                let [before, after] = [*state, next].map(|weight| error / (variance + weight.recip()));
-                *state *= (next / *state).powf(self.reach);
-                (after - before) * (1.0 + variance).sqrt()
-            } else {
-                let step = fitted[i] - *state;
-                *state += step.clamp(-self.reach, self.reach);
-                step
-            };
+    pub fn current(&self) -> Vec<Site> {
+        self.rows.iter().zip(&*self.states).map(|(&row, &state)| self.model.site(row, state)).collect()
+    }
+
+    /// [`ObservationModel::update`] of each row. It says whether the moves were within the tolerance.
+    pub fn update(&mut self, fitted: &[f64], cavities: &[f64], tolerance: Tolerance) -> bool {
+        let [mut squares, mut most] = [0.0f64; 2];
+        for (i, (&row, state)) in self.rows.iter().zip(&mut *self.states).enumerate() {
+            let moved = self.model.update(row, state, fitted[i], cavities[i], self.step);
             squares += moved * moved;
             most = most.max(moved.abs());
         }
-        let moves = [(squares / measurements.len() as f64).sqrt(), most];
-        if moves[0] >= self.moves[0] {
-            self.reach = (0.6 * self.reach).max(0.3);
+        let rms = (squares / self.rows.len() as f64).sqrt();
+        if rms >= self.moves[0] {
+            self.step = (0.6 * self.step).max(0.3);
         }
-        self.moves = moves;
+        self.moves = [rms, most];
+        rms <= tolerance[0] && most <= tolerance[1]
     }
 }

@@ -81,6 +81,11 @@ impl Warp {
         }
     }
 
+    /// A noise variance at the target y, on the transformed scale.
+    pub fn noise(self, variance: f64, y: f64) -> f64 {
+        variance * (2.0 * self.log_jacobian(y)).exp()
+    }
+
     /// The transform whose domain it has, if that is not the whole line.
     pub fn domain(self) -> Option<Transform> {
         match self {

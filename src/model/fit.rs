@@ -5,8 +5,10 @@ use std::sync::Arc;
 use ndarray::{ArrayRef1, ArrayRef2};
 
 use super::job::Job;
+use super::pipeline::run;
 use super::posterior::{Labels, Model};
 use super::runtime::Call;
+use super::shared::Sharing;
 use super::{Gp, Posterior};
 use crate::backend::Workload;
 use crate::error::{Result, require};
@@ -54,6 +56,7 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {
+        self.require_no_table()?;
         let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
         cluster.together(|| self.fit_in(&self.runtime.call_on(open)?, x, y))
     }
@@ -83,7 +86,8 @@ impl Gp {
         check_targets(x.len(), y)?;
         self.target_options.check(y)?;
         let schema = self.schema(x.dims());
-        let model = self.job(&schema, x, y.to_vec())?.run(call, None, false)?;
+        let job = self.job(&schema, x, y.to_vec())?;
+        let model = run(vec![job], Sharing::Nothing, call)?.swap_remove(0);
         Ok(self.posterior(model, &schema, self.target(0)))
     }
 
@@ -103,7 +107,7 @@ impl Gp {
         let x = coding.hold(x, "x")?;
         let data = Observations {
             noise: self.noise_variances.clone(),
-            scales: self.exposures.clone(),
+            exposures: self.exposures.clone(),
             ..Observations::new(self.structure(schema, &x)?, coding, x, y)
         };
         Ok(Job {
@@ -116,6 +120,9 @@ impl Gp {
             refinement: self.refinement,
             seed: self.seed,
             searches: self.kernel.is_auto(),
+            measured: None,
+            earlier: None,
+            keep: false,
         })
     }
 

@@ -218,7 +218,7 @@ impl Gp {
             "a transform goes with the gaussian likelihood alone: under {likelihood} the target would have no mean, or has its own link; omit one of them"
         );
         require!(
-            likelihood.has_noise()
+            likelihood.model().has_noise()
                 || (self.noise_variance == Setting::Free && self.noise_variances.is_none() && noise == Noise::Constant),
             "the {likelihood} likelihood has no noise variance to give or to vary; omit it"
         );
@@ -243,7 +243,7 @@ impl Gp {
         self.prior_mean.validate("prior mean", "finite", |_| true)?;
         self.check_target_options(rows)?;
         let noise_variance = match &self.noise_variances {
-            _ if !self.target_options.likelihood.has_noise() => Setting::at(0.0),
+            _ if !self.target_options.likelihood.model().has_noise() => Setting::at(0.0),
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };

@@ -1,4 +1,4 @@
-//! Noise that varies: a second process g for the logarithm of its variance (after Kersting et al. 2007).
+//! Heteroscedastic noise: a second process g for the logarithm of its variance (after Kersting et al. 2007).
 //!
 //! A row's error when it is left out has the variance e^g + v, where v is the function's. The first round fits g to
 //! the logarithms of the squared errors. Those after it are steps of Fisher's scoring, which match the variance itself
@@ -7,15 +7,13 @@
 use std::sync::Arc;
 
 use super::posterior::Model;
-use crate::condition::{Conditioned, Prior, Start};
+use crate::condition::{Conditioned, LeftOut, LocalBlocks, Start};
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Inputs, Setting, Structure};
 use crate::learn::learn;
-use crate::likelihood::Likelihood;
-use crate::local::{LeftOut, LocalBlocks};
 use crate::observations::Observations;
-use crate::solver::{Context, Options};
+use crate::solver::{Context, NOISE_FLOOR, Options};
 
 const ROUNDS: usize = 4;
 /// The mean of −log χ²₁.
@@ -29,71 +27,63 @@ fn leave_one_out(context: &Context<'_>, data: &Observations, values: &Hyperparam
     Ok(found)
 }
 
-/// Gives the data its scales, and the model of their logarithm. `relearn` learns the hyperparameters under them.
+/// Gives each row its relative noise, and returns the model of the logarithm of that. `relearn` learns the
+/// hyperparameters under it.
 pub(super) fn learn_noise_model(
     context: &Context<'_>,
     data: &mut Observations,
     values: &mut Hyperparameters,
     relearn: &dyn Fn(&Observations) -> Result<Hyperparameters>,
 ) -> Result<Arc<Model>> {
-    let options = Options { best_effort: true, tolerance: None, ..context.options.auxiliary() };
+    // These solves are part of learning. The user's limits on passes are for the model's solve, which can resume.
+    let options = Options { best_effort: true, tolerance: None, max_passes: None, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
-    let rows = data.y.len();
+    let average = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
     let inputs = Inputs { trend: None, ..data.structure.inputs.clone() };
     let structure = Arc::new(Structure::new(data.structure.node.bare(), inputs)?);
     let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
+    // The cap on a squared error over its variance. An outlier says little of the noise around it.
+    let cap = if data.likelihood.model().is_robust() { 9.0 } else { 25.0 };
     let mut last: Option<Model> = None;
     for round in 0..ROUNDS {
-        // A wild reading says little of the noise around it.
-        let most = if data.likelihood == Likelihood::StudentT { 9.0 } else { 25.0 };
-        let found = leave_one_out(context, data, values)?;
-        let observe = |own: &LeftOut| {
-            let noise = own.noise.max(0.05 * own.variance).max(1e-10 * values.signal_variance);
-            let total = noise + own.variance;
-            let ratio = own.error * own.error / total;
-            let step = if round == 0 {
-                (ratio + 1e-4).ln() + LOG_BIAS
-            } else {
-                (ratio.min(most) - 1.0) * (total / noise).min(2.0)
-            };
-            (noise.ln() + step, if round == 0 { 1.0 } else { (total / noise).powi(2) })
-        };
-        let (targets, scales) = found.iter().map(observe).unzip();
-        let mut own = Observations { structure: structure.clone(), scales: Some(scales), ..data.with_targets(targets) };
-        let learned = match &last {
-            None => learn(context, &own, &settings, 0)?.0,
-            Some(model) => {
-                let mean = own.y.iter().sum::<f64>() / rows as f64;
-                Hyperparameters {
-                    noise_variance: model.values.noise_variance,
-                    prior_mean: mean,
-                    ..model.values.clone()
-                }
+        // A row's reading of g, and the relative noise of that reading.
+        let observe = |row: LeftOut| {
+            let noise = row.noise.max(0.05 * row.variance).max(NOISE_FLOOR * values.signal_variance);
+            let total = noise + row.variance;
+            let ratio = row.error * row.error / total;
+            match round {
+                0 => (noise.ln() + ((ratio + 1e-4).ln() + LOG_BIAS), 1.0),
+                _ => (noise.ln() + (ratio.min(cap) - 1.0) * (total / noise).min(2.0), (total / noise).powi(2)),
             }
         };
-        own.noise = Some(own.noise_or(learned.noise_variance).collect());
-        own.scales = None;
+        let (targets, relative) = leave_one_out(context, data, values)?.into_iter().map(observe).unzip();
+        let mut readings =
+            Observations { structure: structure.clone(), relative_noise: Some(relative), ..data.with_targets(targets) };
+        let mut learned = match &last {
+            None => learn(context, &readings, &[], &settings, 0)?.0,
+            Some(model) => Hyperparameters { prior_mean: average(&readings.y), ..model.values.clone() },
+        };
+        readings.fix_noise(learned.noise_variance);
         let start = last.as_ref().map(|model| Start::Near(&model.conditioned));
-        let (conditioned, report) =
-            Conditioned::plain(context, &own, &learned, Prior::draw(&own, &learned, 0, 0, 0), start)?;
+        let (conditioned, report) = Conditioned::mean(context, &readings, &learned, start)?;
         // In the end each row has the noise that the others predict for it, as a query will. Its own error would
         // flatter the fit, and the shared variance would be learned too small.
         let logarithms = if round == ROUNDS - 1 {
-            leave_one_out(context, &own, &learned)?.iter().zip(&own.y).map(|(found, y)| y - found.error).collect()
+            leave_one_out(context, &readings, &learned)?.iter().zip(&readings.y).map(|(row, y)| y - row.error).collect()
         } else {
-            conditioned.fitted(&own, &learned)
+            conditioned.fitted(&readings, &learned)
         };
         let variances: Vec<f64> = logarithms.into_iter().map(f64::exp).collect();
-        let mean = variances.iter().sum::<f64>() / rows as f64;
-        data.scales = Some(variances.iter().map(|own| own / mean).collect());
+        let mean = average(&variances);
+        data.relative_noise = Some(variances.iter().map(|variance| variance / mean).collect());
         values.noise_variance = mean;
         if round == 1 || round == ROUNDS - 1 {
             *values = relearn(data)?;
         }
-        // From here on it gives the logarithm of the scales.
-        own.y.iter_mut().for_each(|y| *y -= mean.ln());
-        let learned = Hyperparameters { prior_mean: learned.prior_mean - mean.ln(), ..learned };
-        last = Some(Model::new(own, settings.clone(), learned, conditioned, report));
+        // From here on the model gives the logarithm of the relative noise.
+        readings.y.iter_mut().for_each(|y| *y -= mean.ln());
+        learned.prior_mean -= mean.ln();
+        last = Some(Model::new(readings, settings.clone(), learned, conditioned, report));
     }
     Ok(last.expect("one round at least").into())
 }

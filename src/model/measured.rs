@@ -6,12 +6,12 @@ use ndarray::{Array1, ArrayRef2, ArrayView1};
 
 use super::Posterior;
 use super::posterior::{Labels, Model};
+use crate::condition::LocalBlocks;
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::{Likelihood, Noise, Predictive, TargetOptions, Transform, Warp, WarpedLikelihood};
-use crate::local::LocalBlocks;
+use crate::likelihood::{Likelihood, Measurement, Noise, TargetOptions, Transform, Warp, WarpedLikelihood};
 use crate::observations::Observations;
-use crate::solver::Context;
+use crate::solver::{Context, NOISE_FLOOR};
 
 /// Student's weight under which a row is called an outlier. Its error is then over five of the noise's scales.
 const OUTLIER_WEIGHT: f64 = 0.17;
@@ -23,9 +23,9 @@ pub(crate) struct MeasuredTarget {
     /// The targets and any known noise variances, in the target's own unit.
     pub y: Vec<f64>,
     pub noise: Option<Vec<f64>>,
-    /// See [`Observations::scales`].
-    pub scales: Option<Vec<f64>>,
-    /// Under varying noise, the model of their logarithm.
+    pub exposures: Option<Vec<f64>>,
+    /// Under heteroscedastic noise, each row's variance over the shared one, and the model of its logarithm.
+    pub relative_noise: Option<Vec<f64>>,
     pub noise_model: Option<Arc<Model>>,
 }
 
@@ -41,26 +41,22 @@ impl MeasuredTarget {
         let scored =
             Warp::candidates(target_options.transform, y, some.len()).into_iter().map(|own| (own.0, misfit(&own)));
         let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |own| own.0);
-        Self {
-            target_options,
-            warp,
-            y: y.clone(),
-            noise: data.noise.clone(),
-            scales: data.scales.clone(),
-            noise_model: None,
-        }
+        let Observations { noise, relative_noise, exposures, .. } = data;
+        let [noise, relative_noise, exposures] = [noise, relative_noise, exposures].map(Clone::clone);
+        Self { target_options, warp, y: y.clone(), noise, exposures, relative_noise, noise_model: None }
     }
 
     pub fn warped(&self) -> WarpedLikelihood {
         WarpedLikelihood { likelihood: self.target_options.likelihood, warp: self.warp }
     }
 
-    /// Puts the measurements, through the transform, in data that has their inputs.
-    pub fn fill(&self, data: &mut Observations) {
-        data.y = self.y.iter().map(|&y| self.warp.apply(y)).collect();
-        let through = |(noise, &y): (&f64, &f64)| noise * (2.0 * self.warp.log_jacobian(y)).exp();
-        data.noise = self.noise.as_ref().map(|noise| noise.iter().zip(&self.y).map(through).collect());
-        data.scales.clone_from(&self.scales);
+    /// Puts the measurements, through this transform, in data that has their inputs.
+    pub fn fill(&self, data: &mut Observations, warp: Warp) {
+        data.y = self.y.iter().map(|&y| warp.apply(y)).collect();
+        data.noise =
+            self.noise.as_ref().map(|all| all.iter().zip(&self.y).map(|(&noise, &y)| warp.noise(noise, y)).collect());
+        data.relative_noise.clone_from(&self.relative_noise);
+        data.exposures.clone_from(&self.exposures);
         data.likelihood = self.target_options.likelihood;
     }
 
@@ -91,20 +87,15 @@ impl Model {
 
     /// The rows as they were measured.
     pub fn measured_observations(&self) -> Observations {
-        match &self.measured {
-            Some(own) => Observations {
-                noise: own.noise.clone(),
-                scales: own.scales.clone(),
-                ..self.data.with_targets(own.y.clone())
-            },
-            None => self.data.clone(),
-        }
+        let mut data = self.data.clone();
+        self.measured.iter().for_each(|measured| measured.fill(&mut data, Warp::None));
+        data
     }
 
-    /// The rows as they were before their likelihood was made Gaussian.
+    /// The rows after any transform, and before they were replaced by their sites.
     pub fn transformed_observations(&self) -> Observations {
         let mut data = self.data.clone();
-        self.measured.iter().for_each(|own| own.fill(&mut data));
+        self.measured.iter().for_each(|measured| measured.fill(&mut data, measured.warp));
         data
     }
 }
@@ -135,7 +126,7 @@ impl Posterior {
 
     /// The rows' exposures, if they were given.
     pub fn exposures(&self) -> Option<&[f64]> {
-        self.measured().filter(|own| own.target_options.likelihood == Likelihood::Poisson)?.scales.as_deref()
+        self.measured()?.exposures.as_deref()
     }
 
     /// The likelihood.
@@ -158,16 +149,12 @@ impl Posterior {
 
     /// The rows that Student's noise takes as wild readings, by their place in [`Posterior::y`].
     pub fn outliers(&self) -> Vec<usize> {
-        if self.likelihood() != Likelihood::StudentT {
+        if !self.likelihood().model().is_robust() {
             return Vec::new();
         }
-        let sites = self.model.data.noise_or(0.0);
-        let weights = self
-            .training_scales()
-            .into_iter()
-            .zip(sites)
-            .map(|(scale, noise)| scale.max(1e-10 * self.signal_variance()) / noise);
-        weights.enumerate().filter(|own| own.1 < OUTLIER_WEIGHT).map(|own| own.0).collect()
+        let floor = NOISE_FLOOR * self.signal_variance();
+        let each = self.training_rows().into_iter().zip(self.model.data.noise_or(0.0)).enumerate();
+        each.filter(|(_, (row, of_site))| row.noise.max(floor) / of_site < OUTLIER_WEIGHT).map(|(row, _)| row).collect()
     }
 
     /// This model on the scale of its latent function, where it is Gaussian: the transformed target, the log odds or
@@ -186,14 +173,13 @@ impl Posterior {
         Ok(())
     }
 
-    /// Each training row's [`Predictive::scale`].
-    pub(super) fn training_scales(&self) -> Vec<f64> {
-        let data = match &self.model.measured {
-            Some(_) if self.is_latent && !self.model.target_options().likelihood.has_noise() => &self.model.data,
-            Some(_) => &self.model.transformed_observations(),
-            None => &self.model.data,
-        };
-        data.measurements(self.noise_variance()).iter().map(|own| own.scale).collect()
+    /// The training rows on this model's scale. On the latent scale of classes or counts, those are their sites.
+    pub(super) fn training_rows(&self) -> Vec<Measurement> {
+        let likelihood = self.model.target_options().likelihood.model();
+        if self.model.measured.is_none() || (self.is_latent && !likelihood.has_noise()) {
+            return self.model.data.measurements(self.noise_variance());
+        }
+        self.model.transformed_observations().measurements(self.noise_variance())
     }
 
     /// Each query's noise variance over the shared one.
@@ -204,28 +190,5 @@ impl Posterior {
         Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }
             .predict_mean(x)?
             .exp())
-    }
-
-    /// Each query's [`Predictive::scale`], with an exposure of 1.
-    pub(super) fn query_scales<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        Ok(self.relative_noise(x)? * if self.likelihood().has_noise() { self.noise_variance() } else { 1.0 })
-    }
-
-    /// From the function's values and variances, in units of σ.
-    pub(super) fn predictives(
-        &self,
-        mean: &Array1<f64>,
-        variance: &Array1<f64>,
-        scales: &Array1<f64>,
-    ) -> Vec<Predictive> {
-        let std = self.model.signal_std();
-        let level = self.model.values.prior_mean;
-        let each = mean.iter().zip(variance).zip(scales);
-        each.map(|((mean, variance), &scale)| Predictive {
-            mean: mean * std + level,
-            std: std * variance.sqrt(),
-            scale,
-        })
-        .collect()
     }
 }

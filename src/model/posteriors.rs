@@ -1,22 +1,22 @@
 //! A model of several targets.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use ndarray::{ArrayRef2, Axis};
 use serde::{Deserialize, Serialize};
 
 use super::file::{FORMAT, decode};
 use super::job::Job;
+use super::pipeline::run;
 use super::runtime::Call;
-use super::{Gp, Posterior, Prediction, Update, shared};
+use super::shared::Sharing;
+use super::{Gp, Posterior, Prediction, Update};
 use crate::condition::variance;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::Points;
-use crate::solver::{Context, Options};
 use crate::storage;
 use crate::storage::{Reader, Writer};
 use crate::text::listed;
@@ -28,27 +28,10 @@ pub struct Posteriors {
     sharing: Sharing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Sharing {
-    Nothing,
-    /// The kernel, with each target's own scale.
-    Kernel,
-    /// The kernel, with variances that were given.
-    Variances,
-}
-
 #[derive(Serialize, Deserialize)]
 struct Header {
     targets: usize,
     sharing: Sharing,
-}
-
-pub(super) fn without_checkpoint(context: &Context<'_>) -> Options {
-    if context.options.checkpoint.is_some() {
-        context.engine.warn("these targets take a solve each, and a checkpoint holds one, so none is kept".into());
-    }
-    Options { checkpoint: None, ..context.options.clone() }
 }
 
 /// The rows at which target `k` has a value, after checking them.
@@ -60,18 +43,6 @@ fn present(y: &ArrayRef2<f64>, k: usize) -> Result<Vec<u32>> {
         );
     }
     Ok((0..y.nrows() as u32).filter(|&row| !y[(row as usize, k)].is_nan()).collect())
-}
-
-fn run(jobs: Vec<Job<'_>>, sharing: Sharing, call: &Call) -> Result<Vec<super::posterior::Model>> {
-    if sharing != Sharing::Nothing {
-        return shared::run(jobs, sharing == Sharing::Kernel, call);
-    }
-    let call = call.with_options(if jobs.len() > 1 {
-        without_checkpoint(&call.context(0))
-    } else {
-        call.context(0).options.clone()
-    });
-    jobs.into_iter().map(|job| job.run(&call, None, false)).collect()
 }
 
 impl Gp {
@@ -94,6 +65,7 @@ impl Gp {
         x: &ArrayRef2<A>,
         y: &ArrayRef2<f64>,
     ) -> Result<Posteriors> {
+        self.require_no_table()?;
         let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
         cluster.together(|| {
             self.fit_several(&self.runtime.call_on(open)?, Points::read(x, self.kernel.takes_counts(), "x")?, y)
@@ -124,7 +96,7 @@ impl Gp {
                 .map_err(|error| crate::Error::InvalidInput(format!("'{name}', {error}")))?;
             let data =
                 Observations { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
-            Ok(Job { data, target: Some(name), settings: whole.settings.clone(), ..whole })
+            Ok(Job { data, target: Some(name), settings: whole.settings.clone(), measured: None, ..whole })
         };
         let jobs = names.iter().map(String::as_str).enumerate().map(job).collect::<Result<_>>()?;
         let is_simple = self.target_options.likelihood == Likelihood::Gaussian
@@ -230,28 +202,26 @@ impl Posteriors {
         let schema = first.schema()?;
         let call =
             first.runtime.call(crate::backend::Workload { rows: first.rows() + x.nrows(), ..first.workload() })?;
-        let call = call.with_options(without_checkpoint(&call.context(0)));
+        // Learning a shared kernel again is a new fit of all the rows.
+        let together = options.relearn && self.sharing != Sharing::Nothing;
+        let mut changed = Vec::new();
         let mut jobs = Vec::new();
-        for (k, own) in self.targets.iter().enumerate() {
-            own.domain().check(y.column(k))?;
+        for (k, target) in self.targets.iter().enumerate() {
+            target.domain().check(y.column(k))?;
             let rows: Vec<usize> = present(y, k)?.into_iter().map(|row| row as usize).collect();
-            jobs.push(own.extended(
-                &schema,
-                &x.select(Axis(0), &rows),
-                &y.column(k).select(Axis(0), &rows),
-                &options.on(&rows),
-            )?);
+            if options.relearn || !rows.is_empty() {
+                let (x, y) = (x.select(Axis(0), &rows), y.column(k).select(Axis(0), &rows));
+                let job = target.extended(&schema, &x, &y, &options.on(&rows))?;
+                jobs.push(Job { earlier: job.earlier.filter(|_| !together), ..job });
+                changed.push(k);
+            }
         }
-        let models = if options.relearn && self.sharing != Sharing::Nothing {
-            run(jobs, self.sharing, &call)?.into_iter().map(Arc::new).collect()
-        } else {
-            let one = |(job, own): (Job<'_>, &Posterior)| match job.data.y.len() == own.rows() && !options.relearn {
-                true => Ok(own.model.clone()),
-                false => job.run(&call, Some(&own.model), !options.relearn).map(Arc::new),
-            };
-            jobs.into_iter().zip(&self.targets).map(one).collect::<Result<Vec<_>>>()?
-        };
-        Ok(Self { targets: self.targets.iter().zip(models).map(|(own, model)| own.replaced(model)).collect(), ..*self })
+        let mut updated = self.clone();
+        if !jobs.is_empty() {
+            let models = run(jobs, if together { self.sharing } else { Sharing::Nothing }, &call)?;
+            changed.into_iter().zip(models).for_each(|(k, model)| updated.targets[k] = self.targets[k].replaced(model));
+        }
+        Ok(updated)
     }
 
     fn writer(&self) -> Result<Writer<'_>> {

@@ -39,7 +39,7 @@ pub(super) struct Belief {
 
 impl Prediction {
     pub(super) fn new(warped: WarpedLikelihood, predictives: Vec<Predictive>, latent_std_error: f64) -> Self {
-        let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&own| warped.summary(own)).collect();
+        let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&own| warped.moments(own)).collect();
         let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|own| own[k]).collect());
         Self { mean, latent_std, observed_std, latent_std_error, warped, predictives }
     }
@@ -83,7 +83,7 @@ impl Prediction {
     /// For counts at these exposures, one for each query, in place of an exposure of 1.
     pub fn with_exposures(self, exposures: &[f64]) -> Result<Self> {
         check_exposures(self.warped.likelihood, exposures, self.predictives.len())?;
-        Ok(self.with_scales(exposures.iter().copied()))
+        Ok(self.changed(|row, at| Predictive { exposure: exposures[row], ..at }))
     }
 
     /// For measurements near `y`, with the noise variances in the target's unit, or the exposures, that they have.
@@ -95,14 +95,12 @@ impl Prediction {
     ) -> Result<Self> {
         let WarpedLikelihood { likelihood, warp } = self.warped;
         require!(
-            noise.is_none() || likelihood.has_noise(),
+            noise.is_none() || likelihood.model().has_noise(),
             "the {likelihood} likelihood has no noise variance; omit its column"
         );
         match (noise, exposures) {
             (_, Some(exposures)) => self.with_exposures(exposures),
-            (Some(noise), _) => {
-                Ok(self.with_scales(noise.iter().zip(y).map(|(noise, &y)| noise * (2.0 * warp.log_jacobian(y)).exp())))
-            }
+            (Some(noise), _) => Ok(self.changed(|row, at| Predictive { noise: warp.noise(noise[row], y[row]), ..at })),
             (None, None) => Ok(self),
         }
     }
@@ -122,12 +120,12 @@ impl Prediction {
     /// The ends of the central 95% of the function's value.
     #[cfg(feature = "cli")]
     pub(crate) fn latent_band(&self) -> [Array1<f64>; 2] {
-        [-1.96, 1.96].map(|reach| self.each(|_, own| self.warped.value(own.mean + reach * own.std, own.scale)))
+        [-1.96, 1.96]
+            .map(|reach| self.each(|_, own| self.warped.value(own.mean + reach * own.std, own.noise, own.exposure)))
     }
 
-    fn with_scales(mut self, scales: impl Iterator<Item = f64>) -> Self {
-        self.predictives.iter_mut().zip(scales).for_each(|(own, scale)| own.scale = scale);
-        Self::new(self.warped, self.predictives, self.latent_std_error)
+    fn changed(&self, change: impl Fn(usize, Predictive) -> Predictive + Sync) -> Self {
+        Self::new(self.warped, self.each(change).to_vec(), self.latent_std_error)
     }
 }
 
@@ -187,11 +185,15 @@ impl Posterior {
     }
 
     pub(super) fn prediction<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, belief: &Belief) -> Result<Prediction> {
-        Ok(Prediction::new(
-            self.warped(),
-            self.predictives(&belief.mean, &belief.variance, &self.query_scales(x)?),
-            belief.error,
-        ))
+        let (signal_std, prior_mean) = (self.model.signal_std(), self.prior_mean());
+        let noise = self.relative_noise(x)? * self.noise_variance();
+        let at = |row: usize| Predictive {
+            mean: belief.mean[row] * signal_std + prior_mean,
+            std: signal_std * belief.variance[row].sqrt(),
+            noise: noise[row],
+            exposure: 1.0,
+        };
+        Ok(Prediction::new(self.warped(), (0..x.nrows()).map(at).collect(), belief.error))
     }
 
     /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.

@@ -44,11 +44,6 @@ impl Runtime {
 }
 
 impl Call {
-    /// The same device and clock, with other options.
-    pub fn with_options(&self, solver: Options) -> Self {
-        Self { engine: self.engine.clone(), runtime: Runtime { solver, ..self.runtime.clone() }, clock: self.clock }
-    }
-
     pub fn context(&self, seed: u64) -> Context<'_> {
         Context {
             engine: &self.engine,

@@ -80,8 +80,13 @@ impl Samples {
         let mut out = self.posterior.model.in_units(out);
         let warped = self.posterior.warped();
         if !warped.is_linear() {
-            let rows: Vec<_> = out.rows_mut().into_iter().zip(self.posterior.query_scales(x)?).collect();
-            rows.into_par_iter().for_each(|(mut row, scale)| row.mapv_inplace(|latent| warped.value(latent, scale)));
+            let rows: Vec<_> = out
+                .rows_mut()
+                .into_iter()
+                .zip(self.posterior.relative_noise(x)? * self.posterior.noise_variance())
+                .collect();
+            rows.into_par_iter()
+                .for_each(|(mut row, noise)| row.mapv_inplace(|latent| warped.value(latent, noise, 1.0)));
         }
         Ok(out)
     }

@@ -3,7 +3,7 @@
 use ndarray::{Array1, ArrayRef1, ArrayRef2, Axis};
 
 use super::{Posteriors, Prediction};
-use crate::condition::variance::POOR_ERROR;
+use crate::condition::variance::{POOR_ERROR, is_dense};
 use crate::error::{Result, require};
 use crate::likelihood::Likelihood;
 
@@ -28,31 +28,31 @@ pub fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Pre
     let errors: Array1<f64> = mean - y;
     let squared = errors.pow2().mean();
     let nll = prediction.map(|own| own.log_density(y)).transpose()?.and_then(|each| (-each).mean());
-    let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.warped.likelihood);
-    let over_rows =
-        |score: fn(f64, f64) -> f64| Array1::from_iter(y.iter().zip(mean).map(|(&y, &mean)| score(y, mean))).mean();
+    let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.warped.likelihood).model();
+    let over_rows = |score: &dyn Fn(f64, f64) -> Option<f64>| {
+        y.iter().zip(mean).map(|(&y, &mean)| score(y, mean)).collect::<Option<Array1<f64>>>()?.mean()
+    };
     let covered = |own: &Prediction| {
         let ranks = own.each(|row, predictive| own.warped.ranks(predictive, y[row]));
         ranks.mapv(|[under, at_most]| f64::from(at_most >= 0.025 && under <= 0.975)).mean()
     };
-    let mut all = match likelihood {
-        Likelihood::Bernoulli => vec![
-            ("accuracy", over_rows(|y, mean| f64::from((mean > 0.5) == (y > 0.5)))),
+    let mut all = if likelihood.is_binary() {
+        vec![
+            ("accuracy", over_rows(&|y, mean| Some(f64::from((mean > 0.5) == (y > 0.5))))),
             ("auc", Some(area_under_curve(y, mean))),
             ("brier", squared),
             ("nll", nll),
-        ],
-        Likelihood::Gaussian | Likelihood::StudentT | Likelihood::Poisson => vec![
+        ]
+    } else {
+        vec![
             ("rmse", squared.map(f64::sqrt)),
             ("mae", errors.abs().mean()),
             ("r2", squared.map(|squared| 1.0 - squared / y.var(0.0))),
             ("nll", nll),
             ("coverage95", prediction.and_then(covered)),
-        ],
+        ]
     };
-    if likelihood == Likelihood::Poisson {
-        all.push(("deviance", over_rows(|y, mean| 2.0 * (if y > 0.0 { y * (y / mean).ln() } else { 0.0 } - y + mean))));
-    }
+    all.extend(over_rows(&|y, mean| likelihood.deviance(y, mean)).map(|deviance| ("deviance", Some(deviance))));
     Ok(all.into_iter().map(|(name, score)| (name, score.filter(|score| score.is_finite()))).collect())
 }
 
@@ -71,7 +71,10 @@ pub fn evaluate<A: Copy + Into<f64>>(
         y.ncols(),
         targets.len()
     );
-    let has_spread = exact || targets.iter().any(|model| !model.samples().is_empty() || !model.warped().is_linear());
+    let has_spread = exact
+        || targets.iter().any(|model| {
+            is_dense(&model.functions().system) || !model.samples().is_empty() || !model.warped().is_linear()
+        });
     let predictions = if has_spread { models.predict_with(x, exact)? } else { Vec::new() };
     let error = predictions.iter().fold(0.0, |most, own| own.latent_std_error.max(most));
     let mut predictions = predictions.into_iter();

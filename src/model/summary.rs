@@ -27,10 +27,10 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
     };
     let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
     let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
-    let per_row = match (model.noise_variances(), model.noise(), model.likelihood()) {
+    let per_row = match (model.noise_variances(), model.noise(), model.likelihood().model().is_robust()) {
         (Some(_), ..) => " (the mean of the rows' own)",
         (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
-        (.., Likelihood::StudentT) => " (the square of its scale)",
+        (.., true) => " (the square of its scale)",
         _ => "",
     };
     let target = model.target_name().unwrap_or("unnamed");
@@ -51,12 +51,12 @@ pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> 
     ]
     .map(|(name, value)| (name.into(), value))
     .into();
-    pairs.retain(|pair| pair.0 != "noise variance" || model.likelihood().has_noise());
+    pairs.retain(|pair| pair.0 != "noise variance" || model.likelihood().model().has_noise());
     pairs.extend(
         (model.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), model.likelihood().to_string())),
     );
     pairs.extend(model.warped().warp.describe().map(|words| ("transform".into(), words)));
-    if model.likelihood() == Likelihood::StudentT {
+    if model.likelihood().model().is_robust() {
         let rows: Vec<String> = model.outliers().iter().map(usize::to_string).collect();
         let shown = if whole { rows.len() } else { rows.len().min(12) };
         let more = if shown < rows.len() { ", and more that `info` lists" } else { "" };

@@ -8,7 +8,9 @@ use super::Posterior;
 use super::fit::check_targets;
 use super::gp::mean_noise;
 use super::job::Job;
+use super::pipeline::run;
 use super::posterior::Model;
+use super::shared::Sharing;
 use crate::backend::Workload;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
@@ -84,14 +86,13 @@ impl Posterior {
         let schema = self.schema()?;
         model.read(x, "x")?;
         check_targets(x.nrows(), y)?;
-        let job = self.extended(&schema, x, y, options)?;
-        let call = self.runtime.call(Workload { rows: job.data.y.len(), ..self.workload() })?;
-        let keep =
-            !options.relearn || (job.settings.fixed(&job.data.structure).is_some() && !job.target_options.learns());
-        if keep && options.relearn {
+        let mut job = self.extended(&schema, x, y, options)?;
+        let call = self.runtime.call(Workload { rows: job.data.len(), ..self.workload() })?;
+        if options.relearn && job.is_fixed() {
+            job.keep = true;
             call.engine.note("every hyperparameter was given to the first fit, so none was learned again".into());
         }
-        Ok(self.replaced(Arc::new(job.run(&call, Some(model), keep)?)))
+        Ok(self.replaced(run(vec![job], Sharing::Nothing, &call)?.swap_remove(0)))
     }
 
     /// The job of this model with further rows.
@@ -129,12 +130,13 @@ impl Posterior {
         }
         if let Some(exposures) = &options.exposures {
             check_exposures(target_options.likelihood, exposures, y.len())?;
-            data.scales.get_or_insert_with(|| vec![1.0; self.rows()]).extend(exposures);
-        } else if target_options.likelihood.has_noise() {
+            data.exposures.get_or_insert_with(|| vec![1.0; self.rows()]).extend(exposures);
+        } else if target_options.likelihood.model().has_noise() {
             let new = self.relative_noise(x)?;
-            data.scales = data.scales.filter(|_| !options.relearn).map(|old| old.into_iter().chain(new).collect());
+            data.relative_noise =
+                data.relative_noise.filter(|_| !options.relearn).map(|old| old.into_iter().chain(new).collect());
         } else {
-            require!(data.scales.is_none(), "this model's rows have exposures; give those of the new rows too");
+            require!(data.exposures.is_none(), "this model's rows have exposures; give those of the new rows too");
         }
         data.x.append(&model.read(x, "x")?);
         data.y.extend(y);
@@ -148,14 +150,17 @@ impl Posterior {
             refinement: model.refinement,
             seed: model.seed,
             searches: false,
+            measured: None,
+            earlier: Some(model),
+            keep: !options.relearn,
         })
     }
 
     /// With the model that an update gave.
-    pub(super) fn replaced(&self, model: Arc<Model>) -> Self {
+    pub(super) fn replaced(&self, model: Model) -> Self {
         let mut labels = self.labels.clone();
         // Where a new level lies depends on the lengthscales.
         labels.schema.take();
-        Self { model, labels, ..self.clone() }.with_solver(self.runtime.solver.auxiliary().into())
+        Self { model: Arc::new(model), labels, ..self.clone() }.with_solver(self.runtime.solver.auxiliary().into())
     }
 }

@@ -8,12 +8,12 @@ use rand::seq::SliceRandom;
 use super::posterior::Model;
 use super::{Posterior, Prediction};
 use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
+use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::Predictive;
-use crate::points::first_occurrences;
+use crate::likelihood::{Measurement, Predictive};
 use crate::random::Stream;
-use crate::solver::{DENSE_ROWS, NOISE_FLOOR};
+use crate::solver::NOISE_FLOOR;
 
 /// Samples that a large fold's standard deviations come from, if the model has none.
 const SAMPLES: usize = 64;
@@ -33,9 +33,15 @@ pub struct Validation {
 }
 
 impl Posterior {
-    /// Of forecasts that have yet to get their rows' own noise.
-    fn validation(&self, mut predictives: Vec<Predictive>, error: f64) -> Validation {
-        predictives.iter_mut().zip(self.training_scales()).for_each(|(own, scale)| own.scale = scale);
+    /// From the latent function's mean and std at each training row.
+    fn validation(&self, latent: impl IntoIterator<Item = [f64; 2]>, error: f64) -> Validation {
+        let at = |([mean, std], row): ([f64; 2], Measurement)| Predictive {
+            mean,
+            std,
+            noise: row.noise,
+            exposure: row.exposure,
+        };
+        let predictives = latent.into_iter().zip(self.training_rows()).map(at).collect();
         let prediction = Prediction::new(self.warped(), predictives, error);
         Validation { mean: prediction.mean.clone(), observed_std: prediction.observed_std.clone(), error, prediction }
     }
@@ -51,31 +57,27 @@ impl Posterior {
         let (precisions, error) = leave_one_out::precisions(&call.context(*seed), conditioned)?;
 
         // A row that merged with others is first left out with them, and then given them.
-        let first = first_occurrences(&conditioned.embedding.apply(data.x.clone()));
-        let mut merged = vec![0; self.rows()];
-        conditioned.support.iter().enumerate().for_each(|(i, &row)| merged[first[row as usize] as usize] = i);
+        let position = conditioned.position(data);
         let noise: Vec<f64> =
             data.noise_or(noise_variance).map(|own| (own / signal_variance).max(NOISE_FLOOR)).collect();
         let targets = (&ndarray::aview1(&data.y) - prior_mean) / signal_variance.sqrt();
         let mut groups = vec![(0.0, 0.0); precisions.len()];
         for row in 0..self.rows() {
-            let group = &mut groups[merged[first[row] as usize]];
+            let group = &mut groups[position[row] as usize];
             *group = (group.0 + noise[row].recip(), group.1 + targets[row] / noise[row]);
         }
-        let (mean, variance): (Vec<f64>, Vec<f64>) = (0..self.rows())
-            .map(|row| {
-                let i = merged[first[row] as usize];
-                let (precision, sum) = groups[i];
-                let variance = precisions[i].max(f64::EPSILON / functions.system.noise[i].max(1.0)).recip();
-                let mean = sum / precision - functions.weights[(i, 0)] * variance;
-                let latent = (variance - functions.system.noise[i]).max(0.0);
-                let others = (precision - noise[row].recip()).max(0.0);
-                let left = latent / (1.0 + latent * others);
-                let surprise = sum - targets[row] / noise[row] - others * mean;
-                (mean + left * surprise, left)
-            })
-            .unzip();
-        Ok(self.validation(self.predictives(&mean.into(), &variance.into(), &Array1::zeros(self.rows())), error))
+        let left_out = |row: usize| {
+            let i = position[row] as usize;
+            let (precision, sum) = groups[i];
+            let variance = precisions[i].max(f64::EPSILON / functions.system.noise[i].max(1.0)).recip();
+            let mean = sum / precision - functions.weights[(i, 0)] * variance;
+            let latent = (variance - functions.system.noise[i]).max(0.0);
+            let others = (precision - noise[row].recip()).max(0.0);
+            let left = latent / (1.0 + latent * others);
+            let pull = sum - targets[row] / noise[row] - others * mean;
+            [(mean + left * pull) * signal_variance.sqrt() + prior_mean, signal_variance.sqrt() * left.sqrt()]
+        };
+        Ok(self.validation((0..self.rows()).map(left_out), error))
     }
 
     /// Deals the rows at random into folds, and predicts each from the others. The hyperparameters are kept,
@@ -88,15 +90,15 @@ impl Posterior {
         );
         let mut places = Vec::from_iter(0..rows);
         places.shuffle(&mut Stream::Folds.generator(seed, 0));
-        let mut predictives = vec![Predictive { mean: 0.0, std: 0.0, scale: 0.0 }; rows];
+        let mut latent = vec![[0.0; 2]; rows];
         let mut error: f64 = 0.0;
         for fold in 0..folds {
             let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
             let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
-            held.iter().zip(prediction.predictives).for_each(|(&row, own)| predictives[row] = own);
+            held.iter().zip(prediction.predictives).for_each(|(&row, at)| latent[row] = [at.mean, at.std]);
             error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
         }
-        Ok(self.validation(predictives, error))
+        Ok(self.validation(latent, error))
     }
 
     /// The latent function with these hyperparameters, given some of the rows.
@@ -104,16 +106,16 @@ impl Posterior {
         let Model { settings, values, seed, .. } = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
         let context = &call.context(*seed);
-        let data =
+        let mut data =
             self.model.transformed_observations().select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
-        let found = fit_sites(context, data, values, None)?;
+        let found = fit_sites(context, &mut data, values, None)?;
         let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
-        let prior = Prior::draw(&found.data, values, Prior::FEATURES, draws, *seed);
-        let (conditioned, report) = Conditioned::plain(context, &found.data, values, prior, None)?;
+        let prior = Prior::draw(&data, values, Prior::FEATURES, draws, *seed);
+        let (conditioned, report) = Conditioned::new(context, &data, values, prior, None)?;
         let stop = if report.converged() { found.stop } else { report.stop };
         let report = context.options.accept(crate::Report { stop, ..report })?;
         Ok(Self {
-            model: Arc::new(Model::new(found.data, settings.clone(), values.clone(), conditioned, report)),
+            model: Arc::new(Model::new(data, settings.clone(), values.clone(), conditioned, report)),
             ..self.clone()
         })
     }

@@ -25,9 +25,8 @@ pub(crate) use partition::{partition, partition_rows};
 pub(crate) use repeats::first_occurrences;
 pub(crate) use tree::{LEAF, order_down_to, spatial_order, split_point};
 
-use crate::columnwise;
 use crate::error::{Result, require};
-use crate::limits;
+use crate::{columnwise, limits};
 
 /// Rows of real coordinates and of counts. Either part may have no inputs, so that code which is
 /// written for one does nothing on the other. Two sets that meet in one operation have the same widths.

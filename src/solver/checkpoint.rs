@@ -70,11 +70,9 @@ impl<'a> Checkpoint<'a> {
         }
         let bytes = storage::read(path)?;
         let (reader, header): (_, Header) = Reader::open(FORMAT, path, &bytes)?;
-        if !header.is_current(self.context, path)? {
+        // This job's own weights are of no use if it has learned other values since, as a time limit can cause.
+        if !header.is_current(self.context, path)? || header.order != self.problem.order() {
             return Ok(None);
-        }
-        if header.order != self.problem.order() {
-            return Err(foreign(path));
         }
         Ok(Some((header, reader.matrix("weights", self.problem.rhs.dim())?)))
     }

@@ -7,14 +7,12 @@ use super::precondition::BLOCK_ROWS;
 use super::stopping::passes::PassCounter;
 use super::system::System;
 use crate::backend::{Engine, Matrix, Workload};
+use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::limits;
 use crate::points::Points;
 use crate::progress::{Clock, Observer};
 use crate::report::{Precision, Report, Stop};
-
-/// The most rows for which dense Cholesky is the default on the CPU.
-pub(crate) const DENSE_ROWS: usize = 4096;
 
 /// Digests that tell whose a checkpoint is.
 #[derive(Clone, Copy, Default)]

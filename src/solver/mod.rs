@@ -19,7 +19,7 @@ use ndarray::Array2;
 
 pub use builder::Solver;
 pub(crate) use columns::Columns;
-pub(crate) use context::{Context, DENSE_ROWS, Identity};
+pub(crate) use context::{Context, Identity};
 pub(crate) use methods::dense::FACTORED_ROWS;
 pub(crate) use options::Algorithm;
 pub use options::Options;

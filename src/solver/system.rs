@@ -4,7 +4,7 @@
 //! mean, whose precision is their sum. That shrinks n and removes the worst of the conditioning.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ndarray::{Array2, ArrayRef2};
 
@@ -24,7 +24,7 @@ pub(crate) struct System {
     pub covariance: Covariance,
     /// What the points came through.
     pub embedding: Embedding,
-    pub geometry: Geometry,
+    pub geometry: Arc<Geometry>,
     /// λ/σ² of each row.
     pub noise: Vec<f64>,
     /// σ², which settings in the user's units are converted by.
@@ -57,24 +57,36 @@ impl System {
         noise: impl Iterator<Item = f64>,
         signal_variance: f64,
     ) -> (Self, Merge) {
-        let covariance = embedding.structure.covariance;
-        let (geometry, Placement { support, position }) = Geometry::new(covariance.metric(), points);
+        let (geometry, placement) = Geometry::new(embedding.structure.covariance.metric(), points);
+        Self::arranged(embedding, geometry.into(), Vec::new(), signal_variance).with_noise(
+            placement,
+            noise,
+            signal_variance,
+        )
+    }
 
+    /// The system of the same rows under another noise. It shares their order, their index and any tree.
+    pub fn with_noise(
+        &self,
+        placement: Placement,
+        noise: impl Iterator<Item = f64>,
+        signal_variance: f64,
+    ) -> (Self, Merge) {
+        let Placement { support, position } = placement;
         // The ceiling keeps a row that is all noise within f32's range.
         let noise: Vec<f64> = noise.map(|variance| (variance / signal_variance).min(1e30)).collect();
-        let mut precision = vec![0.0; support.len()];
-        position.iter().zip(&noise).for_each(|(&i, noise)| precision[i as usize] += noise.max(NOISE_FLOOR).recip());
-        let share = position
-            .iter()
-            .zip(&noise)
-            .map(|(&i, noise)| noise.max(NOISE_FLOOR).recip() / precision[i as usize])
-            .collect();
-        let merged = precision.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
-        (Self::arranged(embedding, geometry, merged, signal_variance), Merge { support, position, share, noise })
+        let precisions = || position.iter().zip(&noise).map(|(&i, noise)| (i as usize, noise.max(NOISE_FLOOR).recip()));
+        let mut totals = vec![0.0; support.len()];
+        precisions().for_each(|(i, precision)| totals[i] += precision);
+        let share = precisions().map(|(i, precision)| precision / totals[i]).collect();
+        let merged = totals.iter().map(|total| total.recip().max(MERGED_FLOOR)).collect();
+        let system = Self::arranged(&self.embedding, self.geometry.clone(), merged, signal_variance);
+        system.last_tree().clone_from(&self.last_tree());
+        (system, Merge { support, position, share, noise })
     }
 
     /// Of rows that are merged already, with each one's λ/σ².
-    pub fn arranged(embedding: &Embedding, geometry: Geometry, noise: Vec<f64>, signal_variance: f64) -> Self {
+    pub fn arranged(embedding: &Embedding, geometry: Arc<Geometry>, noise: Vec<f64>, signal_variance: f64) -> Self {
         Self {
             covariance: embedding.structure.covariance,
             embedding: embedding.clone(),
@@ -87,13 +99,16 @@ impl System {
         }
     }
 
+    fn last_tree(&self) -> MutexGuard<'_, Option<Arc<Tree>>> {
+        self.tree.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// See [`Tree::new`].
     pub fn tree(&self, engine: &Engine, error: f64, effort: f64) -> Option<Arc<Tree>> {
-        let held = || self.tree.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = held().clone().filter(|tree| tree.error == error);
+        let known = self.last_tree().clone().filter(|tree| tree.error == error);
         known.or_else(|| {
             let tree = Arc::new(Tree::new(engine, &self.embedding, self.points(), error, effort)?);
-            Some(held().insert(tree).clone())
+            Some(self.last_tree().insert(tree).clone())
         })
     }
 

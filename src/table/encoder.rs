@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Cell, Column, Kind, Schema, Unseen};
 use crate::error::{Error, Result};
-use crate::likelihood::{Likelihood, TargetOptions};
+use crate::likelihood::TargetOptions;
 use crate::points::MOST_LEVELS;
 use crate::text::{label, listed};
 
@@ -91,7 +91,8 @@ impl Encoder {
     /// One of `count` targets. Where there are several, any may be missing.
     pub fn target(&self, cell: Cell<'_>, count: usize) -> Result<Option<f64>, String> {
         let may_lack = self.drop_missing || count > 1;
-        if let (Likelihood::Bernoulli, Cell::Text(text)) = (self.domain.likelihood, cell.value())
+        if let Cell::Text(text) = cell.value()
+            && self.domain.likelihood.model().is_binary()
             && !self.schema.missing.iter().any(|own| own.trim() == text)
         {
             let word = ["no", "yes", "n", "y"].iter().position(|word| text.eq_ignore_ascii_case(word));

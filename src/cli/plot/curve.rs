@@ -6,8 +6,8 @@ use plotters::prelude::*;
 use super::axis::{Axis, band, chart, rug, write_centred};
 use super::canvas::{FONT, INK, MODEL, TEST, canvas};
 use super::subject::{CodedRows, DOTS, Subject};
+use crate::Result;
 use crate::cli::settings::thinned;
-use crate::{Likelihood, Result};
 
 const POINTS: usize = 800;
 const SAMPLES: usize = 4;
@@ -34,7 +34,7 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
     let mut bands = Vec::new();
     if let Some(found) = subject.predict(&grid)? {
         // A class has no spread but its own two values, and a count's depends on its exposure.
-        if model.likelihood() != Likelihood::Bernoulli && model.exposures().is_none() {
+        if !model.likelihood().model().is_binary() && model.exposures().is_none() {
             bands.push((
                 "95% of measurements",
                 MODEL.mix(0.12),

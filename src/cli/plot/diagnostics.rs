@@ -48,7 +48,7 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
         found.each(|row, own| {
             let y = data.y[row];
             if found.warped.likelihood == crate::Likelihood::Gaussian {
-                return (found.warped.warp.apply(y) - own.mean) / own.std.hypot(own.scale.sqrt());
+                return (found.warped.warp.apply(y) - own.mean) / own.total_std();
             }
             let [under, at_most] = found.warped.ranks(own, y);
             normal_quantile((under + uniform(mix(0, row as u64)) * (at_most - under)).clamp(1e-15, 1.0 - 1e-15))

@@ -8,13 +8,13 @@ use rayon::prelude::*;
 use super::local::NEIGHBOURS;
 use crate::backend::{self, Matrix, Term};
 use crate::columnwise::{dots, norms};
-use crate::dense::{Cholesky, add_product};
+use crate::dense::{Cholesky, DENSE_ROWS, add_product};
 use crate::error::Result;
 use crate::limits;
 use crate::points::{Points, ranges};
 use crate::progress::Stage;
 use crate::report::Precision;
-use crate::solver::{Algorithm, Context, DENSE_ROWS, FACTORED_ROWS, Options, Problem, System};
+use crate::solver::{Algorithm, Context, FACTORED_ROWS, Options, Problem, System};
 
 /// Whether a model of this system always gets exact variances.
 pub(crate) fn is_dense(system: &System) -> bool {

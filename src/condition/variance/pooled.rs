@@ -8,9 +8,9 @@ use crate::backend::singular;
 use crate::condition::Conditioned;
 use crate::dense::Cholesky;
 use crate::error::Result;
-use crate::local::{Layer, layers};
 use crate::points::Points;
 use crate::solver::{Context, Pools};
+use crate::vecchia::{Layer, layers};
 
 /// That of [`Pools::new`]. What pooling leaves out goes unseen by the samples, so it must be little.
 const SHARE: f64 = 0.002;

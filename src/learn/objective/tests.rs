@@ -5,10 +5,10 @@ use crate::backend::Host;
 use crate::hyperparameters::Settings;
 use crate::kernel::{Embedding, Inputs, Setting, Structure, Trend, parse};
 use crate::likelihood::Likelihood;
-use crate::local::Group;
 use crate::observations::Observations;
 use crate::points::Points;
 use crate::random::{Stream, normal};
+use crate::vecchia::Group;
 use rand::RngExt;
 
 /// Rows with three inputs, of which some repeat, and settings that leave everything free.
@@ -134,7 +134,7 @@ fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
         let parameters = Parameters::new(&data, &settings).unwrap();
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let rows = Block::new(Host::Tuned, &data, &parameters).unwrap();
-        let group = |(given, end, weight)| rows.conditional(&Group { rows: (0..end as u32).collect(), given }, weight);
+        let group = |(given, end, weight)| rows.group(&Group { rows: (0..end as u32).collect(), given }, weight);
         let groups = [(0, 20, 1.0), (20, 45, 0.25), (20, 45, 0.75), (45, rows.len(), 1.0)].map(group);
         let [parts, whole] = [&groups[..], &[rows]].map(|blocks| evaluate(blocks, &parameters, &theta, true).unwrap());
         assert!((parts.value - whole.value).abs() < 1e-8, "{kernel}");

@@ -56,10 +56,10 @@ impl Posterior {
         let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
         let version = if self.model.measured.is_some() || functions.prior.turn > 0 { 4 } else { version };
         let mut writer = Writer::new(Format { version, ..FORMAT }, &Header::new(self, functions));
-        if let Some(MeasuredTarget { y, noise, scales, noise_model, .. }) = &self.model.measured {
+        if let Some(MeasuredTarget { y, noise, exposures, relative_noise, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
             writer.vector("response.noise", noise.as_deref().unwrap_or_default());
-            writer.vector("response.scales", scales.as_deref().unwrap_or_default());
+            writer.vector("response.scales", exposures.as_deref().or(relative_noise.as_deref()).unwrap_or_default());
             if let Some(model) = noise_model.clone() {
                 let own = Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
                 writer.file("response.spread".into(), own.to_bytes()?);
@@ -140,7 +140,17 @@ fn measured(
         .then(|| decode(reader.path, reader.file("response.spread")?, false))
         .transpose()?;
     reader.require(noise_model.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
-    Ok(MeasuredTarget { target_options, warp, y, noise, scales, noise_model: noise_model.map(|own| own.model) })
+    let (exposures, relative_noise) =
+        if target_options.likelihood.model().has_exposure() { (scales, None) } else { (None, scales) };
+    Ok(MeasuredTarget {
+        target_options,
+        warp,
+        y,
+        noise,
+        exposures,
+        relative_noise,
+        noise_model: noise_model.map(|own| own.model),
+    })
 }
 
 fn checked(reader: &Reader<'_>, exactness: Exactness) -> Result<Exactness> {
@@ -217,7 +227,7 @@ impl Header {
         let embedding =
             Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
-        let system = Arc::new(System::arranged(&embedding, geometry, noise, values.signal_variance));
+        let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
         let trend = self.trend(reader, structure, support.len())?;
         let functions = Functions::new(
             system,

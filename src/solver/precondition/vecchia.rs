@@ -9,8 +9,8 @@ use super::pools::Pools;
 use crate::backend::{Matrix, singular};
 use crate::dense::{Cholesky, OnProgress, multiply};
 use crate::error::Result;
-use crate::local::{Group, layers};
 use crate::points::{ranges, select_rows};
+use crate::vecchia::{Group, layers};
 
 /// That of [`Pools::new`].
 const SHARE: f64 = 0.15;

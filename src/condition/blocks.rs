@@ -8,53 +8,39 @@ use crate::dense::Cholesky;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::Embedding;
-use crate::likelihood::{Likelihood, Measurement, SiteUpdates};
+use crate::likelihood::{Measurement, Sites};
 use crate::observations::Observations;
 use crate::points::{Points, partition};
 use crate::random::Stream;
 use crate::solver::{Context, NOISE_FLOOR};
 
-/// Moves the states until their sites agree with the posterior under this covariance, of which the upper half is read.
-/// For Student's noise, it gives the function's variance at each row when that is left out.
-pub(crate) fn converge_sites(
-    likelihood: Likelihood,
-    gram: &Array2<f64>,
-    mean: f64,
-    measurements: &[Measurement],
-    states: &mut [f64],
-) -> Vec<f64> {
-    let is_student = likelihood == Likelihood::StudentT;
-    let mut updates = SiteUpdates::new(likelihood);
-    let mut variances = vec![0.0; states.len()];
-    for _ in 0..if is_student { 6 } else { 25 } {
-        let sites: Vec<_> =
-            measurements.iter().zip(&*states).map(|(&own, &state)| likelihood.site(own, state)).collect();
+/// Updates the sites of a block until they agree with its posterior. Only the upper half of the prior covariance
+/// `gram` is read. It returns f's variance at each row when that is left out, or zeros if the likelihood needs none.
+pub(crate) fn converge_sites(sites: &mut Sites<'_>, gram: &Array2<f64>, mean: f64) -> Vec<f64> {
+    let schedule = sites.schedule;
+    let mut cavities = vec![0.0; gram.nrows()];
+    for _ in 0..schedule.block_rounds {
+        let current = sites.current();
+        let targets = Array1::from_iter(current.iter().map(|site| site.target));
         let noise: Array1<f64> =
-            sites.iter().zip(gram.diag()).map(|(site, prior)| site.noise.max(NOISE_FLOOR * prior)).collect();
+            current.iter().zip(gram.diag()).map(|(site, prior)| site.noise.max(NOISE_FLOOR * prior)).collect();
         let mut matrix = gram.clone();
         matrix.diag_mut().scaled_add(1.0, &noise);
         let Some(factor) = Cholesky::new(matrix) else { break };
-        let mut weights = Array2::from_shape_fn((sites.len(), 1), |(i, _)| sites[i].target - mean);
+        let mut weights = (&targets - mean).insert_axis(Axis(1));
         factor.solve(&mut weights);
-        let fitted: Vec<f64> = sites
-            .iter()
-            .zip(&noise)
-            .zip(&weights)
-            .map(|((site, noise), weight)| site.target - noise * weight)
-            .collect();
-        if is_student {
+        if schedule.needs_cavity {
             let each = precisions(&factor).into_iter().zip(&noise).zip(gram.diag());
-            variances =
-                each.map(|((precision, noise), &prior)| (precision.recip() - noise).clamp(0.0, prior)).collect();
+            cavities = each.map(|((precision, noise), &prior)| (precision.recip() - noise).clamp(0.0, prior)).collect();
         }
-        updates.advance(measurements, states, &fitted, &variances);
-        if if is_student { updates.moves[0] < 0.05 } else { updates.moves[1] < 0.03 } {
+        if sites.update(&(targets - noise * weights.column(0)).to_vec(), &cavities, schedule.block_tolerance) {
             break;
         }
     }
-    variances
+    cavities
 }
 
+/// The diagonal of the inverse.
 fn precisions(factor: &Cholesky) -> Array1<f64> {
     factor.inverse_factor().map_axis(Axis(0), |column| column.dot(&column))
 }
@@ -121,14 +107,20 @@ impl<'a> LocalBlocks<'a> {
         Cholesky::new(matrix).ok_or_else(singular)
     }
 
-    /// Each row of the blocks, for data that has a noise. For Student's the blocks must hold every row.
+    /// Each row given the rest of its block, for data that has a noise. Under a robust likelihood the blocks must hold
+    /// every row, and outliers count for as little as their sites say.
     pub fn leave_one_out(&self, context: &Context<'_>) -> Result<Vec<LeftOut>> {
         let noise: Vec<f64> = self.data.noise_or(self.values.noise_variance).collect();
         let mut weighted = noise.clone();
-        if self.data.likelihood == Likelihood::StudentT {
-            let mut weights = self.data.first_states();
-            self.converge_sites(context, &self.data.measurements(self.values.noise_variance), &mut weights)?;
-            weighted.iter_mut().zip(weights).for_each(|(noise, weight)| *noise /= weight.max(1e-8));
+        let model = self.data.likelihood.model();
+        if model.is_robust() {
+            let rows = self.data.measurements(self.values.noise_variance);
+            let (states, _) = self.converge_sites(context, &rows)?;
+            weighted = rows
+                .iter()
+                .zip(states)
+                .map(|(&row, state)| model.site(row, state).noise.min(1e8 * row.noise))
+                .collect();
         }
         let block = |rows: &[u32]| {
             let factor = self.factor(rows, &weighted)?;
@@ -175,23 +167,22 @@ impl<'a> LocalBlocks<'a> {
         Ok((0..count).map(profile).collect())
     }
 
-    /// [`converge_sites`] in each block. The blocks must hold every row.
-    pub fn converge_sites(
-        &self,
-        context: &Context<'_>,
-        measurements: &[Measurement],
-        states: &mut [f64],
-    ) -> Result<Vec<f64>> {
+    /// [`converge_sites`] in each block, which must together hold every row. It returns the states and the variances.
+    pub fn converge_sites(&self, context: &Context<'_>, all: &[Measurement]) -> Result<(Vec<f64>, Vec<f64>)> {
+        let model = self.data.likelihood.model();
+        let mut states = model.first_states(all);
         let block = |rows: &[u32]| {
-            let own: Vec<_> = rows.iter().map(|&row| measurements[row as usize]).collect();
-            let mut found: Vec<_> = rows.iter().map(|&row| states[row as usize]).collect();
-            let variances =
-                converge_sites(self.data.likelihood, &self.gram(rows), self.values.prior_mean, &own, &mut found);
-            Ok(found.into_iter().zip(variances).collect::<Vec<_>>())
+            let (measurements, mut states): (Vec<_>, Vec<_>) =
+                rows.iter().map(|&row| (all[row as usize], states[row as usize])).unzip();
+            let sites = &mut Sites::new(model, &measurements, &mut states);
+            let cavities = converge_sites(sites, &self.gram(rows), self.values.prior_mean);
+            Ok(states.into_iter().zip(cavities).collect::<Vec<_>>())
         };
         let found = self.each(context, block)?.concat();
-        let mut variances = vec![0.0; states.len()];
-        self.rows().into_iter().zip(found).for_each(|(row, own)| (states[row as usize], variances[row as usize]) = own);
-        Ok(variances)
+        let mut cavities = vec![0.0; all.len()];
+        for (row, pair) in self.rows().into_iter().zip(found) {
+            (states[row as usize], cavities[row as usize]) = pair;
+        }
+        Ok((states, cavities))
     }
 }

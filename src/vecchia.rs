@@ -2,9 +2,7 @@
 //! Guinness 2018). Each layer has every other row of the one before it, and a layer's other rows come in small
 //! groups that share their predecessors.
 
-use crate::points::Points;
-use crate::points::order_down_to;
-use crate::points::{Metric, Neighbours};
+use crate::points::{Metric, Neighbours, Points, order_down_to};
 use crate::random::mix;
 
 /// Some rows, and before them the earlier rows that they are conditioned on.

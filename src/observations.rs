@@ -1,0 +1,136 @@
+//! The rows that a model is fitted to.
+
+use std::sync::Arc;
+
+use crate::kernel::Structure;
+use crate::likelihood::{LatentMoments, Likelihood, Measurement};
+use crate::points::{Coding, Points, first_occurrences};
+
+/// One target's rows, in the user's order, and in the user's units or those of a transform.
+#[derive(Clone, Debug)]
+pub(crate) struct Observations {
+    pub structure: Arc<Structure>,
+    pub coding: Coding,
+    pub x: Points,
+    pub y: Vec<f64>,
+    /// A model is conditioned on Gaussian observations alone. Any others are first replaced by their sites.
+    pub likelihood: Likelihood,
+    /// Each row's known noise variance.
+    pub noise: Option<Vec<f64>>,
+    /// Or else each row's noise variance over the shared one.
+    pub relative_noise: Option<Vec<f64>>,
+    pub exposures: Option<Vec<f64>>,
+}
+
+/// What the rows with the same inputs say of a shared noise, beyond their merged row.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Repeats {
+    /// The rows after the first.
+    pub twins: f64,
+    /// The degrees of freedom of `scatter`. Mere copies have none, since they are no evidence of a low noise.
+    pub freedom: f64,
+    /// The squared deviations from their weighted mean, each over the row's relative noise.
+    pub scatter: f64,
+}
+
+impl Observations {
+    /// With one Gaussian noise.
+    pub fn new(structure: Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
+        let likelihood = Likelihood::Gaussian;
+        Self { structure, coding, x, y, likelihood, noise: None, relative_noise: None, exposures: None }
+    }
+
+    /// Other targets at the same inputs, with one Gaussian noise.
+    pub fn with_targets(&self, y: Vec<f64>) -> Self {
+        Self::new(self.structure.clone(), self.coding.clone(), self.x.clone(), y)
+    }
+
+    pub fn len(&self) -> usize {
+        self.y.len()
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row as usize]).collect();
+        Self {
+            likelihood: self.likelihood,
+            noise: self.noise.as_ref().map(pick),
+            relative_noise: self.relative_noise.as_ref().map(pick),
+            exposures: self.exposures.as_ref().map(pick),
+            ..Self::new(self.structure.clone(), self.coding.clone(), self.x.select(rows), pick(&self.y))
+        }
+    }
+
+    /// A row, given the shared noise variance.
+    pub fn measurement(&self, row: usize, shared: f64) -> Measurement {
+        let of = |column: &Option<Vec<f64>>| column.as_ref().map(|values| values[row]);
+        let noise = of(&self.noise).unwrap_or_else(|| shared * of(&self.relative_noise).unwrap_or(1.0));
+        Measurement { y: self.y[row], noise, exposure: of(&self.exposures).unwrap_or(1.0) }
+    }
+
+    pub fn measurements(&self, shared: f64) -> Vec<Measurement> {
+        (0..self.len()).map(|row| self.measurement(row, shared)).collect()
+    }
+
+    /// Each row's noise variance, given the shared one.
+    pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
+        (0..self.len()).map(move |row| self.measurement(row, shared).noise)
+    }
+
+    /// Turns any relative noise into known variances, at this shared one.
+    pub fn fix_noise(&mut self, shared: f64) {
+        if let Some(relative) = self.relative_noise.take() {
+            self.noise = Some(relative.iter().map(|relative| shared * relative).collect());
+        }
+    }
+
+    pub fn latent_moments(&self) -> LatentMoments {
+        self.likelihood.model().latent_moments(&self.measurements(1.0))
+    }
+
+    /// For each merged row, given the first row that it stands for and the merged row of each row. Rows with a known
+    /// noise have nothing to say.
+    pub fn repeats(&self, support: &[u32], position: &[u32]) -> Vec<Repeats> {
+        let mut sums = vec![[0.0; 4]; support.len()];
+        for (row, &merged) in position.iter().enumerate().filter(|_| self.noise.is_none()) {
+            let gap = self.y[row] - self.y[support[merged as usize] as usize];
+            let weight = self.measurement(row, 1.0).noise.recip();
+            let terms = [1.0, weight, weight * gap, weight * gap * gap];
+            sums[merged as usize].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+        }
+        let of = |[rows, weight, sum, squares]: [f64; 4]| match squares > 0.0 {
+            true => Repeats { twins: rows - 1.0, freedom: rows - 1.0, scatter: squares - sum * (sum / weight) },
+            false => Repeats { twins: (rows - 1.0).max(0.0), ..Repeats::default() },
+        };
+        sums.into_iter().map(of).collect()
+    }
+
+    /// Whether repeated inputs are common and all but always repeat their target too, as copies of a record do and
+    /// new measurements do not.
+    pub fn has_copies(&self) -> bool {
+        let firsts = first_occurrences(&self.x).into_iter().map(|first| first as usize).enumerate();
+        let agree: Vec<bool> =
+            firsts.filter(|(row, first)| row != first).map(|(row, first)| self.y[row] == self.y[first]).collect();
+        50 * agree.len() >= self.len() && 50 * agree.iter().filter(|&&agrees| !agrees).count() < agree.len()
+    }
+
+    /// Without the rows that repeat both the inputs and the target of the first row with those inputs. Under a noise
+    /// they can only be copies. Whole numbers also agree by chance, so they go only if [`Self::has_copies`].
+    pub fn without_copies(&self) -> Self {
+        let model = self.likelihood.model();
+        let drops = model.has_noise() || (model.variance_cap_for_copies().is_none() && self.has_copies());
+        let first = first_occurrences(&self.x);
+        let is_copy = |row: usize| first[row] as usize != row && self.y[row] == self.y[first[row] as usize];
+        self.select(&Vec::from_iter((0..self.len() as u32).filter(|&row| !(drops && is_copy(row as usize)))))
+    }
+
+    /// What tells these observations from others.
+    pub fn digest(&self) -> u64 {
+        let rows = self.x.digests().into_iter().map(|digest| digest as u64);
+        rows.chain(self.y.iter().map(|y| (y + 0.0).to_bits())).fold(0, crate::random::mix)
+    }
+
+    /// The targets as a matrix of one column.
+    pub fn targets(&self) -> ndarray::ArrayView2<'_, f64> {
+        ndarray::aview1(&self.y).insert_axis(ndarray::Axis(1))
+    }
+}
