@@ -31,8 +31,6 @@ mod columnwise;
 mod condition;
 mod dense;
 mod error;
-#[doc(hidden)]
-pub mod front;
 mod hyperparameters;
 mod kernel;
 mod learn;
@@ -40,6 +38,7 @@ mod likelihood;
 mod limits;
 mod model;
 mod names;
+mod note;
 mod observations;
 mod points;
 mod progress;
@@ -61,12 +60,21 @@ pub use campaign::{Campaign, Experiment, Predicted};
 pub use error::{Error, Result};
 pub use kernel::{Kernel, Trend};
 pub use likelihood::{Likelihood, Noise, Transform};
-pub use model::{Gp, Posterior, Posteriors, Prediction, Samples, Solution, Update, Validation};
+pub use model::{Gp, Hyperparameter, Posterior, Posteriors, Prediction, Samples, Scores, Solution, Update, Validation};
 pub use ndarray;
 pub use progress::{Progress, Stage};
 pub use report::{Precision, Report, Stop};
 pub use solver::Solver;
 pub use table::{Table, Unseen};
+
+/// What the Python binding and the harness need beyond the public API. It may change in any release, as may every
+/// method that is hidden from these pages.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::condition::std_warning;
+    pub use crate::note::FrontEnd;
+    pub use crate::solver::Options as SolverOptions;
+}
 
 /// Compiles and runs the Rust examples of the README and the manual.
 #[cfg(doctest)]

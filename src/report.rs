@@ -95,7 +95,8 @@ pub struct Report {
     pub(crate) tree_error: Option<f64>,
     /// The notes that a caller must not miss, if the solve ran in this process.
     #[serde(skip)]
-    pub(crate) alarms: Vec<String>,
+    #[doc(hidden)]
+    pub alarms: Vec<String>,
 }
 
 impl Report {
@@ -109,7 +110,8 @@ impl Report {
         self.stop == Stop::Budget && self.residual <= self.tolerance
     }
 
-    pub(crate) fn shortfall(&self) -> String {
+    #[doc(hidden)]
+    pub fn shortfall(&self) -> String {
         let advice = match self.stop {
             _ if self.is_unchecked() => {
                 return "the solve ended without a check of its residual: do not fix the number of passes".into();

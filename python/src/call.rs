@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::{Duration, Instant};
 
-use dualgp::front::{self, Warning};
+use dualgp::cli::json;
 use dualgp::{Error, Progress, Report};
 use numpy::PyReadonlyArray2;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyRuntimeWarning, PyValueError};
@@ -109,10 +109,10 @@ pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> dualgp::Result<T
 pub type Outcome<'py> = (Bound<'py, PyAny>, Vec<(String, Bound<'py, PyAny>)>);
 
 pub fn outcome<'py>(py: Python<'py>, report: &Report) -> PyResult<Outcome<'py>> {
-    let categorised = |warning| match warning {
-        Warning::NotConverged(text) => Ok((text, py.import("sklearn.exceptions")?.getattr("ConvergenceWarning")?)),
-        Warning::Alarm(text) => Ok((text, py.get_type::<PyRuntimeWarning>().into_any())),
-    };
-    let warnings = front::warnings(report).map(categorised).collect::<PyResult<_>>()?;
-    Ok((pythonize::pythonize(py, &front::report(report))?, warnings))
+    let mut warnings = Vec::new();
+    if !report.converged() {
+        warnings.push((report.shortfall(), py.import("sklearn.exceptions")?.getattr("ConvergenceWarning")?));
+    }
+    warnings.extend(report.alarms.iter().map(|text| (text.clone(), py.get_type::<PyRuntimeWarning>().into_any())));
+    Ok((pythonize::pythonize(py, &json::report(report))?, warnings))
 }

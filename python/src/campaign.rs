@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use dualgp::cli::campaign::{SpaceSource, open, tell_file};
-use dualgp::{Experiment, cli, front};
+use dualgp::{Experiment, cli};
 use pyo3::prelude::*;
 
 use crate::call::{detached, watch_signals};
@@ -13,7 +13,7 @@ use crate::table::Frame;
 pub struct Campaign(dualgp::Campaign);
 
 fn rows<'py>(py: Python<'py>, experiments: &[Experiment]) -> PyResult<Bound<'py, PyAny>> {
-    let parts: Vec<_> = experiments.iter().map(front::experiment_parts).collect();
+    let parts: Vec<_> = experiments.iter().map(|row| (&row.cells, &row.predicted)).collect();
     Ok(pythonize::pythonize(py, &parts)?)
 }
 
@@ -36,7 +36,7 @@ impl Campaign {
     }
 
     fn outcomes(&self) -> Vec<String> {
-        front::outcome_names(&self.0)
+        self.0.outcome_names()
     }
 
     fn tell(&mut self, py: Python<'_>, results: Frame<'_>) -> PyResult<Vec<String>> {

@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use dualgp::cli;
+use dualgp::internal::FrontEnd;
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -68,7 +69,9 @@ fn drivers_would_chatter() -> bool {
 
 #[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| cli::run(arguments))
+    let code = py.detach(|| cli::run(arguments));
+    FrontEnd::Python.enter();
+    code
 }
 
 #[pymodule]
@@ -85,6 +88,7 @@ mod _core {
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        super::FrontEnd::Python.enter();
         std::sync::LazyLock::force(&super::call::FIRST_PROCESS);
         Ok(())
     }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use dualgp::cli::plot::{self, Measured};
-use dualgp::front::{self, maybe};
+use dualgp::cli::{json, maybe};
+use dualgp::internal::std_warning;
 use dualgp::ndarray::{Axis, stack};
 use dualgp::{Posterior, Posteriors, Samples, Thompson, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
@@ -17,14 +18,16 @@ use crate::with_inputs;
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
-/// See [`front::Encoded`].
+/// A table's complete rows: their inputs and targets, which rows they are, and a warning about the others.
 type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
 
+type Scores = Vec<(&'static str, Option<f64>)>;
+
 /// The scores, each row's mean and observed std, and a warning.
-type Validated<'py> = (front::Scores, Vector<'py>, Vector<'py>, Option<String>);
+type Validated<'py> = (Scores, Vector<'py>, Vector<'py>, Option<String>);
 
 /// Each target's rows and scores, and a warning.
-type Evaluated = (Vec<(usize, front::Scores)>, Option<String>);
+type Evaluated = (Vec<(usize, Scores)>, Option<String>);
 
 #[pyclass(frozen, module = "dualgp._core")]
 pub struct Model(Posteriors);
@@ -84,7 +87,7 @@ impl Model {
         inputs: Option<Vec<String>>,
         targets: Vec<String>,
     ) -> PyResult<Self> {
-        let gp = maybe(options.gp()?, inputs.clone(), front::naming);
+        let gp = maybe(options.gp()?, inputs.clone(), dualgp::Gp::with_names);
         let y = y.as_array();
         let model = with_inputs!(x => detached(py, || gp.fit_targets(&x, &y)))?;
         let mut targets = targets.into_iter();
@@ -98,7 +101,7 @@ impl Model {
         let unseen = options.runtime.unseen()?;
         let gp = options.gp()?;
         let [x, y] = [&x, &y].map(Frame::table);
-        detached(py, || front::fit_columns(&gp, &x, &y, unseen)).map(Self)
+        detached(py, || gp.fit_columns(&x, &y, unseen)).map(Self)
     }
 
     fn encode<'py>(
@@ -111,9 +114,8 @@ impl Model {
     ) -> PyResult<Encoded<'py>> {
         let x = x.table();
         let y = y.as_ref().map(Frame::table);
-        let (x, y, complete, warning) =
-            detached(py, || front::encode(self.first(), &x, y.as_ref(), drop_missing, observed))?;
-        Ok((x.into_pyarray(py), y.into_pyarray(py), complete.into_pyarray(py), warning))
+        let rows = detached(py, || self.first().encode_with(&x, y.as_ref(), drop_missing, observed))?;
+        Ok((rows.x.into_pyarray(py), rows.y.into_pyarray(py), rows.complete.into_pyarray(py), rows.warning))
     }
 
     fn range_note(&self, py: Python<'_>, x: Inputs<'_>) -> PyResult<Option<String>> {
@@ -121,7 +123,7 @@ impl Model {
     }
 
     fn summary(&self, whole: bool) -> PyResult<Vec<(String, String)>> {
-        front::summary(self.first(), whole).map_err(raise)
+        self.first().summary(whole).map_err(raise)
     }
 
     fn plot(
@@ -164,12 +166,12 @@ impl Model {
     }
 
     fn is_linear(&self) -> bool {
-        self.0.targets().iter().all(front::is_linear)
+        self.0.targets().iter().all(Posterior::is_linear)
     }
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Outcome<'py>)> {
-        let mut facts = front::model(self.first());
-        facts.extend(front::table(self.first()).map_err(raise)?);
+        let mut facts = json::model(self.first());
+        facts.extend(json::table(self.first()).map_err(raise)?);
         Ok((pythonize::pythonize(py, &facts)?, outcome(py, self.first().report())?))
     }
 
@@ -194,10 +196,10 @@ impl Model {
             for &probability in &quantiles {
                 columns.push_column(found.quantile(probability)?.view()).expect("one for each query");
             }
-            Ok((columns, front::std_warning(found.latent_std_error)))
+            Ok((columns, std_warning(found.latent_std_error)))
         };
         let found: Vec<_> =
-            with_inputs!(x => detached(py, || front::predict(&self.0, &x, exact)?.into_iter().map(table).collect()))?;
+            with_inputs!(x => detached(py, || self.0.predict_with(&x, exact)?.into_iter().map(table).collect()))?;
         Ok(found.into_iter().map(|(columns, warning)| (columns.into_pyarray(py), warning)).collect())
     }
 
@@ -217,13 +219,9 @@ impl Model {
         let found = detached(py, || {
             folds.map_or_else(|| self.first().validate(), |folds| self.first().validate_folds(folds, seed))
         })?;
-        let scores = front::scores(&self.first().y(), &found.mean, Some(&found.prediction)).map_err(raise)?;
-        Ok((
-            scores,
-            found.mean.into_pyarray(py),
-            found.observed_std.into_pyarray(py),
-            front::validation_warning(found.error),
-        ))
+        let scores = found.prediction.scores(&self.first().y()).map_err(raise)?.iter().collect();
+        let warning = found.warning();
+        Ok((scores, found.mean.into_pyarray(py), found.observed_std.into_pyarray(py), warning))
     }
 
     fn evaluate(
@@ -235,8 +233,9 @@ impl Model {
         exact: bool,
     ) -> PyResult<Evaluated> {
         let y = y.as_array();
-        let (scores, error) = with_inputs!(x => detached(py, || front::evaluate(&self.0, (&x, &y), [None, exposures.as_deref()], exact)))?;
-        Ok((scores, front::std_warning(error)))
+        let (scores, error) =
+            with_inputs!(x => detached(py, || self.0.evaluate_with((&x, &y), [None, exposures.as_deref()], exact)))?;
+        Ok((scores.iter().map(|scores| (scores.rows(), scores.iter().collect())).collect(), std_warning(error)))
     }
 
     fn covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
@@ -286,7 +285,7 @@ impl Paths {
 
     /// What pickle passes to the constructor.
     fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(Vec<u8>,)> {
-        detached(py, || front::samples_to_bytes(&self.0)).map(|bytes| (bytes,))
+        detached(py, || self.0.to_bytes()).map(|bytes| (bytes,))
     }
 
     fn __len__(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The estimator's parameters as the library's options. python/dualgp/_options.py builds the dictionary.
 
-use dualgp::front::{SolverOptions, maybe};
+use dualgp::cli::maybe;
+use dualgp::internal::SolverOptions;
 use dualgp::{Device, Gp, Kernel, Posteriors, Solver, Unseen};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

@@ -1,6 +1,6 @@
 //! A frame's columns as the library's table. python/dualgp/_frames.py takes the frame apart.
 
-use dualgp::{Table, front};
+use dualgp::Table;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
@@ -23,11 +23,11 @@ impl Frame<'_> {
         let table = self.0.iter().fold(Table::new(), |table, (name, values)| match values {
             Values::Floats(values, false) => table.with_numbers(name, values.as_array()),
             Values::Floats(days, true) => table.with_dates(name, days.as_array()),
-            Values::Singles(values) => front::with_singles(table, name.clone(), values.as_array()),
+            Values::Singles(values) => table.with_singles(name.clone(), values.as_array()),
             Values::Text(distinct, places, declared) => {
-                front::with_distinct(table, name.clone(), distinct.clone(), places.as_array().to_vec(), *declared)
+                table.with_distinct(name.clone(), distinct.clone(), places.as_array().to_vec(), *declared)
             }
         });
-        if self.1 { table } else { front::unnamed(table) }
+        if self.1 { table } else { table.unnamed() }
     }
 }

@@ -101,7 +101,7 @@ def test_text_is_levels_and_whole_number_categories_stay_numbers():
 def test_odd_data_gets_a_warning():
     X = np.arange(6.0)[:, None]
     y = [315.7, 317.4, -99.99, 317.1, -99.99, 315.9]
-    with pytest.warns(RuntimeWarning, match="-99.99.*`missing`"):
+    with pytest.warns(RuntimeWarning, match=r'`missing=\["-99.99"\]` and `drop_missing=True`'):
         GaussianProcessRegressor().fit(X, y)
     with pytest.warns(RuntimeWarning, match="dropped 2"):
         model = GaussianProcessRegressor(missing=-99.99, drop_missing=True).fit(X, y)

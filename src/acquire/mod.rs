@@ -1,8 +1,9 @@
 //! Bayesian optimisation: acquisition functions, and the search for their maximum.
 
-mod ascent;
 mod believer;
 pub(crate) mod improvement;
+pub(crate) mod maximise;
+mod paths;
 mod screen;
 mod thompson;
 

@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2, ArrayRef2};
 use rand::RngExt;
 
 use super::Screen;
-use super::ascent::PathSearch;
+use super::paths::PathSearch;
 use crate::backend::Workload;
 use crate::condition::Functions;
 use crate::error::{Error, Result, require};

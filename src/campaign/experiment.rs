@@ -7,9 +7,12 @@ use crate::Table;
 
 /// An experiment that is suggested or has been run: its inputs, what was measured, and what the models predict.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Experiment {
-    pub(crate) cells: Vec<(String, Value)>,
-    pub(crate) predicted: Vec<(String, Predicted)>,
+    #[doc(hidden)]
+    pub cells: Vec<(String, Value)>,
+    #[doc(hidden)]
+    pub predicted: Vec<(String, Predicted)>,
 }
 
 /// An outcome as its model predicts it, in its own unit.

@@ -12,7 +12,6 @@ mod input;
 mod region;
 mod runs;
 mod search;
-mod sheet;
 mod space;
 mod spec;
 mod standing;
@@ -26,7 +25,6 @@ pub use experiment::{Experiment, Predicted};
 pub(crate) use input::text_of;
 use runs::{Reading, Run};
 use search::Search;
-pub(crate) use sheet::Sheet;
 use space::{Key, ROUNDED, Space, key};
 pub(crate) use spec::{Outcome, ROUND, Spec};
 pub(crate) use standing::Mark;
@@ -63,10 +61,10 @@ impl Campaign {
 
     /// One that chooses among the rows of a table.
     pub fn among(space: &str, candidates: &Table<'_>) -> Result<Self> {
-        Self::of(&Spec::from_toml(space)?, Some(&Sheet::of_table(candidates, "the candidates")?))
+        Self::of(&Spec::from_toml(space)?, Some(&candidates.titled("the candidates")?))
     }
 
-    pub(crate) fn of(spec: &Spec, candidates: Option<&Sheet>) -> Result<Self> {
+    pub(crate) fn of(spec: &Spec, candidates: Option<&Table<'_>>) -> Result<Self> {
         Ok(Self {
             space: Space::new(spec, candidates)?,
             runs: Vec::new(),
@@ -98,12 +96,12 @@ impl Campaign {
     /// Adds rows, with a column for each input and outcome. An outcome that is missing is pending, and the text `failed`
     /// is a run that gave no result. A row takes the place of an earlier, pending one with about the same inputs.
     pub fn tell(&mut self, results: &Table<'_>) -> Result<()> {
-        self.tell_sheet(&Sheet::of_table(results, "the results")?)
+        self.tell_titled(&results.titled("the results")?)
     }
 
-    pub(crate) fn tell_sheet(&mut self, sheet: &Sheet) -> Result<()> {
+    pub(crate) fn tell_titled(&mut self, table: &Table<'_>) -> Result<()> {
         let mut space = self.space.clone();
-        let (runs, warnings) = runs::read(sheet, &mut space)?;
+        let (runs, warnings) = runs::read(table, &mut space)?;
         let mut pending: Vec<usize> = (0..self.runs.len()).filter(|&i| self.runs[i].is_pending()).collect();
         for mut run in runs {
             let gaps = |i: usize| {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::input::{Input, Kind, Point, is_rounding, text_of};
-use super::sheet::Sheet;
 use super::space::{Space, key};
 use super::spec::{Outcome, ROUND};
 use crate::error::Result;
+use crate::table::Table;
 use crate::table::cell::is_missing;
 use crate::text::{label, listed};
 
@@ -58,21 +58,28 @@ impl Run {
 }
 
 /// Gives places to levels that the space lacks, in an order that is not the rows'.
-fn admit(sheet: &Sheet, rows: &[usize], column: usize, input: &mut Input, warnings: &mut Vec<String>) -> Result<()> {
+fn admit(
+    table: &Table<'_>,
+    rows: &[usize],
+    column: usize,
+    input: &mut Input,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     let Kind::Levels(levels) = &mut input.kind else { return Ok(()) };
-    let cells: BTreeMap<&str, usize> = rows.iter().rev().map(|&row| (&*sheet.rows[row][column], row)).collect();
-    for (cell, row) in cells {
+    let cells: BTreeMap<_, usize> = rows.iter().rev().map(|&row| (table.text(row, column), row)).collect();
+    for (cell, &row) in &cells {
+        let cell: &str = cell;
         if cell.is_empty() || levels.place(cell).is_some() {
             continue;
         }
-        let place = format!("{}, {}: '{}'", sheet.name, sheet.place(row), label(cell, 40));
+        let place = format!("{}, {}: '{}'", table.title, table.place(row), label(cell, 40));
         if let Some(alike) = levels.place_of_variant(cell) {
             let level = text_of(&levels.values[alike]);
             warnings.extend(
                 (!levels.values[alike].is_boolean()).then(|| format!("{place} is read as '{}'", label(&level, 40))),
             );
         } else if !is_missing(cell) {
-            levels.add(cell.into()).map_err(|reason| sheet.fault(row, column, &reason))?;
+            levels.add(cell.into()).map_err(|reason| table.fault(row, column, &reason))?;
             let known: Vec<String> = levels.values[..levels.allowed].iter().map(text_of).collect();
             warnings.extend(levels.fingerprints.is_none().then(|| {
                 format!(
@@ -86,36 +93,36 @@ fn admit(sheet: &Sheet, rows: &[usize], column: usize, input: &mut Input, warnin
     Ok(())
 }
 
-fn value(sheet: &Sheet, row: usize, column: usize, input: &Input) -> Result<f64> {
-    let cell = &sheet.rows[row][column];
+fn value(table: &Table<'_>, row: usize, column: usize, input: &Input) -> Result<f64> {
+    let cell = &table.text(row, column);
     let value = match input.levels() {
         Some(levels) => levels.place(cell).or_else(|| levels.place_of_variant(cell)).map(|place| place as f64),
-        None => sheet
+        None => table
             .number(row, column, "write the number alone, and put remarks in another column")?
             .map(|own| input.recognise(own)),
     };
     match value {
-        None => Err(sheet.fault(row, column, "this input is missing; fill it in, or remove the row")),
+        None => Err(table.fault(row, column, "this input is missing; fill it in, or remove the row")),
         Some(..=0.0) if input.is_log => {
-            Err(sheet.fault(row, column, "a log scale needs a number above zero; correct it, or omit the scale"))
+            Err(table.fault(row, column, "a log scale needs a number above zero; correct it, or omit the scale"))
         }
         Some(value) => Ok(value),
     }
 }
 
-fn reading(sheet: &Sheet, row: usize, column: usize) -> Result<Reading> {
-    if sheet.rows[row][column].eq_ignore_ascii_case(FAILED) {
+fn reading(table: &Table<'_>, row: usize, column: usize) -> Result<Reading> {
+    if table.text(row, column).eq_ignore_ascii_case(FAILED) {
         return Ok(Reading::Failed);
     }
     let remedy = "write the result, failed for a run that gave none, or nothing while it is pending";
-    Ok(sheet.number(row, column, remedy)?.map_or(Reading::Pending, Reading::Value))
+    Ok(table.number(row, column, remedy)?.map_or(Reading::Pending, Reading::Value))
 }
 
-fn round(sheet: &Sheet, row: usize, column: usize) -> Result<u64> {
+fn round(table: &Table<'_>, row: usize, column: usize) -> Result<u64> {
     let remedy = "number the rounds 0, 1, 2, …";
-    match sheet.number(row, column, remedy)?.unwrap_or(0.0) {
+    match table.number(row, column, remedy)?.unwrap_or(0.0) {
         round @ 0.0..1e15 if round.fract() == 0.0 => Ok(round as u64),
-        round => Err(sheet.fault(row, column, &format!("{round} is no round; {remedy}"))),
+        round => Err(table.fault(row, column, &format!("{round} is no round; {remedy}"))),
     }
 }
 
@@ -133,47 +140,47 @@ fn candidate(space: &Space, point: Point) -> Point {
 }
 
 /// The runs, and warnings about them. The space learns of levels that only they have.
-pub(super) fn read(sheet: &Sheet, space: &mut Space) -> Result<(Vec<Run>, Vec<String>)> {
+pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Vec<String>)> {
     let mut warnings = Vec::new();
-    if sheet.names.is_empty() {
+    if table.names.is_empty() {
         return Ok((Vec::new(), warnings));
     }
     let labels = space.labels.clone();
     let ids = labels
         .as_ref()
         .and_then(|own| own.ids.as_ref())
-        .and_then(|(name, points)| Some((sheet.column(name).ok()?, points)));
-    let outcomes: Vec<usize> = space.outcomes.iter().map(|own| sheet.column(&own.name)).collect::<Result<_>>()?;
+        .and_then(|(name, points)| Some((table.column(name).ok()?, points)));
+    let outcomes: Vec<usize> = space.outcomes.iter().map(|own| table.column(&own.name)).collect::<Result<_>>()?;
     let columns =
-        |space: &Space| space.inputs.iter().map(|own| sheet.column(&own.name)).collect::<Result<Vec<usize>>>();
+        |space: &Space| space.inputs.iter().map(|own| table.column(&own.name)).collect::<Result<Vec<usize>>>();
     let inputs = if ids.is_some() { columns(space).unwrap_or_default() } else { columns(space)? };
-    let rounds = sheet.column(ROUND).ok();
+    let rounds = table.column(ROUND).ok();
     // A name stands for its candidate where the inputs are not there, or are digits that a spreadsheet may have changed.
     let trusts_ids = inputs.is_empty() || space.inputs[0].fingerprints().is_some();
     let named =
-        |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&sheet.rows[row][column]));
+        |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&*table.text(row, column)));
     let used: Vec<usize> =
         inputs.iter().chain(&outcomes).copied().chain(ids.map(|own| own.0).filter(|_| trusts_ids)).collect();
     let rows: Vec<usize> =
-        (0..sheet.rows.len()).filter(|&row| used.iter().any(|&column| !sheet.rows[row][column].is_empty())).collect();
+        (0..table.rows()).filter(|&row| used.iter().any(|&column| !table.text(row, column).is_empty())).collect();
     let unnamed: Vec<usize> = rows.iter().copied().filter(|&row| named(row).is_none()).collect();
     for (input, &column) in space.inputs.iter_mut().zip(&inputs) {
-        admit(sheet, &unnamed, column, input, &mut warnings)?;
+        admit(table, &unnamed, column, input, &mut warnings)?;
     }
     let is_note = |column: &usize| {
         !(inputs.contains(column)
             || outcomes.contains(column)
             || rounds == Some(*column)
-            || sheet.names[*column].is_empty())
+            || table.names[*column].is_empty())
     };
-    let notes: Vec<usize> = (0..sheet.names.len()).filter(is_note).collect();
+    let notes: Vec<usize> = (0..table.names.len()).filter(is_note).collect();
     let mut runs = Vec::new();
     let mut outside = Vec::new();
     for row in rows {
         let point = match (named(row), ids) {
             (Some(point), _) => point.clone(),
             (None, Some((column, _))) if inputs.is_empty() => {
-                return Err(sheet.fault(
+                return Err(table.fault(
                     row,
                     column,
                     "no candidate has this name; correct it, or give the table the inputs' columns",
@@ -185,24 +192,27 @@ pub(super) fn read(sheet: &Sheet, space: &mut Space) -> Result<(Vec<Run>, Vec<St
                     .inputs
                     .iter()
                     .zip(&inputs)
-                    .map(|(input, &column)| value(sheet, row, column, input))
+                    .map(|(input, &column)| value(table, row, column, input))
                     .collect::<Result<_>>()?,
             ),
         };
         outside.extend((space.labels.is_none() && !space.contains(&point)).then_some(row));
         runs.push(Run {
             point,
-            readings: outcomes.iter().map(|&column| reading(sheet, row, column)).collect::<Result<_>>()?,
-            round: rounds.map(|column| round(sheet, row, column)).transpose()?,
-            notes: notes.iter().map(|&column| (sheet.names[column].clone(), sheet.rows[row][column].clone())).collect(),
+            readings: outcomes.iter().map(|&column| reading(table, row, column)).collect::<Result<_>>()?,
+            round: rounds.map(|column| round(table, row, column)).transpose()?,
+            notes: notes
+                .iter()
+                .map(|&column| (table.names[column].clone(), table.text(row, column).into_owned()))
+                .collect(),
         });
     }
     warnings.extend(outside.first().map(|&row| {
         let others = if outside.len() > 1 { format!(" and {} more lie", outside.len() - 1) } else { " lies".into() };
         format!(
             "{}: {}{others} outside the space. Such rows are learned from, and never suggested",
-            sheet.name,
-            sheet.place(row)
+            table.title,
+            table.place(row)
         )
     }));
     Ok((runs, warnings))

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
+use ndarray::Array1;
 use rand::RngExt;
 
 use super::input::Point;
 use super::space::{Key, Space, key};
+use crate::acquire::maximise::{Climber, Landscape, climb};
 use crate::error::Result;
 use crate::random::{Generator, normal};
 
 /// Starts of the climb, and its steps.
 const CLIMB: (usize, usize) = (4, 16);
-/// In each step, the lengths that are tried along the gradient, over the last one that gained.
-const STRIDES: [f64; 5] = [0.1, 0.4, 1.0, 2.0, 5.0];
 /// Random moves in each step. They change levels, and get past the steps of a grid.
 const MOVES: usize = 6;
 /// The share of a range over which a gradient is taken.
@@ -57,9 +57,9 @@ impl Search<'_> {
     }
 
     /// A point that differs from this one in some inputs, by about `spread` of their ranges.
-    fn near(&mut self, from: &Point, spread: f64, region: Option<Region<'_>>) -> Option<Point> {
+    fn near(&mut self, from: &[f64], spread: f64, region: Option<Region<'_>>) -> Option<Point> {
         let space = self.space;
-        let mut point = from.clone();
+        let mut point = from.to_vec();
         let chance = (point.len() as f64).powf(-self.generator.random::<f64>());
         let surely = self.generator.random_range(0..point.len());
         for (k, input) in space.inputs.iter().enumerate() {
@@ -114,75 +114,71 @@ impl Search<'_> {
         let inputs = &self.space.inputs;
         let distance = |a: &Point, b: &Point| (0..a.len()).map(|k| inputs[k].gap(a[k], b[k])).fold(0.0, f64::max);
         let apart = 0.2 * region.map_or(0.5, |own| own.reach);
-        let mut starts: Vec<(Point, f64)> = Vec::new();
+        let mut starts: Vec<Climber> = Vec::new();
         for i in order {
             if self.space.listed.is_some() {
                 return Ok(Some(pool[i].clone()));
             } else if starts.len() == CLIMB.0 {
                 break;
-            } else if starts.iter().all(|other| distance(&other.0, &pool[i]) > apart) {
-                starts.push((pool[i].clone(), scores[i]));
+            } else if starts.iter().all(|other| distance(&other.point, &pool[i]) > apart) {
+                let gradient = Array1::zeros(inputs.len());
+                starts.push(Climber { point: pool[i].clone(), value: scores[i], gradient, length: 0.3 * apart });
             }
         }
-        let mut strides = vec![0.3 * apart; starts.len()];
-        for _ in 0..CLIMB.1 {
-            self.step(&mut starts, &mut strides, score, region)?;
-        }
-        let scores: Vec<f64> = starts.iter().map(|own| own.1).collect();
-        Ok(top(&scores, 1).first().map(|&i| starts.swap_remove(i).0))
+        climb(&mut Ascent { search: self, score, region }, &mut starts, CLIMB.1)?;
+        let scores: Vec<f64> = starts.iter().map(|start| start.value).collect();
+        Ok(top(&scores, 1).first().map(|&i| starts.swap_remove(i).point))
+    }
+}
+
+/// A score over the points that may be chosen. Lengths are shares of each input's range.
+struct Ascent<'a, 'b> {
+    search: &'a mut Search<'b>,
+    score: Score<'a>,
+    region: Option<Region<'a>>,
+}
+
+impl Landscape for Ascent<'_, '_> {
+    const STRIDES: &'static [f64] = &[0.1, 0.4, 1.0, 2.0, 5.0];
+    const SHRINK: f64 = 0.2;
+    const LENGTHS: (f64, f64) = (10.0 * NUDGE, 1.0);
+
+    fn evaluate(&self, points: &[Point], _: &[usize]) -> Result<Vec<(f64, Option<Array1<f64>>)>> {
+        Ok((self.score)(points)?.into_iter().map(|value| (value, None)).collect())
     }
 
-    /// Moves each start to the best of a few points along its gradient and a few around it, if that is a gain.
-    fn step(
-        &mut self,
-        starts: &mut [(Point, f64)],
-        strides: &mut [f64],
-        score: Score<'_>,
-        region: Option<Region<'_>>,
-    ) -> Result<()> {
-        let inputs = &self.space.inputs;
-        let numeric: Vec<usize> = (0..inputs.len()).filter(|&k| inputs[k].levels().is_none()).collect();
+    /// By forward differences, along the inputs that are numbers.
+    fn prepare(&mut self, climbers: &mut [Climber]) -> Result<()> {
+        let inputs = &self.search.space.inputs;
+        let numeric = || (0..inputs.len()).filter(|&k| inputs[k].levels().is_none());
         let nudged = |from: &Point, k: usize| {
             let mut point = from.clone();
             point[k] = inputs[k].at(inputs[k].share(from[k]) + NUDGE);
             point
         };
-        let probes: Vec<Point> = starts.iter().flat_map(|own| numeric.iter().map(|&k| nudged(&own.0, k))).collect();
-        let probed = score(&probes)?;
-        let mut owners = Vec::new();
-        let mut trials = Vec::new();
-        for (i, (from, value)) in starts.iter().enumerate() {
-            // An input that is pressed against an end has no say in the direction.
-            let derivative = |(&k, probed): (&usize, &f64)| {
-                let outwards = self.at(k, inputs[k].share(from[k]) + (probed - value).signum(), region);
-                if inputs[k].gap(outwards, from[k]) > 10.0 * NUDGE { probed - value } else { 0.0 }
-            };
-            let derivatives: Vec<f64> = numeric.iter().zip(&probed[i * numeric.len()..]).map(derivative).collect();
-            let length = derivatives.iter().map(|own| own * own).sum::<f64>().sqrt();
-            let mut moves = Vec::new();
-            for stride in STRIDES.map(|own| own * strides[i]).into_iter().filter(|_| length.is_normal()) {
-                let mut point = from.clone();
-                for (&k, derivative) in numeric.iter().zip(&derivatives) {
-                    point[k] = self.at(k, inputs[k].share(from[k]) + stride * derivative / length, region);
-                }
-                moves.push((stride, self.space.settle(point)));
-            }
-            moves.extend((0..MOVES).map(|_| (strides[i], self.near(from, strides[i], region))));
-            for (stride, point) in moves {
-                if let Some(point) = point.filter(|own| !self.taken.contains(&key(own))) {
-                    owners.push((i, stride));
-                    trials.push(point);
-                }
-            }
-            strides[i] *= 0.2;
-        }
-        for (((i, stride), value), point) in owners.into_iter().zip(score(&trials)?).zip(trials) {
-            if value > starts[i].1 {
-                starts[i] = (point, value);
-                strides[i] = stride;
+        let probes: Vec<Point> = climbers.iter().flat_map(|from| numeric().map(|k| nudged(&from.point, k))).collect();
+        let mut probed = (self.score)(&probes)?.into_iter();
+        for Climber { point, value, gradient, .. } in climbers {
+            for (k, probed) in numeric().zip(&mut probed) {
+                // An input that is pressed against an end has no say in the direction.
+                let end = self.search.at(k, inputs[k].share(point[k]) + (probed - *value).signum(), self.region);
+                gradient[k] = if inputs[k].gap(end, point[k]) > 10.0 * NUDGE { (probed - *value) / NUDGE } else { 0.0 };
             }
         }
-        strides.iter_mut().for_each(|stride| *stride = stride.clamp(10.0 * NUDGE, 1.0));
         Ok(())
+    }
+
+    fn stepped(&self, from: &[f64], step: &mut Array1<f64>) -> Option<Point> {
+        let Search { space, taken, .. } = &*self.search;
+        let moved = space.inputs.iter().enumerate().map(|(k, input)| match input.levels() {
+            Some(_) => from[k],
+            None => self.search.at(k, input.share(from[k]) + step[k], self.region),
+        });
+        space.settle(moved.collect()).filter(|point| !taken.contains(&key(point)))
+    }
+
+    fn jumps(&mut self, from: &[f64], length: f64) -> Vec<Point> {
+        let near: Vec<Point> = (0..MOVES).filter_map(|_| self.search.near(from, length, self.region)).collect();
+        near.into_iter().filter(|point| !self.search.taken.contains(&key(point))).collect()
     }
 }

@@ -8,10 +8,10 @@ use rand::RngExt;
 use super::candidates::{self, Labels};
 use super::constraint::{Constraint, project};
 use super::input::{Input, Point, magnitude, round_to};
-use super::sheet::Sheet;
 use super::spec::{Outcome, Spec};
 use crate::error::{Error, Result, require};
 use crate::random::{Generator, Stream};
+use crate::table::Table;
 use crate::text::listed;
 
 /// A grid of up to this many points is listed, and searched in full.
@@ -40,7 +40,7 @@ pub(super) struct Space {
 }
 
 impl Space {
-    pub fn new(spec: &Spec, candidates: Option<&Sheet>) -> Result<Self> {
+    pub fn new(spec: &Spec, candidates: Option<&Table<'_>>) -> Result<Self> {
         let declared = spec.inputs()?;
         let mut space = Self {
             inputs: Vec::new(),
@@ -49,8 +49,8 @@ impl Space {
             listed: None,
             labels: None,
         };
-        if let Some(sheet) = candidates {
-            let (inputs, points, labels) = candidates::read(sheet, declared, &space.outcomes)?;
+        if let Some(table) = candidates {
+            let (inputs, points, labels) = candidates::read(table, declared, &space.outcomes)?;
             space.inputs = inputs;
             space.listed = Some(points.into());
             space.labels = Some(labels.into());

@@ -159,6 +159,12 @@ impl Campaign {
         [self.runs.len() - failed - pending, failed, pending]
     }
 
+    /// In the space's order.
+    #[doc(hidden)]
+    pub fn outcome_names(&self) -> Vec<String> {
+        self.outcomes().iter().map(|outcome| outcome.name.clone()).collect()
+    }
+
     pub(crate) fn outcomes(&self) -> &[Outcome] {
         &self.space.outcomes
     }

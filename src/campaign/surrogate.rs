@@ -9,7 +9,6 @@ use crate::acquire::KrigingBeliever;
 use crate::acquire::improvement::Normal;
 use crate::columnwise::median;
 use crate::error::Result;
-use crate::front::maybe;
 use crate::{Gp, Kernel, Posterior, Transform};
 
 /// Up to this many rows, every forecast is exact and takes pending rows into account.
@@ -85,7 +84,7 @@ impl Surrogate {
             _ => (0.0, 1.0),
         };
         let is_dense = y.len() <= MOST_DENSE;
-        let posterior = maybe(gp, is_dense.then_some(0), Gp::with_samples).fit(x, &(offset + factor * y))?;
+        let posterior = if is_dense { gp.with_samples(0) } else { gp }.fit(x, &(offset + factor * y))?;
         let believer = is_dense.then(|| KrigingBeliever::new(&posterior)).transpose()?;
         Ok(Self { posterior, offset, factor, believer, sign: None, limits: None })
     }

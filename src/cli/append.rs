@@ -7,8 +7,9 @@ use super::input::header::clean;
 use super::input::{Dialect, Written};
 use super::output::Output;
 use super::results::as_text;
-use crate::campaign::{ROUND, Sheet, text_of};
+use crate::campaign::{ROUND, text_of};
 use crate::names::find;
+use crate::table::Table;
 use crate::table::cell::number;
 use crate::{Error, Experiment, Result};
 
@@ -56,7 +57,7 @@ pub struct Appendix<'a> {
 
 impl<'a> Appendix<'a> {
     /// `bytes` are those that the `table` was read from. Without one, the file is new.
-    pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Sheet, Option<Written>)>) -> Result<Self> {
+    pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
         let is_tabbed = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("tsv"));
         let delimiter = if is_tabbed { b'\t' } else { b',' };
         let mut own = Self {
@@ -71,9 +72,9 @@ impl<'a> Appendix<'a> {
         let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"]
             .iter()
             .any(|kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind)));
-        let (sheet, written) = match table {
+        let (results, written) = match table {
             None if !is_binary => return Ok(own),
-            Some((sheet, Some(written))) if written.dialect.delimiter != b' ' => (sheet, written),
+            Some((results, Some(written))) if written.dialect.delimiter != b' ' => (results, written),
             _ => refuse!(
                 "--append writes text with commas, semicolons or tabs, which {} is not; save it as CSV, or omit --append and paste the rows in",
                 path.display()
@@ -85,7 +86,7 @@ impl<'a> Appendix<'a> {
         let numbers = || written.rows.iter().flatten().map(str::trim).filter(|cell| number(cell).is_some());
         let [points, commas] = ['.', ','].map(|mark| numbers().filter(|cell| cell.contains(mark)).count());
         own.has_decimal_comma = commas > points || (points == 0 && own.delimiter == b';');
-        own.names = sheet.names;
+        own.names = results.names;
         let ends = own.row_ends(written.dialect, &written.rows)?;
         let width = ends.iter().map(|end| end.1).max().unwrap_or(0);
         own.names.resize(width, String::new());

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::append::decode;
-use super::input::{ReadArgs, Written, read_sheet};
-use crate::campaign::{Sheet, Spec};
+use super::input::{ReadArgs, Written, read_table};
+use crate::campaign::Spec;
 use crate::{Campaign, Error, Result, Table};
 
 /// A space.
@@ -33,23 +33,27 @@ pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<C
             Err(error) => refuse!("the space cannot be read: {error}"),
         },
     };
-    let sheet = match (candidates, &spec.candidates) {
-        (Some(table), _) => Some(Sheet::of_table(table, "the candidates")?),
+    let table = match (candidates, &spec.candidates) {
+        (Some(table), _) => Some(table.titled("the candidates")?),
         (None, Some(file)) => {
             let expected: Vec<(&str, bool)> = spec.input_names().map(|name| (name, true)).collect();
-            Some(read_sheet(&folder.unwrap_or(Path::new("")).join(file), &ReadArgs::default(), &expected)?.0)
+            Some(read_table(&folder.unwrap_or(Path::new("")).join(file), &ReadArgs::default(), &expected)?.0)
         }
         (None, None) => None,
     };
-    Campaign::of(&spec, sheet.as_ref()).map_err(place)
+    Campaign::of(&spec, table.as_ref()).map_err(place)
 }
 
 /// Tells a campaign the rows of a file, and gives them.
-pub(super) fn tell(campaign: &mut Campaign, path: &Path, options: &ReadArgs) -> Result<(Sheet, Option<Written>)> {
+pub(super) fn tell(
+    campaign: &mut Campaign,
+    path: &Path,
+    options: &ReadArgs,
+) -> Result<(Table<'static>, Option<Written>)> {
     let outcomes = campaign.outcomes().iter().map(|own| (&*own.name, false));
-    let (sheet, written) = read_sheet(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())?;
-    campaign.tell_sheet(&sheet)?;
-    Ok((sheet, written))
+    let (table, written) = read_table(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())?;
+    campaign.tell_titled(&table)?;
+    Ok((table, written))
 }
 
 /// Tells a campaign the rows of a file.

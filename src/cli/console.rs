@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::text::printable;
-use crate::{Error, Posterior, Prediction, Progress, Result, Stage, front};
+use crate::{Error, Posterior, Prediction, Progress, Result, Stage};
 use indicatif::{ProgressBar, ProgressStyle};
 
 static SILENT: AtomicBool = AtomicBool::new(false);
@@ -97,7 +97,7 @@ pub fn note(message: &str) {
 /// Passes a prediction on, with a warning for the first whose std is too uncertain.
 pub fn checked(prediction: Prediction) -> Prediction {
     static WARNED: Once = Once::new();
-    if let Some(warning) = front::std_warning(prediction.latent_std_error) {
+    if let Some(warning) = crate::condition::std_warning(prediction.latent_std_error) {
         WARNED.call_once(|| warn(&warning));
     }
     prediction

@@ -20,7 +20,9 @@ pub mod campaign;
 mod commands;
 mod console;
 mod input;
+pub mod json;
 mod options;
+pub use options::maybe;
 mod output;
 pub mod plot;
 mod report;
@@ -89,6 +91,7 @@ pub fn drivers_would_chatter() -> bool {
 
 /// Runs the command with these arguments, of which the first is the program's name, and gives its exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    crate::note::FrontEnd::CommandLine.enter();
     console::start();
     let outcome = match Cli::parse_from(arguments).command {
         Command::Demo(args) => args.run(),

@@ -50,7 +50,7 @@ impl ModelArgs {
     }
 
     /// The same, with the options of later solves.
-    pub fn load_with(&self, solver: &crate::front::SolverOptions) -> Result<Posteriors> {
+    pub fn load_with(&self, solver: &crate::solver::Options) -> Result<Posteriors> {
         Ok(self.load()?.map(|model| model.with_solver(solver.clone().into())))
     }
 }
@@ -86,4 +86,12 @@ pub fn setting(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
 /// As [`setting`], or `auto` to leave one input's lengthscale free.
 pub fn lengthscale(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     if text.trim().eq_ignore_ascii_case("auto") { Ok(0.0..=f64::INFINITY) } else { setting(text) }
+}
+
+/// Calls a setter if there is a value for it.
+pub fn maybe<T, V>(target: T, value: Option<V>, setter: impl FnOnce(T, V) -> T) -> T {
+    match value {
+        Some(value) => setter(target, value),
+        None => target,
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::output::print;
 use crate::text::{printable, short};
-use crate::{Posterior, Posteriors, Result, front};
+use crate::{Posterior, Posteriors, Result, Scores};
 
 /// Prints names and values in two columns.
 pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
@@ -13,8 +13,8 @@ pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
 /// With several targets, `targets` has each one's fields, and the others are those of the first that did not converge, or else of the first.
 pub fn print_json(models: &Posteriors) -> Result<()> {
     let of = |model: &Posterior| {
-        let mut fields = front::report(model.report());
-        fields.extend(front::model(model));
+        let mut fields = crate::cli::json::report(model.report());
+        fields.extend(crate::cli::json::model(model));
         fields.insert("inputs".into(), model.schema()?.input_names().into());
         Ok(fields)
     };
@@ -30,7 +30,7 @@ pub fn print_json(models: &Posteriors) -> Result<()> {
 pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
     let mut said = Vec::new();
     for model in models.targets() {
-        let mut pairs = front::summary(model, whole)?;
+        let mut pairs = model.summary(whole)?;
         pairs.retain(|pair| pair.0 != "note" || !said.contains(pair));
         if !said.is_empty() {
             print("")?;
@@ -42,14 +42,15 @@ pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
 }
 
 /// Prints each target's number of rows and its scores.
-pub fn print_scores(models: &Posteriors, found: Vec<(usize, front::Scores)>, json: bool) -> Result<()> {
+pub fn print_scores(models: &Posteriors, found: Vec<Scores>, json: bool) -> Result<()> {
     let mut fields = serde_json::Map::new();
     let mut lines = Vec::new();
-    for ((rows, scores), target) in found.into_iter().zip(models.names()) {
+    for (scores, target) in found.into_iter().zip(models.names()) {
+        let rows = scores.rows();
         let named = |name: &str| if models.targets().len() > 1 { format!("{target}_{name}") } else { name.into() };
         fields.insert(named("rows"), rows.into());
         lines.push((named("rows"), rows.to_string()));
-        for (name, score) in scores {
+        for (name, score) in scores.iter() {
             fields.insert(named(name), score.into());
             lines.push((named(name), score.map_or("undefined".into(), short)));
         }

@@ -1,29 +1,23 @@
 //! The log marginal likelihood of a solved model: −½ (yᵀA⁻¹y + log |A| + n log 2π), in the target's unit.
 //!
-//! Without a dense factor, log |A| is estimated. It is the sum of each row's log variance given those before it in a
-//! random order, so a sample of rows stands for all, and each is given only its most informative predecessors.
-//! The tree's preconditioner has done the same for every row.
+//! Without a dense factor, log |A| is Vecchia's estimate, which the tree's preconditioner may have made already.
 
 use std::f64::consts::TAU;
 
 use ndarray::{Array2, ArrayView1, Axis};
 use rand::seq::SliceRandom;
-use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::observations::Observations;
-use crate::points::ranges;
 use crate::progress::Stage;
 use crate::random::Stream;
 use crate::report::Report;
 use crate::solver::{Context, Merge, NOISE_FLOOR, System};
+use crate::vecchia;
 
 /// Up to this many rows are factored for this alone.
 const FACTORED_ROWS: usize = 2048;
-/// A row is given this many of the highest covariance, and this many from anywhere.
-const NEAR_ROWS: usize = 80;
-const FAR_ROWS: usize = 16;
 
 pub(super) struct Evidence<'a> {
     pub data: &'a Observations,
@@ -82,45 +76,10 @@ impl Evidence<'_> {
     }
 
     fn estimate(&self, context: &Context<'_>) -> Result<f64> {
-        let matrix = context.matrix(self.system);
-        let n = matrix.len();
         // The order is one of the data's rows, so that two kernels' estimates share their luck.
-        let mut order: Vec<u32> = (0..n as u32).collect();
+        let mut order: Vec<u32> = (0..self.system.len() as u32).collect();
         order.sort_by_key(|&row| self.merge.support[row as usize]);
         order.shuffle(&mut Stream::Evidence.generator(0, 0));
-        let count = (n / 48).clamp(256, 1024);
-        let places: Vec<usize> = (0..count).map(|probe| (2 * probe + 1) * n / (2 * count)).collect();
-        let gain = |places: &[usize]| {
-            let probes = matrix.points.select(&places.iter().map(|&place| order[place]).collect::<Vec<_>>());
-            let mut best = vec![Vec::<(f64, u32)>::new(); places.len()];
-            for run in ranges(places[places.len() - 1], 2048) {
-                let earlier = &order[run.clone()];
-                let values = matrix.host.gram(matrix.space.covariance, &probes, &matrix.points.select(earlier));
-                for ((best, values), &place) in best.iter_mut().zip(values.rows()).zip(places) {
-                    let bar = best.get(NEAR_ROWS - 1).map_or(0.0, |last| last.0);
-                    let offered = run
-                        .clone()
-                        .zip(values)
-                        .filter(|&(at, value)| (FAR_ROWS..place).contains(&at) && value.abs() > bar);
-                    best.extend(offered.map(|(at, value)| (value.abs(), order[at])));
-                    if best.len() >= NEAR_ROWS {
-                        best.select_nth_unstable_by(NEAR_ROWS - 1, |a, b| b.0.total_cmp(&a.0));
-                        best.truncate(NEAR_ROWS);
-                    }
-                }
-            }
-            let each = best.iter().zip(places).enumerate().map(|(i, (best, &place))| {
-                let rows: Vec<u32> =
-                    best.iter().map(|own| own.1).chain(order[..FAR_ROWS.min(place)].iter().copied()).collect();
-                Ok((matrix.condition(&probes, i, &rows)?.variance / matrix.noise[order[place] as usize]).ln_1p())
-            });
-            each.sum::<Result<f64>>()
-        };
-        let mut total = 0.0;
-        for some in places.chunks(256) {
-            context.check_cancelled()?;
-            total += some.par_chunks(16).map(gain).collect::<Result<Vec<_>>>()?.iter().sum::<f64>();
-        }
-        Ok(matrix.noise.iter().map(|noise| noise.ln()).sum::<f64>() + total * n as f64 / count as f64)
+        vecchia::log_determinant(context.matrix(self.system), &order, &mut |_| context.check_cancelled())
     }
 }

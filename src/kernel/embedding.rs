@@ -3,26 +3,16 @@
 //! The numbers that a sum needs, such as its weights, ride along as coordinates that are the same in every row.
 
 use std::f64::consts::TAU;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
-use super::{Covariance, Input, Nature, Role, Scale, Source, Structure};
+use super::maps::{EARTH_RADIUS, FARTHEST};
+use super::{Covariance, Input, Nature, Role, Scale, Structure};
 use crate::columnwise::{in_runs, median, of_columns};
 use crate::error::{Result, require};
 use crate::points::{CODE_UNIT, Counts, MOST_LEVELS, Points, level_gap};
-
-/// Coordinates are clamped here, where every kernel is zero and a square still fits f32.
-const FARTHEST: f64 = 1e15;
-/// The mean radius, in km.
-pub(crate) const EARTH_RADIUS: f64 = 6371.0;
-
-/// The point at these degrees, in km. Each place has one, however its longitude is written.
-pub(crate) fn on_globe(longitude: f64, latitude: f64) -> [f64; 3] {
-    let (east, out) = longitude.rem_euclid(360.0).to_radians().sin_cos();
-    let (across, _) = (90.0 - latitude.abs()).to_radians().sin_cos();
-    [across * out, across * east, latitude.to_radians().sin()].map(|unit| EARTH_RADIUS * unit)
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Embedding {
@@ -45,13 +35,21 @@ impl Embedding {
         Self { structure: structure.clone(), centre, values }
     }
 
-    fn globe(&self, x: ArrayView1<'_, f64>) -> [f64; 3] {
-        self.structure.inputs.sphere.map_or([0.0; 3], |[longitude, latitude]| on_globe(x[longitude], x[latitude]))
+    /// Every map's features of one row.
+    fn features(&self, x: &[f64], all: &mut [f64]) {
+        self.structure.maps.iter().for_each(|(map, features)| map.apply(self, x, &mut all[features.clone()]));
     }
 
-    /// The angle of a periodic input, in turns.
-    pub fn turns(&self, x: f64, input: usize, period: usize) -> f64 {
-        (x - self.centre[input]) / self.values[period]
+    /// For each real coordinate: its feature, what is taken from that, and what it is then divided by.
+    fn scaling(&self) -> Vec<(usize, f64, f64)> {
+        let structure = &*self.structure;
+        let mut centres = vec![0.0; structure.features()];
+        self.features(&self.centre, &mut centres);
+        let of = |&(feature, scale): &(usize, Scale)| {
+            let is_centred = !matches!(scale, Scale::Norm(_)) && !structure.map_of(feature).wraps();
+            (feature, if is_centred { centres[feature] } else { 0.0 }, self.divisor(scale))
+        };
+        structure.coordinates.iter().map(of).collect()
     }
 
     fn divisor(&self, scale: Scale) -> f64 {
@@ -84,32 +82,21 @@ impl Embedding {
             });
             return points;
         }
-        let middle = self.globe(ndarray::aview1(&self.centre));
+        let scaling = self.scaling();
         let constants = self.constants();
         let gaps: Vec<f64> = structure.levels.iter().map(|level| level_gap(self.values[level.1])).collect();
-        let embed = |x: ArrayView1<'_, f64>, flat: &mut Vec<f64>| {
-            let globe = self.globe(x);
-            flat.extend(structure.coordinates.iter().map(|&(source, scale)| {
-                let (value, centre) = match source {
-                    Source::Input(k) => (x[k], self.centre[k]),
-                    Source::Globe(axis) => (globe[axis], middle[axis]),
-                    Source::Wave { input, period, sine } => {
-                        let angle =
-                            TAU * self.turns(x[input], input, period).clamp(-FARTHEST, FARTHEST).rem_euclid(1.0);
-                        (if sine { angle.sin() } else { angle.cos() }, 0.0)
-                    }
-                };
-                let origin = if let Scale::Norm(_) = scale { 0.0 } else { centre };
-                ((value - origin) / self.divisor(scale)).clamp(-FARTHEST, FARTHEST)
-            }));
-            flat.extend(&constants);
-            flat.extend(structure.levels.iter().map(|level| code(&level.0, x) * CODE_UNIT));
-            flat.extend(&gaps);
-        };
         let mut coordinates = Array2::zeros((points.len(), structure.width()));
         in_runs(&mut coordinates, |rows, mut run| {
             let mut flat = Vec::with_capacity(run.len());
-            rows.for_each(|row| embed(points.coordinates.row(row), &mut flat));
+            let mut features = vec![0.0; structure.features()];
+            for x in rows.map(|row| points.coordinates.row(row)) {
+                self.features(x.as_standard_layout().as_slice().expect("in standard layout"), &mut features);
+                let scaled = scaling.iter().map(|&(feature, origin, divisor)| (features[feature] - origin) / divisor);
+                flat.extend(scaled.map(|z| z.clamp(-FARTHEST, FARTHEST)));
+                flat.extend(&constants);
+                flat.extend(structure.levels.iter().map(|level| code(&level.0, x) * CODE_UNIT));
+                flat.extend(&gaps);
+            }
             run.as_slice_mut().expect("a new array").copy_from_slice(&flat);
         });
         let counts = match structure.counted[..] {
@@ -136,27 +123,17 @@ impl Embedding {
     /// Moves points that were made up from others back onto each circle and onto the globe. Off those, a model's
     /// variance is far above that of any real query.
     pub fn project(&self, points: &mut Points) {
-        let coordinates = &self.structure.coordinates;
-        let middle = self.globe(ndarray::aview1(&self.centre));
-        let origin = |axis: usize, scale| if let Scale::Norm(_) = scale { 0.0 } else { middle[axis] };
+        if self.structure.maps.len() == 1 {
+            return;
+        }
+        let scaling = self.scaling();
         for mut z in points.coordinates.rows_mut() {
-            let mut place = [f64::NAN; 3];
-            for (k, &(source, scale)) in coordinates.iter().enumerate() {
-                match source {
-                    Source::Wave { sine: true, .. } => {
-                        let (sin, cos) = z[k].atan2(z[k - 1]).sin_cos();
-                        z[k - 1] = cos / self.divisor(scale);
-                        z[k] = sin / self.divisor(scale);
-                    }
-                    Source::Globe(axis) => place[axis] = z[k] * self.divisor(scale) + origin(axis, scale),
-                    Source::Wave { .. } | Source::Input(_) => {}
-                }
-            }
-            // Unless all three axes are read, any point will do.
-            let stretch = EARTH_RADIUS / place[0].hypot(place[1]).hypot(place[2]);
-            for (k, &(source, scale)) in coordinates.iter().enumerate().filter(|_| stretch.is_finite()) {
-                if let Source::Globe(axis) = source {
-                    z[k] = (stretch * place[axis] - origin(axis, scale)) / self.divisor(scale);
+            let mut all = vec![f64::NAN; self.structure.features()];
+            scaling.iter().zip(&z).for_each(|(&(feature, origin, divisor), z)| all[feature] = z * divisor + origin);
+            for (map, features) in &self.structure.maps {
+                if map.project(&mut all[features.clone()]) {
+                    let read = scaling.iter().zip(&mut z).filter(|((feature, ..), _)| features.contains(feature));
+                    read.for_each(|(&(feature, origin, divisor), z)| *z = (all[feature] - origin) / divisor);
                 }
             }
         }
@@ -164,38 +141,42 @@ impl Embedding {
 
     /// A gradient in the inputs at `x`, from that in the coordinates. That of a level is zero.
     pub fn pull_back(&self, x: ArrayView1<'_, f64>, gradient: &ArrayRef1<f64>) -> Array1<f64> {
-        let mut out = Array1::zeros(x.len());
-        for (&(source, scale), derivative) in self.structure.coordinates.iter().zip(gradient) {
-            let derivative = derivative / self.divisor(scale);
-            match source {
-                Source::Input(k) => out[k] += derivative,
-                Source::Globe(axis) => {
-                    let [longitude, latitude] = self.structure.inputs.sphere.expect("a globe has its inputs");
-                    let (east, away) = x[longitude].to_radians().sin_cos();
-                    let (up, across) = x[latitude].to_radians().sin_cos();
-                    let step = derivative * EARTH_RADIUS.to_radians();
-                    out[longitude] += step * [-across * east, across * away, 0.0][axis];
-                    out[latitude] += step * [-up * away, -up * east, across][axis];
-                }
-                Source::Wave { input, period, sine } => {
-                    let angle = TAU * self.turns(x[input], input, period).fract();
-                    out[input] +=
-                        derivative * TAU / self.values[period] * if sine { angle.cos() } else { -angle.sin() };
-                }
+        let mut all = vec![0.0; self.structure.features()];
+        for (&(feature, scale), derivative) in self.structure.coordinates.iter().zip(gradient) {
+            all[feature] += derivative / self.divisor(scale);
+        }
+        let (x, mut out) = (x.to_vec(), vec![0.0; x.len()]);
+        self.structure
+            .maps
+            .iter()
+            .for_each(|(map, features)| map.pull_back(self, &x, &all[features.clone()], &mut out));
+        out.into()
+    }
+
+    /// For each of these coordinates and each parameter of its map: the coordinate, the parameter's number, and the
+    /// coordinate's derivative in that parameter's logarithm at each row of `x`.
+    pub fn tangents(&self, x: &ArrayRef2<f64>, coordinates: Range<usize>) -> Vec<(usize, usize, Array1<f64>)> {
+        let mut found = Vec::new();
+        for (map, features) in &self.structure.maps {
+            let mut all = vec![0.0; features.len()];
+            for (parameter, k) in
+                map.parameters().flat_map(|parameter| coordinates.clone().map(move |k| (parameter, k)))
+            {
+                let (feature, scale) = self.structure.coordinates[k];
+                let at_row = |x: ArrayView1<'_, f64>| {
+                    map.tangent(self, &x.to_vec(), parameter, &mut all);
+                    all[feature - features.start] / self.divisor(scale)
+                };
+                found.extend(features.contains(&feature).then(|| (k, parameter, x.map_axis(Axis(1), at_row))));
             }
         }
-        out
+        found
     }
 
     /// The spread below which a coordinate differs only by the rounding of a little arithmetic.
     pub fn resolution(&self, coordinate: usize) -> f64 {
-        let (source, scale) = self.structure.coordinates[coordinate];
-        let size = match source {
-            Source::Input(k) => self.centre[k].abs(),
-            Source::Globe(_) => EARTH_RADIUS,
-            Source::Wave { .. } => 1.0,
-        };
-        8.0 * f64::EPSILON * size / self.divisor(scale)
+        let (feature, scale) = self.structure.coordinates[coordinate];
+        8.0 * f64::EPSILON * self.structure.map_of(feature).size(self, feature) / self.divisor(scale)
     }
 
     /// For each real input, the shortest change in its own unit that matters much: for a simple kernel, its lengthscale.

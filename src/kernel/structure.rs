@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::maps::{Circle, Globe, Identity, InputMap};
 use super::{Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend};
 use crate::error::{Result, require};
 
@@ -34,19 +35,7 @@ pub(crate) struct Hyperparameter {
     pub setting: Setting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Source {
-    Input(usize),
-    /// Of a point on the globe: 0 and 1 are equatorial, and 2 is polar.
-    Globe(usize),
-    /// The cosine or sine of an input's phase. `period` is the number of a hyperparameter.
-    Wave {
-        input: usize,
-        period: usize,
-        sine: bool,
-    },
-}
-
+/// What a feature is divided by to give a coordinate.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scale {
     /// Centred, and over the hyperparameter of this number.
@@ -82,7 +71,10 @@ pub(crate) struct Structure {
     pub parts: Vec<Part>,
     /// The leaves of each product that it multiplies out to.
     pub terms: Vec<Vec<usize>>,
-    pub coordinates: Vec<(Source, Scale)>,
+    /// Each map, and the numbers of its features. The identity is first, and any globe is second.
+    pub maps: Vec<(Box<dyn InputMap>, Range<usize>)>,
+    /// Each real coordinate's feature and scale.
+    pub coordinates: Vec<(usize, Scale)>,
     /// For each level code, its inputs (one, unless they are one-hot) and the number of its lengthscale.
     pub levels: Vec<(Input, usize)>,
     /// The real inputs that are also counts.
@@ -117,12 +109,15 @@ impl Structure {
             hyperparameters: Vec::new(),
             parts: Vec::new(),
             terms,
+            maps: Vec::new(),
             coordinates: Vec::new(),
             levels: Vec::new(),
             counted: Vec::new(),
             trended: Vec::new(),
             covariance: Covariance::Stationary(Profile::Rbf),
         };
+        structure.add_map(Identity, inputs.len());
+        inputs.sphere.map(|both| structure.add_map(Globe(both), 3));
         leaves.iter().zip(&columns).try_for_each(|(leaf, columns)| structure.add_leaf(leaf, columns))?;
         structure.add_trend()?;
         structure.covariance = structure.join_factors()?;
@@ -134,12 +129,46 @@ impl Structure {
         self.hyperparameters.len() - 1
     }
 
-    fn sources(&self, k: usize) -> Vec<Source> {
+    /// Returns the numbers of its features.
+    fn add_map(&mut self, map: impl InputMap + 'static, count: usize) -> Range<usize> {
+        let features = self.features()..self.features() + count;
+        self.maps.push((Box::new(map), features.clone()));
+        features
+    }
+
+    pub fn features(&self) -> usize {
+        self.maps.last().map_or(0, |(_, features)| features.end)
+    }
+
+    /// The features that stand for an input in a distance or a trend.
+    fn features_of(&self, k: usize) -> Range<usize> {
+        let globe = self.inputs.len();
         match self.inputs.sphere {
-            Some([longitude, _]) if k == longitude => vec![Source::Globe(0), Source::Globe(1)],
-            Some([_, latitude]) if k == latitude => vec![Source::Globe(2)],
-            _ => vec![Source::Input(k)],
+            Some([longitude, _]) if k == longitude => globe..globe + 2,
+            Some([_, latitude]) if k == latitude => globe + 2..globe + 3,
+            _ => k..k + 1,
         }
+    }
+
+    /// The map that a feature comes from.
+    pub fn map_of(&self, feature: usize) -> &dyn InputMap {
+        &*self.maps[self.maps.partition_point(|(_, features)| features.end <= feature)].0
+    }
+
+    /// If the kernel is a decaying function of differences in at most three features: for each of those, the
+    /// coordinates that read it, with the numbers of their lengthscales.
+    pub fn few_axes(&self) -> Option<Vec<Vec<(usize, usize)>>> {
+        let decays = self.parts.iter().all(|part| matches!(part.family, Family::Stationary(_) | Family::Rational));
+        let mut axes: Vec<Vec<(usize, usize)>> = Vec::new();
+        for (k, &(feature, scale)) in self.coordinates.iter().enumerate() {
+            let Scale::Learned(lengthscale) = scale else { continue };
+            match axes.iter().position(|axis| self.coordinates[axis[0].0].0 == feature) {
+                Some(at) => axes[at].push((k, lengthscale)),
+                None if axes.len() == 3 || self.map_of(feature).wraps() => return None,
+                None => axes.push(vec![(k, lengthscale)]),
+            }
+        }
+        (decays && self.levels.is_empty() && !axes.is_empty()).then_some(axes)
     }
 
     fn add_leaf(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<()> {
@@ -153,13 +182,14 @@ impl Structure {
             }
             Family::Periodic => {
                 let width = self.add(Role::Width);
-                let wave = |sine| Source::Wave { input: columns[0].places.start, period: width + 1, sine };
-                self.coordinates.extend([false, true].map(|sine| (wave(sine), Scale::Learned(width))));
+                let features = self.add_map(Circle { input: columns[0].places.start, period: width + 1 }, 2);
+                self.coordinates.extend(features.map(|feature| (feature, Scale::Learned(width))));
             }
             Family::Linear => {
                 norm = places().map(|k| self.inputs.sizes[k].powi(2)).sum();
-                let sources: Vec<Source> = places().flat_map(|k| self.sources(k)).collect();
-                self.coordinates.extend(sources.into_iter().map(|source| (source, Scale::Norm(norm.sqrt()))));
+                for k in places() {
+                    self.coordinates.extend(self.features_of(k).map(|feature| (feature, Scale::Norm(norm.sqrt()))));
+                }
             }
             Family::Similarity(_) if self.is_simple => {}
             Family::Similarity(_) => {
@@ -202,8 +232,7 @@ impl Structure {
         }
         for k in column.places.clone() {
             let lengthscale = self.add(if self.inputs.is_on_globe(k) { Role::Chord(k) } else { Role::Length(k) });
-            let sources = self.sources(k);
-            self.coordinates.extend(sources.into_iter().map(|source| (source, Scale::Learned(lengthscale))));
+            self.coordinates.extend(self.features_of(k).map(|feature| (feature, Scale::Learned(lengthscale))));
         }
     }
 
@@ -220,14 +249,14 @@ impl Structure {
             !numbers.is_empty(),
             "a {trend} trend needs an input that is no category or fingerprint; choose the constant trend"
         );
-        for (k, source) in
-            numbers.into_iter().flat_map(|k| self.sources(k).into_iter().map(move |own| (k, own))).collect::<Vec<_>>()
-        {
-            let at = self.coordinates.iter().position(|own| own.0 == source).unwrap_or(self.coordinates.len());
-            if at == self.coordinates.len() {
-                self.coordinates.push((source, Scale::Faint(self.inputs.sizes[k] * f64::from(1 << 30))));
+        for k in numbers {
+            for feature in self.features_of(k) {
+                let at = self.coordinates.iter().position(|read| read.0 == feature).unwrap_or(self.coordinates.len());
+                if at == self.coordinates.len() {
+                    self.coordinates.push((feature, Scale::Faint(self.inputs.sizes[k] * f64::from(1 << 30))));
+                }
+                self.trended.push(at);
             }
-            self.trended.push(at);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use crate::columnwise::median;
 use crate::condition::LocalBlocks;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
+use crate::note::Note;
 use crate::observations::Observations;
 use crate::solver::Context;
 
@@ -26,9 +27,10 @@ fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
 pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Option<String>> {
     let y = &data.y;
     if y.len() >= 10 && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
-        return Ok(Some(
-            "every target is 0 or 1, and this model's mean is no probability; --likelihood bernoulli gives one".into(),
-        ));
+        let option = Note::Choice("likelihood", "bernoulli");
+        return Ok(Some(format!(
+            "every target is 0 or 1, and this model's mean is no probability; {option} gives one"
+        )));
     }
     if y.len() < LEAST_ROWS || data.noise.is_some() {
         return Ok(None);
@@ -54,16 +56,17 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
     let wild = errors.iter().filter(|&error| (error - middle).abs() > 2.5 * (high - low)).count() as f64;
     let grows = || y.iter().all(|&y| y > 0.0) && is_uneven(&|i| y[rows[i].row] - rows[i].error);
     let x = &data.x.coordinates;
+    let outliers = ("a few errors are far larger than the rest", Note::Choice("likelihood", "student-t"));
     let (finding, option) = if wild > 0.012 * count {
-        ("a few errors are far larger than the rest", "--likelihood student-t")
+        outliers
     } else if grows() {
-        ("the errors' size depends on the target's level", "--transform auto")
+        ("the errors' size depends on the target's level", Note::Choice("transform", "auto"))
     } else if is_skewed {
-        ("the errors are skewed", "--transform auto")
+        ("the errors are skewed", Note::Choice("transform", "auto"))
     } else if (0..x.ncols().min(MOST_INPUTS)).any(|k| is_uneven(&|i| x[(rows[i].row, k)])) {
-        ("the errors are larger at some inputs than at others", "--noise varying")
+        ("the errors are larger at some inputs than at others", Note::Choice("noise", "varying"))
     } else if wild > (0.003 * count).max(0.9) {
-        ("a few errors are far larger than the rest", "--likelihood student-t")
+        outliers
     } else {
         return Ok(None);
     };

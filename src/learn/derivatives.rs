@@ -3,14 +3,12 @@
 //! Each needs ½ tr((A⁻¹ − ααᵀ)Aᵢ) and Aᵢα. A factor's derivative enters K times its *cofactor*: the sum of the
 //! terms that it is in, each without it.
 
-use std::f64::consts::TAU;
-
 use ndarray::{Array1, Array2, ArrayRef2, Axis, Zip, s};
 use rayon::prelude::*;
 
 use crate::backend::Host;
 use crate::dense::multiply;
-use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Source, Sum};
+use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Sum};
 use crate::points::Points;
 
 /// One factor's matrices. Those that it has no use for are empty.
@@ -149,16 +147,16 @@ impl Factored<'_> {
             };
             found.push(self.along(structure.levels[k - self.points.codes().start].1, row));
         }
-        for k in reals.clone() {
-            let (Source::Wave { input, period, sine: true }, _) = structure.coordinates[k] else { continue };
-            // r² is 2(1 − cos Δφ)/ℓ², and a longer period shrinks Δφ in proportion.
-            let angles = self.held.coordinates.column(input).mapv(|x| TAU * self.embedding.turns(x, input, period));
-            let [cosines, sines] = [k - 1, k].map(|k| z.column(k).to_owned());
+        for (k, parameter, tangent) in self.embedding.tangents(&self.held.coordinates, reals.clone()) {
+            // With t the coordinate's derivative, ∂r²ᵢⱼ = 2 (zᵢ − zⱼ)(tᵢ − tⱼ).
+            let z = z.column(k).to_owned();
             let row = |i: usize| {
-                let all = Zip::from(derivatives.row(i)).and(&angles).and(&cosines).and(&sines);
-                all.map_collect(|g, angle, cos, sin| g * (angle - angles[i]) * (sines[i] * cos - cosines[i] * sin))
+                Zip::from(derivatives.row(i))
+                    .and(&z)
+                    .and(&tangent)
+                    .map_collect(|g, zj, tj| g * (z[i] - zj) * (tangent[i] - tj))
             };
-            found.push(self.along(period, row));
+            found.push(self.along(parameter, row));
         }
         let (gradient, images) = self.in_lengthscales(&z.slice(s![.., reals.clone()]), derivatives);
         for ((k, derivative), image) in reals.zip(gradient).zip(images.columns()) {

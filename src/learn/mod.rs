@@ -19,7 +19,6 @@ mod refinement;
 mod search;
 mod starts;
 mod variances;
-mod vecchia;
 
 pub(crate) use advice::advice;
 pub(crate) use search::search;
@@ -37,7 +36,6 @@ use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
 use self::starts::starts;
-use self::vecchia::vecchia_groups;
 use crate::condition::Conditioned;
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
@@ -50,6 +48,7 @@ use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
 use crate::solver::Context;
 use crate::tree::few_axes;
+use crate::vecchia::Vecchia;
 
 /// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
 const SEARCH_ROWS: usize = 384;
@@ -212,8 +211,11 @@ impl<'a> Learner<'a> {
     fn vecchia_groups(&self, theta: &Array1<f64>, count: usize, fraction: f64) -> Result<Vec<Block>> {
         let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
         let count = count.div_ceil(1 + self.peers.len());
-        let of = |rows| {
-            vecchia_groups(rows, &rows.embedded(&self.parameters, theta), count, generator, &|| self.has_time(fraction))
+        let of = |rows: &Block| {
+            let vecchia = Vecchia { points: &rows.embedded(&self.parameters, theta), group: 32, width: 96 };
+            vecchia.sample(count, generator, &mut |_| self.has_time(fraction).map(drop), |group, weight| {
+                rows.group(group, weight)
+            })
         };
         Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }

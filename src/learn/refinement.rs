@@ -108,7 +108,8 @@ fn by_difference(context: &Context<'_>, data: &Observations, model: &Conditioned
     // A period's step must turn no phase by much.
     let step = match structure.hyperparameters[at].role {
         Role::Period(k) => {
-            1e-3 / held.coordinates.column(k).fold(1.0, |most: f64, &x| most.max(model.embedding.turns(x, k, at).abs()))
+            let turns = (&held.coordinates.column(k) - model.embedding.centre[k]) / model.embedding.values[at];
+            1e-3 / turns.fold(1.0, |most: f64, turns| most.max(turns.abs()))
         }
         _ => 0.01,
     };

@@ -161,13 +161,19 @@ impl Posterior {
     /// the log rate. Gradients, components and covariances are to be had there.
     #[must_use]
     pub fn latent(&self) -> Self {
-        Self { is_latent: !self.warped().is_linear() || self.is_latent, ..self.clone() }
+        Self { is_latent: !self.is_linear() || self.is_latent, ..self.clone() }
+    }
+
+    /// Whether the mean is the latent function.
+    #[doc(hidden)]
+    pub fn is_linear(&self) -> bool {
+        self.warped().is_linear()
     }
 
     /// Refuses a model whose mean is not its latent function.
     pub(super) fn require_linear(&self, what: &str) -> Result<()> {
         require!(
-            self.warped().is_linear(),
+            self.is_linear(),
             "this model's target is transformed, a class or a count, so it has {what} only on its latent scale; ask for the latent model"
         );
         Ok(())

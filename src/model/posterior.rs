@@ -32,6 +32,17 @@ pub struct Posterior {
     pub(crate) is_latent: bool,
 }
 
+/// A given or learned hyperparameter, from [`Posterior::hyperparameters`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Hyperparameter {
+    /// Such as `lengthscale[time]` or `noise_variance`. In a sum or product, a leaf's are named after its family and
+    /// its place from 1, as in `periodic_3.period`.
+    pub name: String,
+    /// In the data's own units, on the latent scale.
+    pub value: f64,
+}
+
 pub(crate) struct Model {
     /// Gaussian rows. Where the target is not plain, `measured` has what was measured.
     pub data: Observations,
@@ -169,6 +180,14 @@ impl Posterior {
     pub fn kernel(&self) -> Kernel {
         let values = &self.model.values;
         Kernel::new(self.structure().fixed_at(&values.kernel, values.signal_variance))
+    }
+
+    /// The kernel's hyperparameters in its own order, and then `signal_variance`, `noise_variance` and `prior_mean`.
+    pub fn hyperparameters(&self) -> Vec<Hyperparameter> {
+        let inputs = self.schema().unwrap_or_else(|_| Schema::numbered(self.inputs()).into()).input_names();
+        let values = Hyperparameters { prior_mean: self.prior_mean(), ..self.model.values.clone() };
+        let names = Hyperparameters::names(self.structure(), &inputs);
+        names.into_iter().zip(values.to_vec()).map(|(name, value)| Hyperparameter { name, value }).collect()
     }
 
     pub(crate) fn structure(&self) -> &Structure {

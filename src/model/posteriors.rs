@@ -159,7 +159,9 @@ impl Posteriors {
         self.predict_with(x, false)
     }
 
-    pub(crate) fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
+    /// [`Self::predict`], with exact standard deviations on request.
+    #[doc(hidden)]
+    pub fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
         let mut known: Vec<super::prediction::Belief> = Vec::new();
         for own in &self.targets {
             let system = &own.functions().system;

@@ -198,7 +198,7 @@ impl Posterior {
 
     /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.
     pub fn predict_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        Ok(if self.warped().is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
+        Ok(if self.is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
     }
 
     /// [`Belief::mean`].

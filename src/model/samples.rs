@@ -50,7 +50,8 @@ impl Posterior {
 
 impl Samples {
     /// A model file whose own samples are these. It serves for nothing else.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+    #[doc(hidden)]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let rhs = Array2::zeros(self.functions.weights.dim());
         self.posterior.writer(&self.functions, &rhs).map(Writer::into_bytes)
     }

@@ -1,14 +1,38 @@
 //! How well predictions meet known targets.
 
-use ndarray::{Array1, ArrayRef1, ArrayRef2, Axis};
+use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
-use super::{Posteriors, Prediction};
-use crate::condition::variance::{POOR_ERROR, is_dense};
+use super::{Posterior, Posteriors, Prediction};
+use crate::condition::variance::is_dense;
 use crate::error::{Result, require};
 use crate::likelihood::Likelihood;
 
-/// Each score's name, and its value if it has one.
-pub type Scores = Vec<(&'static str, Option<f64>)>;
+/// How well predictions meet known targets.
+///
+/// Classes get `accuracy`, `auc`, `brier` and `nll`. Other targets get `rmse`, `mae`, `r2`, `nll` and `coverage95`, and
+/// counts also `deviance`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scores {
+    rows: usize,
+    values: Vec<(&'static str, Option<f64>)>,
+}
+
+impl Scores {
+    /// The number of rows that were scored.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The score of this name, if the target has it and it is defined. R² is not, for one, where all targets are equal.
+    pub fn get(&self, name: &str) -> Option<f64> {
+        self.iter().find(|score| score.0 == name)?.1
+    }
+
+    /// Each score's name, and its value if it is defined.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, Option<f64>)> {
+        self.values.iter().copied()
+    }
+}
 
 /// The chance that a random 1 has a higher score than a random 0, with half for a tie.
 fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
@@ -24,10 +48,10 @@ fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
 }
 
 /// Without a `prediction`, only those of the mean have a value.
-pub fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Prediction>) -> Result<Scores> {
+fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Prediction>) -> Result<Scores> {
+    let nll = prediction.map(|own| own.log_density(y)).transpose()?.and_then(|each| (-each).mean());
     let errors: Array1<f64> = mean - y;
     let squared = errors.pow2().mean();
-    let nll = prediction.map(|own| own.log_density(y)).transpose()?.and_then(|each| (-each).mean());
     let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.warped.likelihood).model();
     let over_rows = |score: &dyn Fn(f64, f64) -> Option<f64>| {
         y.iter().zip(mean).map(|(&y, &mean)| score(y, mean)).collect::<Option<Array1<f64>>>()?.mean()
@@ -53,54 +77,65 @@ pub fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Pre
         ]
     };
     all.extend(over_rows(&|y, mean| likelihood.deviance(y, mean)).map(|deviance| ("deviance", Some(deviance))));
-    Ok(all.into_iter().map(|(name, score)| (name, score.filter(|score| score.is_finite()))).collect())
+    let values = all.into_iter().map(|(name, score)| (name, score.filter(|score| score.is_finite()))).collect();
+    Ok(Scores { rows: y.len(), values })
 }
 
-/// For each target, the number of rows at which it has a value and its scores there. With them comes the error of the stds.
-pub fn evaluate<A: Copy + Into<f64>>(
-    models: &Posteriors,
-    (x, y): (&ArrayRef2<A>, &ArrayRef2<f64>),
-    [noise, exposures]: [Option<&[f64]>; 2],
-    exact: bool,
-) -> Result<(Vec<(usize, Scores)>, f64)> {
-    let targets = models.targets();
-    require!(
-        y.dim() == (x.nrows(), targets.len()),
-        "y has {} rows of {} targets; give the model's {} for each row of x",
-        y.nrows(),
-        y.ncols(),
-        targets.len()
-    );
-    let has_spread = exact
-        || targets.iter().any(|model| {
-            is_dense(&model.functions().system) || !model.samples().is_empty() || !model.warped().is_linear()
-        });
-    let predictions = if has_spread { models.predict_with(x, exact)? } else { Vec::new() };
-    let error = predictions.iter().fold(0.0, |most, own| own.latent_std_error.max(most));
-    let mut predictions = predictions.into_iter();
-    let mut found = Vec::new();
-    for (model, y) in targets.iter().zip(y.columns()) {
-        let rows: Vec<usize> = (0..y.len()).filter(|&row| !y[row].is_nan()).collect();
-        let prediction =
-            predictions.next().map(|own| own.of_rows(&y, noise, exposures)).transpose()?.map(|own| own.select(&rows));
-        let mean = match &prediction {
-            Some(own) => own.mean.clone(),
-            None => model.predict_mean(x)?.select(Axis(0), &rows),
-        };
-        found.push((
-            rows.len(),
-            if rows.is_empty() { Vec::new() } else { scores(&y.select(Axis(0), &rows), &mean, prediction.as_ref())? },
-        ));
+impl Prediction {
+    /// The scores at these targets, one for each query.
+    pub fn scores(&self, y: &ArrayRef1<f64>) -> Result<Scores> {
+        scores(y, &self.mean, Some(self))
     }
-    Ok((found, error))
 }
 
-/// What to tell a user of a validation with this estimated error.
-pub fn validation_warning(error: f64) -> Option<String> {
-    (error > POOR_ERROR).then(|| {
-        format!(
-            "each row's figures are uncertain by about {:.0}%; fit with more samples (four times as many halve that)",
-            100.0 * error
-        )
-    })
+impl Posterior {
+    /// The scores on test rows. NaN is a missing target. A large model with no samples has no `nll` or `coverage95`.
+    pub fn evaluate<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Scores> {
+        Ok(Posteriors::from(self.clone()).evaluate(x, &y.view().insert_axis(Axis(1)))?.swap_remove(0))
+    }
+}
+
+impl Posteriors {
+    /// [`Posterior::evaluate`] for each target, with a column of `y` for each.
+    pub fn evaluate<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef2<f64>) -> Result<Vec<Scores>> {
+        require!(
+            self.targets[0].exposures().is_none(),
+            "this model's rows have exposures; predict, give those of the test rows to with_exposures, and ask that for its scores"
+        );
+        Ok(self.evaluate_with((x, y), [None; 2], false)?.0)
+    }
+
+    /// The same, for rows with known noise variances or exposures. It also returns the error of the stds.
+    #[doc(hidden)]
+    pub fn evaluate_with<A: Copy + Into<f64>>(
+        &self,
+        (x, y): (&ArrayRef2<A>, &ArrayRef2<f64>),
+        [noise, exposures]: [Option<&[f64]>; 2],
+        exact: bool,
+    ) -> Result<(Vec<Scores>, f64)> {
+        require!(
+            y.dim() == (x.nrows(), self.targets.len()),
+            "y has {} rows of {} targets; give the model's {} for each row of x",
+            y.nrows(),
+            y.ncols(),
+            self.targets.len()
+        );
+        let has_stds = |model: &Posterior| {
+            is_dense(&model.functions().system) || !model.samples().is_empty() || !model.is_linear()
+        };
+        let predictions =
+            if exact || self.targets.iter().any(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };
+        let error = predictions.iter().fold(0.0, |most, prediction| prediction.latent_std_error.max(most));
+        let mut predictions = predictions.into_iter();
+        let of_target = |(model, y): (&Posterior, ArrayView1<'_, f64>)| {
+            let rows: Vec<usize> = (0..y.len()).filter(|&row| !y[row].is_nan()).collect();
+            let known = y.select(Axis(0), &rows);
+            match predictions.next() {
+                _ if rows.is_empty() => Ok(Scores::default()),
+                Some(prediction) => prediction.of_rows(&y, noise, exposures)?.select(&rows).scores(&known),
+                None => scores(&known, &model.predict_mean(x)?.select(Axis(0), &rows), None),
+            }
+        };
+        Ok((self.targets.iter().zip(y.columns()).map(of_target).collect::<Result<_>>()?, error))
+    }
 }

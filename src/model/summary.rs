@@ -17,63 +17,66 @@ const MOST_KERNEL: usize = 320;
 /// A season is steady if its envelope is longer than this many of its input's standard deviations.
 const STEADY: f64 = 6.0;
 
-/// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
-pub fn summary(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
-    let report = model.report();
-    let outcome = match report.stop {
-        Stop::Converged => "converged".into(),
-        _ if report.is_unchecked() => "NOT checked, since the passes were fixed,".into(),
-        stop => format!("NOT converged ({stop})"),
-    };
-    let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
-    let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
-    let per_row = match (model.noise_variances(), model.noise(), model.likelihood().model().is_robust()) {
-        (Some(_), ..) => " (the mean of the rows' own)",
-        (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
-        (.., true) => " (the square of its scale)",
-        _ => "",
-    };
-    let target = model.target_name().unwrap_or("unnamed");
-    let method = format!("{} in {}", report.solver, report.precision);
-    let mut pairs: Vec<(String, String)> = [
-        ("data", format!("{} rows, {} inputs, target {target}", model.rows(), model.inputs())),
-        ("device", format!("{}{ranks}", report.device)),
-        (
-            "solver",
-            format!("{method}: {outcome} after {:.1} passes, residual {:.1e}{gap}", report.passes, report.residual),
-        ),
-        ("time", format!("{:.2} s, of which learning {:.2} s", report.seconds, report.learning_seconds)),
-        ("samples", model.samples().len().to_string()),
-        ("kernel", kernel(model, whole)),
-        ("signal variance", short(model.signal_variance())),
-        ("noise variance", short(model.noise_variance()) + per_row),
-        ("prior mean", short(model.prior_mean())),
-    ]
-    .map(|(name, value)| (name.into(), value))
-    .into();
-    pairs.retain(|pair| pair.0 != "noise variance" || model.likelihood().model().has_noise());
-    pairs.extend(
-        (model.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), model.likelihood().to_string())),
-    );
-    pairs.extend(model.warped().warp.describe().map(|words| ("transform".into(), words)));
-    if model.likelihood().model().is_robust() {
-        let rows: Vec<String> = model.outliers().iter().map(usize::to_string).collect();
-        let shown = if whole { rows.len() } else { rows.len().min(12) };
-        let more = if shown < rows.len() { ", and more that `info` lists" } else { "" };
-        let list = format!("{}: rows {} (counting from 0){more}", rows.len(), rows[..shown].join(", "));
-        pairs.push(("outliers".into(), if rows.is_empty() { "none".into() } else { list }));
+impl Posterior {
+    /// Names and values. Unless it is `whole`, it has only the columns that matter most, and those come first.
+    #[doc(hidden)]
+    pub fn summary(&self, whole: bool) -> Result<Vec<(String, String)>> {
+        let report = self.report();
+        let outcome = match report.stop {
+            Stop::Converged => "converged".into(),
+            _ if report.is_unchecked() => "NOT checked, since the passes were fixed,".into(),
+            stop => format!("NOT converged ({stop})"),
+        };
+        let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
+        let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
+        let per_row = match (self.noise_variances(), self.noise(), self.likelihood().model().is_robust()) {
+            (Some(_), ..) => " (the mean of the rows' own)",
+            (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
+            (.., true) => " (the square of its scale)",
+            _ => "",
+        };
+        let target = self.target_name().unwrap_or("unnamed");
+        let method = format!("{} in {}", report.solver, report.precision);
+        let mut pairs: Vec<(String, String)> = [
+            ("data", format!("{} rows, {} inputs, target {target}", self.rows(), self.inputs())),
+            ("device", format!("{}{ranks}", report.device)),
+            (
+                "solver",
+                format!("{method}: {outcome} after {:.1} passes, residual {:.1e}{gap}", report.passes, report.residual),
+            ),
+            ("time", format!("{:.2} s, of which learning {:.2} s", report.seconds, report.learning_seconds)),
+            ("samples", self.samples().len().to_string()),
+            ("kernel", kernel(self, whole)),
+            ("signal variance", short(self.signal_variance())),
+            ("noise variance", short(self.noise_variance()) + per_row),
+            ("prior mean", short(self.prior_mean())),
+        ]
+        .map(|(name, value)| (name.into(), value))
+        .into();
+        pairs.retain(|pair| pair.0 != "noise variance" || self.likelihood().model().has_noise());
+        pairs.extend(
+            (self.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), self.likelihood().to_string())),
+        );
+        pairs.extend(self.warped().warp.describe().map(|words| ("transform".into(), words)));
+        if self.likelihood().model().is_robust() {
+            let rows: Vec<String> = self.outliers().iter().map(usize::to_string).collect();
+            let shown = if whole { rows.len() } else { rows.len().min(12) };
+            let more = if shown < rows.len() { ", and more that `info` lists" } else { "" };
+            let list = format!("{}: rows {} (counting from 0){more}", rows.len(), rows[..shown].join(", "));
+            pairs.push(("outliers".into(), if rows.is_empty() { "none".into() } else { list }));
+        }
+        pairs.extend(self.trend().map(|trend| ("trend".into(), trend.to_string())));
+        pairs.extend(self.sphere().map(|names| ("sphere".into(), names.join(", "))));
+        pairs.extend(report.log_marginal_likelihood.map(|value| {
+            let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
+            ("log likelihood".into(), if is_exact { format!("{value:.2}") } else { format!("about {}", short(value)) })
+        }));
+        pairs.extend(lengthscales(self, whole)?);
+        // A short summary follows a fit, which has given its warnings already.
+        let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
+        pairs.extend(notes.map(|note| ("note".into(), note.clone())));
+        Ok(pairs.into_iter().map(|(name, value)| (printable(&name), printable(&value))).collect())
     }
-    pairs.extend(model.trend().map(|trend| ("trend".into(), trend.to_string())));
-    pairs.extend(model.sphere().map(|names| ("sphere".into(), names.join(", "))));
-    pairs.extend(report.log_marginal_likelihood.map(|value| {
-        let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
-        ("log likelihood".into(), if is_exact { format!("{value:.2}") } else { format!("about {}", short(value)) })
-    }));
-    pairs.extend(lengthscales(model, whole)?);
-    // A short summary follows a fit, which has given its warnings already.
-    let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
-    pairs.extend(notes.map(|note| ("note".into(), note.clone())));
-    Ok(pairs.into_iter().map(|(name, value)| (printable(&name), printable(&value))).collect())
 }
 
 /// Unless it is `whole`, values are rounded, and a long kernel's are left out.

@@ -8,7 +8,7 @@ use super::{Gp, Posterior, Posteriors};
 use crate::error::{Error, Result};
 use crate::kernel::{Family, Leaf, Node};
 use crate::points::Points;
-use crate::table::{Encoder, ReadOptions, Schema, Table, Unseen};
+use crate::table::{Encoded, Encoder, ReadOptions, Schema, Table, Unseen};
 use crate::text::short;
 
 /// The metadata that holds the schema, in JSON.
@@ -63,7 +63,15 @@ impl Gp {
         self.fit_columns(&inputs, &targets, Unseen::Error)
     }
 
-    pub(crate) fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posteriors> {
+    /// Names an array's columns, for a kernel or a sphere to refer to.
+    #[doc(hidden)]
+    pub fn with_names(self, names: Vec<String>) -> Self {
+        Self { names: Some(names), ..self }
+    }
+
+    /// [`Gp::fit_table_targets`], with the targets in a table of their own.
+    #[doc(hidden)]
+    pub fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posteriors> {
         let counts = self.kernel.takes_counts();
         let mut reading = self.reading.clone();
         reading.categorical.extend(self.kernel.categories());
@@ -77,7 +85,7 @@ impl Gp {
         let noise_variances =
             self.noise_variances.as_deref().map(|all| rows.select(all, "noise variances")).transpose()?;
         let exposures = self.exposures.as_deref().map(|all| rows.select(all, "exposures")).transpose()?;
-        let gp = Self { noise_variances, exposures, ..self.clone() }.describing(rows.schema, targets.names());
+        let gp = Self { noise_variances, exposures, ..self.clone() }.describing(rows.schema, targets.given_names());
         // Real inputs are moved, so that the table is copied only once.
         let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
         gp.fit_several(&call, x, &rows.y)
@@ -104,6 +112,21 @@ impl Posterior {
     /// becomes a single input that holds the level's number. A log scale is applied later, by the model.
     pub fn encode(&self, table: &Table<'_>) -> Result<Array2<f64>> {
         Ok(table.encode(Encoder::new(self.schema()?, false), None)?.x)
+    }
+
+    /// [`Posterior::encode`], with any targets. Rows that are `observed` may have no new level, since the model has no
+    /// input for it.
+    #[doc(hidden)]
+    pub fn encode_with(
+        &self,
+        table: &Table<'_>,
+        targets: Option<&Table<'_>>,
+        drop_missing: bool,
+        observed: bool,
+    ) -> Result<Encoded> {
+        let schema = self.schema()?;
+        let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
+        table.encode(Encoder::new(schema, drop_missing).with_domain(self.domain()), targets)
     }
 
     /// Sets what a level that training did not have means in a table. It is saved with the model.

@@ -7,6 +7,7 @@ use rand::seq::SliceRandom;
 
 use super::posterior::Model;
 use super::{Posterior, Prediction};
+use crate::condition::variance::POOR_ERROR;
 use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
@@ -30,6 +31,17 @@ pub struct Validation {
     pub error: f64,
     /// The same in full, with quantiles and densities.
     pub prediction: Prediction,
+}
+
+impl Validation {
+    /// What to tell a user of its estimated error.
+    #[doc(hidden)]
+    pub fn warning(&self) -> Option<String> {
+        let percent = 100.0 * self.error;
+        (self.error > POOR_ERROR).then(|| {
+            format!("each row's figures are uncertain by about {percent:.0}%; fit with more samples (four times as many halve that)")
+        })
+    }
 }
 
 impl Posterior {

@@ -15,7 +15,7 @@ use super::operator::{Direct, Hierarchical, Operator};
 use super::options::Algorithm;
 use super::planner::{Planner, Route};
 use super::precondition::LowRank;
-use super::precondition::vecchia::Vecchia;
+use super::precondition::vecchia::PooledVecchia;
 use super::problem::Problem;
 use super::stopping::held_out_error::HeldOutError;
 use super::stopping::passes::{Halt, PassCounter};
@@ -243,7 +243,7 @@ impl<'a> Driver<'a> {
             Route::Block => Box::new(BlockDescent::new(matrix, context, self.counter.progress.passes)),
             Route::Tree => {
                 let axes = few_axes(&problem.system.embedding.structure).expect("a tree has few axes");
-                let preconditioner = Vecchia::new(matrix, axes, &mut |_| self.counter.check_cancelled())?;
+                let preconditioner = PooledVecchia::new(matrix, axes, &mut |_| self.counter.check_cancelled())?;
                 problem.system.log_determinant.get_or_init(|| preconditioner.log_determinant);
                 self.extend_budget();
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Cell;
 use super::cell::{format_date, is_local_date};
 use super::levels::Levels;
+use crate::note::Note;
 use crate::text::label;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,9 +36,10 @@ impl Column {
     pub fn chosen(name: &str, usual: Kind, categorical: bool, log: bool) -> Result<Self, String> {
         let kind = if categorical { Kind::Categories(Box::default()) } else { usual };
         match kind {
-            Kind::Categories(_) | Kind::Date if log => {
-                Err(format!("'{name}' does not hold numbers, so it has no log scale; leave it out of --log"))
-            }
+            Kind::Categories(_) | Kind::Date if log => Err(format!(
+                "'{name}' does not hold numbers, so it has no log scale; leave it out of {}",
+                Note::Name("log")
+            )),
             _ => Ok(Self { name: name.into(), kind: if log { Kind::Number } else { kind }, log }),
         }
     }
@@ -110,7 +112,8 @@ impl Column {
             }
             Cell::Number(_) if self.log => {
                 format!(
-                    "{shown} is not positive, and this column is on a log scale; correct the cell, or fit without --log"
+                    "{shown} is not positive, and this column is on a log scale; correct the cell, or fit without {}",
+                    Note::Name("log")
                 )
             }
             Cell::Date(days) => {
@@ -128,11 +131,14 @@ impl Column {
             _ if text.len() > 4 && text.trim_start_matches('-').chars().all(is_grouped) => {
                 format!("'{shown}' is not a plain number; remove its thousands separators")
             }
+            // Only a file, which is read as a stream, has columns whose kind is not known beforehand.
             _ if matches!(self.kind, Kind::Undecided) => format!(
                 "'{shown}' is text. Leave the column out with --ignore '{name}', or encode it with --categorical '{name}'. If this row holds units, remove it"
             ),
             _ if training => format!(
-                "'{shown}' is not a number; correct the cell, or name it with --missing. If the column is text, leave it out or use --categorical"
+                "'{shown}' is not a number; correct the cell, or name it with {}. If the column is text, leave it out or use {}",
+                Note::Name("missing"),
+                Note::Name("categorical")
             ),
             _ => format!("'{shown}' is not a number; correct the cell"),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Cell, Column, Kind, Schema, Unseen};
 use crate::error::{Error, Result};
 use crate::likelihood::TargetOptions;
+use crate::note::Note;
 use crate::points::MOST_LEVELS;
 use crate::text::{label, listed};
 
@@ -76,7 +77,8 @@ impl Encoder {
             let what = if is_code { cell.text() } else { "empty, NA or NaN".into() };
             let rename = if column.levels().is_some() { "rename it if it is a category, " } else { "" };
             return Err(format!(
-                "the value is missing ({what}); fill it in, {rename}or pass --drop-missing to leave such rows out"
+                "the value is missing ({what}); fill it in, {rename}or pass {} to leave such rows out",
+                Note::Switch("drop_missing")
             ));
         }
         Ok(code)
@@ -176,9 +178,10 @@ impl Encoder {
         match (self.schema.columns[at].levels(), cell.value()) {
             (Some(levels), _) if !self.training && self.schema.unseen == Unseen::Prior => Ok(levels.names.len() as f64),
             (Some(levels), _) if !self.training => Err(format!(
-                "the model has not seen the category '{}'. It knows {}; correct the cell, or fit again with such rows. A query may have it with --unseen prior",
+                "the model has not seen the category '{}'. It knows {}; correct the cell, or fit again with such rows. A query may have it with {}",
                 label(&cell.text(), 40),
-                listed(&levels.names)
+                listed(&levels.names),
+                Note::Choice("unseen", "prior")
             )),
             (Some(levels), _) if levels.names.len() == MOST_LEVELS => {
                 Err(format!("it has more than {MOST_LEVELS} categories; leave it out"))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
 use super::cell::{Marks, is_local_date, plain};
-use super::{Cell, Column, Encoder, Kind, Schema, grow, without_flags};
+use super::{Cell, Column, Encoder, Kind, Schema, grow};
 use crate::error::{Error, Result, require};
 use crate::names;
 
@@ -14,10 +14,13 @@ use crate::names;
 /// [`Posterior::encode`](crate::Posterior::encode). Numbers are borrowed. Setters cannot fail.
 #[derive(Clone, Debug, Default)]
 pub struct Table<'a> {
-    names: Vec<String>,
+    pub(crate) names: Vec<String>,
     columns: Vec<Values<'a>>,
     /// Whether the names were made up, for the columns of a bare array.
     pub(crate) unnamed: bool,
+    /// What messages call it, and each row's line if it comes from a file.
+    pub(crate) title: String,
+    pub(crate) lines: Vec<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,10 +33,10 @@ enum Values<'a> {
 
 #[derive(Debug)]
 struct Texts {
-    distinct: Vec<String>,
+    /// Each text, and whether its mark could as well be a decimal mark as separate thousands.
+    distinct: Vec<(String, bool)>,
     /// Each row's place in `distinct`. Any other number is a missing cell.
     places: Vec<u32>,
-    marks: Marks,
     /// Whether its maker calls it a category.
     declared: bool,
 }
@@ -48,8 +51,8 @@ pub(crate) struct ReadOptions {
 }
 
 /// The complete rows of a table.
-pub(crate) struct Rows {
-    pub schema: Arc<Schema>,
+pub struct Encoded {
+    pub(crate) schema: Arc<Schema>,
     pub x: Array2<f64>,
     /// A column for each target. Where there are several, NaN is a missing value.
     pub y: Array2<f64>,
@@ -58,9 +61,9 @@ pub(crate) struct Rows {
     pub warning: Option<String>,
 }
 
-impl Rows {
+impl Encoded {
     /// The complete rows' share of a list, which is called `name`.
-    pub fn select(&self, all: &[f64], name: &str) -> Result<Vec<f64>> {
+    pub(crate) fn select(&self, all: &[f64], name: &str) -> Result<Vec<f64>> {
         let rows = self.complete.len();
         require!(all.len() == rows, "there are {} {name} for {rows} rows; give one for each row", all.len());
         Ok(all.iter().zip(&self.complete).filter(|own| *own.1).map(|own| *own.0).collect())
@@ -82,9 +85,11 @@ impl Values<'_> {
             Self::Numbers(values) => Cell::Number(values[row]),
             Self::Singles(values) => Cell::Number(values[row].into()),
             Self::Dates(days) => Cell::Date(days[row]),
-            Self::Text(texts) => {
-                texts.distinct.get(texts.places[row] as usize).map_or(Cell::Missing, |text| texts.marks.cell(text))
-            }
+            Self::Text(texts) => match texts.distinct.get(texts.places[row] as usize) {
+                Some((text, true)) => Cell::Doubtful(text),
+                Some((text, false)) => Cell::Text(text),
+                None => Cell::Missing,
+            },
         }
     }
 
@@ -105,8 +110,7 @@ impl Values<'_> {
             Self::Text(texts) => texts,
         };
         let [mut numbers, mut dates, mut words] = [0; 3];
-        for text in texts.distinct.iter().map(|text| plain(text)).filter(|text| !missing.iter().any(|own| own == text))
-        {
+        for text in texts.distinct.iter().map(|(text, _)| text).filter(|text| !missing.contains(text)) {
             match Cell::Text(text).value() {
                 Cell::Missing => {}
                 Cell::Number(_) => numbers += 1,
@@ -123,6 +127,18 @@ impl Values<'_> {
             Kind::Number
         }
     }
+}
+
+/// The number of rows, which every column must have.
+fn common_length<'a>(mut columns: impl Iterator<Item = (&'a String, usize)>) -> Result<usize> {
+    let Some((first, count)) = columns.next() else { return Ok(0) };
+    for (name, rows) in columns {
+        require!(
+            rows == count,
+            "'{name}' has {rows} rows, and '{first}' has {count}; give each column one value for each row"
+        );
+    }
+    Ok(count)
 }
 
 impl<'a> Table<'a> {
@@ -164,11 +180,16 @@ impl<'a> Table<'a> {
         self.with_distinct(name, distinct, places, false)
     }
 
-    pub(crate) fn with_singles(self, name: impl Into<String>, values: ArrayView1<'a, f32>) -> Self {
+    /// Adds a column of f32, which is not copied.
+    #[doc(hidden)]
+    pub fn with_singles(self, name: impl Into<String>, values: ArrayView1<'a, f32>) -> Self {
         self.with(name, Values::Singles(values))
     }
 
-    pub(crate) fn with_distinct(
+    /// Adds a column of text, as its distinct values and each row's place among them. Any other place is a missing
+    /// cell. A `declared` category stays one if only some of its levels spell numbers.
+    #[doc(hidden)]
+    pub fn with_distinct(
         self,
         name: impl Into<String>,
         distinct: Vec<String>,
@@ -176,18 +197,43 @@ impl<'a> Table<'a> {
         declared: bool,
     ) -> Self {
         let marks = Marks::observe(distinct.iter().map(String::as_str), false);
-        self.with(name, Values::Text(Arc::new(Texts { distinct, places, marks, declared })))
+        let read = |text: &String| (plain(text).into(), matches!(marks.cell(text), Cell::Doubtful(_)));
+        self.with(
+            name,
+            Values::Text(Arc::new(Texts { distinct: distinct.iter().map(read).collect(), places, declared })),
+        )
+    }
+
+    /// Adds a column of a file, whose reader has found which cells are doubtful.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_read_cells(self, name: &str, cells: Vec<(String, bool)>) -> Self {
+        let places = (0..cells.len() as u32).collect();
+        self.with(name, Values::Text(Arc::new(Texts { distinct: cells, places, declared: false })))
     }
 
     /// Those that the user gave.
-    pub(crate) fn names(&self) -> &[String] {
+    pub(crate) fn given_names(&self) -> &[String] {
         if self.unnamed { &[] } else { &self.names }
     }
 
-    /// Each column's name and cells.
-    pub(crate) fn columns(&self) -> impl Iterator<Item = (&str, impl ExactSizeIterator<Item = Cell<'_>>)> {
-        let columns = self.names.iter().zip(&self.columns);
-        columns.map(|(name, values)| (&**name, (0..values.len()).map(move |row| values.cell(row))))
+    /// Marks the columns as those of a bare array, which are matched by position.
+    #[doc(hidden)]
+    pub fn unnamed(self) -> Self {
+        Self { unnamed: true, ..self }
+    }
+
+    /// With what messages call it, once its columns are seen to be of one length.
+    pub(crate) fn titled(&self, title: &str) -> Result<Self> {
+        common_length(self.names.iter().zip(self.columns.iter().map(Values::len)))?;
+        Ok(Self { title: title.into(), ..self.clone() })
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.columns.first().map_or(0, Values::len)
+    }
+
+    pub(crate) fn cell(&self, row: usize, column: usize) -> Cell<'_> {
+        self.columns[column].cell(row)
     }
 
     /// The other columns, and these.
@@ -214,14 +260,16 @@ impl<'a> Table<'a> {
         if let Some(name) = self.names.iter().find(|name| !seen.insert(name.trim())) {
             require!(false, "two inputs are both named '{name}'; rename one");
         }
-        let refuse = |reason: String| Error::InvalidInput(without_flags(&reason));
-        let find = |listed: &[String]| names::find_all(&self.names, listed.iter().map(String::as_str)).map_err(refuse);
+        let find = |listed: &[String]| {
+            names::find_all(&self.names, listed.iter().map(String::as_str)).map_err(Error::InvalidInput)
+        };
         let categorical = find(&reading.categorical)?;
         let log = find(&reading.log)?;
         let column = |(at, values): (usize, &Values<'_>)| {
             Column::chosen(&self.names[at], values.kind(&reading.missing), categorical.contains(&at), log.contains(&at))
         };
-        let columns = self.columns.iter().enumerate().map(column).collect::<Result<_, _>>().map_err(refuse)?;
+        let columns =
+            self.columns.iter().enumerate().map(column).collect::<Result<_, _>>().map_err(Error::InvalidInput)?;
         Ok(Schema { columns, missing: reading.missing.clone(), unnamed: self.unnamed, ..Schema::default() })
     }
 
@@ -255,21 +303,14 @@ impl<'a> Table<'a> {
     }
 
     /// The inputs, and the columns of `targets` beside them.
-    pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Rows> {
+    pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Encoded> {
         let (mut encoder, positions) = self.locate(encoder)?;
         let columns: Vec<&Values<'_>> = positions.iter().map(|&at| &self.columns[at]).collect();
-        let count = columns[0].len();
         let targets: Vec<_> = targets.iter().flat_map(|table| table.names.iter().zip(&table.columns)).collect();
         let lengths = positions.iter().map(|&at| (&self.names[at], self.columns[at].len()));
-        for (name, rows) in lengths.chain(targets.iter().map(|&(name, values)| (name, values.len()))) {
-            require!(
-                rows == count,
-                "'{name}' has {rows} rows, and '{}' has {count}; give each column one value for each row",
-                self.names[positions[0]]
-            );
-        }
+        let count = common_length(lengths.chain(targets.iter().map(|&(name, values)| (name, values.len()))))?;
         let fault = |row: usize, name: &str, reason: String| {
-            Error::InvalidInput(format!("row {row} (counting from 0), column '{name}': {}", without_flags(&reason)))
+            Error::InvalidInput(format!("{}, column '{name}': {reason}", self.place(row)))
         };
         let mut codes = Vec::new();
         grow(&mut codes, count * columns.len(), "the table")?;
@@ -292,6 +333,6 @@ impl<'a> Table<'a> {
         let kept = complete.iter().filter(|&&own| own).count();
         let warning = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
         let y = Array2::from_shape_vec((kept, targets.len()), y).expect("whole rows");
-        Ok(Rows { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warning })
+        Ok(Encoded { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warning })
     }
 }

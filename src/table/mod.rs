@@ -6,6 +6,7 @@ mod column;
 mod encoder;
 mod frame;
 mod levels;
+mod lookup;
 mod remarks;
 mod schema;
 
@@ -13,14 +14,7 @@ pub(crate) use cell::Cell;
 pub(crate) use column::{Column, Kind};
 pub(crate) use encoder::{Encoder, grow};
 pub(crate) use frame::ReadOptions;
-pub use frame::Table;
+pub use frame::{Encoded, Table};
 pub(crate) use remarks::remarks;
 pub(crate) use schema::Schema;
 pub use schema::Unseen;
-
-/// A message of the command line's, with its flags spelled as Python's keywords and Rust's setters have them.
-pub(crate) fn without_flags(message: &str) -> String {
-    let flags = ["--categorical", "--drop-missing", "--log", "--missing", "--unseen"];
-    let keyword = |flag: &str| format!("`{}`", flag[2..].replace('-', "_"));
-    flags.iter().fold(message.into(), |text, flag| text.replace(flag, &keyword(flag)))
-}

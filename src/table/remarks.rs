@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::Schema;
 use crate::names::fold;
+use crate::note::Note;
 use crate::text::{exact, label};
 
 /// Warnings about the rows from `first_new` on. `x` has the schema's inputs, or none for fingerprints.
@@ -33,9 +34,11 @@ pub(crate) fn remarks(
         // A code that was held in f32 is shown as it was typed.
         let typed = if f64::from(code as f32) == code { (code as f32).to_string().parse().unwrap_or(code) } else { code };
         Some(format!(
-            "{name} is {0} in {count} of {1} rows, far from its other values. If that marks a missing value, pass --missing {0} and --drop-missing",
+            "{name} is {0} in {count} of {1} rows, far from its other values. If that marks a missing value, pass {2} and {3}",
             exact(typed),
-            values.len()
+            values.len(),
+            Note::Item("missing", &exact(typed)),
+            Note::Switch("drop_missing")
         ))
     });
     found.extend(coded.collect::<Vec<_>>().into_iter().take(3));

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView1};
 use rayon::prelude::*;
 
 use crate::backend::Host;
-use crate::kernel::{Covariance, Embedding, Formula, Scale, Source, Structure};
+use crate::kernel::{Covariance, Embedding, Structure};
 use crate::points::Points;
 
 /// The last level. Three axes of this many bits fit a [`Key`].
@@ -15,33 +15,9 @@ pub(super) type Key = u128;
 /// A cube's number along each axis. Axes beyond the lattice's have zero.
 pub(super) type Place = [i64; 3];
 
-/// The axes of a structure that a lattice serves: what each is, and the coordinates that are multiples of it.
-fn axes(structure: &Structure) -> Option<Vec<(Source, Vec<usize>)>> {
-    let is_stationary = match structure.covariance {
-        Covariance::Stationary(_) => true,
-        Covariance::Similarity(_) => false,
-        Covariance::Sum(sum) => {
-            sum.factors.iter().all(|own| matches!(own.formula, Formula::Profile(_) | Formula::Rational(_)))
-        }
-    };
-    let mut axes: Vec<(Source, Vec<usize>)> = Vec::new();
-    for (k, &(source, scale)) in structure.coordinates.iter().enumerate() {
-        match (source, scale) {
-            (_, Scale::Faint(_)) => {}
-            (Source::Wave { .. }, _) | (_, Scale::Norm(_)) => return None,
-            (_, Scale::Learned(_)) => match axes.iter().position(|axis| axis.0 == source) {
-                Some(at) => axes[at].1.push(k),
-                None if axes.len() == 3 => return None,
-                None => axes.push((source, vec![k])),
-            },
-        }
-    }
-    (is_stationary && structure.levels.is_empty() && !axes.is_empty()).then_some(axes)
-}
-
 /// The number of axes, if the kernel is a decaying function of a difference in three at most.
 pub(crate) fn few_axes(structure: &Structure) -> Option<usize> {
-    axes(structure).map(|axes| axes.len())
+    structure.few_axes().map(|axes| axes.len())
 }
 
 pub(super) struct Lattice {
@@ -61,19 +37,18 @@ impl Lattice {
         let structure = &*embedding.structure;
         let weights = if structure.is_simple { vec![1.0] } else { structure.weights(&embedding.values) };
         // A coordinate's change for a unit of its axis, and the weight of the terms that read it.
-        let describe = |k: usize| {
-            let Scale::Learned(at) = structure.coordinates[k].1 else { unreachable!("an axis has lengthscales") };
+        let describe = |at: usize| {
             let reads = |term: &Vec<usize>| term.contains(&structure.hyperparameters[at].leaf);
             let weight: f64 = structure.terms.iter().zip(&weights).filter(|own| reads(own.0)).map(|own| own.1).sum();
             (embedding.values[at].recip(), weight)
         };
         // Cubes are cubes in the metric of the function's slopes.
-        let scaled = |(_, own): (Source, Vec<usize>)| -> Vec<(usize, f64)> {
-            let derivative =
-                own.iter().map(|&k| describe(k)).fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));
-            own.into_iter().map(|k| (k, describe(k).0 / derivative)).collect()
+        let scaled = |axis: Vec<(usize, usize)>| -> Vec<(usize, f64)> {
+            let rates = axis.iter().map(|&(_, at)| describe(at));
+            let derivative = rates.fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));
+            axis.into_iter().map(|(k, at)| (k, describe(at).0 / derivative)).collect()
         };
-        let mut axes: Vec<_> = axes(structure)?.into_iter().map(scaled).collect();
+        let mut axes: Vec<_> = structure.few_axes()?.into_iter().map(scaled).collect();
         let ranges = points.ranges();
         let extent =
             axes.iter().map(|axis| axis[0]).map(|(k, rate)| (ranges[k].1 - ranges[k].0) / rate).fold(0.0, f64::max);

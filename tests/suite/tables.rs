@@ -139,7 +139,10 @@ fn dates_are_days_in_any_form_and_missing_rows_add_no_level() {
         .with_text("site", ["a", "a", "b", "a", "c"])
         .with_numbers("y", &[1.0, 2.0, -999.0, 0.0, 5.0]);
     let refusal = gp.clone().with_missing([-999]).fit_table(&table, "y").unwrap_err().to_string();
-    assert!(refusal.contains("row 2") && refusal.contains("-999") && refusal.contains("`drop_missing`"), "{refusal}");
+    assert!(
+        refusal.contains("row 2") && refusal.contains("-999") && refusal.contains("`with_drop_missing(true)`"),
+        "{refusal}"
+    );
     let model = gp.with_missing([-999]).with_drop_missing(true).fit_table(&table, "y").unwrap();
     assert!(model.input_names().unwrap() == ["day", "site=a"] && model.report().notes[0].contains("dropped 2 of 5"));
     let query = Table::new().with_text("Site", ["a"]).with_dates("day", &[19781.5]).with_numbers("other", &[f64::NAN]);
@@ -165,7 +168,7 @@ fn far_queries_and_values_on_their_bounds_get_one_note() {
     let (x, y) = wavy(0, 200, 2, 0.1);
     let model = Gp::new(Kernel::rbf().with_lengthscale_bounds([5.0..=9.0, 0.0..=f64::INFINITY])).fit(&x, &y).unwrap();
     let notes = &model.report().notes;
-    assert!(notes.len() == 1 && notes[0].contains("the lengthscale of 'column_1' ended on its"), "{notes:?}");
+    assert!(notes.len() == 1 && notes[0].contains("lengthscale[column_1] ended on its"), "{notes:?}");
     assert!(Gp::default().fit(&x, &y).unwrap().report().notes.is_empty());
     assert_eq!(model.range_note(&array![[1.2, -0.2]]).unwrap(), None);
     assert!(model.range_note(&array![[0.5, 0.5], [0.5, 180.0]]).unwrap().unwrap().contains("'column_2' at 180"));

@@ -6,7 +6,7 @@ mod problems;
 use std::time::Instant;
 
 use dualgp::ndarray::{Array1, Axis};
-use dualgp::{Device, Kernel, Posterior, Report, Solver, front};
+use dualgp::{Device, Kernel, Posterior, Report, Solver, internal};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -106,7 +106,7 @@ impl Outcome {
     }
 
     fn warns(&self) -> bool {
-        front::std_warning(self.stated_error).is_some()
+        internal::std_warning(self.stated_error).is_some()
     }
 
     fn is_silently_off(&self) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ndarray::Array2;
 use serde_json::{Value, json};
 
-use crate::campaign::{ROUND, Sheet, text_of};
+use crate::campaign::{ROUND, text_of};
 use crate::cli::append::{Appendix, bytes_of, decode};
 use crate::cli::campaign::{SpaceSource, open, tell};
 use crate::cli::input::{ReadArgs, Type, Written};
@@ -13,8 +13,9 @@ use crate::cli::options::DeviceArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
 use crate::cli::{console, plot};
+use crate::table::Table;
 use crate::text::{label, short};
-use crate::{Campaign, Experiment, Result, front};
+use crate::{Campaign, Experiment, Result};
 
 #[derive(clap::Args)]
 struct Common {
@@ -55,7 +56,7 @@ pub struct Best {
     common: Common,
 }
 
-type Read = Option<(Sheet, Option<Written>)>;
+type Read = Option<(Table<'static>, Option<Written>)>;
 
 impl Common {
     /// The output, once it and the picture are known to be writable.
@@ -188,7 +189,7 @@ impl Next {
             console::note(&format!("added round {round} to {}", path.display()));
         }
         if common.json {
-            return write_json(output, &json!({ "next": front::experiments(&batch) }));
+            return write_json(output, &json!({ "next": crate::cli::json::experiments(&batch) }));
         }
         common.write(output, &campaign, &batch)
     }
@@ -206,7 +207,7 @@ impl Best {
         console::note(&summary(&campaign));
         common.draw(&campaign)?;
         if common.json {
-            let [observed, predicted] = [&observed, &predicted].map(|own| front::experiments(own));
+            let [observed, predicted] = [&observed, &predicted].map(|own| crate::cli::json::experiments(own));
             return write_json(output, &json!({ "observed": observed, "predicted": predicted }));
         }
         let taken = |name: &String| observed.iter().chain(&predicted).any(|own| own.cell(name).is_some());

@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::front::{SolverOptions, maybe};
+use crate::cli::{console, maybe};
 use crate::likelihood::TargetOptions;
+use crate::solver::Options as SolverOptions;
 use crate::table::{Column, Kind};
 use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, names};
 
 use super::saving::SavingArgs;
-use crate::cli::console;
 use crate::cli::input::{Observations, ReadArgs, Source, TargetArgs};
 use crate::cli::options::{self, DeviceArgs};
 

@@ -41,7 +41,7 @@ impl Args {
                 };
                 Measured { x, y: y.column(0).to_owned(), noise, exposures }
             });
-        let model = crate::front::maybe(model, self.read.unseen, crate::Posterior::with_unseen);
+        let model = crate::cli::maybe(model, self.read.unseen, crate::Posterior::with_unseen);
         let (svg, warnings) = plot::draw(&model, test, &self.view)?;
         warnings.iter().for_each(|warning| console::warn(warning));
         output.write(&if is_png { plot::png(&svg)? } else { svg.into_bytes() })?;

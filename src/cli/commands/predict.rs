@@ -1,6 +1,6 @@
 //! `dualgp predict`.
 
-use crate::front::SolverOptions;
+use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Prediction, Result};
 use ndarray::{Array2, Axis, s};
 
@@ -50,7 +50,7 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let models = self.query.load(&self.solver)?;
         let first = &models.targets()[0];
-        let is_linear = models.targets().iter().all(|model| model.warped().is_linear());
+        let is_linear = models.targets().iter().all(|model| model.is_linear());
         if (self.gradient || self.components) && !is_linear {
             refuse!(
                 "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"

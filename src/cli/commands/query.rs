@@ -9,7 +9,7 @@ use crate::cli::input::{Chunk, GridArgs, Queries, ReadArgs};
 use crate::cli::options::ModelArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
-use crate::front::SolverOptions;
+use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Posteriors, Result};
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, Axis};
 
-use crate::front::SolverOptions;
+use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Result};
 
 use super::query::QueryArgs;

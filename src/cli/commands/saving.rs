@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::front::{SolverOptions, maybe};
+use crate::cli::{console, maybe, report};
+use crate::solver::Options as SolverOptions;
 use crate::{Error, Posterior, Posteriors, Result, Solver};
 
 use crate::cli::output::Output;
-use crate::cli::{console, report};
 
 #[derive(clap::Args)]
 pub struct SavingArgs {

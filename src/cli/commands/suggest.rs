@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::front::{SolverOptions, maybe};
+use crate::cli::{maybe, settings};
+use crate::solver::Options as SolverOptions;
 use crate::table::Cell;
 use crate::table::cell::format_date;
 use crate::{Posterior, Result, Thompson};
@@ -13,7 +14,6 @@ use crate::cli::input::{Queries, ReadArgs, Type};
 use crate::cli::options::{ModelArgs, one_target};
 use crate::cli::output::Output;
 use crate::cli::results::Results;
-use crate::cli::settings;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("direction").required(true)), group(ArgGroup::new("space").required(true)))]

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::front::{SolverOptions, maybe};
+use crate::cli::maybe;
+use crate::solver::Options as SolverOptions;
 use crate::table::Schema;
 use crate::{Result, Unseen, Update};
 

@@ -10,7 +10,7 @@ use crate::cli::options::{ModelArgs, for_each_target};
 use crate::cli::output::Output;
 use crate::cli::report::print_scores;
 use crate::cli::results::Results;
-use crate::front::{SolverOptions, scores, validation_warning};
+use crate::solver::Options as SolverOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,11 +43,11 @@ impl Args {
         for model in models.targets() {
             let found =
                 self.folds.map_or_else(|| model.validate(), |folds| model.validate_folds(folds, self.model.on.seed))?;
-            validation_warning(found.error).iter().for_each(|warning| console::warn(warning));
+            found.warning().iter().for_each(|warning| console::warn(warning));
             if output.is_some() {
                 table.append(Axis(1), stack![Axis(1), found.mean, found.observed_std].view()).expect("the same rows");
             }
-            all.push((model.rows(), scores(&model.y(), &found.mean, Some(&found.prediction))?));
+            all.push(found.prediction.scores(&model.y())?);
         }
         if let Some(output) = output {
             let names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;

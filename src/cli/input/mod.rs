@@ -13,8 +13,8 @@ mod npy;
 mod observations;
 mod parquet;
 mod queries;
-mod sheet;
 mod text;
+mod whole;
 mod workbook;
 
 use std::fs::File;
@@ -28,7 +28,7 @@ pub use dialect::Dialect;
 pub use grid::GridArgs;
 pub use observations::{Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
-pub use sheet::{Written, read_sheet};
+pub use whole::{Written, read_table};
 
 use crate::names::find;
 use crate::table::cell::Cell;

@@ -99,7 +99,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
         .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
     let coarse = ((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells);
     // Such a mean takes as long as a std.
-    let cells = if model.warped().is_linear() { cells } else { coarse };
+    let cells = if model.is_linear() { cells } else { coarse };
     let mut layers = vec![layer(
         "Mean",
         shape(cells),

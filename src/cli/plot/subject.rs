@@ -11,7 +11,7 @@ use super::axis::Axis;
 use super::{Measured, View};
 use crate::cli::settings::{self, thinned};
 use crate::table::Schema;
-use crate::{Posterior, Prediction, Result, front};
+use crate::{Posterior, Prediction, Result};
 
 /// The most dots of one kind in a picture.
 pub const DOTS: usize = 3000;
@@ -125,7 +125,7 @@ impl<'a> Subject<'a> {
         let found = (!self.model.samples().is_empty()).then(|| self.model.predict(x)).transpose()?;
         found
             .iter()
-            .filter_map(|found| front::std_warning(found.latent_std_error))
+            .filter_map(|found| crate::condition::std_warning(found.latent_std_error))
             .for_each(|warning| self.warn(warning));
         Ok(found)
     }

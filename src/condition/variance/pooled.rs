@@ -10,7 +10,7 @@ use crate::dense::Cholesky;
 use crate::error::Result;
 use crate::points::Points;
 use crate::solver::{Context, Pools};
-use crate::vecchia::{Layer, layers};
+use crate::vecchia::{Layer, Vecchia};
 
 /// That of [`Pools::new`]. What pooling leaves out goes unseen by the samples, so it must be little.
 const SHARE: f64 = 0.002;
@@ -30,7 +30,7 @@ pub(super) struct Pooled {
 impl Pooled {
     pub fn new(context: &Context<'_>, model: &Conditioned) -> Self {
         let pools = Pools::new(context.matrix(&model.functions.system), SHARE);
-        let layers = layers(&pools.points, 1, 8).step_by(3).take(3).collect();
+        let layers = Vecchia { points: &pools.points, group: 1, width: 8 }.layers().step_by(3).take(3).collect();
         Self { summaries: pools.summarise(&model.rhs), pools, layers }
     }
 

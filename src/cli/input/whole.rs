@@ -7,8 +7,7 @@ use csv::StringRecord;
 use super::dialect::Dialect;
 use super::{ReadArgs, Record, Source, Use};
 use crate::Result;
-use crate::campaign::Sheet;
-use crate::table::Cell;
+use crate::table::{Cell, Table};
 
 /// How a text table was written: its dialect, and each row's cells as they stand in the file.
 pub struct Written {
@@ -17,7 +16,11 @@ pub struct Written {
 }
 
 /// `expected` has the columns that are sought, each with whether it holds levels.
-pub fn read_sheet(path: &Path, options: &ReadArgs, expected: &[(&str, bool)]) -> Result<(Sheet, Option<Written>)> {
+pub fn read_table<'a>(
+    path: &Path,
+    options: &ReadArgs,
+    expected: &[(&str, bool)],
+) -> Result<(Table<'a>, Option<Written>)> {
     let mut source = Source::open(path, options, &expected.iter().map(|own| own.0).collect::<Vec<_>>())?;
     if source.names.is_empty() || !source.named {
         refuse!("{} has no header; give a table whose first row names the columns", source.name);
@@ -30,19 +33,20 @@ pub fn read_sheet(path: &Path, options: &ReadArgs, expected: &[(&str, bool)]) ->
         .records
         .prepare(wanted)
         .map_err(|reason| crate::Error::InvalidInput(format!("{}: {reason}", source.name)))?;
-    let mut sheet = Sheet { name: source.name.clone(), names: source.names.clone(), ..Sheet::default() };
+    let mut columns = vec![Vec::new(); source.names.len()];
+    let mut lines = Vec::new();
     let mut written = source.dialect.map(|dialect| Written { dialect, rows: Vec::new() });
     let mut record = Record::default();
     while source.next(&mut record)? {
-        let mut cells = source.whole(&record);
-        for (column, cell) in cells.iter_mut().enumerate() {
-            *cell = if options.missing.contains(cell) { "" } else { cell.trim() }.into();
+        for (column, text) in source.whole(&record).into_iter().enumerate() {
             let is_doubtful = source.width.is_none() && matches!(source.cell(&record, column), Cell::Doubtful(_));
-            sheet.doubtful.extend(is_doubtful.then_some((sheet.rows.len(), column)));
+            columns[column].push((if options.missing.contains(&text) { "" } else { text.trim() }.into(), is_doubtful));
         }
-        sheet.rows.push(cells);
-        sheet.lines.push(record.line);
+        lines.push(record.line);
         written.iter_mut().for_each(|own| own.rows.push(record.text.clone()));
     }
-    Ok((sheet, written))
+    let named = source.names.iter().zip(columns);
+    let mut table = named.fold(Table::new(), |table, (name, cells)| table.with_read_cells(name, cells));
+    (table.title, table.lines) = (source.name, lines);
+    Ok((table, written))
 }

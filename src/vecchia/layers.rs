@@ -1,7 +1,7 @@
-//! An order of the rows from coarse to fine, in which a row's nearest predecessors stand for them all (Vecchia 1988;
-//! Guinness 2018). Each layer has every other row of the one before it, and a layer's other rows come in small
-//! groups that share their predecessors.
+//! An order of the rows from coarse to fine (Guinness 2018). Each layer has every other row of the one before it, and
+//! a layer's other rows come in small groups that share their predecessors.
 
+use super::Vecchia;
 use crate::points::{Metric, Neighbours, Points, order_down_to};
 use crate::random::mix;
 
@@ -21,16 +21,19 @@ pub(crate) struct Layer {
     width: usize,
 }
 
-/// From all the rows down to at most `width`.
-pub(crate) fn layers(points: &Points, group: usize, width: usize) -> impl Iterator<Item = Layer> {
-    let mut next = Some(Vec::from_iter(0..points.len() as u32));
-    std::iter::from_fn(move || {
-        let rows = next.take()?;
-        let rows: Vec<u32> = order_down_to(&points.select(&rows), 2).iter().map(|&i| rows[i as usize]).collect();
-        next = (rows.len() > width).then(|| rows.iter().copied().step_by(2).collect());
-        let points = points.select(&rows);
-        Some(Layer { index: Neighbours::new(Metric::Distance, &points), rows, points, group, width })
-    })
+impl Vecchia<'_> {
+    /// From all the rows down to at most `width`.
+    pub fn layers(self) -> impl Iterator<Item = Layer> {
+        let Self { points, group, width } = self;
+        let mut next = Some(Vec::from_iter(0..points.len() as u32));
+        std::iter::from_fn(move || {
+            let rows = next.take()?;
+            let rows: Vec<u32> = order_down_to(&points.select(&rows), 2).iter().map(|&i| rows[i as usize]).collect();
+            next = (rows.len() > width).then(|| rows.iter().copied().step_by(2).collect());
+            let points = points.select(&rows);
+            Some(Layer { index: Neighbours::new(Metric::Distance, &points), rows, points, group, width })
+        })
+    }
 }
 
 impl Layer {
@@ -81,7 +84,8 @@ mod tests {
         for rows in [1, 32, 33, 1001] {
             let points = Points::from(ndarray::Array2::from_shape_simple_fn((rows, 2), || generator.random()));
             let of = |layer: Layer| (0..layer.groups()).map(move |number| layer.group(number));
-            let mut waiting: Vec<Group> = layers(&points, 4, 32).flat_map(of).collect();
+            let mut waiting: Vec<Group> =
+                Vecchia { points: &points, group: 4, width: 32 }.layers().flat_map(of).collect();
             let mut seen = vec![false; rows];
             while let Some(at) =
                 waiting.iter().position(|own| own.rows[..own.given].iter().all(|&row| seen[row as usize]))

@@ -1,0 +1,61 @@
+//! Results as JSON. `--json` and Python's attributes both come from here, so they have the same fields.
+
+use serde_json::{Map, Value, json};
+
+use crate::{Experiment, Posterior, Report, Result};
+
+fn fields(object: Value) -> Map<String, Value> {
+    if let Value::Object(fields) = object { fields } else { Map::new() }
+}
+
+/// A report's fields, as `--json` and `report_` give them.
+pub fn report(report: &Report) -> Map<String, Value> {
+    let mut fields = fields(json!(report));
+    fields.insert("converged".into(), report.converged().into());
+    fields.remove("tree_error");
+    fields
+}
+
+/// A model's size and hyperparameters.
+pub fn model(model: &Posterior) -> Map<String, Value> {
+    fields(json!({
+        "rows": model.rows(),
+        "target": model.target_name(),
+        "samples": model.samples().len(),
+        "kernel": if model.structure().is_simple { model.kernel().name().into() } else { model.kernel().to_string() },
+        "trend": model.trend(),
+        "sphere": model.sphere(),
+        "likelihood": model.likelihood(),
+        "transform": model.transform(),
+        "power": model.warped().warp.power(),
+        "noise": model.noise(),
+        "outliers": model.likelihood().model().is_robust().then(|| model.outliers()),
+        "lengthscale": model.lengthscales(),
+        "signal_variance": model.signal_variance(),
+        "noise_variance": model.noise_variance(),
+        "prior_mean": model.prior_mean(),
+    "hyperparameters": Map::from_iter(model.hyperparameters().into_iter().map(|one| (one.name, one.value.into()))),
+    }))
+}
+
+/// The names of a model's inputs, and how it takes tables. `columns` is null unless it was fitted to one.
+pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
+    let schema = model.schema()?;
+    Ok(fields(json!({
+        "inputs": schema.input_names(),
+        "kernel_as_given": if model.structure().is_simple { model.kernel().name().into() } else { model.structure().node.to_string() },
+        "named": model.input_names().is_some(),
+        "columns": model.has_schema().then(|| schema.names()),
+        "missing": schema.missing,
+        "unseen": schema.unseen,
+    })))
+}
+
+/// Experiments as `--json` gives them.
+pub fn experiments(all: &[Experiment]) -> Value {
+    let each = all.iter().map(|Experiment { cells, predicted }| {
+        let predicted: Map<_, _> = predicted.iter().map(|(name, outcome)| (name.clone(), json!(outcome))).collect();
+        json!({ "row": Map::from_iter(cells.clone()), "predicted": predicted })
+    });
+    each.collect()
+}

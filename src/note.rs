@@ -1,0 +1,61 @@
+//! The options that a message advises, spelled as the user's front end spells them.
+
+use std::fmt;
+use std::sync::{PoisonError, RwLock};
+
+/// How the library is being called. A process has one at a time.
+#[derive(Clone, Copy)]
+pub enum FrontEnd {
+    /// Setters, such as `with_drop_missing(true)`.
+    Rust,
+    /// Keywords, such as `drop_missing=True`.
+    Python,
+    /// Flags, such as `--drop-missing`.
+    CommandLine,
+}
+
+static FRONT_END: RwLock<FrontEnd> = RwLock::new(FrontEnd::Rust);
+
+impl FrontEnd {
+    /// Words all later messages for this front end.
+    pub fn enter(self) {
+        *FRONT_END.write().unwrap_or_else(PoisonError::into_inner) = self;
+    }
+}
+
+/// An option in a message. Its name is in snake case.
+#[derive(Clone, Copy)]
+pub(crate) enum Note<'a> {
+    /// The option itself, with no value.
+    Name(&'static str),
+    /// One that is switched on.
+    Switch(&'static str),
+    /// One of an enum's values, as a flag spells it. The enum has the option's name.
+    Choice(&'static str, &'a str),
+    /// A list, with this one item.
+    Item(&'static str, &'a str),
+}
+
+fn camel_case(name: &str) -> String {
+    name.split(['-', '_']).map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+}
+
+impl fmt::Display for Note<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use FrontEnd::{CommandLine, Python, Rust};
+        match (*FRONT_END.read().unwrap_or_else(PoisonError::into_inner), *self) {
+            (CommandLine, Self::Name(name) | Self::Switch(name)) => write!(f, "--{}", name.replace('_', "-")),
+            (CommandLine, Self::Choice(name, value) | Self::Item(name, value)) => write!(f, "--{name} {value}"),
+            (Python, Self::Name(name)) => write!(f, "`{name}`"),
+            (Python, Self::Switch(name)) => write!(f, "`{name}=True`"),
+            (Python, Self::Choice(name, value)) => write!(f, "`{name}={value:?}`"),
+            (Python, Self::Item(name, item)) => write!(f, "`{name}=[{item:?}]`"),
+            (Rust, Self::Name(name)) => write!(f, "`with_{name}`"),
+            (Rust, Self::Switch(name)) => write!(f, "`with_{name}(true)`"),
+            (Rust, Self::Choice(name, value)) => {
+                write!(f, "`with_{name}({}::{})`", camel_case(name), camel_case(value))
+            }
+            (Rust, Self::Item(name, item)) => write!(f, "`with_{name}([{item:?}])`"),
+        }
+    }
+}
