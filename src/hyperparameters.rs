@@ -69,7 +69,7 @@ impl Settings {
 
     /// One for each entry of [`Hyperparameters::to_vec`].
     pub fn all(&self, structure: &Structure) -> Vec<Setting> {
-        let kernel = structure.hyperparameters.iter().map(|own| own.setting.clone());
+        let kernel = structure.hyperparameters.iter().map(|hyperparameter| hyperparameter.setting.clone());
         kernel.chain([structure.signal_variance(), self.noise_variance.clone(), self.prior_mean.clone()]).collect()
     }
 

@@ -60,13 +60,13 @@ pub(crate) fn check_memory(values: f64, job: &str, remedy: &str) -> Result<()> {
 /// containers set theirs below the root. `membership` is the text of /proc/self/cgroup, of either version.
 fn group_limit(mount: &Path, membership: &str) -> Option<(f64, String)> {
     let limits = membership.lines().filter_map(|line| {
-        let (controllers, own) = line.split_once(':')?.1.split_once(':')?;
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let file = match controllers {
             "" => "memory.max",
             _ if controllers.split(',').any(|name| name == "memory") => "memory.limit_in_bytes",
             _ => return None,
         };
-        Some(Path::new(own).ancestors().filter_map(move |group| {
+        Some(Path::new(path).ancestors().filter_map(move |group| {
             let path = mount.join(controllers).join(group.strip_prefix("/").ok()?).join(file);
             Some((std::fs::read_to_string(path).ok()?.trim().parse::<u64>().ok()?, group))
         }))

@@ -247,9 +247,9 @@ impl<'a> Reader<'a> {
         let bytes = tensor.data();
         let values = match tensor.dtype() {
             Dtype::F32 => {
-                bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&own| f32::from_le_bytes(own).into()).collect()
+                bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&word| f32::from_le_bytes(word).into()).collect()
             }
-            _ => bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&own| f64::from_le_bytes(own)).collect(),
+            _ => bytes.as_chunks().0.par_iter().with_min_len(RUN).map(|&word| f64::from_le_bytes(word)).collect(),
         };
         Array2::from_shape_vec(shape, values)
             .ok()

@@ -28,7 +28,7 @@ fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     values.sort_by(f64::total_cmp);
     [0.25, 0.5, 0.75].map(|share| {
         let place = share * (values.len() - 1) as f64;
-        let [low, high] = [place.floor(), place.ceil()].map(|own| values[own as usize]);
+        let [low, high] = [place.floor(), place.ceil()].map(|at| values[at as usize]);
         if low == high { low } else { low + place.fract() * (high - low) }
     })
 }

@@ -50,7 +50,7 @@ pub fn peer(common: &Common, script: &str, arguments: &[String], seconds: f64) -
 }
 
 /// Runs this program again.
-pub fn own(common: &Common, arguments: &[String]) -> Result<Value> {
+pub fn harness(common: &Common, arguments: &[String]) -> Result<Value> {
     let device = format!("--device={}", common.device);
     Ok(lines(Command::new(std::env::current_exe()?).args(arguments).arg(device), f64::INFINITY)?
         .pop()

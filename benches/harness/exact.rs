@@ -63,8 +63,11 @@ impl Args {
             for solver in self.solvers.iter().filter(|&solver| solver != "cholesky" || set.train.nrows() <= 20_000) {
                 record(
                     format!("dualgp:{solver}"),
-                    child::own(common, &["exact-child".into(), path.clone(), solver.clone(), self.limit.to_string()])
-                        .ok(),
+                    child::harness(
+                        common,
+                        &["exact-child".into(), path.clone(), solver.clone(), self.limit.to_string()],
+                    )
+                    .ok(),
                 )?;
             }
             for setting in self.peers.iter().filter(|_| common.python.is_some()) {

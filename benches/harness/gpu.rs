@@ -32,14 +32,14 @@ pub struct Args {
 
 /// The processor time of all this process's threads.
 fn cpu_seconds() -> Result<f64> {
-    let own = sysinfo::get_current_pid()?;
+    let process = sysinfo::get_current_pid()?;
     let mut system = System::new();
     system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[own]),
+        ProcessesToUpdate::Some(&[process]),
         false,
         ProcessRefreshKind::nothing().with_cpu(),
     );
-    Ok(system.process(own).ok_or("this process is not listed")?.accumulated_cpu_time() as f64 / 1e3)
+    Ok(system.process(process).ok_or("this process is not listed")?.accumulated_cpu_time() as f64 / 1e3)
 }
 
 /// The report of a fit to generated rows, and its processor time.

@@ -62,14 +62,14 @@ impl Split {
         for (name, rows) in [("train.csv", &self.train), ("test.csv", &self.test)] {
             write_csv(&folder.path().join(name), &all.select(Axis(0), rows))?;
         }
-        for own in child::peer(common, "series", &[folder.path().display().to_string(), library.into()], 900.0)? {
+        for peer in child::peer(common, "series", &[folder.path().display().to_string(), library.into()], 900.0)? {
             results.add(json!([
                 self.name,
-                own["method"],
-                own["rmse"],
+                peer["method"],
+                peer["rmse"],
                 null,
-                own["log_likelihood"],
-                own["seconds"],
+                peer["log_likelihood"],
+                peer["seconds"],
                 null
             ]))?;
         }
@@ -134,7 +134,7 @@ fn products(common: &Common, results: &mut Results) -> Result {
                 let names = (1..=inputs).map(|k| format!("column_{}", f * inputs + k));
                 Kernel::matern32().with_columns(names).with_lengthscale(1.0).with_signal_variance(1.0)
             };
-            let gp = Gp::new((1..factors).map(factor).fold(factor(0), |product, own| product * own))
+            let gp = Gp::new((1..factors).map(factor).fold(factor(0), |product, next| product * next))
                 .with_device(common.device);
             let x = x.slice(s![.., ..factors * inputs]);
             let mut best = f64::INFINITY;

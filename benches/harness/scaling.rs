@@ -33,7 +33,7 @@ impl Args {
         )?;
         let [mut times, mut memory] = [Vec::new(), Vec::new()];
         for &rows in &self.rows {
-            let line = child::own(
+            let line = child::harness(
                 common,
                 &[
                     "scaling-child".into(),

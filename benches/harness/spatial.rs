@@ -37,7 +37,7 @@ impl Args {
         let mut results = Results::new(common, "spatial-sizes", &columns)?;
         for size in self.sizes.iter().filter(|size| !size.is_empty()) {
             let arguments: Vec<String> = ["spatial-child"].into_iter().chain(size.split(':')).map(Into::into).collect();
-            results.add(child::own(common, &arguments)?)?;
+            results.add(child::harness(common, &arguments)?)?;
         }
         Ok(())
     }

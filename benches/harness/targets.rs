@@ -71,8 +71,9 @@ impl Args {
         }
         let mut y = Array2::zeros((self.rows, 0));
         for _ in 0..8 {
-            let own: Array1<f64> = PriorDraw::new(generator, 8, 2.0, 64).at(&x) + 0.1 * normals(generator, self.rows);
-            y.push_column(own.view())?;
+            let latent: Array1<f64> =
+                PriorDraw::new(generator, 8, 2.0, 64).at(&x) + 0.1 * normals(generator, self.rows);
+            y.push_column(latent.view())?;
         }
         let given = Hyperparameters { lengthscale: vec![2.0], signal_variance: 1.0, noise_variance: 0.01 }.gp(common);
         for (name, gp) in [("given", given), ("learned", plain)] {

@@ -48,15 +48,17 @@ def with_optuna(problem: Problem, seed: int, method: str) -> Asker:
     study = optuna.create_study(sampler=samplers[method](), directions=["minimize"] * len(problem.goals))
     kinds = optuna.distributions
     space: dict[str, Any] = {
-        name: kinds.FloatDistribution(*own["range"]) if "range" in own else kinds.CategoricalDistribution(own["levels"])
-        for name, own in problem.inputs.items()
+        name: kinds.FloatDistribution(*spec["range"])
+        if "range" in spec
+        else kinds.CategoricalDistribution(spec["levels"])
+        for name, spec in problem.inputs.items()
     }
     running: list[Any] = []
 
     def ask(rows: list[Row], found: list[dict[str, float]], count: int) -> list[Row]:
-        for trial, own in zip(running, found[len(rows) - len(running) :], strict=True):
-            trial.set_user_attr("limit", own.get("limit"))
-            study.tell(trial, [own[name] for name in problem.goals])
+        for trial, result in zip(running, found[len(rows) - len(running) :], strict=True):
+            trial.set_user_attr("limit", result.get("limit"))
+            study.tell(trial, [result[name] for name in problem.goals])
         running[:] = [study.ask(space) for _ in range(count)]
         return [trial.params for trial in running]
 
@@ -76,18 +78,18 @@ def with_botorch(problem: Problem, seed: int) -> Asker:
 
     torch.manual_seed(seed)
     names = list(problem.inputs)
-    low, high = torch.tensor([own["range"] for own in problem.inputs.values()], dtype=torch.float64).T
+    low, high = torch.tensor([spec["range"] for spec in problem.inputs.values()], dtype=torch.float64).T
 
     def choose(rows: list[Row], found: list[dict[str, float]], count: int) -> Any:
         if not rows:
             return torch.quasirandom.SobolEngine(len(names), scramble=True, seed=seed).draw(count, dtype=torch.float64)
         x = (torch.tensor([list(row.values()) for row in rows], dtype=torch.float64) - low) / (high - low)
-        y = -torch.tensor([list(own.values()) for own in found], dtype=torch.float64)
+        y = -torch.tensor([list(result.values()) for result in found], dtype=torch.float64)
         model = SingleTaskGP(x, y)
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         sampler = SobolQMCNormalSampler(torch.Size([128]))
         if problem.reference:
-            reference = [-own for own in problem.reference]
+            reference = [-value for value in problem.reference]
             gain = qLogNoisyExpectedHypervolumeImprovement(model, reference, x, sampler, prune_baseline=True)
         elif problem.has_limit:
             best = torch.where(y[:, 1] >= 0, y[:, 0], y[:, 0].min()).max()

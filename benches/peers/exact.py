@@ -71,7 +71,7 @@ def rlaopt_predictor(_: str, precision: str, rank: str, tolerance: str) -> Predi
 
     def predict(x: Any, y: Any, queries: Any, given: dict[str, Any]) -> Any:
         # Distances come from a matrix product, which in f32 would cost the kernel its third digit.
-        x, queries = (torch.as_tensor(3**0.5 * own / given["lengthscale"], device=device) for own in (x, queries))
+        x, queries = (torch.as_tensor(3**0.5 * rows / given["lengthscale"], device=device) for rows in (x, queries))
         noise = float(given["noise_variance"] / given["signal_variance"])
         with torch.no_grad():
             system = LinSys(kernel(x, x), torch.as_tensor(y, dtype=dtype, device=device), noise)

@@ -26,9 +26,9 @@ class Problem:
     def score(self, outcomes: list[dict[str, float]]) -> float:
         """The regret, or with two goals the hypervolume."""
         if self.reference is None:
-            return min((own["y"] for own in outcomes if own.get("limit", 0) <= 0), default=np.inf) - self.least
+            return min((result["y"] for result in outcomes if result.get("limit", 0) <= 0), default=np.inf) - self.least
         volume, ceiling = 0.0, self.reference[1]
-        for first, second in sorted((own["y"], own["z"]) for own in outcomes):
+        for first, second in sorted((result["y"], result["z"]) for result in outcomes):
             if first < self.reference[0] and second < ceiling:
                 volume, ceiling = volume + (self.reference[0] - first) * (ceiling - second), second
         return volume
@@ -103,12 +103,16 @@ def made_up_reaction(seed: int) -> Problem:
             effect = random.normal(size=sizes) * (1.5 if first == second else 0.5) / (1 + first / 2)
             effects += effect.cumsum(3).cumsum(4)
     yields = 100 / (1 + np.exp(2 - 1.5 * effects / effects.std())) + 2 * random.normal(size=shape)
-    levels: list[list[Any]] = [[f"v{own}" if k < 3 else own for own in range(size)] for k, size in enumerate(shape)]
+    levels: list[list[Any]] = [
+        [f"v{level}" if k < 3 else level for level in range(size)] for k, size in enumerate(shape)
+    ]
 
     def measure(row: Row) -> dict[str, float]:
-        return {"y": -yields[tuple(own.index(row[f"x{k}"]) for k, own in enumerate(levels))]}
+        return {"y": -yields[tuple(names.index(row[f"x{k}"]) for k, names in enumerate(levels))]}
 
-    return Problem({f"x{k}": {"levels": own} for k, own in enumerate(levels)}, measure, 10, 8, 5, least=-yields.max())
+    return Problem(
+        {f"x{k}": {"levels": names} for k, names in enumerate(levels)}, measure, 10, 8, 5, least=-yields.max()
+    )
 
 
 def camel(x: Any) -> Any:

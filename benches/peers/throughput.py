@@ -34,9 +34,9 @@ def torch_ways(kind: str, arrays: list[Any]) -> Iterator[Work]:
     a, b, v = (torch.as_tensor(array, device=device) for array in arrays)
 
     def product(chunk: int) -> object:
-        out, own = torch.zeros(len(a), v.shape[1], device=device), 3 * a.square().sum(1, keepdim=True)
+        out, squares = torch.zeros(len(a), v.shape[1], device=device), 3 * a.square().sum(1, keepdim=True)
         for part, weights in zip(b.split(chunk), v.split(chunk), strict=True):
-            r = torch.addmm(own, a, part.T, alpha=-6).add_(3 * part.square().sum(1)).clamp_(min=0).sqrt_()
+            r = torch.addmm(squares, a, part.T, alpha=-6).add_(3 * part.square().sum(1)).clamp_(min=0).sqrt_()
             decay = r.neg().exp_()
             out.addmm_(decay.addcmul_(decay, r), weights)
         return out.cpu()

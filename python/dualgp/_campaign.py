@@ -31,7 +31,7 @@ class Experiment(dict[str, Any]):
 def _experiments(rows: list[tuple[list[tuple[str, Any]], list[tuple[str, dict[str, float]]]]]) -> list[Experiment]:
     experiments = [Experiment(cells) for cells, _ in rows]
     for experiment, (_, predicted) in zip(experiments, rows, strict=True):
-        experiment.predicted = {name: Predicted(**own) for name, own in predicted}
+        experiment.predicted = {name: Predicted(**fields) for name, fields in predicted}
     return experiments
 
 
@@ -121,15 +121,15 @@ class Campaign:
         if len(found) != len(rows):
             raise ValueError(f"there are {len(found)} outcomes for {len(rows)} rows; give one for each row")
 
-        def named(own: Any) -> Mapping[str, Any]:
-            if isinstance(own, Mapping):
-                return own
-            values = [own] * len(names) if own is None or isinstance(own, str) else _records(own)
+        def named(result: Any) -> Mapping[str, Any]:
+            if isinstance(result, Mapping):
+                return result
+            values = [result] * len(names) if result is None or isinstance(result, str) else _records(result)
             if len(values) != len(names):
                 raise ValueError(f"a row has {len(values)} outcomes; give one for each of {names}")
             return dict(zip(names, values, strict=True))
 
-        return [{**row, **named(own)} for row, own in zip(rows, found, strict=True)]
+        return [{**row, **named(result)} for row, result in zip(rows, found, strict=True)]
 
     def best(self) -> list[Experiment]:
         """The best rows within the limits: the top five from the best, or with several goals the Pareto front."""

@@ -19,7 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 from . import _core
 from ._frames import frame, target, target_names
 from ._options import (
-RUNTIME_PARAMETERS,     Floats,
+    RUNTIME_PARAMETERS,
+    Floats,
     RandomState,
     count,
     floats,
@@ -91,6 +92,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     ----------
     lengthscale_, signal_variance_, noise_variance_, prior_mean_
         The given or learned values. A sum or product has no `lengthscale_`, and its variance is the total.
+    hyperparameters_ : dict
+        Every value by name, such as 'lengthscale[time]' or 'periodic_2.period'. Several targets give a list.
     kernel_, trend_
         The kernel as text, which for a sum or product has every value; and the given or chosen trend.
     target_transform_, outliers_
@@ -205,21 +208,21 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     def _adopt(self, model: _core.Model, features: str | None, *, warns: bool = True) -> GaussianProcessRegressor:
         """Takes on a model. scikit-learn's `features` become its 'columns' or its 'inputs', or stay."""
-        described = [own.describe() for own in model.targets()]
+        described = [target.describe() for target in model.targets()]
         facts = described[0][0]
         self._model = model
         self._adopt_names(facts)
         if features is not None:
             self._adopt_features(facts[features], facts["named"])
-        each = [own for own, _ in described]
+        each = [fields for fields, _ in described]
         self.lengthscale_ = (
-            stacked([floats(own["lengthscale"]) for own in each])
-            if len({len(own["lengthscale"]) for own in each}) == 1
+            stacked([floats(fields["lengthscale"]) for fields in each])
+            if len({len(fields["lengthscale"]) for fields in each}) == 1
             else np.empty(0)
         )
 
         def attribute(name: str, gather: Callable[[list[Any]], Any] = list) -> Any:
-            return facts[name] if len(each) == 1 else gather([own[name] for own in each])
+            return facts[name] if len(each) == 1 else gather([fields[name] for fields in each])
 
         self.signal_variance_ = attribute("signal_variance", floats)
         self.noise_variance_ = attribute("noise_variance", floats)
@@ -230,6 +233,11 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         report, alarms = min((outcome for _, outcome in described), key=lambda outcome: outcome[0]["converged"])
         self.report_ = read_report(report, alarms if warns else [])
         return self
+
+    @property
+    def hyperparameters_(self) -> dict[str, float] | list[dict[str, float]]:
+        each: list[dict[str, float]] = [model.describe()[0]["hyperparameters"] for model in self._fitted().targets()]
+        return each[0] if len(each) == 1 else each
 
     def target(self, which: str | int) -> GaussianProcessRegressor:
         """The fitted estimator of one target, by its name or its position."""
@@ -316,7 +324,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """
         if is_table(self, X, y):
             table = frame(X)
-            chosen = options(self.get_params(), *(per_row(own, np.shape(X)[0]) for own in (noise_variance, exposure)))
+            chosen = options(
+                self.get_params(), *(per_row(column, np.shape(X)[0]) for column in (noise_variance, exposure))
+            )
             return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
         scratch = copy.copy(self)
@@ -338,7 +348,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
         rows = read(self, X, y, observed=True)
-        noise, exposures = (rows.kept(per_row(own, len(rows.complete))) for own in (noise_variance, exposure))
+        noise, exposures = (rows.kept(per_row(column, len(rows.complete))) for column in (noise_variance, exposure))
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
@@ -389,12 +399,12 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             found = self._forecast(rows, exact, exposure, [])
             mean = found[:, 0].copy()
         else:
-            mean = rows.spread(stacked([own.mean(rows.x) for own in model.targets()]))
+            mean = rows.spread(stacked([target.mean(rows.x) for target in model.targets()]))
         if return_std:
             return mean, found[:, 2 if observed else 1].copy()
         if not return_cov:
             return mean
-        covariance = stacked([own.covariance(rows.x) for own in model.targets()])
+        covariance = stacked([target.covariance(rows.x) for target in model.targets()])
         if observed and self.noise == "constant" and self.likelihood == "gaussian":
             covariance[np.diag_indices(len(rows.x))] += self.noise_variance_
         elif observed:
@@ -433,7 +443,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         return each[0] if len(each) == 1 else dict(zip(self._target_names(), each, strict=True))
 
     def _target_names(self) -> list[str]:
-        return [own.describe()[0]["target"] for own in self._model.targets()]
+        return [target.describe()[0]["target"] for target in self._model.targets()]
 
     def validate(self, folds: int | None = None, random_state: RandomState = 0) -> dict[str, Any]:
         """Scores from the training rows, with each left out alone or in random folds. Hyperparameters are kept.
@@ -454,7 +464,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         model, chosen = self._fitted(), seed(random_state)
         wanted = self.n_samples if n_samples is None and chosen != 0 else n_samples
         number = None if wanted is None else count(wanted, "n_samples", least=1)
-        return SamplePaths(self, *(own.paths(number, chosen) for own in model.targets()))
+        return SamplePaths(self, *(target.paths(number, chosen) for target in model.targets()))
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0) -> Floats:
         """Values of new posterior samples, without noise: queries × samples, or queries × targets × samples."""

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
 from ._options import Floats
-from ._rows import read
-
-if TYPE_CHECKING:
-    from ._estimator import GaussianProcessRegressor
+from ._rows import Estimator, read
 
 
 def stacked(results: list[Floats], axis: int = -1) -> Floats:
@@ -30,7 +26,7 @@ class SamplePaths:
     # Those of the targets after the first.
     _others: tuple[_core.Paths, ...] = ()
 
-    def __init__(self, estimator: GaussianProcessRegressor, paths: _core.Paths, *others: _core.Paths) -> None:
+    def __init__(self, estimator: Estimator, paths: _core.Paths, *others: _core.Paths) -> None:
         self._estimator, self._paths, self._others = copy.copy(estimator), paths, others
 
     def __len__(self) -> int:
@@ -39,9 +35,9 @@ class SamplePaths:
     def __call__(self, X: ArrayLike) -> Floats:
         """The values, without noise: queries × samples."""
         rows = read(self._estimator, X)
-        return rows.spread(stacked([own.evaluate(rows.x) for own in (self._paths, *self._others)], 1))
+        return rows.spread(stacked([paths.evaluate(rows.x) for paths in (self._paths, *self._others)], 1))
 
     def gradient(self, X: ArrayLike) -> Floats:
         """The gradients in the inputs: queries × samples × inputs."""
         rows = read(self._estimator, X)
-        return rows.spread(stacked([own.gradient(rows.x) for own in (self._paths, *self._others)], 1))
+        return rows.spread(stacked([paths.gradient(rows.x) for paths in (self._paths, *self._others)], 1))

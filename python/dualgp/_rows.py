@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
+from . import _core
 from ._frames import frame, has_gaps, is_frame, kinds, target, width
 from ._options import INPUT_TYPES, Floats, floats, inputs
 
-if TYPE_CHECKING:
-    from ._estimator import GaussianProcessRegressor
+
+class Estimator(Protocol):
+    """What reading rows needs of an estimator."""
+
+    categorical: Any
+    log: Any
+    missing: Any
+    drop_missing: bool
+    n_features_in_: int
+    input_names_: NDArray[Any]
+    _columns: list[str] | None
+
+    def _fitted(self) -> _core.Model: ...
 
 
 class Rows(NamedTuple):
@@ -40,7 +52,7 @@ class Rows(NamedTuple):
         return [value for value, is_complete in zip(values, self.complete, strict=True) if is_complete]
 
 
-def validated(estimator: GaussianProcessRegressor, X: Any, y: Any, *, reset: bool) -> tuple[NDArray[Any], Floats]:
+def validated(estimator: Estimator, X: Any, y: Any, *, reset: bool) -> tuple[NDArray[Any], Floats]:
     """Plain arrays, with a column for each target. Where there are several, NaN is a missing value."""
     if y is None or width(y) == 1:
         x, y = validate_data(estimator, X, y, reset=reset, dtype=INPUT_TYPES, y_numeric=True)
@@ -49,7 +61,7 @@ def validated(estimator: GaussianProcessRegressor, X: Any, y: Any, *, reset: boo
     return inputs(x), floats(check_array(y, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"))
 
 
-def is_table(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
+def is_table(estimator: Estimator, X: Any, y: Any) -> bool:
     """Whether training data needs a schema. Fingerprints do not, and so stay bytes."""
     if estimator.drop_missing or has_gaps(X) or has_gaps(y):
         return True
@@ -58,7 +70,7 @@ def is_table(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
     return kinds(X) != {"count"} if is_frame(X) else "time" in kinds(X)
 
 
-def _needs_schema(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
+def _needs_schema(estimator: Estimator, X: Any, y: Any) -> bool:
     columns = estimator._columns
     found = kinds(X)
     if columns is None and "time" in found:
@@ -81,7 +93,7 @@ def _needs_schema(estimator: GaussianProcessRegressor, X: Any, y: Any) -> bool:
     )
 
 
-def _is_ready(estimator: GaussianProcessRegressor, X: Any) -> bool:
+def _is_ready(estimator: Estimator, X: Any) -> bool:
     """Whether these queries are plainly what the model takes, so that no check could refuse them or warn of them."""
     return (
         type(X) is np.ndarray
@@ -96,7 +108,7 @@ def _is_ready(estimator: GaussianProcessRegressor, X: Any) -> bool:
     )
 
 
-def read(estimator: GaussianProcessRegressor, X: Any, y: Any = None, *, observed: bool = False) -> Rows:
+def read(estimator: Estimator, X: Any, y: Any = None, *, observed: bool = False) -> Rows:
     """Rows for a fitted estimator. Those that are `observed` need targets, and may have no new level."""
     has_targets = observed or y is not None
     if not has_targets and _is_ready(estimator, X):

@@ -84,23 +84,25 @@ class Sampler(BaseSampler):
     ) -> dict[str, Any]:
         if not search_space:
             return {}
-        trials = [own for own in study.get_trials(deepcopy=False) if own.number != trial.number]
-        limits = max((len(own.system_attrs.get(_CONSTRAINTS) or ()) for own in trials), default=0)
-        outcomes: dict[str, Any] = {f"goal {k}": {"goal": own.name.lower()} for k, own in enumerate(study.directions)}
+        trials = [past for past in study.get_trials(deepcopy=False) if past.number != trial.number]
+        limits = max((len(past.system_attrs.get(_CONSTRAINTS) or ()) for past in trials), default=0)
+        outcomes: dict[str, Any] = {
+            f"goal {k}": {"goal": direction.name.lower()} for k, direction in enumerate(study.directions)
+        }
         outcomes |= {f"limit {k}": {"at_most": 0} for k in range(limits)}
         # The columns are numbered, so that a parameter may have any name.
-        columns = {f"input {k}": own for k, own in enumerate(search_space.items())}
+        columns = {f"input {k}": parameter for k, parameter in enumerate(search_space.items())}
         inputs = {column: _input(distribution) for column, (_, distribution) in columns.items()}
         campaign = Campaign({"inputs": inputs, "outcomes": outcomes}, random_state=self._seed, device=self._device)
         rows = []
-        for own in trials:
-            cells = own.system_attrs.get(_CHOSEN, {}) | {
-                name: _cell(distribution, own.params[name])
+        for past in trials:
+            cells = past.system_attrs.get(_CHOSEN, {}) | {
+                name: _cell(distribution, past.params[name])
                 for name, distribution in search_space.items()
-                if own.distributions.get(name) == distribution
+                if past.distributions.get(name) == distribution
             }
             if cells.keys() >= search_space.keys():
-                found = dict(zip(outcomes, self._outcomes(own, len(outcomes)), strict=True))
+                found = dict(zip(outcomes, self._outcomes(past, len(outcomes)), strict=True))
                 rows.append({column: cells[name] for column, (name, _) in columns.items()} | found)
         campaign.tell(rows)
         try:
@@ -119,9 +121,9 @@ class Sampler(BaseSampler):
         if trial.state != TrialState.COMPLETE:
             return ["failed" if trial.state.is_finished() else None] * count
         values = [*trial.values, *(trial.system_attrs.get(_CONSTRAINTS) or ())]
-        return [own if np.isfinite(own) else "failed" for own in values] + [None] * (count - len(values))
+        return [value if np.isfinite(value) else "failed" for value in values] + [None] * (count - len(values))
 
     def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
         if self._constraints_func is not None and state == TrialState.COMPLETE:
-            found = [float(own) for own in self._constraints_func(trial)]
+            found = [float(value) for value in self._constraints_func(trial)]
             study._storage.set_trial_system_attr(trial._trial_id, _CONSTRAINTS, found)

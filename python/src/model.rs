@@ -91,8 +91,12 @@ impl Model {
         let y = y.as_array();
         let model = with_inputs!(x => detached(py, || gp.fit_targets(&x, &y)))?;
         let mut targets = targets.into_iter();
-        Ok(Self(model.map(|own| {
-            maybe(maybe(own, inputs.clone(), Posterior::with_input_names), targets.next(), Posterior::with_target_name)
+        Ok(Self(model.map(|target| {
+            maybe(
+                maybe(target, inputs.clone(), Posterior::with_input_names),
+                targets.next(),
+                Posterior::with_target_name,
+            )
         })))
     }
 
@@ -158,11 +162,11 @@ impl Model {
 
     /// Each target's model.
     fn targets(&self) -> Vec<Self> {
-        self.0.targets().iter().map(|own| Self(own.clone().into())).collect()
+        self.0.targets().iter().map(|target| Self(target.clone().into())).collect()
     }
 
     fn latent(&self) -> Self {
-        Self(self.0.clone().map(|own| own.latent()))
+        Self(self.0.clone().map(|target| target.latent()))
     }
 
     fn is_linear(&self) -> bool {

@@ -79,7 +79,7 @@ def test_every_file_and_frame_gives_one_model(run):
 
 
 def test_parquet_results_keep_their_types(run):
-    frame = runs().assign(dose=lambda own: own.dose.where(own.index != 2), tags=[[1]] * 40)
+    frame = runs().assign(dose=lambda table: table.dose.where(table.index != 2), tags=[[1]] * 40)
     frame.to_parquet("runs.parquet")
     assert "'tags' holds lists" in run(f"fit runs.parquet {FIT} -o model", 2)
     run(f"fit runs.parquet {FIT} --ignore tags -o model")

@@ -38,10 +38,10 @@ def test_several_targets_are_what_each_is_alone(tmp_path):
     kept = Y["b"].notna().to_numpy()
     alone = GaussianProcessRegressor(**GIVEN, noise_variance=0.1).fit(X[kept], Y["b"][kept])
     model.save(tmp_path / "m.dgp")
-    for own in (model, GaussianProcessRegressor.load(tmp_path / "m.dgp")):
+    for fitted in (model, GaussianProcessRegressor.load(tmp_path / "m.dgp")):
         for option in ("return_std", "return_cov"):
             for found, expected in zip(
-                own.predict(queries, **{option: True}), alone.predict(queries, **{option: True}), strict=True
+                fitted.predict(queries, **{option: True}), alone.predict(queries, **{option: True}), strict=True
             ):
                 np.testing.assert_allclose(found[..., 1], expected, atol=1e-9)
     assert model.sample_y(queries, 3).shape == (5, 2, 3)

@@ -62,9 +62,9 @@ impl KrigingBeliever {
         let queries = self.embed(x)?;
         let mut cross = Host::Tuned.gram(covariance, &queries, &self.points).reversed_axes();
         self.factor.whiten(&mut cross);
-        let each = cross.axis_iter(Axis(1)).enumerate().map(|(i, own)| {
-            let mean = own.slice(s![..self.whitened.len()]).dot(&self.whitened);
-            let variance = (covariance.variance(&queries, i) - own.dot(&own)).max(1e-14);
+        let each = cross.axis_iter(Axis(1)).enumerate().map(|(i, column)| {
+            let mean = column.slice(s![..self.whitened.len()]).dot(&self.whitened);
+            let variance = (covariance.variance(&queries, i) - column.dot(&column)).max(1e-14);
             [model.values.prior_mean + model.signal_std() * mean, model.signal_std() * variance.sqrt()]
         });
         Ok(each.collect())

@@ -59,9 +59,9 @@ pub(crate) fn front(results: &[Vec<f64>]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..results.len()).collect();
     order.sort_by(|&a, &b| results[b].partial_cmp(&results[a]).unwrap_or(std::cmp::Ordering::Equal));
     let mut front: Vec<usize> = Vec::new();
-    for own in order {
-        if !front.iter().any(|&other| covers(&results[other], &results[own]) && results[other] != results[own]) {
-            front.push(own);
+    for row in order {
+        if !front.iter().any(|&other| covers(&results[other], &results[row]) && results[other] != results[row]) {
+            front.push(row);
         }
     }
     front
@@ -81,17 +81,17 @@ impl Gains {
         if self.0.len() > MOST_BOXES {
             return;
         }
-        for mut own in std::mem::take(&mut self.0) {
-            if own.iter().zip(result).any(|(ends, &value)| ends[0] >= value) {
-                self.0.push(own);
+        for mut cell in std::mem::take(&mut self.0) {
+            if cell.iter().zip(result).any(|(ends, &value)| ends[0] >= value) {
+                self.0.push(cell);
                 continue;
             }
             for (k, &value) in result.iter().enumerate() {
-                if value < own[k][1] {
-                    let mut beyond = own.clone();
+                if value < cell[k][1] {
+                    let mut beyond = cell.clone();
                     beyond[k][0] = value;
                     self.0.push(beyond);
-                    own[k][1] = value;
+                    cell[k][1] = value;
                 }
             }
         }
@@ -100,7 +100,7 @@ impl Gains {
     pub fn log_expected(&self, goals: &[Normal]) -> f64 {
         let side =
             |(&goal, &[low, high]): (&Normal, &[f64; 2])| log_difference(log_excess(goal, low), log_excess(goal, high));
-        let parts: Vec<f64> = self.0.iter().map(|own| goals.iter().zip(own).map(side).sum()).collect();
+        let parts: Vec<f64> = self.0.iter().map(|bounds| goals.iter().zip(bounds).map(side).sum()).collect();
         let most = parts.iter().copied().fold(f64::MIN, f64::max);
         most + parts.iter().map(|part| (part - most).exp()).sum::<f64>().ln()
     }

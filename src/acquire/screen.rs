@@ -86,10 +86,10 @@ impl<T: Clone> Screen<T> {
             let mut candidates = vec![None; open.len()];
             let mut lists = &mut self.lists[..];
             for functions in &self.groups {
-                let own = lists.split_off_mut(..functions.draws()).expect("a list for each sample");
+                let of_group = lists.split_off_mut(..functions.draws()).expect("a list for each sample");
                 let values = functions.samples(&call.engine, &points)?;
                 for ((values, &row), candidate) in values.rows().into_iter().zip(&open).zip(&mut candidates) {
-                    for (list, value) in own
+                    for (list, value) in of_group
                         .iter_mut()
                         .zip(values)
                         .map(|(list, value)| (list, self.sign * value))

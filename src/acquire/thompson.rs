@@ -101,7 +101,7 @@ impl Thompson {
             let images = if self.batch_size > GROUP { members.len() / 2 } else { 0 };
             let seed = mix(self.round_seed(posterior), members.start as u64);
             let drawn = posterior.draw(members.len() - images, FEATURES, seed);
-            let mirrored = drawn.as_ref().ok().filter(|_| images > 0).map(|own| Ok(own.mirrored(images)));
+            let mirrored = drawn.as_ref().ok().filter(|_| images > 0).map(|original| Ok(original.mirrored(images)));
             std::iter::once(drawn).chain(mirrored)
         })
     }
@@ -241,9 +241,9 @@ mod tests {
         let points = model.model.conditioned.embedding.apply(model.model.read(&queries, "a query").unwrap());
         let call = model.runtime.call(model.workload()).unwrap();
         let values =
-            |own: Result<Functions>| model.model.in_units(own.unwrap().samples(&call.engine, &points).unwrap());
+            |group: Result<Functions>| model.model.in_units(group.unwrap().samples(&call.engine, &points).unwrap());
         let groups: Vec<_> = Thompson::maximize().with_batch_size(1001).groups(&model).map(values).collect();
-        assert_eq!(groups.iter().map(|own| own.ncols()).collect::<Vec<_>>(), [251, 250, 250, 250]);
+        assert_eq!(groups.iter().map(|group| group.ncols()).collect::<Vec<_>>(), [251, 250, 250, 250]);
         let exact = model.predict(&queries).unwrap();
         let middles = (&groups[0].slice(s![.., ..250]) + &groups[1]) / 2.0 - exact.mean.insert_axis(Axis(1));
         assert!(middles.iter().all(|gap| gap.abs() < 1e-4));

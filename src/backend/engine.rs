@@ -68,7 +68,8 @@ impl Engine {
         let all = machine.adapters;
         let index = index.unwrap_or(best);
         if index >= all.len() {
-            let names: Vec<_> = all.iter().enumerate().map(|(i, own)| format!("gpu:{i} ({})", own.name)).collect();
+            let names: Vec<_> =
+                all.iter().enumerate().map(|(i, adapter)| format!("gpu:{i} ({})", adapter.name)).collect();
             let is_from_env = Device::from_env().is_ok_and(|named| named == Device::GpuAt(index));
             let origin = if is_from_env { ", which DUALGP_DEVICE names" } else { "" };
             return Err(Error::Device(format!("there is no gpu:{index}{origin}; choose from {}", names.join(", "))));
@@ -175,8 +176,8 @@ impl Engine {
     /// Sees that a solve fits the GPU, beside these bytes on the host. Where it does not, `auto` goes on with the CPU.
     pub fn make_room(&self, workload: Workload, precision: Precision, host_bytes: f64, job: &str) -> Result<()> {
         let Some(gpu) = self.gpu(precision) else { return Ok(()) };
-        let own = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };
-        let bytes = gpu::solve_bytes(own, precision);
+        let of_rank = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };
+        let bytes = gpu::solve_bytes(of_rank, precision);
         let remedy = "keep fewer samples, or choose the cpu device";
         let choice::Description { name, kind, memory, .. } = &gpu.description;
         let room = match *memory {
@@ -259,7 +260,8 @@ mod tests {
 
     #[test]
     fn a_job_past_the_gpus_memory_is_refused_with_the_limit_or_goes_to_the_cpu() {
-        let small = |own| choice::Description { kind: Kind::Discrete, memory: Some(2_000_000_000), ..own };
+        let small =
+            |description| choice::Description { kind: Kind::Discrete, memory: Some(2_000_000_000), ..description };
         let fit =
             |engine: &Engine, rows| engine.make_room(Workload { rows, ..Workload::HUGE }, Precision::F32, 0.0, "this");
         let Some(named) = Engine::private(Device::Gpu, small) else { return };
@@ -270,7 +272,9 @@ mod tests {
         fit(&auto, 2_000_000).unwrap();
         assert!(auto.name(Precision::F32).starts_with("cpu") && auto.notes()[0].contains("has 2.0 GB"));
 
-        let shared = Engine::private(Device::Gpu, |own| choice::Description { kind: Kind::Integrated, ..own }).unwrap();
+        let shared =
+            Engine::private(Device::Gpu, |description| choice::Description { kind: Kind::Integrated, ..description })
+                .unwrap();
         assert!(
             matches!(fit(&shared, 10_000_000_000), Err(Error::TooLarge(message)) if message.contains("its buffers"))
         );

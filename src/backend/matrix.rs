@@ -54,9 +54,9 @@ impl Matrix<'_> {
         for some in panels.chunks_mut(4 * rayon::current_num_threads()) {
             on_progress(0.0)?;
             some.par_iter_mut().for_each(|(panel, rows)| {
-                let own = self.points.slice(rows.clone());
+                let part = self.points.slice(rows.clone());
                 for columns in ranges(n - rows.start, 4 * ROWS).map(|at| rows.start + at.start..rows.start + at.end) {
-                    let values = self.host.gram(self.space.covariance, &own, &self.points.slice(columns.clone()));
+                    let values = self.host.gram(self.space.covariance, &part, &self.points.slice(columns.clone()));
                     panel.slice_mut(s![.., columns]).assign(&values);
                 }
             });

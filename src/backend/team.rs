@@ -23,8 +23,8 @@ pub(crate) trait Team {
 
 impl dyn Team {
     /// Whether any rank says so. It makes a decision by the clock or by a file the same on all.
-    pub fn any(&self, own: bool) -> Result<bool> {
-        Ok(self.largest(own.into())? == 1)
+    pub fn any(&self, is_true: bool) -> Result<bool> {
+        Ok(self.largest(is_true.into())? == 1)
     }
 
     /// Whether every rank has this value.

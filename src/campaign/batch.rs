@@ -33,13 +33,14 @@ pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Resul
         return Err(space.exhaustion(pool.len(), count));
     }
     let floors: Vec<f64> =
-        space.inputs.iter().map(|input| input.choices().map_or(0.0, |own| 1.0 / own as f64).max(0.05)).collect();
+        space.inputs.iter().map(|input| input.choices().map_or(0.0, |count| 1.0 / count as f64).max(0.05)).collect();
     let closeness = |a: &Point, b: &Point| -> f64 {
         (0..a.len()).map(|k| (floors[k] / (space.inputs[k].gap(a[k], b[k]) + floors[k])).powi(2)).product()
     };
     let mut rows: Vec<&Point> = runs.iter().map(|run| &run.point).collect();
     rows.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    let mut crowding: Vec<f64> = pool.iter().map(|own| rows.iter().map(|row| closeness(own, row)).sum()).collect();
+    let mut crowding: Vec<f64> =
+        pool.iter().map(|candidate| rows.iter().map(|row| closeness(candidate, row)).sum()).collect();
     let mut batch = Vec::new();
     for _ in 0..count {
         // Ties go to a random one.
@@ -48,7 +49,7 @@ pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Resul
         let chosen = order.min_by(|&a, &b| crowding[a].total_cmp(&crowding[b])).expect("enough proposals");
         let point = pool.swap_remove(chosen);
         crowding.swap_remove(chosen);
-        crowding.iter_mut().zip(&pool).for_each(|(sum, own)| *sum += closeness(own, &point));
+        crowding.iter_mut().zip(&pool).for_each(|(sum, candidate)| *sum += closeness(candidate, &point));
         batch.push(point);
     }
     Ok(batch)
@@ -88,13 +89,16 @@ fn shortlist(
     if pool.len() <= size {
         return Ok(pool);
     }
-    Ok(top(&study.each(&pool, |own| study.log_acquisition(own))?, size).into_iter().map(|i| pool[i].clone()).collect())
+    Ok(top(&study.each(&pool, |predictions| study.log_acquisition(predictions))?, size)
+        .into_iter()
+        .map(|i| pool[i].clone())
+        .collect())
 }
 
 /// Each member is worth most if the pending rows and the members before it come out as predicted.
 fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
     let space = study.space;
-    for (model, unknown) in study.models.iter_mut().zip(&study.unknown).filter(|own| !own.1.is_empty()) {
+    for (model, unknown) in study.models.iter_mut().zip(&study.unknown).filter(|pair| !pair.1.is_empty()) {
         model.add_pending(&space.features(unknown))?;
     }
     let mut batch = Vec::new();
@@ -104,7 +108,11 @@ fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>,
         if member == 0 || (region.is_some() && study.best > 1) {
             pool = shortlist(search, study, region, POOL)?;
         }
-        let point = search.best(&pool, &|points| study.each(points, |own| study.log_acquisition(own)), region)?;
+        let point = search.best(
+            &pool,
+            &|points| study.each(points, |predictions| study.log_acquisition(predictions)),
+            region,
+        )?;
         let point = point.ok_or_else(|| space.exhaustion(member, count))?;
         search.taken.insert(key(&point));
         study.expect(&[&point])?;
@@ -136,7 +144,7 @@ fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64
                 draws
                     .iter()
                     .zip(&study.models)
-                    .map(|(own, model)| [own[(i, member)], BLUR * model.signal_std()])
+                    .map(|(draw, model)| [draw[(i, member)], BLUR * model.signal_std()])
                     .collect()
             };
             let acquisitions: Vec<f64> = (0..pool.len()).map(|i| study.log_acquisition(&sample(i))).collect();

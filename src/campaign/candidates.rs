@@ -92,7 +92,7 @@ pub(super) fn read(
     outcomes: &[Outcome],
 ) -> Result<(Vec<Input>, Vec<Point>, Labels)> {
     require!(table.rows() > 0, "{} has no rows; give a row for each candidate", table.title);
-    let reserved = outcomes.iter().map(|own| &*own.name).chain([ROUND]);
+    let reserved = outcomes.iter().map(|outcome| &*outcome.name).chain([ROUND]);
     let reserved: Vec<usize> = reserved.filter_map(|name| find(&table.names, name).ok()).collect();
     let mut spare: Vec<usize> = (0..table.names.len()).filter(|column| !reserved.contains(column)).collect();
     let declared = if declared.is_empty() { undeclared(table, &spare) } else { declared };
@@ -102,16 +102,19 @@ pub(super) fn read(
         table.title
     );
     let (inputs, values): (Vec<Input>, Vec<Vec<f64>>) =
-        declared.iter().map(|own| read_input(table, own)).collect::<Result<_>>()?;
+        declared.iter().map(|declaration| read_input(table, declaration)).collect::<Result<_>>()?;
     let mut rows: Vec<usize> = (0..table.rows()).collect();
     for (input, values) in inputs.iter().zip(&values) {
         rows.retain(|&row| !values[row].is_nan() && input.allows(values[row]));
         require!(!rows.is_empty(), "the space is empty: no candidate is left that '{}' allows; widen it", input.name);
         let column = table.column(&input.name)?;
-        spare.retain(|&own| own != column && !table.names[own].is_empty());
+        spare.retain(|&other| other != column && !table.names[other].is_empty());
     }
-    let point = |row: usize| -> Point { values.iter().map(|own| own[row]).collect() };
-    let mut labels = Labels { names: spare.iter().map(|&own| table.names[own].clone()).collect(), ..Labels::default() };
+    let point = |row: usize| -> Point { values.iter().map(|value| value[row]).collect() };
+    let mut labels = Labels {
+        names: spare.iter().map(|&spare_column| table.names[spare_column].clone()).collect(),
+        ..Labels::default()
+    };
     labels.ids = spare.iter().find(|&&column| names_each_row(table, column)).map(|&column| {
         (
             table.names[column].clone(),

@@ -32,7 +32,7 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 fn add(to: &mut [f64], scale: f64, other: &[f64]) {
-    to.iter_mut().zip(other).for_each(|(own, other)| *own += scale * other);
+    to.iter_mut().zip(other).for_each(|(weight, other)| *weight += scale * other);
 }
 
 fn constant(of: &Linear) -> Option<f64> {
@@ -42,7 +42,7 @@ fn constant(of: &Linear) -> Option<f64> {
 impl Parser<'_> {
     fn take(&mut self, spellings: &[&str]) -> bool {
         self.rest = self.rest.trim_start();
-        spellings.iter().find_map(|own| self.rest.strip_prefix(own)).map(|rest| self.rest = rest).is_some()
+        spellings.iter().find_map(|spelling| self.rest.strip_prefix(spelling)).map(|rest| self.rest = rest).is_some()
     }
 
     fn sum(&mut self) -> Result<Linear, String> {
@@ -73,7 +73,7 @@ impl Parser<'_> {
                 (Some(scale), None) if !divides => (other, scale),
                 _ => return Err("it is not linear; multiply inputs by numbers alone".into()),
             };
-            total = linear.iter().map(|own| own * scale).collect();
+            total = linear.iter().map(|weight| weight * scale).collect();
         }
     }
 
@@ -85,7 +85,7 @@ impl Parser<'_> {
             let after = self.rest.strip_prefix(&input.name);
             after.is_some_and(|after| !after.starts_with(|c: char| c.is_alphanumeric() || c == '_'))
         };
-        let named = self.inputs.iter().enumerate().filter(|own| fits(own.1)).max_by_key(|own| own.1.name.len());
+        let named = self.inputs.iter().enumerate().filter(|entry| fits(entry.1)).max_by_key(|entry| entry.1.name.len());
         let is_numeral = self.rest.starts_with(|c: char| c.is_ascii_digit() || c == '.');
         let numeral = |end: usize| Some((end, self.rest.get(..end)?.parse::<f64>().ok()?));
         if let Some((k, input)) = named {
@@ -125,7 +125,8 @@ impl Constraint {
         while all.is_empty() || !parser.rest.is_empty() {
             let comparisons: [(&[&str], f64, bool); 3] =
                 [(&["<=", "≤"], 1.0, false), (&[">=", "≥"], -1.0, false), (&["==", "="], 1.0, true)];
-            let Some((_, sign, is_equality)) = comparisons.into_iter().find(|own| parser.take(own.0)) else {
+            let Some((_, sign, is_equality)) = comparisons.into_iter().find(|comparison| parser.take(comparison.0))
+            else {
                 return Err(format!("<=, >= or = should stand at '{}'; write it as in a + 2*b <= 1.5", parser.rest));
             };
             let right = parser.sum()?;
@@ -142,7 +143,8 @@ impl Constraint {
 
     /// Whether some point between two corners may meet it.
     pub fn is_reachable(&self, low: &[f64], high: &[f64]) -> bool {
-        let terms = || self.weights.iter().zip(low.iter().zip(high)).map(|(own, (low, high))| [own * low, own * high]);
+        let terms =
+            || self.weights.iter().zip(low.iter().zip(high)).map(|(weight, (low, high))| [weight * low, weight * high]);
         let slack = SLACK * terms().map(|[a, b]| a.abs().max(b.abs())).sum::<f64>();
         terms().map(|[a, b]| a.min(b)).sum::<f64>() <= self.bound + slack
             && (!self.is_equality || terms().map(|[a, b]| a.max(b)).sum::<f64>() >= self.bound - slack)
@@ -178,14 +180,15 @@ pub(super) fn project(point: &mut [f64], constraints: &[Constraint], ends: &[[f6
         let new = broken.into_iter().find(|c| !held.contains(c));
         held.extend(new);
         let mut directions: Vec<Vec<f64>> = Vec::new();
-        for own in held.iter().map(|&c| &constraints[c]) {
-            let normal: Vec<f64> = own.weights.iter().zip(&widths).map(|(weight, width)| weight * width).collect();
+        for constraint in held.iter().map(|&c| &constraints[c]) {
+            let normal: Vec<f64> =
+                constraint.weights.iter().zip(&widths).map(|(weight, width)| weight * width).collect();
             let mut direction = normal.clone();
             directions.iter().for_each(|other| add(&mut direction, -dot(&normal, other), other));
             let length = dot(&direction, &direction).sqrt();
             if length > 1e-7 * dot(&normal, &normal).sqrt() {
-                direction.iter_mut().for_each(|own| *own /= length);
-                let step = (own.bound - dot(&own.weights, point)) / length;
+                direction.iter_mut().for_each(|component| *component /= length);
+                let step = (constraint.bound - dot(&constraint.weights, point)) / length;
                 (0..point.len()).for_each(|k| point[k] += step * direction[k] * widths[k]);
                 directions.push(direction);
             }
@@ -202,5 +205,5 @@ pub(super) fn project(point: &mut [f64], constraints: &[Constraint], ends: &[[f6
             break;
         }
     }
-    constraints.iter().all(|own| own.holds(point))
+    constraints.iter().all(|constraint| constraint.holds(point))
 }

@@ -29,7 +29,7 @@ pub struct Predicted {
 
 impl Experiment {
     pub(crate) fn cell(&self, name: &str) -> Option<&Value> {
-        self.cells.iter().find(|own| own.0 == name).map(|own| &own.1)
+        self.cells.iter().find(|cell| cell.0 == name).map(|cell| &cell.1)
     }
 
     /// A numeric input, or an outcome that was measured.
@@ -44,7 +44,7 @@ impl Experiment {
 
     /// `None` while the outcome has no model.
     pub fn predicted(&self, outcome: &str) -> Option<Predicted> {
-        self.predicted.iter().find(|own| own.0 == outcome).map(|own| own.1)
+        self.predicted.iter().find(|entry| entry.0 == outcome).map(|entry| entry.1)
     }
 
     /// A table of this one row, to which its outcomes can be added for [`Campaign::tell`](crate::Campaign::tell).

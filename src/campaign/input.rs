@@ -90,7 +90,9 @@ impl Levels {
 
     /// That of the one level which a spreadsheet or a typist may have turned into this text.
     pub fn place_of_variant(&self, text: &str) -> Option<usize> {
-        let is_alike = |own: &str| fold(own) == fold(text) || number(own).is_some_and(|own| number(text) == Some(own));
+        let is_alike = |name: &str| {
+            fold(name) == fold(text) || number(name).is_some_and(|level_number| number(text) == Some(level_number))
+        };
         let allowed = if self.fingerprints.is_some() { 0 } else { self.allowed };
         let mut alike = (0..allowed).filter(|&place| is_alike(&text_of(&self.values[place])));
         alike.next().filter(|_| alike.next().is_none())
@@ -103,7 +105,8 @@ impl Levels {
             return Ok(place);
         }
         if let Some(all) = &mut self.fingerprints {
-            let bytes = hex::decode(&text).ok().filter(|own| all.first().is_none_or(|first| first.len() == own.len()));
+            let bytes =
+                hex::decode(&text).ok().filter(|decoded| all.first().is_none_or(|first| first.len() == decoded.len()));
             all.push(bytes.ok_or(
                 "this is no fingerprint in hexadecimal, of the size of the others. A spreadsheet may have taken it for a number; copy it again as text",
             )?);
@@ -157,7 +160,7 @@ impl Input {
             Kind::Range { .. } => 0,
             Kind::Steps { low, step, .. } => ((value - low) / step).round() as usize,
             Kind::Numbers(values) => {
-                let above = values.partition_point(|&own| own < value).min(values.len() - 1);
+                let above = values.partition_point(|&step| step < value).min(values.len() - 1);
                 above - usize::from(above > 0 && value - values[above - 1] < values[above] - value)
             }
             Kind::Levels(_) => value as usize,

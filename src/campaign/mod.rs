@@ -122,9 +122,10 @@ impl Campaign {
             };
             let earlier = &mut self.runs[pending.remove(place)];
             run.round = earlier.round.or(run.round);
-            for (own, before) in run.readings.iter_mut().zip(&earlier.readings).filter(|own| *own.0 == Reading::Pending)
+            for (reading, before) in
+                run.readings.iter_mut().zip(&earlier.readings).filter(|pair| *pair.0 == Reading::Pending)
             {
-                *own = *before;
+                *reading = *before;
             }
             *earlier = run;
         }

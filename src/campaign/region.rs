@@ -28,14 +28,14 @@ pub(super) fn reach(space: &Space, runs: &[Run]) -> Option<f64> {
     let inputs = numeric_inputs(space);
     let finished = runs.iter().filter(|run| !run.is_pending());
     let mut results: Vec<_> = finished.map(|run| (run.round, run.merits(&space.outcomes))).collect();
-    results.sort_by_key(|own| own.0);
+    results.sort_by_key(|result| result.0);
     let mut reach = REACH.1;
     let mut front: Vec<Vec<f64>> = Vec::new();
     let mut rows = 0;
     // A row with no round, or of round 0, is a round of its own.
     for round in results.chunk_by(|a, b| a.0 == b.0 && a.0 > Some(0)) {
         let mut has_gained = false;
-        for merits in round.iter().filter_map(|own| own.1.as_ref()) {
+        for merits in round.iter().filter_map(|result| result.1.as_ref()) {
             if !front.iter().any(|other| covers(other, merits)) {
                 front.retain(|other| !covers(merits, other));
                 front.push(merits.clone());

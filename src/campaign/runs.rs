@@ -99,7 +99,7 @@ fn value(table: &Table<'_>, row: usize, column: usize, input: &Input) -> Result<
         Some(levels) => levels.place(cell).or_else(|| levels.place_of_variant(cell)).map(|place| place as f64),
         None => table
             .number(row, column, "write the number alone, and put remarks in another column")?
-            .map(|own| input.recognise(own)),
+            .map(|value| input.recognise(value)),
     };
     match value {
         None => Err(table.fault(row, column, "this input is missing; fill it in, or remove the row")),
@@ -132,8 +132,8 @@ fn candidate(space: &Space, point: Point) -> Point {
     if labels.of_point.contains_key(&key(&point)) {
         return point;
     }
-    let is_alike = |own: &&Point| {
-        point.iter().zip(*own).all(|(&shown, &value)| (shown - value).abs() <= 0.5 && is_rounding(shown, value))
+    let is_alike = |listed: &&Point| {
+        point.iter().zip(*listed).all(|(&shown, &value)| (shown - value).abs() <= 0.5 && is_rounding(shown, value))
     };
     let mut alike = all.iter().filter(is_alike);
     alike.next().filter(|_| alike.next().is_none()).cloned().unwrap_or(point)
@@ -148,19 +148,24 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
     let labels = space.labels.clone();
     let ids = labels
         .as_ref()
-        .and_then(|own| own.ids.as_ref())
+        .and_then(|labels| labels.ids.as_ref())
         .and_then(|(name, points)| Some((table.column(name).ok()?, points)));
-    let outcomes: Vec<usize> = space.outcomes.iter().map(|own| table.column(&own.name)).collect::<Result<_>>()?;
+    let outcomes: Vec<usize> =
+        space.outcomes.iter().map(|outcome| table.column(&outcome.name)).collect::<Result<_>>()?;
     let columns =
-        |space: &Space| space.inputs.iter().map(|own| table.column(&own.name)).collect::<Result<Vec<usize>>>();
+        |space: &Space| space.inputs.iter().map(|input| table.column(&input.name)).collect::<Result<Vec<usize>>>();
     let inputs = if ids.is_some() { columns(space).unwrap_or_default() } else { columns(space)? };
     let rounds = table.column(ROUND).ok();
     // A name stands for its candidate where the inputs are not there, or are digits that a spreadsheet may have changed.
     let trusts_ids = inputs.is_empty() || space.inputs[0].fingerprints().is_some();
     let named =
         |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&*table.text(row, column)));
-    let used: Vec<usize> =
-        inputs.iter().chain(&outcomes).copied().chain(ids.map(|own| own.0).filter(|_| trusts_ids)).collect();
+    let used: Vec<usize> = inputs
+        .iter()
+        .chain(&outcomes)
+        .copied()
+        .chain(ids.map(|id_column| id_column.0).filter(|_| trusts_ids))
+        .collect();
     let rows: Vec<usize> =
         (0..table.rows()).filter(|&row| used.iter().any(|&column| !table.text(row, column).is_empty())).collect();
     let unnamed: Vec<usize> = rows.iter().copied().filter(|&row| named(row).is_none()).collect();

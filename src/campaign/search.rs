@@ -92,14 +92,14 @@ impl Search<'_> {
             let shrink = 0.01f64.powf(self.generator.random());
             // A region that has run out of points gives way to the whole space.
             let point = match region.filter(|_| attempt < 2 * size) {
-                Some(own) => self.near(own.centre, own.reach * shrink.sqrt(), region),
+                Some(around) => self.near(around.centre, around.reach * shrink.sqrt(), region),
                 None if leaders.is_empty() || attempt % 2 == 0 => self.space.draw(&mut self.generator),
                 None => {
                     let rank = (leaders.len() as f64 + 1.0).powf(self.generator.random()) as usize;
                     self.near(leaders[rank.clamp(1, leaders.len()) - 1], 0.3 * shrink, None)
                 }
             };
-            pool.extend(point.filter(|own| !self.taken.contains(&key(own)) && seen.insert(key(own))));
+            pool.extend(point.filter(|point| !self.taken.contains(&key(point)) && seen.insert(key(point))));
             if pool.len() == size {
                 break;
             }
@@ -113,7 +113,7 @@ impl Search<'_> {
         let order = top(&scores, scores.len()).into_iter().filter(|&i| !self.taken.contains(&key(&pool[i])));
         let inputs = &self.space.inputs;
         let distance = |a: &Point, b: &Point| (0..a.len()).map(|k| inputs[k].gap(a[k], b[k])).fold(0.0, f64::max);
-        let apart = 0.2 * region.map_or(0.5, |own| own.reach);
+        let apart = 0.2 * region.map_or(0.5, |region| region.reach);
         let mut starts: Vec<Climber> = Vec::new();
         for i in order {
             if self.space.listed.is_some() {

@@ -63,12 +63,12 @@ impl Space {
                 !declared.is_empty(),
                 "the space has no input; under [inputs], add a line such as x = {{ range = [0, 1] }}"
             );
-            for own in declared {
-                let input = own.kind.clone().map(|kind| own.with_kind(kind)).transpose()?;
+            for declaration in declared {
+                let input = declaration.kind.clone().map(|kind| declaration.with_kind(kind)).transpose()?;
                 space.inputs.push(input.filter(|input| input.fingerprints().is_none()).ok_or_else(|| {
                     Error::InvalidInput(format!(
                         "input '{}': give it a range or levels, or give the space candidates",
-                        own.name
+                        declaration.name
                     ))
                 })?);
             }
@@ -105,12 +105,12 @@ impl Space {
     fn emptiness(&self, constraints: &[Constraint]) -> Error {
         let mut needed = constraints.to_vec();
         for c in (0..constraints.len()).rev() {
-            let own = needed.remove(c);
+            let constraint = needed.remove(c);
             if self.under(&needed).is_some() {
-                needed.insert(c, own);
+                needed.insert(c, constraint);
             }
         }
-        let texts: Vec<String> = needed.iter().map(|own| format!("'{}'", own.text)).collect();
+        let texts: Vec<String> = needed.iter().map(|constraint| format!("'{}'", constraint.text)).collect();
         Error::InvalidInput(format!(
             "the space is empty: no values of the inputs were found that meet {}; loosen the constraint, or widen the inputs",
             texts.join(" together with ")
@@ -119,7 +119,7 @@ impl Space {
 
     /// The error for a batch that is larger than what is `left`.
     pub fn exhaustion(&self, left: usize, count: usize) -> Error {
-        let mut texts: Vec<String> = self.constraints.iter().map(|own| own.text.clone()).collect();
+        let mut texts: Vec<String> = self.constraints.iter().map(|constraint| constraint.text.clone()).collect();
         texts.dedup();
         let under = if texts.is_empty() { String::new() } else { format!(" under {}", listed(&texts)) };
         Error::InvalidInput(match left {
@@ -147,7 +147,7 @@ impl Space {
             }
             places.push(place + 1);
             corners.iter_mut().for_each(|corner| corner[k] = self.inputs[k].choice(place));
-            match self.constraints.iter().all(|own| own.is_reachable(&corners[0], &corners[1])) {
+            match self.constraints.iter().all(|constraint| constraint.is_reachable(&corners[0], &corners[1])) {
                 false => {}
                 true if k + 1 < counts.len() => places.push(0),
                 true if points.len() == MOST_LISTED => return None,
@@ -158,7 +158,7 @@ impl Space {
     }
 
     fn meets(&self, point: &[f64]) -> bool {
-        self.constraints.iter().all(|own| own.holds(point))
+        self.constraints.iter().all(|constraint| constraint.holds(point))
     }
 
     /// Whether a row of the results lies in the space, apart from rounding.
@@ -167,7 +167,7 @@ impl Space {
             input.allows(value) || (input.levels().is_none() && input.gap(value, input.snap(value)) <= ROUNDED)
         };
         self.inputs.iter().zip(point).all(is_near)
-            && self.constraints.iter().all(|own| own.nearly_holds(point, &self.inputs, ROUNDED))
+            && self.constraints.iter().all(|constraint| constraint.nearly_holds(point, &self.inputs, ROUNDED))
     }
 
     /// A valid point near this one, in round numbers where the constraints allow them.
@@ -178,7 +178,7 @@ impl Space {
         }
         let ends: Vec<[f64; 2]> = self.inputs.iter().map(Input::ends).collect();
         let mut free: Vec<bool> =
-            (0..point.len()).map(|k| self.constraints.iter().any(|own| own.weights[k] != 0.0)).collect();
+            (0..point.len()).map(|k| self.constraints.iter().any(|constraint| constraint.weights[k] != 0.0)).collect();
         for (k, value) in point.iter_mut().enumerate() {
             *value = if free[k] { value.clamp(ends[k][0], ends[k][1]) } else { snapped[k] };
         }
@@ -215,7 +215,7 @@ impl Space {
         // Settling piles points up on the faces. A point between two of them lies inside.
         let Some(other) = draw() else { return Some(point) };
         let share = 0.5 * generator.random::<f64>();
-        for k in (0..point.len()).filter(|&k| self.constraints.iter().any(|own| own.weights[k] != 0.0)) {
+        for k in (0..point.len()).filter(|&k| self.constraints.iter().any(|constraint| constraint.weights[k] != 0.0)) {
             point[k] += share * (other[k] - point[k]);
         }
         self.settle(point).or(Some(other))
@@ -231,7 +231,7 @@ impl Space {
                         all[value as usize].iter().flat_map(|byte| (0..8).map(move |bit| f64::from(byte >> bit & 1))),
                     ),
                     (None, Some(levels)) => {
-                        flat.extend((0..levels.values.len()).map(|own| f64::from(own == value as usize)))
+                        flat.extend((0..levels.values.len()).map(|level| f64::from(level == value as usize)))
                     }
                     (None, None) => flat.push(input.share(value)),
                 }

@@ -187,9 +187,9 @@ impl Spec {
         );
         let mut seen = std::collections::HashSet::from([ROUND.to_owned()]);
         for name in self.inputs.keys().chain(self.outcomes.keys()) {
-            let own = if fold(name) == ROUND { ROUND } else { name.trim() };
+            let checked = if fold(name) == ROUND { ROUND } else { name.trim() };
             require!(
-                seen.insert(own.into()),
+                seen.insert(checked.into()),
                 "the name '{name}' is taken, by another column or by the rounds; rename it"
             );
         }
@@ -205,24 +205,24 @@ impl Spec {
     pub(super) fn outcomes(&self) -> Result<Vec<Outcome>> {
         let mut all = Vec::new();
         for (name, value) in &self.outcomes {
-            let own = Outcome { name: name.trim().into(), ..entry("outcome", name, value)? };
+            let outcome = Outcome { name: name.trim().into(), ..entry("outcome", name, value)? };
             require!(
-                own.goal.is_some() || own.limits().is_some(),
+                outcome.goal.is_some() || outcome.limits().is_some(),
                 "outcome '{name}': give it a goal, at_most or at_least"
             );
             require!(
-                [own.at_least, own.at_most, own.reference].into_iter().flatten().all(f64::is_finite)
-                    && own.limits().is_none_or(|[low, high]| low < high),
+                [outcome.at_least, outcome.at_most, outcome.reference].into_iter().flatten().all(f64::is_finite)
+                    && outcome.limits().is_none_or(|[low, high]| low < high),
                 "outcome '{name}': its limits and reference must be finite, with at_least under at_most"
             );
             require!(
-                own.goal.is_some() || own.reference.is_none(),
+                outcome.goal.is_some() || outcome.reference.is_none(),
                 "outcome '{name}': a reference needs a goal; add one"
             );
-            all.push(own);
+            all.push(outcome);
         }
         require!(
-            all.iter().any(|own| own.goal.is_some()),
+            all.iter().any(|outcome| outcome.goal.is_some()),
             "the space has no goal; under [outcomes], add a line such as yield = {{ goal = \"maximize\" }}"
         );
         Ok(all)

@@ -27,10 +27,10 @@ impl Campaign {
     /// Experiments at these points, with their candidates' other columns and the models' predictions.
     pub(super) fn describe(&self, points: &[Point], study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
         let mut all: Vec<Experiment> = points.iter().map(|point| self.experiment(point)).collect();
-        for (model, outcome) in study.iter().flat_map(|own| own.models.iter().zip(&own.outcomes)) {
+        for (model, outcome) in study.iter().flat_map(|study| study.models.iter().zip(&study.outcomes)) {
             let Some(outcome) = outcome.filter(|_| !points.is_empty()) else { continue };
-            for (own, predicted) in all.iter_mut().zip(model.predict(&self.space.features(points))?) {
-                own.predicted.push((self.space.outcomes[outcome].name.clone(), predicted));
+            for (experiment, predicted) in all.iter_mut().zip(model.predict(&self.space.features(points))?) {
+                experiment.predicted.push((self.space.outcomes[outcome].name.clone(), predicted));
             }
         }
         Ok(all)
@@ -40,7 +40,7 @@ impl Campaign {
         let inputs =
             self.space.inputs.iter().zip(point).map(|(input, &value)| (input.name.clone(), input.value(value)));
         let labels =
-            self.space.labels.iter().filter_map(|own| Some(own.names.iter().zip(own.of_point.get(&key(point))?)));
+            self.space.labels.iter().filter_map(|label| Some(label.names.iter().zip(label.of_point.get(&key(point))?)));
         let labels = labels.flatten().map(|(name, cell)| (name.clone(), Value::from(&**cell)));
         Experiment { cells: labels.chain(inputs).collect(), predicted: Vec::new() }
     }
@@ -70,7 +70,7 @@ impl Campaign {
     pub(super) fn best_runs(&self) -> Vec<(Run, usize)> {
         let mut places: HashMap<Key, usize> = HashMap::new();
         let mut groups: Vec<Vec<&Run>> = Vec::new();
-        for run in self.runs.iter().filter(|run| run.readings.iter().any(|own| own.value().is_some())) {
+        for run in self.runs.iter().filter(|run| run.readings.iter().any(|reading| reading.value().is_some())) {
             let place = *places.entry(key(&run.point)).or_insert(groups.len());
             groups.resize(groups.len().max(place + 1), Vec::new());
             groups[place].push(run);
@@ -114,9 +114,9 @@ impl Campaign {
     }
 
     fn best_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
-        let points: Vec<Point> = self.best_runs().into_iter().map(|own| own.0.point).collect();
+        let points: Vec<Point> = self.best_runs().into_iter().map(|best_run| best_run.0.point).collect();
         let both = self.best_observed().into_iter().zip(self.describe(&points, study)?);
-        Ok(both.map(|(own, other)| Experiment { predicted: other.predicted, ..own }).collect())
+        Ok(both.map(|(observed_row, other)| Experiment { predicted: other.predicted, ..observed_row }).collect())
     }
 
     /// For each goal, the experiment whose predicted value is best among those that are expected to keep the limits,
@@ -135,8 +135,9 @@ impl Campaign {
         pool.extend(leaders.filter_map(|&point| self.space.settle(point.clone())));
         let mut points = Vec::new();
         for goal in 0..study.models.iter().filter(|model| model.sign.is_some()).count() {
-            let objective =
-                |own: &[Normal]| if study.is_feasible(own) { study.merits(own)[goal] } else { f64::NEG_INFINITY };
+            let objective = |predictions: &[Normal]| {
+                if study.is_feasible(predictions) { study.merits(predictions)[goal] } else { f64::NEG_INFINITY }
+            };
             if let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? {
                 points.extend(
                     (study.each(&[&point], objective)?[0].is_finite() && !points.contains(&point)).then_some(point),
@@ -149,7 +150,7 @@ impl Campaign {
     /// [`Self::best`] and [`Self::best_predicted`] from one fit.
     pub(crate) fn standing(&self) -> Result<[Vec<Experiment>; 2]> {
         let study = self.study()?;
-        Ok([self.best_in(study.as_ref())?, study.map_or(Ok(Vec::new()), |own| self.best_predicted_in(&own))?])
+        Ok([self.best_in(study.as_ref())?, study.map_or(Ok(Vec::new()), |study| self.best_predicted_in(&study))?])
     }
 
     /// The numbers of rows that are measured, have failed and are pending.
@@ -173,8 +174,9 @@ impl Campaign {
     pub(crate) fn history(&self) -> Vec<Mark> {
         let mut runs: Vec<&Run> = self.runs.iter().filter(|run| !run.is_pending()).collect();
         runs.sort_by_key(|run| run.round);
-        let mark =
-            |run: &Run| (run.readings.iter().map(|own| own.value()).collect(), run.merits(self.outcomes()).is_some());
+        let mark = |run: &Run| {
+            (run.readings.iter().map(|reading| reading.value()).collect(), run.merits(self.outcomes()).is_some())
+        };
         runs.into_iter().map(mark).collect()
     }
 }

@@ -57,7 +57,7 @@ impl<'a> Study<'a> {
         // In an order of their own, so that the table's does not matter.
         let mut runs: Vec<&Run> = runs.iter().collect();
         runs.sort_by(|a, b| a.point.partial_cmp(&b.point).unwrap_or(std::cmp::Ordering::Equal));
-        let goals = space.outcomes.iter().filter(|own| own.goal.is_some()).count();
+        let goals = space.outcomes.iter().filter(|outcome| outcome.goal.is_some()).count();
         for (k, outcome) in space.outcomes.iter().enumerate() {
             // A hypervolume is in the goals' own units.
             let role = match outcome.sign() {
@@ -73,7 +73,7 @@ impl<'a> Study<'a> {
             return Ok(None);
         }
         // Regression on ±1 is far surer of a region that keeps failing than a classifier is from a few rows.
-        let has_run = |run: &Run| run.readings.iter().any(|&own| own != Reading::Pending);
+        let has_run = |run: &Run| run.readings.iter().any(|&reading| reading != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
         if let Some(model) = study.add(gp, &runs, None, Quantity::Success, success)? {
             model.aim(None, Some(SUCCESS));
@@ -91,7 +91,7 @@ impl<'a> Study<'a> {
         value: impl Fn(&Run) -> Option<f64>,
     ) -> Result<Option<&mut Surrogate>> {
         let mut known: Vec<(&Point, f64)> = runs.iter().filter_map(|run| Some((&run.point, value(run)?))).collect();
-        if known.len() < FEWEST || known.iter().all(|own| own.1 == known[0].1) {
+        if known.len() < FEWEST || known.iter().all(|reading| reading.1 == known[0].1) {
             return Ok(None);
         }
         known.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
@@ -104,11 +104,14 @@ impl<'a> Study<'a> {
 
     /// Finds the leaders and what would be a gain on them. It goes by the models' means, which noise sways less.
     fn rank(&mut self, runs: &[&'a Run]) -> Result<()> {
-        let has_result = |run: &&&Run| !run.has_failed() && run.readings.iter().any(|own| own.value().is_some());
+        let has_result =
+            |run: &&&Run| !run.has_failed() && run.readings.iter().any(|reading| reading.value().is_some());
         let mut points: Vec<&Point> = runs.iter().filter(has_result).map(|run| &run.point).collect();
         points.dedup();
         points.retain(|point| self.space.labels.is_some() || self.space.contains(point));
-        let found = self.each(&points, |own| (self.merits(own), self.log_feasible(own), self.is_feasible(own)))?;
+        let found = self.each(&points, |predictions| {
+            (self.merits(predictions), self.log_feasible(predictions), self.is_feasible(predictions))
+        })?;
         let mut order: Vec<usize> = (0..points.len()).collect();
         let standing = |&i: &usize| (found[i].2, if found[i].2 { found[i].0[0] } else { found[i].1 });
         order.sort_by(|a, b| standing(b).partial_cmp(&standing(a)).unwrap_or(std::cmp::Ordering::Equal));
@@ -118,15 +121,15 @@ impl<'a> Study<'a> {
         self.leaders = front.iter().copied().chain(rest).map(|place| points[order[place]]).collect();
         self.best = front.len().max(1);
         if !front.is_empty() {
-            let goals = self.models.iter().zip(&self.outcomes).filter(|own| own.0.sign.is_some());
+            let goals = self.models.iter().zip(&self.outcomes).filter(|pair| pair.0.sign.is_some());
             let reference = goals.enumerate().map(|(k, (model, outcome))| {
-                let given = outcome.and_then(|own| self.space.outcomes[own].reference).filter(|_| results[0].len() > 1);
-                let worst = front.iter().map(|&own| results[own][k]).fold(f64::INFINITY, f64::min);
+                let given = outcome.and_then(|at| self.space.outcomes[at].reference).filter(|_| results[0].len() > 1);
+                let worst = front.iter().map(|&row| results[row][k]).fold(f64::INFINITY, f64::min);
                 let spread = model.posterior.y().std(0.0).min(model.signal_std());
                 given.zip(model.sign).map_or(worst - MARGIN * spread, |(given, sign)| sign * given)
             });
             let mut gains = Gains::above(&reference.collect::<Vec<_>>());
-            front.iter().for_each(|&own| gains.reach(&results[own]));
+            front.iter().for_each(|&row| gains.reach(&results[row]));
             self.gains = Some(gains);
         }
         Ok(())
@@ -149,7 +152,7 @@ impl<'a> Study<'a> {
         let piece = |points: &[P]| -> Result<Vec<T>> {
             let x = self.space.features(points);
             let all: Vec<Vec<Normal>> = self.models.iter().map(|model| model.forecast(&x)).collect::<Result<_>>()?;
-            Ok((0..points.len()).map(|i| of(&all.iter().map(|own| own[i]).collect::<Vec<_>>())).collect())
+            Ok((0..points.len()).map(|i| of(&all.iter().map(|of_model| of_model[i]).collect::<Vec<_>>())).collect())
         };
         let mut found = Vec::with_capacity(points.len());
         for run in points.chunks(PIECE.0 * PIECE.1) {
@@ -169,17 +172,21 @@ impl<'a> Study<'a> {
 
     /// The goals' means, with more being better.
     pub fn merits(&self, predictions: &[Normal]) -> Vec<f64> {
-        self.goals(predictions).map(|own| own[0]).collect()
+        self.goals(predictions).map(|goal| goal[0]).collect()
     }
 
     pub fn log_feasible(&self, predictions: &[Normal]) -> f64 {
-        self.models.iter().zip(predictions).filter_map(|(model, &own)| Some(log_within(own, model.limits?))).sum()
+        self.models
+            .iter()
+            .zip(predictions)
+            .filter_map(|(model, &prediction)| Some(log_within(prediction, model.limits?)))
+            .sum()
     }
 
     /// Whether the means are within the limits.
     pub fn is_feasible(&self, predictions: &[Normal]) -> bool {
         let mut each = self.models.iter().zip(predictions);
-        each.all(|(model, own)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&own[0])))
+        each.all(|(model, prediction)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&prediction[0])))
     }
 
     /// The logarithm of an experiment's worth. Until a row is within the limits, that is the chance of being so.
@@ -192,7 +199,7 @@ impl<'a> Study<'a> {
             None => goals.iter().map(|[mean, std]| mean + std).sum(),
         };
         let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(predictions[k], SUCCESS));
-        gain + self.log_feasible(predictions) + success.map_or(0.0, |own| WALL.1 * (own - WALL.0.ln()).min(0.0))
+        gain + self.log_feasible(predictions) + success.map_or(0.0, |chance| WALL.1 * (chance - WALL.0.ln()).min(0.0))
     }
 
     /// Counts these forecasts' means as a result that has been reached.
@@ -205,7 +212,7 @@ impl<'a> Study<'a> {
 
     /// Takes it that these points will come out as predicted.
     pub fn expect(&mut self, points: &[&Point]) -> Result<()> {
-        self.each(points, <[Normal]>::to_vec)?.iter().for_each(|own| self.reach(own));
+        self.each(points, <[Normal]>::to_vec)?.iter().for_each(|predictions| self.reach(predictions));
         Ok(())
     }
 }

@@ -58,9 +58,9 @@ pub struct Appendix<'a> {
 impl<'a> Appendix<'a> {
     /// `bytes` are those that the `table` was read from. Without one, the file is new.
     pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
-        let is_tabbed = path.extension().is_some_and(|own| own.eq_ignore_ascii_case("tsv"));
+        let is_tabbed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"));
         let delimiter = if is_tabbed { b'\t' } else { b',' };
-        let mut own = Self {
+        let mut appendix = Self {
             path,
             bytes,
             text: String::new(),
@@ -71,29 +71,29 @@ impl<'a> Appendix<'a> {
         };
         let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"]
             .iter()
-            .any(|kind| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(kind)));
+            .any(|kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind)));
         let (results, written) = match table {
-            None if !is_binary => return Ok(own),
+            None if !is_binary => return Ok(appendix),
             Some((results, Some(written))) if written.dialect.delimiter != b' ' => (results, written),
             _ => refuse!(
                 "--append writes text with commas, semicolons or tabs, which {} is not; save it as CSV, or omit --append and paste the rows in",
                 path.display()
             ),
         };
-        own.text = decode(&own.bytes, path)?;
-        own.delimiter = written.dialect.delimiter;
-        own.line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| own.text.contains(end)).unwrap_or("\n");
+        appendix.text = decode(&appendix.bytes, path)?;
+        appendix.delimiter = written.dialect.delimiter;
+        appendix.line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| appendix.text.contains(end)).unwrap_or("\n");
         let numbers = || written.rows.iter().flatten().map(str::trim).filter(|cell| number(cell).is_some());
         let [points, commas] = ['.', ','].map(|mark| numbers().filter(|cell| cell.contains(mark)).count());
-        own.has_decimal_comma = commas > points || (points == 0 && own.delimiter == b';');
-        own.names = results.names;
-        let ends = own.row_ends(written.dialect, &written.rows)?;
+        appendix.has_decimal_comma = commas > points || (points == 0 && appendix.delimiter == b';');
+        appendix.names = results.names;
+        let ends = appendix.row_ends(written.dialect, &written.rows)?;
         let width = ends.iter().map(|end| end.1).max().unwrap_or(0);
-        own.names.resize(width, String::new());
-        if find(&own.names, ROUND).is_err() {
-            own.add_rounds(&ends);
+        appendix.names.resize(width, String::new());
+        if find(&appendix.names, ROUND).is_err() {
+            appendix.add_rounds(&ends);
         }
-        Ok(own)
+        Ok(appendix)
     }
 
     /// Where the header and each row end in the text, and their numbers of cells.

@@ -50,7 +50,7 @@ pub(super) fn tell(
     path: &Path,
     options: &ReadArgs,
 ) -> Result<(Table<'static>, Option<Written>)> {
-    let outcomes = campaign.outcomes().iter().map(|own| (&*own.name, false));
+    let outcomes = campaign.outcomes().iter().map(|outcome| (&*outcome.name, false));
     let (table, written) = read_table(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())?;
     campaign.tell_titled(&table)?;
     Ok((table, written))

@@ -19,7 +19,7 @@ pub fn print_json(models: &Posteriors) -> Result<()> {
         Ok(fields)
     };
     let all: Vec<_> = models.targets().iter().map(of).collect::<Result<_>>()?;
-    let mut fields = all.iter().find(|own| own["converged"] == false).unwrap_or(&all[0]).clone();
+    let mut fields = all.iter().find(|target| target["converged"] == false).unwrap_or(&all[0]).clone();
     if all.len() > 1 {
         fields.insert("targets".into(), all.into());
     }

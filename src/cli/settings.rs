@@ -28,7 +28,7 @@ pub fn by_column<T>(
             .reduce(|first, next| first.or_else(|reason| next.map_err(|_| reason)))
             .expect("one split at least")
             .map_err(fault)?;
-        if found.iter().any(|own| own.0 == at) {
+        if found.iter().any(|setting| setting.0 == at) {
             return Err(fault("that input has been given already; give it once".into()));
         }
         found.push((at, parse(at, value.trim()).map_err(fault)?));
@@ -77,7 +77,7 @@ pub fn held(model: &Posterior, schema: &Schema, given: &[(usize, f64)]) -> Vec<f
         None => median(codes.column(at).iter().copied()),
     };
     (0..schema.columns.len())
-        .map(|at| given.iter().find(|own| own.0 == at).map_or_else(|| typical(at), |own| own.1))
+        .map(|at| given.iter().find(|setting| setting.0 == at).map_or_else(|| typical(at), |setting| setting.1))
         .collect()
 }
 

@@ -26,7 +26,7 @@ impl Exactness {
 
     /// For weights from two solves.
     pub fn with(self, other: Self) -> Self {
-        let tree_error = self.tree_error.zip(other.tree_error).map(|(own, other)| own.min(other));
+        let tree_error = self.tree_error.zip(other.tree_error).map(|(error, other)| error.min(other));
         Self { precision: self.precision.wider(other.precision), tree_error }
     }
 }
@@ -71,7 +71,8 @@ impl Evaluator {
         // No lock is held while they are made, because a waiting thread could be one of its workers.
         if slot.get().is_none() {
             let tree = self.exactness.tree_error.and_then(|error| system.tree(engine, error, f64::INFINITY));
-            let made = tree.and_then(|tree| tree.expand(&weights.slice(s![.., ..columns])).map(|own| (tree, own)));
+            let made =
+                tree.and_then(|tree| tree.expand(&weights.slice(s![.., ..columns])).map(|expanded| (tree, expanded)));
             slot.get_or_init(|| made);
         }
         match slot.get() {

@@ -41,9 +41,9 @@ impl Functions {
     pub fn mirrored(&self, draws: usize) -> Self {
         let columns = Columns { draws, ..self.columns() };
         let mirror = |all: &Array2<f64>| {
-            let mut own = all.slice(s![.., ..columns.len()]).to_owned();
-            own.slice_mut(s![.., columns.draw_range()]).mapv_inplace(|value| -value);
-            own
+            let mut of_outputs = all.slice(s![.., ..columns.len()]).to_owned();
+            of_outputs.slice_mut(s![.., columns.draw_range()]).mapv_inplace(|value| -value);
+            of_outputs
         };
         let prior =
             Prior { columns, weights: mirror(&self.prior.weights), resident: Arc::default(), ..self.prior.clone() };
@@ -142,8 +142,9 @@ impl Functions {
         }
         let rows: Vec<_> = sum.rows_mut().into_iter().zip(points.coordinates.rows()).zip(&columns).collect();
         rows.into_par_iter().for_each(|((mut row, x), &column)| {
-            if let Some(own) = self.prior.features.host_derivatives(x, self.prior.weights.column(column as usize)) {
-                row += &own;
+            if let Some(of_prior) = self.prior.features.host_derivatives(x, self.prior.weights.column(column as usize))
+            {
+                row += &of_prior;
             }
             if let Some((trend, coefficients)) = &self.trend {
                 row += &trend.basis.derivatives(x, &(&coefficients.column(0) + &coefficients.column(column as usize)));

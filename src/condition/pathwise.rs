@@ -127,11 +127,12 @@ impl Conditioned {
         prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
         let solved =
             data.structure.inputs.trend.map(|_| Solved::new(context, &system.embedding, &system)).transpose()?;
-        let (trend, first) = solved.map(|(own, report)| (Arc::new(own), report)).unzip();
-        let trend: Trended = trend.map(|own| (own.clone(), own.coefficients(&rhs)));
+        let (trend, first) = solved.map(|(solved, report)| (Arc::new(solved), report)).unzip();
+        let trend: Trended = trend.map(|solved| (solved.clone(), solved.coefficients(&rhs)));
         let mut rest = without_trend(&rhs, &trend, &system);
         if all.len() > 1 {
-            let parts: Vec<_> = targets.iter().map(|own| own.view()).chain([prior.columns.draws_of(&rhs)]).collect();
+            let parts: Vec<_> =
+                targets.iter().map(|target| target.view()).chain([prior.columns.draws_of(&rhs)]).collect();
             rest =
                 ndarray::concatenate(Axis(1), &parts).expect("equal heights").as_standard_layout().into_owned().into();
         }
@@ -193,12 +194,12 @@ impl Conditioned {
             let turned = |column: usize| (column - 1 + k) % draws;
             let weights =
                 Array2::from_shape_fn(rhs.dim(), |(i, c)| weights[(i, if c == 0 { k } else { all.len() + turned(c) })]);
-            let own =
+            let target_rhs =
                 Array2::from_shape_fn(
                     rhs.dim(),
                     |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] },
                 );
-            (model(k, Prior::turned(prior.features.clone(), draws, prior.seed, k), weights, own), report)
+            (model(k, Prior::turned(prior.features.clone(), draws, prior.seed, k), weights, target_rhs), report)
         };
         Ok(reports.into_iter().enumerate().map(target).collect())
     }
@@ -229,13 +230,13 @@ impl Conditioned {
         if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
             return Ok(increment.correct(weights)?.map(|report| Extended { report, bordered: None }));
         }
-        let own = self
+        let factored = self
             .functions
             .system
             .factor
             .get()
             .map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
-        let Some(base) = own.or(self.base.clone()) else { return Ok(None) };
+        let Some(base) = factored.or(self.base.clone()) else { return Ok(None) };
         let found = increment.border(&base.factor, &merge.positions(&base.support), weights)?;
         Ok(found.map(|(report, log_determinant)| Extended { report, bordered: Some((base, log_determinant)) }))
     }

@@ -64,13 +64,13 @@ impl Basis {
         // Gram–Schmidt, twice over for each.
         basis.transform = Array2::zeros((count, 0));
         for m in 0..count {
-            let mut own = Array1::from_shape_fn(count, |k| f64::from(k == m));
+            let mut column = Array1::from_shape_fn(count, |k| f64::from(k == m));
             for _ in 0..2 {
-                own -= &basis.transform.dot(&gram.dot(&own).dot(&basis.transform));
+                column -= &basis.transform.dot(&gram.dot(&column).dot(&basis.transform));
             }
-            let left = gram.dot(&own).dot(&own);
+            let left = gram.dot(&column).dot(&column);
             if left > LEAST_PIVOT * gram[(m, m)] {
-                basis.transform.push_column((own / left.sqrt()).view()).expect("one entry for each monomial");
+                basis.transform.push_column((column / left.sqrt()).view()).expect("one entry for each monomial");
             }
         }
         let distinct = (0..).zip(first_occurrences(points)).filter(|(row, first)| row == first).count();
@@ -86,9 +86,9 @@ impl Basis {
     }
 
     fn factors(&self, x: ArrayView1<'_, f64>) -> Vec<f64> {
-        let own =
+        let standardised =
             self.coordinates.iter().zip(self.scaling.rows()).map(|(&k, scaling)| (x[k] - scaling[0]) * scaling[1]);
-        std::iter::once(1.0).chain(own).collect()
+        std::iter::once(1.0).chain(standardised).collect()
     }
 
     fn monomials_at(&self, coordinates: &ArrayRef2<f64>) -> Array2<f64> {
@@ -119,8 +119,8 @@ impl Basis {
         let mut out = Array1::zeros(x.len() + 1);
         for (&[i, j], weight) in self.monomials.iter().zip(self.transform.dot(coefficients)) {
             out[x.len()] += weight * factors[i] * factors[j];
-            for [own, other] in [[i, j], [j, i]].into_iter().filter(|pair| pair[0] > 0) {
-                out[self.coordinates[own - 1]] += weight * factors[other] * self.scaling[(own - 1, 1)];
+            for [one, other] in [[i, j], [j, i]].into_iter().filter(|pair| pair[0] > 0) {
+                out[self.coordinates[one - 1]] += weight * factors[other] * self.scaling[(one - 1, 1)];
             }
         }
         out

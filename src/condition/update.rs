@@ -97,8 +97,8 @@ impl Increment<'_> {
         let rms = |values: ArrayView2<'_, f64>| values.pow2().mean().unwrap_or(0.0).sqrt();
         // A draw's weights have the covariance A⁻¹, which gives the variance of a row given the others.
         let variance = rms(columns.draws_of(weights)).powi(-2);
-        let surprise = |own: ArrayView2<'_, f64>, weights| {
-            (self.changed.len() as f64).sqrt() * rms(own) / (variance * rms(weights))
+        let surprise = |residual: ArrayView2<'_, f64>, weights| {
+            (self.changed.len() as f64).sqrt() * rms(residual) / (variance * rms(weights))
         };
         let of_outputs = surprise(columns.outputs_of(&residual), columns.outputs_of(weights));
         let of_draws = surprise(columns.draws_of(&residual), columns.draws_of(weights));

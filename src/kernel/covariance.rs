@@ -57,8 +57,8 @@ impl Factor {
             return all.counts.clone().into();
         }
         let gaps = self.codes.clone().map(|k| k + all.levels);
-        let own: Vec<usize> = self.reals.clone().chain(self.codes.clone()).chain(gaps).collect();
-        let coordinates = Array2::from_shape_fn((all.len(), own.len()), |(i, k)| all.coordinates[(i, own[k])]);
+        let read: Vec<usize> = self.reals.clone().chain(self.codes.clone()).chain(gaps).collect();
+        let coordinates = Array2::from_shape_fn((all.len(), read.len()), |(i, k)| all.coordinates[(i, read[k])]);
         Points { levels: self.codes.len(), ..coordinates.into() }
     }
 
@@ -83,19 +83,19 @@ impl Factor {
 impl Sum {
     /// The sum, given a point's coordinates and each factor's value.
     fn combine(&self, x: ArrayView1<'_, f64>, value: impl Fn(usize) -> f64) -> f64 {
-        self.terms.iter().map(|(own, weight)| x[*weight] * own.iter().map(|&f| value(f)).product::<f64>()).sum()
+        self.terms.iter().map(|(factors, weight)| x[*weight] * factors.iter().map(|&f| value(f)).product::<f64>()).sum()
     }
 
     /// The terms that have factor `f`, each without it.
     pub fn cofactors(&self, f: usize) -> impl Iterator<Item = (Vec<usize>, usize)> {
         let having = self.terms.iter().filter(move |term| term.0.contains(&f));
-        having.map(move |(own, weight)| (own.iter().copied().filter(|&other| other != f).collect(), *weight))
+        having.map(move |(factors, weight)| (factors.iter().copied().filter(|&other| other != f).collect(), *weight))
     }
 
     pub fn overlaps(&self) -> impl Iterator<Item = Overlap> {
         self.factors
             .iter()
-            .filter_map(|own| if let Formula::Overlap(overlap) = own.formula { Some(overlap) } else { None })
+            .filter_map(|factor| if let Formula::Overlap(overlap) = factor.formula { Some(overlap) } else { None })
     }
 }
 
@@ -191,8 +191,9 @@ impl Covariance {
         let pairs: Vec<_> = sum.factors.iter().map(|factor| factor.pair(a, i, b, j)).collect();
         let mut gradient = Array1::zeros(x.len());
         for (f, Factor { formula, reals, .. }) in sum.factors.iter().enumerate() {
-            let terms =
-                sum.cofactors(f).map(|(own, weight)| x[weight] * own.iter().map(|&g| pairs[g].0).product::<f64>());
+            let terms = sum
+                .cofactors(f)
+                .map(|(factors, weight)| x[weight] * factors.iter().map(|&g| pairs[g].0).product::<f64>());
             let pull = pairs[f].1 * terms.sum::<f64>();
             reals
                 .clone()

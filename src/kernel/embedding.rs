@@ -63,7 +63,7 @@ impl Embedding {
     fn constants(&self) -> Vec<f64> {
         let structure = &*self.structure;
         let Covariance::Sum(_) = structure.covariance else { return Vec::new() };
-        let shapes = structure.hyperparameters.iter().zip(&self.values).filter(|(own, _)| own.role == Role::Shape);
+        let shapes = structure.hyperparameters.iter().zip(&self.values).filter(|(of, _)| of.role == Role::Shape);
         let weights = structure.weights(&self.values);
         let total: f64 = weights.iter().sum();
         shapes.flat_map(|(_, &shape)| [0.5 / shape, shape]).chain(weights.iter().map(|weight| weight / total)).collect()
@@ -183,8 +183,8 @@ impl Embedding {
     pub fn scales(&self) -> Vec<f64> {
         let structure = &*self.structure;
         let mut least = vec![f64::INFINITY; self.centre.len()];
-        for (at, (own, &value)) in structure.hyperparameters.iter().zip(&self.values).enumerate() {
-            let (k, scale) = match own.role {
+        for (at, (of, &value)) in structure.hyperparameters.iter().zip(&self.values).enumerate() {
+            let (k, scale) = match of.role {
                 Role::Length(k) | Role::Gap(k) => (k, value),
                 Role::Chord(k) => (k, value / EARTH_RADIUS.to_radians()),
                 Role::Period(k) => (k, value * self.values[at - 1].min(1.0) / TAU),
@@ -212,7 +212,7 @@ impl Structure {
     /// Refuses rows, called `name` in messages, that have no embedding.
     pub fn check(&self, x: &ArrayRef2<f64>, name: &str) -> Result<()> {
         let check = |k: usize, is_valid: &dyn Fn(f64) -> bool, rule: &str| {
-            let Some((row, value)) = x.index_axis(Axis(1), k).into_iter().enumerate().find(|own| !is_valid(*own.1))
+            let Some((row, value)) = x.index_axis(Axis(1), k).into_iter().enumerate().find(|entry| !is_valid(*entry.1))
             else {
                 return Ok(());
             };

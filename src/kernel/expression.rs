@@ -149,8 +149,8 @@ impl Node {
             Self::Leaf(_) => vec![vec![std::mem::replace(next, *next + 1)]],
             Self::Sum(parts) => parts.iter().flat_map(|part| part.terms(next)).collect(),
             Self::Product(parts) => parts.iter().fold(vec![Vec::new()], |so_far, part| {
-                let own = part.terms(next);
-                so_far.iter().flat_map(|left| own.iter().map(move |right| [&left[..], right].concat())).collect()
+                let of_part = part.terms(next);
+                so_far.iter().flat_map(|left| of_part.iter().map(move |right| [&left[..], right].concat())).collect()
             }),
         }
     }

@@ -69,10 +69,10 @@ impl Hashes {
     #[inline(always)]
     fn least_item_signs(&self, row: SparseRow<'_>, out: &mut [f64]) {
         let mut least = vec![u32::MAX; out.len()];
-        let mut own = least.clone();
+        let mut lowest = least.clone();
         for (input, count) in row.entries() {
             let key = mix(mix(self.seed, 3), input as u64);
-            let lows = if count > DIRECT_LEVELS { &mut own } else { &mut least };
+            let lows = if count > DIRECT_LEVELS { &mut lowest } else { &mut least };
             for level in 0..count.min(DIRECT_LEVELS) {
                 let item = mix(key, level.into()) as u32;
                 for (low, salt) in lows.iter_mut().zip(&self.salts) {
@@ -80,9 +80,9 @@ impl Hashes {
                 }
             }
             if count > DIRECT_LEVELS {
-                for ((least, own), &salt) in least.iter_mut().zip(&mut own).zip(&self.salts) {
-                    *least = (*least).min(record_low(mix(!key, salt.into()), *own, count));
-                    *own = u32::MAX;
+                for ((least, lowest_here), &salt) in least.iter_mut().zip(&mut lowest).zip(&self.salts) {
+                    *least = (*least).min(record_low(mix(!key, salt.into()), *lowest_here, count));
+                    *lowest_here = u32::MAX;
                 }
             }
         }

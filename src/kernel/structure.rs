@@ -202,7 +202,7 @@ impl Structure {
         }
         let lengthscales = first..self.hyperparameters.len();
         let settings = spread(leaf, columns, lengthscales.len())?;
-        self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(own, setting)| own.setting = setting);
+        self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
         let others = [
             (leaf.family == Family::Periodic).then(|| (Role::Period(columns[0].places.start), &leaf.period)),
             (leaf.family == Family::Rational).then_some((Role::Shape, &leaf.shape)),
@@ -279,7 +279,7 @@ impl Structure {
                     Formula::Rational(next_shape - 2)
                 }
             };
-            let own = Factor {
+            let factor = Factor {
                 formula,
                 reals: part.reals.clone(),
                 codes: codes + part.levels.start..codes + part.levels.end,
@@ -287,10 +287,10 @@ impl Structure {
             let goes_with_last = || self.terms.iter().all(|term| term.contains(&leaf) == term.contains(&(leaf - 1)));
             match factors.last_mut() {
                 Some(last) if [last.formula, formula] == [Formula::Profile(Profile::Rbf); 2] && goes_with_last() => {
-                    last.reals.end = own.reals.end;
-                    last.codes.end = own.codes.end;
+                    last.reals.end = factor.reals.end;
+                    last.codes.end = factor.codes.end;
                 }
-                _ => factors.push(own),
+                _ => factors.push(factor),
             }
             part.factor = factors.len() - 1;
         }
@@ -307,9 +307,9 @@ impl Structure {
             self.coordinates.len() + self.levels.len()
         );
         let factors_of = |term: &Vec<usize>| {
-            let mut own: Vec<usize> = term.iter().map(|&leaf| self.parts[leaf].factor).collect();
-            own.dedup();
-            own
+            let mut of_term: Vec<usize> = term.iter().map(|&leaf| self.parts[leaf].factor).collect();
+            of_term.dedup();
+            of_term
         };
         let terms = self.terms.iter().map(factors_of).zip(weights..).collect();
         Ok(Covariance::sum(Sum { factors, terms, width: codes + 2 * self.levels.len(), levels: self.levels.len() }))
@@ -366,9 +366,9 @@ impl Structure {
         let mut node = self.node.bare();
         let mut leaves = node.leaves_mut();
         leaves[0].variance = Setting::at(signal_variance);
-        for (own, value) in self.hyperparameters.iter().zip(values.iter().copied().map(Setting::at)) {
-            let leaf = &mut leaves[own.leaf];
-            match own.role {
+        for (of, value) in self.hyperparameters.iter().zip(values.iter().copied().map(Setting::at)) {
+            let leaf = &mut leaves[of.leaf];
+            match of.role {
                 Role::Length(_) | Role::Chord(_) | Role::Gap(_) | Role::Width => leaf.lengthscales.push(value),
                 Role::Period(_) => leaf.period = value,
                 Role::Shape => leaf.shape = value,

@@ -83,7 +83,7 @@ impl Summed {
             // With no frequency, this phase gives every feature its mean square.
             rows.column_mut(sum.width).fill(0.125);
             for factor in factors.iter().map(|&f| &sum.factors[f]).filter(|factor| is_wave(factor)) {
-                let (waves, own) = draw_factor(factor, points, each, generator);
+                let (waves, of_factor) = draw_factor(factor, points, each, generator);
                 // Draws are stratified by their place, which must not tie one factor's to another's.
                 let mut order = Vec::from_iter(0..each);
                 order.shuffle(generator);
@@ -95,7 +95,7 @@ impl Summed {
                         .zip(waves.row(j))
                         .for_each(|(k, &omega)| row[k] = omega);
                     row[sum.width] = waves[(j, waves.ncols() - 1)];
-                    *weight *= own[j];
+                    *weight *= of_factor[j];
                 }
             }
             let scale = 2.0 * points.coordinates[(0, *weight)] / weights.iter().sum::<f64>();
@@ -142,8 +142,9 @@ impl Summed {
 
     /// The angles of a term's waves: points × features.
     fn angles(&self, hosted: &Hosted, x: &ArrayRef2<f64>) -> Array2<f64> {
-        let own = self.frequencies.slice(s![hosted.rows.clone(), ..]);
-        (multiply(x, &own.slice(s![.., ..-1]).t()) + own.column(x.ncols())).mapv_into(|turns| TAU * turns.fract())
+        let frequencies = self.frequencies.slice(s![hosted.rows.clone(), ..]);
+        (multiply(x, &frequencies.slice(s![.., ..-1]).t()) + frequencies.column(x.ncols()))
+            .mapv_into(|turns| TAU * turns.fract())
     }
 
     /// Φ(points) · weights, over the features that the host evaluates.
@@ -155,11 +156,13 @@ impl Summed {
             for (reals, signs) in &hosted.dots {
                 features *= &multiply(&x.slice(s![.., reals.clone()]), signs);
             }
-            let mut own = vec![0.0; hosted.rows.len()];
+            let mut of_row = vec![0.0; hosted.rows.len()];
             for hashes in &hosted.hashes {
                 for (i, mut row) in features.rows_mut().into_iter().enumerate() {
-                    hashes.features(points.counts.row(i), &mut own);
-                    row.zip_mut_with(&ndarray::aview1(&own), |value, hash| *value *= hash * (own.len() as f64).sqrt());
+                    hashes.features(points.counts.row(i), &mut of_row);
+                    row.zip_mut_with(&ndarray::aview1(&of_row), |value, hash| {
+                        *value *= hash * (of_row.len() as f64).sqrt()
+                    });
                 }
             }
             out += &multiply(&features, &weights.slice(s![hosted.rows.clone(), ..]));
@@ -174,8 +177,8 @@ impl Summed {
             let angles = self.angles(hosted, &x.insert_axis(Axis(0))).remove_axis(Axis(0));
             let dots: Vec<_> = hosted.dots.iter().map(|(reals, signs)| x.slice(s![reals.clone()]).dot(signs)).collect();
             let without = |left_out: usize| {
-                let others = dots.iter().enumerate().filter(|own| own.0 != left_out);
-                others.fold(weights.slice(s![hosted.rows.clone()]).to_owned(), |product, own| product * own.1)
+                let others = dots.iter().enumerate().filter(|entry| entry.0 != left_out);
+                others.fold(weights.slice(s![hosted.rows.clone()]).to_owned(), |product, entry| product * entry.1)
             };
             let all = without(dots.len());
             let cosines = angles.cos();

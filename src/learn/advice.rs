@@ -19,7 +19,8 @@ fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
         key(a).total_cmp(&key(b)).then(crate::random::mix(0, a as u64).cmp(&crate::random::mix(0, b as u64)))
     });
     let sizes = order.chunks_exact(errors.len() / 4).map(|rows| median(rows.iter().map(|&row| errors[row].abs())).ln());
-    let (low, high) = sizes.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), own| (low.min(own), high.max(own)));
+    let (low, high) =
+        sizes.fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), size| (low.min(size), high.max(size)));
     high - low
 }
 
@@ -40,13 +41,13 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
         Err(crate::Error::InvalidInput(_)) => return Ok(None),
         other => other?,
     };
-    let errors: Vec<f64> = rows.iter().map(|own| own.error / (own.variance + own.noise).sqrt()).collect();
+    let errors: Vec<f64> = rows.iter().map(|row| row.error / (row.variance + row.noise).sqrt()).collect();
     let mut sorted = errors.clone();
     sorted.sort_by(f64::total_cmp);
     let count = rows.len() as f64;
     let [low, middle, high] = [0.05, 0.5, 0.95].map(|share| sorted[(share * count) as usize]);
     // Where there is next to no noise, the errors are the kernel's.
-    if median(rows.iter().map(|own| own.noise / (own.variance + own.noise))) < 0.05 || high - low < 0.05 {
+    if median(rows.iter().map(|row| row.noise / (row.variance + row.noise))) < 0.05 || high - low < 0.05 {
         return Ok(None);
     }
     let chance = count.sqrt().recip();

@@ -48,9 +48,9 @@ impl Curvature {
             let mut matrix = Array2::from_diag(&added);
             add_squares(&mut matrix, 1.0, &self.roots.iter().map(|root| root.view()).collect::<Vec<_>>());
             if let Some(factor) = Cholesky::new(matrix.select(Axis(0), free).select(Axis(1), free)) {
-                let mut own = rhs.select(Axis(0), free).insert_axis(Axis(1));
-                factor.solve(&mut own);
-                free.iter().zip(own).for_each(|(&i, value)| solution[i] = value);
+                let mut step = rhs.select(Axis(0), free).insert_axis(Axis(1));
+                factor.solve(&mut step);
+                free.iter().zip(step).for_each(|(&i, value)| solution[i] = value);
                 return solution;
             }
         }

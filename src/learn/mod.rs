@@ -272,14 +272,14 @@ impl<'a> Learner<'a> {
     fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Block> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
         let count = count.div_ceil(1 + self.peers.len());
-        let of = |own: &Block| {
-            let mut all = partition(&own.embedded(&self.parameters, theta), rows, 0.0, generator);
+        let of = |all_rows: &Block| {
+            let mut all = partition(&all_rows.embedded(&self.parameters, theta), rows, 0.0, generator);
             all.truncate(if mixed { count - count / 4 } else { count });
             if mixed && all.len() > 1 {
                 let anywhere = all.len().div_ceil(3);
-                all.extend((0..anywhere).map(|_| subset(generator, own.len(), rows)));
+                all.extend((0..anywhere).map(|_| subset(generator, all_rows.len(), rows)));
             }
-            all.iter().map(|rows| own.select(rows)).collect::<Vec<_>>()
+            all.iter().map(|rows| all_rows.select(rows)).collect::<Vec<_>>()
         };
         self.targets().flat_map(of).collect()
     }

@@ -42,9 +42,9 @@ impl Block {
         let factor = Cholesky::new(self.host.noisy_gram(covariance, &scaled.points, scaled.noise.iter().copied()))?;
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
-        let own = columns.slice(s![self.given.., ..]);
+        let modelled = columns.slice(s![self.given.., ..]);
         let volume = scaled.volume(&factor, self.given, theta[parameters.noise]);
-        Some((self.weight * volume, self.weight * multiply(&own.t(), &own)))
+        Some((self.weight * volume, self.weight * multiply(&modelled.t(), &modelled)))
     }
 
     /// The negative log density of each of the data's rows given the block's others, summed.
@@ -98,8 +98,8 @@ impl Block {
             multiply(&innovations, &innovations.t())
         };
         // α less that of the given rows alone.
-        let own = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
-        let fit = own.dot(&targets);
+        let new_alpha = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
+        let fit = new_alpha.dot(&targets);
         self.states().clone_from(&scaled.states);
         // Laplace's log |A| also moves with the mode, and by this vector's product with each Aᵢα.
         let bent = (!scaled.log_curvature_derivatives.is_empty())
@@ -117,7 +117,7 @@ impl Block {
         }
         let level = inverse.sum().max(0.0);
         if self.given > 0 {
-            let of_given = (&alpha - &own).insert_axis(Axis(1));
+            let of_given = (&alpha - &new_alpha).insert_axis(Axis(1));
             add_product(&mut inverse, 1.0, &of_given, &of_given.t());
         }
         let mut gradient = Array1::zeros(theta.len());
@@ -126,7 +126,7 @@ impl Block {
         images.column_mut(at_noise).assign(&(noise * &alpha));
         let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(noise);
         gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
-        gradient[at_mean] = -own.sum() / signal.sqrt();
+        gradient[at_mean] = -new_alpha.sum() / signal.sqrt();
         // In a kernel of one factor, every variance acts as the signal variance does.
         let is_sum = matches!(structure.covariance, Covariance::Sum(_));
         let alone =
@@ -227,7 +227,7 @@ pub(super) fn evaluate_while(
     let mut total = Evaluation { value: 0.0, gradient: Array1::zeros(size), curvature: Curvature::zeros(size) };
     let plain =
         if derivatives && parameters.trend.is_none() { None } else { Some(regress(blocks, parameters, theta)?) };
-    let trend = plain.as_ref().map(|own| &own.1).filter(|_| parameters.trend.is_some());
+    let trend = plain.as_ref().map(|found| &found.1).filter(|_| parameters.trend.is_some());
     if derivatives {
         for some in blocks.chunks(1024) {
             has_time().then_some(())?;

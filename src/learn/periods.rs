@@ -33,10 +33,10 @@ fn detrended(t: &Array1<f64>, y: ArrayView1<'_, f64>) -> Array1<f64> {
     let mut powers = Array2::from_shape_fn((4, t.len()), |(power, i)| (t[i] - 0.5).powi(power as i32));
     let mut rest = y.to_owned();
     for power in 0..4 {
-        let own = powers.row(power).to_owned();
-        let square = own.dot(&own).max(f64::MIN_POSITIVE);
-        rest -= &(rest.dot(&own) / square * &own);
-        powers.rows_mut().into_iter().for_each(|mut other| other -= &(other.dot(&own) / square * &own));
+        let row = powers.row(power).to_owned();
+        let square = row.dot(&row).max(f64::MIN_POSITIVE);
+        rest -= &(rest.dot(&row) / square * &row);
+        powers.rows_mut().into_iter().for_each(|mut other| other -= &(other.dot(&row) / square * &row));
     }
     rest
 }

@@ -63,19 +63,19 @@ struct Proposal {
 impl Proposal {
     /// With its values, or only those that are not to be learned.
     fn node(&self, valued: bool) -> Node {
-        let leaf = |own: &Leaf| if valued { own.clone() } else { own.bare() };
+        let leaf = |original: &Leaf| if valued { original.clone() } else { original.bare() };
         let season = |([envelope, periodic], is_calendar): &([Leaf; 2], bool)| {
             let period = if *is_calendar || valued { periodic.period.clone() } else { Setting::Free };
             Node::Leaf(leaf(envelope)).times(Node::Leaf(Leaf { period, ..leaf(periodic) }))
         };
-        let scales = self.scales.iter().map(|own| Node::Leaf(leaf(own)));
+        let scales = self.scales.iter().map(|scale| Node::Leaf(leaf(scale)));
         scales.chain(self.seasons.iter().map(season)).reduce(Node::plus).expect("one summand at least")
     }
 
     fn moved_to(mut self, structure: &Structure, values: &Hyperparameters) -> Self {
         let node = structure.fixed_at(&values.kernel, values.signal_variance);
-        let own = self.scales.iter_mut().chain(self.seasons.iter_mut().flat_map(|season| &mut season.0));
-        own.zip(node.leaves()).for_each(|(own, leaf)| own.clone_from(leaf));
+        let proposed = self.scales.iter_mut().chain(self.seasons.iter_mut().flat_map(|season| &mut season.0));
+        proposed.zip(node.leaves()).for_each(|(proposed_leaf, leaf)| proposed_leaf.clone_from(leaf));
         Self { noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
     }
 }
@@ -85,7 +85,7 @@ fn stretched(leaf: &Leaf, profile: Profile, stretch: f64, growth: f64) -> Leaf {
     let times = |setting: &Setting, factor: f64| Setting::at(factor * setting.clamp(1.0));
     Leaf {
         family: Family::Stationary(profile),
-        lengthscales: leaf.lengthscales.iter().map(|own| times(own, stretch)).collect(),
+        lengthscales: leaf.lengthscales.iter().map(|lengthscale| times(lengthscale, stretch)).collect(),
         variance: times(&leaf.variance, growth),
         ..leaf.clone()
     }
@@ -207,7 +207,7 @@ impl<'a> Searcher<'a> {
                 loop {
                     let mut proposal = self.best.proposal.clone();
                     let leaf = &mut proposal.scales[at];
-                    let place = SMOOTHNESS.iter().position(|&own| own == profile_of(leaf));
+                    let place = SMOOTHNESS.iter().position(|&profile| profile == profile_of(leaf));
                     let Some(&next) = place.and_then(|place| SMOOTHNESS.get(place.wrapping_add_signed(step))) else {
                         break;
                     };
@@ -229,8 +229,9 @@ impl<'a> Searcher<'a> {
     fn trends(&self) -> Vec<Proposal> {
         let inputs = self.data.structure.numbers().len();
         let best = &self.best.proposal;
-        let allowed = [Trend::Linear, Trend::Quadratic].into_iter().zip(TRENDED_INPUTS).filter(|own| inputs <= own.1);
-        let all = allowed.map(|own| Some(own.0));
+        let allowed =
+            [Trend::Linear, Trend::Quadratic].into_iter().zip(TRENDED_INPUTS).filter(|limit| inputs <= limit.1);
+        let all = allowed.map(|limit| Some(limit.0));
         let with = |trend| {
             let firsts = 0..best.scales.len().min(2);
             firsts.map(move |first| Proposal { trend, scales: best.scales[first..].to_vec(), ..best.clone() })
@@ -268,10 +269,10 @@ pub(crate) fn search(
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
-    let own = &settings.under(data);
-    let parameters = Parameters::new(data, own)?;
+    let under_trend = &settings.under(data);
+    let parameters = Parameters::new(data, under_trend)?;
     if parameters.flat {
-        return learn(context, data, peers, own, refinement);
+        return learn(context, data, peers, under_trend, refinement);
     }
     let structure = data.structure.clone();
     let mut plain = Learner::new(context, data, peers, parameters)?;
@@ -285,7 +286,7 @@ pub(crate) fn search(
     let blocks = if is_exact {
         plain.whole()
     } else if plain.is_low_dimensional()
-        && seasons.peek().is_none_or(|own| !own.1.is_calendar && structure.numbers().len() > 1)
+        && seasons.peek().is_none_or(|season| !season.1.is_calendar && structure.numbers().len() > 1)
     {
         plain.vecchia_groups(&theta, GROUPS, 0.0)?
     } else {
@@ -314,7 +315,7 @@ pub(crate) fn search(
     if scaled && is_few {
         searcher.offer(searcher.further_scales(), 0.4)?;
     }
-    for (k, cycle) in seasons.filter(|own| is_seasonal || own.1.is_calendar) {
+    for (k, cycle) in seasons.filter(|season| is_seasonal || season.1.is_calendar) {
         searcher.offer([searcher.season(k, cycle)], 0.55)?;
     }
     if scaled {

@@ -24,12 +24,12 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
     let structure = &parameters.structure;
     let has = |term: &[usize], family| term.iter().any(|&leaf| structure.parts[leaf].family == family);
     let roughness = |term: &[usize]| {
-        let own = term.iter().filter_map(|&leaf| match structure.parts[leaf].family {
+        let ranks = term.iter().filter_map(|&leaf| match structure.parts[leaf].family {
             Family::Stationary(profile) => Some(profile.freedom().map_or(0, |freedom| 8 - freedom)),
             Family::Rational => Some(1),
             Family::Similarity(_) | Family::Periodic | Family::Linear | Family::Categorical => None,
         });
-        own.max().filter(|_| !has(term, Family::Periodic))
+        ranks.max().filter(|_| !has(term, Family::Periodic))
     };
     let mut rungs: Vec<&Vec<usize>> = structure.terms.iter().filter(|term| roughness(term).is_some()).collect();
     rungs.sort_by_key(|term| roughness(term));

@@ -26,12 +26,12 @@ use crate::text::exact;
 
 /// Declares an option that flags and Python name by text.
 macro_rules! named {
-    ($(#[$doc:meta])* $type:ident, $option:literal { $($(#[$own:meta])* $variant:ident = $name:literal),+ }) => {
+    ($(#[$doc:meta])* $type:ident, $option:literal { $($(#[$variant_doc:meta])* $variant:ident = $name:literal),+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum $type {
-            $($(#[$own])* #[serde(rename = $name)] $variant),+
+            $($(#[$variant_doc])* #[serde(rename = $name)] $variant),+
         }
 
         impl std::fmt::Display for $type {

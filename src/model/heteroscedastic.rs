@@ -23,7 +23,7 @@ const LOG_BIAS: f64 = 1.27;
 fn leave_one_out(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Vec<LeftOut>> {
     let size = if data.y.len() <= 1024 { 1024 } else { 384 };
     let mut found = LocalBlocks::new(context, data, values, size, usize::MAX)?.leave_one_out(context)?;
-    found.sort_by_key(|own| own.row);
+    found.sort_by_key(|left_out| left_out.row);
     Ok(found)
 }
 

@@ -38,9 +38,10 @@ impl MeasuredTarget {
             let spread = crate::columnwise::moments(Array1::from_iter(some.iter().map(|&y| warp.apply(y))).view()).1;
             some.iter().map(|&y| spread.ln() - warp.log_jacobian(y)).sum::<f64>() + price
         };
-        let scored =
-            Warp::candidates(target_options.transform, y, some.len()).into_iter().map(|own| (own.0, misfit(&own)));
-        let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |own| own.0);
+        let scored = Warp::candidates(target_options.transform, y, some.len())
+            .into_iter()
+            .map(|candidate| (candidate.0, misfit(&candidate)));
+        let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |best| best.0);
         let Observations { noise, relative_noise, exposures, .. } = data;
         let [noise, relative_noise, exposures] = [noise, relative_noise, exposures].map(Clone::clone);
         Self { target_options, warp, y: y.clone(), noise, exposures, relative_noise, noise_model: None }
@@ -75,14 +76,14 @@ impl MeasuredTarget {
             let each = rows.iter().map(|&row| 0.5 * variance.ln() - warp.log_jacobian(self.y[row as usize]));
             (warp, each.sum::<f64>() + price - f64::from(warp == self.warp))
         };
-        let scored = candidates.into_iter().zip(profiles).map(misfit).filter(|own| own.1.is_finite());
-        Ok(scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(self.warp, |own| own.0))
+        let scored = candidates.into_iter().zip(profiles).map(misfit).filter(|candidate| candidate.1.is_finite());
+        Ok(scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(self.warp, |best| best.0))
     }
 }
 
 impl Model {
     pub fn target_options(&self) -> TargetOptions {
-        self.measured.as_ref().map_or(TargetOptions::default(), |own| own.target_options)
+        self.measured.as_ref().map_or(TargetOptions::default(), |measured| measured.target_options)
     }
 
     /// The rows as they were measured.
@@ -116,12 +117,12 @@ impl Posterior {
 
     /// The observations' targets.
     pub fn y(&self) -> ArrayView1<'_, f64> {
-        ndarray::aview1(self.measured().map_or(&self.model.data.y, |own| &own.y))
+        ndarray::aview1(self.measured().map_or(&self.model.data.y, |measured| &measured.y))
     }
 
     /// The rows' own noise variances, if they were given.
     pub fn noise_variances(&self) -> Option<&[f64]> {
-        self.measured().map_or(&self.model.data.noise, |own| &own.noise).as_deref()
+        self.measured().map_or(&self.model.data.noise, |measured| &measured.noise).as_deref()
     }
 
     /// The rows' exposures, if they were given.
@@ -190,7 +191,7 @@ impl Posterior {
 
     /// Each query's noise variance over the shared one.
     pub(super) fn relative_noise<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        let Some(model) = self.model.measured.as_ref().and_then(|own| own.noise_model.clone()) else {
+        let Some(model) = self.model.measured.as_ref().and_then(|measured| measured.noise_model.clone()) else {
             return Ok(Array1::ones(x.nrows()));
         };
         Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }

@@ -36,7 +36,7 @@ struct Header {
 
 /// The rows at which target `k` has a value, after checking them.
 fn present(y: &ArrayRef2<f64>, k: usize) -> Result<Vec<u32>> {
-    if let Some((row, value)) = y.column(k).into_iter().enumerate().find(|own| own.1.is_infinite()) {
+    if let Some((row, value)) = y.column(k).into_iter().enumerate().find(|entry| entry.1.is_infinite()) {
         require!(
             false,
             "y is {value} at row {row}, column {k} (counting from 0); remove that row, or mark the value as missing with NaN"
@@ -145,7 +145,7 @@ impl Posteriors {
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        self.targets.iter().map(|own| own.target_name().unwrap_or("y").into()).collect()
+        self.targets.iter().map(|target| target.target_name().unwrap_or("y").into()).collect()
     }
 
     /// Applies a setter, such as [`Posterior::with_device`], to each.
@@ -163,18 +163,18 @@ impl Posteriors {
     #[doc(hidden)]
     pub fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
         let mut known: Vec<super::prediction::Belief> = Vec::new();
-        for own in &self.targets {
-            let system = &own.functions().system;
+        for target in &self.targets {
+            let system = &target.functions().system;
             let is_twin = |other: &Posterior| {
-                other.trend().is_none() && own.trend().is_none() && other.functions().system.is_like(system)
+                other.trend().is_none() && target.trend().is_none() && other.functions().system.is_like(system)
             };
             let exact = exact || variance::is_dense(system);
             known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
-                Some((_, belief)) => super::prediction::Belief { mean: own.unit_mean(x)?, ..belief.clone() },
-                None => own.belief(x, exact)?,
+                Some((_, belief)) => super::prediction::Belief { mean: target.unit_mean(x)?, ..belief.clone() },
+                None => target.belief(x, exact)?,
             });
         }
-        self.targets.iter().zip(known).map(|(own, belief)| own.prediction(x, &belief)).collect()
+        self.targets.iter().zip(known).map(|(target, belief)| target.prediction(x, &belief)).collect()
     }
 
     /// [`Posterior::update_with`], with a column of `y` for each target, in which NaN is a missing value.
@@ -231,8 +231,8 @@ impl Posteriors {
             return only.writer(only.functions(), &only.model.conditioned.rhs);
         }
         let mut writer = Writer::new(FORMAT, &Header { targets: self.targets.len(), sharing: self.sharing });
-        for (k, own) in self.targets.iter().enumerate() {
-            writer.file(format!("target.{k}"), own.to_bytes()?);
+        for (k, target) in self.targets.iter().enumerate() {
+            writer.file(format!("target.{k}"), target.to_bytes()?);
         }
         Ok(writer)
     }
@@ -266,7 +266,7 @@ impl Posteriors {
         let targets: Vec<_> =
             (0..targets).map(|k| decode(path, reader.file(&format!("target.{k}"))?, true)).collect::<Result<_>>()?;
         reader.require(
-            !targets.is_empty() && targets.iter().all(|own| own.inputs() == targets[0].inputs()),
+            !targets.is_empty() && targets.iter().all(|target| target.inputs() == targets[0].inputs()),
             "its targets disagree",
         )?;
         Ok(Self { targets, sharing })

@@ -39,8 +39,8 @@ pub(super) struct Belief {
 
 impl Prediction {
     pub(super) fn new(warped: WarpedLikelihood, predictives: Vec<Predictive>, latent_std_error: f64) -> Self {
-        let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&own| warped.moments(own)).collect();
-        let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|own| own[k]).collect());
+        let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&at| warped.moments(at)).collect();
+        let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|summary| summary[k]).collect());
         Self { mean, latent_std, observed_std, latent_std_error, warped, predictives }
     }
 
@@ -49,7 +49,7 @@ impl Prediction {
             .par_iter()
             .with_min_len(64)
             .enumerate()
-            .map(|(row, &own)| of(row, own))
+            .map(|(row, &at)| of(row, at))
             .collect::<Vec<_>>()
             .into()
     }
@@ -60,7 +60,7 @@ impl Prediction {
             probability > 0.0 && probability < 1.0,
             "a quantile's probability is strictly between 0 and 1, not {probability}; write 5% as 0.05"
         );
-        Ok(self.each(|_, own| self.warped.quantile(own, probability)))
+        Ok(self.each(|_, at| self.warped.quantile(at, probability)))
     }
 
     /// The log density of each query's measurement, in the target's own unit. That of a class or a count is a log probability.
@@ -77,7 +77,7 @@ impl Prediction {
             ..TargetOptions::default()
         }
         .check(y)?;
-        Ok(self.each(|row, own| self.warped.log_density(own, y[row])))
+        Ok(self.each(|row, at| self.warped.log_density(at, y[row])))
     }
 
     /// For counts at these exposures, one for each query, in place of an exposure of 1.
@@ -107,7 +107,7 @@ impl Prediction {
 
     pub(crate) fn select(self, rows: &[usize]) -> Self {
         let [mean, latent_std, observed_std] =
-            [self.mean, self.latent_std, self.observed_std].map(|own| own.select(Axis(0), rows));
+            [self.mean, self.latent_std, self.observed_std].map(|column| column.select(Axis(0), rows));
         Self {
             mean,
             latent_std,
@@ -120,8 +120,7 @@ impl Prediction {
     /// The ends of the central 95% of the function's value.
     #[cfg(feature = "cli")]
     pub(crate) fn latent_band(&self) -> [Array1<f64>; 2] {
-        [-1.96, 1.96]
-            .map(|reach| self.each(|_, own| self.warped.value(own.mean + reach * own.std, own.noise, own.exposure)))
+        [-1.96, 1.96].map(|reach| self.each(|_, at| self.warped.value(at.mean + reach * at.std, at.noise, at.exposure)))
     }
 
     fn changed(&self, change: impl Fn(usize, Predictive) -> Predictive + Sync) -> Self {
@@ -177,8 +176,10 @@ impl Posterior {
         let mut variance = Array1::zeros(x.nrows());
         self.in_chunks(functions, x, ((1 << 34) / functions.system.len().pow(2)).max(128), |call, rows, points| {
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
-            let own = variance::exact(&call.context(model.seed), &functions.system, &points, x.nrows())?;
-            variance.slice_mut(s![rows]).assign(&(own + row_squares(&functions.trend_factor(&call.engine, &points)?)));
+            let of_kernel = variance::exact(&call.context(model.seed), &functions.system, &points, x.nrows())?;
+            variance
+                .slice_mut(s![rows])
+                .assign(&(of_kernel + row_squares(&functions.trend_factor(&call.engine, &points)?)));
             Ok(())
         })?;
         Ok(Belief { mean, variance, error: 0.0 })
@@ -275,16 +276,17 @@ impl Posterior {
                 let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
                 let found = gradients(&points, count, |at, chosen| derivatives(&call.engine, at, chosen))?;
                 for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
-                    for (function, own) in found.rows().into_iter().enumerate() {
-                        out.slice_mut(s![row, function, ..]).assign(&model.conditioned.embedding.pull_back(held, &own));
+                    for (function, of_function) in found.rows().into_iter().enumerate() {
+                        out.slice_mut(s![row, function, ..])
+                            .assign(&model.conditioned.embedding.pull_back(held, &of_function));
                     }
                 }
                 Ok(())
             },
         )?;
         for &k in &model.data.coding.logs {
-            let mut own = out.index_axis_mut(Axis(2), k);
-            own /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
+            let mut of_input = out.index_axis_mut(Axis(2), k);
+            of_input /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
         }
         Ok(out * model.signal_std())
     }

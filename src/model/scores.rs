@@ -40,7 +40,7 @@ fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
     pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [mut zeros, mut wins] = [0.0; 2];
     for tied in pairs.chunk_by(|a, b| a.0 == b.0) {
-        let ones: f64 = tied.iter().map(|own| own.1).sum();
+        let ones: f64 = tied.iter().map(|pair| pair.1).sum();
         wins += ones * (zeros + 0.5 * (tied.len() as f64 - ones));
         zeros += tied.len() as f64 - ones;
     }
@@ -49,15 +49,15 @@ fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
 
 /// Without a `prediction`, only those of the mean have a value.
 fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Prediction>) -> Result<Scores> {
-    let nll = prediction.map(|own| own.log_density(y)).transpose()?.and_then(|each| (-each).mean());
+    let nll = prediction.map(|prediction| prediction.log_density(y)).transpose()?.and_then(|each| (-each).mean());
     let errors: Array1<f64> = mean - y;
     let squared = errors.pow2().mean();
-    let likelihood = prediction.map_or(Likelihood::Gaussian, |own| own.warped.likelihood).model();
+    let likelihood = prediction.map_or(Likelihood::Gaussian, |prediction| prediction.warped.likelihood).model();
     let over_rows = |score: &dyn Fn(f64, f64) -> Option<f64>| {
         y.iter().zip(mean).map(|(&y, &mean)| score(y, mean)).collect::<Option<Array1<f64>>>()?.mean()
     };
-    let covered = |own: &Prediction| {
-        let ranks = own.each(|row, predictive| own.warped.ranks(predictive, y[row]));
+    let covered = |prediction: &Prediction| {
+        let ranks = prediction.each(|row, predictive| prediction.warped.ranks(predictive, y[row]));
         ranks.mapv(|[under, at_most]| f64::from(at_most >= 0.025 && under <= 0.975)).mean()
     };
     let mut all = if likelihood.is_binary() {

@@ -93,7 +93,7 @@ fn kernel(model: &Posterior, whole: bool) -> String {
         *setting = rounded.map_or(Setting::Free, Setting::at);
     };
     let rounded = kernel.map(|leaf| {
-        leaf.lengthscales.iter_mut().chain([&mut leaf.variance, &mut leaf.shape]).for_each(|own| round(own, 3));
+        leaf.lengthscales.iter_mut().chain([&mut leaf.variance, &mut leaf.shape]).for_each(|setting| round(setting, 3));
         round(&mut leaf.period, 7);
     });
     let text = rounded.to_string();
@@ -112,7 +112,7 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
         let leaves = summand.leaves();
         let std = short(leaves.iter().map(|leaf| leaf.variance.clamp(1.0)).product::<f64>().sqrt());
         if let [envelope, periodic] = leaves[..] {
-            let column = inputs.of(periodic).map_or(&inputs.columns[0], |own| own[0]);
+            let column = inputs.of(periodic).map_or(&inputs.columns[0], |columns| columns[0]);
             let span = |setting: &Setting| match (column.nature, setting.clamp(1.0)) {
                 (Nature::Date, 1.0) => "a day".into(),
                 (Nature::Date, 7.0) => "a week".into(),
@@ -145,9 +145,9 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
 fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
     let schema = model.schema()?;
     let values = model.lengthscales();
-    let line = |name: &str, owner: usize, own: &[f64]| {
+    let line = |name: &str, owner: usize, values: &[f64]| {
         let column = &schema.columns[owner];
-        let [least, most] = [f64::min, f64::max].map(|pick| short(own.iter().copied().fold(own[0], pick)));
+        let [least, most] = [f64::min, f64::max].map(|pick| short(values.iter().copied().fold(values[0], pick)));
         let unit = match column.levels() {
             Some(levels) if !whole || levels.is_coded() => format!(" (levels: {})", levels.names.len()),
             None if model.sphere().is_some_and(|names| names.contains(&&*column.name)) => " km".into(),

@@ -71,7 +71,7 @@ impl Posterior {
         // A row that merged with others is first left out with them, and then given them.
         let position = conditioned.position(data);
         let noise: Vec<f64> =
-            data.noise_or(noise_variance).map(|own| (own / signal_variance).max(NOISE_FLOOR)).collect();
+            data.noise_or(noise_variance).map(|noise| (noise / signal_variance).max(NOISE_FLOOR)).collect();
         let targets = (&ndarray::aview1(&data.y) - prior_mean) / signal_variance.sqrt();
         let mut groups = vec![(0.0, 0.0); precisions.len()];
         for row in 0..self.rows() {

@@ -177,7 +177,7 @@ impl Neighbours {
     /// The `count` indexed rows most like row `i` of `queries`, in ascending order of row.
     pub fn nearest(&self, queries: &Points, i: usize, count: usize) -> Vec<u32> {
         let mut rows: Vec<u32> =
-            self.search(queries, i, count, MOST_LEAVES, &|_| true).iter().map(|own| own.1).collect();
+            self.search(queries, i, count, MOST_LEAVES, &|_| true).iter().map(|neighbour| neighbour.1).collect();
         rows.sort_unstable();
         rows
     }
@@ -186,7 +186,7 @@ impl Neighbours {
     pub fn nearest_among(&self, queries: &Points, i: usize, count: usize, admits: &dyn Fn(usize) -> bool) -> Vec<u32> {
         let mut found = self.search(queries, i, count, 256, admits);
         found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        found.iter().map(|own| own.1).collect()
+        found.iter().map(|neighbour| neighbour.1).collect()
     }
 
     fn search(
@@ -206,9 +206,9 @@ impl Neighbours {
             Self::Postings { overlap, postings, sizes } => {
                 let query = queries.counts.row(i);
                 let mut shared = vec![0.0; sizes.len()];
-                for (k, own) in query.entries() {
+                for (k, query_count) in query.entries() {
                     for &(row, count) in &postings[k] {
-                        shared[row as usize] += overlap.of(own.into(), count.into());
+                        shared[row as usize] += overlap.of(query_count.into(), count.into());
                     }
                 }
                 let size = overlap.size(query);

@@ -69,7 +69,7 @@ impl Context<'_> {
         let algorithm = self.algorithm(rows);
         let n = rows as f64;
         let batch = Shape::plain(self, rows);
-        let batch = (batch.own + batch.shared).min(rows) as f64;
+        let batch = (batch.size + batch.shared).min(rows) as f64;
         let (extra, remedy) = match algorithm {
             Algorithm::Cholesky => (n * n, "choose the block solver, which does not store the kernel matrix"),
             Algorithm::Cg => {

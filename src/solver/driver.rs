@@ -207,8 +207,8 @@ impl<'a> Driver<'a> {
     }
 
     fn measure_sensitivity(&mut self, backend: &dyn Backend) -> Result<()> {
-        self.with_operator(backend, |own, operator| {
-            own.residual_check.measure_sensitivity(&own.iterate, operator, &mut own.counter)
+        self.with_operator(backend, |driver, operator| {
+            driver.residual_check.measure_sensitivity(&driver.iterate, operator, &mut driver.counter)
         })
     }
 
@@ -357,8 +357,8 @@ impl<'a> Driver<'a> {
             return Ok(());
         }
         let is_rough = self.precision == Precision::F32 || self.route == Route::Tree;
-        self.with_operator(backend, |own, operator| {
-            own.residual_check.verify(&mut own.iterate, operator, is_rough, &mut own.counter)
+        self.with_operator(backend, |driver, operator| {
+            driver.residual_check.verify(&mut driver.iterate, operator, is_rough, &mut driver.counter)
         })
     }
 

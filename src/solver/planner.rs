@@ -158,8 +158,8 @@ impl<'a> Planner<'a> {
     /// Whether the host can hold this many values beside the solve's own, with as much again to spare.
     fn has_room(&self, values: f64) -> Result<bool> {
         let team = &self.context.engine.team;
-        let own = (self.matrix.len() * (6 * self.columns + 3 * self.matrix.points.weight())) as f64;
-        Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + own)))?)
+        let size = (self.matrix.len() * (6 * self.columns + 3 * self.matrix.points.weight())) as f64;
+        Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + size)))?)
     }
 
     /// The rank that makes conjugate gradients cheapest, and their work. It is found on a sample of the rows,
@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
             factor.grow(rank, &mut |_| counter.check_cancelled())?;
             let left = factor.relative_left();
             let derivative = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
-            options.retain(|&(own, _)| own < rank);
+            options.retain(|&(other_rank, _)| other_rank < rank);
             options.push((rank, left));
             options.extend(
                 ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(derivative.min(20.0)))),

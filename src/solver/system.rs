@@ -123,13 +123,13 @@ impl System {
     /// Whether the matrices are the same but for rounding.
     pub fn is_like(&self, other: &Self) -> bool {
         let near = |(a, b): (&f64, &f64)| (a - b).abs() <= 1e-12 * a.abs();
-        let [own, others] = [self, other].map(|system| system.points());
+        let [points, others] = [self, other].map(|system| system.points());
         self.covariance == other.covariance
             && self.len() == other.len()
             && self.embedding.centre == other.embedding.centre
             && self.noise.iter().zip(&other.noise).all(near)
-            && own.coordinates.iter().zip(&others.coordinates).all(near)
-            && own.counts.parts() == others.counts.parts()
+            && points.coordinates.iter().zip(&others.coordinates).all(near)
+            && points.counts.parts() == others.counts.parts()
     }
 
     pub fn space(&self) -> Space {
@@ -161,12 +161,12 @@ impl Merge {
     pub fn average(&self, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
         let mut out = Array2::zeros((self.support.len(), values.ncols()));
         let mut exact = HashMap::new();
-        for (row, own) in values.rows().into_iter().enumerate() {
-            out.row_mut(self.position[row] as usize).scaled_add(self.share[row], &own);
+        for (row, row_values) in values.rows().into_iter().enumerate() {
+            out.row_mut(self.position[row] as usize).scaled_add(self.share[row], &row_values);
             if self.noise[row] == 0.0 {
                 let earlier = *exact.entry(self.position[row]).or_insert(row);
                 require!(
-                    values.row(earlier) == own,
+                    values.row(earlier) == row_values,
                     "rows {earlier} and {row} (counting from 0) repeat the same inputs with different targets, which zero noise cannot fit; give a positive noise variance, or omit it to have it learned"
                 );
             }
@@ -177,7 +177,10 @@ impl Merge {
     /// The sum of each merged row's weights.
     pub fn total(&self, weights: &ArrayRef2<f64>) -> Array2<f64> {
         let mut out = Array2::zeros((self.support.len(), weights.ncols()));
-        self.position.iter().zip(weights.rows()).for_each(|(&i, own)| out.row_mut(i as usize).scaled_add(1.0, &own));
+        self.position
+            .iter()
+            .zip(weights.rows())
+            .for_each(|(&i, row_weights)| out.row_mut(i as usize).scaled_add(1.0, &row_weights));
         out
     }
 

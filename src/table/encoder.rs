@@ -60,7 +60,7 @@ impl Encoder {
     #[inline]
     fn code(&self, column: &Column, cell: Cell<'_>, may_lack: bool) -> Result<Option<f64>, String> {
         let value = cell.value();
-        let is_named = |text| self.schema.missing.iter().any(|own| own.trim() == text);
+        let is_named = |text| self.schema.missing.iter().any(|code| code.trim() == text);
         let is_code = !self.schema.missing.is_empty()
             && (self.missing_values.contains(&value)
                 || matches!(cell, Cell::Text(text) | Cell::Doubtful(text) if is_named(text)));
@@ -95,7 +95,7 @@ impl Encoder {
         let may_lack = self.drop_missing || count > 1;
         if let Cell::Text(text) = cell.value()
             && self.domain.likelihood.model().is_binary()
-            && !self.schema.missing.iter().any(|own| own.trim() == text)
+            && !self.schema.missing.iter().any(|code| code.trim() == text)
         {
             let word = ["no", "yes", "n", "y"].iter().position(|word| text.eq_ignore_ascii_case(word));
             let refusal = || {
@@ -135,10 +135,10 @@ impl Encoder {
         mut wanted: bool,
     ) -> Result<Option<&[f64]>, (usize, String)> {
         for (at, column) in self.schema.columns.iter().enumerate() {
-            let own = cell(at);
+            let found = cell(at);
             // Nearly every cell is a plain number.
             if self.is_plain(at) {
-                let plain = match own {
+                let plain = match found {
                     Cell::Number(value) => value,
                     Cell::Text(text) => text.parse().unwrap_or(f64::NAN),
                     _ => f64::NAN,
@@ -148,7 +148,7 @@ impl Encoder {
                     continue;
                 }
             }
-            match self.code(column, own, self.drop_missing).map_err(|reason| (at, reason))? {
+            match self.code(column, found, self.drop_missing).map_err(|reason| (at, reason))? {
                 Some(code) => self.codes[at] = code,
                 None => {
                     self.lacking[at] += 1;
@@ -204,7 +204,8 @@ impl Encoder {
     /// A warning of the rows that were dropped from the table called `name`, or an error if none was `kept`.
     pub fn conclude(&self, name: &str, kept: usize) -> Result<Option<String>> {
         let dropped = self.dropped;
-        let emptiest = self.schema.columns.iter().zip(&self.lacking).max_by_key(|own| own.1).filter(|own| *own.1 > 0);
+        let emptiest =
+            self.schema.columns.iter().zip(&self.lacking).max_by_key(|column| column.1).filter(|column| *column.1 > 0);
         let cause =
             emptiest.map_or("the target".into(), |(column, count)| format!("'{}', which lacks {count}", column.name));
         match (kept, dropped) {

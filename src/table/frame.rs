@@ -66,7 +66,7 @@ impl Encoded {
     pub(crate) fn select(&self, all: &[f64], name: &str) -> Result<Vec<f64>> {
         let rows = self.complete.len();
         require!(all.len() == rows, "there are {} {name} for {rows} rows; give one for each row", all.len());
-        Ok(all.iter().zip(&self.complete).filter(|own| *own.1).map(|own| *own.0).collect())
+        Ok(all.iter().zip(&self.complete).filter(|pair| *pair.1).map(|pair| *pair.0).collect())
     }
 }
 
@@ -238,19 +238,19 @@ impl<'a> Table<'a> {
 
     /// The other columns, and these.
     pub(crate) fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
-        let own: Vec<usize> = names
+        let places: Vec<usize> = names
             .into_iter()
             .map(|name| names::find(&self.names, name.as_ref()))
             .collect::<Result<_, _>>()
             .map_err(Error::InvalidInput)?;
         require!(
-            !own.is_empty() && own.iter().collect::<HashSet<_>>().len() == own.len(),
+            !places.is_empty() && places.iter().collect::<HashSet<_>>().len() == places.len(),
             "name at least one target, and each once"
         );
         let part = |chosen: Vec<usize>| {
             chosen.into_iter().fold(Table::new(), |table, k| table.with(&self.names[k], self.columns[k].view()))
         };
-        Ok((part((0..self.names.len()).filter(|k| !own.contains(k)).collect()), part(own)))
+        Ok((part((0..self.names.len()).filter(|k| !places.contains(k)).collect()), part(places)))
     }
 
     /// The schema of these columns as inputs, before any level is known.
@@ -280,7 +280,7 @@ impl<'a> Table<'a> {
         if self.unnamed || (schema.unnamed && names::find_all(&self.names, schema.names()).is_err()) {
             // Numbers are inputs already, as those of any other array are.
             let is_encoded = count == schema.inputs()
-                && self.columns.iter().all(|own| matches!(own, Values::Numbers(_) | Values::Singles(_)));
+                && self.columns.iter().all(|column| matches!(column, Values::Numbers(_) | Values::Singles(_)));
             if is_encoded && count != schema.columns.len() {
                 encoder = encoder.with_schema(schema.encoded());
             }
@@ -327,10 +327,10 @@ impl<'a> Table<'a> {
                 encoder.row(|k| columns[k].cell(row), targets.is_empty() || measured.iter().any(Option::is_some));
             let found = found.map_err(|(k, reason)| fault(row, &self.names[positions[k]], reason))?;
             codes.extend_from_slice(found.unwrap_or_default());
-            y.extend(measured.iter().filter(|_| found.is_some()).map(|own| own.unwrap_or(f64::NAN)));
+            y.extend(measured.iter().filter(|_| found.is_some()).map(|value| value.unwrap_or(f64::NAN)));
             complete.push(found.is_some());
         }
-        let kept = complete.iter().filter(|&&own| own).count();
+        let kept = complete.iter().filter(|&&is_complete| is_complete).count();
         let warning = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
         let y = Array2::from_shape_vec((kept, targets.len()), y).expect("whole rows");
         Ok(Encoded { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warning })

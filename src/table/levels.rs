@@ -61,10 +61,10 @@ impl Levels {
     /// That is at the squared distance 1/ℓₐ² + c from each level a, where c is the mean of 1/ℓₐ². The levels lie
     /// in a hyperplane, which leaves room for one such point: xₐ = tℓₐ², with t² Σℓₐ² − 2t = c.
     pub fn place_stranger(&mut self, lengthscales: &[f64]) {
-        let total: f64 = lengthscales.iter().map(|own| own * own).sum();
-        let gap = lengthscales.iter().map(|own| own.powi(-2)).sum::<f64>() / lengthscales.len() as f64;
+        let total: f64 = lengthscales.iter().map(|lengthscale| lengthscale * lengthscale).sum();
+        let gap = lengthscales.iter().map(|lengthscale| lengthscale.powi(-2)).sum::<f64>() / lengthscales.len() as f64;
         let t = (1.0 - (1.0 + total * gap).sqrt()) / total;
-        self.stranger = lengthscales.iter().map(|own| t * own * own).collect();
+        self.stranger = lengthscales.iter().map(|lengthscale| t * lengthscale * lengthscale).collect();
     }
 }
 

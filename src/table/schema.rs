@@ -86,7 +86,7 @@ impl Schema {
         for (inputs, column) in self.places().into_iter().zip(&mut self.columns) {
             if let Kind::Categories(levels) = &mut column.kind {
                 match lengthscales.get(inputs.clone()) {
-                    Some(own) => levels.place_stranger(own),
+                    Some(stranger) => levels.place_stranger(stranger),
                     None => levels.stranger = vec![0.0; inputs.len()],
                 }
             }

@@ -39,7 +39,8 @@ impl Lattice {
         // A coordinate's change for a unit of its axis, and the weight of the terms that read it.
         let describe = |at: usize| {
             let reads = |term: &Vec<usize>| term.contains(&structure.hyperparameters[at].leaf);
-            let weight: f64 = structure.terms.iter().zip(&weights).filter(|own| reads(own.0)).map(|own| own.1).sum();
+            let weight: f64 =
+                structure.terms.iter().zip(&weights).filter(|term| reads(term.0)).map(|term| term.1).sum();
             (embedding.values[at].recip(), weight)
         };
         // Cubes are cubes in the metric of the function's slopes.
@@ -58,7 +59,7 @@ impl Lattice {
             origin.coordinates[(0, *k)] = 0.0;
         }
         let corner = axes.iter().map(|axis| ranges[axis[0].0].0 - (0.25 + 1e-7) * axis[0].1).collect();
-        let is_sound = axes.iter().flatten().all(|own| own.1.is_normal());
+        let is_sound = axes.iter().flatten().all(|coordinate| coordinate.1.is_normal());
         is_sound.then_some(Self { covariance: structure.covariance, host, axes, corner, origin })
     }
 
@@ -68,7 +69,7 @@ impl Lattice {
 
     /// The side of a cube, in the shortest lengthscale.
     pub fn side(&self, level: usize) -> f64 {
-        self.axes.iter().flatten().fold(0.0, |most, own| own.1.max(most)) / (1u64 << level) as f64
+        self.axes.iter().flatten().fold(0.0, |most, coordinate| coordinate.1.max(most)) / (1u64 << level) as f64
     }
 
     /// Where a point is along an axis, in cubes of this level.
@@ -104,8 +105,8 @@ impl Lattice {
     pub fn kernel(&self, level: usize, count: usize, difference: impl Fn(usize, usize) -> f64) -> Array1<f64> {
         let width = self.origin.coordinates.ncols();
         let mut coordinates = Array2::from_shape_fn((count, width), |(_, k)| self.origin.coordinates[(0, k)]);
-        for (axis, own) in self.axes.iter().enumerate() {
-            for &(k, rate) in own {
+        for (axis, rates) in self.axes.iter().enumerate() {
+            for &(k, rate) in rates {
                 let side = rate / (1u64 << level) as f64;
                 coordinates.column_mut(k).indexed_iter_mut().for_each(|(i, z)| *z = side * difference(i, axis));
             }

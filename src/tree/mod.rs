@@ -57,7 +57,7 @@ pub(crate) struct Tree {
     /// By level and offset, with the work that each took.
     known: Mutex<HashMap<(usize, Offset), (Translation, f64)>>,
     /// The plan whose targets are the sources, its size of leaf and its work.
-    own: Plan,
+    self_plan: Plan,
     leaf: usize,
     work: Work,
 }
@@ -83,8 +83,8 @@ impl Tree {
         let dims = lattice.dims();
         let (keys, order) = Some(lattice.sort(points)).filter(|sorted| sorted.0.len() == points.len())?;
         let degrees = degrees_under(MOST_DEGREES[dims - 1], dims);
-        let sign = |mirror: usize, own: &[usize; 3]| {
-            (0..3).map(|axis| if mirror >> axis & own[axis] & 1 == 1 { -1.0 } else { 1.0 }).product()
+        let sign = |mirror: usize, degrees: &[usize; 3]| {
+            (0..3).map(|axis| if mirror >> axis & degrees[axis] & 1 == 1 { -1.0 } else { 1.0 }).product()
         };
         let mut tree = Self {
             error,
@@ -95,12 +95,12 @@ impl Tree {
             keys,
             order,
             halving: halving(&degrees, dims),
-            signs: (0..8).map(|mirror| degrees.iter().map(|own| sign(mirror, own)).collect()).collect(),
+            signs: (0..8).map(|mirror| degrees.iter().map(|degree| sign(mirror, degree)).collect()).collect(),
             degrees,
             occupancies: (0..=DEPTH).map(|_| OnceLock::new()).collect(),
             translator: Translator::new(dims),
             known: Mutex::default(),
-            own: Plan { tiers: Vec::new() },
+            self_plan: Plan { tiers: Vec::new() },
             leaf: 0,
             work: Work::default(),
         };
@@ -114,7 +114,7 @@ impl Tree {
                 break;
             } else if cost < least {
                 least = cost;
-                tree = Self { own: plan, leaf, work, precision, ..tree };
+                tree = Self { self_plan: plan, leaf, work, precision, ..tree };
             }
         }
         let rows = points.len() as f64;
@@ -124,7 +124,7 @@ impl Tree {
             tree.work.near / rows,
             tree.precision,
             tree.work.far / rows,
-            tree.own.tiers.iter().map(|tier| tier.terms).collect::<Vec<_>>()
+            tree.self_plan.tiers.iter().map(|tier| tier.terms).collect::<Vec<_>>()
         );
         least.is_finite().then_some(tree)
     }
@@ -154,7 +154,7 @@ impl Tree {
         let sources = self.occupancy(level) * (6f64.powi(dims) - 3f64.powi(dims));
         // The levels share the error. The second bound keeps it small under weights that are all alike, too.
         let typical = self.error * (0.5 / sources.sqrt()).min(300.0 / sources);
-        let tolerance = Tolerance { typical, own: 0.5 * self.error };
+        let tolerance = Tolerance { typical, diagonal: 0.5 * self.error };
         let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
         // No lock is held while one is made, because a waiting thread could be one of its workers.
         let get = |offset: Offset| {
@@ -171,7 +171,7 @@ impl Tree {
         let one = |offset: &Option<Offset>| match *offset {
             None => Some(Translation::Negligible),
             Some(offset) if touching_are_rough && offset.iter().all(|&along| along <= 1) => Some(Translation::Rough),
-            Some(offset) => Some(get(offset)).filter(|_| known().values().map(|own| own.1).sum::<f64>() <= effort),
+            Some(offset) => Some(get(offset)).filter(|_| known().values().map(|kept| kept.1).sum::<f64>() <= effort),
         };
         wanted.par_iter().with_max_len(1).map(one).collect()
     }
@@ -186,7 +186,7 @@ impl Tree {
         deliver: &mut Deliver<'_>,
     ) -> Result<()> {
         let cut = |(leaf, rows): Piece| {
-            ranges(rows.len(), PIECE).map(move |own| (leaf, rows.start + own.start..rows.start + own.end))
+            ranges(rows.len(), PIECE).map(move |piece| (leaf, rows.start + piece.start..rows.start + piece.end))
         };
         let pieces: Vec<Piece> = pieces.flat_map(cut).collect();
         let each = (pieces.len() * RUN_VALUES / (targets.len() * weights.ncols().div_ceil(8)).max(1)).max(16);
@@ -221,7 +221,7 @@ impl Tree {
 
     /// Delivers K · weights.
     pub fn multiply(&self, engine: &Engine, weights: &ArrayRef2<f64>, deliver: &mut Deliver<'_>) -> Result<()> {
-        self.product(engine, &self.own, (&self.points, &self.order), weights, deliver)
+        self.product(engine, &self.self_plan, (&self.points, &self.order), weights, deliver)
     }
 
     /// Direct sums at the points that are not among the rows `inside`, and zeros at those.

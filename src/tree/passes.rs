@@ -106,10 +106,10 @@ impl Tree {
         let cubes = (64 / columns).max(2);
         to.values.par_chunks_mut(cubes * size).enumerate().for_each(|(i, out)| {
             let [start, end] = [i, i + 1].map(|i| links.partition_point(|link| (link.to as usize) < i * cubes));
-            let mut own = links[start..end].to_vec();
-            own.sort_by_key(|link| link.matrix);
+            let mut sorted = links[start..end].to_vec();
+            sorted.sort_by_key(|link| link.matrix);
             let mut panel = Vec::new();
-            for alike in own.chunk_by(|a, b| a.matrix == b.matrix) {
+            for alike in sorted.chunk_by(|a, b| a.matrix == b.matrix) {
                 let matrix = &matrices[usize::from(alike[0].matrix)];
                 let signs = |link: &Link| &self.signs[usize::from(link.mirror)];
                 panel.clear();
@@ -153,10 +153,10 @@ impl Tree {
             let terms = tier.terms;
             let mut moments = Coefficients::zeros(tier.sources.len(), terms, columns);
             let each = moments.values.par_chunks_mut((terms * columns).max(1)).zip(&tier.sources);
-            each.filter(|own| own.1.first_part.is_none()).for_each(|(out, cube)| {
+            each.filter(|pair| pair.1.first_part.is_none()).for_each(|(out, cube)| {
                 let mut out = ArrayViewMut2::from_shape((columns, terms), out).expect("whole rows");
                 let pieces: Vec<_> = ranges(cube.rows.len(), PIECE)
-                    .map(|own| cube.rows.start + own.start..cube.rows.start + own.end)
+                    .map(|piece| cube.rows.start + piece.start..cube.rows.start + piece.end)
                     .collect();
                 let sums: Vec<_> = pieces
                     .into_par_iter()
@@ -176,14 +176,14 @@ impl Tree {
                     &mut moments,
                 );
             }
-            let mut own = Coefficients::zeros(tier.targets.len(), terms, columns);
+            let mut incoming = Coefficients::zeros(tier.targets.len(), terms, columns);
             self.follow(
                 &tier.links,
                 &tier.matrices.iter().map(|matrix| matrix.view()).collect::<Vec<_>>(),
                 &moments,
-                &mut own,
+                &mut incoming,
             );
-            locals.push(own);
+            locals.push(incoming);
             below = Some(moments);
         }
         locals.reverse();
@@ -215,13 +215,14 @@ impl Tree {
                     for (column, coefficients) in locals.of(at).chunks(locals.terms).enumerate() {
                         let mut sums = [0.0; RUN];
                         for (part, sums) in sums.chunks_exact_mut(16).enumerate().take(run.len().div_ceil(16)) {
-                            let mut own = [0.0; 16];
+                            let mut totals = [0.0; 16];
                             for (line, coefficient) in lines.iter().zip(coefficients) {
-                                own.iter_mut()
+                                totals
+                                    .iter_mut()
                                     .zip(&line[16 * part..][..16])
                                     .for_each(|(sum, value)| *sum += coefficient * value);
                             }
-                            sums.copy_from_slice(&own);
+                            sums.copy_from_slice(&totals);
                         }
                         run.clone().zip(sums).for_each(|(row, sum)| out[(row, column)] += sum);
                     }

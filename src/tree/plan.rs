@@ -158,8 +158,8 @@ impl Tree {
                             left.extend(
                                 (first..)
                                     .zip(&next.sources[first as usize..])
-                                    .take_while(|own| own.1.parent == from)
-                                    .map(|own| own.0),
+                                    .take_while(|pair| pair.1.parent == from)
+                                    .map(|pair| pair.0),
                             );
                         }
                         Translation::Expanded(_) | Translation::Rough => match direct.last_mut() {

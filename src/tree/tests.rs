@@ -45,20 +45,20 @@ fn products_err_by_no_more_than_was_asked() {
         let weights = Array2::from_shape_simple_fn((points.len(), 3), || normal(generator));
         let term = Term::kernel(&points, &weights);
         let tree = Tree::new(engine, &embedding, &points, error, f64::INFINITY).expect(kernel);
-        assert!(tree.own.tiers.iter().any(|tier| !tier.links.is_empty()), "{kernel}");
+        assert!(tree.self_plan.tiers.iter().any(|tier| !tier.links.is_empty()), "{kernel}");
         let check = |found: &Array2<f64>, at: &Points, what: &str| {
             let exact =
                 product(&*engine.host().backend(crate::Precision::F64), tree.space.covariance, at, term).unwrap();
             let gap = (found - exact).pow2().mean().unwrap().sqrt();
             assert!(gap < 1.5 * error, "{kernel} in {dims} axes, {what}: {gap:e}");
         };
-        let mut own = Array2::zeros(weights.dim());
+        let mut part = Array2::zeros(weights.dim());
         let mut deliver = |rows: &[u32], sums: &ArrayRef2<f64>| {
-            place_rows(sums, rows, &mut own);
+            place_rows(sums, rows, &mut part);
             Ok(())
         };
         tree.multiply(engine, &weights, &mut deliver).unwrap();
-        check(&own, &points, "at the sources");
+        check(&part, &points, "at the sources");
         check(&tree.once(engine, &queries, term).unwrap(), &queries, "once");
         let expanded = tree.expand(&weights).expect(kernel);
         let all = tree.values(engine, &expanded, &queries).unwrap();

@@ -30,7 +30,7 @@ pub(super) struct Tolerance {
     /// Over all pairs, as an RMS.
     pub typical: f64,
     /// Between a point and itself.
-    pub own: f64,
+    pub diagonal: f64,
 }
 
 /// Makes translations, at each of a few degrees in turn.
@@ -67,7 +67,7 @@ impl Translator {
                 let gap = (highest - all.diag().slice(s![..terms]).sum() - 1e-14).max(0.0);
                 let largest = all.diag().slice(s![terms..]).fold(0.0, |most: f64, &value| most.max(value));
                 errors[cut] <= tolerance.typical
-                    && (!is_own || (gap <= tolerance.own && gap * largest <= tolerance.typical.powi(2)))
+                    && (!is_own || (gap <= tolerance.diagonal && gap * largest <= tolerance.typical.powi(2)))
             };
             // The last two degrees only stand for all that follow.
             match (0..degree - 1).find(is_enough).map(|cut| terms_under(cut, dims)) {
@@ -83,10 +83,10 @@ impl Translator {
 
 /// For each degree, the norm of the coefficients that have it or a higher one. Those that are rounding do not count.
 fn errors(all: &ArrayView2<'_, f64>, degree: usize, dims: usize) -> Vec<f64> {
-    let totals: Vec<usize> = degrees_under(degree, dims).iter().map(|own| own.iter().sum()).collect();
+    let totals: Vec<usize> = degrees_under(degree, dims).iter().map(|degrees| degrees.iter().sum()).collect();
     let rounding = 4e-15 * all[(0, 0)].abs();
     let mut squares = vec![0.0; degree];
-    for ((a, b), value) in all.indexed_iter().filter(|own| own.1.abs() > rounding) {
+    for ((a, b), value) in all.indexed_iter().filter(|entry| entry.1.abs() > rounding) {
         squares[totals[a].max(totals[b])] += value * value;
     }
     (0..degree).map(|cut| squares[cut..].iter().sum::<f64>().sqrt()).collect()
@@ -102,28 +102,28 @@ fn coefficients(lattice: &Lattice, level: usize, offset: Offset, rule: &Correlat
     let mut table = lattice.kernel(level, nodes.pow(dims as u32), difference).to_vec();
     let mut earlier = vec![[0; 3]];
     for axis in 0..dims {
-        let own = degrees_under(degree, axis + 1);
-        let numbers: HashMap<[usize; 3], usize> = own.iter().copied().zip(0..).collect();
+        let lower = degrees_under(degree, axis + 1);
+        let numbers: HashMap<[usize; 3], usize> = lower.iter().copied().zip(0..).collect();
         let longer = |start: [usize; 3]| -> Vec<usize> {
             let with = |last: usize| std::array::from_fn(|k| if k == axis { last } else { start[k] });
             (0..degree).map_while(|last| numbers.get(&with(last)).copied()).collect()
         };
         let longer: Vec<_> = earlier.iter().copied().map(longer).collect();
         let rest = nodes.pow((dims - 1 - axis) as u32);
-        let mut next = vec![0.0; own.len() * own.len() * rest];
+        let mut next = vec![0.0; lower.len() * lower.len() * rest];
         for (firsts, table) in longer.iter().zip(table.chunks(longer.len() * nodes * rest)) {
             for (seconds, part) in longer.iter().zip(table.chunks(nodes * rest)) {
                 let part = ArrayView2::from_shape((nodes, rest), part).expect("whole rows");
                 for (last, &a) in firsts.iter().enumerate() {
                     let sums = multiply(&rule.weights.slice(s![last, ..seconds.len(), ..]), &part);
                     for (&b, sums) in seconds.iter().zip(sums.as_slice().expect("a new array").chunks(rest)) {
-                        next[(a * own.len() + b) * rest..][..rest].copy_from_slice(sums);
+                        next[(a * lower.len() + b) * rest..][..rest].copy_from_slice(sums);
                     }
                 }
             }
         }
         table = next;
-        earlier = own;
+        earlier = lower;
     }
     Array2::from_shape_vec((earlier.len(), earlier.len()), table).expect("one for each pair")
 }

@@ -46,13 +46,13 @@ impl Layer {
             return Group { rows: self.rows.clone(), given: 0 };
         }
         let run = 2 * self.group;
-        let own = (number * run + 1..self.rows.len().min((number + 1) * run)).step_by(2);
+        let new_rows = (number * run + 1..self.rows.len().min((number + 1) * run)).step_by(2);
         let turn = mix(0, number as u64);
         let is_earlier = |place: usize| place.is_multiple_of(2) || mix(0, (place / run) as u64) < turn;
         // About this many of each row's own neighbours fill the width.
         let count = ((self.width as f64).sqrt() - (self.group as f64).sqrt()).powi(2) as usize;
         let lists: Vec<_> =
-            own.clone().map(|place| self.index.nearest_among(&self.points, place, count, &is_earlier)).collect();
+            new_rows.clone().map(|place| self.index.nearest_among(&self.points, place, count, &is_earlier)).collect();
         let mut places = Vec::with_capacity(self.width);
         for &place in (0..count).flat_map(|rank| lists.iter().filter_map(move |list| list.get(rank))) {
             if places.len() + lists.len() < self.width && !places.contains(&place) {
@@ -61,7 +61,7 @@ impl Layer {
         }
         Group {
             given: places.len(),
-            rows: places.iter().map(|&place| place as usize).chain(own).map(|place| self.rows[place]).collect(),
+            rows: places.iter().map(|&place| place as usize).chain(new_rows).map(|place| self.rows[place]).collect(),
         }
     }
 
@@ -88,7 +88,7 @@ mod tests {
                 Vecchia { points: &points, group: 4, width: 32 }.layers().flat_map(of).collect();
             let mut seen = vec![false; rows];
             while let Some(at) =
-                waiting.iter().position(|own| own.rows[..own.given].iter().all(|&row| seen[row as usize]))
+                waiting.iter().position(|group| group.rows[..group.given].iter().all(|&row| seen[row as usize]))
             {
                 let group = waiting.swap_remove(at);
                 assert!(group.rows.len() <= 32);

@@ -59,12 +59,15 @@ fn a_mixed_space_is_searched_to_its_optimum() {
         f = { goal = 'maximize' }",
     )
     .unwrap();
-    let all = play(&mut campaign, &[10, 6, 6, 6, 6, 6], |own| {
-        let [a, b, heat, dose] = at(own, ["a", "b", "heat", "dose"]);
+    let all = play(&mut campaign, &[10, 6, 6, 6, 6, 6], |row| {
+        let [a, b, heat, dose] = at(row, ["a", "b", "heat", "dose"]);
         let loss = 4.0 * ((a - 0.2).powi(2) + (b - 0.3).powi(2)) + 0.2 * (dose.log10() + 2.0).powi(2);
-        vec![("f", f64::from(own.text("ligand").unwrap() == "q") - loss - ((heat - 105.0) / 30.0).powi(2))]
+        vec![("f", f64::from(row.text("ligand").unwrap() == "q") - loss - ((heat - 105.0) / 30.0).powi(2))]
     });
-    assert!(all[9].predicted("f").is_none() && all[10].predicted("f").is_some_and(|own| own.low < own.high));
+    assert!(
+        all[9].predicted("f").is_none()
+            && all[10].predicted("f").is_some_and(|predicted| predicted.low < predicted.high)
+    );
     assert!(campaign.best().unwrap()[0].number("f") > Some(0.95));
     let predicted = &campaign.best_predicted().unwrap()[0];
     assert_eq!((predicted.text("ligand").unwrap(), predicted.number("heat")), ("q".into(), Some(105.0)));
@@ -87,8 +90,8 @@ fn every_suggestion_of_random_spaces_is_valid_and_new() {
         let mut campaign = Campaign::new(&space).unwrap().with_seed(seed as u64);
         let names = ["a", "b", "c", "n", "d"];
         let all =
-            play(&mut campaign, &[10, 4], |own| vec![("f", -at(own, names).iter().sum::<f64>() - at(own, ["a"])[0])]);
-        for [a, b, c, n, d] in all.iter().map(|own| at(own, names)) {
+            play(&mut campaign, &[10, 4], |row| vec![("f", -at(row, names).iter().sum::<f64>() - at(row, ["a"])[0])]);
+        for [a, b, c, n, d] in all.iter().map(|row| at(row, names)) {
             assert_near(a + b + c, 1.0, 1e-11, &space);
             assert!(
                 weights[0] * a + weights[1] * b + weights[2] * n <= 14.0 + 1e-10 && a >= b - 0.5 - 1e-11,
@@ -97,7 +100,7 @@ fn every_suggestion_of_random_spaces_is_valid_and_new() {
             assert!(a >= 0.0 && b >= 0.0 && (0.0..=0.8).contains(&c) && (1e-6..=1e-2).contains(&d), "{space}");
             assert!(n >= 1.0 && n.fract() == 0.0 && (seed % 2 == 1 || (a / step - (a / step).round()).abs() < 1e-12));
         }
-        assert_eq!(all.iter().map(|own| at(own, names).map(f64::to_bits)).collect::<HashSet<_>>().len(), 14);
+        assert_eq!(all.iter().map(|row| at(row, names).map(f64::to_bits)).collect::<HashSet<_>>().len(), 14);
     }
 }
 
@@ -107,8 +110,8 @@ fn the_first_batch_fills_every_input() {
         "[inputs]\nx = {{ range = [1, 1e4], scale = 'log' }}\nl = {{ levels = ['a', 'b', 'c', 'd'] }}\n[outcomes]\n{LEAST}"
     );
     let batch = Campaign::new(&space).unwrap().ask(8).unwrap();
-    let decades: HashSet<u32> = batch.iter().map(|own| (at(own, ["x"])[0].log10() as u32).min(3)).collect();
-    assert_eq!((decades.len(), batch.iter().map(|own| own.text("l")).collect::<HashSet<_>>().len()), (4, 4));
+    let decades: HashSet<u32> = batch.iter().map(|row| (at(row, ["x"])[0].log10() as u32).min(3)).collect();
+    assert_eq!((decades.len(), batch.iter().map(|row| row.text("l")).collect::<HashSet<_>>().len()), (4, 4));
 }
 
 #[test]
@@ -150,16 +153,16 @@ fn a_goals_direction_and_zero_do_not_matter() {
     let (x, least) = ask("minimize", |cost| cost);
     let (other, most) = ask("maximize", |cost| 100.0 - cost);
     assert!(x == other && (x - 3.0).abs() < 0.3, "{x} {other}");
-    for (own, mirrored) in [(least.mean, most.mean), (least.low, most.high), (least.high, most.low)] {
-        assert!((own + mirrored - 100.0).abs() < 1e-6, "{own} {mirrored}");
+    for (value, mirrored) in [(least.mean, most.mean), (least.low, most.high), (least.high, most.low)] {
+        assert!((value + mirrored - 100.0).abs() < 1e-6, "{value} {mirrored}");
     }
 }
 
 #[test]
 fn a_limit_is_kept_and_pressed_against() {
     let mut campaign = Campaign::new(&format!("{SQUARE}{LEAST}\ng = {{ at_least = 0.5 }}")).unwrap();
-    play(&mut campaign, &[8, 4, 4, 4, 4], |own| {
-        let [x, y] = at(own, ["x", "y"]);
+    play(&mut campaign, &[8, 4, 4, 4, 4], |row| {
+        let [x, y] = at(row, ["x", "y"]);
         vec![("f", x + y), ("g", x * y)]
     });
     let [f, g] = at(&campaign.best().unwrap()[0], ["f", "g"]);
@@ -170,11 +173,11 @@ fn a_limit_is_kept_and_pressed_against() {
 fn a_region_that_fails_is_left() {
     let mut campaign = Campaign::new(&format!("{SQUARE}{LEAST}")).unwrap();
     // The function falls towards the runs that fail.
-    let all = play(&mut campaign, &[10, 5, 5, 5, 5], |own| {
-        let [x, y] = at(own, ["x", "y"]);
+    let all = play(&mut campaign, &[10, 5, 5, 5, 5], |row| {
+        let [x, y] = at(row, ["x", "y"]);
         vec![("f", if x > 0.6 { f64::NAN } else { (y - 0.5).powi(2) - x })]
     });
-    assert!(all[20..].iter().filter(|own| own.number("x") > Some(0.7)).count() <= 2);
+    assert!(all[20..].iter().filter(|row| row.number("x") > Some(0.7)).count() <= 2);
     assert!(campaign.best().unwrap()[0].number("f") < Some(-0.55));
 }
 
@@ -182,11 +185,11 @@ fn a_region_that_fails_is_left() {
 fn two_goals_spread_along_their_front() {
     let mut campaign = Campaign::new(&format!("{SQUARE}{LEAST}\ng = {{ goal = 'maximize' }}")).unwrap();
     // The front is y = 0.4, where g = √f.
-    play(&mut campaign, &[8, 6, 6, 6], |own| {
-        let [x, y] = at(own, ["x", "y"]);
+    play(&mut campaign, &[8, 6, 6, 6], |row| {
+        let [x, y] = at(row, ["x", "y"]);
         vec![("f", x * x), ("g", x - 3.0 * (y - 0.4).powi(2))]
     });
-    let front: Vec<[f64; 2]> = campaign.best().unwrap().iter().map(|own| at(own, ["f", "g"])).collect();
+    let front: Vec<[f64; 2]> = campaign.best().unwrap().iter().map(|row| at(row, ["f", "g"])).collect();
     assert!(front.windows(2).all(|pair| pair[0][0] < pair[1][0] && pair[0][1] < pair[1][1]));
     let volume: f64 = front.windows(2).map(|pair| (pair[1][0] - pair[0][0]) * pair[0][1].max(0.0)).sum();
     assert!(volume > 0.87 * 2.0 / 3.0, "{volume}");
@@ -198,8 +201,8 @@ fn many_inputs_and_large_batches_close_in() {
     let inputs: String = names.iter().map(|name| format!("{name} = {{ range = [-1, 2] }}\n")).collect();
     let mut campaign = Campaign::new(&format!("[inputs]\n{inputs}[outcomes]\n{LEAST}")).unwrap();
     // A random point has 12 on average, and the best of 200 about 4.
-    play(&mut campaign, &[30, 70, 10, 10], |own| {
-        vec![("f", names.iter().map(|name| at(own, [name])[0].powi(2)).sum())]
+    play(&mut campaign, &[30, 70, 10, 10], |row| {
+        vec![("f", names.iter().map(|name| at(row, [name])[0].powi(2)).sum())]
     });
     assert!(campaign.best().unwrap()[0].number("f") < Some(1.0));
 }
@@ -208,7 +211,7 @@ fn many_inputs_and_large_batches_close_in() {
 fn replicates_count_by_their_mean() {
     let mut campaign = Campaign::new(&format!("[inputs]\nx = {{ range = [0, 1] }}\n[outcomes]\n{LEAST}")).unwrap();
     campaign.tell(&Table::new().with_text("x", ["0.1", "0.5", "0.1"]).with_text("f", ["0", "2", "6"])).unwrap();
-    let best: Vec<_> = campaign.best().unwrap().iter().map(|own| at(own, ["x", "f", "replicates"])).collect();
+    let best: Vec<_> = campaign.best().unwrap().iter().map(|row| at(row, ["x", "f", "replicates"])).collect();
     assert_eq!(best, [[0.5, 2.0, 1.0], [0.1, 3.0, 2.0]]);
 }
 
@@ -218,13 +221,13 @@ fn molecules_are_screened_by_their_fingerprints() {
     let bits: Vec<u16> = (0..400).map(|_| generator.random()).collect();
     let library = Table::new()
         .with_text("id", (0..400).map(|i| format!("m{i}")))
-        .with_text("fingerprint", bits.iter().map(|own| format!("{own:04x}")));
+        .with_text("fingerprint", bits.iter().map(|bit| format!("{bit:04x}")));
     let mut campaign = Campaign::among(&format!("[outcomes]\n{LEAST}"), &library).unwrap();
-    let distance = |own: u16| f64::from((own ^ 0x0f3c).count_ones());
-    play(&mut campaign, &[15, 10, 10], |own| {
-        vec![("f", distance(bits[own.text("id").unwrap()[1..].parse::<usize>().unwrap()]))]
+    let distance = |pattern: u16| f64::from((pattern ^ 0x0f3c).count_ones());
+    play(&mut campaign, &[15, 10, 10], |row| {
+        vec![("f", distance(bits[row.text("id").unwrap()[1..].parse::<usize>().unwrap()]))]
     });
-    assert_eq!(campaign.best().unwrap()[0].number("f"), bits.iter().map(|&own| distance(own)).reduce(f64::min));
+    assert_eq!(campaign.best().unwrap()[0].number("f"), bits.iter().map(|&bit| distance(bit)).reduce(f64::min));
 }
 
 #[test]

@@ -245,7 +245,7 @@ fn targets_keep_their_signatures() -> Result<()> {
 
     shareable::<(Likelihood, Noise, Transform, Posteriors)>();
     let likelihoods = [Likelihood::Gaussian, Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson];
-    assert_eq!(likelihoods.map(|own| own.to_string()), ["gaussian", "student-t", "bernoulli", "poisson"]);
+    assert_eq!(likelihoods.map(|likelihood| likelihood.to_string()), ["gaussian", "student-t", "bernoulli", "poisson"]);
     let transforms = [Transform::Log, Transform::Logit, Transform::Power, Transform::Auto];
     assert_eq!(transforms, ["log", "logit", "power", "auto"].map(|name| name.parse().unwrap()));
     assert_eq!((Noise::Varying, Solver::tree()), ("varying".parse()?, "tree".parse()?));
@@ -260,7 +260,7 @@ fn targets_keep_their_signatures() -> Result<()> {
     let both = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), y, y] + 1.0;
     let gp = gp.with_transform(Transform::Log).with_noise(Noise::Constant).with_separate_targets(true);
     let models = Posteriors::from_bytes(&gp.fit_targets(&x, &both)?.to_bytes()?)?;
-    let models = models.map(|own| own.with_device(Device::Cpu)).update_with(&x, &both, &Update::new())?;
+    let models = models.map(|model| model.with_device(Device::Cpu)).update_with(&x, &both, &Update::new())?;
     let all: (&[Posterior], &Posterior, Vec<Prediction>) =
         (models.targets(), models.target("y2")?, models.predict(&x)?);
     assert_eq!((all.0.len(), all.1.rows(), all.2.len()), (2, 6, 2));

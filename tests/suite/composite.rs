@@ -100,7 +100,8 @@ fn gradients_are_those_of_finite_differences() {
             let of_mean = model.predict_gradient(&queries).unwrap();
             let of_samples = model.samples().gradient(&queries).unwrap();
             for k in 0..2 {
-                let moved = |step: f64| &queries + Array1::from_shape_fn(case.inputs, |own| f64::from(own == k) * step);
+                let moved =
+                    |step: f64| &queries + Array1::from_shape_fn(case.inputs, |axis| f64::from(axis == k) * step);
                 let [high, low] = [1e-7, -1e-7].map(|step| model.predict_mean(&moved(step)).unwrap());
                 assert_close(&of_mean.column(k), &((high - low) / 2e-7), 1e-4, &case.label());
                 let [high, low] = [1e-7, -1e-7].map(|step| model.samples().evaluate(&moved(step)).unwrap());

@@ -14,7 +14,8 @@ fn a_gpu_is_picked_by_its_number() {
         assert!(name.parse::<Device>().unwrap_err().to_string().contains("gpu:N"), "{name}");
     }
     let (gp, x, y) = base();
-    let gpus: Vec<_> = Device::adapters().into_iter().filter_map(|own| Some((own.index?, own.name))).collect();
+    let gpus: Vec<_> =
+        Device::adapters().into_iter().filter_map(|adapter| Some((adapter.index?, adapter.name))).collect();
     for (index, name) in &gpus {
         let model = gp.clone().with_device(Device::GpuAt(*index)).with_solver(Solver::block()).fit(&x, &y).unwrap();
         assert_eq!(&model.report().device, name);

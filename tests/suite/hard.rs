@@ -178,11 +178,11 @@ fn values_at_the_edge_of_f64_give_a_model_that_opens_or_an_input_error() {
 fn models_of_different_data_have_independent_draws() {
     let (gp, x, y) = base();
     let models = [y.clone(), y + 1.0].map(|y| gp.clone().with_samples(1000).fit(&x, &y).unwrap());
-    let [own, new] = [
+    let [old, new] = [
         models.each_ref().map(Posterior::samples),
         models.each_ref().map(|model| model.draw_samples(1000, 0).unwrap()),
     ];
-    for [a, b] in [own, new].map(|pair| pair.map(|samples| samples.evaluate(&array![[50.0]]).unwrap())) {
+    for [a, b] in [old, new].map(|pair| pair.map(|samples| samples.evaluate(&array![[50.0]]).unwrap())) {
         assert!((a * b).mean().unwrap().abs() < 0.12);
     }
 }

@@ -22,7 +22,7 @@ pub struct Case {
 }
 
 fn distance(a: Row<'_>, b: Row<'_>, lengthscales: &[f64]) -> f64 {
-    lengthscales.iter().enumerate().map(|(k, own)| ((a[k] - b[k]) / own).powi(2)).sum::<f64>().sqrt()
+    lengthscales.iter().enumerate().map(|(k, lengthscale)| ((a[k] - b[k]) / lengthscale).powi(2)).sum::<f64>().sqrt()
 }
 
 fn rbf(r: f64) -> f64 {

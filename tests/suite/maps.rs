@@ -68,7 +68,7 @@ fn auto_takes_the_tree_and_the_whole_model_is_right() {
     assert!(rms(&(&found.latent_std / &exact.latent_std - 1.0)) < 0.04);
     let solved = model.predict_exact(&queries.slice(s![..8, ..])).unwrap().latent_std;
     assert!(rms(&(solved / exact.latent_std.slice(s![..8]) - 1.0)) < 0.01);
-    let [found_value, exact_value] = [&model, &dense].map(|own| own.report().log_marginal_likelihood.unwrap());
+    let [found_value, exact_value] = [&model, &dense].map(|model| model.report().log_marginal_likelihood.unwrap());
     assert_near(found_value, exact_value, 30.0, "the log likelihood");
 
     let loaded = Posterior::from_bytes(&model.to_bytes().unwrap()).unwrap();

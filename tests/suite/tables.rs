@@ -74,9 +74,9 @@ fn a_new_level_is_as_far_from_each_known_one_as_their_lengthscales_say() {
     };
     let model = gp(&[0.5, 2.0, 300.0]).fit_table(&table, "y").unwrap().with_unseen(Unseen::Prior);
     let found = model.predict(&model.encode(&Table::new().with_text("c", ["d"])).unwrap()).unwrap();
-    let own = ((4.0 + 0.25 + 300f64.powi(-2)) / 3.0).powf(-0.5);
+    let spread = ((4.0 + 0.25 + 300f64.powi(-2)) / 3.0).powf(-0.5);
     let hot = Array2::<f64>::eye(4);
-    let plain = gp(&[0.5, 2.0, 300.0, own]).fit(&hot.slice(s![..3, ..]), &array![1.0, 2.0, 0.0]).unwrap();
+    let plain = gp(&[0.5, 2.0, 300.0, spread]).fit(&hot.slice(s![..3, ..]), &array![1.0, 2.0, 0.0]).unwrap();
     let expected = plain.predict(&hot.slice(s![3.., ..])).unwrap();
     assert_near(found.mean[0], expected.mean[0], 1e-9, "mean");
     assert_near(found.latent_std[0], expected.latent_std[0], 1e-9, "std");

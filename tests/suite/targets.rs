@@ -160,7 +160,7 @@ fn a_log_transform_gives_the_moments_of_the_log_normal() {
     let plain = gp.fit(&x, &z).unwrap();
     let model = gp.with_transform(Transform::Log).fit(&x, &z.exp()).unwrap();
     let query = array![[0.3, 1.2]];
-    let [by_hand, found] = [&plain, &model].map(|own| own.predict(&query).unwrap());
+    let [by_hand, found] = [&plain, &model].map(|fitted| fitted.predict(&query).unwrap());
     let [middle, std] = [by_hand.mean[0], by_hand.observed_std[0]];
     assert_near(found.mean[0], (middle + 0.5 * std * std).exp(), 1e-9, "the mean");
     assert_near(found.quantile(0.975).unwrap()[0], (middle + 1.959963985 * std).exp(), 1e-6, "a quantile");
@@ -170,7 +170,7 @@ fn a_log_transform_gives_the_moments_of_the_log_normal() {
         1e-9,
         "the density",
     );
-    let likelihoods = [&plain, &model].map(|own| own.report().log_marginal_likelihood.unwrap());
+    let likelihoods = [&plain, &model].map(|fitted| fitted.report().log_marginal_likelihood.unwrap());
     assert_near(likelihoods[1], likelihoods[0] - z.sum(), 1e-8, "the log likelihood");
     assert_near(model.samples().evaluate(&query).unwrap().mean().unwrap() / found.mean[0], 1.0, 0.08, "the samples");
     assert!(model.predict_gradient(&query).unwrap_err().to_string().contains("latent"));
@@ -231,7 +231,7 @@ fn every_form_saves_updates_and_validates() {
     for (gp, y) in others.into_iter().chain([(learned, positive)]) {
         let first = gp.fit(&x.slice(s![..110, ..]), &y.slice(s![..110])).unwrap();
         let loaded = Posterior::from_bytes(&first.to_bytes().unwrap()).unwrap();
-        let [before, after] = [&first, &loaded].map(|own| own.predict(&x).unwrap());
+        let [before, after] = [&first, &loaded].map(|fitted| fitted.predict(&x).unwrap());
         assert_eq!((before.mean, before.observed_std), (after.mean, after.observed_std));
         let model = loaded.update(&x.slice(s![110.., ..]), &y.slice(s![110..])).unwrap();
         assert_eq!(model.y(), y);
@@ -259,13 +259,15 @@ fn a_target_outside_its_domain_is_refused_with_its_row() {
 
 #[test]
 fn tiny_and_constant_targets_give_finite_forecasts() {
-    let forms = OTHERS.map(|own| Gp::default().with_likelihood(own)).into_iter();
+    let forms = OTHERS.map(|likelihood| Gp::default().with_likelihood(likelihood)).into_iter();
     for gp in forms.chain([Gp::default().with_transform(Transform::Auto), Gp::default().with_noise(Noise::Varying)]) {
         for y in [array![1.0], array![0.0, 0.0, 0.0], array![1.0, 0.0, 0.0, 1.0, 1.0]] {
             let x = example(2, y.len()).0;
             let found = gp.fit(&x, &y).unwrap_or_else(|error| panic!("{gp:?} {y}: {error}")).predict(&x).unwrap();
             assert!(
-                (&found.mean + &found.observed_std + found.quantile(0.9).unwrap()).iter().all(|own| own.is_finite()),
+                (&found.mean + &found.observed_std + found.quantile(0.9).unwrap())
+                    .iter()
+                    .all(|value| value.is_finite()),
                 "{gp:?} {y}"
             );
         }
@@ -297,9 +299,9 @@ fn targets_that_share_a_solve_are_what_they_would_be_alone() {
                 / exact.latent_std.insert_axis(Axis(1));
             assert_near(rms(&spread), 1.0, 0.2, "the samples' spread");
         }
-        let [a, b] = [first, second].map(|own| {
-            let found = own.predict(&queries).unwrap();
-            (own.samples().evaluate(&queries).unwrap() - found.mean.insert_axis(Axis(1)))
+        let [a, b] = [first, second].map(|half| {
+            let found = half.predict(&queries).unwrap();
+            (half.samples().evaluate(&queries).unwrap() - found.mean.insert_axis(Axis(1)))
                 / found.latent_std.insert_axis(Axis(1))
         });
         assert!((a * b).mean().unwrap().abs() < 0.2, "the targets' samples are independent");

@@ -21,8 +21,9 @@ fn powers(dims: usize, lengthscale: f64) -> Vec<Vec<usize>> {
         degree += 1;
         term *= rate / degree as f64;
     }
-    let extend =
-        |own: Vec<usize>| (0..=degree - own.iter().sum::<usize>()).map(move |next| [&own[..], &[next]].concat());
+    let extend = |powers: Vec<usize>| {
+        (0..=degree - powers.iter().sum::<usize>()).map(move |next| [&powers[..], &[next]].concat())
+    };
     (0..dims).fold(vec![Vec::new()], |all, _| all.into_iter().flat_map(extend).collect())
 }
 

@@ -27,7 +27,8 @@ pub(in crate::backend) fn sum_points(text: &str, dims: usize, rows: usize, seed:
         |(_, k)| if k < 2 { generator.random_range(-2.0..2.0) } else { f64::from(generator.random_range(0..3)) };
     let x = Array2::from_shape_fn((rows, dims), entry);
     let structure = Arc::new(Structure::new(parse(text)?, Inputs::numbered(dims, 0))?);
-    let values = structure.hyperparameters.iter().map(|own| own.setting.fixed().unwrap_or(1.25)).collect();
+    let values =
+        structure.hyperparameters.iter().map(|hyperparameter| hyperparameter.setting.fixed().unwrap_or(1.25)).collect();
     let mut points = Embedding { structure: structure.clone(), centre: vec![0.0; dims], values }.apply(x.into());
     points.coordinates.mapv_inplace(|value| f64::from(value as f32));
     Ok((structure.covariance, points.select(&spatial_order(&points))))

@@ -42,9 +42,9 @@ impl<T: Real> Boxed<T> {
         let limit = T::of(1.01 * cutoff);
         let mut least = T::zero();
         let mut most = T::zero();
-        for (own, other) in self.sides(tile).iter().zip(sides) {
-            let near = positive(own[0] - other[1]) + positive(other[0] - own[1]);
-            let far = positive(own[1] - other[1]) + positive(other[0] - own[0]);
+        for (side, other) in self.sides(tile).iter().zip(sides) {
+            let near = positive(side[0] - other[1]) + positive(other[0] - side[1]);
+            let far = positive(side[1] - other[1]) + positive(other[0] - side[0]);
             (least, most) = (least + near * near, most + far * far);
         }
         if least > limit {

@@ -85,11 +85,11 @@ impl<T: Real> Square<'_, T> {
             if let (kernel::Formula::Profile(profile), Targets::Real(points), Sources::Real(_, sources)) =
                 (self.sources.sum.factors[f].formula, &self.targets[f], &self.sources.each[f])
             {
-                let own =
+                let tile_sources =
                     sources.within(self.source_tile, points.sides(self.tile), profile.cutoff(T::SINGLE), &mut list);
-                if own.len() < count {
-                    count = own.len();
-                    best[..count].copy_from_slice(own);
+                if tile_sources.len() < count {
+                    count = tile_sources.len();
+                    best[..count].copy_from_slice(tile_sources);
                 }
             }
         }
@@ -103,7 +103,7 @@ impl<T: Real> Square<'_, T> {
         let formula = self.sources.sum.factors[f].formula;
         let mut shape = [T::zero(); 2];
         match (&self.targets[f], &self.sources.each[f]) {
-            (Targets::Real(points), Sources::Real(own, sources)) => {
+            (Targets::Real(points), Sources::Real(code, sources)) => {
                 let points = points.tiles.tile(self.tile);
                 let pair = Pair {
                     points,
@@ -115,7 +115,7 @@ impl<T: Real> Square<'_, T> {
                 if formula == kernel::Formula::Dot {
                     dots(simd, pair, arguments);
                 } else {
-                    with_profile!(own, P => {
+                    with_profile!(code, P => {
                         match &sources.centred {
                             Some(centred) => centred.fill::<S, P>(simd, pair, self.source_tile, shifted, arguments),
                             None => direct::<T, S, P>(simd, pair, arguments),

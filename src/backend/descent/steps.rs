@@ -12,7 +12,7 @@ pub(in crate::backend) struct Steps<'a> {
     pub matrix: Matrix<'a>,
     precision: Precision,
     /// Each own row's step. The device's residual lacks λ times these until the sweep's end.
-    own: Array2<f64>,
+    change: Array2<f64>,
     shared: Vec<u32>,
     shared_points: Points,
     /// The sum of the shared rows' steps, of which the device knows nothing until the sweep's end.
@@ -24,7 +24,7 @@ impl<'a> Steps<'a> {
         Self {
             matrix,
             precision,
-            own: Array2::zeros((matrix.len(), columns)),
+            change: Array2::zeros((matrix.len(), columns)),
             shared: shared.to_vec(),
             shared_points: matrix.points.select(shared),
             pending: Array2::zeros((shared.len(), columns)),
@@ -32,7 +32,7 @@ impl<'a> Steps<'a> {
     }
 
     pub fn columns(&self) -> usize {
-        self.own.ncols()
+        self.change.ncols()
     }
 
     pub fn rows(&self, block: &Block) -> Vec<u32> {
@@ -60,12 +60,12 @@ impl<'a> Steps<'a> {
 
     /// Records a block's step, and gives the part of it on the own rows.
     pub fn add<'s>(&mut self, block: &Block, step: &'s ArrayRef2<f64>) -> ArrayView2<'s, f64> {
-        let (shared, own) = step.view().split_at(Axis(0), block.shared.len());
+        let (shared, of_block) = step.view().split_at(Axis(0), block.shared.len());
         for (row, &place) in shared.rows().into_iter().zip(&block.shared) {
             self.pending.row_mut(place as usize).scaled_add(1.0, &row);
         }
-        place_rows(&own, &block.rows, &mut self.own);
-        own
+        place_rows(&of_block, &block.rows, &mut self.change);
+        of_block
     }
 
     /// [`Descent::gains`](super::Descent::gains) of one block, from its residual as the device has it.
@@ -86,8 +86,8 @@ impl<'a> Steps<'a> {
 
     /// The step of every row.
     pub fn into_all(mut self) -> Array2<f64> {
-        place_rows(&self.pending, &self.shared, &mut self.own);
-        self.own
+        place_rows(&self.pending, &self.shared, &mut self.change);
+        self.change
     }
 }
 

@@ -118,7 +118,8 @@ pub(crate) fn open(index: usize) -> Result<Arc<Gpu>> {
 #[cfg(test)]
 pub(crate) fn private(alter: impl FnOnce(Description) -> Description) -> Option<Arc<Gpu>> {
     use std::io::Write;
-    let opened = registry().usable.first().map(|(adapter, own)| Gpu::open(adapter, alter(own.clone())).unwrap());
+    let opened =
+        registry().usable.first().map(|(adapter, description)| Gpu::open(adapter, alter(description.clone())).unwrap());
     if opened.is_none() {
         assert!(std::env::var_os("CI").is_none(), "CI needs a Vulkan driver");
         writeln!(std::io::stderr(), "skipped a shader test: there is no GPU adapter").unwrap();

@@ -137,10 +137,13 @@ impl<'a> State<'a> {
 
     /// Writes the steps that these blocks of a batch would take now.
     fn solve(&self, Batch { slots, inverses, steps }: &Batch, blocks: Range<usize>) -> Result<()> {
-        let own = Selection { list: &slots.rows, slots: blocks.start * slots.height..blocks.end * slots.height };
-        self.stream.gather(&own, (&self.shards, RESIDUAL), self.columns(), steps)?;
-        let targets =
-            Operand { points: &slots.points, matrix: steps, tiles: own.slots.start / TILE..own.slots.end / TILE };
+        let block_rows = Selection { list: &slots.rows, slots: blocks.start * slots.height..blocks.end * slots.height };
+        self.stream.gather(&block_rows, (&self.shards, RESIDUAL), self.columns(), steps)?;
+        let targets = Operand {
+            points: &slots.points,
+            matrix: steps,
+            tiles: block_rows.slots.start / TILE..block_rows.slots.end / TILE,
+        };
         for shard in &self.pending {
             self.stream.product(self.product(), &targets, &shard.operand())?;
         }

@@ -102,7 +102,7 @@ impl Inverses {
         for some in failed.chunks(rayon::current_num_threads()) {
             log::debug!("{} blocks are factored again on the host", some.len());
             let rescued: Vec<_> =
-                some.par_iter().map(|&block| on_host(block).map(|own| padded_inverse(&own, height))).collect();
+                some.par_iter().map(|&block| on_host(block).map(|factor| padded_inverse(&factor, height))).collect();
             for (block, inverse) in some.iter().zip(rescued) {
                 let bytes = inverses.stream.pack(&inverse?);
                 inverses.stream.overwrite(&inverses.factors, block * bytes.len(), &bytes)?;

@@ -73,7 +73,7 @@ pub(super) fn condition(
     for batch in ranges(rows.len(), most) {
         let (points, noise) = joined(matrix, queries, batch.clone().map(|i| (i, &rows[i][..])), jitter);
         let blocks: Vec<Vec<u32>> =
-            ranges(noise.len(), count + 1).map(|own| own.map(|row| row as u32).collect()).collect();
+            ranges(noise.len(), count + 1).map(|run| run.map(|row| row as u32).collect()).collect();
         let inverses =
             Inverses::of_rows(stream.clone(), Matrix { space, points: &points, noise: &noise, ..matrix }, &blocks)?;
         found.extend(read(&inverses, count, jitter, |i| space.covariance.variance(queries, batch.start + i))?);

@@ -93,7 +93,7 @@ pub(super) fn words(space: Space) -> usize {
     match space.covariance {
         Covariance::Stationary(_) => space.dims,
         Covariance::Similarity(_) => (space.dims * space.count_bits).div_ceil(32),
-        Covariance::Sum(own) => own.width + sum::count_words(own, space),
+        Covariance::Sum(summed) => summed.width + sum::count_words(summed, space),
     }
 }
 
@@ -187,8 +187,8 @@ impl Shader {
     /// The most tiles of sources that one invocation may visit. Every loop counts once more for its exit.
     pub fn tile_budget(self) -> usize {
         let of_sum = |space: Space| {
-            let Covariance::Sum(own) = space.covariance else { return None };
-            Some(own.width + own.overlaps().count() * sum::count_words(own, space) + 2 * own.factors.len())
+            let Covariance::Sum(summed) = space.covariance else { return None };
+            Some(summed.width + summed.overlaps().count() * sum::count_words(summed, space) + 2 * summed.factors.len())
         };
         let for_each_tile = match self {
             Self::Product { space, .. } => 2 * (of_sum(space).unwrap_or(words(space) / RUN) + 13),
@@ -299,9 +299,9 @@ impl ShaderText {
                 self.text += &match space.covariance {
                     Covariance::Stationary(profile) => [wgsl!("pair/distance"), profile_file(profile)].concat(),
                     Covariance::Similarity(overlap) => similarity(overlap),
-                    Covariance::Sum(own) => {
+                    Covariance::Sum(summed) => {
                         let logarithm: &[f64] = if self.double { &log_series::<11>() } else { &log_series::<5>() };
-                        sum::source(own, space) + &series("log_series", logarithm)
+                        sum::source(summed, space) + &series("log_series", logarithm)
                     }
                 };
             }

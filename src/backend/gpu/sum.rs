@@ -51,9 +51,9 @@ fn factor_source(factor: &Factor, f: usize, space: Space) -> String {
             [wgsl!("sum/overlap", "pair/counts"), overlap_file(overlap)].concat()
         }
     };
-    let own = files.replace("_F", &format!("_{f}"));
-    let own = SHARED_NAMES.iter().fold(own, |text, name| text.replace(name, &format!("of_{f}_{name}")));
-    constants.iter().fold(own, |text, (name, value)| format!("{text}const {name}_{f}: u32 = {value}u;\n"))
+    let numbered = files.replace("_F", &format!("_{f}"));
+    let renamed = SHARED_NAMES.iter().fold(numbered, |text, name| text.replace(name, &format!("of_{f}_{name}")));
+    constants.iter().fold(renamed, |text, (name, value)| format!("{text}const {name}_{f}: u32 = {value}u;\n"))
 }
 
 /// The sum of these terms, each with a further first factor if there is one.

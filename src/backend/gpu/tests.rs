@@ -63,10 +63,10 @@ fn the_search_finds_most_neighbours_and_nearly_all_of_the_closest() {
             (0..6).map(hits).sum::<usize>() as f64 / (6 * count) as f64
         };
         assert!(recall(255) > 0.85 && recall(20) > 0.97, "{} and {}", recall(255), recall(20));
-        for (i, own) in found.iter().enumerate() {
-            let exact = matrix.condition(queries, i, &own.rows).unwrap();
-            assert!((own.local.variance / exact.variance - 1.0).abs() < 1e-3);
-            assert!((&own.local.weights - &exact.weights).iter().all(|gap| gap.abs() < 1e-3));
+        for (i, result) in found.iter().enumerate() {
+            let exact = matrix.condition(queries, i, &result.rows).unwrap();
+            assert!((result.local.variance / exact.variance - 1.0).abs() < 1e-3);
+            assert!((&result.local.weights - &exact.weights).iter().all(|gap| gap.abs() < 1e-3));
         }
     }
 }

@@ -104,7 +104,8 @@ mod tests {
     fn every_job_has_the_layout_of_its_twin() {
         for shader in variants(true).unwrap() {
             let (module, _) = parse(shader, true);
-            let (_, job) = module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some("job")).unwrap();
+            let (_, job) =
+                module.global_variables.iter().find(|(_, global)| global.name.as_deref() == Some("job")).unwrap();
             let job = &module.types[job.ty];
             let naga::TypeInner::Struct { members, .. } = &job.inner else { panic!("{shader:?}") };
             let fields = members.iter().map(|member| {
@@ -125,8 +126,8 @@ mod tests {
             for shader in variants(double).unwrap() {
                 let (module, _) = parse(shader, double);
                 let shared =
-                    module.global_variables.iter().filter(|(_, own)| own.space == naga::AddressSpace::WorkGroup);
-                let bytes: u32 = shared.map(|(_, own)| module.types[own.ty].inner.size(module.to_ctx())).sum();
+                    module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+                let bytes: u32 = shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx())).sum();
                 assert!(bytes <= limit, "{shader:?} needs {bytes} bytes");
             }
         }

@@ -65,8 +65,9 @@ impl Stepper for Pipeline {
 
     fn each(&self, blocks: &[Block], work: &(dyn Fn(usize) -> Result<Vec<f64>> + Sync)) -> Result<Vec<Vec<f64>>> {
         let (rank, ranks) = (self.world.rank, self.world.size);
-        let own = |i: usize| if i % ranks == rank { work(i) } else { Ok(vec![0.0; blocks[i].rows.len()]) };
-        let parts: Vec<Vec<f64>> = (0..blocks.len()).into_par_iter().with_max_len(1).map(own).collect::<Result<_>>()?;
+        let if_assigned = |i: usize| if i % ranks == rank { work(i) } else { Ok(vec![0.0; blocks[i].rows.len()]) };
+        let parts: Vec<Vec<f64>> =
+            (0..blocks.len()).into_par_iter().with_max_len(1).map(if_assigned).collect::<Result<_>>()?;
         let mut all = ndarray::Array1::from(parts.concat()).insert_axis(ndarray::Axis(1));
         self.world.meet(0, None)?;
         self.world.sum(&mut all);

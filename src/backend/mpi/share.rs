@@ -44,11 +44,11 @@ impl Distributed {
 
 impl Backend for Distributed {
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
-        Ok(self.share(points, columns, |own| self.local.field(space, own, columns))?)
+        Ok(self.share(points, columns, |share| self.local.field(space, share, columns))?)
     }
 
     fn iterates(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Iterates>> {
-        Ok(self.share(points, columns, |own| self.local.iterates(space, own, columns))?)
+        Ok(self.share(points, columns, |share| self.local.iterates(space, share, columns))?)
     }
 
     fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
@@ -61,7 +61,7 @@ impl Backend for Distributed {
 
     fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
         let columns = start.weights.ncols();
-        let field = self.share(matrix.points, columns, |own| self.local.field(matrix.space, own, columns))?;
+        let field = self.share(matrix.points, columns, |share| self.local.field(matrix.space, share, columns))?;
         let each = self.world.meet(rayon::current_num_threads().max(LEAST_BLOCKS) as u64, None)? as usize;
         let pipeline = Pipeline { world: self.world.clone(), local: self.local.clone(), field };
         Ok(Box::new(Stepwise::new(pipeline, matrix, plan, each * self.world.size)))
@@ -137,7 +137,7 @@ impl Iterates for Share<dyn Iterates> {
         let mut outcome = Ok(());
         for mut batch in batches {
             let mut image = Array2::zeros(batch.offsets.dim());
-            outcome = outcome.and_then(|()| self.local.image(&batch.points).map(|own| image = own));
+            outcome = outcome.and_then(|()| self.local.image(&batch.points).map(|local_image| image = local_image));
             self.world.sum(&mut image);
             batch.offsets += &image;
             outcome = outcome.and_then(|()| self.update(&batch, rule));

@@ -74,9 +74,9 @@ impl World {
     pub fn sum(&self, values: &mut ArrayRef2<f64>) {
         let rows = ((1 << 22) / values.ncols()).max(1);
         for mut piece in values.axis_chunks_iter_mut(Axis(0), rows) {
-            let own: Vec<f64> = piece.iter().copied().collect();
-            let mut total = vec![0.0; own.len()];
-            self.communicator.all_reduce_into(&own[..], &mut total[..], SystemOperation::sum());
+            let local: Vec<f64> = piece.iter().copied().collect();
+            let mut total = vec![0.0; local.len()];
+            self.communicator.all_reduce_into(&local[..], &mut total[..], SystemOperation::sum());
             piece.iter_mut().zip(total).for_each(|(value, total)| *value = total);
         }
     }
@@ -87,9 +87,9 @@ impl World {
 
     /// The positions in `rows` of this rank's rows, and where its device has them.
     pub fn locate(&self, rows: &[u32]) -> (Vec<u32>, Vec<u32>) {
-        let own =
+        let held =
             rows.iter().map(|&row| row as usize).enumerate().filter(|(_, row)| row / TILE % self.size == self.rank);
-        own.map(|(slot, row)| (slot as u32, (row / TILE / self.size * TILE + row % TILE) as u32)).unzip()
+        held.map(|(slot, row)| (slot as u32, (row / TILE / self.size * TILE + row % TILE) as u32)).unzip()
     }
 
     /// While `work` runs, sums the ranks' `part` on the `receiver`, and gives every rank the `sender`'s `message`.

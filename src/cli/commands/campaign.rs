@@ -101,21 +101,24 @@ impl Common {
         let predicted = campaign
             .outcomes()
             .iter()
-            .flat_map(|own| predicted.iter().map(move |end| format!("predicted_{}{end}", own.name)));
+            .flat_map(|outcome| predicted.iter().map(move |end| format!("predicted_{}{end}", outcome.name)));
         let predicted: Vec<String> = predicted.collect();
         let mut headings: Vec<(String, Type)> = Vec::new();
-        for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|own| !predicted.contains(&own.0)) {
-            if headings.iter().all(|own| own.0 != *name) {
+        for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|cell| !predicted.contains(&cell.0)) {
+            if headings.iter().all(|heading| heading.0 != *name) {
                 let is_numeric =
                     value.is_number() && rows.iter().all(|row| row.cell(name).is_none_or(Value::is_number));
                 headings.push((name.clone(), if is_numeric { Type::Number } else { Type::Text }));
             }
         }
-        let cells = |row: &Experiment| headings.iter().map(|own| row.text(&own.0).unwrap_or_default()).collect();
+        let cells =
+            |row: &Experiment| headings.iter().map(|heading| row.text(&heading.0).unwrap_or_default()).collect();
         let cells: Vec<Vec<String>> = rows.iter().map(cells).collect();
         let numbers = Array2::from_shape_fn((rows.len(), predicted.len()), |(row, k)| {
             let found = rows[row].predicted(&campaign.outcomes()[k / 3].name);
-            found.map_or(f64::NAN, |own| rounded([own.mean, own.low, own.high][k % 3], own.high - own.low))
+            found.map_or(f64::NAN, |predicted| {
+                rounded([predicted.mean, predicted.low, predicted.high][k % 3], predicted.high - predicted.low)
+            })
         });
         let mut results = Results::new(output, self.output.as_deref(), headings, &predicted)?;
         results.write(&cells, &numbers)?;
@@ -139,7 +142,7 @@ fn summary(campaign: &Campaign) -> String {
     let [measured, failed, pending] = campaign.counts();
     let best = campaign.best_observed();
     let goals: Vec<&String> =
-        campaign.outcomes().iter().filter(|own| own.goal.is_some()).map(|own| &own.name).collect();
+        campaign.outcomes().iter().filter(|outcome| outcome.goal.is_some()).map(|outcome| &outcome.name).collect();
     let standing = match (best.first(), &goals[..]) {
         (None, _) if measured > 0 => ". None is within the limits yet".into(),
         (None, _) => String::new(),
@@ -183,8 +186,8 @@ impl Next {
         }
         common.draw(&campaign)?;
         if let Some(appendix) = appendix {
-            let names = batch[0].cells.iter().map(|own| own.0.clone());
-            let outcomes = campaign.outcomes().iter().map(|own| own.name.clone());
+            let names = batch[0].cells.iter().map(|cell| cell.0.clone());
+            let outcomes = campaign.outcomes().iter().map(|outcome| outcome.name.clone());
             appendix.write([ROUND.into()].into_iter().chain(names).chain(outcomes).collect(), &batch, round)?;
             console::note(&format!("added round {round} to {}", path.display()));
         }
@@ -207,10 +210,11 @@ impl Best {
         console::note(&summary(&campaign));
         common.draw(&campaign)?;
         if common.json {
-            let [observed, predicted] = [&observed, &predicted].map(|own| crate::cli::json::experiments(own));
+            let [observed, predicted] =
+                [&observed, &predicted].map(|experiments| crate::cli::json::experiments(experiments));
             return write_json(output, &json!({ "observed": observed, "predicted": predicted }));
         }
-        let taken = |name: &String| observed.iter().chain(&predicted).any(|own| own.cell(name).is_some());
+        let taken = |name: &String| observed.iter().chain(&predicted).any(|experiment| experiment.cell(name).is_some());
         let heading =
             (0..).map(|marks| format!("best{}", "_".repeat(marks))).find(|name| !taken(name)).expect("endless");
         let mut rows = Vec::new();

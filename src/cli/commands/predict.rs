@@ -97,17 +97,20 @@ impl Args {
     ) -> Result<()> {
         let x = &chunk.x;
         let prediction = match (prediction, chunk.exposures.as_ref().filter(|_| model.exposures().is_some())) {
-            (Some(own), Some(exposures)) => Some(own.with_exposures(exposures)?),
-            (own, _) => own,
+            (Some(prediction), Some(exposures)) => Some(prediction.with_exposures(exposures)?),
+            (prediction, _) => prediction,
         };
         let columns = match prediction {
-            Some(own) if spread => {
-                let quantiles: Vec<_> =
-                    self.quantiles.iter().map(|&probability| own.quantile(probability)).collect::<Result<_>>()?;
-                let own = checked(own);
-                [vec![own.mean, own.latent_std, own.observed_std], quantiles].concat()
+            Some(prediction) if spread => {
+                let quantiles: Vec<_> = self
+                    .quantiles
+                    .iter()
+                    .map(|&probability| prediction.quantile(probability))
+                    .collect::<Result<_>>()?;
+                let prediction = checked(prediction);
+                [vec![prediction.mean, prediction.latent_std, prediction.observed_std], quantiles].concat()
             }
-            Some(own) => vec![own.mean],
+            Some(prediction) => vec![prediction.mean],
             None => vec![model.predict_mean(x)?],
         };
         let mut parts: Vec<_> = columns.into_iter().map(|column| column.insert_axis(Axis(1))).collect();
@@ -116,8 +119,9 @@ impl Args {
         }
         if self.components {
             parts.push(model.predict_components(x)?);
-            parts
-                .extend(model.trend().map(|_| model.predict_trend(x)).transpose()?.map(|own| own.insert_axis(Axis(1))));
+            parts.extend(
+                model.trend().map(|_| model.predict_trend(x)).transpose()?.map(|level| level.insert_axis(Axis(1))),
+            );
         }
         parts.iter().for_each(|part| results.append(Axis(1), part.view()).expect("one row for each query"));
         Ok(())

@@ -48,7 +48,7 @@ impl Dialect {
             record
                 .iter()
                 .map(plain)
-                .map(|cell| if missing.iter().any(|own| own == cell) && !is_value(cell) { "NA" } else { cell })
+                .map(|cell| if missing.iter().any(|code| code == cell) && !is_value(cell) { "NA" } else { cell })
                 .filter(|cell| self.delimiter != b' ' || !cell.is_empty())
                 .map(String::from)
                 .collect::<Vec<_>>()
@@ -156,8 +156,8 @@ pub fn detect(
     let numeric: Vec<bool> =
         (0..width).map(|k| 2 * cells(k).filter(|cell| is_value(cell)).count() > cells(k).count()).collect();
     let is_data = |row: &Vec<String>| {
-        let mut own = row.iter().zip(&numeric).filter(|&(cell, &numeric)| numeric && !is_missing(cell)).peekable();
-        2 * row.len() > width && own.peek().is_some() && own.all(|(cell, _)| is_value(cell))
+        let mut texts = row.iter().zip(&numeric).filter(|&(cell, &numeric)| numeric && !is_missing(cell)).peekable();
+        2 * row.len() > width && texts.peek().is_some() && texts.all(|(cell, _)| is_value(cell))
     };
     let first_data = rows.iter().position(is_data).unwrap_or(rows.len());
 

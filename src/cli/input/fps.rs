@@ -92,7 +92,7 @@ fn decode(digits: &str, bits: usize, line: u64, out: &mut Vec<f64>) -> Result<()
 pub struct HexColumn {
     pub at: usize,
     /// The cells of a row that are the file's own.
-    pub own: usize,
+    pub file_cells: usize,
     pub bits: usize,
 }
 
@@ -104,9 +104,9 @@ impl HexColumn {
         if !is_missing(digits) {
             decode(digits, self.bits, record.line, &mut bits)?;
         }
-        record.text.truncate(self.own);
+        record.text.truncate(self.file_cells);
         // The text of a file with types ends at its last cell of text.
-        record.text.extend(std::iter::repeat_n("", self.own - record.text.len()));
+        record.text.extend(std::iter::repeat_n("", self.file_cells - record.text.len()));
         record.text.extend((0..self.bits).map(|k| bits.get(k).map_or("", |&bit| ["0", "1"][bit as usize])));
         Ok(())
     }

@@ -86,13 +86,14 @@ impl GridArgs {
             settings::by_column(&schema, "--grid", &self.grid, |at, text| Axis::parse(model, &schema, at, text))?;
         let given = settings::by_column(&schema, "--at", &self.at, |at, text| settings::value(&schema, at, text))?;
         let varied: Vec<usize> = axes.iter().map(|axis| axis.0).collect();
-        if let Some(&(at, _)) = given.iter().find(|own| varied.contains(&own.0)) {
+        if let Some(&(at, _)) = given.iter().find(|setting| varied.contains(&setting.0)) {
             refuse!("'{}' is in both --grid and --at; give it once", schema.columns[at].name);
         }
         let rows = axes.iter().map(|(_, axis)| axis.count).fold(1, usize::saturating_mul);
         limits::ROWS.check(rows)?;
         let codes = settings::held(model, &schema, &given);
-        let typical = (0..codes.len()).filter(|at| !varied.contains(at) && given.iter().all(|own| own.0 != *at));
+        let typical =
+            (0..codes.len()).filter(|at| !varied.contains(at) && given.iter().all(|setting| setting.0 != *at));
         let typical = settings::describe(&schema, &codes, typical);
         if !typical.is_empty() {
             console::note(&format!("the grid is at {}; --at sets other values", crate::text::label(&typical, 300)));

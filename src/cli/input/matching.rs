@@ -34,7 +34,7 @@ impl Source {
                 listed(&names().collect::<Vec<_>>())
             );
         } else if let (Err(_), Ok(at)) = (self.column(&schema.columns[0].name), self.column(fps::COLUMN)) {
-            self.hex = Some(fps::HexColumn { at, own: count, bits: schema.columns.len() });
+            self.hex = Some(fps::HexColumn { at, file_cells: count, bits: schema.columns.len() });
             self.names.extend(names());
             return Ok((count..self.names.len()).collect());
         }

@@ -72,9 +72,9 @@ impl ReadArgs {
     pub fn schema(&self, model: &Posterior) -> Result<Arc<Schema>> {
         let mut schema = model.schema()?;
         if self.unseen.is_some() || !self.missing.is_empty() {
-            let own = Arc::make_mut(&mut schema);
-            own.unseen = self.unseen.unwrap_or(own.unseen);
-            own.missing.extend(self.missing.iter().cloned());
+            let changed = Arc::make_mut(&mut schema);
+            changed.unseen = self.unseen.unwrap_or(changed.unseen);
+            changed.missing.extend(self.missing.iter().cloned());
         }
         Ok(schema)
     }
@@ -247,7 +247,7 @@ impl Source {
         match gslib::names(&start, expects).filter(|_| options.skip_lines == 0) {
             Some(names) => gslib::open(stream, names),
             None => text::open(&start, stream, options, expects, None)
-                .map(|own| Self { dialect: own.dialect.filter(|_| !zipped), ..own }),
+                .map(|source| Self { dialect: source.dialect.filter(|_| !zipped), ..source }),
         }
     }
 
@@ -308,7 +308,7 @@ impl Source {
     }
 
     fn own_cells(&self) -> usize {
-        self.hex.as_ref().map_or(self.names.len(), |hex| hex.own)
+        self.hex.as_ref().map_or(self.names.len(), |hex| hex.file_cells)
     }
 
     /// The position of the column that the user means by this name, or by its number in a file without a header.

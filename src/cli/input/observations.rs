@@ -48,7 +48,7 @@ pub struct Observations {
 
 /// Where the targets, noise variances and exposures are: in the inputs' file, or in one of their own.
 struct Targets {
-    own: Option<Source>,
+    target_source: Option<Source>,
     /// The latest record of that file.
     beside: Record,
     names: Vec<String>,
@@ -64,11 +64,11 @@ impl Targets {
     fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: &[String], schema: &Schema) -> Result<Self> {
         let wanted: Vec<&str> =
             if args.target.is_empty() { usual } else { &args.target }.iter().map(String::as_str).collect();
-        let own = args.target_file.as_deref().map(|path| Source::open(path, options, &wanted)).transpose()?;
-        let holder = own.as_ref().unwrap_or(source);
+        let target_source = args.target_file.as_deref().map(|path| Source::open(path, options, &wanted)).transpose()?;
+        let holder = target_source.as_ref().unwrap_or(source);
         let named: Vec<usize> = (0..holder.names.len()).filter(|&at| !holder.names[at].is_empty()).collect();
         let (names, at): (Vec<String>, Vec<usize>) = match (holder.width, &wanted[..]) {
-            (Some(_), _) if own.is_none() => {
+            (Some(_), _) if target_source.is_none() => {
                 refuse!("{} holds only inputs; give the targets with --target-file", source.name)
             }
             (Some(1), []) => (vec!["y".into()], vec![0]),
@@ -79,7 +79,7 @@ impl Targets {
                 "{} has {width} values in a row; give one target for each row, or name each with --target",
                 holder.name
             ),
-            (None, [] | [_]) if own.is_some() && named.len() == 1 && args.target.is_empty() => {
+            (None, [] | [_]) if target_source.is_some() && named.len() == 1 && args.target.is_empty() => {
                 (vec![holder.names[named[0]].clone()], named)
             }
             (None, []) => {
@@ -109,16 +109,16 @@ impl Targets {
                 holder.names[all[k]]
             );
         }
-        Ok(Self { own, beside: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
+        Ok(Self { target_source, beside: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
     }
 
     fn name(&self, source: &Source, at: Option<usize>) -> Option<String> {
-        at.map(|at| self.own.as_ref().unwrap_or(source).names[at].clone())
+        at.map(|at| self.target_source.as_ref().unwrap_or(source).names[at].clone())
     }
 
     /// Their columns in the inputs' file.
     fn taken(&self) -> Vec<usize> {
-        if self.own.is_none() { self.columns() } else { Vec::new() }
+        if self.target_source.is_none() { self.columns() } else { Vec::new() }
     }
 
     fn columns(&self) -> Vec<usize> {
@@ -127,12 +127,13 @@ impl Targets {
 
     /// Reads the values that go with this record, and says whether it has a target and all that goes with that.
     fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
-        if let Some(own) = &mut self.own
-            && !own.next_filled(&mut self.beside)?
+        if let Some(target_source) = &mut self.target_source
+            && !target_source.next_filled(&mut self.beside)?
         {
-            refuse!("{} has fewer rows than {}; give one target for each row", own.name, source.name);
+            refuse!("{} has fewer rows than {}; give one target for each row", target_source.name, source.name);
         }
-        let (holder, record) = self.own.as_ref().map_or((source, record), |own| (own, &self.beside));
+        let (holder, record) =
+            self.target_source.as_ref().map_or((source, record), |target_source| (target_source, &self.beside));
         self.values.clear();
         for &at in &self.at {
             let target = encoder
@@ -173,10 +174,13 @@ impl Observations {
         let targets = Targets::find(&source, args, options, &[], &Schema::default())?;
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
         let (positions, columns): (Vec<usize>, _) = choose(&source, &targets.taken())?.into_iter().unzip();
-        let by_name =
-            !args.target.is_empty() || targets.own.as_ref().is_some_and(|own| own.named && own.width.is_none());
+        let by_name = !args.target.is_empty()
+            || targets
+                .target_source
+                .as_ref()
+                .is_some_and(|target_source| target_source.named && target_source.width.is_none());
         if by_name
-            && targets.own.is_some()
+            && targets.target_source.is_some()
             && let Some(&at) = positions.iter().find(|&&at| targets.names.contains(&names[at]))
         {
             refuse!(
@@ -200,7 +204,7 @@ impl Observations {
         let mut source = Source::open(path, options, &schema.names())?;
         let positions = source.locate(&mut schema)?;
         let usual: Vec<String> =
-            models.targets().iter().filter_map(|own| own.target_name().map(String::from)).collect();
+            models.targets().iter().filter_map(|target| target.target_name().map(String::from)).collect();
         let targets = Targets::find(&source, args, options, &usual, &schema)?;
         if targets.at.len() != models.targets().len() {
             refuse!(
@@ -208,7 +212,7 @@ impl Observations {
                 listed(&models.names())
             );
         }
-        let is_alike = models.targets().iter().all(|own| own.domain() == model.domain());
+        let is_alike = models.targets().iter().all(|target| target.domain() == model.domain());
         let domain = if is_alike { model.domain() } else { TargetOptions::default() };
         Self::read(source, Encoder::new(schema, options.drop_missing).with_domain(domain), &positions, targets)
     }
@@ -223,7 +227,10 @@ impl Observations {
         }
         source.prepare(&encoder.schema, positions, &taken, false)?;
         let columns = targets.columns();
-        targets.own.as_mut().map_or(Ok(()), |own| own.prepare(&Schema::default(), &[], &columns, false))?;
+        targets
+            .target_source
+            .as_mut()
+            .map_or(Ok(()), |target_source| target_source.prepare(&Schema::default(), &[], &columns, false))?;
         let counts = encoder.schema.counts;
         let mut batch = Batch::default();
         let mut real = Vec::<f64>::new();
@@ -244,17 +251,17 @@ impl Observations {
                     grow(&mut real, codes.len(), &source.name)?;
                     real.extend_from_slice(codes);
                 }
-                let (own, rest) = targets.values.split_at(targets.at.len());
-                grow(&mut y, own.len(), &source.name)?;
-                y.extend_from_slice(own);
+                let (of_targets, rest) = targets.values.split_at(targets.at.len());
+                grow(&mut y, of_targets.len(), &source.name)?;
+                y.extend_from_slice(of_targets);
                 noise.extend(targets.noise_at.map(|_| rest[0]));
                 exposures.extend(targets.exposure_at.map(|_| rest[1]));
             }
         }
-        if let Some(own) = &mut targets.own
-            && own.next_filled(&mut Record::default())?
+        if let Some(target_source) = &mut targets.target_source
+            && target_source.next_filled(&mut Record::default())?
         {
-            refuse!("{} has more rows than {}; give one target for each row", own.name, source.name);
+            refuse!("{} has more rows than {}; give one target for each row", target_source.name, source.name);
         }
         let y = Array2::from_shape_vec((y.len() / targets.at.len(), targets.at.len()), y).expect("whole rows");
         encoder.conclude(&source.name, y.nrows())?.iter().for_each(|warning| console::warn(warning));

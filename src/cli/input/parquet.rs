@@ -170,22 +170,24 @@ impl Column {
         let Self { meaning, cells, .. } = self;
         let mut texts = Vec::new();
         match self.reader.as_mut().expect("a row group is open") {
-            ColumnReader::BoolColumnReader(own) => decode(own, rows, cells, |value| Some(Cell::Truth(value))),
-            ColumnReader::Int32ColumnReader(own) => {
-                decode(own, rows, cells, |value| Some(meaning.whole(value.into(), 32)))
+            ColumnReader::BoolColumnReader(typed) => decode(typed, rows, cells, |value| Some(Cell::Truth(value))),
+            ColumnReader::Int32ColumnReader(typed) => {
+                decode(typed, rows, cells, |value| Some(meaning.whole(value.into(), 32)))
             }
-            ColumnReader::Int64ColumnReader(own) => {
-                decode(own, rows, cells, |value| Some(meaning.whole(value.into(), 64)))
+            ColumnReader::Int64ColumnReader(typed) => {
+                decode(typed, rows, cells, |value| Some(meaning.whole(value.into(), 64)))
             }
-            ColumnReader::Int96ColumnReader(own) => {
-                decode(own, rows, cells, |value| Some(Meaning::Ticks(1_000_000).whole(value.to_micros().into(), 64)))
+            ColumnReader::Int96ColumnReader(typed) => {
+                decode(typed, rows, cells, |value| Some(Meaning::Ticks(1_000_000).whole(value.to_micros().into(), 64)))
             }
-            ColumnReader::FloatColumnReader(own) => decode(own, rows, cells, |value| Some(Cell::Number(value.into()))),
-            ColumnReader::DoubleColumnReader(own) => decode(own, rows, cells, |value| Some(Cell::Number(value))),
-            ColumnReader::FixedLenByteArrayColumnReader(own) => {
-                decode(own, rows, cells, |value| meaning.bytes(value.data()).or(Some(Cell::Missing)))
+            ColumnReader::FloatColumnReader(typed) => {
+                decode(typed, rows, cells, |value| Some(Cell::Number(value.into())))
             }
-            ColumnReader::ByteArrayColumnReader(own) => decode(own, rows, cells, |value| {
+            ColumnReader::DoubleColumnReader(typed) => decode(typed, rows, cells, |value| Some(Cell::Number(value))),
+            ColumnReader::FixedLenByteArrayColumnReader(typed) => {
+                decode(typed, rows, cells, |value| meaning.bytes(value.data()).or(Some(Cell::Missing)))
+            }
+            ColumnReader::ByteArrayColumnReader(typed) => decode(typed, rows, cells, |value| {
                 let cell = meaning.bytes(value.data());
                 texts.extend(cell.is_none().then_some(value));
                 cell
@@ -226,7 +228,7 @@ impl Records for Parquet {
         let groups = self.file.metadata().row_groups();
         let rows = groups.iter().map(|group| group.num_rows() as usize).fold(0, usize::saturating_add);
         let mut chunks =
-            groups.iter().flat_map(|group| self.columns.iter().filter_map(|own| group.columns().get(own.leaf)));
+            groups.iter().flat_map(|group| self.columns.iter().filter_map(|column| group.columns().get(column.leaf)));
         if chunks.any(|chunk| chunk.uncompressed_size() as u64 > MOST_BYTES) {
             return Err(format!(
                 "a column unpacks past the limit of {} MiB for one row group; save it with smaller row groups",

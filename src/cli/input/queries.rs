@@ -62,7 +62,7 @@ impl Queries {
     /// The name and type of a column that is passed on. One of text has a type if it is an input.
     pub fn heading(&self, at: usize) -> Result<(String, Type)> {
         self.source.require_readable(at)?;
-        let input = self.positions.iter().position(|&own| own == at && self.source.width.is_none());
+        let input = self.positions.iter().position(|&position| position == at && self.source.width.is_none());
         let by_schema = input.map_or(Type::Text, |k| Type::of(&self.encoder.schema.columns[k]));
         Ok((self.source.names[at].clone(), self.source.types.get(at).copied().unwrap_or(by_schema)))
     }

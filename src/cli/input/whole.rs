@@ -21,12 +21,12 @@ pub fn read_table<'a>(
     options: &ReadArgs,
     expected: &[(&str, bool)],
 ) -> Result<(Table<'a>, Option<Written>)> {
-    let mut source = Source::open(path, options, &expected.iter().map(|own| own.0).collect::<Vec<_>>())?;
+    let mut source = Source::open(path, options, &expected.iter().map(|sought| sought.0).collect::<Vec<_>>())?;
     if source.names.is_empty() || !source.named {
         refuse!("{} has no header; give a table whose first row names the columns", source.name);
     }
     let columns = |levels: bool| {
-        expected.iter().filter(|own| own.1 == levels).filter_map(|own| source.column(own.0).ok()).collect()
+        expected.iter().filter(|sought| sought.1 == levels).filter_map(|sought| source.column(sought.0).ok()).collect()
     };
     let wanted = Use { numbers: columns(false), levels: columns(true), streamed: true };
     source
@@ -43,7 +43,7 @@ pub fn read_table<'a>(
             columns[column].push((if options.missing.contains(&text) { "" } else { text.trim() }.into(), is_doubtful));
         }
         lines.push(record.line);
-        written.iter_mut().for_each(|own| own.rows.push(record.text.clone()));
+        written.iter_mut().for_each(|written| written.rows.push(record.text.clone()));
     }
     let named = source.names.iter().zip(columns);
     let mut table = named.fold(Table::new(), |table, (name, cells)| table.with_read_cells(name, cells));

@@ -21,7 +21,7 @@ type Panel<'a> = Box<dyn Fn(&Area<'_>) -> Drawn + 'a>;
 
 pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
     let model = subject.model;
-    let own;
+    let training;
     let (data, which) = match &subject.test {
         Some(test) => (test, "test rows"),
         None => {
@@ -29,8 +29,9 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
             let rows = thinned(model.rows(), DOTS);
             let [noise, exposures] = [model.noise_variances(), model.exposures()]
                 .map(|all| all.map(|all| rows.iter().map(|&row| all[row]).collect()));
-            own = Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise, exposures };
-            (&own, "training rows")
+            training =
+                Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise, exposures };
+            (&training, "training rows")
         }
     };
     let found = subject
@@ -45,12 +46,12 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
     let residuals = &(&data.y - mean);
     // Each target's rank in its forecast, as a normal score. That of a class or a count is drawn within its step.
     let scores = found.map(|found| {
-        found.each(|row, own| {
+        found.each(|row, at| {
             let y = data.y[row];
             if found.warped.likelihood == crate::Likelihood::Gaussian {
-                return (found.warped.warp.apply(y) - own.mean) / own.total_std();
+                return (found.warped.warp.apply(y) - at.mean) / at.total_std();
             }
-            let [under, at_most] = found.warped.ranks(own, y);
+            let [under, at_most] = found.warped.ranks(at, y);
             normal_quantile((under + uniform(mix(0, row as u64)) * (at_most - under)).clamp(1e-15, 1.0 - 1e-15))
         })
     });

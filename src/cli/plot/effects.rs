@@ -74,7 +74,7 @@ impl Effect {
 /// The effects of these columns, or if they are to be `ranked`, of those that matter most.
 pub fn effects(subject: &Subject<'_>, mut columns: Vec<usize>, ranked: bool) -> Result<String> {
     if ranked {
-        columns = subject.relevance(&columns)?.into_iter().take(MOST_PANELS).map(|own| own.0).collect();
+        columns = subject.relevance(&columns)?.into_iter().take(MOST_PANELS).map(|ranked| ranked.0).collect();
     }
     let training = subject.training(20_000);
     let effects: Vec<Effect> = columns.iter().map(|&at| Effect::new(subject, &training, at)).collect::<Result<_>>()?;

@@ -40,10 +40,11 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
     let limits = [outcome.at_least, outcome.at_most].into_iter().flatten();
     let last = history.len().max(1) as f64;
     let across = Axis::over("experiment", [0.0, (last + 1.0).max(6.0)], 0.0);
-    let values = history.iter().filter_map(|own| own.0[k]).chain(limits.clone());
-    let up = Axis::over(&outcome.name, values.chain(history.iter().all(|own| own.0[k].is_none()).then_some(0.0)), 0.08);
-    let failures = if history.iter().any(|own| own.0[k].is_none()) { ", × failed" } else { "" };
-    let hollow = if history.iter().any(|own| own.0[k].is_some() && !own.1) { ", ○ misses a limit" } else { "" };
+    let values = history.iter().filter_map(|mark| mark.0[k]).chain(limits.clone());
+    let up =
+        Axis::over(&outcome.name, values.chain(history.iter().all(|mark| mark.0[k].is_none()).then_some(0.0)), 0.08);
+    let failures = if history.iter().any(|mark| mark.0[k].is_none()) { ", × failed" } else { "" };
+    let hollow = if history.iter().any(|mark| mark.0[k].is_some() && !mark.1) { ", ○ misses a limit" } else { "" };
     let title = if outcome.goal.is_some() { "Best so far" } else { "Against the limit" };
     let mut plot = chart(area, &format!("{title}{hollow}{failures}"), &across, &up)?;
     let mut steps: Vec<(f64, f64)> = Vec::new();
@@ -53,12 +54,12 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
             continue;
         };
         plot.draw_series([dot((across.position(number), up.position(value)), *is_within)])?;
-        let before = steps.last().map(|own| own.1);
+        let before = steps.last().map(|step| step.1);
         if outcome.sign().is_some_and(|sign| *is_within && before.is_none_or(|best| sign * value > sign * best)) {
             steps.extend(before.into_iter().chain([value]).map(|level| (number, level)));
         }
     }
-    steps.extend(steps.last().map(|own| (last, own.1)));
+    steps.extend(steps.last().map(|step| (last, step.1)));
     let steps: Vec<_> = steps.into_iter().map(|(x, y)| (across.position(x), up.position(y))).collect();
     plot.draw_series([PathElement::new(steps, TEST.stroke_width(2))])?;
     let line = |limit: f64| PathElement::new([0.0, 1.0].map(|end| (across.at(end), up.position(limit))), INK);
@@ -67,13 +68,15 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
 
 fn front(area: &Area<'_>, outcomes: &[Outcome], [a, b]: [usize; 2], history: &[Mark], best: &[Experiment]) -> Drawn {
     let dots: Vec<((f64, f64), bool)> =
-        history.iter().filter_map(|own| Some((own.0[a].zip(own.0[b])?, own.1))).collect();
+        history.iter().filter_map(|mark| Some((mark.0[a].zip(mark.0[b])?, mark.1))).collect();
     let alone = dots.is_empty().then_some(0.0);
-    let across = Axis::over(&outcomes[a].name, dots.iter().map(|own| own.0.0).chain(alone), 0.05);
-    let up = Axis::over(&outcomes[b].name, dots.iter().map(|own| own.0.1).chain(alone), 0.05);
+    let across = Axis::over(&outcomes[a].name, dots.iter().map(|dot| dot.0.0).chain(alone), 0.05);
+    let up = Axis::over(&outcomes[b].name, dots.iter().map(|dot| dot.0.1).chain(alone), 0.05);
     let place = |(x, y): (f64, f64)| (across.position(x), up.position(y));
     let mut plot = chart(area, "Pareto front", &across, &up)?;
     plot.draw_series(dots.iter().map(|&(at, is_within)| dot(place(at), is_within)))?;
-    let front = best.iter().filter_map(|own| own.number(&outcomes[a].name).zip(own.number(&outcomes[b].name)));
+    let front = best
+        .iter()
+        .filter_map(|experiment| experiment.number(&outcomes[a].name).zip(experiment.number(&outcomes[b].name)));
     plot.draw_series(front.map(|at| Circle::new(place(at), 5, TEST.filled()))).map(drop)
 }

@@ -44,7 +44,7 @@ impl<'a> Subject<'a> {
         let given = settings::by_column(&schema, "at", &view.at, |at, text| settings::value(&schema, at, text))?;
         let zooms =
             settings::by_column(&schema, "range", &view.range, |at, text| match settings::range(&schema, at, text)? {
-                _ if given.iter().any(|own| own.0 == at) => {
+                _ if given.iter().any(|setting| setting.0 == at) => {
                     Err("that input is held; give it a value or a range".into())
                 }
                 [low, high] if low < high => Ok([low, high]),
@@ -55,7 +55,7 @@ impl<'a> Subject<'a> {
             target: model.target_name().unwrap_or("y"),
             test,
             held: if schema.counts { Vec::new() } else { settings::held(model, &schema, &given) },
-            given: given.into_iter().map(|own| own.0).collect(),
+            given: given.into_iter().map(|setting| setting.0).collect(),
             zooms,
             schema,
             warnings: RefCell::default(),
@@ -114,8 +114,9 @@ impl<'a> Subject<'a> {
 
     /// The inputs of points whose codes in the `shown` columns are the rows of `codes`.
     pub fn slice(&self, shown: &[usize], codes: &ArrayRef2<f64>) -> Result<Array2<f64>> {
-        let code =
-            |row: usize, at: usize| shown.iter().position(|&own| own == at).map_or(self.held[at], |k| codes[(row, k)]);
+        let code = |row: usize, at: usize| {
+            shown.iter().position(|&column| column == at).map_or(self.held[at], |k| codes[(row, k)])
+        };
         self.schema
             .expand((0..codes.nrows()).flat_map(|row| (0..self.held.len()).map(move |at| code(row, at))).collect())
     }
@@ -136,13 +137,13 @@ impl<'a> Subject<'a> {
         let mut rows: Vec<usize> = (0..codes.nrows()).collect();
         rows.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
         rows.truncate((20_000 / self.model.inputs()).clamp(8, 1000));
-        let own = codes.select(ndarray::Axis(0), &rows);
+        let chosen = codes.select(ndarray::Axis(0), &rows);
         rows.rotate_left(1);
         let others = codes.select(ndarray::Axis(0), &rows);
         let mean = |codes: &Array2<f64>| self.model.predict_mean(&self.schema.expand(codes.iter().copied().collect())?);
-        let usual = mean(&own)?;
+        let usual = mean(&chosen)?;
         let change = |&at: &usize| {
-            let mut changed = own.clone();
+            let mut changed = chosen.clone();
             changed.column_mut(at).assign(&others.column(at));
             Ok((at, ((mean(&changed)? - &usual).pow2().sum() / rows.len() as f64).sqrt()))
         };

@@ -84,7 +84,7 @@ pub(crate) fn covariance(context: &Context<'_>, system: &System, queries: &Point
     covariance = 0.5 * (&covariance + &covariance.t());
     covariance
         .diag_mut()
-        .zip_mut_with(&system.covariance.variances(queries), |own, &prior| *own = own.clamp(0.0, prior));
+        .zip_mut_with(&system.covariance.variances(queries), |variance, &prior| *variance = variance.clamp(0.0, prior));
     Ok(covariance)
 }
 

@@ -60,6 +60,6 @@ impl Neighbours {
                     .for_each(|(update, value)| *update += weight * value);
             }
         });
-        Ok(Approximation { variances: found.iter().map(|own| own.local.variance).collect(), updates })
+        Ok(Approximation { variances: found.iter().map(|query| query.local.variance).collect(), updates })
     }
 }

@@ -66,7 +66,9 @@ impl LowRank {
             let mut features = host.gram(space.covariance, &pivots, &points.slice(rows.clone()));
             lower.whiten(&mut features);
             let left = Array1::from_iter(
-                rows.clone().zip(dots(&features, &features)).map(|(i, own)| space.covariance.left(points, i, own)),
+                rows.clone()
+                    .zip(dots(&features, &features))
+                    .map(|(i, explained)| space.covariance.left(points, i, explained)),
             );
             let scales = (left + ndarray::aview1(&noise[rows.clone()])).powf(-0.5);
             features *= &scales;

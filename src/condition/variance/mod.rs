@@ -87,9 +87,9 @@ impl<'a> Sampled<'a> {
         if let Some((trend, coefficients)) = &functions.trend {
             let draws = functions.columns().draw_range();
             let whitened = trend.whiten(&coefficients.slice(s![.., draws.clone()]));
-            let own =
+            let of_trend =
                 in_panels((queries.len(), draws.len()), |rows| multiply(&select_rows(&trend_factor, rows), &whitened));
-            parts.slice_mut(s![.., draws]).scaled_add(-1.0, &own);
+            parts.slice_mut(s![.., draws]).scaled_add(-1.0, &of_trend);
         }
         Ok(Self { context, model, queries, parts, prior, trend_factor })
     }
@@ -111,24 +111,25 @@ impl<'a> Sampled<'a> {
         let columns = model.functions.columns();
         let gaps = updates + &self.prior - &self.parts;
         let dots = |a: &Array2<f64>, b: &Array2<f64>| dots(&columns.draws_of(a).t(), &columns.draws_of(b).t());
-        let own = dots(&self.parts, &self.parts);
+        let squares = dots(&self.parts, &self.parts);
         let mut rest = dots(&gaps, &gaps);
         // The solve's error is in e, and with the other sign in δ. Where v is tiny, as on a much repeated row,
         // it can swamp both. It shows as a correlation that chance does not explain.
-        Zip::from(&mut rest).and(&own).and(&dots(&self.parts, &gaps)).for_each(|rest, own, shared| {
-            let chance = 1.5 * (own * *rest / columns.draws as f64).sqrt();
+        Zip::from(&mut rest).and(&squares).and(&dots(&self.parts, &gaps)).for_each(|rest, squares_here, shared| {
+            let chance = 1.5 * (squares_here * *rest / columns.draws as f64).sqrt();
             *rest = (*rest - 2.0 * (-shared - chance).max(0.0)).max(0.0);
         });
         let lacking = LEAST_SAMPLES.saturating_sub(columns.draws) as f64;
-        let share = |own: f64, rest: f64| if rest > 0.0 { rest / (own + rest) } else { 0.0 };
+        let share = |squares_here: f64, rest: f64| if rest > 0.0 { rest / (squares_here + rest) } else { 0.0 };
         let mut squared_error = 0.0;
-        let estimates = Zip::from(&variances).and(&own).and(&rest).map_collect(|&variance, &own, &rest| {
-            let plain = share(own, rest);
-            let padded = share(own + lacking * variance, rest);
-            let padding = 0.5 * (plain - padded) / (1.0 - 0.5 * (plain + padded)).max(1e-3);
-            squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
-            variance * (1.0 - padded)
-        });
+        let estimates =
+            Zip::from(&variances).and(&squares).and(&rest).map_collect(|&variance, &squares_here, &rest| {
+                let plain = share(squares_here, rest);
+                let padded = share(squares_here + lacking * variance, rest);
+                let padding = 0.5 * (plain - padded) / (1.0 - 0.5 * (plain + padded)).max(1e-3);
+                squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
+                variance * (1.0 - padded)
+            });
         let unseen = if let Method::Pooled(..) = method { POOLING_ERROR } else { 0.0 };
         Ok((estimates, (squared_error / queries.len() as f64).sqrt().hypot(unseen)))
     }

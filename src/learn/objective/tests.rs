@@ -99,7 +99,7 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
         ("matern32", with(Some([2, 0]), Some(Trend::Constant))),
         ("rbf(column_1) + matern12(column_3)", with(None, Some(Trend::Quadratic))),
     ];
-    for (covariance, inputs) in Covariance::all().map(|own| (own.name(), usual.clone())).chain(others) {
+    for (covariance, inputs) in Covariance::all().map(|simple| (simple.name(), usual.clone())).chain(others) {
         let (data, settings) = example(covariance, inputs, 70);
         let parameters = Parameters::new(&data, &settings).unwrap();
         let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];

@@ -118,7 +118,7 @@ impl Header {
             let each = values.kernel.iter().zip(&structure.hyperparameters);
             KernelNode::Base {
                 family: structure.covariance.name().into(),
-                lengthscales: each.map(|(&value, own)| Value::new(value, &own.setting)).collect(),
+                lengthscales: each.map(|(&value, of)| Value::new(value, &of.setting)).collect(),
                 centre,
                 signal_variance: Value::new(values.signal_variance, &structure.signal_variance()),
             }
@@ -151,9 +151,9 @@ impl Header {
             refinement: *refinement,
             no_priors: !settings.priors,
             coding: data.coding.clone(),
-            measured: posterior.model.measured.as_ref().map(|own| TargetNode {
-                target_options: own.target_options,
-                warp: own.warp,
+            measured: posterior.model.measured.as_ref().map(|measured| TargetNode {
+                target_options: measured.target_options,
+                warp: measured.warp,
                 latent: posterior.is_latent,
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
@@ -186,7 +186,7 @@ impl Header {
         reader.require(sound && self.centre().len() <= inputs, "its sizes disagree")?;
         let (node, described) = match &self.kernel {
             KernelNode::Base { family, lengthscales, signal_variance, .. } => {
-                let known = Family::all().find(|own| own.name() == family);
+                let known = Family::all().find(|known_family| known_family.name() == family);
                 let Some(family @ (Family::Stationary(_) | Family::Similarity(_))) = known else {
                     return Err(reader.damaged("its kernel is unknown"));
                 };
@@ -208,13 +208,13 @@ impl Header {
         let (MeanNode::Constant { constant } | MeanNode::Trend { constant, .. }) = &self.mean;
         let (kernel, signal_variance) = match &self.kernel {
             KernelNode::Base { lengthscales, signal_variance, .. } => {
-                (lengthscales.iter().map(|own| own.value).collect(), signal_variance.value)
+                (lengthscales.iter().map(|lengthscale| lengthscale.value).collect(), signal_variance.value)
             }
             KernelNode::Expression { values, signal_variance, .. } => (values.clone(), *signal_variance),
         };
         let all = [kernel, vec![signal_variance, self.noise_variance.value, constant.value]].concat();
         let ordered =
-            [&self.noise_variance, constant].iter().all(|own| own.bounds.is_none_or(|(low, high)| low <= high));
+            [&self.noise_variance, constant].iter().all(|value| value.bounds.is_none_or(|(low, high)| low <= high));
         let is_sound = |values: &Hyperparameters| {
             let mut positive = values.kernel.iter().chain([&values.signal_variance]);
             positive.all(|value| (1e-300..=1e300).contains(value)) && values.noise_variance >= 0.0 && ordered

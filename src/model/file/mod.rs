@@ -61,8 +61,9 @@ impl Posterior {
             writer.vector("response.noise", noise.as_deref().unwrap_or_default());
             writer.vector("response.scales", exposures.as_deref().or(relative_noise.as_deref()).unwrap_or_default());
             if let Some(model) = noise_model.clone() {
-                let own = Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
-                writer.file("response.spread".into(), own.to_bytes()?);
+                let noise_model =
+                    Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
+                writer.file("response.spread".into(), noise_model.to_bytes()?);
             }
         }
         if !data.structure.holds_counts() {
@@ -129,17 +130,20 @@ fn measured(
 ) -> Result<MeasuredTarget> {
     let rows = data.y.len();
     let y = reader.vector::<f64>("response.y")?;
-    let optional = |name| reader.vector::<f64>(name).map(|own| Some(own).filter(|own| !own.is_empty()));
+    let optional = |name| reader.vector::<f64>(name).map(|values| Some(values).filter(|values| !values.is_empty()));
     let [noise, scales] = [optional("response.noise")?, optional("response.scales")?];
     let in_domain = y.len() == rows
         && y.iter().all(|y| y.is_finite())
         && TargetOptions { transform: warp.domain(), ..target_options }.check(&y).is_ok();
-    let sized = noise.iter().chain(&scales).all(|own| mean_noise(own, rows).is_ok());
+    let sized = noise.iter().chain(&scales).all(|column| mean_noise(column, rows).is_ok());
     reader.require(may_nest && in_domain && sized && warp.is_sound(), "its target is malformed")?;
     let noise_model = (target_options.noise == Noise::Varying)
         .then(|| decode(reader.path, reader.file("response.spread")?, false))
         .transpose()?;
-    reader.require(noise_model.iter().all(|own| own.inputs() == data.x.dims()), "its noise is malformed")?;
+    reader.require(
+        noise_model.iter().all(|noise_model| noise_model.inputs() == data.x.dims()),
+        "its noise is malformed",
+    )?;
     let (exposures, relative_noise) =
         if target_options.likelihood.model().has_exposure() { (scales, None) } else { (None, scales) };
     Ok(MeasuredTarget {
@@ -149,7 +153,7 @@ fn measured(
         noise,
         exposures,
         relative_noise,
-        noise_model: noise_model.map(|own| own.model),
+        noise_model: noise_model.map(|noise_model| noise_model.model),
     })
 }
 

@@ -57,8 +57,8 @@ fn pivots(matrix: Matrix<'_>, rows: &Range<usize>, share: f64) -> Option<Vec<u32
         let mut column = gram.row(at).to_owned();
         columns.iter().for_each(|earlier| column.scaled_add(-earlier[at], earlier));
         column /= left[at].sqrt();
-        left.zip_mut_with(&column, |left, own| {
-            *left = if *left - own * own > LEAST_PIVOT { *left - own * own } else { 0.0 }
+        left.zip_mut_with(&column, |left, entry| {
+            *left = if *left - entry * entry > LEAST_PIVOT { *left - entry * entry } else { 0.0 }
         });
         columns.push(column);
         pivots.push(sample[at]);
@@ -79,7 +79,9 @@ impl Pool {
         let mut weights = host.gram(space.covariance, &chosen, &points.slice(rows.clone()));
         factor.whiten(&mut weights);
         let left = Array1::from_iter(
-            rows.clone().zip(dots(&weights, &weights)).map(|(i, own)| space.covariance.left(points, i, own)),
+            rows.clone()
+                .zip(dots(&weights, &weights))
+                .map(|(i, explained)| space.covariance.left(points, i, explained)),
         );
         let noise = ndarray::aview1(&noise[rows.clone()]);
         if (&left / &noise).sum() > 3.0 * share * pivots.len() as f64 {
@@ -137,7 +139,7 @@ impl Pools {
                 continue;
             };
             gram[(i, i)] += LEAST_PIVOT;
-            for (j, other) in places.iter().enumerate().skip(i).filter(|own| own.1.0 == number) {
+            for (j, other) in places.iter().enumerate().skip(i).filter(|place| place.1.0 == number) {
                 gram[(i, j)] += noise[(place as usize, other.1 as usize)];
             }
         }
@@ -146,7 +148,7 @@ impl Pools {
 
     /// log |A| − log |K + N|.
     pub fn log_determinant(&self) -> f64 {
-        self.pools.iter().filter_map(|pool| pool.summary.as_ref()).map(|own| own.log_determinant).sum()
+        self.pools.iter().filter_map(|pool| pool.summary.as_ref()).map(|summary| summary.log_determinant).sum()
     }
 
     /// A matrix cut into each pool's rows, of which it has `count`.
@@ -165,9 +167,9 @@ impl Pools {
     pub fn summarise(&self, values: &ArrayRef2<f64>) -> Array2<f64> {
         let mut out = Array2::zeros((self.points.len(), values.ncols()));
         self.cut(&mut out, |pool| pool.pivots.len()).into_par_iter().zip(&self.pools).for_each(|(mut out, pool)| {
-            let own = values.slice(s![pool.rows.clone(), ..]);
-            let Some(Summary { weights, precisions, noise, .. }) = &pool.summary else { return out.assign(&own) };
-            let weighted = &own * &precisions.view().insert_axis(Axis(1));
+            let of_pool = values.slice(s![pool.rows.clone(), ..]);
+            let Some(Summary { weights, precisions, noise, .. }) = &pool.summary else { return out.assign(&of_pool) };
+            let weighted = &of_pool * &precisions.view().insert_axis(Axis(1));
             add_product(&mut out, 1.0, noise, &multiply(&weights.mapv(f64::from), &weighted));
         });
         out
@@ -176,7 +178,8 @@ impl Pools {
     /// A⁻¹ · values = D⁻¹(values + W(Nu − z)), given their z and u = (K + N)⁻¹z.
     pub fn spread(&self, values: &ArrayRef2<f64>, mut summaries: Array2<f64>, mut solved: Array2<f64>) -> Array2<f64> {
         let mut out = Array2::zeros(values.dim());
-        let [summaries, solved] = [&mut summaries, &mut solved].map(|own| self.cut(own, |pool| pool.pivots.len()));
+        let [summaries, solved] =
+            [&mut summaries, &mut solved].map(|matrix| self.cut(matrix, |pool| pool.pivots.len()));
         let each = (self.cut(&mut out, |pool| pool.rows.len()), summaries, solved, &self.pools);
         each.into_par_iter().for_each(|(mut out, mut summary, solved, pool)| {
             let Some(Summary { weights, precisions, noise, .. }) = &pool.summary else { return out.assign(&solved) };

@@ -42,8 +42,8 @@ impl<'a> PassCounter<'a> {
             (Halt::Time, self.context.clock.past(1.0)),
             (Halt::Budget, self.progress.passes >= self.budget - 1e-9),
         ];
-        let own = reasons.iter().find(|reason| reason.1).map_or(0, |reason| reason.0 as u64);
-        let agreed = self.context.engine.team.largest(own)?;
+        let local = reasons.iter().find(|reason| reason.1).map_or(0, |reason| reason.0 as u64);
+        let agreed = self.context.engine.team.largest(local)?;
         self.halt = reasons.iter().map(|reason| reason.0).find(|&halt| halt as u64 == agreed);
         Ok(self.halt.is_none())
     }

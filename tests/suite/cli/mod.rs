@@ -105,7 +105,7 @@ fn failed(output: &Output, code: i32, phrases: &[&str]) {
 /// One column of a printed table.
 #[track_caller]
 fn column(table: &str, name: &str) -> Vec<f64> {
-    let at = table.lines().next().unwrap().split(',').position(|own| own == name).unwrap();
+    let at = table.lines().next().unwrap().split(',').position(|heading| heading == name).unwrap();
     table.lines().skip(1).map(|line| line.split(',').nth(at).unwrap().parse().unwrap()).collect()
 }
 

@@ -84,7 +84,7 @@ impl<'a> BlockDescent<'a> {
         let predictions = known.zip(active.as_ref()).map(|(all, active)| active::select(all, &active.columns));
         let Workspace { probes, watched, .. } = *work;
         let plan = Plan {
-            block_rows: shape.own + shape.shared,
+            block_rows: shape.size + shape.shared,
             probes,
             watched,
             predictions: predictions.as_deref(),

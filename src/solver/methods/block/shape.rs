@@ -13,7 +13,7 @@ const GPU_PRUNING_WORK: f64 = 2e10;
 #[derive(Clone, Copy, Debug)]
 pub(in crate::solver) struct Shape {
     /// A block's own rows, before any are pruned.
-    pub own: usize,
+    pub size: usize,
     /// Its shared rows.
     pub shared: usize,
     /// The shared rows of the whole sweep.
@@ -52,11 +52,11 @@ impl Shape {
     /// A block's factor costs B² a row and its product n, so blocks of `scale` · √n keep the factors a fixed share.
     fn of_size(context: &Context<'_>, rows: usize, scale: f64) -> Self {
         let usual = ((scale * (rows as f64).sqrt()) as usize).next_multiple_of(TILE).clamp(384, MOST_ROWS);
-        let own = context.options.batch_size.unwrap_or(usual);
+        let size = context.options.batch_size.unwrap_or(usual);
         // One block of all the rows is an exact solve. Otherwise the time hardly changes from a third to a ninth.
-        let shared = if rows > own { (own as f64 / 5.0 / TILE as f64).round() as usize * TILE } else { 0 };
+        let shared = if rows > size { (size as f64 / 5.0 / TILE as f64).round() as usize * TILE } else { 0 };
         // Each block pays for the whole pool, which must stay near a hundredth of the rows.
-        Self { own, shared, pool: (rows / 96).clamp(shared, 8 * shared), leaves: 0 }
+        Self { size, shared, pool: (rows / 96).clamp(shared, 8 * shared), leaves: 0 }
     }
 
     /// Blocks that are pruned, if that saves work.
@@ -64,10 +64,10 @@ impl Shape {
         let Context { engine, options, .. } = context;
         let plain = Self::plain(context, rows);
         let wide = Self::of_size(context, rows, 4.0);
-        let pruned = Self { leaves: wide.own.div_ceil(256).min(4), ..wide };
+        let pruned = Self { leaves: wide.size.div_ceil(256).min(4), ..wide };
         // Ranks weigh rows on their hosts, which could not keep up with their GPUs.
         let may_prune =
-            options.fixed_passes.is_none() && rows > wide.own && !(engine.on_gpu() && engine.team.ranks() > 1);
+            options.fixed_passes.is_none() && rows > wide.size && !(engine.on_gpu() && engine.team.ranks() > 1);
         let waiting = if engine.on_hardware_gpu() { GPU_PRUNING_WORK * engine.advantage(precision) } else { 0.0 };
         let work = |shape: Self| shape.work(rows, columns, entry);
         // A pruned sweep does a little less for the residual than a whole one.
@@ -85,12 +85,12 @@ impl Shape {
             size * size * (size / 3.0 + 0.5 * entry.dense + 2.0 * columns as f64)
                 + size * self.pool as f64 * entry.product
         };
-        let own = self.own.min(rows) as f64;
+        let size = self.size.min(rows) as f64;
         // With many columns, chance evens out the rows' gains, and only the data's own unevenness is left.
         let kept = if self.leaves == 0 { 1.0 } else { 0.75 - 0.25 / (columns as f64).sqrt() };
         let leaves = self.leaves as f64;
-        let weighing = leaves * of_block(own / leaves.max(1.0) + self.leaf_shared() as f64);
+        let weighing = leaves * of_block(size / leaves.max(1.0) + self.leaf_shared() as f64);
         let n = rows as f64;
-        kept * n * n * entry.product + n / own * (of_block(kept * own + self.shared as f64) + weighing)
+        kept * n * n * entry.product + n / size * (of_block(kept * size + self.shared as f64) + weighing)
     }
 }

@@ -31,12 +31,12 @@ impl Sweep {
     pub fn draw(matrix: Matrix<'_>, shape: Shape, generator: &mut Generator) -> Self {
         let Matrix { points, .. } = matrix;
         let shared = subset(generator, matrix.len(), shape.pool);
-        let own = if shared.is_empty() {
-            partition(points, shape.own, RANDOM_SHARE, generator)
+        let parts = if shared.is_empty() {
+            partition(points, shape.size, RANDOM_SHARE, generator)
         } else {
             let mut rest = shared.iter().peekable();
             let rows = (0..matrix.len() as u32).filter(|row| rest.next_if_eq(&row).is_none()).collect();
-            partition_rows(points, rows, shape.own, generator)
+            partition_rows(points, rows, shape.size, generator)
         };
         let pool = points.select(&shared);
         let seed = generator.random();
@@ -50,7 +50,7 @@ impl Sweep {
                 |rows: Vec<u32>, count| Block { shared: surroundings(matrix, &rows, &pool, count, generator), rows };
             (block(rows, shape.shared), parts.into_iter().map(|rows| block(rows, shape.leaf_shared())).collect())
         };
-        let (blocks, leaves) = own.into_par_iter().enumerate().map(complete).unzip();
+        let (blocks, leaves) = parts.into_par_iter().enumerate().map(complete).unzip();
         Self { shared, blocks, leaves }
     }
 }
@@ -108,11 +108,11 @@ mod tests {
     #[test]
     fn every_row_is_shared_or_in_one_block_and_one_of_its_leaves() {
         let generator = &mut Stream::Check.generator(0, 0);
-        for (rows, own, shared, pool, leaves) in [(5, 2, 0, 0, 3), (200, 190, 64, 64, 1), (3000, 300, 128, 500, 4)] {
+        for (rows, size, shared, pool, leaves) in [(5, 2, 0, 0, 3), (200, 190, 64, 64, 1), (3000, 300, 128, 500, 4)] {
             let points = &Points::from(ndarray::Array2::from_shape_simple_fn((rows, 3), || normal(generator)));
             let space = Space::of(Covariance::Stationary(Profile::Rbf), points, []);
             let matrix = Matrix { space, points, noise: &vec![1.0; rows], host: Host::Tuned };
-            let sweep = Sweep::draw(matrix, Shape { own, shared, pool, leaves }, generator);
+            let sweep = Sweep::draw(matrix, Shape { size, shared, pool, leaves }, generator);
             let sorted = |blocks: &[Block], more: &[u32]| {
                 let mut rows: Vec<u32> = blocks.iter().flat_map(|block| &block.rows).chain(more).copied().collect();
                 rows.sort_unstable();
