@@ -8,6 +8,13 @@ use crate::report::Report;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Each message names the cause and what to try.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// let outcome = Gp::default().fit(&array![[1.0], [2.0]], &array![0.5, f64::NAN]);
+/// assert!(matches!(outcome, Err(Error::InvalidInput(message)) if message.contains("row 1")));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

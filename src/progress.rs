@@ -7,6 +7,16 @@ use std::time::Instant;
 use crate::error::{Error, Result};
 
 /// The kind of work under way.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// use std::ops::ControlFlow::{Break, Continue};
+/// let gp = Gp::default().with_progress(|now| if now.stage == Stage::Learning { Break(()) } else { Continue(()) });
+/// assert!(matches!(gp.fit(&x, &y), Err(Error::Cancelled)));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
@@ -21,6 +31,18 @@ pub enum Stage {
 }
 
 /// What a progress callback is told.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let gp = Gp::default().with_progress(|progress: &Progress| {
+///     eprintln!("{:?}: {:.0}%", progress.stage, 100.0 * progress.fraction);
+///     std::ops::ControlFlow::Continue(())
+/// });
+/// gp.fit(&x, &y)?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Progress {

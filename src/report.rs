@@ -3,6 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 /// The floating-point format of kernel products.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let solver = Solver::block().with_precision(Precision::F64);
+/// assert_eq!(Gp::default().with_solver(solver).fit(&x, &y)?.report().precision, Precision::F64);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -23,6 +32,15 @@ impl std::fmt::Display for Precision {
 }
 
 /// Why a solve ended.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let hurried = Solver::auto().with_max_time(std::time::Duration::from_nanos(1)).with_best_effort(true);
+/// assert_eq!(Gp::default().with_solver(hurried).fit(&x, &y)?.report().stop, Stop::Time);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -52,6 +70,16 @@ impl std::fmt::Display for Stop {
 }
 
 /// The record of one solve of (K + λI)⁻¹B.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let report = posterior.report();
+/// assert!(report.converged() && report.log_marginal_likelihood.is_some());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {

@@ -61,3 +61,15 @@ def test_quantiles_exposures_and_outliers():
     assert model.evaluate(X, counts, exposure=hours)["deviance"] < 1.5
     y[17] += 50
     assert 17 in GaussianProcessRegressor(likelihood="student-t").fit(X, y).outliers_
+
+
+def test_hyperparameters_have_names_and_advice_names_keywords():
+    x = np.linspace(0, 10, 40)[:, None]
+    model = GaussianProcessRegressor("matern32").fit(x, np.sin(x[:, 0]) > 0)
+    assert model.hyperparameters_ == {
+        "lengthscale[column_1]": model.lengthscale_[0],
+        "signal_variance": model.signal_variance_,
+        "noise_variance": model.noise_variance_,
+        "prior_mean": model.prior_mean_,
+    }
+    assert any('`likelihood="bernoulli"`' in note for note in model.report_["notes"])

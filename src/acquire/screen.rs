@@ -19,6 +19,18 @@ use crate::progress::{Progress, Stage};
 
 /// A choice among candidates that is under way. `T` is what identifies a candidate to the caller,
 /// such as its row number or its whole record. See [`Thompson::screen`].
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let mut screen = Thompson::maximize().screen(&posterior)?;
+/// screen.push(&array![[4.6], [1.6]], |row| ["trough", "peak"][row])?;
+/// screen.push(&array![[3.1]], |_| "between")?;
+/// assert_eq!(screen.finish()?, ["peak"]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Screen<T> {
     posterior: Posterior,
     sign: f64,

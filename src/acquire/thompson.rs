@@ -25,6 +25,16 @@ const FEATURES: usize = 2048;
 ///
 /// A batch has exactly the size asked for. It has no repeats, and nothing that is observed or
 /// pending. The solves must converge.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let batch = Thompson::maximize().with_batch_size(4).suggest(&posterior, [0.0..=3.0])?;
+/// assert!(batch.iter().all(|x| (x - 1.57).abs() < 0.7));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Thompson {
     pub(super) sign: f64,

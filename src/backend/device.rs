@@ -7,6 +7,15 @@ use crate::error::{Error, Result};
 use crate::report::Precision;
 
 /// Where kernel products run.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let posterior = Gp::default().with_device(Device::Cpu).fit(&x, &y)?;
+/// assert!(posterior.report().device.starts_with("cpu"));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
@@ -26,6 +35,14 @@ pub enum Device {
 }
 
 /// One piece of hardware, or a driver, that dualgp can run on.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// for adapter in Device::adapters() {
+///     println!("{}, f64: {}", adapter.name, adapter.supports_f64);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Adapter {

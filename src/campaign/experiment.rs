@@ -6,6 +6,15 @@ use super::input::text_of;
 use crate::Table;
 
 /// An experiment that is suggested or has been run: its inputs, what was measured, and what the models predict.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let mut campaign = Campaign::new("[inputs]\nheat = { range = [20, 90] }\n[outcomes]\nyield = { goal = 'maximize' }")?;
+/// let experiment = campaign.ask(1)?.remove(0);
+/// assert!(experiment.number("heat") >= Some(20.0));
+/// campaign.tell(&experiment.to_table().with_numbers("yield", &[64.0]))?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Experiment {
@@ -16,6 +25,16 @@ pub struct Experiment {
 }
 
 /// An outcome as its model predicts it, in its own unit.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let mut campaign = Campaign::new("[inputs]\nheat = { range = [20, 90] }\n[outcomes]\nyield = { goal = 'maximize' }")?;
+/// let results = Table::new().with_numbers("heat", &[20.0, 40.0, 60.0, 80.0]);
+/// campaign.tell(&results.with_numbers("yield", &[31.0, 58.0, 73.0, 66.0]))?;
+/// let predicted = campaign.best()?[0].predicted("yield").expect("four rows allow a model");
+/// assert!(predicted.low < predicted.mean && predicted.mean < predicted.high);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Predicted {

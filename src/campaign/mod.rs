@@ -42,6 +42,15 @@ const START: (usize, usize) = (5, 10);
 ///
 /// It starts with a space-filling design, and then learns its models anew for each batch. Its whole state is its rows:
 /// the same space, rows and seed give the same batch. The manual's page on campaigns describes the space.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// let space = "[inputs]\nheat = { range = [20, 90] }\n[outcomes]\nyield = { goal = 'maximize' }";
+/// let mut campaign = Campaign::new(space)?;
+/// campaign.tell(&Table::new().with_numbers("heat", &[30.0, 60.0]).with_numbers("yield", &[41.0, 73.0]))?;
+/// assert_eq!(campaign.ask(3)?.len(), 3);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Campaign {
     space: Space,

@@ -10,6 +10,15 @@ use crate::names::{find, numbered};
 
 /// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
 /// their uncertainty is in the standard deviations and the samples.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let posterior = Gp::default().with_trend(Trend::Linear).fit(&x, &(y + 2.0 * &x.column(0)))?;
+/// assert!((posterior.predict_mean(&array![[50.0]])?[0] - 100.0).abs() < 15.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

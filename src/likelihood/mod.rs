@@ -55,6 +55,16 @@ macro_rules! named {
 
 named! {
     /// The distribution of a measurement, given the latent function f.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+    /// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+    /// let classes = y.mapv(|y| f64::from(y > 0.0));
+    /// let posterior = Gp::default().with_likelihood(Likelihood::Bernoulli).fit(&x, &classes)?;
+    /// assert!(posterior.predict_mean(&array![[1.6]])?[0] > 0.5);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[derive(Default)]
     Likelihood, "likelihood" {
         /// f plus normal noise. The posterior is exact.
@@ -71,6 +81,15 @@ named! {
 
 named! {
     /// What is done to a target before it is modelled. Results come back in the target's own unit.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+    /// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+    /// let posterior = Gp::default().with_transform(Transform::Log).fit(&x, &y.exp())?;
+    /// assert!(posterior.predict(&array![[30.0]])?.quantile(0.001)?[0] > 0.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     Transform, "transform" {
         /// The natural logarithm, of a positive target.
         Log = "log",
@@ -85,6 +104,15 @@ named! {
 
 named! {
     /// How the noise variance depends on the inputs.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// let x = Array2::from_shape_fn((300, 1), |(i, _)| i as f64 / 300.0);
+    /// let y = x.column(0).mapv(|x| (0.1 + x) * (1e6 * x * x).sin());
+    /// let stds = Gp::default().with_noise(Noise::Varying).fit(&x, &y)?.predict(&array![[0.1], [0.9]])?.observed_std;
+    /// assert!(stds[1] > 2.0 * stds[0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[derive(Default)]
     Noise, "noise" {
         /// Not at all, unless each row's is given.

@@ -17,6 +17,16 @@ use crate::table::{ReadOptions, Schema};
 ///
 /// A hyperparameter that is given stays fixed, and one that is omitted is learned. All are in the
 /// data's own units. Setters cannot fail: [`Gp::fit`] checks everything once.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let gp = Gp::new(Kernel::matern52()).with_noise_variance(0.01).with_samples(16);
+/// let posterior = gp.fit(&x, &y)?;
+/// assert_eq!(posterior.noise_variance(), 0.01);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Gp {
     pub(super) kernel: Kernel,

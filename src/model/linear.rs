@@ -15,6 +15,18 @@ use crate::report::Report;
 use crate::solver::{Context, Identity, Problem, System};
 
 /// The result of [`Gp::solve`].
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let gp = Gp::new(Kernel::rbf().with_lengthscale(1.0).with_signal_variance(1.0)).with_noise_variance(0.1);
+/// let b = y.insert_axis(Axis(1));
+/// let weights = gp.solve(&x, &b)?.weights;
+/// let residual = gp.product(&x, &x, &weights)? + 0.1 * weights - b;
+/// assert!(residual.iter().all(|entry| entry.abs() < 1e-3));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Solution {

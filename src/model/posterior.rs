@@ -23,6 +23,16 @@ use crate::table::Schema;
 
 /// A Gaussian process conditioned on data. It owns that data on the host, so it outlives a lost GPU.
 /// Cloning it is cheap.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let posterior = Gp::default().fit(&x, &y)?;
+/// let updated = posterior.update(&array![[10.5]], &array![-0.9])?;
+/// assert_eq!(Posterior::from_bytes(&updated.to_bytes()?)?.rows(), 41);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Posterior {
     pub(crate) model: Arc<Model>,
@@ -33,6 +43,17 @@ pub struct Posterior {
 }
 
 /// A given or learned hyperparameter, from [`Posterior::hyperparameters`].
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let posterior = Gp::new(Kernel::rbf() + Kernel::matern12()).fit(&x, &y)?;
+/// let all = posterior.hyperparameters();
+/// assert_eq!(all[0].name, "rbf_1.lengthscale[column_1]");
+/// assert!(all[0].value > 0.0);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Hyperparameter {

@@ -22,6 +22,15 @@ use crate::storage::{Reader, Writer};
 use crate::text::listed;
 
 /// A [`Posterior`] for each of several targets of the same inputs, in one file.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let models = Gp::default().fit_targets(&x, &stack![Axis(1), y, 100.0 * &y])?;
+/// assert!(models.target("y2")?.signal_variance() > models.target("y1")?.signal_variance());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Posteriors {
     pub(crate) targets: Vec<Posterior>,

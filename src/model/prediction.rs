@@ -14,6 +14,17 @@ use crate::limits;
 use crate::points::Points;
 
 /// The posterior at each query.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let prediction = posterior.predict(&array![[1.6], [30.0]])?;
+/// assert!(prediction.latent_std[0] < prediction.latent_std[1]);
+/// assert!(prediction.quantile(0.95)?[0] > prediction.mean[0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prediction {

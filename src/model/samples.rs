@@ -15,6 +15,16 @@ use crate::random::mix;
 use crate::storage::Writer;
 
 /// Functions drawn from a posterior. Each gives the same values wherever and whenever it is evaluated.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let samples = posterior.draw_samples(8, 0)?;
+/// assert_eq!(samples.evaluate(&array![[1.0], [2.0]])?.dim(), (2, 8));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Samples {
     posterior: Posterior,

@@ -11,6 +11,17 @@ use crate::likelihood::Likelihood;
 ///
 /// Classes get `accuracy`, `auc`, `brier` and `nll`. Other targets get `rmse`, `mae`, `r2`, `nll` and `coverage95`, and
 /// counts also `deviance`.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let test = array![[0.6], [3.1], [4.9]];
+/// let scores = posterior.evaluate(&test, &test.column(0).mapv(f64::sin))?;
+/// assert!(scores.get("rmse").is_some_and(|rmse| rmse < 0.2));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scores {
     rows: usize,

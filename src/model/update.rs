@@ -19,6 +19,16 @@ use crate::limits;
 use crate::table::Schema;
 
 /// The options of [`Posterior::update_with`].
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let relearned = posterior.update_with(&array![[10.5]], &array![-0.9], &Update::new().with_relearn(true))?;
+/// assert_ne!(relearned.lengthscales(), posterior.lengthscales());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Update {
     noise_variances: Option<Vec<f64>>,

@@ -20,6 +20,16 @@ use crate::solver::NOISE_FLOOR;
 const SAMPLES: usize = 64;
 
 /// What the model says of each training row when it has not seen it. Rows are in the order of [`Posterior::y`].
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// # let posterior = Gp::default().fit(&x, &y)?;
+/// let left_out = posterior.validate()?;
+/// assert!(left_out.prediction.scores(&posterior.y())?.get("r2") > Some(0.9));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Validation {

@@ -11,6 +11,15 @@ use crate::report::Precision;
 ///
 /// With no tolerance given, a solve runs until its predictions are within 1% of the exact
 /// posterior's error on unseen data, which it estimates by leaving rows out.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let posterior = Gp::default().with_solver(Solver::cg().with_tolerance(1e-6)).fit(&x, &y)?;
+/// assert_eq!(posterior.report().solver, "cg");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Solver(pub(crate) Options);
 

@@ -12,6 +12,15 @@ use crate::names;
 
 /// Named columns of numbers, dates and text, for [`Gp::fit_table`](crate::Gp::fit_table) and
 /// [`Posterior::encode`](crate::Posterior::encode). Numbers are borrowed. Setters cannot fail.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// let table = Table::new().with_text("soil", ["clay", "sand", "clay"]).with_numbers("crop", &[4.1, 2.3, 4.4]);
+/// let posterior = Gp::default().fit_table(&table, "crop")?;
+/// let query = posterior.encode(&Table::new().with_text("soil", ["clay"]))?;
+/// assert!(posterior.predict_mean(&query)?[0] > 3.6);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Table<'a> {
     pub(crate) names: Vec<String>,

@@ -14,6 +14,16 @@ use crate::points::Coding;
 use crate::{limits, names};
 
 /// What a level that training did not have means in a later table.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let table = Table::new().with_text("soil", ["clay", "sand", "clay"]).with_numbers("crop", &[4.1, 2.3, 4.4]);
+/// let posterior = Gp::default().fit_table(&table, "crop")?;
+/// let query = Table::new().with_text("soil", ["peat"]);
+/// assert!(posterior.encode(&query).is_err());
+/// assert!(posterior.with_unseen(Unseen::Prior).encode(&query).is_ok());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -10,6 +10,7 @@ mod exact;
 mod hard;
 mod invalid_input;
 mod kriging;
+mod layers;
 mod learning;
 mod maps;
 mod mutation;

@@ -30,7 +30,7 @@ fn a_period_is_learned_with_no_start() {
         let kernel = Kernel::rbf() + Kernel::rbf() * Kernel::periodic() + Kernel::matern32();
         let (model, error) = forecast(Gp::new(kernel), series(seed, rows, period));
         let text = model.kernel().to_string();
-        let found: f64 = text.split_once("period=").unwrap().1.split_once(',').unwrap().0.parse().unwrap();
+        let found = model.hyperparameters().iter().find(|one| one.name == "periodic_3.period").unwrap().value;
         assert!((found / (1e3 * period) - 1.0).abs() < 0.01 && error < 0.5, "{rows} rows: {error} from {text}");
         // A very short summand and the noise cannot be told apart, so this tests what they give together.
         assert_near(rms(&model.validate().unwrap().observed_std), 0.11, 0.04, &text);

@@ -286,7 +286,11 @@ fn targets_that_share_a_solve_are_what_they_would_be_alone() {
         let models = Posteriors::from_bytes(&models.to_bytes().unwrap()).unwrap();
         let [first, second, third] = models.targets() else { panic!("three targets") };
         assert_near((second.signal_variance() / first.signal_variance()).sqrt(), 80.0, 12.0, "the scale");
-        assert_eq!((third.rows(), first.lengthscales()), (333, third.lengthscales()));
+        let lengthscales = |model: &Posterior| {
+            Vec::from_iter(model.hyperparameters().into_iter().filter(|one| one.name.contains("lengthscale")))
+        };
+        assert_eq!((third.rows(), lengthscales(first).len()), (333, if kernel == "matern52" { 2 } else { 4 }));
+        assert_eq!(lengthscales(first), lengthscales(third));
         for (model, found) in models.targets().iter().zip(models.predict(&queries).unwrap()) {
             let alone =
                 Gp::new(model.kernel()).with_noise_variance(model.noise_variance()).with_prior_mean(model.prior_mean());
@@ -315,4 +319,63 @@ fn targets_that_share_a_solve_are_what_they_would_be_alone() {
     let apart = Gp::default().with_separate_targets(true).fit_targets(&x, &y).unwrap();
     assert_eq!(apart.target("y1").unwrap().lengthscales(), Gp::default().fit(&x, &y.column(0)).unwrap().lengthscales());
     assert!(Posterior::from_bytes(&apart.to_bytes().unwrap()).unwrap_err().to_string().contains("several targets"));
+}
+
+#[test]
+fn a_small_model_without_samples_has_every_score() {
+    let (x, f, noise) = example(2, 200);
+    let y = &f + 0.1 * &noise;
+    let model = Gp::default().with_samples(0).fit(&x.slice(s![..150, ..]), &y.slice(s![..150])).unwrap();
+    let (x, y) = (x.slice(s![150.., ..]), y.slice(s![150..]));
+    let scores = model.evaluate(&x, &y).unwrap();
+    let found = model.predict(&x).unwrap();
+    let errors = &found.mean - &y;
+    let z = &errors / &found.observed_std;
+    let nll = 0.5 * z.pow2() + (std::f64::consts::TAU.sqrt() * &found.observed_std).ln();
+    let expected = [
+        ("rmse", rms(&errors)),
+        ("mae", errors.abs().sum() / 50.0),
+        ("r2", 1.0 - rms(&errors).powi(2) / y.var(0.0)),
+        ("nll", nll.sum() / 50.0),
+        ("coverage95", z.mapv(|z| f64::from(z.abs() < 1.959964)).sum() / 50.0),
+    ];
+    assert_eq!((scores.rows(), scores.iter().count()), (50, 5));
+    expected.into_iter().for_each(|(name, value)| assert_near(scores.get(name).unwrap(), value, 1e-12, name));
+    assert_eq!(found.scores(&y).unwrap(), scores);
+    assert!(found.scores(&y.slice(s![1..])).is_err() && model.evaluate(&x, &y.slice(s![1..])).is_err());
+
+    let counts = Gp::default().with_likelihood(Likelihood::Poisson).with_exposures([2.0; 50]);
+    let refusal = counts.fit(&x, &y.abs().round()).unwrap().evaluate(&x, &y.abs().round()).unwrap_err();
+    assert!(refusal.to_string().contains("with_exposures"), "{refusal}");
+}
+
+#[test]
+fn a_job_that_learns_more_than_one_targets_hyperparameters_resumes_from_its_checkpoint() {
+    let (x, f, noise) = example(4, 600);
+    let y = stack![Axis(1), &f + 0.2 * &noise * x.column(0), f.pow2() + 0.1 * &noise];
+    let block = Solver::block().with_batch_size(64).with_tolerance(1e-4);
+    let cases = [
+        (Gp::default(), y.view(), block.clone().with_max_time(std::time::Duration::from_nanos(1))),
+        (Gp::default(), y.view(), block.clone().with_max_passes(2.0)),
+        (Gp::default().with_noise(Noise::Varying), y.slice(s![.., ..1]), block.clone().with_max_passes(2.0)),
+    ];
+    for (gp, y, hurried) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let fit = |solver: Solver| gp.clone().with_samples(0).with_solver(solver).fit_targets(&x, &y).unwrap();
+        let path = folder.path().join("checkpoint");
+        assert!(!fit(hurried.with_checkpoint(&path).with_best_effort(true)).targets()[0].report().converged());
+        let [resumed, fresh] = [block.clone().with_checkpoint(&path), block.clone()].map(fit);
+        for (resumed, fresh) in resumed.targets().iter().zip(fresh.targets()) {
+            assert_eq!(resumed.hyperparameters(), fresh.hyperparameters());
+            assert!(rms(&(resumed.predict_mean(&x).unwrap() - fresh.predict_mean(&x).unwrap())) < 1e-3);
+        }
+    }
+}
+
+#[test]
+fn advice_names_the_setter_that_would_help() {
+    let (x, f, _) = example(1, 40);
+    let model = Gp::default().fit(&x, &f.mapv(|f| f64::from(f > 0.0))).unwrap();
+    let notes = &model.report().notes;
+    assert!(notes.iter().any(|note| note.contains("`with_likelihood(Likelihood::Bernoulli)`")), "{notes:?}");
 }

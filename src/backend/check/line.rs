@@ -1,6 +1,12 @@
 //! One result of the device check.
 
 /// One line of [`Device::check`](crate::Device::check): a comparison with the reference, or a measurement.
+///
+/// ```no_run
+/// # use dualgp::{*, ndarray::*};
+/// Device::Gpu.check(|check| println!("{}: {}", check.name, if check.passed() { "ok" } else { "FAILED" }))?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Check {

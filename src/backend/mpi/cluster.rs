@@ -14,6 +14,19 @@ use crate::error::{Error, Result};
 /// The MPI ranks of this job. See [`Gp::fit_distributed`](crate::Gp::fit_distributed).
 ///
 /// A panic that unwinds past it, or that starts in a distributed fit, ends every rank.
+///
+/// ```no_run
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// // With the feature `mpi`, under `mpirun`.
+/// let cluster = Cluster::join();
+/// let posterior = Gp::default().fit_distributed(&cluster, &x, &y)?;
+/// if cluster.rank() == 0 {
+///     posterior.save("model.dgp")?;
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Cluster {
     world: Rc<World>,
     /// Last, so that MPI is finalised after the communicator is gone.

@@ -123,3 +123,20 @@ fn a_panic_on_one_rank_ends_them_all() {
     let output = mpirun(&Desk::new(), &format!("-n 2 {program} a_panic_on_one_rank --nocapture"));
     failed(&output, 101, &["the callback failed"]);
 }
+
+#[test]
+fn the_options_of_tables_are_refused_as_on_one_rank() {
+    // Under mpirun, this test is the program.
+    if std::env::var_os("OMPI_COMM_WORLD_RANK").is_some() {
+        let cluster = dualgp::Cluster::join();
+        let (gp, x, y) = base();
+        let gp = gp.with_log(["column_1"]);
+        let expected = gp.fit(&x, &y).unwrap_err().to_string();
+        assert_eq!(gp.fit_distributed(&cluster, &x, &y).unwrap_err().to_string(), expected);
+        let y = y.insert_axis(dualgp::ndarray::Axis(1));
+        assert_eq!(gp.fit_targets_distributed(&cluster, &x, &y).unwrap_err().to_string(), expected);
+        return;
+    }
+    let program = std::env::current_exe().unwrap().display().to_string().replace(' ', "~");
+    succeeded(mpirun(&Desk::new(), &format!("-n 2 {program} the_options_of_tables_are_refused")));
+}
