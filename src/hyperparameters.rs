@@ -1,4 +1,4 @@
-//! Hyperparameters in the user's units, and what the user said of them.
+//! Hyperparameters in the user's units, and the user's constraints on them.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,11 +9,11 @@ use crate::observations::Observations;
 pub(crate) struct Hyperparameters {
     /// In the order of [`Structure::hyperparameters`].
     pub kernel: Vec<f64>,
-    /// Of a kernel that is not simple, the total.
+    /// σ². For a kernel that is not simple, it is the total over the terms.
     pub signal_variance: f64,
-    /// The shared one, or the mean of the rows' own.
+    /// The shared noise variance, or the mean of the rows' known ones.
     pub noise_variance: f64,
-    /// Under a trend, only an origin.
+    /// The constant prior mean. Under a trend, it only centres the targets.
     pub prior_mean: f64,
 }
 
@@ -50,7 +50,7 @@ impl Hyperparameters {
     }
 }
 
-/// What the user said of the hyperparameters outside the kernel.
+/// The user's constraints on the hyperparameters outside the kernel.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub noise_variance: Setting,
@@ -60,7 +60,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// A trend takes over from the prior mean, which then stays at the targets' mean.
+    /// These settings for this data. A trend replaces the prior mean, which is then fixed at the targets' mean.
     pub fn under(&self, data: &Observations) -> Self {
         let structure = &data.structure;
         let mean = || Setting::at(data.latent_moments().mean);

@@ -22,10 +22,10 @@ pub(crate) struct Observations {
     pub exposures: Option<Vec<f64>>,
 }
 
-/// What the rows with the same inputs say of a shared noise, beyond their merged row.
+/// The evidence about a shared noise variance in the rows that have the same inputs, which merging them loses.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Repeats {
-    /// The rows after the first.
+    /// The number of rows after the first.
     pub twins: f64,
     /// The degrees of freedom of `scatter`. Mere copies have none, since they are no evidence of a low noise.
     pub freedom: f64,
@@ -34,7 +34,7 @@ pub(crate) struct Repeats {
 }
 
 impl Observations {
-    /// With one Gaussian noise.
+    /// Observations with constant Gaussian noise.
     pub fn new(structure: Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
         let likelihood = Likelihood::Gaussian;
         Self { structure, coding, x, y, likelihood, noise: None, relative_noise: None, exposures: None }
@@ -87,8 +87,8 @@ impl Observations {
         self.likelihood.model().latent_moments(&self.measurements(1.0))
     }
 
-    /// For each merged row, given the first row that it stands for and the merged row of each row. Rows with a known
-    /// noise have nothing to say.
+    /// The [`Repeats`] of each merged row. `support` has each merged row's first row, and `position` has each row's
+    /// merged row. All are zero if the noise is known.
     pub fn repeats(&self, support: &[u32], position: &[u32]) -> Vec<Repeats> {
         let mut sums = vec![[0.0; 4]; support.len()];
         for (row, &merged) in position.iter().enumerate().filter(|_| self.noise.is_none()) {
@@ -123,7 +123,7 @@ impl Observations {
         self.select(&Vec::from_iter((0..self.len() as u32).filter(|&row| !(drops && is_copy(row as usize)))))
     }
 
-    /// What tells these observations from others.
+    /// A hash of the inputs and the targets.
     pub fn digest(&self) -> u64 {
         let rows = self.x.digests().into_iter().map(|digest| digest as u64);
         rows.chain(self.y.iter().map(|y| (y + 0.0).to_bits())).fold(0, crate::random::mix)

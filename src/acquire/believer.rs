@@ -1,7 +1,7 @@
 //! A small model's exact latent mean and std, as they will be once more rows have been measured.
 //!
-//! A row that is believed to come out at its predicted mean leaves the mean as it is, and lowers the std around it
-//! (Ginsbourger, Le Riche and Carraro 2010).
+//! This is the kriging believer heuristic: a pending row is assigned its predicted mean, which leaves the mean as it
+//! is, and lowers the std around it (Ginsbourger, Le Riche and Carraro 2010).
 
 use ndarray::{Array1, ArrayRef2, Axis, s};
 
@@ -11,16 +11,17 @@ use crate::error::{Error, Result};
 use crate::model::Posterior;
 use crate::points::Points;
 
-/// The least noise of a believed row, over the signal variance. It keeps two close ones apart in the factor.
+/// The least noise of a pending row, over the signal variance. It keeps the matrix positive definite when two are
+/// close.
 const LEAST_NOISE: f64 = 1e-10;
 
 pub(crate) struct KrigingBeliever {
     posterior: Posterior,
-    /// The measured rows, and then the believed ones.
+    /// The measured rows, and then the pending ones.
     points: Points,
     noise: Vec<f64>,
     factor: Cholesky,
-    /// L⁻¹y of the measured rows. That of a believed row is zero.
+    /// L⁻¹y of the measured rows. The entries of pending rows would be zero, and are not stored.
     whitened: Array1<f64>,
 }
 

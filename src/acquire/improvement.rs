@@ -1,9 +1,8 @@
-//! What an experiment is worth: the logarithm of the hypervolume that it is expected to add, times the probability that
-//! it keeps within the limits. With one goal that is the expected improvement. In logarithms it keeps a slope where it
-//! is tiny (Ament et al. 2023).
+//! The log of the expected hypervolume improvement times the probability of feasibility. With one goal that is the
+//! expected improvement. In logarithms it keeps a slope where it is tiny (Ament et al. 2023).
 //!
-//! What no known result dominates is cut into boxes [l, u]. With independent outcomes Yₖ, the gain is
-//! Σ boxes Π goals (E(Yₖ − lₖ)₊ − E(Yₖ − uₖ)₊).
+//! The region that no known result dominates is cut into boxes [l, u]. With independent outcomes Yₖ, the gain is Σ
+//! boxes Π goals (E(Yₖ − lₖ)₊ − E(Yₖ − uₖ)₊).
 
 use std::f64::consts::{LN_2, SQRT_2, TAU};
 
@@ -54,7 +53,7 @@ pub(crate) fn covers(a: &[f64], b: &[f64]) -> bool {
     a.iter().zip(b).all(|(a, b)| a >= b)
 }
 
-/// The places of the results that no other is better than, with the best in the first goal first.
+/// The indices of the Pareto front, in descending order of the first goal.
 pub(crate) fn front(results: &[Vec<f64>]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..results.len()).collect();
     order.sort_by(|&a, &b| results[b].partial_cmp(&results[a]).unwrap_or(std::cmp::Ordering::Equal));
@@ -67,7 +66,7 @@ pub(crate) fn front(results: &[Vec<f64>]) -> Vec<usize> {
     front
 }
 
-/// The results that would be a gain, as boxes with two ends for each goal. More is better in each.
+/// The non-dominated region, as boxes with two ends for each goal. Every goal is maximised.
 #[derive(Clone)]
 pub(crate) struct Gains(Vec<Vec<[f64; 2]>>);
 
@@ -76,7 +75,7 @@ impl Gains {
         Self(vec![reference.iter().map(|&low| [low, f64::INFINITY]).collect()])
     }
 
-    /// Takes out what this result covers.
+    /// Removes the region that this result dominates.
     pub fn reach(&mut self, result: &[f64]) {
         if self.0.len() > MOST_BOXES {
             return;

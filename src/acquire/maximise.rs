@@ -12,13 +12,13 @@ pub(crate) struct Climber {
     pub value: f64,
     /// In the landscape's units of length.
     pub gradient: Array1<f64>,
-    /// Of its next step.
+    /// The length of its next step.
     pub length: f64,
 }
 
 /// An objective over a space.
 pub(crate) trait Landscape {
-    /// The steps that are tried, over a climber's length.
+    /// The step lengths that are tried, as multiples of a climber's `length`.
     const STRIDES: &[f64];
     /// What the length is multiplied by when no step gains, and its bounds.
     const SHRINK: f64;

@@ -60,7 +60,7 @@ impl PathSearch<'_> {
 
     fn candidate(&self, generator: &mut Generator) -> Vec<f64> {
         let uniform = generator.random_bool(UNIFORM_SHARE);
-        // Ranks and distances are log-uniform, so that the best rows get both close and far company.
+        // Ranks and distances are log-uniform, so that the best rows get candidates both near and far.
         let rank = (self.ranking.len() as f64 + 1.0).powf(generator.random::<f64>().sqrt()) as usize;
         let centre = self.observed.row(self.ranking[rank.clamp(1, self.ranking.len()) - 1] as usize);
         let spread = 0.6 * 0.2f64.powf(generator.random());
@@ -96,7 +96,7 @@ impl PathSearch<'_> {
     }
 }
 
-/// The sample paths as a landscape. Each run of `each` climbers is on a path of its own.
+/// The sample paths as objectives. Each run of `each` consecutive climbers is on one path.
 struct Paths<'a> {
     search: &'a PathSearch<'a>,
     context: &'a Context<'a>,

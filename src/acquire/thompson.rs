@@ -18,7 +18,7 @@ use crate::random::{Generator, Stream, mix};
 
 /// Samples that are solved together. More would cost memory and gain no speed.
 const GROUP: usize = 256;
-/// Features of each group's prior draws.
+/// The number of random features in each group's prior draws.
 const FEATURES: usize = 2048;
 
 /// Chooses a batch of next experiments, over a box or from a set of candidates.
@@ -103,8 +103,8 @@ impl Thompson {
         mix(mix(!self.seed, posterior.rows() as u64), self.pending.as_ref().map_or(0, |rows| rows.nrows() as u64))
     }
 
-    /// One sample for each member, a group at a time. Where one solve would not do, each gives a second group as the
-    /// mirror images of the first, which halves the work.
+    /// One sample for each member, a group at a time. If the batch exceeds [`GROUP`], half the samples are antithetic
+    /// (reflected about the mean), which halves the work.
     pub(super) fn groups(&self, posterior: &Posterior) -> impl Iterator<Item = Result<Functions>> {
         let size = self.batch_size.div_ceil(self.batch_size.div_ceil(2 * GROUP));
         ranges(self.batch_size, size).flat_map(move |members| {

@@ -1,4 +1,4 @@
-//! Blocks of neighbouring rows, each taken alone. They show cheaply, and nearly, what a solve of all rows would.
+//! Independent blocks of neighbouring rows: a cheap approximation to a solve on all rows.
 
 use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
@@ -14,8 +14,8 @@ use crate::points::{Points, partition};
 use crate::random::Stream;
 use crate::solver::{Context, NOISE_FLOOR};
 
-/// Updates the sites of a block until they agree with its posterior. Only the upper half of the prior covariance
-/// `gram` is read. It returns f's variance at each row when that is left out, or zeros if the likelihood needs none.
+/// Updates the sites of a block until they agree with its posterior. Only the upper half of the prior covariance `gram`
+/// is read. Returns each row's cavity (leave-one-out) variance of f, or zeros if the likelihood needs none.
 pub(crate) fn converge_sites(sites: &mut Sites<'_>, gram: &Array2<f64>, mean: f64) -> Vec<f64> {
     let schedule = sites.schedule;
     let mut cavities = vec![0.0; gram.nrows()];
@@ -45,12 +45,12 @@ fn precisions(factor: &Cholesky) -> Array1<f64> {
     factor.inverse_factor().map_axis(Axis(0), |column| column.dot(&column))
 }
 
-/// A row given the rest of its block.
+/// A row's leave-one-out prediction within its block.
 #[derive(Clone, Copy)]
 pub(crate) struct LeftOut {
     pub row: usize,
     pub error: f64,
-    /// That of the function, without the row's noise.
+    /// The latent variance, without the row's noise.
     pub variance: f64,
     pub noise: f64,
 }
@@ -87,7 +87,7 @@ impl<'a> LocalBlocks<'a> {
             * self.values.signal_variance
     }
 
-    /// Does some work on each block, with chances to cancel.
+    /// Runs `work` on the blocks in parallel, checking for cancellation between batches.
     fn each<T: Send>(&self, context: &Context<'_>, work: impl Fn(&[u32]) -> Result<T> + Sync) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for some in self.blocks.chunks(32) {
@@ -107,8 +107,8 @@ impl<'a> LocalBlocks<'a> {
         Cholesky::new(matrix).ok_or_else(singular)
     }
 
-    /// Each row given the rest of its block, for data that has a noise. Under a robust likelihood the blocks must hold
-    /// every row, and outliers count for as little as their sites say.
+    /// Each row's leave-one-out prediction within its block, for data that has a noise. Under a robust likelihood the
+    /// blocks must hold every row, and outliers are down-weighted by their sites' noise.
     pub fn leave_one_out(&self, context: &Context<'_>) -> Result<Vec<LeftOut>> {
         let noise: Vec<f64> = self.data.noise_or(self.values.noise_variance).collect();
         let mut weighted = noise.clone();
@@ -139,7 +139,7 @@ impl<'a> LocalBlocks<'a> {
         Ok(self.each(context, block)?.concat())
     }
 
-    /// For each of `count` targets, the likeliest prior mean and the likeliest factor on the whole covariance.
+    /// For each of `count` targets, the maximum-likelihood prior mean and scale factor of the whole covariance.
     /// `target` is given a row and the target's number.
     pub fn profiles(
         &self,

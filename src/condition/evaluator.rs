@@ -1,4 +1,4 @@
-//! Evaluating k(·, X) w for fixed weights, in the way in which they were solved.
+//! Evaluating k(·, X) w for fixed weights, with the precision and the tree that their solve used.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,11 +11,12 @@ use crate::report::{Precision, Report};
 use crate::solver::System;
 use crate::tree::{Expanded, Tree};
 
-/// How accurately some weights' sums must be taken. Large weights that cancel need what their solve needed.
+/// The accuracy that sums over some weights need. Large weights cancel, so the sums must be as accurate as their solve
+/// was.
 #[derive(Clone, Copy)]
 pub(crate) struct Exactness {
     pub precision: Precision,
-    /// That of the tree that solved them.
+    /// The error tolerance of the tree that the solve used, if it used one.
     pub tree_error: Option<f64>,
 }
 
@@ -24,7 +25,7 @@ impl Exactness {
         Self { precision: report.precision, tree_error: report.tree_error }
     }
 
-    /// For weights from two solves.
+    /// The stricter of two requirements, for weights that come from two solves.
     pub fn with(self, other: Self) -> Self {
         let tree_error = self.tree_error.zip(other.tree_error).map(|(error, other)| error.min(other));
         Self { precision: self.precision.wider(other.precision), tree_error }
@@ -33,7 +34,7 @@ impl Exactness {
 
 type Prepared = OnceLock<Option<(Arc<Tree>, Expanded)>>;
 
-/// Every call must bring the same system and weights.
+/// Caches what evaluation needs. Every call must pass the same system and weights.
 pub(crate) struct Evaluator {
     pub exactness: Exactness,
     resident: Resident,
@@ -46,7 +47,7 @@ impl Evaluator {
         Self { exactness, resident: Resident::default(), prepared: Default::default() }
     }
 
-    /// Sums over every row, for these points.
+    /// Calls `evaluate` with the direct sum over all rows, without a tree.
     pub fn directly<R>(
         &self,
         engine: &Engine,

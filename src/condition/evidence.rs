@@ -16,7 +16,7 @@ use crate::report::Report;
 use crate::solver::{Context, Merge, NOISE_FLOOR, System};
 use crate::vecchia;
 
-/// Up to this many rows are factored for this alone.
+/// Up to this many rows, A is factored just to get the exact log marginal likelihood.
 const FACTORED_ROWS: usize = 2048;
 
 pub(super) struct Evidence<'a> {
@@ -24,12 +24,13 @@ pub(super) struct Evidence<'a> {
     pub values: &'a Hyperparameters,
     pub system: &'a System,
     pub merge: &'a Merge,
-    /// The merged rows', over σ.
+    /// The merged rows' centred targets, over σ.
     pub targets: &'a Array2<f64>,
 }
 
 impl Evidence<'_> {
-    /// `solved` is the right-hand side without its trend, and its weights.
+    /// Writes the log marginal likelihood into the report. `solved` is the right-hand side without its trend, and its
+    /// weights.
     pub fn add_to(
         &self,
         report: &mut Report,
@@ -60,7 +61,7 @@ impl Evidence<'_> {
         Ok(())
     }
 
-    /// What the first two terms of all the rows have beyond those of the merged ones.
+    /// The correction to yᵀA⁻¹y + log |A| for rows that were merged.
     fn of_repeats(&self) -> f64 {
         let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *self.values;
         if self.system.len() == self.data.y.len() {
@@ -76,7 +77,8 @@ impl Evidence<'_> {
     }
 
     fn estimate(&self, context: &Context<'_>) -> Result<f64> {
-        // The order is one of the data's rows, so that two kernels' estimates share their luck.
+        // Shuffle from the data's row order with a fixed seed, so that the estimates for two kernels have correlated
+        // errors.
         let mut order: Vec<u32> = (0..self.system.len() as u32).collect();
         order.sort_by_key(|&row| self.merge.support[row as usize]);
         order.shuffle(&mut Stream::Evidence.generator(0, 0));

@@ -55,7 +55,8 @@ impl Functions {
         self.evaluator.exactness
     }
 
-    /// That of the prior draws. A tree's f64 is for its long sums alone.
+    /// The precision in which prior draws are evaluated. A tree solve uses f64 only for its long sums, which the draws
+    /// do not need.
     fn prior_precision(&self) -> Precision {
         let Exactness { precision, tree_error } = self.exactness();
         tree_error.map_or(precision, |_| Options::default().precision_of_draws(&self.system))
@@ -79,7 +80,8 @@ impl Functions {
             .clamp(256, 1 << 16)
     }
 
-    /// The most queries at a time for sums over every row, where [`Self::chunk_rows`] counts on a tree.
+    /// The largest batch of queries for a direct sum over all rows. [`Self::chunk_rows`] is too large for that if it
+    /// assumes a tree.
     pub fn direct_rows(&self) -> usize {
         self.exactness().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
     }
@@ -94,7 +96,7 @@ impl Functions {
         self.evaluator.directly(engine, (&self.system, &self.weights), points, evaluate)
     }
 
-    /// The first columns, without their prior draws.
+    /// k(·, X) w plus the trend, for the first `columns` columns. Prior draws are not added.
     fn moves(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let values = self.evaluator.values(engine, (&self.system, &self.weights), points, columns)?;
         Ok(match &self.trend {
@@ -108,7 +110,7 @@ impl Functions {
         self.moves(engine, points, self.columns().outputs)
     }
 
-    /// The mean and each sample's zero-mean part, and the prior draws alone, in the same columns.
+    /// Returns two matrices with the model's columns: the mean with each sample's zero-mean part, and the prior draws.
     pub fn parts(&self, engine: &Engine, points: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
         let prior = prior_values(&self.prior, engine, self.prior_precision(), points)?;
         Ok((self.moves(engine, points, self.weights.ncols())? + &prior, prior))
@@ -120,7 +122,7 @@ impl Functions {
         self.trend.as_ref().map_or_else(none, |trend| trend.0.trend_factor(engine, &self.system, points))
     }
 
-    /// Points × samples.
+    /// The posterior samples' values: points × samples.
     pub fn samples(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
         let parts = self.parts(engine, points)?.0;
         Ok(&self.columns().draws_of(&parts) + &self.columns().outputs_of(&parts))
@@ -153,7 +155,7 @@ impl Functions {
         Ok(sum)
     }
 
-    /// The same for the mean.
+    /// Row i is the gradient of the posterior mean at point i, followed by its value.
     pub fn mean_derivatives(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
         let mut sum = self.kernel_derivatives(engine, points, &vec![0; points.len()])?;
         if let Some((trend, coefficients)) = &self.trend {
@@ -164,7 +166,8 @@ impl Functions {
         Ok(sum)
     }
 
-    /// The same for k(·, X) w in column `chosen[i]`, with no prior draw or trend.
+    /// Row i is the gradient of k(·, X) w in column `chosen[i]` at point i, followed by its value. It has no prior draw
+    /// or trend.
     pub fn kernel_derivatives(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
         self.update(engine, points, |update| update.derivatives(points, chosen, 0.0))
     }

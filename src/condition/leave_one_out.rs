@@ -1,7 +1,7 @@
-//! Each merged row given all the others. With P = A⁻¹, its error is αᵢ/Pᵢᵢ and its variance 1/Pᵢᵢ.
+//! Leave-one-out prediction of each merged row. With P = A⁻¹, the row's error is αᵢ/Pᵢᵢ and its variance 1/Pᵢᵢ.
 //!
-//! A large model's Pᵢᵢ is the variance of the samples' weights on the row. The neighbours give most of it exactly,
-//! and the samples only what the neighbours' own weights leave. A trend takes U G⁻¹ Uᵀ from P.
+//! For a large model, Pᵢᵢ is estimated as the variance of the samples' weights on row i. Conditioning on the row's
+//! neighbours gives most of it exactly, so only the remainder is sampled. A trend subtracts U G⁻¹ Uᵀ from P.
 
 use ndarray::{Array1, Array2, s};
 use rayon::prelude::*;
@@ -16,7 +16,7 @@ use crate::random::{Stream, subset};
 use crate::report::Precision;
 use crate::solver::Context;
 
-/// Neighbours, with the row itself, in the order in which they are tried.
+/// The neighbourhood sizes that are tried in turn, counting the row itself.
 const BLOCKS: [usize; 2] = [64, 256];
 const PROBES: usize = 128;
 

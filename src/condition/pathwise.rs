@@ -25,7 +25,7 @@ use crate::random::{Stream, normal};
 use crate::report::{Precision, Report};
 use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
 
-/// Rows at which the prior is drawn between two chances to cancel.
+/// The prior is evaluated at this many rows between checks for cancellation.
 const PRIOR_RUN: usize = 4096;
 
 pub(crate) struct Conditioned {
@@ -36,7 +36,7 @@ pub(crate) struct Conditioned {
     position: Option<Arc<[u32]>>,
     pub rhs: Array2<f64>,
     pub functions: Arc<Functions>,
-    /// σ², which the outputs are over the root of. Targets that share a system each have their own.
+    /// σ². The mean's column is in units of σ. Targets that share a system each have their own.
     signal_variance: f64,
     /// The factor that the last update bordered.
     base: Option<Base>,
@@ -54,7 +54,7 @@ type Trended = Option<(Arc<Solved>, Array2<f64>)>;
 /// An earlier model, which was conditioned on these rows or on the first of them.
 #[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
-    /// Its weights are near.
+    /// Its weights are only a warm start.
     Near(&'a Conditioned),
     /// It has these hyperparameters and draws, and its solve converged on this many rows.
     Solved(&'a Conditioned, usize, &'a Report),
@@ -77,7 +77,7 @@ impl Conditioned {
         Ok(Self::solve(context, &[(data, values)], prior, start, false)?.swap_remove(0))
     }
 
-    /// The same, with no samples.
+    /// Like [`Self::new`], for the posterior mean alone.
     pub fn mean(
         context: &Context<'_>,
         data: &Observations,
@@ -225,7 +225,8 @@ impl Conditioned {
             .collect()
     }
 
-    /// Moves these weights, carried over to a system with a few more rows, to its solution, if there is a quick way.
+    /// Updates `weights`, carried over to a system with a few more rows, to that system's solution. `None` if a full
+    /// solve is needed.
     fn extend(&self, increment: &Increment<'_>, merge: &Merge, weights: &mut Array2<f64>) -> Result<Option<Extended>> {
         if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
             return Ok(increment.correct(weights)?.map(|report| Extended { report, bordered: None }));
@@ -256,7 +257,8 @@ impl Conditioned {
     }
 }
 
-/// The system of these rows. An earlier model lends its origin, and its whole geometry if the rows and the kernel are its.
+/// The system of these rows. It reuses an earlier model's centre, and also its geometry if the rows and the kernel's
+/// values are unchanged.
 fn system_of(data: &Observations, values: &Hyperparameters, earlier: Option<&Conditioned>) -> Result<(System, Merge)> {
     let noise = data.noise_or(values.noise_variance);
     let embedding = match earlier {

@@ -18,7 +18,7 @@ pub(crate) struct Prior {
     /// It fixes the weights and the hashes. Model files store it.
     pub seed: u64,
     pub columns: Columns,
-    /// How many places the draws have moved round.
+    /// The cyclic shift of the draws' columns. Targets that share a solve use the same draws with different shifts.
     pub turn: usize,
     /// Features × columns. The outputs' are zero.
     pub weights: Array2<f64>,
@@ -27,7 +27,7 @@ pub(crate) struct Prior {
 }
 
 impl Prior {
-    /// Features of a model's samples.
+    /// The number of random features in a model's samples.
     pub const FEATURES: usize = 4096;
 
     /// Draws `count` features suited to these rows, and `draws` functions of them.

@@ -13,13 +13,14 @@ use crate::report::Stop;
 use crate::solver::{Algorithm, Context, NOISE_FLOOR, Options};
 
 const MOST_ROUNDS: usize = 40;
-/// The RMS move that will do once the [`Schedule`](crate::likelihood::Schedule)'s patience has run out.
+/// After [`Schedule::patience`](crate::likelihood::Schedule::patience) rounds, an RMS change below this counts as
+/// converged.
 const SMALL_MOVE: f64 = 0.3;
 
 pub(crate) struct SiteFit {
     /// The last round's solve, as a start for the model's.
     pub near: Option<Conditioned>,
-    /// What the log marginal likelihood has beyond that of the Gaussian data.
+    /// The term to add to the sites' Gaussian log marginal likelihood to approximate that of the observations.
     pub log_normaliser: f64,
     pub passes: f64,
     pub stop: Stop,

@@ -1,7 +1,7 @@
 //! A polynomial trend with a flat prior on its coefficients: universal kriging.
 //!
-//! With the basis H, U = A⁻¹H and G = HᵀU, a column b has the coefficients β = G⁻¹Uᵀb, and the process gets
-//! b − Hβ. That serves the samples too. The variance at x gains rᵀG⁻¹r, where r = h(x) − Uᵀk(X, x).
+//! With the basis H, U = A⁻¹H and G = HᵀU, a column b has the coefficients β = G⁻¹Uᵀb, and the process gets b − Hβ. The
+//! samples' columns are treated in the same way. The variance at x gains rᵀG⁻¹r, where r = h(x) − Uᵀk(X, x).
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
@@ -22,7 +22,8 @@ const LEAST_PIVOT: f64 = 1e-11;
 /// Polynomials that are orthonormal over the training rows. The first is 1.
 #[derive(Clone)]
 pub(crate) struct Basis {
-    /// The coordinates that they are functions of, and pairs of factors. Factor 0 is 1, and the others are those coordinates.
+    /// The coordinates that the polynomials read, and each monomial as a pair of factors. Factor 0 is the constant 1,
+    /// and factor k is `coordinates[k - 1]`.
     coordinates: Vec<usize>,
     monomials: Vec<[usize; 2]>,
     /// Each coordinate's mean, and one over its spread or zero if it is constant.
@@ -61,7 +62,7 @@ impl Basis {
             let values = basis.monomials_at(&points.coordinates.slice(s![rows, ..]));
             gram.scaled_add((points.len() as f64).recip(), &multiply(&values.t(), &values));
         }
-        // Gram–Schmidt, twice over for each.
+        // Gram–Schmidt with reorthogonalisation.
         basis.transform = Array2::zeros((count, 0));
         for m in 0..count {
             let mut column = Array1::from_shape_fn(count, |k| f64::from(k == m));
@@ -127,7 +128,7 @@ impl Basis {
     }
 }
 
-/// A basis, solved on a system.
+/// A trend basis H with the solution U = A⁻¹H.
 pub(crate) struct Solved {
     pub basis: Basis,
     /// U L⁻ᵀ and L⁻ᵀ, where G = LLᵀ.

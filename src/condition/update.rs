@@ -19,14 +19,14 @@ use crate::solver::{Algorithm, Context, Options, Problem};
 const BORDER_ROWS: usize = 64;
 /// The residual that the small solve may leave, as a share of a row's typical error when it is left out.
 const SHARE: f64 = 0.05;
-/// The estimated gap that updates may add up to before the outputs are checked again.
+/// Once updates have raised [`Report::estimated_gap`] above this, the mean's column is solved again.
 const MOST_GAP: f64 = 0.009;
 
 /// A dense factor of some of a model's rows.
 #[derive(Clone)]
 pub(super) struct Base {
     pub factor: Arc<Cholesky>,
-    /// The row of the data that each of its own stands for.
+    /// The data row for each row of the factor.
     pub support: Arc<[u32]>,
 }
 
@@ -40,13 +40,14 @@ pub(super) struct Increment<'a> {
 }
 
 impl Increment<'_> {
-    /// r_J.
+    /// The residual r_J on the changed rows.
     fn residual(&self, weights: &Array2<f64>) -> Result<Array2<f64>> {
         self.context.matrix(self.problem.system).residual_at(self.changed, self.problem.rhs, weights)
     }
 
-    /// By bordering a factor whose rows, the system's `inner`, have not changed. `None` if that does not serve,
-    /// and `weights` may then have moved. With the report comes log |A|.
+    /// Updates `weights` by bordering a Cholesky factor of the system's `inner` rows, and returns the report and log
+    /// |A|. Returns `None` if the border is too large, an inner row has changed or the result is inaccurate. `weights`
+    /// may then have been modified.
     pub fn border(&self, factor: &Cholesky, inner: &[u32], weights: &mut Array2<f64>) -> Result<Option<(Report, f64)>> {
         let Problem { system, rhs, columns, .. } = *self.problem;
         let matrix = self.context.matrix(system);
@@ -83,8 +84,8 @@ impl Increment<'_> {
         Ok(report.converged().then(|| (report, factor.log_determinant() + corner.log_determinant())))
     }
 
-    /// By a solve for U, whose residual adds to the earlier one. `None` if that would not pay, or if the options
-    /// ask for something of the whole solve.
+    /// Updates `weights` by an iterative solve for U, whose residual adds to the earlier one. Returns `None` if that
+    /// would save no time or does not converge, or if the user set solver options.
     pub fn correct(&self, weights: &mut Array2<f64>) -> Result<Option<Report>> {
         let precision = self.earlier.precision;
         let Problem { system, rhs, columns, .. } = *self.problem;

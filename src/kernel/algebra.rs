@@ -21,7 +21,7 @@ use crate::points::Overlap;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
-    /// Where a search starts, if there is one.
+    /// The expression. Under `auto`, it is where the search starts.
     node: Node,
     is_auto: bool,
     name: String,

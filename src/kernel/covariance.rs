@@ -100,7 +100,7 @@ impl Sum {
 }
 
 impl Covariance {
-    /// A process keeps each distinct sum for good, as a device keeps its shaders. That makes a covariance cheap to copy.
+    /// Interns the sum for the life of the process, which makes a covariance cheap to copy.
     pub fn sum(sum: Sum) -> Self {
         static KNOWN: LazyLock<Mutex<HashSet<&'static Sum>>> = LazyLock::new(Mutex::default);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -109,7 +109,7 @@ impl Covariance {
         Self::Sum(kept)
     }
 
-    /// Those of one factor.
+    /// Every covariance that is not a sum.
     #[cfg(any(test, feature = "cli"))]
     pub fn all() -> impl Iterator<Item = Self> {
         Profile::ALL.map(Self::Stationary).into_iter().chain(Overlap::ALL.map(Self::Similarity))
@@ -123,13 +123,13 @@ impl Covariance {
         }
     }
 
-    /// Some of its terms.
+    /// The covariance that has only these terms of a sum.
     pub fn part(self, terms: Range<usize>) -> Self {
         let Self::Sum(sum) = self else { return self };
         Self::sum(Sum { terms: sum.terms[terms].to_vec(), ..sum.clone() })
     }
 
-    /// The factors that an entry takes.
+    /// The number of factor evaluations in one matrix entry.
     pub fn factors(self) -> usize {
         if let Self::Sum(sum) = self { sum.terms.iter().map(|term| term.0.len()).sum() } else { 1 }
     }
@@ -183,7 +183,7 @@ impl Covariance {
         }
     }
 
-    /// That value's gradient in a's coordinates, in plain f64.
+    /// The gradient of [`Self::pair`]'s value in a's coordinates, in plain f64.
     pub fn gradient(self, a: &Points, i: usize, b: &Points, j: usize) -> Array1<f64> {
         let x = a.coordinates.row(i);
         let source = b.coordinates.row(j);

@@ -1,6 +1,6 @@
-//! From the data's units to the covariance's, in f64, so that a large offset is gone before anything is rounded to
-//! f32. An input becomes (x − centre) / lengthscale, a point on a circle or on the globe, a level's code, or a count.
-//! The numbers that a sum needs, such as its weights, ride along as coordinates that are the same in every row.
+//! From the data's units to the covariance's, in f64, so that a large offset is gone before anything is rounded to f32.
+//! An input becomes (x − centre) / lengthscale, a point on a circle or on the globe, a level's code, or a count. The
+//! numbers that a sum needs, such as its weights, are stored as coordinates that are the same in every row.
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -120,8 +120,8 @@ impl Embedding {
         Ok(embedded)
     }
 
-    /// Moves points that were made up from others back onto each circle and onto the globe. Off those, a model's
-    /// variance is far above that of any real query.
+    /// Projects synthetic points back onto each circle and onto the globe. Off those, a model's variance is far above
+    /// that of any real query.
     pub fn project(&self, points: &mut Points) {
         if self.structure.maps.len() == 1 {
             return;

@@ -143,7 +143,8 @@ impl Node {
         bare
     }
 
-    /// The products that it multiplies out to, as the numbers of their leaves. `next` is that of its first.
+    /// The products that it multiplies out to, as the numbers of their leaves. `next` is the number of its first leaf,
+    /// and is advanced past its last.
     pub fn terms(&self, next: &mut usize) -> Vec<Vec<usize>> {
         match self {
             Self::Leaf(_) => vec![vec![std::mem::replace(next, *next + 1)]],

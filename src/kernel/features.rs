@@ -132,7 +132,7 @@ impl Features {
         }
     }
 
-    /// The gradient of the same at one point with no counts, followed by its value.
+    /// The gradient of [`Self::host_values`] at one point with no counts, followed by its value.
     pub fn host_derivatives(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Option<Array1<f64>> {
         match self {
             Self::Summed(summed) if summed.has_hosted() => Some(summed.derivatives(x, weights)),

@@ -80,7 +80,7 @@ pub(super) fn level_frequency(gap: f64, generator: &mut Generator) -> f64 {
     if ignored { 0.0 } else { turns / CODE_UNIT }
 }
 
-/// About the distance between neighbours in these coordinates. One that is narrower than that adds no room.
+/// About the distance between neighbours in these coordinates. Coordinates with a smaller spread than that are ignored.
 pub(super) fn spacing(coordinates: &ArrayRef2<f64>) -> f64 {
     let width = |column: ArrayView1<'_, f64>| {
         let centre = median(column.iter().copied());

@@ -89,7 +89,7 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    /// Those of an array, whose last inputs may be level codes.
+    /// The inputs of an array, whose last inputs may be level codes.
     pub fn numbered(count: usize, levels: usize) -> Self {
         let input = |(k, name)| Input {
             name,

@@ -26,7 +26,7 @@ pub(crate) trait InputMap: std::fmt::Debug + Send + Sync {
     /// The features' derivatives in the logarithm of one of those.
     fn tangent(&self, _at: &Embedding, _x: &[f64], _parameter: usize, _features: &mut [f64]) {}
 
-    /// Moves features that were made up to the nearest that some row has, and says whether it did. One that no
+    /// Projects synthetic features onto the set that real inputs map to, and returns whether it did. A feature that no
     /// coordinate reads is NaN.
     fn project(&self, _features: &mut [f64]) -> bool {
         false

@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Where a unit of time is allowed, `timed` learns of its use.
+    /// `timed` is `Some` where a unit of time is allowed, and is set to true if one is used.
     fn value(&mut self, key: &str, mut timed: Option<&mut bool>) -> Result<Setting> {
         let start = self.rest;
         if self.eat("auto") {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::error::{Error, Result};
 
-/// What the user said of one hyperparameter.
+/// The user's constraint on one hyperparameter.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Setting {
     #[default]

@@ -38,11 +38,12 @@ pub(crate) struct Hyperparameter {
 /// What a feature is divided by to give a coordinate.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scale {
-    /// Centred, and over the hyperparameter of this number.
+    /// The feature is centred, and divided by the hyperparameter with this index.
     Learned(usize),
-    /// Over this, with its own origin.
+    /// The feature is divided by this, and is not centred.
     Norm(f64),
-    /// Centred, and over so large a number that it adds nothing to a distance.
+    /// The feature is centred, and divided by so large a number that it adds nothing to a distance. Only the trend
+    /// reads it.
     Faint(f64),
 }
 
@@ -53,7 +54,7 @@ pub(crate) struct Part {
     pub all: Range<usize>,
     pub lengthscales: Range<usize>,
     pub factor: usize,
-    /// Its mean value between a row and itself, over its variance.
+    /// The mean of k(x, x) over the rows, at a variance of 1.
     pub norm: f64,
     reals: Range<usize>,
     levels: Range<usize>,
@@ -334,13 +335,14 @@ impl Structure {
         }
     }
 
-    /// Each term's mean variance over the training rows. It must not be simple.
+    /// Each term's mean variance over the training rows. The kernel must not be simple.
     pub fn weights(&self, values: &[f64]) -> Vec<f64> {
         let variance = |&leaf: &usize| values[self.parts[leaf].all.end - 1] * self.parts[leaf].norm;
         self.terms.iter().map(|term| term.iter().map(variance).product()).collect()
     }
 
-    /// What the user said of the model's signal variance. Where that is a total, there is nothing to learn.
+    /// The user's setting of the signal variance. Unless the kernel is simple, that is derived from the leaves and is
+    /// not learned.
     pub fn signal_variance(&self) -> Setting {
         if self.is_simple { self.node.leaves()[0].variance.clone() } else { Setting::at(1.0) }
     }

@@ -170,7 +170,7 @@ impl Summed {
         out
     }
 
-    /// The gradient of the same at one point with no counts, followed by its value.
+    /// The gradient of [`Self::values`] at one point with no counts, followed by its value.
     pub fn derivatives(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Array1<f64> {
         let mut out = Array1::zeros(x.len() + 1);
         for hosted in &self.hosted {

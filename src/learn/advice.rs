@@ -1,4 +1,4 @@
-//! Noticing that one Gaussian noise does not suit a target, from the errors of some rows that are left out.
+//! Residual diagnostics: leave-one-out errors show when constant Gaussian noise does not suit a target.
 
 use crate::columnwise::median;
 use crate::condition::LocalBlocks;
@@ -11,7 +11,8 @@ use crate::solver::Context;
 const LEAST_ROWS: usize = 60;
 const MOST_INPUTS: usize = 32;
 
-/// The logarithm of the typical error in the worst quarter of the rows by this key, over that in the best.
+/// Splits the rows into quartiles of `key`, and returns the log ratio of the largest median absolute error to the
+/// smallest.
 fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
     let mut order: Vec<usize> = (0..errors.len()).collect();
     // Equal keys must not leave the rows in the order of their blocks.

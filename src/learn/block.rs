@@ -21,14 +21,14 @@ pub(super) struct Block {
     pub host: Host,
     /// The inputs, before any embedding.
     pub points: Points,
-    /// Each row's noise is the one it has where the noise's entry of θ is zero.
+    /// Each row's noise variance is its value at θ[noise] = 0. Other values of θ multiply it by exp(θ[noise]).
     rows: Vec<Measurement>,
     pub repeats: Vec<Repeats>,
     /// In a Vecchia group, this many first rows are only conditioned on. The group's likelihood counts `weight` times.
     pub given: usize,
     pub weight: f64,
     pub likelihood: Likelihood,
-    /// The sites' states where the last gradient was taken, from which they start at the next θ.
+    /// The sites' states at the last gradient evaluation. They warm-start the sites at the next θ.
     states: Mutex<Vec<f64>>,
 }
 
@@ -45,7 +45,8 @@ pub(super) struct ScaledBlock {
     /// The sums over the rows' [`Repeats`], with the scatter over the noise variance.
     pub freedom: f64,
     pub scatter: f64,
-    /// Where the rows are sites: the sum of their log normalisers, each one's d log W / df times σ, and their states.
+    /// Under a non-Gaussian likelihood: the sum of the sites' log normalisers, each site's σ · d log W / df, and the
+    /// sites' states.
     pub log_normaliser: f64,
     pub log_curvature_derivatives: Array1<f64>,
     pub states: Vec<f64>,
@@ -85,12 +86,13 @@ impl Block {
         self.rows.len()
     }
 
-    /// The rows of the data that it stands for.
+    /// The number of observations in the block, counting repeated inputs.
     pub fn observations(&self) -> f64 {
         self.repeats.iter().map(|row| 1.0 + row.twins).sum()
     }
 
-    /// Lets each input's repeats count as one, so that a few much-repeated inputs do not set the noise of all.
+    /// Caps each input's repeats at one degree of freedom, so that a few much-repeated inputs do not set the noise of
+    /// all.
     pub fn cap_repeats(&mut self) {
         for row in &mut self.repeats {
             (row.freedom, row.scatter) = (row.freedom.min(1.0), row.scatter / row.freedom.max(1.0));
@@ -117,7 +119,8 @@ impl Block {
         block
     }
 
-    /// Squares of coordinates are subtracted later, so the centre is one of the rows.
+    /// The embedding at θ. It is centred on one of the block's rows, because the gradient subtracts squared coordinates
+    /// and a far centre would lose precision.
     pub fn embedding(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Embedding {
         let centre = self.points.coordinates.row(self.len() / 2).to_vec();
         Embedding { structure: parameters.structure.clone(), centre, values: parameters.values(theta).kernel }

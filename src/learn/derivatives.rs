@@ -54,7 +54,7 @@ fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
     }
 }
 
-/// The sum of these terms.
+/// The kernel matrix of these terms: the weighted sum of the products of their factors' matrices.
 fn combine(terms: impl Iterator<Item = (Vec<usize>, usize)>, grams: &[Gram], points: &Points) -> Array2<f64> {
     let mut out = Array2::zeros((points.len(), points.len()));
     let mut product = Array1::zeros(points.len());
@@ -68,7 +68,7 @@ fn combine(terms: impl Iterator<Item = (Vec<usize>, usize)>, grams: &[Gram], poi
     out
 }
 
-/// K, and what its derivatives need.
+/// Returns K, and each factor's matrices for the derivatives.
 pub(super) fn grams(host: Host, covariance: Covariance, points: &Points) -> (Array2<f64>, Vec<Gram>) {
     let Covariance::Sum(sum) = covariance else {
         let (values, derivatives) = host.gram_and_derivatives(covariance, points);
@@ -80,18 +80,19 @@ pub(super) fn grams(host: Host, covariance: Covariance, points: &Points) -> (Arr
 
 pub(super) struct Factored<'a> {
     pub embedding: &'a Embedding,
-    /// The rows, as the model holds them and embedded.
+    /// The inputs before embedding (`held`) and after it (`points`).
     pub held: &'a Points,
     pub points: &'a Points,
     pub inverse: &'a Array2<f64>,
     pub alpha: &'a Array1<f64>,
 }
 
-/// The number of a hyperparameter, a part of the gradient in its logarithm, and that part's Aᵢα.
+/// A hyperparameter's index, a contribution to the gradient in its logarithm, and the matching contribution to Aᵢα.
 pub(super) type Derivative = (usize, f64, Array1<f64>);
 
 impl Factored<'_> {
-    /// All but those in the variances of a kernel of one factor, which are that in the signal variance.
+    /// The derivatives in the kernel's hyperparameters. The variances of a one-factor kernel are left to the caller,
+    /// because their derivative equals that in the signal variance.
     pub fn derivatives(&self, mut grams: Vec<Gram>) -> Vec<Derivative> {
         let Covariance::Sum(sum) = self.embedding.structure.covariance else {
             let reals = self.points.codes().start;
@@ -117,7 +118,7 @@ impl Factored<'_> {
         found
     }
 
-    /// The derivative whose Aᵢ has these rows.
+    /// The derivative in one hyperparameter, where `row(i)` is row i of ∂A/∂θ.
     fn along(&self, hyperparameter: usize, row: impl Fn(usize) -> Array1<f64>) -> Derivative {
         let mut trace = 0.0;
         let image = Array1::from_shape_fn(self.alpha.len(), |i| {
@@ -128,7 +129,7 @@ impl Factored<'_> {
         (hyperparameter, 0.5 * (trace - image.dot(self.alpha)), image)
     }
 
-    /// Those in what moves these coordinates, where ∂Kᵢⱼ = ½ gᵢⱼ ∂r²ᵢⱼ.
+    /// The derivatives in the hyperparameters that these coordinates depend on, from ∂Kᵢⱼ = ½ gᵢⱼ ∂r²ᵢⱼ.
     fn through_distances(
         &self,
         reals: std::ops::Range<usize>,
@@ -167,7 +168,8 @@ impl Factored<'_> {
         found
     }
 
-    /// In each coordinate's log ℓ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢ − zⱼ)². Expanding the square makes them matrix products.
+    /// The derivatives in each coordinate's log ℓ, where ∂Kᵢⱼ = −gᵢⱼ (zᵢ − zⱼ)². Expanding the square makes them matrix
+    /// products.
     fn in_lengthscales(&self, z: &ArrayRef2<f64>, mut derivatives: Array2<f64>) -> (Array1<f64>, Array2<f64>) {
         let dims = z.ncols();
         let z = &z.to_owned();

@@ -1,10 +1,9 @@
 //! Learning hyperparameters by maximising the marginal likelihood.
 //!
-//! Small data gets the exact likelihood. Large data gets that of a bounded number of blocks, of
-//! neighbours, redrawn as the lengthscales change what a neighbour is. The cost
-//! then barely grows with n. Neighbours in a few inputs cannot show a summand that varies over long distances or
-//! repeats, so there a kernel that is not simple gets every fourth block from anywhere. A large map or series gets the
-//! likelihood of [`vecchia_groups`].
+//! Small data uses the exact likelihood. Large data uses a composite likelihood: a sum over a bounded number of blocks
+//! of neighbouring rows, which are redrawn as the lengthscales change. The cost then barely grows with n. In few
+//! inputs, neighbours cannot reveal a long-range or periodic summand, so a quarter of the blocks may be random subsets.
+//! Large low-dimensional data uses Vecchia's approximation instead (see [`Vecchia`]).
 
 mod advice;
 mod block;
@@ -50,10 +49,11 @@ use crate::solver::Context;
 use crate::tree::few_axes;
 use crate::vecchia::Vecchia;
 
-/// Up to this many distinct rows, every start is tried on the exact likelihood, under a simple kernel and any other,
+/// Up to this many distinct rows, the starts are optimised on the exact likelihood. The second limit is for kernels
+/// that are not simple.
 const SEARCH_ROWS: usize = 384;
 const COMPOSITE_SEARCH_ROWS: usize = 800;
-/// and up to this many, the last steps use it.
+/// Up to this many distinct rows, the last Newton steps use the exact likelihood.
 const EXACT_ROWS: usize = 1536;
 /// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
 /// broad trend again, and lengthscales come out too long.
@@ -63,8 +63,8 @@ const BLOCK_ROWS: usize = 256;
 pub(super) const ROUNDS: [(usize, usize, usize); 4] =
     [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
 
-/// The number of conditional groups and of Newton steps in each round of a map. The last step's groups are all there
-/// are, up to a million rows.
+/// The numbers of Vecchia groups and of Newton steps in each round on low-dimensional data. A last step uses
+/// `LAST_GROUPS`, which covers all groups up to a million rows.
 const VECCHIA_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
 const LAST_GROUPS: usize = 56_000;
 
@@ -78,9 +78,9 @@ struct Learner<'a> {
     context: &'a Context<'a>,
     parameters: Parameters,
     rows: Rc<Block>,
-    /// Those of further targets, which share out the blocks with the first.
+    /// The rows of further targets that share the hyperparameters. The blocks are divided evenly among all targets.
     peers: Rc<[Block]>,
-    /// What progress is reported as: its stage, and the part of that which this learning is.
+    /// The stage that progress is reported under, and the fraction of that stage which this learner covers.
     progress: (Stage, Range<f64>),
 }
 
@@ -149,7 +149,7 @@ impl<'a> Learner<'a> {
         Ok(learner.with(parameters))
     }
 
-    /// For another kernel on the same rows.
+    /// A learner with other parameters on the same rows.
     fn with(&self, mut parameters: Parameters) -> Self {
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
         Self {
@@ -170,7 +170,7 @@ impl<'a> Learner<'a> {
         self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
     }
 
-    /// θ from no start, and the blocks that it was last fitted to.
+    /// Learns θ from scratch. Also returns the blocks that it was last fitted to.
     fn learn(&self, data: &Observations) -> Result<(Array1<f64>, Vec<Block>)> {
         let n = self.rows.len();
         let is_simple = self.parameters.structure.is_simple;
@@ -185,7 +185,7 @@ impl<'a> Learner<'a> {
         self.polish(self.search(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
     }
 
-    /// The rounds from this one on, and then the exact likelihood where that is affordable.
+    /// Improves θ through [`ROUNDS`] from `first_round` on, and then on the exact likelihood if that is affordable.
     fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Block>)> {
         if self.is_low_dimensional() {
             return self.polish_by_vecchia(theta);

@@ -19,11 +19,11 @@ pub(super) fn step(parameters: &Parameters, theta: &Array1<f64>, at: &Evaluation
     parameters.clamp(next)
 }
 
-/// When a search ends.
+/// The stopping rule of [`minimise`].
 #[derive(Clone, Copy)]
 pub(super) struct Effort {
     pub steps: usize,
-    /// A step that gains less log likelihood than this is the last.
+    /// Stop when the next step is predicted to gain less log likelihood than this.
     pub gain: f64,
 }
 

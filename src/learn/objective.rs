@@ -4,9 +4,9 @@
 //! curvature is the average information ½ (Aᵢα)ᵀA⁻¹(Aⱼα) (Gilmour, Thompson and Cullis 1995), which
 //! is positive semidefinite and costs little beyond the gradient.
 //!
-//! A block may be given its first rows, which takes their own likelihood from its.
+//! A Vecchia group is conditioned on its first `given` rows, so their log likelihood is subtracted from the block's.
 //!
-//! Under another likelihood the rows are its sites, settled anew at each θ.
+//! Under a non-Gaussian likelihood the rows are replaced by their Gaussian sites, which are converged again at each θ.
 //!
 //! Under a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
 //! With G = Σ HᵀA⁻¹H, that adds ½ log |G|, and A⁻¹ in the gradient loses A⁻¹H G⁻¹ HᵀA⁻¹.
@@ -35,7 +35,7 @@ struct Regression {
 }
 
 impl Block {
-    /// The value without its term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` where A is singular in f64.
+    /// Returns the objective without its data-fit term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` if A is singular in f64.
     fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
         let scaled = self.scaled(parameters, theta);
         let covariance = parameters.structure.covariance;
@@ -56,7 +56,8 @@ impl Block {
         factor.solve(&mut alpha);
         let precisions = factor.inverse_diagonal(&mut |_| Ok(())).ok()?;
         let of_row = |i: usize| {
-            // A repeated row is also given its twins, which pull its mean this share of the way to theirs.
+            // A repeated row is also conditioned on the other rows at its input, which move its mean towards theirs by
+            // the fraction `pull`.
             let Repeats { twins, freedom, scatter } = self.repeats[i];
             let count = 1.0 + twins;
             let row_noise = noise[i] * count;
@@ -71,7 +72,7 @@ impl Block {
         Some((0..self.len()).map(of_row).sum())
     }
 
-    /// `None` where A is singular in f64. The value lacks the trend's ½ log |G|.
+    /// The block's objective, gradient and curvature, without the trend's ½ log |G|. `None` if A is singular in f64.
     fn evaluate(
         &self,
         parameters: &Parameters,
@@ -97,11 +98,12 @@ impl Block {
             let innovations = factor.innovations(self.given);
             multiply(&innovations, &innovations.t())
         };
-        // α less that of the given rows alone.
+        // α minus the α of the conditioning rows alone.
         let new_alpha = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
         let fit = new_alpha.dot(&targets);
         self.states().clone_from(&scaled.states);
-        // Laplace's log |A| also moves with the mode, and by this vector's product with each Aᵢα.
+        // Under Laplace's approximation, log |A| also depends on θ through the mode. This implicit part of the gradient
+        // is this vector's product with each Aᵢα (Rasmussen and Williams 2006, section 5.5.1).
         let bent = (!scaled.log_curvature_derivatives.is_empty())
             .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
@@ -148,7 +150,7 @@ impl Block {
         let mut added = Array1::zeros(theta.len());
         added[at_noise] = 0.25 * (repeats + scatter);
         added[at_mean] = level / signal;
-        // The information has each product of a given row with an own one twice, and these images once.
+        // The information counts each pair of a conditioning row and a modelled row twice, but `images` counts it once.
         let share = 0.5 + 0.25 * self.given as f64 / self.len() as f64;
         let root = images.slice(s![self.given.., ..]).t().to_owned() * (self.weight * share).sqrt();
         Some(Evaluation {
@@ -160,7 +162,7 @@ impl Block {
 }
 
 impl ScaledBlock {
-    /// The value without its term yᵀA⁻¹y.
+    /// The objective without its data-fit term yᵀA⁻¹y.
     fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
         0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
@@ -168,12 +170,12 @@ impl ScaledBlock {
     }
 }
 
-/// The rows that the blocks' likelihood is worth.
+/// The weighted number of rows in the blocks' likelihood. Rows that are only conditioned on do not count.
 pub(super) fn counted(blocks: &[Block]) -> usize {
     blocks.iter().map(|block| block.weight * (block.len() - block.given) as f64).sum::<f64>().round() as usize
 }
 
-/// The plain value, with no penalty and the trend at its best coefficients, and those.
+/// Fits the trend by generalised least squares. Returns the unpenalised objective at those coefficients, and the fit.
 fn regress(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Regression)> {
     let parts: Vec<_> = blocks.par_iter().map(|block| block.products(parameters, theta)).collect::<Option<_>>()?;
     let (volume, products) = parts.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1))?;
@@ -185,12 +187,12 @@ fn regress(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) ->
     Some((volume + 0.5 * fit, Regression { coefficients, factor }))
 }
 
-/// The value that compares kernels and trends on the same blocks.
+/// The unpenalised objective with the trend profiled out, which can be compared between kernels and trends.
 pub(super) fn plain_value(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
     regress(blocks, parameters, theta).map(|found| found.0).filter(|value| value.is_finite())
 }
 
-/// How badly each block's rows are predicted when each in turn is left out.
+/// Each block's leave-one-out negative log predictive density.
 pub(super) fn leave_one_out_losses(
     blocks: &[Block],
     parameters: &Parameters,
@@ -215,7 +217,7 @@ pub(super) fn evaluate(
     evaluate_while(blocks, parameters, theta, derivatives, &mut || true)
 }
 
-/// The same for many blocks, or `None` if `has_time` says no on the way.
+/// Like [`evaluate`], but returns `None` as soon as `has_time` returns false between batches of blocks.
 pub(super) fn evaluate_while(
     blocks: &[Block],
     parameters: &Parameters,

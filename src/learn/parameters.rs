@@ -18,7 +18,8 @@ use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, Role, Setting, Stru
 use crate::likelihood::LatentMoments;
 use crate::observations::Observations;
 
-/// Where an entry of θ starts, in a guess that gives each leaf a reach and a variance.
+/// How an entry of θ is initialised from a guess. A guess gives each leaf a variance and a *reach*, which is its
+/// lengthscale over the typical distance between rows.
 #[derive(Clone, Copy)]
 enum Start {
     At(f64),
@@ -31,17 +32,17 @@ enum Start {
 /// One hyperparameter, as learning sees it.
 #[derive(Clone)]
 pub(super) struct Parameter {
-    /// What the user said of it.
+    /// Whether the user left it free, bounded it or fixed it.
     pub setting: Setting,
     /// Its entry of θ. Entry 0 is always zero, and serves each of the kernel's hyperparameters that is not learned.
     pub slot: usize,
     pub unit: f64,
-    /// Only a signed one has one.
+    /// The origin of a signed hyperparameter. `None` for a positive one.
     origin: Option<f64>,
     pub prior: Prior,
     start: Start,
-    /// Whether its default lower bound, and its upper one, is a proper end: there an input or a summand drops out, or
-    /// `rq` is an RBF.
+    /// Whether ending on the default lower and upper bound is normal and needs no note: there an input or a summand
+    /// drops out, or `rq` is an RBF.
     may_end_at: [bool; 2],
 }
 
@@ -50,13 +51,14 @@ impl Parameter {
         Self { setting: setting.clone(), slot: 0, unit, origin: None, prior, start, may_end_at: [false; 2] }
     }
 
-    /// What was fixed comes back exactly.
+    /// The value at θ in the user's units. A fixed value is returned exactly.
     fn value(&self, theta: &ArrayRef1<f64>) -> f64 {
         let entry = theta[self.slot];
         self.setting.clamp(self.origin.map_or_else(|| self.unit * entry.exp(), |origin| origin + self.unit * entry))
     }
 
-    /// The bounds of a positive one's entry. Any that the user left open come from `default`, which is in units.
+    /// The bounds on a positive hyperparameter's entry of θ. Ends that the user left open come from `default`, in
+    /// multiples of `unit`.
     fn bounds(&self, default: (f64, f64)) -> (f64, f64) {
         let (low, high) = match self.setting {
             Setting::Free => default,
@@ -76,7 +78,7 @@ struct Layout {
 }
 
 impl Layout {
-    /// Gives it an entry of θ if it has bounds, and returns its entry.
+    /// Adds a parameter and returns its index in θ. One without bounds is not learned, and gets index 0.
     fn push(&mut self, parameter: Parameter, bounds: Option<(f64, f64)>) -> usize {
         self.bounds.extend(bounds);
         let slot = bounds.map_or(0, |_| self.bounds.len() - 1);
@@ -84,7 +86,8 @@ impl Layout {
         slot
     }
 
-    /// Adds one of the kernel's. `variance` is its leaf's, and `most_variance` is the default bound on that, in units.
+    /// Adds a kernel hyperparameter. `variance` is its leaf's, and `most_variance` is the default bound on that, in
+    /// units.
     fn push_kernel(
         &mut self,
         data: &Observations,
@@ -96,7 +99,7 @@ impl Layout {
         let (length, reach, at_unit) =
             (Prior::Lengthscale { axes }, Start::Reach(of.leaf, axes.sqrt()), Start::At(0.0));
         let (lengths, unitless, large) = ((1e-6, 1e3), (1.0, 1.0), [false, true]);
-        // The spread is its unit. It is zero where there is nothing to learn, and the size then stands in.
+        // The spread becomes the parameter's unit. It is zero if there is nothing to learn, and the size is then used.
         let ((size, spread), default, prior, start, may_end_at) = match of.role {
             Role::Length(k) => (spread_of(data, k)?, lengths, length, reach, large),
             Role::Chord(_) => ((EARTH_RADIUS, spread_on_globe(data)), lengths, length, reach, large),
@@ -152,7 +155,7 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    /// With no penalty.
+    /// Lays out θ for this data. The penalty starts at zero.
     pub fn new(data: &Observations, settings: &Settings) -> Result<Self> {
         let structure = &data.structure;
         let likelihood = data.likelihood.model();
@@ -219,7 +222,7 @@ impl Parameters {
         each.map(|(at, (of, parameter))| (at, of.role, parameter.slot)).filter(|&(.., slot)| slot > 0)
     }
 
-    /// The count of numbers that are fitted to the data.
+    /// The number of fitted parameters, including the trend's coefficients.
     pub fn freedom(&self) -> usize {
         let coefficients = self.trend.as_ref().map_or(0, |trend| trend.0.len());
         self.low.iter().zip(&self.high).filter(|(low, high)| low < high).count() + coefficients
@@ -244,7 +247,7 @@ impl Parameters {
         self.guess_by_leaf(|_| (reach, each), noise_variance)
     }
 
-    /// The same, with a reach and a variance for each leaf.
+    /// Like [`Self::guess`], with a reach and a variance for each leaf.
     pub fn guess_by_leaf(&self, of_leaf: impl Fn(usize) -> (f64, f64), noise_variance: f64) -> Array1<f64> {
         self.with_entries(|_, parameter| match parameter.start {
             Start::At(entry) => entry,

@@ -14,21 +14,21 @@ use crate::kernel::{Nature, YEAR};
 use crate::observations::Observations;
 
 const MOST_CYCLES: usize = 5;
-/// Cells that the input's range is cut into at most, and how many times as long the transform is.
+/// The largest number of grid cells over the input's range, and the FFT's zero-padding factor.
 const MOST_CELLS: usize = 1 << 19;
 const PADDING: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cycle {
     pub period: f64,
-    /// That of its sine wave, in the target's unit squared.
+    /// The variance of its sine wave, in the target's unit squared.
     pub variance: f64,
-    /// Whether it is a day, a week or a year, and whether chance hardly explains its peak.
+    /// Whether the period is a day, a week or a year, and whether its peak is statistically significant.
     pub is_calendar: bool,
     pub is_clear: bool,
 }
 
-/// What a cubic in `t` leaves of `y`.
+/// The residuals of `y` after a least-squares cubic in `t`.
 fn detrended(t: &Array1<f64>, y: ArrayView1<'_, f64>) -> Array1<f64> {
     let mut powers = Array2::from_shape_fn((4, t.len()), |(power, i)| (t[i] - 0.5).powi(power as i32));
     let mut rest = y.to_owned();
@@ -65,7 +65,8 @@ pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2
     if sorted.len() < least_values.max(6) || !range.is_normal() {
         return Vec::new();
     }
-    // Even steps hide any cycle of under two. Uneven ones do not, but few rows cannot tell so many apart.
+    // Evenly spaced inputs alias periods under two steps. Uneven ones do not, but few rows cannot resolve that many
+    // frequencies, so the same limit applies.
     let step = median(sorted.windows(2).map(|pair| pair[1] - pair[0]));
     let cells = ((8.0 * range / step).round() as usize).min(MOST_CELLS);
     let length = (PADDING * cells).next_power_of_two();

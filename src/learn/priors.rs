@@ -1,4 +1,5 @@
-//! What learning adds to the negative log likelihood: weak priors where the data are few, and a restraint on blocks.
+//! Penalties on the negative log likelihood: weak priors where the data are few, and a restraint on long lengthscales
+//! when learning from blocks.
 //!
 //! With few rows, the likelihood's maximum interpolates the noise and drops inputs that matter. The priors
 //! act on hyperparameters that were given no bounds. A lengthscale's is log-normal, with a centre that grows
@@ -17,19 +18,19 @@ const LENGTHSCALE: (f64, f64) = (1.5, 1.0);
 const SIGNAL_SPREAD: f64 = 1.5;
 /// The noise, over the targets' variance, below which its prior falls, and the power that it falls with.
 const NOISE: (f64, f64) = (0.1, 1.0);
-/// The rows for each hyperparameter between which the priors fade out.
+/// The priors fade out linearly between these numbers of rows per hyperparameter.
 const FADE: (f64, f64) = (4.0, 20.0);
 /// On blocks, a lengthscale e times the typical distance must gain this much log likelihood a row.
 /// Very long ones make the solve slow, and unless they gain something they predict no better.
 const RESTRAINT: f64 = 1e-4;
-/// Beyond this many inputs, they share the restraint of this many. Most of them must be free to drop out.
+/// Beyond this many hyperparameters the total restraint stops growing, so that most inputs are free to drop out.
 const RESTRAINED_INPUTS: f64 = 32.0;
 
 /// The prior of an entry of θ.
 #[derive(Clone, Copy)]
 pub(super) enum Prior {
     Flat,
-    /// Of one of a leaf's lengthscales, of which it has `axes`.
+    /// The prior of one lengthscale in a leaf that has `axes` of them.
     Lengthscale {
         axes: f64,
     },
@@ -67,7 +68,7 @@ impl Penalty {
         }
     }
 
-    /// Adds the share of this many rows.
+    /// Adds the penalty for this many rows to the value, the gradient and the curvature.
     pub fn add_to(self, total: &mut Evaluation, parameters: &Parameters, theta: &ArrayRef1<f64>, rows: usize) {
         // A normal's negative log density, with its gradient and curvature.
         let normal = |gap: f64, std: f64| [0.5 * gap * gap, gap, 1.0].map(|part| part / (std * std));

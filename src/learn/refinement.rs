@@ -64,7 +64,7 @@ fn gradient(
     let system = &functions.system;
     let weights = &functions.weights;
     let columns = functions.weights.ncols();
-    // Each column's share of the gradient: −½ for the mean, and ½ in all for the draws.
+    // Each column's weight in the gradient: −½ for the mean, and a total of ½ for the draws.
     let shares = Array1::from_shape_fn(columns, |c| {
         if functions.columns().is_draw(c) { 0.5 / functions.draws() as f64 } else { -0.5 }
     });
@@ -105,7 +105,7 @@ fn by_difference(context: &Context<'_>, data: &Observations, model: &Conditioned
     let Functions { system, weights, .. } = &*model.functions;
     let held = data.x.select(&model.support);
     let structure = &data.structure;
-    // A period's step must turn no phase by much.
+    // The step in a period must be small enough to barely change the phase of any row.
     let step = match structure.hyperparameters[at].role {
         Role::Period(k) => {
             let turns = (&held.coordinates.column(k) - model.embedding.centre[k]) / model.embedding.values[at];

@@ -1,11 +1,12 @@
 //! A greedy search for the kernel's structure, from the default kernel on.
 //!
-//! It tries the strongest season, other smoothnesses, further scales and seasons, and a trend, and then drops idle scales. Each candidate starts from
-//! the best one's values, and takes a few Newton steps on rows that all share. The least negative log likelihood plus
-//! ½ log n for each fitted number wins (Schwarz 1978).
+//! A *scale* is a stationary summand on all inputs, and a *season* is a periodic kernel times an RBF envelope. The
+//! search tries the strongest season, other smoothnesses, further scales and seasons, and a trend, and then drops
+//! redundant scales. Each candidate starts from the best one's values, and takes a few Newton steps on rows that all
+//! share. The lowest BIC wins: the negative log likelihood plus ½ log n for each fitted parameter (Schwarz 1978).
 //!
 //! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
-//! kernel at rows that are left out, by more than the standard error.
+//! kernel in leave-one-out loss, by more than the standard error.
 
 use std::sync::Arc;
 
@@ -26,29 +27,31 @@ use crate::observations::Observations;
 use crate::progress::Stage;
 use crate::solver::Context;
 
-/// Up to this many rows, candidates meet on the exact likelihood. Beyond, on blocks of this size and number.
+/// Up to this many rows, candidates are compared on the exact likelihood. Beyond, they are compared on `BLOCKS`: (rows
+/// in a block, number of blocks).
 const EXACT_ROWS: usize = 1000;
 const BLOCKS: (usize, usize) = (512, 8);
-/// On a map, they meet on this many conditional groups.
+/// On large low-dimensional data, candidates are compared on this many Vecchia groups.
 const GROUPS: usize = 300;
-/// The blocks whose rows are left out.
+/// The size and number of the blocks for the final leave-one-out check.
 const JUDGED: (usize, usize) = (768, 24);
-/// What a second scale must gain at each of those. It can make the solve several times as slow.
+/// The leave-one-out log density that each extra scale must gain per row, since it can slow the solve severalfold.
 const SCALE_PRICE: f64 = 0.03;
 const EFFORT: Effort = Effort { steps: 10, gain: 0.5 };
-/// What a candidate must gain, beyond its penalty.
+/// A candidate must improve the score by this much to replace the best one.
 const MARGIN: f64 = 1.0;
 const MOST_SEASONS: usize = 4;
 /// A periodic leaf with a longer lengthscale is nearly constant, and its envelope takes over the trend.
 const MOST_WIDTH: f64 = 4.0;
-/// Among many inputs, one with few values shows false cycles, because each value goes with its own mix of the others.
+/// With many inputs, one needs this many distinct values to be searched for periods. With fewer, the effects of the
+/// other inputs look like cycles.
 const SEASON_VALUES: usize = 200;
-/// The most inputs that get a second scale, a linear trend and a quadratic one.
+/// The largest numbers of inputs for which a second scale, a linear trend and a quadratic trend are tried.
 const SCALED_INPUTS: usize = 200;
 const TRENDED_INPUTS: [usize; 2] = [12, 4];
 const SMOOTHNESS: [Profile; 4] = [Profile::Matern12, Profile::Matern32, Profile::Matern52, Profile::Rbf];
 
-/// A kernel with every value fixed at where its learning starts.
+/// A candidate kernel, with the values that its optimisation starts from.
 #[derive(Clone)]
 struct Proposal {
     /// Leaves on all inputs, from the longest scale to the shortest.
@@ -61,7 +64,7 @@ struct Proposal {
 }
 
 impl Proposal {
-    /// With its values, or only those that are not to be learned.
+    /// The kernel expression: with every value fixed if `valued`, and otherwise with only calendar periods fixed.
     fn node(&self, valued: bool) -> Node {
         let leaf = |original: &Leaf| if valued { original.clone() } else { original.bare() };
         let season = |([envelope, periodic], is_calendar): &([Leaf; 2], bool)| {
@@ -80,7 +83,7 @@ impl Proposal {
     }
 }
 
-/// The leaf with its lengthscales and its variance times these.
+/// A copy of the leaf with this profile, its lengthscales times `stretch` and its variance times `growth`.
 fn stretched(leaf: &Leaf, profile: Profile, stretch: f64, growth: f64) -> Leaf {
     let times = |setting: &Setting, factor: f64| Setting::at(factor * setting.clamp(1.0));
     Leaf {
@@ -103,7 +106,7 @@ struct Candidate<'a> {
 }
 
 struct Searcher<'a> {
-    /// With the structure of the last candidate.
+    /// The observations. Each candidate overwrites their structure with its own.
     data: Observations,
     settings: &'a Settings,
     blocks: Vec<Block>,
@@ -112,7 +115,7 @@ struct Searcher<'a> {
 }
 
 impl<'a> Searcher<'a> {
-    /// `None` for one that the data cannot support.
+    /// Optimises a proposal. `None` if it is invalid, has too many parameters for the data, or time has run out.
     fn fit(&mut self, proposal: Proposal, fraction: f64) -> Result<Option<Candidate<'a>>> {
         let inputs = Inputs { trend: proposal.trend, ..self.data.structure.inputs.clone() };
         let mut prepare = || -> Result<_> {
@@ -147,7 +150,7 @@ impl<'a> Searcher<'a> {
         Ok(Some(Candidate { proposal, learner, theta, score }))
     }
 
-    /// Keeps the best of these if it is better, and says whether it was.
+    /// Fits each proposal, keeps any that beats the best so far, and returns whether one did.
     fn offer(&mut self, proposals: impl IntoIterator<Item = Proposal>, fraction: f64) -> Result<bool> {
         let before = self.changes;
         for proposal in proposals {
@@ -174,7 +177,7 @@ impl<'a> Searcher<'a> {
         proposal
     }
 
-    /// A longer and smoother scale, or a shorter one.
+    /// Two proposals: one adds a longer and smoother scale, and the other a shorter one.
     fn further_scales(&self) -> [Proposal; 2] {
         let best = &self.best.proposal;
         let [mut longer, mut shorter] = [best.clone(), best.clone()];
@@ -188,7 +191,7 @@ impl<'a> Searcher<'a> {
         [longer, shorter]
     }
 
-    /// Without each scale in turn, since a later change may have made one idle.
+    /// Proposals that each drop one scale, since a later change may have made it redundant.
     fn fewer_scales(&self) -> Vec<Proposal> {
         let best = &self.best.proposal;
         let without = |at| {
@@ -199,7 +202,7 @@ impl<'a> Searcher<'a> {
         (0..best.scales.len()).filter(|_| best.scales.len() + best.seasons.len() > 1).map(without).collect()
     }
 
-    /// Walks each scale's smoothness in either direction while that gains.
+    /// Raises or lowers each scale's smoothness, a step at a time, while the score improves.
     fn try_smoothness(&mut self, fraction: f64) -> Result<()> {
         for at in 0..self.best.proposal.scales.len() {
             for step in [1, -1] {
@@ -225,7 +228,7 @@ impl<'a> Searcher<'a> {
         Ok(())
     }
 
-    /// Each trend, beside the scales and in place of the longest.
+    /// Proposals with each allowed trend, both added to the scales and in place of the longest.
     fn trends(&self) -> Vec<Proposal> {
         let inputs = self.data.structure.numbers().len();
         let best = &self.best.proposal;
@@ -261,7 +264,8 @@ fn seasons(data: &Observations, learner: &Learner<'_>) -> Result<Vec<(usize, Cyc
     Ok(found)
 }
 
-/// [`learn`], which also gives `data` the structure that it chose. The trend is searched unless one is given, or a prior mean.
+/// Like [`learn`], but also chooses the kernel's structure and stores it in `data`. Trends are tried only if the user
+/// gave neither a trend nor a prior mean.
 pub(crate) fn search(
     context: &Context<'_>,
     data: &mut Observations,

@@ -14,12 +14,13 @@ use crate::observations::Observations;
 
 type Scored = (Array1<f64>, f64);
 
-/// In units of the data's typical distance.
+/// The lengthscales to start from, in units of the typical distance between rows.
 const REACHES: [f64; 6] = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003];
-/// The reach over which a season keeps its shape.
+/// The starting lengthscale, in the same units, of a season's envelope.
 const SEASON_REACH: f64 = 3.0;
 
-/// Kinds of guess in which a sum's terms step down from a long, strong one to a short, weak one.
+/// Groups of guesses in which a sum's terms range from a long lengthscale with a large variance to a short one with a
+/// small variance.
 fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
     let structure = &parameters.structure;
     let has = |term: &[usize], family| term.iter().any(|&leaf| structure.parts[leaf].family == family);
@@ -73,7 +74,7 @@ fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>
     parameters.of_kernel().filter_map(of).collect()
 }
 
-/// Distinct starts with their values, the best first. `has_time` is a chance to cancel.
+/// Distinct starts with their values, the best first. `has_time` is called only to allow cancellation.
 pub(super) fn starts(
     data: &Observations,
     parameters: &Parameters,

@@ -1,20 +1,20 @@
-//! Which of a kernel's variances set its size. In a product only one of them can, since the others would do the same.
+//! Which leaf variances are identifiable. The variances in a product multiply, so only one of them is learned.
 
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Node, Role, Structure};
 
-/// What a leaf's variance is there for.
+/// The role of a leaf's variance.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Duty {
     /// It sets the size of its products.
     Carries,
     /// It weighs a summand, inside a product whose size another leaf sets.
     Weighs,
-    /// Another leaf's does the same.
+    /// It is redundant with another leaf's variance, and is not learned.
     Idle,
 }
 
-/// Gives each leaf the variance at which each product has this `size`. `leaves` has those before the node's.
+/// Appends to `leaves`, for each leaf of `node`, its duty and the variance that makes each product's variance `size`.
 fn share_out(structure: &Structure, node: &Node, size: f64, duty: Duty, leaves: &mut Vec<(f64, Duty)>) {
     match node {
         Node::Leaf(_) => leaves.push((size / structure.parts[leaves.len()].norm, duty)),

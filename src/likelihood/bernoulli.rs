@@ -28,7 +28,7 @@ impl ObservationModel for Bernoulli {
         LatentMoments::around((ones / (rows.len() as f64 + 1.0 - ones)).ln(), 1.5)
     }
 
-    /// Copies of a class are likeliest under an endless variance, where Laplace's method puts every chance near ½.
+    /// Duplicated labels drive the signal variance to infinity, where Laplace's method puts every probability near ½.
     fn variance_cap_for_copies(&self) -> Option<f64> {
         Some(16.0)
     }

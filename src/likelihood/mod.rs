@@ -123,7 +123,7 @@ named! {
     }
 }
 
-/// What the user said of a target.
+/// The user's choice of likelihood, transform and noise model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TargetOptions {
     pub likelihood: Likelihood,

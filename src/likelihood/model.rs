@@ -24,14 +24,14 @@ pub(crate) struct LatentMoments {
 }
 
 impl LatentMoments {
-    /// Of values that are on the latent scale themselves.
+    /// The moments of values that are already on the latent scale.
     pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let values = ndarray::Array1::from_iter(values);
         let (mean, std) = moments(values.view());
         Self { mean, std, range: values.fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high))) }
     }
 
-    /// Of log odds or log rates, which the data bound only loosely.
+    /// The moments of log odds or log rates, which the data bound only loosely.
     pub fn around(mean: f64, std: f64) -> Self {
         Self { mean, std, range: (mean - 5.0 - 2.0 * std, mean + 5.0) }
     }
@@ -97,7 +97,7 @@ pub(crate) trait ObservationModel: Sync {
     /// The mean of a new measurement, the std of its mean given f, and its own std.
     fn moments(&self, at: Predictive) -> [f64; 3];
 
-    /// Of a new measurement. For a class or a count it is a log probability.
+    /// The log density of a new measurement. For a class or a count it is a log probability.
     fn log_density(&self, at: Predictive, y: f64) -> f64;
 
     /// The probability of a new measurement of at most y.

@@ -21,7 +21,8 @@ pub(crate) fn normal_quantile(probability: f64) -> f64 {
     (0..8).fold(-(-2.0 * tail.ln()).sqrt(), step) * (0.5 - probability).signum()
 }
 
-/// The mean and variance of a function of a normal variable. The function may bend within `width`, and grow no faster than e^x.
+/// The mean and variance of a function of a normal variable. The function must be smooth on the scale of `width`, and
+/// grow no faster than e^x.
 pub(super) fn normal_moments(mean: f64, std: f64, width: f64, function: impl Fn(f64) -> f64) -> (f64, f64) {
     let step = (width / std).clamp(0.01, 0.7);
     let reach = ((6.0 + 2.0 * std.min(4.0)) / step) as i32;

@@ -45,15 +45,15 @@ pub(crate) struct Schedule {
     pub needs_cavity: bool,
     /// The `step` of [`ObservationModel::update`], before any damping.
     pub first_step: f64,
-    /// The rows of a block, given those of the data.
+    /// The block size, as a function of the number of rows.
     pub block_rows: fn(usize) -> usize,
     pub block_rounds: usize,
     pub block_tolerance: Tolerance,
-    /// On all rows, given their number and any tolerance that the user set.
+    /// The tolerance of the rounds on all rows, as a function of their number and of the user's tolerance.
     pub tolerance: fn(usize, Option<f64>) -> Tolerance,
-    /// The rounds on all rows after which moves that are merely small will do.
+    /// After this many rounds on all rows, a looser tolerance applies.
     pub patience: usize,
-    /// The rows from which conjugate gradients replace a dense solve in those rounds.
+    /// From this many rows, those rounds use conjugate gradients in place of a dense solve.
     pub iterates_from: usize,
 }
 

@@ -71,7 +71,7 @@ impl ObservationModel for StudentT {
         Site { target: row.y, noise: row.noise / weight, log_normaliser, ..Site::default() }
     }
 
-    /// The weight moves the share `step` of its way, on a log scale. The move is measured by the row's pull on f.
+    /// Moves the log weight by the fraction `step` towards its optimum. Returns the change in the row's influence on f.
     fn update(&self, row: Measurement, weight: &mut f64, fitted: f64, cavity: f64, step: f64) -> f64 {
         let variance = cavity / row.noise;
         let error = (row.y - fitted) / row.noise.sqrt() * (1.0 + *weight * variance);
@@ -81,7 +81,8 @@ impl ObservationModel for StudentT {
         (after - before) * (1.0 + variance).sqrt()
     }
 
-    /// A few rows may go on changing sides, so only the RMS move counts, and even that is not long waited for.
+    /// A few rows may keep switching between inlier and outlier, so only the RMS change is tested, and `patience` is
+    /// short.
     fn schedule(&self) -> Schedule {
         Schedule {
             needs_cavity: true,

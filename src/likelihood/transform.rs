@@ -19,7 +19,7 @@ pub(crate) enum Warp {
         power: f64,
         unit: f64,
     },
-    /// With u = (y − centre)/unit, that of 1 + u. Below the centre it is mirrored, with 2 − power.
+    /// With u = (y − centre)/unit, the Box–Cox transform of 1 + u. Below the centre it is mirrored, with 2 − power.
     YeoJohnson {
         power: f64,
         centre: f64,
@@ -110,7 +110,7 @@ impl Warp {
         }
     }
 
-    /// Those that a transform may come to on these targets, each with the log likelihood that it must gain over the
+    /// The warps that `transform` may choose for these targets, each with the log likelihood that it must gain over the
     /// first. A simpler one is preferred, and so is one that keeps a positive target positive.
     pub fn candidates(transform: Option<Transform>, y: &[f64], rows: usize) -> Vec<(Self, f64)> {
         let spread = moments(ndarray::aview1(y)).1;
@@ -137,7 +137,7 @@ impl Warp {
         all
     }
 
-    /// In a few words, unless it is none.
+    /// A short description, or `None` for the identity.
     pub fn describe(self) -> Option<String> {
         match self {
             Self::None => None,

@@ -12,7 +12,7 @@ use crate::table::Schema;
 use crate::text::listed;
 
 impl Gp {
-    /// That of this many inputs.
+    /// The schema of the data, which has this many inputs.
     pub(super) fn schema(&self, inputs: usize) -> Arc<Schema> {
         match (&self.described, &self.names) {
             (Some((schema, _)), _) => schema.clone(),

@@ -46,7 +46,7 @@ pub struct Gp {
     pub(super) reading: ReadOptions,
     /// The table that the inputs come from, and the names of its targets if they have any.
     pub(super) described: Option<(Arc<Schema>, Vec<String>)>,
-    /// Those of an array's columns, if the caller has any.
+    /// The names of an array's columns, if the caller gave any.
     pub(crate) names: Option<Vec<String>>,
 }
 
@@ -212,7 +212,7 @@ impl Gp {
         self
     }
 
-    /// Whether the user has said nothing of any variance.
+    /// Whether the noise variance and every kernel variance are free and unbounded.
     pub(super) fn has_free_variances(&self) -> Result<bool> {
         let leaves = self.kernel.node()?.leaves();
         Ok(self.noise_variance == Setting::Free

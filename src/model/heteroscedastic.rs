@@ -19,7 +19,7 @@ const ROUNDS: usize = 4;
 /// The mean of −log χ²₁.
 const LOG_BIAS: f64 = 1.27;
 
-/// For every row, in order.
+/// Each row's leave-one-out prediction within its block, in the data's order.
 fn leave_one_out(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Vec<LeftOut>> {
     let size = if data.y.len() <= 1024 { 1024 } else { 384 };
     let mut found = LocalBlocks::new(context, data, values, size, usize::MAX)?.leave_one_out(context)?;
@@ -46,7 +46,7 @@ pub(super) fn learn_noise_model(
     let cap = if data.likelihood.model().is_robust() { 9.0 } else { 25.0 };
     let mut last: Option<Model> = None;
     for round in 0..ROUNDS {
-        // A row's reading of g, and the relative noise of that reading.
+        // Each row gives a pseudo-observation of g, with a relative noise variance.
         let observe = |row: LeftOut| {
             let noise = row.noise.max(0.05 * row.variance).max(NOISE_FLOOR * values.signal_variance);
             let total = noise + row.variance;

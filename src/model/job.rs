@@ -25,11 +25,11 @@ const LEAST_SAMPLES: usize = 32;
 /// Everything that one target's model depends on.
 #[derive(Clone)]
 pub(super) struct Job<'a> {
-    /// As it was measured, until [`Job::transform`] moves that to `measured`.
+    /// The observations. [`Job::transform`] puts them on the latent scale, and keeps the originals in `measured`.
     pub data: Observations,
     pub measured: Option<MeasuredTarget>,
     pub target_options: TargetOptions,
-    /// With the target's name, it puts the user's words in notes.
+    /// The schema and the target's name, for the wording of notes.
     pub schema: &'a Schema,
     pub target: Option<&'a str>,
     pub settings: Settings,
@@ -101,7 +101,8 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Puts the data on the latent scale. A model that is kept lends its transform and its noise.
+    /// Puts the data on the latent scale. An update that keeps its hyperparameters reuses the earlier transform and
+    /// noise model.
     pub fn transform(&mut self, context: &Context<'_>) {
         if self.target_options.is_plain() {
             return;
@@ -183,7 +184,8 @@ impl<'a> Job<'a> {
     /// What the solve can take from an earlier model. Weights under other lengthscales are a worse start than zero.
     pub fn start(&self, context: &Context<'_>) -> Option<Start<'a>> {
         let Model { conditioned, report, data, .. } = self.kept()?;
-        // A factorisation promises more than an iterative solve has left.
+        // Weights from an iterative solve are not accurate enough to extend when the new solve is a Cholesky
+        // factorisation.
         let is_as_exact = report.solver == Algorithm::Cholesky.name()
             || context.algorithm(conditioned.support.len()) != Algorithm::Cholesky;
         let is_solved = report.converged() && is_as_exact && self.target_options.likelihood == Likelihood::Gaussian;

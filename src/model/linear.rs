@@ -67,7 +67,7 @@ impl Gp {
         self.solve_inner(x, b, Some(start))
     }
 
-    /// The embedding of these points, and σ².
+    /// Returns the embedding of these points and σ², or an error unless the kernel is fully specified.
     fn given(&self, points: &Points) -> Result<(Embedding, f64)> {
         require!(self.trend.is_none(), "a bare solve or product has no mean, and so no trend; omit it");
         let structure = self.structure(&self.schema(points.dims()), points)?;

@@ -30,7 +30,8 @@ pub(crate) struct MeasuredTarget {
 }
 
 impl MeasuredTarget {
-    /// Of data as it was measured. A transform that is to be learned starts as the one that suits the targets alone.
+    /// Records the untransformed data. A transform that is to be learned starts as the one that suits the targets
+    /// alone.
     pub fn new(target_options: TargetOptions, data: &Observations) -> Self {
         let y = &data.y;
         let some: Vec<f64> = y.iter().copied().step_by(y.len().div_ceil(4096)).collect();
@@ -51,7 +52,7 @@ impl MeasuredTarget {
         WarpedLikelihood { likelihood: self.target_options.likelihood, warp: self.warp }
     }
 
-    /// Puts the measurements, through this transform, in data that has their inputs.
+    /// Writes the measurements, transformed by `warp`, into `data`, which must have the same inputs.
     pub fn fill(&self, data: &mut Observations, warp: Warp) {
         data.y = self.y.iter().map(|&y| warp.apply(y)).collect();
         data.noise =
@@ -110,7 +111,7 @@ impl Posterior {
         self.measured().map_or(WarpedLikelihood::default(), MeasuredTarget::warped)
     }
 
-    /// What later targets must be. A transform that was chosen then binds them too.
+    /// The options that new targets are checked against. A learned transform restricts them to its domain.
     pub(crate) fn domain(&self) -> TargetOptions {
         TargetOptions { transform: self.warped().warp.domain(), ..self.model.target_options() }
     }

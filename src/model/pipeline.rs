@@ -51,7 +51,8 @@ fn run_together(context: Context<'_>, mut jobs: Vec<Job<'_>>, systems: &[u64], s
     jobs.iter().try_for_each(|job| job.inspect(context))?;
     jobs.iter_mut().for_each(|job| job.transform(context));
 
-    // A checkpoint has one target's hyperparameters. What learns more than those runs again, and comes to the same.
+    // A checkpoint has one target's hyperparameters. A fit that learns more than those repeats its learning, which is
+    // deterministic.
     let lead = &jobs[0];
     let resumed = checkpoint::hyperparameters(context)?
         .filter(|_| jobs.len() == 1 && !lead.searches && !lead.target_options.learns())

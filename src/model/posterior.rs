@@ -85,13 +85,13 @@ pub(crate) struct Labels {
     pub inputs: Option<Vec<String>>,
     pub target: Option<String>,
     pub metadata: BTreeMap<String, String>,
-    /// What the others describe, once it has been asked for. `None` if it cannot be read.
+    /// The schema that the other fields describe, cached on first use. `None` if it cannot be read.
     #[serde(skip)]
     pub schema: OnceLock<Option<Arc<Schema>>>,
 }
 
 impl Model {
-    /// With a plain target, no refinement and the seed of its draws.
+    /// A model with a plain target and no refinement, whose seed is that of its prior draws.
     pub fn new(
         data: Observations,
         settings: Settings,
@@ -126,7 +126,7 @@ impl Model {
         })
     }
 
-    /// Values of the model's functions, on the latent scale.
+    /// Converts function values from units of σ about the prior mean to the latent scale.
     pub fn in_units<D: Dimension>(&self, values: Array<f64, D>) -> Array<f64, D> {
         values * self.signal_std() + self.values.prior_mean
     }

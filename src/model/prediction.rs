@@ -74,7 +74,8 @@ impl Prediction {
         Ok(self.each(|_, at| self.warped.quantile(at, probability)))
     }
 
-    /// The log density of each query's measurement, in the target's own unit. That of a class or a count is a log probability.
+    /// The log density of each query's measurement, in the target's own unit. For a class or a count it is a log
+    /// probability.
     pub fn log_density(&self, y: &ndarray::ArrayRef1<f64>) -> Result<Array1<f64>> {
         require!(
             y.len() == self.predictives.len(),
@@ -97,7 +98,8 @@ impl Prediction {
         Ok(self.changed(|row, at| Predictive { exposure: exposures[row], ..at }))
     }
 
-    /// For measurements near `y`, with the noise variances in the target's unit, or the exposures, that they have.
+    /// Gives each query its known exposure or noise variance. The variances are in the target's unit, and are
+    /// transformed at `y`.
     pub(crate) fn of_rows(
         self,
         y: &ndarray::ArrayRef1<f64>,
@@ -142,9 +144,9 @@ impl Prediction {
 impl Posterior {
     /// The mean and standard deviations, in bounded memory. A query's result does not depend on the others.
     ///
-    /// Standard deviations are exact for up to 4,096 distinct rows. Beyond that they are estimated
-    /// from the model's samples, and [`Prediction::latent_std_error`] says how well. The first call picks the
-    /// way, which for a very smooth kernel may mean factoring the matrix of up to 16,384 rows.
+    /// Standard deviations are exact for up to 4,096 distinct rows. Beyond that they are estimated from the model's
+    /// samples, and [`Prediction::latent_std_error`] says how well. The first call picks the method, which for a very
+    /// smooth kernel may mean factoring the matrix of up to 16,384 rows.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
         self.prediction(x, &self.belief(x, variance::is_dense(&self.functions().system))?)
     }
@@ -162,7 +164,8 @@ impl Posterior {
         let mut mean = Array1::zeros(x.nrows());
         let mut variance = Array1::zeros(x.nrows());
         let mut squared_error = 0.0;
-        // Each query costs a small factorisation, which on the host takes about a millisecond, and on a map far less.
+        // Each query costs a small factorisation, which on the host takes about a millisecond, and on low-dimensional
+        // data far less.
         let most = if functions.exactness().tree_error.is_some() { 16_384 } else { 1024 };
         self.in_chunks(functions, x, most, |call, rows, points| {
             let (outputs, variances, error) =
@@ -213,7 +216,7 @@ impl Posterior {
         Ok(if self.is_linear() { self.model.in_units(self.unit_mean(x)?) } else { self.predict(x)?.mean })
     }
 
-    /// [`Belief::mean`].
+    /// The latent mean minus the prior mean, in units of σ.
     pub(super) fn unit_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         let mut mean = Array1::zeros(x.nrows());
         self.in_chunks(self.functions(), x, usize::MAX, |call, rows, points| {
@@ -257,15 +260,16 @@ impl Posterior {
         }))
     }
 
-    /// The gradient of the mean in the inputs: queries × inputs. That of a level is zero, and
-    /// fingerprint kernels have none.
+    /// The gradient of the mean in the inputs: queries × inputs. It is zero in a level code, and fingerprint kernels
+    /// have none.
     pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let functions = self.functions();
         let derivatives = |engine: &Engine, points: &Points, _: &[u32]| functions.mean_derivatives(engine, points);
         Ok(self.gradients(functions, x, 1, derivatives)?.remove_axis(Axis(1)))
     }
 
-    /// Those of the first `count` functions that `derivatives` evaluates, in the user's units: queries × functions × inputs.
+    /// The gradients of the first `count` functions that `derivatives` evaluates, in the user's units: queries ×
+    /// functions × inputs.
     pub(super) fn gradients<A: Copy + Into<f64>>(
         &self,
         functions: &Functions,

@@ -58,7 +58,7 @@ fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
     wins / (zeros * y.sum())
 }
 
-/// Without a `prediction`, only those of the mean have a value.
+/// Without a `prediction`, only the scores that need just the mean have a value.
 fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Prediction>) -> Result<Scores> {
     let nll = prediction.map(|prediction| prediction.log_density(y)).transpose()?.and_then(|each| (-each).mean());
     let errors: Array1<f64> = mean - y;
@@ -116,7 +116,8 @@ impl Posteriors {
         Ok(self.evaluate_with((x, y), [None; 2], false)?.0)
     }
 
-    /// The same, for rows with known noise variances or exposures. It also returns the error of the stds.
+    /// Like [`Self::evaluate`], for rows with known noise variances or exposures. It also returns the error of the
+    /// stds.
     #[doc(hidden)]
     pub fn evaluate_with<A: Copy + Into<f64>>(
         &self,

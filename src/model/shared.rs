@@ -37,7 +37,7 @@ pub(super) fn learn_shared(
         let y = (&aview1(&data.y) - prior_mean.clamp(mean)) / unit(spread).unwrap_or(1.0);
         Observations { y: y.to_vec(), ..data.clone() }
     };
-    // The target that leads must have something to learn from.
+    // The first target sets the units of learning, so it must not be constant.
     let is_constant = |data: &Observations| data.y.iter().all(|&y| y == data.y[0]);
     let mut peers: Vec<Observations> = jobs.iter().map(standardised).collect();
     peers.sort_by_key(|data| (is_constant(data), std::cmp::Reverse(data.len())));
@@ -56,7 +56,8 @@ pub(super) fn learn_shared(
             let blocks = LocalBlocks::new(context, data, &values, 512, 6)?;
             let (likeliest_mean, variance) = blocks.profiles(context, 1, |row, _| y[row])?[0];
             let (mean, spread) = moments(aview1(y));
-            // Few rows, or few blocks of many, say little beside the plain moments.
+            // With very few rows the sample std is the better scale, and with many rows the sample mean is the better
+            // mean.
             let scale = unit(spread).map(|unit| if y.len() >= 10 { variance.sqrt().max(1e-3 * unit) } else { unit });
             values =
                 rescaled(structure, &values, if y.len() <= 512 { likeliest_mean } else { mean }, scale.unwrap_or(1.0));

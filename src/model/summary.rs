@@ -12,7 +12,7 @@ use crate::text::{label, printable, short};
 
 /// The columns that a short summary names.
 const MOST_COLUMNS: usize = 8;
-/// And the bytes of its kernel.
+/// The longest kernel text in a short summary, in bytes.
 const MOST_KERNEL: usize = 320;
 /// A season is steady if its envelope is longer than this many of its input's standard deviations.
 const STEADY: f64 = 6.0;

@@ -91,7 +91,7 @@ impl Gp {
         gp.fit_several(&call, x, &rows.y)
     }
 
-    /// For inputs that this schema has encoded.
+    /// Attaches the schema that encoded the inputs, and expands per-column lengthscales to one for each input.
     pub(crate) fn describing(mut self, schema: Arc<Schema>, targets: &[String]) -> Self {
         let is_single = matches!(self.kernel.node(), Ok(Node::Leaf(Leaf { family: Family::Stationary(_), .. })));
         self.kernel = self.kernel.map(|leaf| {
@@ -180,7 +180,7 @@ impl Posterior {
         self.metadata(KEY).is_some()
     }
 
-    /// The schema that it was fitted with. That of an array has only numbers.
+    /// The schema that it was fitted with. An array's schema has only numbers.
     pub(crate) fn schema(&self) -> Result<Arc<Schema>> {
         let read = || {
             let names = self.input_names().filter(|names| names.len() == self.inputs());

@@ -60,7 +60,7 @@ impl Update {
         self.exposures.iter().try_for_each(|exposures| check_exposures(crate::Likelihood::Poisson, exposures, rows))
     }
 
-    /// For some of the new rows.
+    /// The options for a subset of the new rows.
     pub(super) fn on(&self, rows: &[usize]) -> Self {
         let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row]).collect();
         Self {
@@ -166,7 +166,7 @@ impl Posterior {
         })
     }
 
-    /// With the model that an update gave.
+    /// This posterior's labels and runtime, with the updated model.
     pub(super) fn replaced(&self, model: Model) -> Self {
         let mut labels = self.labels.clone();
         // Where a new level lies depends on the lengthscales.

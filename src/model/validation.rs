@@ -1,4 +1,4 @@
-//! Judging a model by its own training rows.
+//! Cross-validation on the training rows.
 
 use std::sync::Arc;
 
@@ -55,7 +55,7 @@ impl Validation {
 }
 
 impl Posterior {
-    /// From the latent function's mean and std at each training row.
+    /// Builds the result from the latent function's mean and std at each training row.
     fn validation(&self, latent: impl IntoIterator<Item = [f64; 2]>, error: f64) -> Validation {
         let at = |([mean, std], row): ([f64; 2], Measurement)| Predictive {
             mean,
@@ -78,7 +78,7 @@ impl Posterior {
         let call = self.runtime.strict().call(self.workload())?;
         let (precisions, error) = leave_one_out::precisions(&call.context(*seed), conditioned)?;
 
-        // A row that merged with others is first left out with them, and then given them.
+        // A merged row is left out as a whole, and each of its observations is then conditioned on the others.
         let position = conditioned.position(data);
         let noise: Vec<f64> =
             data.noise_or(noise_variance).map(|noise| (noise / signal_variance).max(NOISE_FLOOR)).collect();

@@ -9,7 +9,7 @@ use crate::dense::OnProgress;
 use crate::error::Result;
 use crate::points::ranges;
 
-/// A row is given this many of the highest covariance, and this many from anywhere.
+/// Each row is conditioned on this many predecessors of highest covariance, and this many random ones.
 const NEAR_ROWS: usize = 80;
 const FAR_ROWS: usize = 16;
 

@@ -16,13 +16,13 @@ pub(crate) struct Layer {
     rows: Vec<u32>,
     points: Points,
     index: Neighbours,
-    /// The rows of a group, a power of two, and the most with its predecessors.
+    /// The number of rows in a group (a power of two), and the largest number including its conditioning rows.
     group: usize,
     width: usize,
 }
 
 impl Vecchia<'_> {
-    /// From all the rows down to at most `width`.
+    /// The layers from finest to coarsest. The first has all the rows, and the last at most `width`.
     pub fn layers(self) -> impl Iterator<Item = Layer> {
         let Self { points, group, width } = self;
         let mut next = Some(Vec::from_iter(0..points.len() as u32));

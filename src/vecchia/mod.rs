@@ -1,5 +1,5 @@
-//! Vecchia's (1988) approximation. A joint density is the product of each row's given all those before it, and here a
-//! row is given only the few predecessors that say most of it.
+//! Vecchia's (1988) approximation. A joint density is the product of each row's density given all earlier rows. Here
+//! each row is conditioned only on its few most informative predecessors.
 //!
 //! In a few inputs those are its nearest, in the order of [`layers`]. That serves learning, the tree's preconditioner
 //! and its log determinant. In many inputs, [`log_determinant`] picks them by their covariance.
@@ -23,7 +23,7 @@ use crate::random::{Generator, subset};
 #[derive(Clone, Copy)]
 pub(crate) struct Vecchia<'a> {
     pub points: &'a Points,
-    /// The rows of a group, a power of two, and the most with its predecessors.
+    /// The number of rows in a group (a power of two), and the largest number including its conditioning rows.
     pub group: usize,
     pub width: usize,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Vecchia<'a> {
 pub(crate) struct SparseInverse {
     /// Each group's rows, and U there.
     groups: Vec<(Vec<u32>, Array2<f32>)>,
-    /// That of the matrix which it is the exact inverse of.
+    /// log |(UUᵀ)⁻¹|, which approximates log |A|.
     pub log_determinant: f64,
 }
 
@@ -47,7 +47,8 @@ impl Vecchia<'_> {
         on_progress: &mut OnProgress<'_>,
         make: impl Fn(&Group, f64) -> T + Sync,
     ) -> Result<Vec<T>> {
-        // A layer's sample goes as the root of its groups, so the first has this share of them all.
+        // Each layer's sample size is proportional to the square root of its number of groups. This is the first
+        // layer's.
         let first = (1.0 - 0.5f64.sqrt()) * count as f64;
         let mut heaviest = None;
         let mut all = Vec::new();
@@ -61,7 +62,7 @@ impl Vecchia<'_> {
         Ok(all)
     }
 
-    /// Of the matrix that `gram` gives any rows' part of.
+    /// The sparse approximate inverse of A, where `gram(rows)` returns A's submatrix on those rows.
     pub fn inverse(
         self,
         gram: impl Fn(&[u32]) -> Array2<f64> + Sync,

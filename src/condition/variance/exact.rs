@@ -26,7 +26,7 @@ pub(crate) fn is_factorable(system: &System) -> bool {
     system.len() <= FACTORED_ROWS && limits::has_room((system.len() as f64).powi(2))
 }
 
-/// The whole factor, if that is the way to these many exact variances.
+/// The dense Cholesky factor, unless iterative solves are to be used for this many queries.
 fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Result<Option<Arc<Cholesky>>> {
     let n = system.len();
     let held = system.factor.get().is_some();

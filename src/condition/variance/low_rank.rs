@@ -29,7 +29,8 @@ pub(super) struct LowRank {
     resident: Resident,
 }
 
-/// Pivots that leave little of the typical latent `variance`, unless no affordable rank comes near.
+/// Chooses pivots until the residual variance is small beside the typical latent `variance`. `None` if no affordable
+/// rank comes close.
 fn choose_pivots(
     matrix: Matrix<'_>,
     variance: f64,
@@ -43,7 +44,7 @@ fn choose_pivots(
         let before = factor.left();
         let next = (rank + rank / 2).max(32).min(most);
         factor.grow(next, on_progress)?;
-        // A smooth kernel's spectrum steepens, so the hope is for a faster fall than the last.
+        // Extrapolate at twice the last rate of decay, since a smooth kernel's spectrum steepens.
         let steps = (most as f64 / next as f64).log(1.5);
         if next >= 256 && factor.left() * (factor.left() / before).powf(2.0 * steps) > variance {
             return Ok(None);

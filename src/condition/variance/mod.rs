@@ -1,9 +1,9 @@
 //! The latent variance 1 − kᵀ(K + λI)⁻¹k of a large model, from a cheap approximation and the samples.
 //!
-//! An approximation has the variance v. Given the same prior draw and noise, its sample is e + δ, where e is
-//! the full sample's zero-mean part. e and δ are independent and their variances add up to v. So the estimate
-//! is v · Σe² / (Σe² + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. That
-//! figure, on points that stand for queries, picks the approximation.
+//! An approximation has the variance v. Given the same prior draw and noise, its sample is e + δ, where e is the full
+//! sample's zero-mean part. e and δ are independent and their variances add up to v. So the estimate is v · Σe² / (Σe²
+//! + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. The approximation is chosen by that
+//! error, measured at probe points.
 
 mod exact;
 mod local;
@@ -30,9 +30,10 @@ use crate::report::Precision;
 use crate::solver::{Context, typical_queries};
 use crate::tree::few_axes;
 
-/// Fewer samples than this could make the estimate far too small, so v stands in for those that lack.
+/// Fewer samples than this could make the estimate far too small, so v replaces the missing ones.
 const LEAST_SAMPLES: usize = 32;
-/// The estimated error of the std that ends the search for a better way, and that calls for a warning.
+/// A method is accepted if the std's estimated relative error is below `GOOD_ERROR`. One above `POOR_ERROR` gets a
+/// warning.
 pub(super) const GOOD_ERROR: f64 = 0.03;
 pub(crate) const POOR_ERROR: f64 = 0.04;
 const PROBES: usize = 96;
@@ -51,7 +52,7 @@ pub fn std_warning(error: f64) -> Option<String> {
 
 struct Approximation {
     variances: Array1<f64>,
-    /// What it adds to the prior draws: queries × the model's columns.
+    /// The approximation's update to the prior draws: queries × the model's columns.
     updates: Array2<f64>,
 }
 
@@ -63,7 +64,8 @@ enum Method {
     Dense,
 }
 
-/// A model's way to variances, and its estimated error. They are chosen on first use, from the model alone.
+/// A model's method for variances, and its estimated error. It is chosen on first use, and does not depend on the
+/// queries.
 #[derive(Default)]
 pub(crate) struct Variance(OnceLock<(Method, f64)>);
 
@@ -135,7 +137,7 @@ impl<'a> Sampled<'a> {
     }
 }
 
-/// The cheapest way that is good enough, or else the best.
+/// Chooses the cheapest method that is accurate enough, or else the most accurate.
 fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Method, f64)> {
     let system = &model.functions.system;
     let queries = typical_queries(system, PROBES, context.seed);

@@ -1,4 +1,5 @@
-//! Conditioning each query on a few pooled rows, near and far, which suits maps and time series.
+//! Conditioning each query on a few pooled rows, near and far, which suits low-dimensional data such as spatial fields
+//! and time series.
 
 use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
@@ -12,11 +13,11 @@ use crate::points::Points;
 use crate::solver::{Context, Pools};
 use crate::vecchia::{Layer, Vecchia};
 
-/// That of [`Pools::new`]. What pooling leaves out goes unseen by the samples, so it must be little.
+/// The `share` argument of [`Pools::new`]. The samples cannot detect the error of pooling, so it must be small.
 const SHARE: f64 = 0.002;
-/// About the most that it then moves a std by.
+/// The approximate largest relative error that pooling causes in a std.
 pub(super) const POOLING_ERROR: f64 = 0.007;
-/// The numbers of rows that are tried.
+/// The numbers of pooled rows per query that are tried in turn.
 pub(super) const WIDTHS: [usize; 3] = [48, 96, 192];
 
 pub(super) struct Pooled {

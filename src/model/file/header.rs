@@ -40,7 +40,7 @@ pub(super) struct Header {
     /// From format 4.
     #[serde(rename = "response", default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<TargetNode>,
-    /// From format 4: how many places the samples have moved round.
+    /// From format 4: the cyclic shift of the samples' columns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
     pub labels: Labels,
@@ -56,7 +56,7 @@ pub(super) struct TargetNode {
     pub latent: bool,
 }
 
-/// A hyperparameter, and what the user said of it.
+/// A hyperparameter's value, and the bounds that the user gave it.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Value {
     value: f64,
@@ -109,7 +109,7 @@ impl Value {
 }
 
 impl Header {
-    /// That of this model with these functions.
+    /// The header of this model, with `functions` as its mean and samples.
     pub fn new(posterior: &Posterior, functions: &Functions) -> Self {
         let Model { data, settings, values, conditioned, refinement, report, .. } = &*posterior.model;
         let structure = &data.structure;

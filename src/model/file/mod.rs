@@ -96,7 +96,7 @@ impl Posterior {
     }
 }
 
-/// Only a model that `may_nest` can have one of its noise within it.
+/// Reads a model of one target. `may_nest` is false for a nested noise model, which must have a plain target.
 pub(super) fn decode(path: &Path, bytes: &[u8], may_nest: bool) -> Result<Posterior> {
     let (reader, header) = Reader::open(FORMAT, path, bytes)?;
     require!(!has_several(&header), "{} has several targets; open it with Posteriors::load", path.display());
