@@ -41,9 +41,9 @@ impl Functions {
     pub fn mirrored(&self, draws: usize) -> Self {
         let columns = Columns { draws, ..self.columns() };
         let mirror = |all: &Array2<f64>| {
-            let mut of_outputs = all.slice(s![.., ..columns.len()]).to_owned();
-            of_outputs.slice_mut(s![.., columns.draw_range()]).mapv_inplace(|value| -value);
-            of_outputs
+            let mut mirrored = all.slice(s![.., ..columns.len()]).to_owned();
+            mirrored.slice_mut(s![.., columns.draw_range()]).mapv_inplace(|value| -value);
+            mirrored
         };
         let prior =
             Prior { columns, weights: mirror(&self.prior.weights), resident: Arc::default(), ..self.prior.clone() };
@@ -97,7 +97,7 @@ impl Functions {
     }
 
     /// k(·, X) w plus the trend, for the first `columns` columns. Prior draws are not added.
-    fn moves(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
+    fn without_prior(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let values = self.evaluator.values(engine, (&self.system, &self.weights), points, columns)?;
         Ok(match &self.trend {
             Some((trend, coefficients)) => values + trend.basis.times(points, &coefficients.slice(s![.., ..columns])),
@@ -107,13 +107,13 @@ impl Functions {
 
     /// The mean, as one column.
     pub fn mean(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
-        self.moves(engine, points, self.columns().outputs)
+        self.without_prior(engine, points, self.columns().outputs)
     }
 
     /// Returns two matrices with the model's columns: the mean with each sample's zero-mean part, and the prior draws.
     pub fn parts(&self, engine: &Engine, points: &Points) -> Result<(Array2<f64>, Array2<f64>)> {
         let prior = prior_values(&self.prior, engine, self.prior_precision(), points)?;
-        Ok((self.moves(engine, points, self.weights.ncols())? + &prior, prior))
+        Ok((self.without_prior(engine, points, self.weights.ncols())? + &prior, prior))
     }
 
     /// [`Solved::trend_factor`], or no columns if there is no trend.

@@ -119,21 +119,21 @@ impl Conditioned {
                 changed.dedup();
                 let mut rhs = Array2::zeros((system.len(), prior.columns.len()));
                 place_rows(&earlier.rhs, &merge.positions(&earlier.support), &mut rhs);
-                place_rows(&probes(context, &system, &merge.support, &prior, &changed)?, &changed, &mut rhs);
+                place_rows(&sample_rhs(context, &system, &merge.support, &prior, &changed)?, &changed, &mut rhs);
                 rhs
             }
-            _ => probes(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
+            _ => sample_rhs(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
         };
         prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
         let solved =
             data.structure.inputs.trend.map(|_| Solved::new(context, &system.embedding, &system)).transpose()?;
         let (trend, first) = solved.map(|(solved, report)| (Arc::new(solved), report)).unzip();
         let trend: Trended = trend.map(|solved| (solved.clone(), solved.coefficients(&rhs)));
-        let mut rest = without_trend(&rhs, &trend, &system);
+        let mut detrended = without_trend(&rhs, &trend, &system);
         if all.len() > 1 {
             let parts: Vec<_> =
                 targets.iter().map(|target| target.view()).chain([prior.columns.draws_of(&rhs)]).collect();
-            rest =
+            detrended =
                 ndarray::concatenate(Axis(1), &parts).expect("equal heights").as_standard_layout().into_owned().into();
         }
         let draws = &|points: &Points| draws_at(context, &system, &prior, &trend, points);
@@ -141,7 +141,7 @@ impl Conditioned {
             columns: Columns { outputs: all.len(), ..prior.columns },
             prior: Some(draws),
             hyperparameters: values.to_vec(),
-            ..Problem::new(&system, &rest)
+            ..Problem::new(&system, &detrended)
         };
         let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
         let quick = match (start, &mut near) {
@@ -165,9 +165,9 @@ impl Conditioned {
         let mut reports = vec![report.clone(); all.len()];
         for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate().filter(|_| with_evidence) {
             let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets[k] };
-            evidence.add_to(report, context, (rest.column(k), weights.column(k)), log_determinant)?;
+            evidence.add_to(report, context, (detrended.column(k), weights.column(k)), log_determinant)?;
         }
-        drop(rest);
+        drop(detrended);
         if report.precision == Precision::F32 {
             // The solve's last check saw them in f32 too. Rounding them halves the model file.
             [&mut weights, &mut rhs].into_iter().for_each(round_to_f32);
@@ -299,28 +299,34 @@ fn draws_at(
 }
 
 /// −(f₀(X) + ζ) on some rows, in the prior's columns. A row keeps its ζ when more rows are added.
-fn probes(context: &Context<'_>, system: &System, support: &[u32], prior: &Prior, rows: &[u32]) -> Result<Array2<f64>> {
+fn sample_rhs(
+    context: &Context<'_>,
+    system: &System,
+    support: &[u32],
+    prior: &Prior,
+    rows: &[u32],
+) -> Result<Array2<f64>> {
     let precision = context.options.precision_of_draws(system);
-    let mut probes = Array2::zeros((rows.len(), prior.columns.len()));
+    let mut sample_rhs = Array2::zeros((rows.len(), prior.columns.len()));
     let run = if context.engine.on_hardware_gpu() { 8 * PRIOR_RUN } else { PRIOR_RUN };
-    for (rows, mut part) in rows.chunks(run).zip(probes.axis_chunks_iter_mut(Axis(0), run)) {
+    for (rows, mut part) in rows.chunks(run).zip(sample_rhs.axis_chunks_iter_mut(Axis(0), run)) {
         context.check_cancelled()?;
         assign(&mut part, &prior_values(prior, context.engine, precision, &system.points().select(rows))?);
     }
-    let each = probes.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
+    let each = sample_rhs.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
     each.filter(|_| prior.draws() > 0).for_each(|(values, &row)| {
         let generator = &mut Stream::Noise.generator(prior.seed, support[row as usize].into());
         let scale = system.noise[row as usize].sqrt();
         values.iter_mut().skip(prior.columns.outputs).for_each(|value| *value = -(*value + scale * normal(generator)));
     });
-    Ok(probes)
+    Ok(sample_rhs)
 }
 
 /// Further samples of a conditioned model, from a new prior. The mean is not solved again.
 pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> Result<(Functions, Report)> {
     let system = model.functions.system.clone();
     context.check_memory(system.points(), system.len(), prior.columns.len())?;
-    let mut weights = probes(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
+    let mut weights = sample_rhs(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
     let columns = prior.columns;
     let trend: Trended = model.functions.trend.as_ref().map(|(trend, earlier)| {
         let mut coefficients = trend.coefficients(&weights);

@@ -98,11 +98,11 @@ impl Increment<'_> {
         let rms = |values: ArrayView2<'_, f64>| values.pow2().mean().unwrap_or(0.0).sqrt();
         // A draw's weights have the covariance A⁻¹, which gives the variance of a row given the others.
         let variance = rms(columns.draws_of(weights)).powi(-2);
-        let surprise = |residual: ArrayView2<'_, f64>, weights| {
+        let relative_residual = |residual: ArrayView2<'_, f64>, weights| {
             (self.changed.len() as f64).sqrt() * rms(residual) / (variance * rms(weights))
         };
-        let of_outputs = surprise(columns.outputs_of(&residual), columns.outputs_of(weights));
-        let of_draws = surprise(columns.draws_of(&residual), columns.draws_of(weights));
+        let of_outputs = relative_residual(columns.outputs_of(&residual), columns.outputs_of(weights));
+        let of_draws = relative_residual(columns.draws_of(&residual), columns.draws_of(weights));
         let tolerance = (SHARE / of_outputs.max(of_draws).max(1.0)).max(1e-7);
         let needs_f64 = precision == Precision::F64 && self.earlier.tree_error.is_none();
         let options = Options { precision: needs_f64.then_some(precision), best_effort: true, ..plain };

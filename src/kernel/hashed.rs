@@ -80,9 +80,9 @@ impl Hashes {
                 }
             }
             if count > DIRECT_LEVELS {
-                for ((least, lowest_here), &salt) in least.iter_mut().zip(&mut lowest).zip(&self.salts) {
-                    *least = (*least).min(record_low(mix(!key, salt.into()), *lowest_here, count));
-                    *lowest_here = u32::MAX;
+                for ((least, input_low), &salt) in least.iter_mut().zip(&mut lowest).zip(&self.salts) {
+                    *least = (*least).min(record_low(mix(!key, salt.into()), *input_low, count));
+                    *input_low = u32::MAX;
                 }
             }
         }

@@ -202,7 +202,7 @@ impl Structure {
             }
         }
         let lengthscales = first..self.hyperparameters.len();
-        let settings = spread(leaf, columns, lengthscales.len())?;
+        let settings = lengthscale_settings(leaf, columns, lengthscales.len())?;
         self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
         let others = [
             (leaf.family == Family::Periodic).then(|| (Role::Period(columns[0].places.start), &leaf.period)),
@@ -424,7 +424,7 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
 }
 
 /// A setting for each of a leaf's `count` lengthscales.
-fn spread(leaf: &Leaf, columns: &[&Input], count: usize) -> Result<Vec<Setting>> {
+fn lengthscale_settings(leaf: &Leaf, columns: &[&Input], count: usize) -> Result<Vec<Setting>> {
     let each = |(setting, column): (&Setting, &&Input)| vec![setting.clone(); column.places.len()];
     Ok(match &leaf.lengthscales[..] {
         [] => vec![Setting::Free; count],

@@ -55,11 +55,11 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
     let is_uneven = |key: &dyn Fn(usize) -> f64| unevenness(&errors, key) > 0.45 + 9.0 * chance;
     let skew = (high + low - 2.0 * middle) / (high - low);
     let is_skewed = skew.abs() > 0.12 + 2.5 * chance;
-    let wild = errors.iter().filter(|&error| (error - middle).abs() > 2.5 * (high - low)).count() as f64;
+    let outlier_count = errors.iter().filter(|&error| (error - middle).abs() > 2.5 * (high - low)).count() as f64;
     let grows = || y.iter().all(|&y| y > 0.0) && is_uneven(&|i| y[rows[i].row] - rows[i].error);
     let x = &data.x.coordinates;
     let outliers = ("a few errors are far larger than the rest", Note::Choice("likelihood", "student-t"));
-    let (finding, option) = if wild > 0.012 * count {
+    let (finding, option) = if outlier_count > 0.012 * count {
         outliers
     } else if grows() {
         ("the errors' size depends on the target's level", Note::Choice("transform", "auto"))
@@ -67,7 +67,7 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
         ("the errors are skewed", Note::Choice("transform", "auto"))
     } else if (0..x.ncols().min(MOST_INPUTS)).any(|k| is_uneven(&|i| x[(rows[i].row, k)])) {
         ("the errors are larger at some inputs than at others", Note::Choice("noise", "varying"))
-    } else if wild > (0.003 * count).max(0.9) {
+    } else if outlier_count > (0.003 * count).max(0.9) {
         outliers
     } else {
         return Ok(None);

@@ -30,7 +30,7 @@ use ndarray::Array1;
 
 use self::block::Block;
 use self::newton::{Effort, minimise, step};
-use self::objective::{counted, evaluate, evaluate_while};
+use self::objective::{evaluate, evaluate_while, weighted_rows};
 use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
@@ -176,13 +176,14 @@ impl<'a> Learner<'a> {
         let is_simple = self.parameters.structure.is_simple;
         if n <= SEARCH_ROWS {
             let all = self.whole();
-            return Ok((self.search(data, &all, 5, Effort { steps: 100, gain: 1e-5 })?, all));
+            return Ok((self.multistart(data, &all, 5, Effort { steps: 100, gain: 1e-5 })?, all));
         }
         if n <= COMPOSITE_SEARCH_ROWS && !is_simple {
-            return self.polish(self.search(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?, ROUNDS.len());
+            return self
+                .polish(self.multistart(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?, ROUNDS.len());
         }
-        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 4, 0, self.mixes());
-        self.polish(self.search(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
+        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 4, 0, self.needs_random_blocks());
+        self.polish(self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
     }
 
     /// Improves θ through [`ROUNDS`] from `first_round` on, and then on the exact likelihood if that is affordable.
@@ -192,7 +193,7 @@ impl<'a> Learner<'a> {
         }
         let mut blocks = Vec::new();
         for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
-            blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.mixes());
+            blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.needs_random_blocks());
             theta = self.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
         }
         if self.rows.len() <= EXACT_ROWS {
@@ -254,18 +255,18 @@ impl<'a> Learner<'a> {
             && self.rows.len() > EXACT_ROWS
             && let Some(mut at) = evaluate(blocks, plain, &theta, true)
         {
-            at.curvature.scale(self.rows.len() as f64 / counted(blocks) as f64);
+            at.curvature.scale(self.rows.len() as f64 / weighted_rows(blocks) as f64);
             return refine(self.context, data, plain, theta, at.curvature, refinement);
         }
         Ok((plain.values(&theta), None))
     }
 
-    fn mixes(&self) -> bool {
+    fn needs_random_blocks(&self) -> bool {
         let structure = &self.parameters.structure;
-        let repeats = structure.parts.iter().any(|part| part.family == Family::Periodic);
+        let is_periodic = structure.parts.iter().any(|part| part.family == Family::Periodic);
         // A few hundred neighbouring classes or counts say little even of a single lengthscale.
         let is_vague = !structure.is_simple || !self.rows.likelihood.model().has_noise();
-        repeats || (is_vague && structure.numbers().len() <= FEW_INPUTS)
+        is_periodic || (is_vague && structure.numbers().len() <= FEW_INPUTS)
     }
 
     /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
@@ -304,7 +305,7 @@ impl<'a> Learner<'a> {
     }
 
     /// The best of the optima reached from several starts.
-    fn search(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Array1<f64>> {
+    fn multistart(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Array1<f64>> {
         let guesses = starts(data, &self.parameters, blocks, &|| self.has_time(0.0))?;
         let mut best = guesses[0].clone();
         for (i, (start, _)) in guesses.into_iter().take(count).enumerate() {

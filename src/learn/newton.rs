@@ -40,14 +40,14 @@ pub(super) fn minimise(
     let mut radius = 1.5;
     for _ in 0..effort.steps {
         let next = step(parameters, &theta, &best, radius);
-        let hoped = best.gradient.dot(&(&theta - &next));
-        if hoped.abs() < effort.gain || !has_time()? {
+        let predicted_gain = best.gradient.dot(&(&theta - &next));
+        if predicted_gain.abs() < effort.gain || !has_time()? {
             break;
         }
         let length = (&next - &theta).fold(0.0, |most: f64, change| most.max(change.abs()));
         match evaluate(blocks, parameters, &next, true).filter(|found| found.value < best.value) {
             Some(found) => {
-                radius = if best.value - found.value > 0.25 * hoped {
+                radius = if best.value - found.value > 0.25 * predicted_gain {
                     (2.0 * radius).min(2.0)
                 } else {
                     radius.min(length) / 2.0

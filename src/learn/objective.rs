@@ -43,8 +43,8 @@ impl Block {
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         let modelled = columns.slice(s![self.given.., ..]);
-        let volume = scaled.volume(&factor, self.given, theta[parameters.noise]);
-        Some((self.weight * volume, self.weight * multiply(&modelled.t(), &modelled)))
+        let complexity = scaled.complexity(&factor, self.given, theta[parameters.noise]);
+        Some((self.weight * complexity, self.weight * multiply(&modelled.t(), &modelled)))
     }
 
     /// The negative log density of each of the data's rows given the block's others, summed.
@@ -104,7 +104,7 @@ impl Block {
         self.states().clone_from(&scaled.states);
         // Under Laplace's approximation, log |A| also depends on θ through the mode. This implicit part of the gradient
         // is this vector's product with each Aᵢα (Rasmussen and Williams 2006, section 5.5.1).
-        let bent = (!scaled.log_curvature_derivatives.is_empty())
+        let implicit = (!scaled.log_curvature_derivatives.is_empty())
             .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
         if let Some(trend) = trend {
@@ -117,7 +117,7 @@ impl Block {
             add_product(&mut inverse, -1.0, &whitened.t(), &whitened);
             add_product(&mut inverse, 1.0, &of_given.t(), &of_given);
         }
-        let level = inverse.sum().max(0.0);
+        let inverse_sum = inverse.sum().max(0.0);
         if self.given > 0 {
             let of_given = (&alpha - &new_alpha).insert_axis(Axis(1));
             add_product(&mut inverse, 1.0, &of_given, &of_given.t());
@@ -142,19 +142,19 @@ impl Block {
             gradient[parameters.all[at].slot] += derivative;
             images.column_mut(parameters.all[at].slot).scaled_add(1.0, &image);
         }
-        if let Some(bent) = bent {
-            gradient += &bent.dot(&images);
-            gradient[at_mean] += bent.sum() / signal.sqrt();
+        if let Some(implicit) = implicit {
+            gradient += &implicit.dot(&images);
+            gradient[at_mean] += implicit.sum() / signal.sqrt();
         }
         factor.whiten(&mut images);
         let mut added = Array1::zeros(theta.len());
         added[at_noise] = 0.25 * (repeats + scatter);
-        added[at_mean] = level / signal;
+        added[at_mean] = inverse_sum / signal;
         // The information counts each pair of a conditioning row and a modelled row twice, but `images` counts it once.
         let share = 0.5 + 0.25 * self.given as f64 / self.len() as f64;
         let root = images.slice(s![self.given.., ..]).t().to_owned() * (self.weight * share).sqrt();
         Some(Evaluation {
-            value: self.weight * (0.5 * fit + scaled.volume(&factor, self.given, theta[at_noise])),
+            value: self.weight * (0.5 * fit + scaled.complexity(&factor, self.given, theta[at_noise])),
             gradient: self.weight * gradient,
             curvature: Curvature::new(root, self.weight * added),
         })
@@ -163,7 +163,7 @@ impl Block {
 
 impl ScaledBlock {
     /// The objective without its data-fit term yᵀA⁻¹y.
-    fn volume(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
+    fn complexity(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
         0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
             - self.log_normaliser
@@ -171,24 +171,24 @@ impl ScaledBlock {
 }
 
 /// The weighted number of rows in the blocks' likelihood. Rows that are only conditioned on do not count.
-pub(super) fn counted(blocks: &[Block]) -> usize {
+pub(super) fn weighted_rows(blocks: &[Block]) -> usize {
     blocks.iter().map(|block| block.weight * (block.len() - block.given) as f64).sum::<f64>().round() as usize
 }
 
 /// Fits the trend by generalised least squares. Returns the unpenalised objective at those coefficients, and the fit.
 fn regress(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Regression)> {
     let parts: Vec<_> = blocks.par_iter().map(|block| block.products(parameters, theta)).collect::<Option<_>>()?;
-    let (volume, products) = parts.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1))?;
+    let (complexity, products) = parts.into_iter().reduce(|sum, part| (sum.0 + part.0, sum.1 + part.1))?;
     let factor = Cholesky::new(products.slice(s![1.., 1..]).to_owned())?;
     let mut coefficients = products.slice(s![1.., ..1]).to_owned();
     factor.solve(&mut coefficients);
     let coefficients = coefficients.remove_axis(Axis(1));
     let fit = products[(0, 0)] - coefficients.dot(&products.slice(s![1.., 0]));
-    Some((volume + 0.5 * fit, Regression { coefficients, factor }))
+    Some((complexity + 0.5 * fit, Regression { coefficients, factor }))
 }
 
 /// The unpenalised objective with the trend profiled out, which can be compared between kernels and trends.
-pub(super) fn plain_value(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
+pub(super) fn profiled_value(blocks: &[Block], parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<f64> {
     regress(blocks, parameters, theta).map(|found| found.0).filter(|value| value.is_finite())
 }
 
@@ -248,7 +248,7 @@ pub(super) fn evaluate_while(
         let signal = parameters.values(theta).signal_variance / parameters.scale.powi(2);
         total.value += 0.5 * (factor.log_determinant() - factor.len() as f64 * signal.ln());
     }
-    parameters.penalty.add_to(&mut total, parameters, theta, counted(blocks));
+    parameters.penalty.add_to(&mut total, parameters, theta, weighted_rows(blocks));
     (total.value + total.gradient.sum() + total.curvature.diagonal().sum()).is_finite().then_some(total)
 }
 

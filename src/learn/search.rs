@@ -14,7 +14,7 @@ use ndarray::Array1;
 
 use super::block::Block;
 use super::newton::Effort;
-use super::objective::{counted, leave_one_out_losses, plain_value};
+use super::objective::{leave_one_out_losses, profiled_value, weighted_rows};
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
 use super::{FEW_INPUTS, Learner, ROUNDS, learn};
@@ -34,7 +34,7 @@ const BLOCKS: (usize, usize) = (512, 8);
 /// On large low-dimensional data, candidates are compared on this many Vecchia groups.
 const GROUPS: usize = 300;
 /// The size and number of the blocks for the final leave-one-out check.
-const JUDGED: (usize, usize) = (768, 24);
+const VALIDATION_BLOCKS: (usize, usize) = (768, 24);
 /// The leave-one-out log density that each extra scale must gain per row, since it can slow the solve severalfold.
 const SCALE_PRICE: f64 = 0.03;
 const EFFORT: Effort = Effort { steps: 10, gain: 0.5 };
@@ -137,13 +137,13 @@ impl<'a> Searcher<'a> {
             Err(Error::InvalidInput(_)) => return Ok(None),
             other => other?,
         };
-        let rows = counted(&self.blocks);
+        let rows = weighted_rows(&self.blocks);
         let parameters = &learner.parameters;
         if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.has_time(fraction)?) {
             return Ok(None);
         }
         let (theta, _) = learner.minimise(&self.blocks, start, EFFORT, fraction)?;
-        let Some(value) = plain_value(&self.blocks, parameters, &theta) else { return Ok(None) };
+        let Some(value) = profiled_value(&self.blocks, parameters, &theta) else { return Ok(None) };
         let score = value + 0.5 * (rows as f64).ln() * parameters.freedom() as f64;
         log::debug!("{} with the trend {:?} scores {score:.1}", parameters.structure.node, proposal.trend);
         let proposal = proposal.moved_to(&parameters.structure, &parameters.values(&theta));
@@ -341,16 +341,16 @@ pub(crate) fn search(
     learner.progress = (Stage::Learning, 0.0..1.0);
     let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
     if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
-        let judged = plain.blocks(&theta, JUDGED.0, JUDGED.1, 9, false);
-        let gains = leave_one_out_losses(&judged, &plain.parameters, &theta).zip(leave_one_out_losses(
-            &judged,
+        let validation = plain.blocks(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1, 9, false);
+        let gains = leave_one_out_losses(&validation, &plain.parameters, &theta).zip(leave_one_out_losses(
+            &validation,
             &learner.parameters,
             &found,
         ));
         let gains = gains.map(|(before, after)| before - after);
         log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
         let price =
-            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * judged.iter().map(Block::observations).sum::<f64>();
+            SCALE_PRICE * (proposal.scales.len() - 1) as f64 * validation.iter().map(Block::observations).sum::<f64>();
         if gains.is_none_or(|gains| gains.sum() <= price.max(gains.std(0.0) * (gains.len() as f64).sqrt())) {
             return plain.conclude(data, theta, &last_blocks, refinement);
         }

@@ -68,7 +68,7 @@ impl Gp {
     }
 
     /// Returns the embedding of these points and σ², or an error unless the kernel is fully specified.
-    fn given(&self, points: &Points) -> Result<(Embedding, f64)> {
+    fn fixed_kernel(&self, points: &Points) -> Result<(Embedding, f64)> {
         require!(self.trend.is_none(), "a bare solve or product has no mean, and so no trend; omit it");
         let structure = self.structure(&self.schema(points.dims()), points)?;
         require!(
@@ -97,7 +97,7 @@ impl Gp {
         let points = Points::read(x, self.kernel.takes_counts(), "x")?;
         let settings = self.settings(x.nrows())?;
         require_finite(b, "b")?;
-        let (embedding, signal_variance) = self.given(&points)?;
+        let (embedding, signal_variance) = self.fixed_kernel(&points)?;
         let shared = settings
             .noise_variance
             .fixed()
@@ -149,7 +149,7 @@ impl Gp {
             self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?;
         let targets = Points::read(a, self.kernel.takes_counts(), "a")?;
         let sources = Points::read(b, self.kernel.takes_counts(), "b")?;
-        let (embedding, signal_variance) = self.given(&sources)?;
+        let (embedding, signal_variance) = self.fixed_kernel(&sources)?;
         embedding.structure.check(&targets.coordinates, "a")?;
         let targets = embedding.apply(targets);
         let sources = embedding.apply_checked(sources)?;

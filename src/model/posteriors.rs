@@ -171,7 +171,7 @@ impl Posteriors {
     /// [`Self::predict`], with exact standard deviations on request.
     #[doc(hidden)]
     pub fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
-        let mut known: Vec<super::prediction::Belief> = Vec::new();
+        let mut known: Vec<super::prediction::LatentMarginals> = Vec::new();
         for target in &self.targets {
             let system = &target.functions().system;
             let is_twin = |other: &Posterior| {
@@ -179,11 +179,13 @@ impl Posteriors {
             };
             let exact = exact || variance::is_dense(system);
             known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
-                Some((_, belief)) => super::prediction::Belief { mean: target.unit_mean(x)?, ..belief.clone() },
-                None => target.belief(x, exact)?,
+                Some((_, marginals)) => {
+                    super::prediction::LatentMarginals { mean: target.unit_mean(x)?, ..marginals.clone() }
+                }
+                None => target.marginals(x, exact)?,
             });
         }
-        self.targets.iter().zip(known).map(|(target, belief)| target.prediction(x, &belief)).collect()
+        self.targets.iter().zip(known).map(|(target, marginals)| target.prediction(x, &marginals)).collect()
     }
 
     /// [`Posterior::update_with`], with a column of `y` for each target, in which NaN is a missing value.

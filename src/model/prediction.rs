@@ -42,7 +42,7 @@ pub struct Prediction {
 
 /// The latent function's mean and variance at some queries, in units of σ, and the error of the variance's root.
 #[derive(Clone)]
-pub(super) struct Belief {
+pub(super) struct LatentMarginals {
     pub mean: Array1<f64>,
     pub variance: Array1<f64>,
     pub error: f64,
@@ -148,14 +148,14 @@ impl Posterior {
     /// samples, and [`Prediction::latent_std_error`] says how well. The first call picks the method, which for a very
     /// smooth kernel may mean factoring the matrix of up to 16,384 rows.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        self.prediction(x, &self.belief(x, variance::is_dense(&self.functions().system))?)
+        self.prediction(x, &self.marginals(x, variance::is_dense(&self.functions().system))?)
     }
 
-    pub(super) fn belief<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Belief> {
+    pub(super) fn marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<LatentMarginals> {
         let model = &*self.model;
         let functions = self.functions();
         if exact {
-            return self.exact_belief(x);
+            return self.exact_marginals(x);
         }
         require!(
             functions.draws() > 0,
@@ -175,15 +175,15 @@ impl Posterior {
             squared_error += error * error * points.len() as f64 / x.nrows() as f64;
             Ok(())
         })?;
-        Ok(Belief { mean, variance, error: squared_error.sqrt() })
+        Ok(LatentMarginals { mean, variance, error: squared_error.sqrt() })
     }
 
     /// [`Posterior::predict`] with exact standard deviations. A large model solves once for each query.
     pub fn predict_exact<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        self.prediction(x, &self.exact_belief(x)?)
+        self.prediction(x, &self.exact_marginals(x)?)
     }
 
-    fn exact_belief<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Belief> {
+    fn exact_marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<LatentMarginals> {
         let model = &*self.model;
         let functions = self.functions();
         let mut mean = Array1::zeros(x.nrows());
@@ -196,19 +196,23 @@ impl Posterior {
                 .assign(&(of_kernel + row_squares(&functions.trend_factor(&call.engine, &points)?)));
             Ok(())
         })?;
-        Ok(Belief { mean, variance, error: 0.0 })
+        Ok(LatentMarginals { mean, variance, error: 0.0 })
     }
 
-    pub(super) fn prediction<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, belief: &Belief) -> Result<Prediction> {
+    pub(super) fn prediction<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        marginals: &LatentMarginals,
+    ) -> Result<Prediction> {
         let (signal_std, prior_mean) = (self.model.signal_std(), self.prior_mean());
         let noise = self.relative_noise(x)? * self.noise_variance();
         let at = |row: usize| Predictive {
-            mean: belief.mean[row] * signal_std + prior_mean,
-            std: signal_std * belief.variance[row].sqrt(),
+            mean: marginals.mean[row] * signal_std + prior_mean,
+            std: signal_std * marginals.variance[row].sqrt(),
             noise: noise[row],
             exposure: 1.0,
         };
-        Ok(Prediction::new(self.warped(), (0..x.nrows()).map(at).collect(), belief.error))
+        Ok(Prediction::new(self.warped(), (0..x.nrows()).map(at).collect(), marginals.error))
     }
 
     /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.

@@ -117,17 +117,17 @@ impl<'a> Sampled<'a> {
         let mut rest = dots(&gaps, &gaps);
         // The solve's error is in e, and with the other sign in δ. Where v is tiny, as on a much repeated row,
         // it can swamp both. It shows as a correlation that chance does not explain.
-        Zip::from(&mut rest).and(&squares).and(&dots(&self.parts, &gaps)).for_each(|rest, squares_here, shared| {
-            let chance = 1.5 * (squares_here * *rest / columns.draws as f64).sqrt();
+        Zip::from(&mut rest).and(&squares).and(&dots(&self.parts, &gaps)).for_each(|rest, sample_squares, shared| {
+            let chance = 1.5 * (sample_squares * *rest / columns.draws as f64).sqrt();
             *rest = (*rest - 2.0 * (-shared - chance).max(0.0)).max(0.0);
         });
         let lacking = LEAST_SAMPLES.saturating_sub(columns.draws) as f64;
-        let share = |squares_here: f64, rest: f64| if rest > 0.0 { rest / (squares_here + rest) } else { 0.0 };
+        let share = |sample_squares: f64, rest: f64| if rest > 0.0 { rest / (sample_squares + rest) } else { 0.0 };
         let mut squared_error = 0.0;
         let estimates =
-            Zip::from(&variances).and(&squares).and(&rest).map_collect(|&variance, &squares_here, &rest| {
-                let plain = share(squares_here, rest);
-                let padded = share(squares_here + lacking * variance, rest);
+            Zip::from(&variances).and(&squares).and(&rest).map_collect(|&variance, &sample_squares, &rest| {
+                let plain = share(sample_squares, rest);
+                let padded = share(sample_squares + lacking * variance, rest);
                 let padding = 0.5 * (plain - padded) / (1.0 - 0.5 * (plain + padded)).max(1e-3);
                 squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
                 variance * (1.0 - padded)
@@ -167,9 +167,9 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Method, f64)> {
         if context.engine.on_gpu() {
             // A GPU's own search misses a few neighbours, which seldom costs anything.
             let method = Method::Neighbours(Neighbours { precision, resident: Some(Resident::default()) });
-            let own_error = sampled.estimate(&method)?.1;
-            if own_error <= error.max(GOOD_ERROR) {
-                best = (method, own_error);
+            let measured_error = sampled.estimate(&method)?.1;
+            if measured_error <= error.max(GOOD_ERROR) {
+                best = (method, measured_error);
             }
         }
     }
@@ -214,8 +214,8 @@ impl Variance {
     ) -> Result<(Array2<f64>, Array1<f64>, f64)> {
         let (method, error) = self.chosen(context, model)?;
         let sampled = Sampled::new(context, model, queries)?;
-        let (variances, own_error) = sampled.estimate(method)?;
-        let error = if queries.len() >= ENOUGH_QUERIES { own_error } else { *error };
+        let (variances, measured_error) = sampled.estimate(method)?;
+        let error = if queries.len() >= ENOUGH_QUERIES { measured_error } else { *error };
         Ok((
             model.functions.columns().outputs_of(&sampled.parts).to_owned(),
             variances + row_squares(&sampled.trend_factor),
