@@ -36,6 +36,7 @@ const FEATURES: usize = 2048;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Thompson {
     pub(super) sign: f64,
     pub(super) batch_size: usize,
@@ -57,32 +58,27 @@ impl Thompson {
     }
 
     /// The number of experiments to choose; by default 1.
-    #[must_use]
     pub fn with_batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
     }
 
     /// The seed; by default 0. The draws also depend on the observations and the number of pending rows,
     /// so one seed serves a whole campaign.
-    #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
     /// Experiments that are under way, and are not to be chosen again.
-    #[must_use]
     pub fn with_pending<A: Copy + Into<f64>>(self, pending: &ArrayRef2<A>) -> Self {
         Self { pending: Some(pending.mapv(Into::into)), ..self }
     }
 
     /// Over a box, the number of random points that are screened for starts; by default 10,000.
-    #[must_use]
     pub fn with_screened_points(self, points: usize) -> Self {
         Self { screened: points, ..self }
     }
 
     /// Over a box, the number of starts of gradient ascent on each sample; by default 8.
-    #[must_use]
     pub fn with_starts(self, starts: usize) -> Self {
         Self { starts, ..self }
     }

@@ -20,6 +20,7 @@ use crate::points::Overlap;
 /// # Ok::<(), dualgp::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
+#[must_use]
 pub struct Kernel {
     /// The expression. Under `auto`, it is where the search starts.
     node: Node,
@@ -118,7 +119,6 @@ impl Kernel {
 
     /// Acts on these columns and not on all. In a sum or product, leaves that have their own keep them.
     /// The columns of an array are `column_1`, `column_2`, …
-    #[must_use]
     pub fn with_columns(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let columns = Leaf::new(Family::Linear).on(columns).columns;
         match self.node {
@@ -132,56 +132,47 @@ impl Kernel {
     }
 
     /// Fixes one lengthscale for all inputs.
-    #[must_use]
     pub fn with_lengthscale(self, lengthscale: f64) -> Self {
         self.with_lengthscales([lengthscale])
     }
 
     /// Fixes a lengthscale for each input.
-    #[must_use]
     pub fn with_lengthscales(self, lengthscales: impl IntoIterator<Item = f64>) -> Self {
         self.set(|leaf| leaf.lengthscales = lengthscales.into_iter().map(Setting::at).collect())
     }
 
     /// Learns the lengthscales within bounds: one range for all inputs, or one for each.
     /// A range with equal ends fixes that input's lengthscale, and an end at zero or infinity is open.
-    #[must_use]
     pub fn with_lengthscale_bounds(self, bounds: impl IntoIterator<Item = RangeInclusive<f64>>) -> Self {
         self.set(|leaf| leaf.lengthscales = bounds.into_iter().map(Setting::within).collect())
     }
 
     /// Fixes σ², in the target's unit squared. That of a product is the product of its leaves'.
-    #[must_use]
     pub fn with_signal_variance(self, variance: f64) -> Self {
         self.with_signal_variance_bounds(variance..=variance)
     }
 
     /// Learns σ² within bounds.
-    #[must_use]
     pub fn with_signal_variance_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         self.set(|leaf| leaf.variance = Setting::within(bounds))
     }
 
     /// Fixes the period of [`Kernel::periodic`], in its column's unit, or in days on dates.
-    #[must_use]
     pub fn with_period(self, period: f64) -> Self {
         self.with_period_bounds(period..=period)
     }
 
     /// Learns the period within bounds.
-    #[must_use]
     pub fn with_period_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         self.set(|leaf| leaf.period = Setting::within(bounds))
     }
 
     /// Fixes the α of [`Kernel::rq`].
-    #[must_use]
     pub fn with_shape(self, shape: f64) -> Self {
         self.with_shape_bounds(shape..=shape)
     }
 
     /// Learns α within bounds.
-    #[must_use]
     pub fn with_shape_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         self.set(|leaf| leaf.shape = Setting::within(bounds))
     }

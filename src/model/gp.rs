@@ -28,6 +28,7 @@ use crate::table::{ReadOptions, Schema};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Gp {
     pub(super) kernel: Kernel,
     pub(super) noise_variance: Setting,
@@ -81,49 +82,41 @@ impl Gp {
     }
 
     /// Fixes one noise variance for all rows, in the target's unit squared. Zero is allowed.
-    #[must_use]
     pub fn with_noise_variance(self, variance: f64) -> Self {
         self.with_noise_variance_bounds(variance..=variance)
     }
 
     /// Learns one noise variance within bounds.
-    #[must_use]
     pub fn with_noise_variance_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         Self { noise_variance: Setting::within(bounds), noise_variances: None, ..self }
     }
 
     /// Gives each row its own known noise variance.
-    #[must_use]
     pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
         Self { noise_variance: Setting::Free, noise_variances: Some(variances.into_iter().collect()), ..self }
     }
 
     /// The distribution of a measurement; by default Gaussian.
-    #[must_use]
     pub fn with_likelihood(self, likelihood: Likelihood) -> Self {
         Self { target_options: TargetOptions { likelihood, ..self.target_options }, ..self }
     }
 
     /// Models a transformed target. Hyperparameters are then on its scale, and results in the target's own unit.
-    #[must_use]
     pub fn with_transform(self, transform: Transform) -> Self {
         Self { target_options: TargetOptions { transform: Some(transform), ..self.target_options }, ..self }
     }
 
     /// Whether the noise variance depends on the inputs; by default it does not.
-    #[must_use]
     pub fn with_noise(self, noise: Noise) -> Self {
         Self { target_options: TargetOptions { noise, ..self.target_options }, ..self }
     }
 
     /// Gives each row's count its exposure, such as a time or a population, which multiplies the Poisson rate.
-    #[must_use]
     pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
         Self { exposures: Some(exposures.into_iter().collect()), ..self }
     }
 
     /// Whether [`Gp::fit_targets`] learns a kernel for each target. By default they share one.
-    #[must_use]
     pub fn with_separate_targets(self, separate_targets: bool) -> Self {
         Self { separate_targets, ..self }
     }
@@ -137,20 +130,17 @@ impl Gp {
     }
 
     /// Fixes the constant prior mean.
-    #[must_use]
     pub fn with_prior_mean(self, mean: f64) -> Self {
         self.with_prior_mean_bounds(mean..=mean)
     }
 
     /// Learns the prior mean within bounds.
-    #[must_use]
     pub fn with_prior_mean_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         Self { prior_mean: Setting::between(bounds), ..self }
     }
 
     /// Estimates a polynomial mean with the rest, in place of the constant prior mean. It is a polynomial in every
     /// input that is no category or fingerprint, whether or not the kernel names it.
-    #[must_use]
     pub fn with_trend(self, trend: Trend) -> Self {
         Self { trend: Some(trend), ..self }
     }
@@ -158,47 +148,40 @@ impl Gp {
     /// Takes these columns as degrees on the globe. Distance is then the chord, in km. The longitude's lengthscale
     /// scales the two equatorial coordinates, and the latitude's the polar one.
     /// The columns of an array are `column_1`, `column_2`, …
-    #[must_use]
     pub fn with_sphere(self, longitude: impl Into<String>, latitude: impl Into<String>) -> Self {
         Self { sphere: Some([longitude.into(), latitude.into()]), ..self }
     }
 
     /// The number of posterior function samples to keep; by default 64. A large model's standard
     /// deviations come from them, so with none it predicts only the mean, several times sooner.
-    #[must_use]
     pub fn with_samples(self, samples: usize) -> Self {
         Self { samples, ..self }
     }
 
     /// Refines learned hyperparameters on all the data, in this many steps of about one solve each.
     /// By default none: large data is learned from blocks of rows.
-    #[must_use]
     pub fn with_refinement(self, steps: usize) -> Self {
         Self { refinement: steps, ..self }
     }
 
     /// Whether learning uses weak priors where the data are few, as it does by default. Without them it
     /// is plain maximum likelihood, whose intervals from a few dozen rows are too narrow.
-    #[must_use]
     pub fn with_priors(self, priors: bool) -> Self {
         Self { priors, ..self }
     }
 
     /// The seed of all randomness; by default 0. One seed on one device gives one result.
-    #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
     /// The method of solving, and when it stops.
-    #[must_use]
     pub fn with_solver(mut self, solver: Solver) -> Self {
         self.runtime.solver = solver.0;
         self
     }
 
     /// Where kernel products run; by default [`Device::from_env`].
-    #[must_use]
     pub fn with_device(mut self, device: Device) -> Self {
         self.runtime.device = Some(device);
         self
@@ -206,7 +189,6 @@ impl Gp {
 
     /// Calls this often during long work, on the caller's thread. `Break` ends the call with
     /// [`Error::Cancelled`](crate::Error::Cancelled). The fitted model keeps the callback.
-    #[must_use]
     pub fn with_progress(mut self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
         self.runtime.observer = Observer::new(callback);
         self

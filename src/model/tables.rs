@@ -18,28 +18,24 @@ const FAR: f64 = 1.0 / 3.0;
 
 impl Gp {
     /// Takes these columns of a table as categories, although they hold numbers or dates.
-    #[must_use]
     pub fn with_categorical(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.reading.categorical = columns.into_iter().map(Into::into).collect();
         self
     }
 
     /// Uses these columns of a table on a log scale. Queries, bounds and gradients stay in the columns' own units.
-    #[must_use]
     pub fn with_log(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.reading.log = columns.into_iter().map(Into::into).collect();
         self
     }
 
     /// Treats these values of a table as empty, such as `"-999"`. The model keeps them for later tables.
-    #[must_use]
     pub fn with_missing(mut self, values: impl IntoIterator<Item = impl ToString>) -> Self {
         self.reading.missing = values.into_iter().map(|value| value.to_string()).collect();
         self
     }
 
     /// Whether a table's rows with a missing value are left out. By default they are an error.
-    #[must_use]
     pub fn with_drop_missing(mut self, drop_missing: bool) -> Self {
         self.reading.drop_missing = drop_missing;
         self

@@ -30,6 +30,7 @@ use crate::table::Schema;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Update {
     noise_variances: Option<Vec<f64>>,
     exposures: Option<Vec<f64>>,
@@ -43,13 +44,11 @@ impl Update {
     }
 
     /// The new rows' known noise variances. A model whose rows have their own needs them.
-    #[must_use]
     pub fn with_noise_variances(self, variances: impl IntoIterator<Item = f64>) -> Self {
         Self { noise_variances: Some(variances.into_iter().collect()), ..self }
     }
 
     /// The new rows' exposures. A model whose rows have them needs them.
-    #[must_use]
     pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
         Self { exposures: Some(exposures.into_iter().collect()), ..self }
     }
@@ -72,7 +71,6 @@ impl Update {
 
     /// Learns again, from all rows, the hyperparameters that the first fit learned. Given ones stay fixed,
     /// and so does the structure that a search chose.
-    #[must_use]
     pub fn with_relearn(self, relearn: bool) -> Self {
         Self { relearn, ..self }
     }
