@@ -74,6 +74,7 @@ pub(super) const FEW_INPUTS: usize = 3;
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
 
+#[derive(Clone)]
 struct Learner<'a> {
     context: &'a Context<'a>,
     parameters: Parameters,
@@ -152,13 +153,7 @@ impl<'a> Learner<'a> {
     /// A learner with other parameters on the same rows.
     fn with(&self, mut parameters: Parameters) -> Self {
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
-        Self {
-            context: self.context,
-            parameters,
-            rows: self.rows.clone(),
-            peers: self.peers.clone(),
-            progress: self.progress.clone(),
-        }
+        Self { parameters, ..self.clone() }
     }
 
     fn targets(&self) -> impl Iterator<Item = &Block> {

@@ -252,12 +252,8 @@ fn seasons(data: &Observations, learner: &Learner<'_>) -> Result<Vec<(usize, Cyc
         learner.has_time(0.0)?;
         let least =
             if numbers.len() <= FEW_INPUTS || inputs.owner(k).nature == Nature::Date { 0 } else { SEASON_VALUES };
-        found.extend(
-            cycles(data, k, [0.0, f64::INFINITY], least)
-                .into_iter()
-                .filter(|cycle| cycle.is_clear)
-                .map(|cycle| (k, cycle)),
-        );
+        let all = cycles(data, k, [0.0, f64::INFINITY], least);
+        found.extend(all.into_iter().filter(|cycle| cycle.is_clear).map(|cycle| (k, cycle)));
     }
     found.sort_by(|a, b| b.1.is_calendar.cmp(&a.1.is_calendar).then(b.1.variance.total_cmp(&a.1.variance)));
     found.truncate(MOST_SEASONS);
@@ -300,12 +296,8 @@ pub(crate) fn search(
     let proposal =
         Proposal { scales, seasons: Vec::new(), trend: structure.inputs.trend, noise_variance: 0.0, prior_mean: 0.0 }
             .moved_to(&structure, &plain.parameters.values(&theta));
-    let best = Candidate {
-        proposal: proposal.clone(),
-        learner: plain.with(plain.parameters.clone()),
-        theta: theta.clone(),
-        score: f64::INFINITY,
-    };
+    let best =
+        Candidate { proposal: proposal.clone(), learner: plain.clone(), theta: theta.clone(), score: f64::INFINITY };
     let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0 };
     searcher.offer([proposal], 0.0)?;
     searcher.changes = 0;
@@ -342,12 +334,9 @@ pub(crate) fn search(
     let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
     if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
         let validation = plain.blocks(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1, 9, false);
-        let gains = leave_one_out_losses(&validation, &plain.parameters, &theta).zip(leave_one_out_losses(
-            &validation,
-            &learner.parameters,
-            &found,
-        ));
-        let gains = gains.map(|(before, after)| before - after);
+        let before = leave_one_out_losses(&validation, &plain.parameters, &theta);
+        let after = leave_one_out_losses(&validation, &learner.parameters, &found);
+        let gains = before.zip(after).map(|(before, after)| before - after);
         log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
         let price =
             SCALE_PRICE * (proposal.scales.len() - 1) as f64 * validation.iter().map(Block::observations).sum::<f64>();

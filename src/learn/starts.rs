@@ -66,10 +66,8 @@ fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>
         // A cycle's second harmonic may be stronger than itself.
         let doubled = found.iter().take(2).map(|cycle| 2.0 * cycle.period);
         let values = found.iter().map(|cycle| cycle.period).chain(doubled).chain([unit]);
-        Some((
-            slot,
-            values.map(|period| (period / unit).ln().clamp(parameters.low[slot], parameters.high[slot])).collect(),
-        ))
+        let entry = |period: f64| (period / unit).ln().clamp(parameters.low[slot], parameters.high[slot]);
+        Some((slot, values.map(entry).collect()))
     };
     parameters.of_kernel().filter_map(of).collect()
 }
