@@ -99,11 +99,9 @@ impl<'a> LocalBlocks<'a> {
 
     fn factor(&self, rows: &[u32], noise: &[f64]) -> Result<Cholesky> {
         let mut matrix = self.gram(rows);
-        matrix
-            .diag_mut()
-            .iter_mut()
-            .zip(rows)
-            .for_each(|(entry, &row)| *entry += noise[row as usize].max(NOISE_FLOOR * *entry));
+        for (entry, &row) in matrix.diag_mut().iter_mut().zip(rows) {
+            *entry += noise[row as usize].max(NOISE_FLOOR * *entry);
+        }
         Cholesky::new(matrix).ok_or_else(singular)
     }
 

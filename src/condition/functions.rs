@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, s};
 use rayon::prelude::*;
 
-use super::trend::Solved;
+use super::trend::Trended;
 use super::{Evaluator, Exactness, Prior};
 use crate::backend::{Engine, Expansion, Space};
 use crate::error::Result;
@@ -20,19 +20,12 @@ pub(crate) struct Functions {
     pub system: Arc<System>,
     pub prior: Prior,
     pub weights: Array2<f64>,
-    /// The trend, and its coefficients in each column.
-    pub trend: Option<(Arc<Solved>, Array2<f64>)>,
+    pub trend: Trended,
     evaluator: Evaluator,
 }
 
 impl Functions {
-    pub fn new(
-        system: Arc<System>,
-        prior: Prior,
-        weights: Array2<f64>,
-        exactness: Exactness,
-        trend: Option<(Arc<Solved>, Array2<f64>)>,
-    ) -> Self {
+    pub fn new(system: Arc<System>, prior: Prior, weights: Array2<f64>, exactness: Exactness, trend: Trended) -> Self {
         Self { system, prior, weights, trend, evaluator: Evaluator::new(exactness) }
     }
 
@@ -86,16 +79,6 @@ impl Functions {
         self.exactness().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
     }
 
-    /// Evaluates k(·, X) w for these points.
-    fn update<R>(
-        &self,
-        engine: &Engine,
-        points: &Points,
-        evaluate: impl FnMut(&dyn Expansion) -> Result<R>,
-    ) -> Result<R> {
-        self.evaluator.directly(engine, (&self.system, &self.weights), points, evaluate)
-    }
-
     /// k(·, X) w plus the trend, for the first `columns` columns. Prior draws are not added.
     fn without_prior(&self, engine: &Engine, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let values = self.evaluator.values(engine, (&self.system, &self.weights), points, columns)?;
@@ -116,7 +99,7 @@ impl Functions {
         Ok((self.without_prior(engine, points, self.weights.ncols())? + &prior, prior))
     }
 
-    /// [`Solved::trend_factor`], or no columns if there is no trend.
+    /// [`Solved::trend_factor`](super::trend::Solved::trend_factor), or no columns if there is no trend.
     pub fn trend_factor(&self, engine: &Engine, points: &Points) -> Result<Array2<f64>> {
         let none = || Ok(Array2::zeros((points.len(), 0)));
         self.trend.as_ref().map_or_else(none, |trend| trend.0.trend_factor(engine, &self.system, points))
@@ -132,15 +115,10 @@ impl Functions {
     pub fn sample_derivatives(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
         let columns: Vec<u32> = chosen.iter().map(|sample| self.columns().outputs as u32 + sample).collect();
         let derivatives = |term: &dyn Expansion| term.derivatives(points, &columns, 1.0);
-        let mut sum = self.update(engine, points, derivatives)?;
+        let mut sum = self.evaluator.directly(engine, (&self.system, &self.weights), points, derivatives)?;
         if let Some(term) = self.prior.term() {
-            sum += &self.prior.resident.with(
-                engine,
-                self.prior_precision(),
-                Space::of_waves(points.dims()),
-                term,
-                derivatives,
-            )?;
+            let space = Space::of_waves(points.dims());
+            sum += &self.prior.resident.with(engine, self.prior_precision(), space, term, derivatives)?;
         }
         let rows: Vec<_> = sum.rows_mut().into_iter().zip(points.coordinates.rows()).zip(&columns).collect();
         rows.into_par_iter().for_each(|((mut row, x), &column)| {
@@ -169,7 +147,8 @@ impl Functions {
     /// Row i is the gradient of k(·, X) w in column `chosen[i]` at point i, followed by its value. It has no prior draw
     /// or trend.
     pub fn kernel_derivatives(&self, engine: &Engine, points: &Points, chosen: &[u32]) -> Result<Array2<f64>> {
-        self.update(engine, points, |update| update.derivatives(points, chosen, 0.0))
+        let derivatives = |term: &dyn Expansion| term.derivatives(points, chosen, 0.0);
+        self.evaluator.directly(engine, (&self.system, &self.weights), points, derivatives)
     }
 }
 

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::evidence::Evidence;
 use super::functions::prior_values;
-use super::trend::Solved;
+use super::trend::{Solved, Trended};
 use super::update::{Base, Increment};
 use super::{Exactness, Functions, Prior};
 use crate::columnwise::{assign, in_runs};
@@ -48,8 +48,6 @@ struct Extended {
     /// The factor that was bordered, and log |A|.
     bordered: Option<(Base, f64)>,
 }
-
-type Trended = Option<(Arc<Solved>, Array2<f64>)>;
 
 /// An earlier model, which was conditioned on these rows or on the first of them.
 #[derive(Clone, Copy)]
@@ -199,7 +197,7 @@ impl Conditioned {
                     rhs.dim(),
                     |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] },
                 );
-            (model(k, Prior::turned(prior.features.clone(), draws, prior.seed, k), weights, target_rhs), report)
+            (model(k, Prior::new(prior.features.clone(), draws, prior.seed, k), weights, target_rhs), report)
         };
         Ok(reports.into_iter().enumerate().map(target).collect())
     }
@@ -231,12 +229,8 @@ impl Conditioned {
         if increment.context.algorithm(weights.nrows()) != Algorithm::Cholesky {
             return Ok(increment.correct(weights)?.map(|report| Extended { report, bordered: None }));
         }
-        let factored = self
-            .functions
-            .system
-            .factor
-            .get()
-            .map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
+        let factor = self.functions.system.factor.get();
+        let factored = factor.map(|factor| Base { factor: factor.clone(), support: self.support[..].into() });
         let Some(base) = factored.or(self.base.clone()) else { return Ok(None) };
         let found = increment.border(&base.factor, &merge.positions(&base.support), weights)?;
         Ok(found.map(|(report, log_determinant)| Extended { report, bordered: Some((base, log_determinant)) }))
@@ -341,8 +335,6 @@ pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> 
     let (parts, report) = context.solve(&problem, None)?;
     columns.outputs_mut(&mut weights).assign(&columns.outputs_of(&model.functions.weights));
     weights.slice_mut(s![.., columns.draw_range()]).assign(&parts);
-    Ok((
-        Functions::new(system, prior, weights, Exactness::of(&report).with(model.functions.exactness()), trend),
-        report,
-    ))
+    let exactness = Exactness::of(&report).with(model.functions.exactness());
+    Ok((Functions::new(system, prior, weights, exactness, trend), report))
 }

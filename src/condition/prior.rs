@@ -35,15 +35,11 @@ impl Prior {
         let count = if draws == 0 { 0 } else { count };
         let rows = data.x.slice(0..if count == 0 { 1 } else { data.x.len() });
         let points = Embedding::new(&data.structure, &rows, values.kernel.clone()).apply(rows);
-        Self::new(Features::draw(data.structure.covariance, &points, count, seed), draws, seed)
+        Self::new(Features::draw(data.structure.covariance, &points, count, seed), draws, seed, 0)
     }
 
     /// A draw depends on its column and not on the number of columns.
-    pub fn new(features: Features, draws: usize, seed: u64) -> Self {
-        Self::turned(features, draws, seed, 0)
-    }
-
-    pub fn turned(features: Features, draws: usize, seed: u64, turn: usize) -> Self {
+    pub fn new(features: Features, draws: usize, seed: u64, turn: usize) -> Self {
         let amplitudes = features.amplitudes();
         let columns = Columns::of_model(draws);
         let mut weights = Array2::zeros((amplitudes.len(), columns.len()));

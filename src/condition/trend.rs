@@ -3,6 +3,8 @@
 //! With the basis H, U = A⁻¹H and G = HᵀU, a column b has the coefficients β = G⁻¹Uᵀb, and the process gets b − Hβ. The
 //! samples' columns are treated in the same way. The variance at x gains rᵀG⁻¹r, where r = h(x) − Uᵀk(X, x).
 
+use std::sync::Arc;
+
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
 use super::{Evaluator, Exactness};
@@ -136,6 +138,9 @@ pub(crate) struct Solved {
     pub root: Array2<f64>,
     pub evaluator: Evaluator,
 }
+
+/// A model's trend, if it has one, with the coefficients of each column.
+pub(crate) type Trended = Option<(Arc<Solved>, Array2<f64>)>;
 
 impl Solved {
     /// G is small beside its n terms, so U needs more accuracy than the process does, and gets a solve of its own.

@@ -75,7 +75,8 @@ pub(crate) fn covariance(context: &Context<'_>, system: &System, queries: &Point
     limits::check_memory(3.0 * q * q + 2.0 * n * q, "this joint covariance", "ask for fewer queries, or use samples")?;
     let mut covariance = context.engine.host().gram(system.covariance, queries, queries);
     if let Some(factor) = chosen_factor(context, system, queries.len())? {
-        let whitened = whiten(&factor, context.matrix(system), queries);
+        let mut whitened = context.matrix(system).against(queries);
+        factor.whiten(&mut whitened);
         add_product(&mut covariance, -1.0, &whitened.t(), &whitened);
     } else {
         let (weights, image) = solve(context, system, queries)?;
@@ -119,11 +120,4 @@ fn solve(context: &Context<'_>, system: &System, queries: &Points) -> Result<(Ar
     kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
     matrix.add_noise(&mut kernel, -1.0, &weights);
     Ok((weights, kernel))
-}
-
-/// L⁻¹K(X, queries).
-fn whiten(factor: &Cholesky, matrix: Matrix<'_>, queries: &Points) -> Array2<f64> {
-    let mut kernel = matrix.against(queries);
-    factor.whiten(&mut kernel);
-    kernel
 }

@@ -5,14 +5,14 @@ mod header;
 use std::path::Path;
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayRef2};
+use ndarray::ArrayRef2;
 
 use self::header::{Header, MeanNode, TargetNode};
 use super::Posterior;
 use super::gp::mean_noise;
 use super::measured::MeasuredTarget;
 use super::posterior::{Labels, Model};
-use crate::condition::trend::{Basis, Solved};
+use crate::condition::trend::{Basis, Solved, Trended};
 use crate::condition::{Conditioned, Evaluator, Exactness, Functions, Prior};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
@@ -192,16 +192,11 @@ impl Header {
         };
         let features = Features::restore(structure, Stored { count, typical_size, waves }, self.seed);
         let features = features.ok_or_else(|| reader.damaged("its features are malformed"))?;
-        Ok(Prior::turned(features, self.samples, self.seed, self.turn.unwrap_or(0) as usize))
+        Ok(Prior::new(features, self.samples, self.seed, self.turn.unwrap_or(0) as usize))
     }
 
     /// The trend on this many distinct rows, and its coefficients.
-    fn trend(
-        &self,
-        reader: &Reader<'_>,
-        structure: &Structure,
-        rows: usize,
-    ) -> Result<Option<(Arc<Solved>, Array2<f64>)>> {
+    fn trend(&self, reader: &Reader<'_>, structure: &Structure, rows: usize) -> Result<Trended> {
         let MeanNode::Trend { polynomials, precision, tree_error, .. } = self.mean else { return Ok(None) };
         let monomials = Basis::monomials(structure).map_err(|error| reader.damaged(&error.to_string()))?.len();
         reader.require((1..=monomials).contains(&polynomials), "its trend is malformed")?;
@@ -233,13 +228,9 @@ impl Header {
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
         let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
         let trend = self.trend(reader, structure, support.len())?;
-        let functions = Functions::new(
-            system,
-            self.prior(reader, structure)?,
-            weights,
-            checked(reader, Exactness::of(&self.report))?,
-            trend,
-        );
+        let prior = self.prior(reader, structure)?;
+        let exactness = checked(reader, Exactness::of(&self.report))?;
+        let functions = Functions::new(system, prior, weights, exactness, trend);
         Ok(Conditioned::restore(embedding, support, rhs, functions))
     }
 }
