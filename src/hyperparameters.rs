@@ -67,15 +67,11 @@ impl Settings {
         Self { prior_mean: structure.inputs.trend.map_or_else(|| self.prior_mean.clone(), |_| mean()), ..self.clone() }
     }
 
-    /// One for each entry of [`Hyperparameters::to_vec`].
-    pub fn all(&self, structure: &Structure) -> Vec<Setting> {
-        let kernel = structure.hyperparameters.iter().map(|hyperparameter| hyperparameter.setting.clone());
-        kernel.chain([structure.signal_variance(), self.noise_variance.clone(), self.prior_mean.clone()]).collect()
-    }
-
     /// The values, if nothing is left to learn.
     pub fn fixed(&self, structure: &Structure) -> Option<Hyperparameters> {
-        let values: Option<Vec<f64>> = self.all(structure).iter().map(Setting::fixed).collect();
+        let kernel = structure.hyperparameters.iter().map(|hyperparameter| hyperparameter.setting.fixed());
+        let others = [structure.signal_variance().fixed(), self.noise_variance.fixed(), self.prior_mean.fixed()];
+        let values: Option<Vec<f64>> = kernel.chain(others).collect();
         Hyperparameters::from_slice(structure, &values?)
     }
 }

@@ -42,15 +42,10 @@ impl KrigingBeliever {
         Ok(Self { posterior: posterior.clone(), points, noise, factor, whitened: whitened.column(0).to_owned() })
     }
 
-    fn embed(&self, x: &ArrayRef2<f64>) -> Result<Points> {
-        let model = &*self.posterior.model;
-        Ok(model.conditioned.embedding.apply(model.read(x, "an experiment")?))
-    }
-
     /// Adds rows that will be measured with this share of the model's noise.
     pub fn add_pending(&mut self, x: &ArrayRef2<f64>, share: f64) -> Result<()> {
         let noise = share * self.posterior.noise_variance() / self.posterior.signal_variance();
-        self.points.append(&self.embed(x)?);
+        self.points.append(&self.posterior.model.embed(x, "an experiment")?);
         self.noise.resize(self.points.len(), noise.max(LEAST_NOISE));
         self.factor = factor(&self.posterior, &self.points, &self.noise)?;
         Ok(())
@@ -60,7 +55,7 @@ impl KrigingBeliever {
     pub fn at(&self, x: &ArrayRef2<f64>) -> Result<Vec<[f64; 2]>> {
         let model = &*self.posterior.model;
         let covariance = self.posterior.functions().system.covariance;
-        let queries = self.embed(x)?;
+        let queries = model.embed(x, "an experiment")?;
         let mut cross = Host::Tuned.gram(covariance, &queries, &self.points).reversed_axes();
         self.factor.whiten(&mut cross);
         let each = cross.axis_iter(Axis(1)).enumerate().map(|(i, column)| {

@@ -101,12 +101,8 @@ impl<T: Clone> Screen<T> {
                 let of_group = lists.split_off_mut(..functions.draws()).expect("a list for each sample");
                 let values = functions.samples(&call.engine, &points)?;
                 for ((values, &row), candidate) in values.rows().into_iter().zip(&open).zip(&mut candidates) {
-                    for (list, value) in of_group
-                        .iter_mut()
-                        .zip(values)
-                        .map(|(list, value)| (list, self.sign * value))
-                        .filter(|(list, value)| *value >= list.bar)
-                    {
+                    let signed = values.iter().map(|value| self.sign * value);
+                    for (list, value) in of_group.iter_mut().zip(signed).filter(|(list, value)| *value >= list.bar) {
                         let candidate = candidate.get_or_insert_with(|| {
                             Arc::new(Candidate { digest: all.digest(row as usize), label: label(row as usize) })
                         });

@@ -244,7 +244,7 @@ mod tests {
         let gp = Gp::new(kernel).with_noise_variance(0.1).with_trend(Trend::Linear);
         let model = gp.fit(&x, &x.column(0).mapv(|x| x.sin() + 0.3 * x)).unwrap();
         let queries = array![[3.4], [20.0]];
-        let points = model.model.conditioned.embedding.apply(model.model.read(&queries, "a query").unwrap());
+        let points = model.model.embed(&queries, "a query").unwrap();
         let call = model.runtime.call(model.workload()).unwrap();
         let values =
             |group: Result<Functions>| model.model.in_units(group.unwrap().samples(&call.engine, &points).unwrap());

@@ -146,10 +146,9 @@ impl Embedding {
             all[feature] += derivative / self.divisor(scale);
         }
         let (x, mut out) = (x.to_vec(), vec![0.0; x.len()]);
-        self.structure
-            .maps
-            .iter()
-            .for_each(|(map, features)| map.pull_back(self, &x, &all[features.clone()], &mut out));
+        for (map, features) in &self.structure.maps {
+            map.pull_back(self, &x, &all[features.clone()], &mut out);
+        }
         out.into()
     }
 

@@ -88,12 +88,8 @@ impl Summed {
                 let mut order = Vec::from_iter(0..each);
                 order.shuffle(generator);
                 for ((mut row, weight), j) in rows.rows_mut().into_iter().zip(&mut weights).zip(order) {
-                    factor
-                        .reals
-                        .clone()
-                        .chain(factor.codes.clone())
-                        .zip(waves.row(j))
-                        .for_each(|(k, &omega)| row[k] = omega);
+                    let coordinates = factor.reals.clone().chain(factor.codes.clone());
+                    coordinates.zip(waves.row(j)).for_each(|(k, &omega)| row[k] = omega);
                     row[sum.width] = waves[(j, waves.ncols() - 1)];
                     *weight *= of_factor[j];
                 }

@@ -44,7 +44,7 @@ impl Gp {
     /// tolerance (see [`Solver::with_best_effort`](crate::Solver::with_best_effort)).
     pub fn fit<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef1<f64>) -> Result<Posterior> {
         self.require_no_table()?;
-        self.fit_in(&self.runtime.call(self.workload(x.dim()))?, x, y)
+        self.fit_points(&self.runtime.call(self.workload(x.dim()))?, self.read(x, "x")?, y)
     }
 
     /// [`Gp::fit`], shared between the ranks of a cluster. Every rank must call it with the same
@@ -58,7 +58,7 @@ impl Gp {
     ) -> Result<Posterior> {
         self.require_no_table()?;
         let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
-        cluster.together(|| self.fit_in(&self.runtime.call_on(open)?, x, y))
+        cluster.together(|| self.fit_points(&self.runtime.call_on(open)?, self.read(x, "x")?, y))
     }
 
     pub(super) fn require_no_table(&self) -> Result<()> {
@@ -73,13 +73,9 @@ impl Gp {
         Workload { rows, inputs, columns: self.samples.saturating_add(1) }
     }
 
-    pub(super) fn fit_in<A: Copy + Into<f64>>(
-        &self,
-        call: &Call,
-        x: &ArrayRef2<A>,
-        y: &ArrayRef1<f64>,
-    ) -> Result<Posterior> {
-        self.fit_points(call, Points::read(x, self.kernel.takes_counts(), "x")?, y)
+    /// Copies the caller's inputs, called `name` in messages, in the form that the kernel takes.
+    pub(super) fn read<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, name: &str) -> Result<Points> {
+        Points::read(x, self.kernel.takes_counts(), name)
     }
 
     pub(super) fn fit_points(&self, call: &Call, x: Points, y: &ArrayRef1<f64>) -> Result<Posterior> {
@@ -167,7 +163,7 @@ mod tests {
                             ControlFlow::Continue(())
                         },
                     );
-                match gp.fit_in(&gp.runtime.call_on(|| Ok(engine)).unwrap(), &x, &y) {
+                match gp.fit_points(&gp.runtime.call_on(|| Ok(engine)).unwrap(), gp.read(&x, "x").unwrap(), &y) {
                     Ok(posterior) if choice == Device::Auto => {
                         let report = posterior.report();
                         assert!(

@@ -94,7 +94,7 @@ impl Gp {
         require!(!b.is_empty(), "b is empty; give at least one row and one column");
         limits::COLUMNS.check(b.ncols())?;
         let call = self.runtime.call(Workload { rows: x.nrows(), inputs: x.ncols(), columns: b.ncols() })?;
-        let points = Points::read(x, self.kernel.takes_counts(), "x")?;
+        let points = self.read(x, "x")?;
         let settings = self.settings(x.nrows())?;
         require_finite(b, "b")?;
         let (embedding, signal_variance) = self.fixed_kernel(&points)?;
@@ -147,8 +147,8 @@ impl Gp {
         require_finite(v, "v")?;
         let call =
             self.runtime.call(Workload { rows: a.nrows().max(b.nrows()), inputs: a.ncols(), columns: v.ncols() })?;
-        let targets = Points::read(a, self.kernel.takes_counts(), "a")?;
-        let sources = Points::read(b, self.kernel.takes_counts(), "b")?;
+        let targets = self.read(a, "a")?;
+        let sources = self.read(b, "b")?;
         let (embedding, signal_variance) = self.fixed_kernel(&sources)?;
         embedding.structure.check(&targets.coordinates, "a")?;
         let targets = embedding.apply(targets);

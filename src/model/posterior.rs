@@ -143,6 +143,11 @@ impl Model {
         self.data.structure.check(&points.coordinates, name)?;
         Ok(points)
     }
+
+    /// Reads queries as [`Self::read`] does, and maps them to the kernel's coordinates.
+    pub fn embed<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, name: &str) -> Result<Points> {
+        Ok(self.conditioned.embedding.apply(self.read(x, name)?))
+    }
 }
 
 impl Posterior {

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::file::{FORMAT, decode};
 use super::job::Job;
 use super::pipeline::run;
+use super::prediction::LatentMarginals;
 use super::runtime::Call;
 use super::shared::Sharing;
 use super::{Gp, Posterior, Prediction, Update};
 use crate::condition::variance;
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
@@ -46,10 +47,9 @@ struct Header {
 /// The rows at which target `k` has a value, after checking them.
 fn present(y: &ArrayRef2<f64>, k: usize) -> Result<Vec<u32>> {
     if let Some((row, value)) = y.column(k).into_iter().enumerate().find(|entry| entry.1.is_infinite()) {
-        require!(
-            false,
+        return Err(Error::InvalidInput(format!(
             "y is {value} at row {row}, column {k} (counting from 0); remove that row, or mark the value as missing with NaN"
-        );
+        )));
     }
     Ok((0..y.nrows() as u32).filter(|&row| !y[(row as usize, k)].is_nan()).collect())
 }
@@ -62,7 +62,7 @@ impl Gp {
     /// not Gaussian, each is learned alone.
     pub fn fit_targets<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef2<f64>) -> Result<Posteriors> {
         self.require_no_table()?;
-        let points = Points::read(x, self.kernel.takes_counts(), "x")?;
+        let points = self.read(x, "x")?;
         self.fit_several(&self.runtime.call(self.workload(x.dim()))?, points, y)
     }
 
@@ -76,9 +76,7 @@ impl Gp {
     ) -> Result<Posteriors> {
         self.require_no_table()?;
         let open = || cluster.engine(self.runtime.device()?, self.workload(x.dim()));
-        cluster.together(|| {
-            self.fit_several(&self.runtime.call_on(open)?, Points::read(x, self.kernel.takes_counts(), "x")?, y)
-        })
+        cluster.together(|| self.fit_several(&self.runtime.call_on(open)?, self.read(x, "x")?, y))
     }
 
     pub(super) fn fit_several(&self, call: &Call, x: Points, y: &ArrayRef2<f64>) -> Result<Posteriors> {
@@ -102,7 +100,7 @@ impl Gp {
             require!(!rows.is_empty(), "the target '{name}' has no value in any row; leave it out");
             self.target_options
                 .check(y.column(k))
-                .map_err(|error| crate::Error::InvalidInput(format!("'{name}', {error}")))?;
+                .map_err(|error| Error::InvalidInput(format!("'{name}', {error}")))?;
             let data =
                 Observations { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
             Ok(Job { data, target: Some(name), settings: whole.settings.clone(), measured: None, ..whole })
@@ -146,10 +144,7 @@ impl Posteriors {
     pub fn target(&self, name: &str) -> Result<&Posterior> {
         let at = crate::names::find(&self.names(), name);
         at.map(|at| &self.targets[at]).map_err(|_| {
-            crate::Error::InvalidInput(format!(
-                "the model has no target '{name}'; choose from {}",
-                listed(&self.names())
-            ))
+            Error::InvalidInput(format!("the model has no target '{name}'; choose from {}", listed(&self.names())))
         })
     }
 
@@ -171,7 +166,7 @@ impl Posteriors {
     /// [`Self::predict`], with exact standard deviations on request.
     #[doc(hidden)]
     pub fn predict_with<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<Vec<Prediction>> {
-        let mut known: Vec<super::prediction::LatentMarginals> = Vec::new();
+        let mut known: Vec<LatentMarginals> = Vec::new();
         for target in &self.targets {
             let system = &target.functions().system;
             let is_twin = |other: &Posterior| {
@@ -179,9 +174,7 @@ impl Posteriors {
             };
             let exact = exact || variance::is_dense(system);
             known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
-                Some((_, marginals)) => {
-                    super::prediction::LatentMarginals { mean: target.unit_mean(x)?, ..marginals.clone() }
-                }
+                Some((_, marginals)) => LatentMarginals { mean: target.unit_mean(x)?, ..marginals.clone() },
                 None => target.marginals(x, exact)?,
             });
         }

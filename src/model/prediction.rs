@@ -154,22 +154,29 @@ impl Posterior {
     pub(super) fn marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<LatentMarginals> {
         let model = &*self.model;
         let functions = self.functions();
-        if exact {
-            return self.exact_marginals(x);
-        }
         require!(
-            functions.draws() > 0,
+            exact || functions.draws() > 0,
             "this model kept no samples, which its standard deviations come from; fit it with samples, or ask for the mean alone or for exact ones"
         );
         let mut mean = Array1::zeros(x.nrows());
         let mut variance = Array1::zeros(x.nrows());
         let mut squared_error = 0.0;
-        // Each query costs a small factorisation, which on the host takes about a millisecond, and on low-dimensional
-        // data far less.
-        let most = if functions.exactness().tree_error.is_some() { 16_384 } else { 1024 };
+        // An estimate costs a small factorisation for each query: about a millisecond on the host, and far less on
+        // low-dimensional data.
+        let most = match functions.exactness().tree_error {
+            _ if exact => ((1 << 34) / functions.system.len().pow(2)).max(128),
+            Some(_) => 16_384,
+            None => 1024,
+        };
         self.in_chunks(functions, x, most, |call, rows, points| {
-            let (outputs, variances, error) =
-                model.variance.estimate(&call.context(model.seed), &model.conditioned, &points)?;
+            let context = &call.context(model.seed);
+            let (outputs, variances, error) = if exact {
+                let outputs = functions.mean(&call.engine, &points)?;
+                let of_kernel = variance::exact(context, &functions.system, &points, x.nrows())?;
+                (outputs, of_kernel + row_squares(&functions.trend_factor(&call.engine, &points)?), 0.0)
+            } else {
+                model.variance.estimate(context, &model.conditioned, &points)?
+            };
             mean.slice_mut(s![rows.clone(), NewAxis]).assign(&outputs);
             variance.slice_mut(s![rows]).assign(&variances);
             squared_error += error * error * points.len() as f64 / x.nrows() as f64;
@@ -180,23 +187,7 @@ impl Posterior {
 
     /// [`Posterior::predict`] with exact standard deviations. A large model solves once for each query.
     pub fn predict_exact<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        self.prediction(x, &self.exact_marginals(x)?)
-    }
-
-    fn exact_marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<LatentMarginals> {
-        let model = &*self.model;
-        let functions = self.functions();
-        let mut mean = Array1::zeros(x.nrows());
-        let mut variance = Array1::zeros(x.nrows());
-        self.in_chunks(functions, x, ((1 << 34) / functions.system.len().pow(2)).max(128), |call, rows, points| {
-            mean.slice_mut(s![rows.clone(), NewAxis]).assign(&functions.mean(&call.engine, &points)?);
-            let of_kernel = variance::exact(&call.context(model.seed), &functions.system, &points, x.nrows())?;
-            variance
-                .slice_mut(s![rows])
-                .assign(&(of_kernel + row_squares(&functions.trend_factor(&call.engine, &points)?)));
-            Ok(())
-        })?;
-        Ok(LatentMarginals { mean, variance, error: 0.0 })
+        self.prediction(x, &self.marginals(x, true)?)
     }
 
     pub(super) fn prediction<A: Copy + Into<f64>>(
@@ -255,7 +246,7 @@ impl Posterior {
     /// The trend at each query, or without one the prior mean.
     pub fn predict_trend<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         self.require_linear("a trend")?;
-        let points = self.model.conditioned.embedding.apply(self.model.read(x, "the query")?);
+        let points = self.model.embed(x, "the query")?;
         Ok(self.model.in_units(match &self.functions().trend {
             Some((trend, coefficients)) => {
                 trend.basis.times(&points, &coefficients.slice(s![.., ..1])).remove_axis(Axis(1))
@@ -287,22 +278,18 @@ impl Posterior {
         let values = x.nrows() as f64 * (count * self.inputs()) as f64;
         limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
         let mut out = Array3::zeros((x.nrows(), count, self.inputs()));
-        self.in_chunks(
-            functions,
-            x,
-            ((1 << 16) / count.max(1)).clamp(1, functions.direct_rows()),
-            |call, rows, points| {
-                let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
-                let found = gradients(&points, count, |at, chosen| derivatives(&call.engine, at, chosen))?;
-                for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
-                    for (function, of_function) in found.rows().into_iter().enumerate() {
-                        out.slice_mut(s![row, function, ..])
-                            .assign(&model.conditioned.embedding.pull_back(held, &of_function));
-                    }
+        let most = ((1 << 16) / count.max(1)).clamp(1, functions.direct_rows());
+        self.in_chunks(functions, x, most, |call, rows, points| {
+            let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
+            let found = gradients(&points, count, |at, chosen| derivatives(&call.engine, at, chosen))?;
+            for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
+                for (function, of_function) in found.rows().into_iter().enumerate() {
+                    out.slice_mut(s![row, function, ..])
+                        .assign(&model.conditioned.embedding.pull_back(held, &of_function));
                 }
-                Ok(())
-            },
-        )?;
+            }
+            Ok(())
+        })?;
         for &k in &model.data.coding.logs {
             let mut of_input = out.index_axis_mut(Axis(2), k);
             of_input /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
@@ -316,7 +303,7 @@ impl Posterior {
         limits::COVARIANCE_ROWS.check(x.nrows())?;
         let model = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
-        let points = model.conditioned.embedding.apply(model.read(x, "the query")?);
+        let points = model.embed(x, "the query")?;
         if points.len() == 0 {
             return Ok(Array2::zeros((0, 0)));
         }
