@@ -7,7 +7,8 @@ use super::{Host, Space, Term};
 use crate::columnwise::in_runs;
 use crate::dense::{Cholesky, OnProgress};
 use crate::error::{Error, Result};
-use crate::points::{Points, ranges, select_rows};
+use crate::kernel::Covariance;
+use crate::points::{Points, ranges, select_rows, subranges};
 use crate::report::Precision;
 
 /// A = K + diag(λ).
@@ -36,7 +37,11 @@ pub(crate) fn singular() -> Error {
     Error::InvalidInput(format!("{cause}; raise it, or choose a rougher kernel"))
 }
 
-impl Matrix<'_> {
+impl<'a> Matrix<'a> {
+    pub fn new(covariance: Covariance, points: &'a Points, noise: &'a [f64], host: Host) -> Self {
+        Self { space: Space::of(covariance, points, []), points, noise, host }
+    }
+
     pub fn noise_at(&self, rows: &[u32]) -> Vec<f64> {
         rows.iter().map(|&row| self.noise[row as usize]).collect()
     }
@@ -55,7 +60,7 @@ impl Matrix<'_> {
             on_progress(0.0)?;
             some.par_iter_mut().for_each(|(panel, rows)| {
                 let part = self.points.slice(rows.clone());
-                for columns in ranges(n - rows.start, 4 * ROWS).map(|at| rows.start + at.start..rows.start + at.end) {
+                for columns in subranges(rows.start..n, 4 * ROWS) {
                     let values = self.host.gram(self.space.covariance, &part, &self.points.slice(columns.clone()));
                     panel.slice_mut(s![.., columns]).assign(&values);
                 }

@@ -127,7 +127,7 @@ pub(crate) trait Backend {
 
     /// Block descent from this iterate.
     fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
-        descent_on_host(self, matrix, start, plan)
+        descent::on_host(self, matrix, start, plan)
     }
 
     /// Conditions each query on its own rows. All have equally many.
@@ -188,17 +188,6 @@ pub(crate) trait Expansion: Send + Sync {
     fn neighbourhoods(&self, _: Matrix<'_>, _queries: &Points, _count: usize) -> Result<Option<Vec<Neighbourhood>>> {
         Ok(None)
     }
-}
-
-/// [`Backend::descent`] with the host making and applying each factor.
-fn descent_on_host<'a>(
-    backend: &(impl Backend + ?Sized),
-    matrix: Matrix<'a>,
-    start: &Iterate,
-    plan: Plan<'_>,
-) -> Result<Box<dyn Descent + 'a>> {
-    let field = backend.field(matrix.space, matrix.points, start.weights.ncols())?;
-    Ok(descent::on_host(field, matrix, plan))
 }
 
 fn condition_on_host(matrix: Matrix<'_>, queries: &Points, rows: &[Vec<u32>]) -> Result<Vec<Local>> {

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, s};
 
-use super::{Backend, Space, Term, product};
-use crate::error::Result;
+use super::{Space, Term};
 use crate::kernel::Covariance;
 use crate::points::{Points, select_rows};
 
@@ -48,19 +47,5 @@ impl Patches<'_> {
 
     pub(super) fn zeros(&self, patch: &Patch) -> Array2<f64> {
         Array2::zeros((patch.targets.len(), self.term.weights.ncols()))
-    }
-
-    /// [`Backend::patches`], by an ordinary product for each.
-    pub(super) fn one_by_one(&self, backend: &dyn Backend) -> Result<Vec<Array2<f64>>> {
-        let one = |patch: &Patch| {
-            let rows = patch.source_rows();
-            if rows.is_empty() {
-                return Ok(self.zeros(patch));
-            }
-            let [targets, sources] = self.centred(patch, &rows);
-            let weights = select_rows(&self.term.weights, &rows);
-            product(backend, self.space.covariance, &targets, Term::kernel(&sources, &weights))
-        };
-        self.list.iter().map(one).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
 
-use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Patches, Rule, Space, Term};
+use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Patch, Patches, Rule, Space, Term, product};
 use crate::error::Result;
 use crate::kernel::Covariance;
 use crate::points::{Points, select_rows};
@@ -27,7 +27,16 @@ impl Backend for Reference {
     }
 
     fn patches(&self, patches: Patches<'_>) -> Result<Vec<Array2<f64>>> {
-        patches.one_by_one(self)
+        let one = |patch: &Patch| {
+            let rows = patch.source_rows();
+            if rows.is_empty() {
+                return Ok(patches.zeros(patch));
+            }
+            let [targets, sources] = patches.centred(patch, &rows);
+            let weights = select_rows(&patches.term.weights, &rows);
+            product(self, patches.space.covariance, &targets, Term::kernel(&sources, &weights))
+        };
+        patches.list.iter().map(one).collect()
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
@@ -137,19 +146,17 @@ impl Expansion for Sums {
 
     fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         let dims = points.dims();
+        let covariance = self.covariance;
         let mut out = Array2::zeros((points.len(), dims + 1));
         for (i, (&column, mut row)) in chosen.iter().zip(out.rows_mut()).enumerate() {
             let x = points.coordinates.row(i);
             for (j, weights) in self.weights.rows().into_iter().enumerate() {
                 let source = self.sources.coordinates.row(j);
                 let (value, gradient) = match self.basis {
-                    Basis::Kernel => {
-                        let covariance = self.covariance;
-                        (
-                            covariance.pair(points, i, &self.sources, j).0,
-                            covariance.gradient(points, i, &self.sources, j),
-                        )
-                    }
+                    Basis::Kernel => (
+                        covariance.pair(points, i, &self.sources, j).0,
+                        covariance.gradient(points, i, &self.sources, j),
+                    ),
                     Basis::Cosine => {
                         let (sin, cos) = phase(x, source).sin_cos();
                         (cos, -TAU * sin * &source.slice(s![..-1]))

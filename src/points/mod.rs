@@ -202,5 +202,11 @@ pub(crate) fn place_rows(part: &ArrayRef2<f64>, rows: &[u32], out: &mut ArrayRef
 
 /// Consecutive ranges of at most `size` that cover `0..len`.
 pub(crate) fn ranges(len: usize, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
-    (0..len).step_by(size).map(move |start| start..len.min(start + size))
+    subranges(0..len, size)
+}
+
+/// Consecutive ranges of at most `size` that cover `whole`.
+pub(crate) fn subranges(whole: Range<usize>, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let end = whole.end;
+    whole.step_by(size).map(move |start| start..end.min(start + size))
 }

@@ -21,6 +21,7 @@ use crate::report::Precision;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
 pub struct Solver(pub(crate) Options);
 
 impl Solver {
@@ -61,13 +62,11 @@ impl Solver {
     }
 
     /// Stops when every column's relative residual ‖b − (K + λI)α‖ / ‖b‖ is at most this.
-    #[must_use]
     pub fn with_tolerance(self, tolerance: f64) -> Self {
         Self(Options { tolerance: Some(tolerance), ..self.0 })
     }
 
     /// Stops after about this many passes.
-    #[must_use]
     pub fn with_max_passes(self, passes: f64) -> Self {
         Self(Options { max_passes: Some(passes), ..self.0 })
     }
@@ -75,26 +74,22 @@ impl Solver {
     /// Runs exactly this many passes and decides nothing, so that a pass can be timed. There is no stopping
     /// rule, no change of method or precision, and no final check, so the report never says converged. A
     /// warm start and the preconditioner of `cg` add their own cost. It applies to fits, updates and bare solves.
-    #[must_use]
     pub fn with_fixed_passes(self, passes: usize) -> Self {
         Self(Options { fixed_passes: Some(passes), ..self.0 })
     }
 
     /// Stops about this long after the call began. Learning may use half of it.
-    #[must_use]
     pub fn with_max_time(self, time: Duration) -> Self {
         Self(Options { max_time: Some(time.as_secs_f64()), ..self.0 })
     }
 
     /// Returns the best result of a solve that misses its tolerance, in place of
     /// [`Error::NotConverged`]. [`Report::converged`](crate::Report::converged) then tells.
-    #[must_use]
     pub fn with_best_effort(self, best_effort: bool) -> Self {
         Self(Options { best_effort, ..self.0 })
     }
 
     /// Keeps to one precision. By default a solve uses f32 for as long as that is accurate enough.
-    #[must_use]
     pub fn with_precision(self, precision: Precision) -> Self {
         Self(Options { precision: Some(precision), ..self.0 })
     }
@@ -102,37 +97,31 @@ impl Solver {
     /// Saves an iterative solve to this file at intervals, when cancelled and at its end, and
     /// resumes from the file if it exists. A file of other data or settings is refused.
     /// Delete it once the result is safe.
-    #[must_use]
     pub fn with_checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Self(Options { checkpoint: Some(path.into()), ..self.0 })
     }
 
     /// Rows in each block, or in each of SDD's batches (B).
-    #[must_use]
     pub fn with_batch_size(self, rows: usize) -> Self {
         Self(Options { batch_size: Some(rows), ..self.0 })
     }
 
     /// SDD's step βn. By default it comes from an estimate of K's largest eigenvalue.
-    #[must_use]
     pub fn with_step_size(self, step: f64) -> Self {
         Self(Options { step_size: Some(step), ..self.0 })
     }
 
     /// SDD's Nesterov momentum ρ, at least 0 and under 1. By default 0.9.
-    #[must_use]
     pub fn with_momentum(self, momentum: f64) -> Self {
         Self(Options { momentum: Some(momentum), ..self.0 })
     }
 
     /// SDD's geometric averaging rate r, above 0 and at most 1. By default 100/T.
-    #[must_use]
     pub fn with_averaging(self, rate: f64) -> Self {
         Self(Options { averaging: Some(rate), ..self.0 })
     }
 
     /// The most steps T that SDD takes.
-    #[must_use]
     pub fn with_steps(self, steps: usize) -> Self {
         Self(Options { steps: Some(steps), ..self.0 })
     }

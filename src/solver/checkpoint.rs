@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use super::context::Context;
+use super::context::{Context, Identity};
 use super::problem::Problem;
 use crate::error::{Error, Result};
 use crate::report::Precision;
@@ -36,18 +36,12 @@ pub(super) struct Checkpoint<'a> {
     saved: bool,
 }
 
-fn foreign(path: &Path) -> Error {
-    Error::file(
-        path,
-        "this checkpoint belongs to other data or settings; run the command that made it, or delete it to start again",
-    )
-}
-
 impl Header {
     /// Whether it is this job's, and not that of the model which this job updates. Any other is refused.
     fn is_current(&self, context: &Context<'_>, path: &Path) -> Result<bool> {
         let obsolete = Some(self.data) == context.job.earlier_data;
-        if self.job == context.job.whole || obsolete { Ok(!obsolete) } else { Err(foreign(path)) }
+        let message = "this checkpoint belongs to other data or settings; run the command that made it, or delete it to start again";
+        if self.job == context.job.whole || obsolete { Ok(!obsolete) } else { Err(Error::file(path, message)) }
     }
 }
 
@@ -90,17 +84,8 @@ impl<'a> Checkpoint<'a> {
         let start = Instant::now();
         let order = self.problem.order();
         let hyperparameters = self.problem.hyperparameters.clone();
-        let mut writer = Writer::new(
-            FORMAT,
-            &Header {
-                job: self.context.job.whole,
-                data: self.context.job.data,
-                passes,
-                precision,
-                order,
-                hyperparameters,
-            },
-        );
+        let Identity { whole: job, data, .. } = self.context.job;
+        let mut writer = Writer::new(FORMAT, &Header { job, data, passes, precision, order, hyperparameters });
         writer.matrix("weights", weights);
         match writer.save(path) {
             // A path that could never have worked is the caller's mistake.

@@ -128,7 +128,7 @@ impl<'a> Driver<'a> {
             let fallbacks = Fallbacks {
                 widen: options.may_widen(self.precision) || (self.route == Route::Tree && sharpenings < SHARPENINGS),
                 suspect: options.may_widen(self.precision) && self.likely_precision() == Precision::F64,
-                change_method: self.may_change_route(),
+                change_method: options.algorithm == Algorithm::Auto && matches!(self.route, Route::Block | Route::Tree),
                 trusts_probe: self.route == Route::Block && options.tolerance.is_none(),
             };
             let mut rule = StoppingRule::new(method.temperament(), fallbacks);
@@ -186,10 +186,6 @@ impl<'a> Driver<'a> {
 
     fn likely_precision(&self) -> Precision {
         self.precision.wider(self.context.options.precision_to_finish(&self.residual_check.accuracy))
-    }
-
-    fn may_change_route(&self) -> bool {
-        self.context.options.algorithm == Algorithm::Auto && matches!(self.route, Route::Block | Route::Tree)
     }
 
     fn tree(&self) -> Option<Arc<Tree>> {

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use super::methods::block::{entry_work, shape_of};
+use super::methods::block::{EntryWork, Shape};
 use super::options::Algorithm;
 use super::precondition::BLOCK_ROWS;
 use super::precondition::pivoted::Pivoted;
@@ -140,8 +140,8 @@ impl<'a> Planner<'a> {
     fn prices(&self, accuracy: &HeldOutError, precision: Precision) -> Prices {
         let n = self.matrix.len() as f64;
         let columns = self.columns as f64;
-        let entry = entry_work(self.matrix, self.columns, precision);
-        let shape = shape_of(self.context, self.matrix, self.columns, precision);
+        let entry = EntryWork::new(self.matrix, self.columns, precision);
+        let shape = Shape::new(self.context, self.matrix, self.columns, precision);
         let speed = self.context.engine.advantage(precision);
         let depth = -(0.005 * accuracy.variance.min(1.0).sqrt()).ln();
         let depth = self.context.options.tolerance.map_or(depth, |tolerance| (-tolerance.ln()).max(1.0));

@@ -29,7 +29,7 @@ use self::translation::{Offset, Tolerance, Translation, Translator};
 use crate::backend::{Engine, Patch, Patches, Space, Term, product};
 use crate::error::Result;
 use crate::kernel::Embedding;
-use crate::points::{Points, place_rows, ranges, select_rows};
+use crate::points::{Points, place_rows, select_rows, subranges};
 use crate::report::Precision;
 
 /// The sources in a cube up to which it may be left whole. The one that makes least work is taken.
@@ -185,9 +185,7 @@ impl Tree {
         pieces: impl Iterator<Item = Piece>,
         deliver: &mut Deliver<'_>,
     ) -> Result<()> {
-        let cut = |(leaf, rows): Piece| {
-            ranges(rows.len(), PIECE).map(move |piece| (leaf, rows.start + piece.start..rows.start + piece.end))
-        };
+        let cut = |(leaf, rows): Piece| subranges(rows, PIECE).map(move |piece| (leaf, piece));
         let pieces: Vec<Piece> = pieces.flat_map(cut).collect();
         let each = (pieces.len() * RUN_VALUES / (targets.len() * weights.ncols().div_ceil(8)).max(1)).max(16);
         for some in pieces.chunks(each) {

@@ -14,7 +14,7 @@ use super::legendre::recurrence;
 use super::plan::{Link, Plan};
 use crate::dense::{add_product, multiply};
 use crate::error::Result;
-use crate::points::{Points, ranges};
+use crate::points::{Points, ranges, subranges};
 use crate::simd::vectorised;
 
 /// Rows whose polynomials are evaluated together.
@@ -85,7 +85,7 @@ impl Tree {
     /// Σ φ(x) w over some sorted rows of a cube: columns × terms.
     fn moments(&self, weights: &ArrayRef2<f64>, rows: Range<usize>, cube: (usize, Place), terms: usize) -> Array2<f64> {
         let mut sum = Array2::zeros((weights.ncols(), terms));
-        for run in ranges(rows.len(), RUN).map(|run| rows.start + run.start..rows.start + run.end) {
+        for run in subranges(rows, RUN) {
             let lines = vectorised(
                 Arch::new(),
                 #[inline(always)]
@@ -155,9 +155,7 @@ impl Tree {
             let each = moments.values.par_chunks_mut((terms * columns).max(1)).zip(&tier.sources);
             each.filter(|pair| pair.1.first_part.is_none()).for_each(|(out, cube)| {
                 let mut out = ArrayViewMut2::from_shape((columns, terms), out).expect("whole rows");
-                let pieces: Vec<_> = ranges(cube.rows.len(), PIECE)
-                    .map(|piece| cube.rows.start + piece.start..cube.rows.start + piece.end)
-                    .collect();
+                let pieces: Vec<_> = subranges(cube.rows.clone(), PIECE).collect();
                 let sums: Vec<_> = pieces
                     .into_par_iter()
                     .map(|rows| self.moments(weights, rows, (level, cube.place), terms))

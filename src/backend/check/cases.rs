@@ -217,8 +217,7 @@ impl Case {
             Operation::Patches => {
                 let list = [(0..1, 0..self.sources), (1..130, 7..70), (130..200, 9..9), (200..300, 100..613)]
                     .map(|(targets, sources)| Patch { targets, sources: vec![sources, 0..0] });
-                let term = Term::kernel(&sources, &weights);
-                let sums = backend.patches(Patches { space, targets: &points, term, list: &list })?;
+                let sums = backend.patches(Patches { space, targets: &points, term: kernel, list: &list })?;
                 Ok(concatenate(Axis(0), &sums.iter().map(|sum| sum.view()).collect::<Vec<_>>()).expect("equal widths"))
             }
             Operation::Query => backend.expansion(space, kernel)?.values(&points, 1),
@@ -278,7 +277,7 @@ impl Case {
         generator: &mut Generator,
     ) -> Result<Array2<f64>> {
         let noise: Vec<f64> = (0..self.rows).map(|row| 1.0 + (row % 4) as f64 / 4.0).collect();
-        let matrix = Matrix { space: Space::of(self.covariance, points, []), points, noise: &noise, host: Host::Tuned };
+        let matrix = Matrix::new(self.covariance, points, &noise, Host::Tuned);
         let iterate = &mut Iterate::new(0.5 * &residual, residual);
         let plan = Plan {
             block_rows: self.sources + TILE,
@@ -331,24 +330,12 @@ impl Case {
         let mut residual = concatenate![Axis(0), *values, values.slice(s![70..71, ..])];
         residual[(70, 0)] += 1.0;
         let noise = vec![1e-9; points.len()];
-        let matrix = Matrix {
-            space: Space::of(self.covariance, &points, []),
-            points: &points,
-            noise: &noise,
-            host: Host::Tuned,
-        };
+        let matrix = Matrix::new(self.covariance, &points, &noise, Host::Tuned);
         let iterate = &mut Iterate::new(Array2::zeros(residual.dim()), residual);
-        let mut descent = backend.descent(
-            matrix,
-            iterate,
-            Plan {
-                block_rows: points.len(),
-                probes: &[0],
-                watched: &points.slice(0..0),
-                predictions: None,
-                precision: Precision::F64,
-            },
-        )?;
+        let watched = &points.slice(0..0);
+        let plan =
+            Plan { block_rows: points.len(), probes: &[0], watched, predictions: None, precision: Precision::F64 };
+        let mut descent = backend.descent(matrix, iterate, plan)?;
         descent.begin(&[], iterate)?;
         descent.step(&[Vec::from_iter(0..points.len() as u32).into()], &mut |_| Ok(true))?;
         descent.finish(iterate)?;

@@ -42,24 +42,16 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn product(self, backend: &dyn Backend, dims: usize, columns: usize) -> Result<Check> {
-        self.product_at(backend, dims, columns, 1.0)
-    }
-
     /// With points this many times as far apart as a cloud's.
-    fn product_at(self, backend: &dyn Backend, dims: usize, columns: usize, spread: f64) -> Result<Check> {
+    fn product(self, backend: &dyn Backend, dims: usize, columns: usize, spread: f64) -> Result<Check> {
         let [batch, points] = [self.batch, self.rows].map(|rows| Points::from(cloud(rows, dims).coordinates * spread));
         let mut iterates = backend.iterates(Space::of(COVARIANCE, &points, []), &points, columns)?;
         let offsets = Array2::ones((self.rows, columns));
         let all = Batch { rows: (0..self.rows as u32).collect(), points, noise: vec![0.0; self.rows], offsets };
         iterates.update(&all, Rule { step: 1.0, momentum: 0.0, averaging: 1.0 })?;
         let seconds = best_time(|| iterates.image(&batch).map(drop))?;
-        Ok(rate(
-            format!("product {}x{} d={dims} columns={columns}", self.batch, self.rows),
-            self.batch * self.rows,
-            seconds,
-            "evaluations/s",
-        ))
+        let name = format!("product {}x{} d={dims} columns={columns}", self.batch, self.rows);
+        Ok(rate(name, self.batch * self.rows, seconds, "evaluations/s"))
     }
 
     fn features(self, backend: &dyn Backend) -> Result<Check> {
@@ -71,12 +63,8 @@ impl Sizes {
             field.add(Term { basis: Basis::Cosine, sources: &frequencies, weights: weights.view() }, 1.0)?;
             field.gather(&[0]).map(drop)
         })?;
-        Ok(rate(
-            format!("features {}x{} d=8 columns=64", self.rows, self.features),
-            self.rows * self.features,
-            seconds,
-            "evaluations/s",
-        ))
+        let name = format!("features {}x{} d=8 columns=64", self.rows, self.features);
+        Ok(rate(name, self.rows * self.features, seconds, "evaluations/s"))
     }
 
     fn update(self, backend: &dyn Backend) -> Result<Check> {
@@ -127,11 +115,11 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
     };
     let backend = engine.backend(Precision::F32);
     for (dims, columns) in [(3, 1), (8, 1), (26, 1), (90, 1), (8, 64), (26, 64)] {
-        each(sizes.product(&*backend, dims, columns)?);
+        each(sizes.product(&*backend, dims, columns, 1.0)?);
     }
     // Rows four lengthscales apart are too far from their tile's middle for the CPU's dot-product form.
     for dims in [26, 90] {
-        let check = sizes.product_at(&*backend, dims, 1, 3.0)?;
+        let check = sizes.product(&*backend, dims, 1, 3.0)?;
         each(Check { name: format!("{} spread", check.name), ..check });
     }
     for measure in [Sizes::features, Sizes::update, Sizes::paths] {
@@ -151,7 +139,7 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
         .map(|filling_groups| (format!("filling_groups={filling_groups}"), Tuning { filling_groups, ..usual }));
     for (label, tuning) in held.into_iter().chain(filling).filter(|_| sweep) {
         for (dims, columns) in [(8, 1), (26, 1), (8, 64)] {
-            let check = sizes.product(&shaders(tuning), dims, columns)?;
+            let check = sizes.product(&shaders(tuning), dims, columns, 1.0)?;
             each(Check { name: format!("{}, {label}", check.name), ..check });
         }
     }
@@ -162,8 +150,8 @@ pub(super) fn measure(engine: &Engine, sweep: bool, each: &mut dyn FnMut(Check))
 fn block_pass(shaders: &Shaders, rows: usize, columns: usize, each: &mut dyn FnMut(Check)) -> Result<()> {
     let points = cloud(rows, 8);
     let points = &points.select(&spatial_order(&points));
-    let matrix =
-        Matrix { space: Space::of(COVARIANCE, points, []), points, noise: &vec![1.0; rows], host: Host::Tuned };
+    let noise = vec![1.0; rows];
+    let matrix = Matrix::new(COVARIANCE, points, &noise, Host::Tuned);
     let iterate = &mut Iterate::new(Array2::zeros((rows, columns)), Array2::ones((rows, columns)));
     let plan = Plan {
         block_rows: if rows < 200_000 { 512 } else { 1024 },

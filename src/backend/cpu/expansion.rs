@@ -55,11 +55,7 @@ impl<T: Real> Expansion for Packed<T> {
     fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>> {
         let Self { arch, space, basis, ref sources, ref weights } = *self;
         let targets = &Targets::new(space, points);
-        let mut values = Tiles::zeros(points.len(), columns);
-        Product { arch, basis, targets, sources, weights }.add_to(&mut values);
-        let mut out = Array2::zeros((points.len(), columns));
-        values.unpack(&mut out);
-        Ok(out)
+        Ok(Product { arch, basis, targets, sources, weights }.to_matrix(points.len(), columns))
     }
 
     fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {

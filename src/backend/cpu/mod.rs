@@ -132,17 +132,11 @@ impl<T: Real> Field for Values<T> {
     }
 
     fn add(&mut self, term: Term<'_>, sign: f64) -> Result<()> {
+        let Self { arch, space, ref targets, ref mut values } = *self;
         for rows in ranges(term.sources.len(), SLAB) {
-            let sources = Sources::for_products(self.space.covariance, &term.sources.slice(rows.clone()));
-            let weights = Tiles::pack(&term.weights.slice(s![rows, ..]), sign);
-            Product {
-                arch: self.arch,
-                basis: term.basis,
-                targets: &self.targets,
-                sources: &sources,
-                weights: &weights,
-            }
-            .add_to(&mut self.values);
+            let sources = &Sources::for_products(space.covariance, &term.sources.slice(rows.clone()));
+            let weights = &Tiles::pack(&term.weights.slice(s![rows, ..]), sign);
+            Product { arch, basis: term.basis, targets, sources, weights }.add_to(values);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! distances, the profile, and a matrix product with a 4 × 5 register tile. One column needs no third.
 
 use bytemuck::Zeroable;
+use ndarray::Array2;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
@@ -69,6 +70,15 @@ impl<T: Real> Product<'_, T> {
                 (0..spans).for_each(|span| self.add_span(tile, span, scratch, out));
             });
         }
+    }
+
+    /// The product as a new matrix of this size.
+    pub fn to_matrix(&self, rows: usize, columns: usize) -> Array2<f64> {
+        let mut sums = Tiles::zeros(rows, columns);
+        self.add_to(&mut sums);
+        let mut out = Array2::zeros((rows, columns));
+        sums.unpack(&mut out);
+        out
     }
 
     fn add_span(&self, tile: usize, span: usize, scratch: &mut Scratch<T>, out: &mut [Line<T>]) {

@@ -33,19 +33,9 @@ impl<T: Real> State<T> {
 
 impl<T: Real> Iterates for State<T> {
     fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
-        let targets = Targets::new(self.space, points);
-        let mut image = Tiles::zeros(points.len(), self.ahead.width);
-        Product {
-            arch: self.arch,
-            basis: Basis::Kernel,
-            targets: &targets,
-            sources: &self.sources,
-            weights: &self.ahead,
-        }
-        .add_to(&mut image);
-        let mut out = Array2::zeros((image.rows, image.width));
-        image.unpack(&mut out);
-        Ok(out)
+        let Self { arch, space, ref sources, ahead: ref weights, .. } = *self;
+        let targets = &Targets::new(space, points);
+        Ok(Product { arch, basis: Basis::Kernel, targets, sources, weights }.to_matrix(points.len(), weights.width))
     }
 
     fn update(&mut self, batch: &Batch, rule: Rule) -> Result<()> {

@@ -94,7 +94,7 @@ impl<'a> Steps<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{Host, Space};
+    use crate::backend::Host;
     use crate::kernel::{Covariance, Profile};
     use crate::random::{Stream, normal};
 
@@ -104,8 +104,7 @@ mod tests {
         let generator = &mut Stream::Check.generator(0, 0);
         let points = &Points::from(Array2::from_shape_simple_fn((12, 2), || normal(generator)));
         let residual = Array2::from_shape_simple_fn((12, 2), || normal(generator));
-        let space = Space::of(Covariance::Stationary(Profile::Matern52), points, []);
-        let matrix = Matrix { space, points, noise: &[0.05; 12], host: Host::Reference };
+        let matrix = Matrix::new(Covariance::Stationary(Profile::Matern52), points, &[0.05; 12], Host::Reference);
         let importance = ndarray::array![1.0, 3.0];
         let fall = |rows: &[u32]| {
             let mut whitened = crate::points::select_rows(&residual, rows);

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::steps::Steps;
 use super::{Block, Descent, GoOn, Iterate, Plan, Readout};
-use crate::backend::{Field, Matrix, Term};
+use crate::backend::{Backend, Field, Matrix, Term};
 use crate::columnwise::add_scaled;
 use crate::dense::Cholesky;
 use crate::error::Result;
@@ -48,12 +48,15 @@ pub(in crate::backend) trait Stepper {
 
 struct OneProcess(Box<dyn Field>);
 
+/// [`Backend::descent`] with the host making and applying each factor.
 pub(in crate::backend) fn on_host<'a>(
-    residual: Box<dyn Field>,
+    backend: &(impl Backend + ?Sized),
     matrix: Matrix<'a>,
+    start: &Iterate,
     plan: Plan<'_>,
-) -> Box<dyn Descent + 'a> {
-    Box::new(Stepwise::new(OneProcess(residual), matrix, plan, rayon::current_num_threads()))
+) -> Result<Box<dyn Descent + 'a>> {
+    let residual = backend.field(matrix.space, matrix.points, start.weights.ncols())?;
+    Ok(Box::new(Stepwise::new(OneProcess(residual), matrix, plan, rayon::current_num_threads())))
 }
 
 impl Stepper for OneProcess {

@@ -10,7 +10,7 @@ use crate::error::Result;
 /// One instance for the process, behind a lock: NVIDIA's drivers crash when instances or devices
 /// are created concurrently.
 struct Registry {
-    usable: Vec<(wgpu::Adapter, Description)>,
+    usable: Vec<(Description, wgpu::Adapter)>,
     unusable: Vec<Description>,
     opened: HashMap<usize, Arc<Gpu>>,
 }
@@ -19,10 +19,9 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
     let described = all.into_iter().map(|adapter| (describe(&adapter), adapter));
-    let (mut usable, unusable): (Vec<_>, Vec<_>) =
-        described.map(|(description, adapter)| (adapter, description)).partition(|(adapter, _)| is_usable(adapter));
-    usable.sort_by_key(|(_, description)| description.kind);
-    let unusable = unusable.into_iter().map(|(_, description)| description).collect();
+    let (mut usable, unusable): (Vec<_>, Vec<_>) = described.partition(|(_, adapter)| is_usable(adapter));
+    usable.sort_by_key(|(description, _)| description.kind);
+    let unusable = unusable.into_iter().map(|(description, _)| description).collect();
     Mutex::new(Registry { usable, unusable, opened: HashMap::new() })
 });
 
@@ -100,14 +99,14 @@ pub(crate) fn adapters() -> Vec<Description> {
     if is_inherited() {
         return Vec::new();
     }
-    registry().usable.iter().map(|(_, description)| description.clone()).collect()
+    registry().usable.iter().map(|(description, _)| description.clone()).collect()
 }
 
 /// The adapter at this place in [`adapters`]. One that has failed is opened afresh.
 pub(crate) fn open(index: usize) -> Result<Arc<Gpu>> {
     let mut registry = registry();
     if registry.opened.get(&index).is_none_or(|gpu| gpu.healthy().is_err()) {
-        let (adapter, description) = &registry.usable[index];
+        let (description, adapter) = &registry.usable[index];
         let gpu = Gpu::open(adapter, description.clone())?;
         registry.opened.insert(index, Arc::new(gpu));
     }
@@ -119,7 +118,7 @@ pub(crate) fn open(index: usize) -> Result<Arc<Gpu>> {
 pub(crate) fn private(alter: impl FnOnce(Description) -> Description) -> Option<Arc<Gpu>> {
     use std::io::Write;
     let opened =
-        registry().usable.first().map(|(adapter, description)| Gpu::open(adapter, alter(description.clone())).unwrap());
+        registry().usable.first().map(|(description, adapter)| Gpu::open(adapter, alter(description.clone())).unwrap());
     if opened.is_none() {
         assert!(std::env::var_os("CI").is_none(), "CI needs a Vulkan driver");
         writeln!(std::io::stderr(), "skipped a shader test: there is no GPU adapter").unwrap();
@@ -133,7 +132,7 @@ pub(crate) fn absence() -> Option<String> {
         return Some("a GPU does not survive fork, so workers that need one must be started by spawn".into());
     }
     let registry = registry();
-    if registry.usable.iter().any(|(_, description)| description.is_hardware()) {
+    if registry.usable.iter().any(|(description, _)| description.is_hardware()) {
         return None;
     }
     if let Some(lacking) = registry.unusable.iter().find(|description| description.is_hardware()) {

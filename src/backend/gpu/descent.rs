@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, Axis, Zip, s};
+use ndarray::{Array1, Array2, ArrayRef1, Axis, Zip, s};
 
 use super::factors::{Inverses, Slots, height};
 use super::field::Selection;
@@ -230,17 +230,10 @@ impl<'a> State<'a> {
         })
     }
 
-    /// One of the shards' matrices, still in the device's units.
-    fn read(&self, which: usize, out: &mut ArrayRef2<f64>) -> Result<()> {
-        self.shards.iter().try_for_each(|shard| {
-            self.stream.download(&mut [(&shard.matrices[which], out.slice_mut(s![shard.rows.clone(), ..]))])
-        })
-    }
-
     /// The weights after the change in this matrix. `out` stays as it is if the device fails.
     fn read_weights(&self, which: usize, out: &mut Array2<f64>) -> Result<()> {
         let mut weights = Array2::zeros(out.dim());
-        self.read(which, &mut weights)?;
+        self.stream.download_shards(&self.shards, which, &mut weights)?;
         let Self { start, units, .. } = self;
         in_runs(&mut weights, |rows, run| {
             let entries = Zip::from(run).and(start.slice(s![rows, ..])).and_broadcast(units);
@@ -318,7 +311,7 @@ impl Descent for State<'_> {
         }
         if std::mem::take(&mut self.moved) {
             self.read_weights(CHANGE, &mut iterate.weights)?;
-            self.read(RESIDUAL, &mut iterate.residual)?;
+            self.stream.download_shards(&self.shards, RESIDUAL, &mut iterate.residual)?;
             let units = &self.units;
             in_runs(&mut iterate.residual, |_, mut run| run *= units);
         }

@@ -43,14 +43,7 @@ impl Gpu {
         if lose {
             return self.device.destroy();
         }
-        let size = 1 << 50;
-        let usage = wgpu::BufferUsages::STORAGE;
-        drop(self.device.create_buffer(&wgpu::BufferDescriptor {
-            label: Some("too large"),
-            size,
-            usage,
-            mapped_at_creation: false,
-        }));
+        drop(self.buffer(Some("too large"), 1 << 50, wgpu::BufferUsages::STORAGE));
     }
 
     pub(super) fn open(adapter: &wgpu::Adapter, description: Description) -> Result<Self> {
@@ -87,6 +80,10 @@ impl Gpu {
             has_news: false.into(),
             failure,
         })
+    }
+
+    pub(super) fn buffer(&self, label: Option<&str>, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false })
     }
 
     pub(super) fn healthy(&self) -> Result<()> {

@@ -112,16 +112,8 @@ impl Expansion for Uploaded {
     }
 
     fn values(&self, points: &Points, columns: usize) -> Result<Array2<f64>> {
-        let stream = self.stream();
         let product = Product::new(self.space, self.basis, columns, 1.0).with_weight_columns(self.columns);
-        let mut out = Array2::zeros((points.len(), columns));
-        for targets in stream.shards::<1>(self.space, points, columns)? {
-            for sources in &self.shards {
-                stream.product(product, &targets.operand(), &sources.operand())?;
-            }
-            stream.download(&mut [(&targets.matrices[0], out.slice_mut(s![targets.rows, ..]))])?;
-        }
-        Ok(out)
+        self.stream().evaluate(product, points, &self.shards)
     }
 
     fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {

@@ -19,7 +19,7 @@ use crate::backend::tiles::TILE;
 use crate::backend::{Basis, Matrix, Space};
 use crate::dense::Cholesky;
 use crate::error::Result;
-use crate::points::ranges;
+use crate::points::subranges;
 
 /// The most memory for one batch's factors, and for its steps.
 pub(super) const BATCH_BYTES: usize = 256 << 20;
@@ -124,7 +124,7 @@ impl Inverses {
         let [xs, ys, zs] = grid.map(|axis| {
             let each = axis.len().clamp(1, most);
             most /= each;
-            ranges(axis.len(), each).map(move |part| axis.start + part.start..axis.start + part.end)
+            subranges(axis, each)
         });
         for z in zs {
             for (x, y) in ys.clone().flat_map(|y| xs.clone().map(move |x| (x, y.clone()))) {
@@ -198,15 +198,7 @@ impl Inverses {
         self.stream.download(&mut [(values, out.view_mut())])?;
         Ok(out.into_shape_with_order(shape).expect("a row for each block"))
     }
-}
 
-fn padded_inverse(factor: &Cholesky, height: usize) -> Array2<f64> {
-    let mut padded = Array2::zeros((height, height));
-    padded.slice_mut(s![..factor.len(), ..factor.len()]).assign(&factor.inverse_factor().t());
-    padded
-}
-
-impl Inverses {
     /// One column of each block's U, as a row.
     pub fn column(&self, column: usize) -> Result<Array2<f64>> {
         let Self { stream, tiles, blocks, factors } = self;
@@ -239,6 +231,12 @@ impl Inverses {
         };
         Self::new(stream, matrix.space, &slots, blocks.len(), |block| matrix.factor(&blocks[block]))
     }
+}
+
+fn padded_inverse(factor: &Cholesky, height: usize) -> Array2<f64> {
+    let mut padded = Array2::zeros((height, height));
+    padded.slice_mut(s![..factor.len(), ..factor.len()]).assign(&factor.inverse_factor().t());
+    padded
 }
 
 #[cfg(feature = "mpi")]

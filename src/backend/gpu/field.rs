@@ -94,9 +94,7 @@ impl Field for Values {
     }
 
     fn read(&mut self, out: &mut ArrayRef2<f64>) -> Result<()> {
-        self.shards.iter().try_for_each(|shard| {
-            self.stream.download(&mut [(&shard.matrices[0], out.slice_mut(s![shard.rows.clone(), ..]))])
-        })
+        self.stream.download_shards(&self.shards, 0, out)
     }
 
     fn gather(&mut self, rows: &[u32]) -> Result<Array2<f64>> {

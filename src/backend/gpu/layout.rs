@@ -171,6 +171,18 @@ impl Stream {
         self.upload("rows", &all)
     }
 
+    /// Reads matrix number `which` of each shard into that shard's rows of `out`.
+    pub fn download_shards<const N: usize>(
+        &self,
+        shards: &[Shard<N>],
+        which: usize,
+        out: &mut ArrayRef2<f64>,
+    ) -> Result<()> {
+        shards.iter().try_for_each(|shard| {
+            self.download(&mut [(&shard.matrices[which], out.slice_mut(s![shard.rows.clone(), ..]))])
+        })
+    }
+
     /// Reads each buffer into its matrix, in one round trip.
     pub fn download(&self, parts: &mut [(&wgpu::Buffer, ArrayViewMut2<'_, f64>)]) -> Result<()> {
         let sized: Vec<_> =

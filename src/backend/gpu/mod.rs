@@ -38,7 +38,7 @@ use self::shader::Shader;
 use self::stream::{Dispatch, Stream};
 use super::{
     Backend, Descent, Expansion, Field, Iterate, Iterates, Local, Matrix, Patches, Plan, Space, Term, Workload,
-    descent_on_host, product as kernel_product,
+    product as kernel_product,
 };
 use crate::error::Result;
 use crate::points::Points;
@@ -62,7 +62,7 @@ impl Shaders {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.0.traffic.get()
+        *self.0.traffic.borrow()
     }
 
     /// Keeps the device busy with nothing but multiply-adds, and gives their number.
@@ -105,7 +105,7 @@ impl Backend for Shaders {
         let largest = (plan.block_rows + super::tiles::TILE).min(matrix.noise.len());
         match self.0.batch_blocks(matrix.space, largest, start.weights.ncols()) {
             // One block alone is past a binding.
-            0 => descent_on_host(self, matrix, start, plan),
+            0 => super::descent::on_host(self, matrix, start, plan),
             _ => {
                 let watched = match plan.predictions {
                     Some(known) => known.to_owned(),

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use ndarray::{Array2, s};
+
 use super::jobs::{NearJob, ProductJob, ReduceJob};
 use super::layout::{PointSet, Shard};
 use super::shader::{LAYER, Shader, pair_work, words};
@@ -9,7 +11,7 @@ use super::stream::{AXIS, Dispatch, Stream};
 use crate::backend::tiles::TILE;
 use crate::backend::{Basis, Space};
 use crate::error::Result;
-use crate::points::ranges;
+use crate::points::{Points, subranges};
 
 /// Partial sums that one reduction adds, within its loop budget.
 pub(super) const MOST_PARTS: usize = 4096;
@@ -23,13 +25,6 @@ pub(super) struct Operand<'a> {
     pub points: &'a PointSet,
     pub matrix: &'a wgpu::Buffer,
     pub tiles: Range<usize>,
-}
-
-impl Operand<'_> {
-    /// The tiles in this range, counted from its own first.
-    fn part(&self, tiles: Range<usize>) -> Self {
-        Self { tiles: self.tiles.start + tiles.start..self.tiles.start + tiles.end, ..*self }
-    }
 }
 
 impl<const MATRICES: usize> Shard<MATRICES> {
@@ -108,18 +103,33 @@ impl Stream {
         // The masks need a word for each tile and span.
         let most_spans = (self.tuning.submission_work / product.tile_work()) as usize / span;
         let most_spans = most_spans.clamp(1, self.partial_bytes() / 4);
-        for tiles in ranges(targets.tiles.len(), AXIS.min(most_spans)) {
-            let targets = targets.part(tiles);
+        for tiles in subranges(targets.tiles.clone(), AXIS.min(most_spans)) {
+            let targets = Operand { tiles, ..*targets };
             let tiles = targets.tiles.len();
             let parts = (self.partial_bytes() / self.matrix_bytes(tiles * TILE, product.columns)).min(MOST_PARTS);
             let too_few = tiles * (product.full_layers() + 1) < self.tuning.filling_groups;
             let split = too_few && sources.tiles.len() > span && parts > 1;
             let spans = (most_spans / tiles).min(if split { parts } else { shader.tile_budget() / span });
-            for run in ranges(sources.tiles.len(), spans * span) {
-                self.product_piece(product, &targets, &sources.part(run), split)?;
+            for run in subranges(sources.tiles.clone(), spans * span) {
+                self.product_piece(product, &targets, &Operand { tiles: run, ..*sources }, split)?;
             }
         }
         Ok(())
+    }
+
+    /// The product at these points, summed over all shards of sources and read back.
+    pub fn evaluate<const MATRICES: usize>(
+        &self,
+        product: Product,
+        points: &Points,
+        sources: &[Shard<MATRICES>],
+    ) -> Result<Array2<f64>> {
+        let mut out = Array2::zeros((points.len(), product.columns));
+        for targets in self.shards::<1>(product.space, points, product.columns)? {
+            sources.iter().try_for_each(|shard| self.product(product, &targets.operand(), &shard.operand()))?;
+            self.download(&mut [(&targets.matrices[0], out.slice_mut(s![targets.rows, ..]))])?;
+        }
+        Ok(out)
     }
 
     /// A product within all limits. If it is `split`, each span has workgroups of its own.

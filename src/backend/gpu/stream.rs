@@ -57,7 +57,7 @@ pub(super) struct Stream {
     pub gpu: Arc<Gpu>,
     pub tuning: Tuning,
     pub double: bool,
-    pub traffic: Cell<Traffic>,
+    pub traffic: RefCell<Traffic>,
     pending: RefCell<Pending>,
     in_flight: RefCell<VecDeque<wgpu::SubmissionIndex>>,
     finished: wgpu::Buffer,
@@ -68,12 +68,7 @@ pub(super) struct Stream {
 
 fn storage(gpu: &Gpu, label: &str, bytes: usize) -> wgpu::Buffer {
     let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-    gpu.device.create_buffer(&wgpu::BufferDescriptor {
-        label: Some(label),
-        size: bytes.max(32) as u64,
-        usage,
-        mapped_at_creation: false,
-    })
+    gpu.buffer(Some(label), bytes.max(32) as u64, usage)
 }
 
 impl Drop for Stream {
@@ -92,7 +87,7 @@ impl Stream {
             gpu,
             tuning,
             double,
-            traffic: Cell::default(),
+            traffic: RefCell::default(),
             pending: RefCell::default(),
             in_flight: RefCell::default(),
             dispatched_groups: Cell::new(0),
@@ -140,7 +135,7 @@ impl Stream {
     fn write(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         for (i, chunk) in bytes.chunks(UPLOAD_CHUNK).enumerate() {
             self.gpu.guarded(|| self.gpu.queue.write_buffer(buffer, (offset + i * UPLOAD_CHUNK) as u64, chunk))?;
-            self.traffic.update(|traffic| Traffic { bytes: traffic.bytes + chunk.len(), ..traffic });
+            self.traffic.borrow_mut().bytes += chunk.len();
             self.pending.borrow_mut().staged += chunk.len();
             if self.pending.borrow().staged >= UPLOAD_CHUNK {
                 self.submit()?;
@@ -185,11 +180,9 @@ impl Stream {
         pass.dispatch_workgroups(grid[0] as u32, grid[1] as u32, grid[2] as u32);
 
         self.dispatched_groups.update(|count| count.wrapping_add(grid.iter().product::<usize>() as u32));
-        self.traffic.update(|traffic| Traffic {
-            dispatches: traffic.dispatches + 1,
-            largest_work: traffic.largest_work.max(work),
-            ..traffic
-        });
+        self.traffic.borrow_mut().dispatches += 1;
+        let largest_work = self.traffic.borrow().largest_work.max(work);
+        self.traffic.borrow_mut().largest_work = largest_work;
         pending.work += work;
         pending.dispatches += 1;
         let full = pending.work >= self.tuning.submission_work || pending.dispatches >= MOST_DISPATCHES;
@@ -216,7 +209,7 @@ impl Stream {
         };
         copies(&mut encoder);
         let index = self.gpu.guarded(|| self.gpu.queue.submit([encoder.finish()]))?;
-        self.traffic.update(|traffic| Traffic { submissions: traffic.submissions + 1, ..traffic });
+        self.traffic.borrow_mut().submissions += 1;
         if let Some(timing) = self.timing.as_ref().filter(|_| !stamps.is_empty()) {
             self.read(&mut [(&timing.borrow().resolved, bytemuck::cast_slice_mut(&mut stamps))])?;
             timing.borrow_mut().record(&self.gpu, &stamps);
@@ -244,15 +237,8 @@ impl Stream {
         let counter = [(&self.finished, finished.len())];
         let all: Vec<_> = parts.iter().chain(&counter).enumerate().filter(|(_, part)| part.1 > 0).collect();
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let stage = |size: usize| {
-            self.gpu.device.create_buffer(&wgpu::BufferDescriptor {
-                label: Some("read-back"),
-                size: size as u64,
-                usage,
-                mapped_at_creation: false,
-            })
-        };
-        let staging: Vec<_> = all.iter().map(|(_, part)| stage(part.1)).collect();
+        let staging: Vec<_> =
+            all.iter().map(|(_, part)| self.gpu.buffer(Some("read-back"), part.1 as u64, usage)).collect();
         self.submit_with(|encoder| {
             all.iter()
                 .zip(&staging)
@@ -272,12 +258,8 @@ impl Stream {
             let view = view.ok_or_else(|| self.gpu.fail("results could not be read back"))?;
             if at < parts.len() { take(at, &view) } else { finished.copy_from_slice(&view) }
         }
-        let bytes: usize = all.iter().map(|(_, part)| part.1).sum();
-        self.traffic.update(|traffic| Traffic {
-            read_backs: traffic.read_backs + 1,
-            bytes: traffic.bytes + bytes,
-            ..traffic
-        });
+        self.traffic.borrow_mut().read_backs += 1;
+        self.traffic.borrow_mut().bytes += all.iter().map(|(_, part)| part.1).sum::<usize>();
         if u32::from_ne_bytes(finished) != self.dispatched_groups.get() {
             return Err(self.gpu.fail("the driver dropped work, probably on a time-out"));
         }

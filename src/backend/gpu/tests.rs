@@ -21,7 +21,7 @@ fn cloud(rows: usize, dims: usize) -> Points {
 fn no_dispatch_of_a_sweep_outlasts_the_budget() {
     let Some(gpu) = adapters::private(|description| description) else { return };
     let points = &cloud(1200, 43);
-    let matrix = Matrix { space: Space::of(COVARIANCE, points, []), points, noise: &[0.1; 1200], host: Host::Tuned };
+    let matrix = Matrix::new(COVARIANCE, points, &[0.1; 1200], Host::Tuned);
     let blocks: Vec<Block> = (0..3).map(|block| Vec::from_iter(400 * block..400 * (block + 1)).into()).collect();
     let sweep = |tuning| {
         let shaders = Shaders::new(gpu.clone(), tuning, Precision::F32);

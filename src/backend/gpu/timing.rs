@@ -27,18 +27,14 @@ impl Timing {
     /// For submissions of up to this many dispatches.
     pub fn new(gpu: &Gpu, dispatches: usize) -> Option<Self> {
         let count = dispatches as u32 + 1;
+        let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         gpu.device.features().contains(FEATURES).then(|| Self {
             stamps: gpu.device.create_query_set(&wgpu::QuerySetDescriptor {
                 label: None,
                 ty: wgpu::QueryType::Timestamp,
                 count,
             }),
-            resolved: gpu.device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size: 8 * u64::from(count),
-                usage: wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC,
-                mapped_at_creation: false,
-            }),
+            resolved: gpu.buffer(None, 8 * u64::from(count), usage),
             names: Vec::new(),
             totals: BTreeMap::new(),
         })

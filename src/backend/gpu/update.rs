@@ -32,9 +32,8 @@ impl State {
         self.stream.shard_rows(self.space, self.columns)
     }
 
-    fn add_image(&self, targets: &Operand<'_>) -> Result<()> {
-        let product = Product::new(self.space, Basis::Kernel, self.columns, 1.0);
-        self.shards.iter().try_for_each(|shard| self.stream.product(product, targets, &shard.operand()))
+    fn product(&self) -> Product {
+        Product::new(self.space, Basis::Kernel, self.columns, 1.0)
     }
 
     /// The rows, noise and offsets of these parts of batches, each part starting on a new tile.
@@ -95,12 +94,7 @@ impl State {
 
 impl Iterates for State {
     fn image(&mut self, points: &Points) -> Result<Array2<f64>> {
-        let mut out = Array2::zeros((points.len(), self.columns));
-        for targets in self.stream.shards::<1>(self.space, points, self.columns)? {
-            self.add_image(&targets.operand())?;
-            self.stream.download(&mut [(&targets.matrices[0], out.slice_mut(s![targets.rows, ..]))])?;
-        }
-        Ok(out)
+        self.stream.evaluate(self.product(), points, &self.shards)
     }
 
     fn update(&mut self, batch: &Batch, rule: Rule) -> Result<()> {
@@ -121,7 +115,10 @@ impl Iterates for State {
             let mut first = 0;
             for size in batches.iter().map(|batch| batch.rows.len()) {
                 let tiles = first..first + size.div_ceil(TILE);
-                self.add_image(&Operand { points: &points, matrix: &buffers[2], tiles: tiles.clone() })?;
+                let targets = Operand { points: &points, matrix: &buffers[2], tiles: tiles.clone() };
+                self.shards
+                    .iter()
+                    .try_for_each(|shard| self.stream.product(self.product(), &targets, &shard.operand()))?;
                 self.subtract_gradient(&buffers, first * TILE..first * TILE + size, rule)?;
                 self.sweep(rule)?;
                 first = tiles.end;

@@ -93,11 +93,8 @@ impl Pool {
         let information = Cholesky::new(multiply(&(&weights * &precisions), &weights.t()))?;
         let log_determinant = information.log_determinant() - precisions.ln().sum();
         let weights = weights.mapv(|weight| weight as f32);
-        Some(Self {
-            rows,
-            pivots,
-            summary: Some(Summary { weights, precisions, noise: information.inverse(), log_determinant }),
-        })
+        let summary = Summary { weights, precisions, noise: information.inverse(), log_determinant };
+        Some(Self { rows, pivots, summary: Some(summary) })
     }
 
     /// The largest nodes of the k-d tree that have a summary, and the leaves that have none.

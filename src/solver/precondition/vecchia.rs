@@ -32,27 +32,20 @@ impl PooledVecchia {
     pub fn new(matrix: Matrix<'_>, axes: usize, on_progress: &mut OnProgress<'_>) -> Result<Self> {
         let pools = Pools::new(matrix, SHARE);
         let count = pools.points.len();
-        let log_determinant = pools.log_determinant();
         log::debug!("{} rows are pooled into {count}", matrix.len());
         if count <= WHOLE.max((3e4 * matrix.len() as f64).cbrt() as usize) {
             let factor = Cholesky::with_progress(pools.gram(matrix, &Vec::from_iter(0..count as u32)), on_progress)?
                 .ok_or_else(singular)?;
-            return Ok(Self {
-                log_determinant: log_determinant + factor.log_determinant(),
-                pools,
-                inverse: Inverse::Whole(factor),
-            });
+            let log_determinant = pools.log_determinant() + factor.log_determinant();
+            return Ok(Self { pools, inverse: Inverse::Whole(factor), log_determinant });
         }
         // What pooling saves is spent on more predecessors.
         let growth = [4, 32].iter().filter(|&&ratio| matrix.len() >= ratio * count).count();
         let width = WIDTHS[axes - 1] << growth;
         let vecchia = Vecchia { points: &pools.points, group: width / 8, width };
         let inverse = vecchia.inverse(|rows| pools.gram(matrix, rows), on_progress)?;
-        Ok(Self {
-            pools,
-            log_determinant: log_determinant + inverse.log_determinant,
-            inverse: Inverse::Sparse(inverse),
-        })
+        let log_determinant = pools.log_determinant() + inverse.log_determinant;
+        Ok(Self { pools, inverse: Inverse::Sparse(inverse), log_determinant })
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Point
     let rows = subset(&mut Stream::Probes.generator(seed, 0), system.len(), count);
     let index = system.geometry.index();
     let pair = |(i, &row): (usize, &u32)| {
-        let [j, k] = random_pair(&neighbours((system, index), row, NEIGHBOURS), row, seed);
+        let [j, k] = random_pair(&neighbours(system, index, row, NEIGHBOURS), row, seed);
         [if i % 2 == 0 { j } else { row as usize }, k]
     };
     beside(system, &rows, rows.par_iter().enumerate().map(pair).collect())
@@ -71,7 +71,7 @@ pub(crate) fn tolerance_of_forms(context: &Context<'_>, system: &System) -> Resu
     Ok((0.02 * (variance / norm).sqrt()).clamp(1e-7, 1e-3))
 }
 
-fn neighbours((system, index): (&System, &Neighbours), row: u32, count: usize) -> Vec<u32> {
+fn neighbours(system: &System, index: &Neighbours, row: u32, count: usize) -> Vec<u32> {
     let mut rows = index.nearest(system.points(), row as usize, count);
     rows.retain(|&other| other != row);
     rows
@@ -109,10 +109,10 @@ impl HeldOutError {
         let index = system.geometry.index();
         let examine = |(i, &row): (usize, &u32)| {
             let given = |rows: &[u32]| matrix.condition(matrix.points, row as usize, rows);
-            let near = neighbours((system, index), row, NEIGHBOURS);
+            let near = neighbours(system, index, row, NEIGHBOURS);
             let local = given(&near)?;
             let wide =
-                (i % WIDE_EVERY == 0).then(|| given(&neighbours((system, index), row, 4 * NEIGHBOURS))).transpose()?;
+                (i % WIDE_EVERY == 0).then(|| given(&neighbours(system, index, row, 4 * NEIGHBOURS))).transpose()?;
             Ok(Probe {
                 noise: system.noise[row as usize],
                 latent: local.variance,

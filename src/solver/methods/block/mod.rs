@@ -13,10 +13,9 @@ mod sweep;
 
 use ndarray::{Array1, Axis};
 
-pub(in crate::solver) use self::shape::Shape;
+pub(in crate::solver) use self::shape::{EntryWork, Shape};
 
 use self::active::{Active, RESTING};
-use self::shape::EntryWork;
 use self::sweep::Sweep;
 use super::{Method, Temperament, Workspace};
 use crate::backend::{Descent, Iterate, Matrix, Plan, Readout};
@@ -24,7 +23,6 @@ use crate::columnwise::ratios;
 use crate::error::Result;
 use crate::points::ranges;
 use crate::random::Stream;
-use crate::report::Precision;
 use crate::solver::context::Context;
 use crate::solver::stopping::passes::PassCounter;
 
@@ -78,7 +76,7 @@ impl<'a> BlockDescent<'a> {
             }
         };
         let start = active.as_ref().map_or(&*iterate, |active| &active.iterate);
-        let shape = shape_of(context, matrix, start.weights.ncols(), work.precision);
+        let shape = Shape::new(context, matrix, start.weights.ncols(), work.precision);
         log::debug!("{shape:?}");
         let known = readout.as_ref().and_then(|readout| readout.watched.as_ref());
         let predictions = known.zip(active.as_ref()).map(|(all, active)| active::select(all, &active.columns));
@@ -93,16 +91,6 @@ impl<'a> BlockDescent<'a> {
         self.ahead = None;
         Ok(State { descent: work.backend.descent(matrix, start, plan)?, shape, active, readout, rates: None })
     }
-}
-
-pub(crate) fn entry_work(matrix: Matrix<'_>, columns: usize, precision: Precision) -> EntryWork {
-    // A further factor costs about what eight inputs do.
-    let inputs = matrix.points.weight() + 8 * (matrix.space.covariance.factors() - 1);
-    EntryWork::new(inputs as f64, columns, precision)
-}
-
-pub(crate) fn shape_of(context: &Context<'_>, matrix: Matrix<'_>, columns: usize, precision: Precision) -> Shape {
-    Shape::new(context, matrix.len(), columns, entry_work(matrix, columns, precision), precision)
 }
 
 impl State<'_> {

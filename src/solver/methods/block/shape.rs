@@ -1,6 +1,6 @@
 //! The sizes of a sweep, and the work that it takes.
 
-use crate::backend::TILE;
+use crate::backend::{Matrix, TILE};
 use crate::report::Precision;
 use crate::solver::context::Context;
 
@@ -32,8 +32,9 @@ pub(in crate::solver) struct EntryWork {
 }
 
 impl EntryWork {
-    /// For points that weigh as much as this many inputs.
-    pub fn new(inputs: f64, columns: usize, precision: Precision) -> Self {
+    pub fn new(matrix: Matrix<'_>, columns: usize, precision: Precision) -> Self {
+        // Each further factor of the kernel costs about as much as eight inputs.
+        let inputs = (matrix.points.weight() + 8 * (matrix.space.covariance.factors() - 1)) as f64;
         let columns = columns as f64;
         let product = match precision {
             Precision::F64 => 2.0 * (inputs + 10.0) + 1.4 * columns,
@@ -60,7 +61,9 @@ impl Shape {
     }
 
     /// Blocks that are pruned, if that saves work.
-    pub fn new(context: &Context<'_>, rows: usize, columns: usize, entry: EntryWork, precision: Precision) -> Self {
+    pub fn new(context: &Context<'_>, matrix: Matrix<'_>, columns: usize, precision: Precision) -> Self {
+        let rows = matrix.len();
+        let entry = EntryWork::new(matrix, columns, precision);
         let Context { engine, options, .. } = context;
         let plain = Self::plain(context, rows);
         let wide = Self::of_size(context, rows, 4.0);

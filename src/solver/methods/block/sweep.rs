@@ -101,7 +101,7 @@ fn least_kept(mut gains: Vec<f64>) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::{Host, Space};
+    use crate::backend::Host;
     use crate::kernel::{Covariance, Profile};
     use crate::random::normal;
 
@@ -110,8 +110,8 @@ mod tests {
         let generator = &mut Stream::Check.generator(0, 0);
         for (rows, size, shared, pool, leaves) in [(5, 2, 0, 0, 3), (200, 190, 64, 64, 1), (3000, 300, 128, 500, 4)] {
             let points = &Points::from(ndarray::Array2::from_shape_simple_fn((rows, 3), || normal(generator)));
-            let space = Space::of(Covariance::Stationary(Profile::Rbf), points, []);
-            let matrix = Matrix { space, points, noise: &vec![1.0; rows], host: Host::Tuned };
+            let noise = vec![1.0; rows];
+            let matrix = Matrix::new(Covariance::Stationary(Profile::Rbf), points, &noise, Host::Tuned);
             let sweep = Sweep::draw(matrix, Shape { size, shared, pool, leaves }, generator);
             let sorted = |blocks: &[Block], more: &[u32]| {
                 let mut rows: Vec<u32> = blocks.iter().flat_map(|block| &block.rows).chain(more).copied().collect();
