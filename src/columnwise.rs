@@ -30,7 +30,7 @@ pub(crate) fn norms(a: &ArrayRef2<f64>) -> Array1<f64> {
     dots(a, a).mapv(f64::sqrt)
 }
 
-/// Hands `work` runs of a matrix's rows, side by side, each with its place.
+/// Calls `work` in parallel on chunks of a matrix's rows, each with its range of rows.
 pub(crate) fn in_runs(out: &mut ArrayRef2<f64>, work: impl Fn(Range<usize>, ArrayViewMut2<'_, f64>) + Sync) {
     let each = run_rows(out);
     let runs: Vec<_> = out.axis_chunks_iter_mut(Axis(0), each).collect();
@@ -41,14 +41,14 @@ pub(crate) fn assign(out: &mut ArrayRef2<f64>, values: &ArrayRef2<f64>) {
     in_runs(out, |rows, mut out| out.assign(&values.slice_axis(Axis(0), rows.into())));
 }
 
-/// In standard layout.
+/// A parallel copy, in standard layout.
 pub(crate) fn copy(values: &ArrayRef2<f64>) -> Array2<f64> {
     let mut out = Array2::zeros(values.dim());
     assign(&mut out, values);
     out
 }
 
-/// What `work` makes of each run of a matrix's rows.
+/// Maps `work` over chunks of a matrix's rows, in parallel.
 pub(crate) fn of_runs<R: Send>(
     values: &ArrayRef2<f64>,
     work: impl Fn(ArrayView2<'_, f64>) -> R + Sync + Send,
@@ -57,7 +57,7 @@ pub(crate) fn of_runs<R: Send>(
     runs.into_par_iter().map(work).collect()
 }
 
-/// What `work` makes of each column.
+/// Maps `work` over the columns, in parallel.
 pub(crate) fn of_columns<R: Send>(values: &ArrayRef2<f64>, work: impl Fn(ArrayView1<'_, f64>) -> R + Sync) -> Vec<R> {
     let each = (8 * RUN).div_ceil(values.nrows().max(1));
     (0..values.ncols()).into_par_iter().with_min_len(each).map(|k| work(values.column(k))).collect()
@@ -69,7 +69,7 @@ pub(crate) fn all(values: &ArrayRef2<f64>, test: impl Fn(f64) -> bool + Sync) ->
     runs.into_par_iter().all(|run| run.fold(true, |all, &value| all & test(value)))
 }
 
-/// Rows of about as many entries, however wide the matrix.
+/// The rows in a chunk, chosen so that chunks have about the same number of entries at any width.
 fn run_rows(values: &ArrayRef2<f64>) -> usize {
     (RUN * 8 / values.ncols().max(8)).max(1)
 }
@@ -101,7 +101,8 @@ pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
 }
 
-/// The median, and the std of a normal distribution with the same 90% of its distances from that.
+/// The median, and a robust standard deviation: the 90th percentile of the absolute deviations, scaled to match a
+/// normal distribution.
 pub(crate) fn robust_moments(values: &[f64]) -> (f64, f64) {
     let middle = median(values.iter().copied());
     let mut distances: Vec<f64> = values.iter().map(|value| (value - middle).abs()).collect();

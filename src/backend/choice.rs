@@ -10,7 +10,7 @@ use crate::report::Precision;
 const CORE_RATE: f64 = 3e10;
 /// Opening a GPU and compiling its shaders.
 const OPENING_SECONDS: f64 = 0.3;
-/// The same on DX12, whose default compiler takes seconds for a shader, and where nothing is cached.
+/// The opening time on DX12, whose default compiler takes seconds for a shader, and where nothing is cached.
 const DX12_OPENING_SECONDS: f64 = 10.0;
 /// Passes of a typical solve.
 const PASSES: f64 = 10.0;
@@ -72,7 +72,7 @@ impl Kind {
         if precision == Precision::F64 { double } else { single }
     }
 
-    /// Its rate over that of eight cores.
+    /// Its speed relative to eight CPU cores.
     pub fn advantage(self, precision: Precision) -> f64 {
         if self == Self::Software { 1.0 } else { self.rate(precision) / cpu_rate(8, precision) }
     }

@@ -57,7 +57,7 @@ pub struct Adapter {
 }
 
 impl Machine {
-    /// This one, for the process at this place on it.
+    /// Describes this machine, for the process at `position` among its job's processes on the host.
     pub fn at_hand(position: usize) -> Self {
         let adapters = gpu::adapters::adapters();
         Self { adapters, visible: Visible::from_env(), cores: rayon::current_num_threads(), position }

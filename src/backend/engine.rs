@@ -18,7 +18,7 @@ use crate::report::Precision;
 pub(super) enum Place {
     Cpu,
     Reference,
-    /// By [`Gpu::serial`].
+    /// A GPU, identified by [`Gpu::serial`].
     Gpu(u64),
 }
 
@@ -173,7 +173,8 @@ impl Engine {
         })
     }
 
-    /// Sees that a solve fits the GPU, beside these bytes on the host. Where it does not, `auto` goes on with the CPU.
+    /// Checks that a solve fits the GPU, beside these bytes on the host. Where it does not, `auto` goes on with the
+    /// CPU.
     pub fn make_room(&self, workload: Workload, precision: Precision, host_bytes: f64, job: &str) -> Result<()> {
         let Some(gpu) = self.gpu(precision) else { return Ok(()) };
         let of_rank = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };

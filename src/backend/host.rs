@@ -41,7 +41,7 @@ impl Host {
         matrix
     }
 
-    /// K(points, points) of one factor and its slopes, as [`Covariance::pair`] defines them.
+    /// K(points, points) of one factor and its radial derivatives k′(r)/r, as [`Covariance::pair`] defines them.
     pub fn gram_and_derivatives(self, covariance: Covariance, points: &Points) -> (Array2<f64>, Array2<f64>) {
         self.fill(covariance, points, points, Wanted::Derivatives)
     }

@@ -20,13 +20,13 @@ pub(crate) struct Matrix<'a> {
     pub host: Host,
 }
 
-/// A query given some rows alone: the weights that it gives them, and its latent variance.
+/// The prediction at a query from a subset of the rows: its kriging weights and its latent variance.
 pub(crate) struct Local {
     pub weights: Array1<f64>,
     pub variance: f64,
 }
 
-/// A query's nearest rows, and what they say of it.
+/// A query's nearest rows, and the prediction from them.
 pub(crate) struct Neighbourhood {
     pub rows: Vec<u32>,
     pub local: Local,

@@ -1,4 +1,4 @@
-//! The seam between solvers and devices: block operations on state that stays on the device.
+//! The interface between solvers and devices: block operations on state that stays on the device.
 //!
 //! Kernels have unit variance here, or that on average, and points are already scaled. Operations may run later
 //! than they are called; those that return numbers wait, and report any deferred error. No back end
@@ -65,7 +65,7 @@ impl Space {
         Self { covariance, dims: points.dims(), count_bits, levels: points.levels }
     }
 
-    /// That of waves in this many coordinates, whatever covariance they are features of.
+    /// The space of Fourier features in `dims` coordinates. Its covariance is a placeholder.
     pub fn of_waves(dims: usize) -> Self {
         Self { covariance: Covariance::Stationary(Profile::Rbf), dims, count_bits: 0, levels: 0 }
     }
@@ -155,7 +155,7 @@ pub(crate) trait Field {
     fn gather(&mut self, rows: &[u32]) -> Result<Array2<f64>>;
 }
 
-/// The state of stochastic dual descent: the look-ahead point w = α + ρv, the push m = ρv, and the
+/// The state of stochastic dual descent: the look-ahead point w = α + ρv, the momentum term m = ρv (`push`), and the
 /// gap e = ᾱ − α. Holding the gap, which tends to zero, keeps a slow average from stalling in f32.
 pub(crate) trait Iterates {
     /// K(points, X) w.
@@ -183,8 +183,8 @@ pub(crate) trait Expansion: Send + Sync {
     /// times function 0. Points must be all coordinates.
     fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>>;
 
-    /// Finds about the `count` nearest rows of each query, and conditions it on those, unless that is the host's job.
-    /// The term's sources must be the matrix's points, and its weights the noise.
+    /// Finds about the `count` nearest rows of each query, and conditions it on those, or returns `None` to leave that
+    /// to the host. The term's sources must be the matrix's points, and its weights the noise.
     fn neighbourhoods(&self, _: Matrix<'_>, _queries: &Points, _count: usize) -> Result<Option<Vec<Neighbourhood>>> {
         Ok(None)
     }

@@ -17,7 +17,7 @@ pub(crate) trait Team {
     /// The largest of the ranks' values. Every rank must call it.
     fn largest(&self, value: u64) -> Result<u64>;
 
-    /// The back end that shares work among the ranks' own.
+    /// The back end that shares work among the ranks' local back ends.
     fn share(self: Rc<Self>, local: Box<dyn Backend>) -> Box<dyn Backend>;
 }
 

@@ -86,7 +86,7 @@ impl<T: Float> Tiles<T> {
         Self::pack_with(values, |_, value| scale * value)
     }
 
-    /// With each entry as `convert` makes it from its column and its value.
+    /// Packs a matrix, mapping each entry by `convert(column, value)`.
     pub fn pack_with(values: &ArrayRef2<f64>, convert: impl Fn(usize, f64) -> f64 + Sync) -> Self {
         let (rows, width) = values.dim();
         let line = |at: usize| {
@@ -103,7 +103,7 @@ impl<T: Float> Tiles<T> {
         }
     }
 
-    /// Holds these rows of a matrix in place of what it held.
+    /// Replaces the contents with these rows of a matrix.
     pub fn gather(&mut self, values: &ArrayRef2<f64>, rows: &[u32]) {
         self.rows = rows.len();
         self.lines.resize(self.count() * self.width, Line::zeroed());

@@ -48,7 +48,7 @@ pub(crate) fn add_product(out: &mut ArrayRef2<f64>, scale: f64, a: &ArrayRef2<f6
     matmul(view_mut(out), Accum::Add, view(a), view(b), scale, Par::Seq);
 }
 
-/// out += Σ PPᵀ over the parts, for the entries with column ≥ row. Those below may change too.
+/// out += scale · Σ PPᵀ over the parts, for the entries with column ≥ row. Those below may change too.
 pub(crate) fn add_squares(out: &mut ArrayRef2<f64>, scale: f64, parts: &[ArrayView2<'_, f64>]) {
     const ROWS: usize = 96;
     let panels: Vec<_> = out.axis_chunks_iter_mut(Axis(0), ROWS).collect();
@@ -60,7 +60,7 @@ pub(crate) fn add_squares(out: &mut ArrayRef2<f64>, scale: f64, parts: &[ArrayVi
     });
 }
 
-/// Is told the share of some long work that is done. An error ends the work.
+/// A callback that receives the completed share of a long task. An error ends the task.
 pub(crate) type OnProgress<'a> = dyn FnMut(f64) -> Result<()> + 'a;
 
 /// The lower triangular L with LLᵀ = A.
@@ -148,13 +148,13 @@ impl Cholesky {
         self.log_determinant_given(0)
     }
 
-    /// That of the other rows, given this many first ones.
+    /// The log determinant of the Schur complement of the first `given` rows.
     pub fn log_determinant_given(&self, given: usize) -> f64 {
         2.0 * self.lower.diag().iter().skip(given).map(|value| value.ln()).sum::<f64>()
     }
 
-    /// The columns of L⁻ᵀ after this many. They turn values into the standardised errors of predicting each later
-    /// row from those before it.
+    /// The columns of L⁻ᵀ after the first `given`. They turn values into the standardised errors of predicting each
+    /// later row from those before it.
     pub fn innovations(&self, given: usize) -> Array2<f64> {
         let mut columns = Array2::from_shape_fn((self.len(), self.len() - given), |(i, j)| f64::from(i == given + j));
         self.whiten_transposed(&mut columns);

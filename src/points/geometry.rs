@@ -1,4 +1,4 @@
-//! Distinct points in spatial order, with the one index that all who need their neighbours share.
+//! Distinct points in spatial order, with a shared nearest-neighbour index.
 
 use std::sync::OnceLock;
 
@@ -16,7 +16,7 @@ pub(crate) struct Geometry {
 pub(crate) struct Placement {
     /// For each of the geometry's rows, the first of the caller's that it stands for.
     pub support: Vec<u32>,
-    /// For each of the caller's rows, the geometry's.
+    /// For each of the caller's rows, its row in the geometry.
     pub position: Vec<u32>,
 }
 
@@ -36,12 +36,12 @@ impl Geometry {
         (Self::arranged(metric, points.select(&support)), Placement { support, position })
     }
 
-    /// Of points that are distinct and in order already.
+    /// The geometry of points that are already distinct and in spatial order.
     pub fn arranged(metric: Metric, points: Points) -> Self {
         Self { points, metric, index: OnceLock::new() }
     }
 
-    /// Take it before a parallel loop, or each thread may make one.
+    /// The neighbour index, built on first use. Call this before a parallel loop, or each thread may build one.
     pub fn index(&self) -> &Neighbours {
         // No lock is held while it is made, because a thread that waited could be one of its workers.
         self.index.get().unwrap_or_else(|| {

@@ -78,7 +78,7 @@ impl Node {
     fn search(&self, leaves: &[[f64; LEAF]], query: Query<'_>, best: &mut Best<'_>, most_leaves: usize) {
         let mut waiting = Vec::with_capacity(64);
         waiting.push(self);
-        // The bits of numbers that are not negative are in the numbers' order.
+        // Non-negative floats sort in the same order as their bit patterns.
         let mut queue = BinaryHeap::with_capacity(64);
         queue.push(Reverse((0, 0)));
         let mut visited = 0;
@@ -182,7 +182,7 @@ impl Neighbours {
         rows
     }
 
-    /// The same among the rows that it `admits`, from the nearest on.
+    /// The `count` rows most like row `i` of `queries` among those that `admits` accepts, nearest first.
     pub fn nearest_among(&self, queries: &Points, i: usize, count: usize, admits: &dyn Fn(usize) -> bool) -> Vec<u32> {
         let mut found = self.search(queries, i, count, 256, admits);
         found.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));

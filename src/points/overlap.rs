@@ -21,7 +21,7 @@ impl Overlap {
         }
     }
 
-    /// One feature's share.
+    /// One feature's contribution to the overlap.
     #[inline(always)]
     pub fn of(self, a: f64, b: f64) -> f64 {
         match self {

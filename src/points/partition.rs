@@ -24,7 +24,7 @@ pub(crate) fn partition(points: &Points, size: usize, random_share: f64, generat
     in_random_order(blocks, generator)
 }
 
-/// The same for some of the rows, with neighbours alone.
+/// Splits `rows` into blocks of about `size` neighbours, in random order, with no random rows mixed in.
 pub(crate) fn partition_rows(
     points: &Points,
     mut rows: Vec<u32>,

@@ -31,7 +31,7 @@ pub(crate) fn spatial_order(points: &Points) -> Vec<u32> {
     order_down_to(points, LEAF)
 }
 
-/// The same, with each leaf split further, into runs of this many rows: a power of two.
+/// As [`spatial_order`], but splits on down to runs of `run` rows, which must be a power of two.
 pub(crate) fn order_down_to(points: &Points, run: usize) -> Vec<u32> {
     let mut order: Vec<u32> = (0..points.len() as u32).collect();
     sort(points, &mut order, run);

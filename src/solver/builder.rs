@@ -1,4 +1,4 @@
-//! The public face of a solve's options.
+//! The public builder of a solve's options.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -25,7 +25,7 @@ pub(super) struct Header {
     pub precision: Precision,
     /// The digest of the order of the system's rows, which the weights are in.
     order: u64,
-    /// Those of the solve, so that a resumed job need not learn them again.
+    /// The hyperparameters of the solve, so that a resumed job need not learn them again.
     hyperparameters: Vec<f64>,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Checkpoint<'a> {
 }
 
 impl Header {
-    /// Whether it is this job's, and not that of the model which this job updates. Any other is refused.
+    /// True for this job's checkpoint, and false for that of the model which this job updates. Any other is an error.
     fn is_current(&self, context: &Context<'_>, path: &Path) -> Result<bool> {
         let obsolete = Some(self.data) == context.job.earlier_data;
         let message = "this checkpoint belongs to other data or settings; run the command that made it, or delete it to start again";
@@ -45,7 +45,8 @@ impl Header {
     }
 }
 
-/// Refuses a checkpoint of another job at once, before any learning. One of this job gives its hyperparameters.
+/// The hyperparameters in this job's checkpoint, if there is one. Another job's checkpoint is refused here, before any
+/// learning.
 pub(crate) fn hyperparameters(context: &Context<'_>) -> Result<Option<Vec<f64>>> {
     let Some(path) = context.options.checkpoint.as_deref().filter(|path| path.exists()) else { return Ok(None) };
     let header: Header = Reader::open(FORMAT, path, &storage::read(path)?)?.1;

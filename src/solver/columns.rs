@@ -16,7 +16,7 @@ impl Columns {
         Self { outputs, draws: 0 }
     }
 
-    /// Those of a model: its mean, and its samples.
+    /// The columns of a model: one for its mean, and one for each sample.
     pub fn of_model(draws: usize) -> Self {
         Self { outputs: 1, draws }
     }

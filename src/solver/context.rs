@@ -1,4 +1,4 @@
-//! What one public call runs with, and the choice of method that follows from it.
+//! The state that all solves of one public call share, and the choice of algorithm.
 
 use super::methods::block::Shape;
 use super::options::{Algorithm, Options};
@@ -14,13 +14,13 @@ use crate::points::Points;
 use crate::progress::{Clock, Observer};
 use crate::report::{Precision, Report, Stop};
 
-/// Digests that tell whose a checkpoint is.
+/// Digests that identify the job that a checkpoint belongs to.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Identity {
-    /// Of the data and settings, which a checkpoint must match.
+    /// The digest of the data and settings, which a checkpoint must match.
     pub whole: u64,
     pub data: u64,
-    /// Of the data of the model that this job adds rows to. That model's own checkpoint is obsolete.
+    /// The digest of the data of the model that this job adds rows to. That model's own checkpoint is obsolete.
     pub earlier_data: Option<u64>,
 }
 
@@ -61,8 +61,8 @@ impl Context<'_> {
         }
     }
 
-    /// Refuses a solve on this many of these points that cannot fit in the host's memory or the device's,
-    /// unless the CPU may take it over.
+    /// Refuses a solve on `rows` rows like `points` that cannot fit in the host's memory or the device's, unless the
+    /// CPU may take it over.
     pub fn check_memory(&self, points: &Points, rows: usize, columns: usize) -> Result<()> {
         let packed = (points.counts.dims() * points.counts.bits()).div_ceil(32);
         let workload = Workload { rows, inputs: points.coordinates.ncols() + packed, columns };

@@ -1,4 +1,4 @@
-//! The one loop around every iterative method. It carries out what the monitor decides.
+//! The outer loop of every iterative method. It carries out the actions that the [`StoppingRule`] chooses.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
 use crate::tree::{Tree, few_axes};
 
-/// How often a tree may give way to a more accurate one.
+/// The most times that a solve may replace its tree with a more accurate one.
 const SHARPENINGS: usize = 3;
 
 pub(super) struct Driver<'a> {
@@ -35,7 +35,7 @@ pub(super) struct Driver<'a> {
     context: &'a Context<'a>,
     planner: Planner<'a>,
     route: Route,
-    /// The route that the planner has asked for.
+    /// The route to switch to, once the planner has found a cheaper one.
     next_route: Option<Route>,
     precision: Precision,
     residual_check: ResidualCheck<'a>,
@@ -67,7 +67,7 @@ impl<'a> Driver<'a> {
         let options = context.options;
         let matrix = context.matrix(system);
         let precision = context.engine.granted(options.precision.unwrap_or(precision));
-        // The last check is part of the budget, unless that would leave under one pass for the work.
+        // Reserve one pass of the budget for the final residual, unless that leaves under one pass to iterate.
         let budget = options.max_passes.unwrap_or(algorithm.usual_budget());
         counter.budget = counter.progress.passes + (budget - 1.0).max(budget.min(1.0));
         let iterate = Iterate::new(weights, Array2::zeros(rhs.dim()));
@@ -192,7 +192,7 @@ impl<'a> Driver<'a> {
         self.planner.tree.clone().filter(|_| self.route == Route::Tree)
     }
 
-    /// Does some work with the route's operator.
+    /// Calls `work` with the operator of the current route: the tree or the direct product.
     fn with_operator<R>(&mut self, backend: &dyn Backend, work: impl FnOnce(&mut Self, &dyn Operator) -> R) -> R {
         let matrix = self.context.matrix(self.problem.system);
         let engine = self.context.engine;
@@ -208,14 +208,15 @@ impl<'a> Driver<'a> {
         })
     }
 
-    /// Conjugate gradients get more passes than block descent, unless a number was given.
+    /// Raises the pass budget to the default for conjugate gradients, unless the caller set one.
     fn extend_budget(&mut self) {
         if self.context.options.max_passes.is_none() {
             self.counter.budget = self.counter.budget.max(Algorithm::Cg.usual_budget() - 1.0);
         }
     }
 
-    /// A cheaper route, if the present one needs this many more checks and may be left.
+    /// Asks the planner for a cheaper route, given that the current one needs `checks` more iterations. Only the `auto`
+    /// solver changes route.
     fn review(&mut self, checks: f64) -> Result<Option<Route>> {
         if self.context.options.algorithm != Algorithm::Auto {
             return Ok(None);
@@ -255,10 +256,11 @@ impl<'a> Driver<'a> {
                     LowRank::new(context, matrix, rank, latent, &mut |_| self.counter.check_cancelled())?;
                 self.counter.progress.passes += rank as f64 / matrix.len() as f64;
                 if options.fixed_passes.is_none() {
-                    // A change of precision on the way would lose the directions found so far.
+                    // Widen now, because a later change of precision would restart CG and lose its search directions.
                     self.widen_to(self.likely_precision());
                     self.extend_budget();
-                    // The check of this start may be the only pass.
+                    // The preconditioner is nearly exact, so start from its solution. One residual check may then be
+                    // enough.
                     if iterations < 2.5 && self.iterate.is_cold() {
                         self.iterate.weights = preconditioner.solve(problem.rhs);
                         self.residual_check.forget();
@@ -282,7 +284,7 @@ impl<'a> Driver<'a> {
         self.verify(backend)?;
         self.measure_sensitivity(backend)?;
         self.iterate.keep();
-        // What verification has shown of how far estimates fall short.
+        // Each column's correction factor for estimated residual norms, learned from the recomputed ones.
         let mut calibration = Array1::<f64>::ones(self.problem.rhs.ncols());
         let mut event = Event::Began { standing: self.residual_check.standing(), cold: self.iterate.is_cold() };
         loop {
@@ -308,7 +310,7 @@ impl<'a> Driver<'a> {
                 }
                 Action::Probe => Event::Probed(self.residual_check.probe(&self.iterate, &mut self.counter)?),
                 Action::Verify => {
-                    // A tree's fresh residual is the running one again, so its directions still serve.
+                    // With a tree, the recomputed residual equals the recursive one, so CG need not restart.
                     if method.temperament().tracks_residual && self.route != Route::Tree {
                         method.restart();
                     }
@@ -383,13 +385,13 @@ impl<'a> Driver<'a> {
         Ok(Event::Advanced(standing))
     }
 
-    /// Returns to the kept weights.
+    /// Restores the best weights so far.
     fn fall_back(&mut self) {
         assign(&mut self.iterate.weights, &self.iterate.kept);
         self.residual_check.forget();
     }
 
-    /// Measures the final residual of a solve that ended short.
+    /// Measures the final residual of a solve that stopped before it converged.
     fn conclude(&mut self, stop: Stop) -> Result<Stop> {
         let engine = self.context.engine;
         if !self.residual_check.verified && stop == Stop::Time {
@@ -402,7 +404,7 @@ impl<'a> Driver<'a> {
         Ok(if self.residual_check.standing().excess <= 1.0 { Stop::Converged } else { stop })
     }
 
-    /// Runs this many passes with no monitor. Only weights that are no longer numbers are given up.
+    /// Runs exactly `passes` passes, with no stopping rule. The result is discarded only if it is not finite.
     fn run_fixed(&mut self, passes: usize) -> Result<Stop> {
         let engine = self.context.engine;
         engine.note("the number of passes was fixed, so the residual was not verified".into());

@@ -34,7 +34,7 @@ use crate::error::Result;
 use crate::report::Report;
 
 impl Context<'_> {
-    /// The weights, from `start` if one is given, and the report.
+    /// Solves the problem, from `start` if one is given. Returns the weights and the report.
     pub fn solve(&self, problem: &Problem<'_>, start: Option<Array2<f64>>) -> Result<(Array2<f64>, Report)> {
         let (weights, report) = match self.algorithm(problem.system.len()) {
             Algorithm::Cholesky => self.solve_densely(problem)?,

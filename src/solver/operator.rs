@@ -9,11 +9,11 @@ use crate::error::{Error, Result};
 use crate::points::{Points, ranges};
 use crate::tree::Tree;
 
-/// Multiply-adds between two looks at the meter: under a second of a CPU's work.
+/// Multiply-adds between two updates of the pass counter: under a second of a CPU's work.
 const RUN: usize = 1 << 35;
 
 pub(super) trait Operator {
-    /// out −= A · values. It spends its passes on the meter, and only cancelling interrupts it.
+    /// out −= A · values. The work is added to `counter`. Only cancellation interrupts it.
     fn subtract_image(
         &self,
         values: &ArrayRef2<f64>,
@@ -25,7 +25,7 @@ pub(super) trait Operator {
     fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>>;
 }
 
-/// Through a tree. A product counts as one pass.
+/// The product by the fast multipole tree. A product counts as one pass.
 pub(super) struct Hierarchical<'a> {
     pub engine: &'a Engine,
     pub tree: &'a Tree,
@@ -60,7 +60,7 @@ impl Operator for Hierarchical<'_> {
     }
 }
 
-/// Every pair of rows, on a device: one pass.
+/// The direct product over every pair of rows, on a device. It counts as one pass.
 pub(super) struct Direct<'a> {
     pub backend: &'a dyn Backend,
     pub matrix: Matrix<'a>,

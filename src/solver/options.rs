@@ -26,7 +26,7 @@ impl Algorithm {
         ["auto", "block", "sdd", "cg", "cholesky", "tree"][self as usize]
     }
 
-    /// The passes that it gets when no budget is given. SDD's limit is on its steps.
+    /// The default budget of passes. SDD is limited by its number of steps instead.
     pub fn usual_budget(self) -> f64 {
         match self {
             Self::Auto | Self::Block | Self::Cholesky => 300.0,
@@ -104,7 +104,7 @@ impl Options {
         self.step_size.is_some() || self.momentum.is_some() || self.averaging.is_some() || self.steps.is_some()
     }
 
-    /// These options for a further solve, which is not the one that is timed or that the checkpoint holds.
+    /// The options for an auxiliary solve, which has no checkpoint and no fixed number of passes.
     pub(crate) fn auxiliary(&self) -> Self {
         Self { checkpoint: None, fixed_passes: None, ..self.clone() }
     }

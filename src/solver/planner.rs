@@ -1,5 +1,5 @@
-//! Which method is cheapest from here. Work is counted in the host's f64 multiply-adds and never timed,
-//! so one seed gives one result.
+//! Chooses the method that finishes a solve most cheaply. Work is counted in the host's f64 multiply-adds and never
+//! timed, so one seed gives one result.
 //!
 //! Block descent's progress can only be observed. That of conjugate gradients is predicted from the spectrum:
 //! a factor of rank m that leaves t of the trace, in units of each row's variance given the others, gives a
@@ -20,13 +20,13 @@ use crate::error::{Error, Result};
 use crate::report::Precision;
 use crate::tree::{Tree, few_axes};
 
-/// A change of method must promise to cost under this share of going on.
+/// Another method is taken only if its predicted cost is under this share of the cost of continuing.
 const MARGIN: f64 = 0.8;
 /// Sweeps of block descent where a row's neighbours screen the others.
 const USUAL_SWEEPS: f64 = 7.0;
 /// Entries that the low-rank factor may have, unless that leaves a rank under 256.
 const FACTOR_VALUES: usize = 3 << 26;
-/// What the tree and its preconditioner hold for each row, and the work of making them.
+/// The values per row that the tree and its preconditioner store.
 pub(super) const TREE_VALUES: usize = 70;
 const TREE_SET_UP: f64 = 1e5;
 const TREE_ITERATIONS: f64 = 16.0;
@@ -61,10 +61,10 @@ impl Route {
 struct Prices {
     rows: f64,
     columns: f64,
-    /// Of one entry of K on the host, and of a pass on the device.
+    /// The work of one entry of K on the host, and of a pass on the device.
     entry: f64,
     pass: f64,
-    /// Of a sweep of block descent.
+    /// The work of a sweep of block descent.
     sweep: f64,
     /// The logarithm of the factor that the residual must fall by.
     depth: f64,
@@ -81,7 +81,7 @@ impl Prices {
         self.pass + 2.0 * self.rows * (rank + BLOCK_ROWS) as f64 * self.columns.max(16.0)
     }
 
-    /// Conjugate gradients with a factor that leaves this of each row, and their work.
+    /// The CG route and its work, for a factor of this rank whose [`Pivoted::relative_left`] is `relative_left`.
     fn low_rank(self, rank: usize, relative_left: f64) -> (Route, f64) {
         let m = rank.max(1) as f64;
         let block = BLOCK_ROWS as f64;
@@ -96,9 +96,9 @@ pub(super) struct Planner<'a> {
     system: &'a System,
     matrix: Matrix<'a>,
     columns: usize,
-    /// There is one on its route alone.
+    /// The tree that [`Route::Tree`] uses, if one has been built.
     pub tree: Option<Arc<Tree>>,
-    /// The work that the last survey of the spectrum was allowed, and what it found.
+    /// The effort that the last [`Self::survey`] was allowed, and its result.
     surveyed: Option<(f64, (Route, f64))>,
 }
 
@@ -162,8 +162,8 @@ impl<'a> Planner<'a> {
         Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + size)))?)
     }
 
-    /// The rank that makes conjugate gradients cheapest, and their work. It is found on a sample of the rows,
-    /// for about the work of `effort`. Beyond the ranks tried, what is left is carried on as a power of the rank.
+    /// The rank that makes conjugate gradients cheapest, and their work. It is found on a sample of the rows, for about
+    /// the work of `effort`. Beyond the ranks tried, the residual trace is extrapolated as a power of the rank.
     fn survey(
         &self,
         accuracy: &HeldOutError,
@@ -250,7 +250,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// A cheaper route than the present one, which needs this many more checks.
+    /// A cheaper route, if there is one, given that the `present` route needs `checks` more iterations.
     pub fn review(
         &mut self,
         present: Route,
@@ -281,7 +281,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Dense Cholesky or the other route, if either is clearly cheaper than this work.
+    /// Dense Cholesky or the `other` route, if either is clearly cheaper than the remaining work `rest`.
     fn cheaper(
         &self,
         prices: Prices,
@@ -300,13 +300,13 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Ranks above `after` that grow by half, up to and with `most`.
+/// Ranks above `after` that grow by about half each time, up to and including `most`.
 fn ladder(after: usize, most: usize) -> impl Iterator<Item = usize> {
     let next = move |&rank: &usize| (rank < most).then(|| (rank + rank / 2).max(rank + 32).min(most));
     std::iter::successors(Some(after), next).skip(1)
 }
 
-/// The best of these ranks, each with what it leaves. The least rank is always allowed.
+/// The cheapest of these pairs of a rank and its relative residual trace. The least rank is allowed even above `most`.
 fn cheapest(prices: Prices, options: &[(usize, f64)], most: usize) -> (Route, f64) {
     let priced = options.iter().filter(|option| option.0 <= most).map(|&(rank, left)| prices.low_rank(rank, left));
     priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_else(|| prices.low_rank(options[0].0, options[0].1))

@@ -14,37 +14,37 @@ impl Options {
         self.precision.unwrap_or(if needs_f64 { Precision::F64 } else { Precision::F32 })
     }
 
-    /// Of a product with these sources.
+    /// The precision of a product with these sources.
     pub(crate) fn precision_of_product(&self, sources: &Points) -> Precision {
         self.precision_unless(sources.reach() > F32_REACH)
     }
 
-    /// Of prior draws at a system's rows, whose rounding must stay well under the noise.
+    /// The precision of prior draws at a system's rows, whose rounding must stay well under the noise.
     pub(crate) fn precision_of_draws(&self, system: &System) -> Precision {
         self.precision_unless(system.noise.iter().any(|&noise| noise <= 1e-7))
     }
 
-    /// That a solve starts in.
+    /// The precision that a solve starts in.
     pub(super) fn precision_of_solve(&self, system: &System, accuracy: &HeldOutError) -> Precision {
         self.precision_unless(accuracy.variance < 3e-6 || system.points().reach() > F32_REACH)
     }
 
-    /// That a solve is likely to end in. Rounding adds about 1e-7 · coupling · |α| to a residual, and the
-    /// default rule allows about |α| · variance / 200 of that.
+    /// The precision that a solve is likely to need by its end. Rounding adds about 1e-7 · coupling · |α| to a
+    /// residual, and the default rule allows about |α| · variance / 200 of that.
     pub(super) fn precision_to_finish(&self, accuracy: &HeldOutError) -> Precision {
         self.precision_unless(accuracy.variance < 2e-5 * accuracy.coupling * accuracy.amplification)
     }
 
-    /// What a tree's product may err by, as [`Tree::error`](crate::tree::Tree::error) says it. A weight is about a
-    /// row's held-out error over its variance given the others, and the default rule allows a residual of about a
-    /// 300th of that error. A power of two lets like solves share a tree.
+    /// The error allowed in a tree's product, as [`Tree::error`](crate::tree::Tree::error) defines it. A weight is
+    /// about a row's held-out error over its variance given the others, and the default rule allows a residual of about
+    /// a 300th of that error. A power of two lets similar solves share a tree.
     pub(super) fn error_of_tree(&self, accuracy: &HeldOutError) -> f64 {
         let share = self.tolerance.map_or(1e-3, |tolerance| (0.2 * tolerance).min(1e-3));
         let error = share * accuracy.variance / accuracy.amplification;
         error.min(if self.precision == Some(Precision::F64) { 1e-7 } else { 1e-3 }).max(1e-14).log2().round().exp2()
     }
 
-    /// Of the check of a dense factorisation's result.
+    /// The precision of the residuals in iterative refinement with a dense factor.
     pub(super) fn precision_of_refinement(&self) -> Precision {
         self.precision_unless(true)
     }
@@ -56,17 +56,17 @@ impl Options {
 }
 
 impl Precision {
-    /// That which resolves variances down to this, as differences from 1.
+    /// The precision that resolves variances as small as `least`, when they are computed as differences from 1.
     pub(crate) fn of_variances(least: f64) -> Self {
         if least > 3e-4 { Self::F32 } else { Self::F64 }
     }
 
-    /// That of a tree's near pairs, whose values may each be rounded by this much.
+    /// The precision of a tree's near field, if each kernel value may be rounded by `allowed`.
     pub(crate) fn of_near_pairs(allowed: f64) -> Self {
         if allowed > 6e-8 { Self::F32 } else { Self::F64 }
     }
 
-    /// That of functions whose weights were solved in these two.
+    /// The wider of the two precisions.
     pub(crate) fn wider(self, other: Self) -> Self {
         if self == Self::F64 { self } else { other }
     }
@@ -74,7 +74,7 @@ impl Precision {
     /// The points that are too far out for this precision to resolve their phases.
     pub(crate) fn out_of_reach(self, points: &Points) -> Vec<u32> {
         let rows = (0..).zip(points.coordinates.rows()).filter(|_| self == Self::F32);
-        // A code turns a phase by up to a half for each level.
+        // A categorical input adds up to half a turn to a phase for each level.
         let is_far = |row: &ndarray::ArrayView1<'_, f64>| {
             row.iter().any(|z| z.abs() > F32_REACH) || points.codes().any(|k| row[k] > 2.0 * F32_REACH * CODE_UNIT)
         };

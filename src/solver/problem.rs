@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::points::Points;
 use crate::random::mix;
 
-/// Gives the values of some functions: points × functions.
+/// Evaluates the prior draws at some points, as a matrix of points × draws.
 pub(crate) type Draws<'a> = dyn Fn(&Points) -> Result<Array2<f64>> + 'a;
 
 pub(crate) struct Problem<'a> {
@@ -17,7 +17,7 @@ pub(crate) struct Problem<'a> {
     pub columns: Columns,
     /// The prior draws that go with the draws' columns.
     pub prior: Option<&'a Draws<'a>>,
-    /// What a checkpoint keeps beside the weights.
+    /// The hyperparameters that a checkpoint stores beside the weights.
     pub hyperparameters: Vec<f64>,
 }
 

@@ -22,18 +22,18 @@ const MERGED_FLOOR: f64 = 1e-12;
 
 pub(crate) struct System {
     pub covariance: Covariance,
-    /// What the points came through.
+    /// The map from the caller's inputs to these points.
     pub embedding: Embedding,
     pub geometry: Arc<Geometry>,
     /// λ/σ² of each row.
     pub noise: Vec<f64>,
-    /// σ², which settings in the user's units are converted by.
+    /// σ², for converting settings from the user's units.
     pub signal_variance: f64,
-    /// That of the whole matrix, once a solve or a variance has made it.
+    /// The Cholesky factor of the whole matrix, once a solve or a variance has computed it.
     pub factor: OnceLock<Arc<Cholesky>>,
     /// log |A| as a preconditioner has estimated it.
     pub log_determinant: OnceLock<f64>,
-    /// The last one that was made.
+    /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct System {
 pub(crate) struct Merge {
     /// For each of the system's rows, the first of the caller's that it stands for.
     pub support: Vec<u32>,
-    /// For each of the caller's rows, the system's.
+    /// For each of the caller's rows, its row in the system.
     pub position: Vec<u32>,
     /// For each of the caller's rows, its share of the merged row's precision.
     pub share: Vec<f64>,
@@ -85,7 +85,7 @@ impl System {
         (system, Merge { support, position, share, noise })
     }
 
-    /// Of rows that are merged already, with each one's λ/σ².
+    /// A system of rows that are already merged and ordered. `noise` is each row's λ/σ².
     pub fn arranged(embedding: &Embedding, geometry: Arc<Geometry>, noise: Vec<f64>, signal_variance: f64) -> Self {
         Self {
             covariance: embedding.structure.covariance,
@@ -103,7 +103,7 @@ impl System {
         self.tree.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// See [`Tree::new`].
+    /// The cached tree if it has this `error`, and otherwise one from [`Tree::new`].
     pub fn tree(&self, engine: &Engine, error: f64, effort: f64) -> Option<Arc<Tree>> {
         let known = self.last_tree().clone().filter(|tree| tree.error == error);
         known.or_else(|| {
@@ -152,7 +152,7 @@ impl Merge {
         })
     }
 
-    /// The system's rows for these of the caller's.
+    /// Maps the caller's row numbers to the system's.
     pub fn positions(&self, rows: &[u32]) -> Vec<u32> {
         rows.iter().map(|&row| self.position[row as usize]).collect()
     }

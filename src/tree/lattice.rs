@@ -43,7 +43,8 @@ impl Lattice {
                 structure.terms.iter().zip(&weights).filter(|term| reads(term.0)).map(|term| term.1).sum();
             (embedding.values[at].recip(), weight)
         };
-        // Cubes are cubes in the metric of the function's slopes.
+        // Scale each axis by the RMS of its inverse lengthscales, weighted by the terms' variances, so that the kernel
+        // varies about equally along every side of a cube.
         let scaled = |axis: Vec<(usize, usize)>| -> Vec<(usize, f64)> {
             let rates = axis.iter().map(|&(_, at)| describe(at));
             let derivative = rates.fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));

@@ -28,7 +28,7 @@ fn quadrature(count: usize) -> Vec<(f64, f64)> {
     let node = |i: usize| {
         let mut x = 0.5 - 0.5 * (std::f64::consts::PI * (i as f64 + 0.75) / (count as f64 + 0.5)).cos();
         let mut weight = 0.0;
-        // At a root of φₙ, the formula of Christoffel and Darboux gives both the weight and the slope.
+        // At a root of φₙ, the formula of Christoffel and Darboux gives both the weight and the derivative.
         for _ in 0..12 {
             let all = values(x, count + 1);
             weight = all[..count].iter().map(|value| value * value).sum::<f64>().recip();

@@ -32,19 +32,19 @@ use crate::kernel::Embedding;
 use crate::points::{Points, place_rows, select_rows, subranges};
 use crate::report::Precision;
 
-/// The sources in a cube up to which it may be left whole. The one that makes least work is taken.
+/// Candidate leaf sizes: a cube with at most this many sources is not split. The cheapest is chosen.
 const LEAVES: [usize; 7] = [48, 80, 128, 200, 320, 512, 800];
-/// Values of the result between two calls of the watcher.
+/// Values of the result between two batches of deliveries.
 const RUN_VALUES: usize = 1 << 18;
 
 pub(crate) struct Tree {
-    /// What a product may err by at a typical row, under independent weights of unit variance.
+    /// The error allowed in a product at a typical row, under independent weights of unit variance.
     pub error: f64,
-    /// That of the near pairs.
+    /// The precision of the near field.
     pub precision: Precision,
     space: Space,
     lattice: Lattice,
-    /// The sources in the lattice's order, with their keys and their rows in the caller's.
+    /// The sources in the lattice's order, with their keys and their original row numbers.
     points: Points,
     keys: Vec<Key>,
     order: Vec<u32>,
@@ -54,7 +54,7 @@ pub(crate) struct Tree {
     signs: Vec<Vec<f64>>,
     occupancies: Vec<OnceLock<f64>>,
     translator: Translator,
-    /// By level and offset, with the work that each took.
+    /// The cached translations by level and offset, with the work that each took to build.
     known: Mutex<HashMap<(usize, Offset), (Translation, f64)>>,
     /// The plan whose targets are the sources, its size of leaf and its work.
     self_plan: Plan,
@@ -62,7 +62,7 @@ pub(crate) struct Tree {
     work: Work,
 }
 
-/// Some weights' functions, ready to be evaluated anywhere.
+/// The far-field expansions of some weights, ready to be evaluated anywhere.
 pub(crate) struct Expanded {
     plan: Plan,
     locals: Vec<Coefficients>,
@@ -73,7 +73,7 @@ pub(crate) struct Expanded {
 /// A leaf's level and number, and some sorted targets in it.
 type Piece = ((usize, usize), Range<usize>);
 
-/// Is given the caller's numbers of some targets, and their results. It may be given none, and an error ends the work.
+/// Receives the original row numbers of some targets, and their results. The list may be empty. An error ends the work.
 pub(crate) type Deliver<'a> = dyn FnMut(&[u32], &ArrayRef2<f64>) -> Result<()> + 'a;
 
 impl Tree {
@@ -148,7 +148,7 @@ impl Tree {
         })
     }
 
-    /// Those of the `wanted` offsets, in their places. `None` once all that were made have taken over `effort`.
+    /// The translation for each `wanted` offset. `None` once the total work of building translations exceeds `effort`.
     fn translations(&self, level: usize, wanted: &[Option<Offset>], effort: f64) -> Option<Vec<Translation>> {
         let dims = self.lattice.dims() as i32;
         let sources = self.occupancy(level) * (6f64.powi(dims) - 3f64.powi(dims));
@@ -256,7 +256,7 @@ impl Tree {
         Some(Expanded { plan, locals, weights })
     }
 
-    /// Those functions at the points. A row's result does not depend on the other rows.
+    /// Evaluates the expansions at the points. A row's result does not depend on the other rows.
     pub fn values(&self, engine: &Engine, expanded: &Expanded, points: &Points) -> Result<Array2<f64>> {
         let Expanded { plan, locals, weights } = expanded;
         let (keys, order) = self.lattice.sort(points);

@@ -22,7 +22,7 @@ const RUN: usize = 64;
 /// The most rows in one task.
 pub(super) const PIECE: usize = 2048;
 
-/// One tier's.
+/// The expansion coefficients of all cubes of one level.
 pub(super) struct Coefficients {
     values: Vec<f64>,
     terms: usize,
@@ -97,7 +97,8 @@ impl Tree {
         sum
     }
 
-    /// Follows links that are in the order of their targets. Those with one matrix make one matrix product.
+    /// Applies the translations in `links`, which are sorted by target. Links that share a matrix are batched into one
+    /// matrix product.
     fn follow(&self, links: &[Link], matrices: &[ArrayView2<'_, f64>], from: &Coefficients, to: &mut Coefficients) {
         let (size, terms, columns) = (to.size(), to.terms, to.columns);
         if size == 0 || from.size() == 0 {

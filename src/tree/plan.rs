@@ -62,7 +62,7 @@ pub(super) struct Work {
     pub far: f64,
     /// Kernel values, counting those that only fill a vector.
     pub near: f64,
-    /// The RMS over the rows of the rounding in those sums, in units of a number's own.
+    /// The RMS over the rows of the rounding in those sums, in units of the rounding error of one number.
     pub rounding: f64,
 }
 
@@ -86,7 +86,8 @@ fn offset(target: &Cube, source: &Cube) -> Offset {
 }
 
 impl Tree {
-    /// Adds the parts of cube `at` to the next level's: those with some of the `keys`, or without any all of them.
+    /// Adds the parts of cube `at` to the next level's: those with some of the `keys`, or all of them if `keys` is
+    /// `None`.
     fn split(&self, cubes: &mut [Cube], at: usize, level: usize, keys: Option<&[Key]>, next: &mut Vec<Cube>) {
         let cube = &mut cubes[at];
         cube.first_part = Some(next.len() as u32);
@@ -102,8 +103,8 @@ impl Tree {
         }
     }
 
-    /// For targets with these keys, or for any target. Cubes of up to `leaf` sources are not split. `None` if the
-    /// kernel does not suit, or if the translations come to more work than `effort`.
+    /// Plans a product for targets with these keys, or for any target if there are none. Cubes of up to `leaf` sources
+    /// are not split. `None` if the kernel does not suit, or if the translations come to more work than `effort`.
     pub(super) fn plan(&self, targets: Option<&[Key]>, leaf: usize, effort: f64) -> Option<Plan> {
         let mut tiers = Vec::new();
         let mut tier = Tier {

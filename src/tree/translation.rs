@@ -20,11 +20,11 @@ pub(super) enum Translation {
     Negligible,
     /// C, for a target that is ahead of the source on every axis.
     Expanded(Arc<Array2<f64>>),
-    /// No degree that is on offer is enough.
+    /// No available degree reaches the tolerance.
     Rough,
 }
 
-/// What a level's translations may err by.
+/// The error allowed in one level's translations.
 #[derive(Clone, Copy)]
 pub(super) struct Tolerance {
     /// Over all pairs, as an RMS.
@@ -69,7 +69,7 @@ impl Translator {
                 errors[cut] <= tolerance.typical
                     && (!is_own || (gap <= tolerance.diagonal && gap * largest <= tolerance.typical.powi(2)))
             };
-            // The last two degrees only stand for all that follow.
+            // The last two degrees are never kept. They estimate the truncation error.
             match (0..degree - 1).find(is_enough).map(|cut| terms_under(cut, dims)) {
                 Some(0) => return (Translation::Negligible, work),
                 Some(terms) => return (Translation::Expanded(all.slice(s![..terms, ..terms]).to_owned().into()), work),
@@ -81,7 +81,8 @@ impl Translator {
     }
 }
 
-/// For each degree, the norm of the coefficients that have it or a higher one. Those that are rounding do not count.
+/// For each degree, the norm of the coefficients that have it or a higher one. Coefficients at the level of rounding
+/// error are ignored.
 fn errors(all: &ArrayView2<'_, f64>, degree: usize, dims: usize) -> Vec<f64> {
     let totals: Vec<usize> = degrees_under(degree, dims).iter().map(|degrees| degrees.iter().sum()).collect();
     let rounding = 4e-15 * all[(0, 0)].abs();

@@ -30,7 +30,7 @@ enum Operation {
     Rescue,
     /// Each of the `sources` queries given its own rows, of which there are `columns`.
     Condition,
-    /// The same, where the rows are the nearest ones.
+    /// As `Condition`, on each query's nearest rows.
     Nearest,
     Update,
     Paths,

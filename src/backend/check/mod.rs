@@ -46,7 +46,7 @@ impl Device {
     }
 }
 
-/// The ways in which the engine's device can run work in this precision, by name.
+/// The named back ends to check for the engine's device in this precision.
 fn variants(engine: &Engine, precision: Precision) -> Vec<(&'static str, Box<dyn Backend>)> {
     let Some(gpu) = engine.gpu(precision) else {
         return if engine.on_gpu() { Vec::new() } else { cpu::variants(precision) };

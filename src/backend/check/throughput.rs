@@ -42,7 +42,7 @@ struct Sizes {
 }
 
 impl Sizes {
-    /// With points this many times as far apart as a cloud's.
+    /// Times a product, with points `spread` times as far apart as those of [`cloud`].
     fn product(self, backend: &dyn Backend, dims: usize, columns: usize, spread: f64) -> Result<Check> {
         let [batch, points] = [self.batch, self.rows].map(|rows| Points::from(cloud(rows, dims).coordinates * spread));
         let mut iterates = backend.iterates(Space::of(COVARIANCE, &points, []), &points, columns)?;

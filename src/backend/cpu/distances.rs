@@ -13,10 +13,10 @@ use crate::backend::tiles::{Line, TILE, Tiles};
 
 /// From this many inputs, the dot-product form pays for centring the points.
 pub(super) const MANY_INPUTS: usize = 10;
-/// The square of that radius, in lengthscales.
+/// The squared radius, in lengthscales, within which a source takes the dot-product form.
 const SQUARED_RADIUS: f64 = 4.0;
 
-/// Sources about the middles of their tiles.
+/// Sources relative to the centres of their tiles.
 pub(super) struct Centred<T> {
     dims: usize,
     centres: Vec<T>,

@@ -19,11 +19,12 @@ pub(in crate::backend) enum Wanted {
     Values,
     /// Entries below the diagonal may be left at zero.
     UpperValues,
-    /// Values and slopes.
+    /// Values, and radial derivatives k′(r)/r.
     Derivatives,
 }
 
-/// K(rows, columns), and its slopes or no rows. A sum has none.
+/// K(rows, columns) and its radial derivatives. The second matrix is empty if they are not wanted, or if the kernel is
+/// a sum.
 pub(in crate::backend) fn gram(
     covariance: Covariance,
     rows: &Points,

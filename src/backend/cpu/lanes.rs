@@ -92,7 +92,7 @@ impl<T: Real, S: Simd> Vector<T, S> {
     /// Groups of vectors in a line.
     pub const GROUPS: usize = TILE / (GROUP * Self::LANES);
 
-    /// Those that hold this many rows.
+    /// The number of groups that hold `rows` rows.
     #[inline(always)]
     pub fn groups(rows: usize) -> usize {
         rows.div_ceil(GROUP * Self::LANES).min(Self::GROUPS)

@@ -86,7 +86,7 @@ pub(super) enum Targets<T> {
     /// A byte for each count, with each row's size.
     Bytes(Tiles<u8>, Tiles<T>),
     Shorts(Tiles<u16>, Tiles<T>),
-    /// Those of each factor of a sum.
+    /// The targets of each factor of a sum.
     Factors(Vec<Targets<T>>),
 }
 

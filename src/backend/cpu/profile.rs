@@ -78,7 +78,7 @@ fn log_1p<T: Real, S: Simd>(u: Vector<T, S>) -> Vector<T, S> {
     (rounded - u.constant(T::ROUNDER)).mul_add(u.constant(LN_2), z * series)
 }
 
-/// (1 + c r²)^−α and its slope.
+/// (1 + c r²)^−α and its radial derivative k′(r)/r.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn rational<T: Real, S: Simd>(
     squared: Vector<T, S>,
@@ -105,13 +105,13 @@ pub(super) fn argument<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> V
     if const { takes_root(P) } { x.sqrt() } else { x }
 }
 
-/// The value and slope at r², as [`Profile::at`] defines them, or at a phase.
+/// The value and the radial derivative k′(r)/r at r², as [`Profile::at`] defines them, or at a phase.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn profile<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     profile_at::<T, S, P>(argument::<T, S, P>(x))
 }
 
-/// [`profile`] from its [`argument`]. Where a caller drops the slope, inlining removes its cost.
+/// [`profile`] from its [`argument`]. Where a caller drops the derivative, inlining removes its cost.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(super) fn profile_at<T: Real, S: Simd, const P: Formula>(x: Vector<T, S>) -> (Vector<T, S>, Vector<T, S>) {
     let Some(profile) = (const { profile_of(P) }) else {

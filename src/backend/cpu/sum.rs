@@ -17,7 +17,7 @@ use crate::kernel::{self, Profile};
 /// The form whose argument is r².
 pub(super) const SQUARED: Formula = Profile::Rbf as Formula;
 
-/// What the second loop makes of an argument.
+/// The function that the second loop applies to an argument.
 type Finish = u8;
 const PROFILE: Finish = 0;
 const RATIONAL: Finish = 1;
@@ -55,11 +55,12 @@ pub(super) struct Square<'a, T> {
 struct Place<'a, T> {
     near: &'a [u8],
     filled: usize,
-    /// The first factor takes it in.
+    /// The term's weight, for its first factor only.
     weight: Option<T>,
     /// Whether a profile comes before it.
     decays: bool,
-    /// The last adds the term to the output, in which these sources have a value already.
+    /// For the last factor only, which adds the term to the output: a bit for each source that already has a value
+    /// there.
     written: Option<u64>,
 }
 

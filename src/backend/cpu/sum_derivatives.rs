@@ -29,7 +29,7 @@ impl<'a, T: Real> SumPoint<'a, T> {
         }
     }
 
-    /// Writes factor `f`'s values and slopes against a tile of sources.
+    /// Writes factor `f`'s values and radial derivatives against a tile of sources.
     #[inline(always)]
     fn factor<S: Simd>(&self, simd: S, f: usize, tile: usize, [values, derivatives]: &mut [Line<T>; 2]) {
         let (rows_of, sources) = self.lines(f);
@@ -68,7 +68,7 @@ impl<T: Real> WithSimd for SumPoint<'_, T> {
                 self.factor(simd, f, tile, out);
             }
             for (factors, weight) in &sum.terms {
-                // With no factor to take the slope of, it is the term's value.
+                // With no factor differentiated, the product is the term's value.
                 for differentiated in factors.iter().copied().map(Some).chain([None]) {
                     let mut pull = weights.0;
                     pull.iter_mut().for_each(|pull| *pull *= self.sources.constants[*weight]);

@@ -48,7 +48,7 @@ impl<T: Real> Iterates for State<T> {
         let arch = self.arch;
         let momentum = T::of(rule.momentum);
         let keep = T::of(1.0 - rule.averaging);
-        // A row's push decays between its visits. Cutting it off avoids subnormal numbers, which are slow.
+        // A row's momentum decays between its visits. Cutting it off avoids subnormal numbers, which are slow.
         let flush = |x: T| if x.abs() < T::of(1e-30) { T::zero() } else { x };
         let runs = (
             self.ahead.lines.par_chunks_mut(RUN),

@@ -52,7 +52,7 @@ impl Iterate {
     }
 }
 
-/// The few numbers that say how a solve stands.
+/// The summary of an iterate that the stopping rule reads.
 #[derive(Clone)]
 pub(crate) struct Readout {
     /// Each column's residual norm.
@@ -68,20 +68,20 @@ pub(crate) struct Readout {
 pub(crate) struct Plan<'a> {
     /// The most rows in a block, with its shared ones, to within a tile.
     pub block_rows: usize,
-    /// The rows whose weights a reading holds.
+    /// The sampled rows whose weights a [`Readout`] holds.
     pub probes: &'a [u32],
-    /// The points whose predictions it may hold.
+    /// The points at which a [`Readout`] may hold predictions.
     pub watched: &'a Points,
     /// Those predictions at the start, if an earlier descent has given them.
     pub predictions: Option<&'a ArrayRef2<f64>>,
-    /// That of the device's products, which the host's own need not exceed.
+    /// The precision of the device's products, which the host's own need not exceed.
     pub precision: Precision,
 }
 
 /// The rows of one step.
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
-    /// Places in the sweep's shared rows. The blocks of one call have equally many, which fill whole tiles.
+    /// Indices into the sweep's shared rows. The blocks of one call have equally many, which fill whole tiles.
     pub shared: Vec<u32>,
     /// Its own rows.
     pub rows: Vec<u32>,
@@ -100,7 +100,7 @@ impl From<Vec<u32>> for Block {
     }
 }
 
-/// Is told the number of own rows that have had their step, and says whether to go on.
+/// A callback that receives the number of non-shared rows just updated, and returns whether to continue.
 pub(crate) type GoOn<'a> = dyn FnMut(usize) -> Result<bool> + 'a;
 
 pub(crate) trait Descent {
@@ -119,7 +119,7 @@ pub(crate) trait Descent {
     /// Ends the sweep.
     fn finish(&mut self, iterate: &mut Iterate) -> Result<Readout>;
 
-    /// Makes the present weights the kept ones.
+    /// Saves the current weights as the fallback.
     fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
         iterate.keep();
         Ok(())

@@ -43,7 +43,7 @@ impl<'a> Steps<'a> {
         Term::kernel(&self.shared_points, &self.pending)
     }
 
-    /// Takes the pending steps from a block's residual, as the device has it.
+    /// Subtracts the effect of the shared rows' pending steps from a block's residual, as read from the device.
     pub fn correct(&self, block: &Block, residual: &mut ArrayRef2<f64>) -> Result<()> {
         if self.shared.is_empty() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! A descent in which the host makes each step, and a device only takes it from the residual.
+//! Block descent in which the host solves for each step, and the device only updates the residual.
 
 use ndarray::{ArrayRef1, s};
 use rayon::prelude::*;
@@ -80,7 +80,7 @@ impl Stepper for OneProcess {
 pub(in crate::backend) struct Stepwise<'a, S> {
     stepper: S,
     matrix: Matrix<'a>,
-    /// Those of the sweep that is under way.
+    /// The steps of the current sweep.
     steps: Option<Steps<'a>>,
     probes: Vec<u32>,
     precision: Precision,

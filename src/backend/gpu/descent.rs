@@ -36,15 +36,15 @@ pub(super) struct State<'a> {
     /// The unit of each column on the device: a power of two, which keeps squares within range and rounds nothing.
     units: Array1<f64>,
     probes: Vec<u32>,
-    /// The watched points, and their predictions after the last sweep. Adding up each sweep's own move keeps
-    /// rounding from passing for movement.
+    /// The watched points, and their predictions after the last sweep. They are accumulated from each sweep's change,
+    /// so that rounding error is not mistaken for a change.
     watched: Points,
     predictions: Array2<f64>,
     /// The present sweep's shared rows, their pending steps, and the watched points' moves.
     shared: Vec<u32>,
     pending: Vec<Shard<1>>,
     moves: Vec<Shard<1>>,
-    /// Whether the device has later weights than the host, and later kept ones.
+    /// Whether the device's weights, and its fallback weights, are newer than the host's copies.
     moved: bool,
     kept: bool,
 }
@@ -221,7 +221,7 @@ impl<'a> State<'a> {
         let places = change.axis_chunks_iter_mut(Axis(0), most).chain(squares.axis_chunks_iter_mut(Axis(0), TILE));
         let places = places.chain(moved.axis_chunks_iter_mut(Axis(0), most));
         stream.download(&mut held.iter().zip(places).collect::<Vec<_>>())?;
-        // The moves were made by the product that subtracts.
+        // The product has the sign −1, so `moved` is the negative of the change in the predictions.
         self.predictions -= &(moved * &self.units);
         Ok(Readout {
             norms: squares.sum_axis(Axis(0)).sqrt() * &self.units,
@@ -230,7 +230,7 @@ impl<'a> State<'a> {
         })
     }
 
-    /// The weights after the change in this matrix. `out` stays as it is if the device fails.
+    /// Reads the start plus the change that matrix `which` holds. `out` stays as it is if the device fails.
     fn read_weights(&self, which: usize, out: &mut Array2<f64>) -> Result<()> {
         let mut weights = Array2::zeros(out.dim());
         self.stream.download_shards(&self.shards, which, &mut weights)?;
@@ -255,7 +255,7 @@ impl Descent for State<'_> {
     }
 
     fn gains(&mut self, blocks: &[Block], importance: &ArrayRef1<f64>) -> Result<Vec<Vec<f64>>> {
-        // The largest is 1 on the device, which keeps the sums within f32's range.
+        // The importances are scaled to a maximum of 1 on the device, which keeps the sums within f32's range.
         let importance = self.units.pow2() * importance;
         let scale = importance.fold(f64::MIN_POSITIVE, |most, value| value.max(most));
         let mut all = Vec::new();

@@ -21,11 +21,11 @@ type Slot = Arc<OnceLock<Pipeline>>;
 
 pub(crate) struct Gpu {
     pub description: Description,
-    /// It tells this opening from every other, because buffers belong to one.
+    /// A unique number for each opened device, because buffers are valid on one device only.
     pub serial: u64,
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
-    /// By shader, and by whether it is in f64.
+    /// The pipelines, by shader and by whether it is in f64.
     pipelines: Mutex<HashMap<(Shader, bool), Slot>>,
     cache: Option<Cache>,
     /// Scratch buffers by label, which streams hand on until a call ends.
@@ -111,7 +111,7 @@ impl Gpu {
         self.slot(shader, double).get_or_init(|| self.compile(shader, double)).clone()
     }
 
-    /// Compiles those of these shaders that are new, side by side.
+    /// Compiles in parallel any of these shaders that are not yet compiled.
     pub(super) fn prepare(&self, shaders: impl IntoIterator<Item = Shader>, double: bool) {
         // A worker of the shared pool that waited here could be given a task that needs the same shader.
         std::thread::scope(|scope| {

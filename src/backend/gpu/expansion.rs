@@ -39,7 +39,7 @@ impl Uploaded {
         })
     }
 
-    /// Each call has its own, because threads may share a model.
+    /// Each call has its own stream, because threads may share a model.
     fn stream(&self) -> Stream {
         Stream::new(self.gpu.clone(), self.tuning, self.double)
     }
@@ -54,7 +54,7 @@ impl Uploaded {
         self.space.dims.div_ceil(slab)
     }
 
-    /// Instructions for the slopes of one tile of points against one of sources.
+    /// Instructions for the gradients of one tile of points against one of sources.
     fn tile_work(&self) -> f64 {
         let threads = if let Covariance::Sum(_) = self.space.covariance { self.space.dims } else { self.slabs() };
         (TILE * TILE * threads * (2 * self.space.dims + 60 * self.space.covariance.factors())) as f64

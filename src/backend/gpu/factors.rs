@@ -66,7 +66,7 @@ impl Stream {
         [Shader::Gram { space }, Shader::Eliminate, Shader::Corner, Shader::Panel]
     }
 
-    /// How many blocks of this many rows make a batch. None, if one alone is past a binding.
+    /// How many blocks of this many rows make a batch. Zero if a single block exceeds the size of a binding.
     pub fn batch_blocks(&self, space: Space, rows: usize, columns: usize) -> usize {
         let height = rows.next_multiple_of(TILE);
         let widest = columns.max(height);
@@ -212,7 +212,7 @@ impl Inverses {
         self.by_block(&gathered)
     }
 
-    /// For a device that holds only some of the points: the blocks' own come from the host.
+    /// Factors blocks whose points are uploaded from the host, for a device that does not hold all the points.
     pub fn of_rows(stream: Rc<Stream>, matrix: Matrix<'_>, blocks: &[Vec<u32>]) -> Result<Self> {
         let height = height(blocks);
         let mut filled = Vec::new();

@@ -15,10 +15,10 @@ use crate::points::{Counts, Overlap, Points, ranges};
 
 /// Bytes that are packed at a time. The allocator hands out the same memory for each such run.
 const PACKED_BYTES: usize = 8 << 20;
-/// What pads a list of rows.
+/// The padding value in a list of rows.
 const NO_ROW: u32 = u32::MAX;
 
-/// Points on the device, and what tells which of them are far from others.
+/// Points on the device, with the bounds that let a product skip distant tiles.
 pub(super) struct PointSet {
     pub words: wgpu::Buffer,
     /// Each tile's least and greatest coordinates.
@@ -102,7 +102,7 @@ impl Stream {
         self.buffer(label, self.matrix_bytes(rows, columns))
     }
 
-    /// Each set in turn, starting on a new tile.
+    /// Uploads the sets to one buffer, each starting on a new tile.
     pub fn upload_points<'a>(&self, space: Space, sets: impl IntoIterator<Item = &'a Points>) -> Result<PointSet> {
         let mut words = Vec::<u8>::new();
         let mut sides = Vec::<u8>::new();
@@ -132,7 +132,7 @@ impl Stream {
         in_precision!(self, T => bytemuck::cast_slice(&Tiles::<T>::pack(matrix, 1.0).lines).to_vec())
     }
 
-    /// Replaces a buffer's matrix, with each entry as `convert` makes it from its column and its value.
+    /// Replaces a buffer's matrix, mapping each entry by `convert(column, value)`.
     pub fn write_matrix(
         &self,
         buffer: &wgpu::Buffer,

@@ -18,7 +18,7 @@ use crate::backend::{Local, Matrix, Neighbourhood, Space, condition_on_host};
 use crate::error::Result;
 use crate::points::{Points, ranges};
 
-/// As nearest/job.wgsl has them.
+/// The number of buckets, which must match nearest/job.wgsl.
 const BUCKETS: usize = 1024;
 /// Instructions to rank one query's buckets.
 const RANKING_WORK: usize = 5 * BUCKETS * BUCKETS;
@@ -46,7 +46,7 @@ fn joined<'a>(
     (points, noise)
 }
 
-/// What the factors of a batch of queries' blocks say, where each has `count` rows before its query.
+/// Reads each query's weights and variance from the factor of its block, which has `count` rows before the query.
 fn read(inverses: &Inverses, count: usize, jitter: f64, prior: impl Fn(usize) -> f64) -> Result<Vec<Local>> {
     let columns: Array2<f64> = inverses.column(count)?;
     let each = columns.rows().into_iter().enumerate().map(|(i, column)| {
@@ -130,7 +130,7 @@ pub(super) fn neighbourhoods(
     Ok(Some(found))
 }
 
-/// The lists of rows of this many queries.
+/// Runs the neighbour search, and returns a buffer with each query's list of rows.
 fn search(
     stream: &Stream,
     shader: Shader,

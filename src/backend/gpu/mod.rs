@@ -104,7 +104,7 @@ impl Backend for Shaders {
     fn descent<'a>(&self, matrix: Matrix<'a>, start: &Iterate, plan: Plan<'_>) -> Result<Box<dyn Descent + 'a>> {
         let largest = (plan.block_rows + super::tiles::TILE).min(matrix.noise.len());
         match self.0.batch_blocks(matrix.space, largest, start.weights.ncols()) {
-            // One block alone is past a binding.
+            // A single block exceeds the size of a binding.
             0 => super::descent::on_host(self, matrix, start, plan),
             _ => {
                 let watched = match plan.predictions {

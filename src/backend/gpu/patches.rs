@@ -12,7 +12,8 @@ use crate::backend::{Patch, Patches};
 use crate::error::Result;
 use crate::points::{Points, select_rows};
 
-/// The `masked` of a job whose masks are ranges.
+/// The value of [`ProductJob::masked`] which says that the mask buffer holds a range of source tiles for each target
+/// tile.
 const RANGES: u32 = 2;
 
 /// Some of a patch's targets, with some of its sources.

@@ -114,7 +114,7 @@ impl Shader {
         Self::Gather { packed: matches!(space.covariance, Covariance::Similarity(_)) }
     }
 
-    /// What ranks the points of this space by their closeness, unless they have both coordinates and counts.
+    /// The shader that finds nearest neighbours in this space. `None` if points have both coordinates and counts.
     pub fn buckets(space: Space) -> Option<Self> {
         match space.covariance {
             Covariance::Similarity(_) => Some(Self::Buckets { space }),
@@ -132,14 +132,14 @@ impl Shader {
 
     pub fn paths(space: Space, basis: Basis, double: bool) -> Self {
         let slab = match space.covariance {
-            // Those of a sum are a workgroup's.
+            // For a sum, the slab belongs to a workgroup and not to a thread.
             Covariance::Sum(_) => 4,
             Covariance::Stationary(_) | Covariance::Similarity(_) => space.dims.min(if double { 8 } else { 16 }),
         };
         Self::Paths { space, basis, slab }
     }
 
-    /// For a matrix of this many columns, of which a thread holds up to four.
+    /// The shader that applies a factor to a matrix of this many columns, of which a thread holds up to four.
     pub fn apply(transposed: bool, columns: usize) -> Self {
         Self::Apply { transposed, columns: columns.min(4) }
     }

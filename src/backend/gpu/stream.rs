@@ -94,12 +94,12 @@ impl Stream {
         }
     }
 
-    /// Compiles those of these shaders that are new, side by side.
+    /// Compiles in parallel any of these shaders that are not yet compiled.
     pub fn prepare(&self, shaders: impl IntoIterator<Item = Shader>) {
         self.gpu.prepare(shaders, self.double);
     }
 
-    /// Zeros.
+    /// A new buffer of zeros.
     pub fn buffer(&self, label: &str, bytes: usize) -> wgpu::Buffer {
         storage(&self.gpu, label, bytes)
     }

@@ -19,7 +19,8 @@ pub(super) struct State {
     stream: Rc<Stream>,
     space: Space,
     columns: usize,
-    /// The matrices are the look-ahead point, the push and the gap.
+    /// The matrices are the look-ahead point, the momentum term and the gap to the average, as [`Iterates`] defines
+    /// them.
     shards: Vec<Shard<3>>,
 }
 

@@ -1,4 +1,4 @@
-//! The shader variants that stand for all. Sizes are compiled in, so the list takes each kind of pair function at
+//! A representative set of shader variants. Sizes are compiled in, so the list takes each kind of pair function at
 //! sizes on both sides of where its code changes.
 
 use super::shader::{LAYER, Shader};

@@ -1,4 +1,4 @@
-//! Distribution over MPI ranks, behind the seam.
+//! Distribution over MPI ranks, behind the `Backend` trait.
 //!
 //! Every rank runs the same solver on the same host data. Tiles of rows are dealt out in rotation,
 //! which keeps the ranks evenly loaded when far tiles are skipped, and each rank's device holds

@@ -30,7 +30,7 @@ pub(super) trait Shared: Field {
     fn own_values(&mut self, rows: &[u32]) -> Result<Array2<f64>>;
 }
 
-/// The own rows' part of a step that every rank knows.
+/// The part of a step on a block's non-shared rows. Every rank has a copy.
 struct Step {
     points: Points,
     values: Array2<f64>,

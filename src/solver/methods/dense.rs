@@ -16,11 +16,11 @@ use crate::solver::options::Algorithm;
 use crate::solver::problem::Problem;
 use crate::solver::system::System;
 
-/// The most rows whose factor is made unasked for variances, and is kept for later work.
+/// Up to this many rows, variances use a dense factorisation by default, and the factor is cached for later work.
 pub(crate) const FACTORED_ROWS: usize = 16_384;
 
 impl Context<'_> {
-    /// The factor of the whole system, which holds on to it if `keep` says so.
+    /// The Cholesky factor of the whole system. With `keep`, it is cached in the system.
     pub fn factor(&self, system: &System, stage: Stage, keep: bool) -> Result<Arc<Cholesky>> {
         if let Some(factor) = system.factor.get() {
             return Ok(factor.clone());
@@ -41,7 +41,8 @@ impl Context<'_> {
         Ok((weights, Report { passes: 0.5 + report.passes, ..report }))
     }
 
-    /// The report on weights from a factorisation, of which the first columns are outputs.
+    /// Checks the residual of weights from a factorisation, and builds the report. The first `outputs` columns are
+    /// outputs, not draws.
     pub fn check_densely(
         &self,
         system: &System,
@@ -84,7 +85,7 @@ impl Method for Refinement<'_> {
         if self.factor.is_none() {
             let counter = &mut *work.counter;
             match self.matrix.factor_whole(&mut |_| if counter.spend(0.0)? { Ok(()) } else { Err(Error::Cancelled) }) {
-                // The monitor acts on the reason for the halt.
+                // The stopping rule handles the halt, which the counter has recorded.
                 Err(Error::Cancelled) => return Ok(Some(iterate.readout(work.probes))),
                 factor => self.factor = Some(Arc::new(factor?)),
             }

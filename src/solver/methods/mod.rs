@@ -19,26 +19,26 @@ pub(crate) struct Workspace<'a, 'b> {
     pub backend: &'a dyn Backend,
     pub operator: &'a dyn Operator,
     pub counter: &'a mut PassCounter<'b>,
-    /// The rows whose weights a reading holds.
+    /// The sampled rows whose weights a [`Readout`] holds.
     pub probes: &'a [u32],
     pub watched: &'a Points,
     pub precision: Precision,
-    /// Each column's residual norm, and what is allowed of it.
+    /// Each column's residual norm, and the largest norm that its tolerance allows.
     pub norms: Array1<f64>,
     pub allowed: Array1<f64>,
 }
 
 impl Workspace<'_, '_> {
-    /// Each column's residual over what is allowed.
+    /// Each column's residual norm divided by the allowed norm.
     pub fn excess(&self) -> Array1<f64> {
         ratios(&self.norms, &self.allowed)
     }
 }
 
-/// How a method's progress is to be judged.
+/// What the stopping rule needs to know about a method to detect stalls and divergence.
 #[derive(Clone, Copy)]
 pub(crate) struct Temperament {
-    /// Progress is a residual under this share of the one at the last progress.
+    /// A check counts as progress if the residual is under this share of its value at the last progress.
     pub gain: f64,
     /// Checks without progress that count as a stall.
     pub patience: usize,
@@ -51,7 +51,8 @@ pub(crate) struct Temperament {
 pub(crate) trait Method {
     fn temperament(&self) -> Temperament;
 
-    /// Works until the next check, or until the meter says to pause. A method that tracks the residual gives a reading.
+    /// Iterates until the next check, or until the pass counter halts the solve. A method that tracks the residual
+    /// returns a readout.
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>>;
 
     /// The columns that the last advance worked on, if not all.
@@ -59,13 +60,13 @@ pub(crate) trait Method {
         None
     }
 
-    /// Makes the present weights the kept ones.
+    /// Saves the current weights as the fallback.
     fn keep(&mut self, iterate: &mut Iterate) -> Result<()> {
         iterate.keep();
         Ok(())
     }
 
-    /// Brings the iterate up to date, where the device holds a later one.
+    /// Copies the iterate back to the host, if the device holds a later one.
     fn settle(&mut self, _iterate: &mut Iterate) -> Result<()> {
         Ok(())
     }
@@ -73,6 +74,6 @@ pub(crate) trait Method {
     /// Forgets all state, because the iterate or the device has changed.
     fn restart(&mut self);
 
-    /// Becomes more careful.
+    /// Reduces the step size after a divergence.
     fn back_off(&mut self) {}
 }

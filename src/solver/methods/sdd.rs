@@ -27,7 +27,7 @@ const RUN: usize = 64;
 /// Times that an automatic step may be halved.
 const BACK_OFFS: usize = 8;
 
-/// The device's state, with the weights and the residual that it started from.
+/// The iterates on the device, with the weights and the residual that they started from.
 type State = (Box<dyn Iterates>, [Array2<f64>; 2]);
 
 pub(crate) struct StochasticDualDescent<'a> {
@@ -77,8 +77,8 @@ impl<'a> StochasticDualDescent<'a> {
     }
 }
 
-/// A βn safely under both ceilings. Curvature allows 2(1 + ρ)/(1 + 2ρ) · n/λ₁. The noise of a batch
-/// allows about 2(1 − ρ)B/Aᵢᵢ, which binds when K is near diagonal.
+/// A step βn safely under two stability limits. Curvature allows 2(1 + ρ)/(1 + 2ρ) · n/λ₁. The noise of a batch allows
+/// about 2(1 − ρ)B/Aᵢᵢ, which binds when K is near diagonal.
 fn stable_step(matrix: Matrix<'_>, batch: usize, momentum: f64, seed: u64) -> f64 {
     let n = matrix.len() as f64;
     let sample = matrix.points.select(&subset(&mut Stream::Batches.generator(seed, 1), matrix.len(), 1024));
@@ -117,7 +117,7 @@ impl Method for StochasticDualDescent<'_> {
         };
         let has_budget = self.options.max_passes.is_some() || self.options.fixed_passes.is_some();
         let most = self.options.steps.unwrap_or(if has_budget { usize::MAX } else { STEPS });
-        // Checks thin out as the run goes on, so that together they cost little.
+        // Residual checks get rarer as the run goes on, so that their total cost stays small.
         let end = most.min(self.taken + (self.taken / 8).max(2 * matrix.len().div_ceil(self.batch)).max(RUN));
         let averaging = self.options.averaging.unwrap_or((100.0 / self.options.steps.unwrap_or(end) as f64).min(1.0));
         let rule = Rule {

@@ -1,5 +1,5 @@
-//! Roughly solving with A, by M = FᵀF + D. F is a partial Cholesky factor of K, and D holds the blocks of
-//! A − FᵀF among neighbours. With D = LLᵀ and G = FL⁻ᵀ, Woodbury's identity gives
+//! Preconditioners for A. The general one is M = FᵀF + D. F is a partial Cholesky factor of K, and D holds the blocks
+//! of A − FᵀF among neighbours. With D = LLᵀ and G = FL⁻ᵀ, Woodbury's identity gives
 //!
 //! M⁻¹ = L⁻ᵀ (I − Gᵀ(I + GGᵀ)⁻¹G) L⁻¹.
 
@@ -30,7 +30,7 @@ pub(crate) trait Preconditioner {
 }
 
 pub(crate) struct LowRank {
-    /// They hold G.
+    /// The columns of G, in one piece for each block of D.
     pieces: Vec<Piece>,
     /// Each piece's L.
     blocks: Vec<Cholesky>,
@@ -39,7 +39,8 @@ pub(crate) struct LowRank {
 }
 
 impl LowRank {
-    /// `latent` is that of [`Pivoted`], and `on_progress` is told the rank so far.
+    /// `latent` is a row's typical latent variance given the others, which weights the choice of pivots. `on_progress`
+    /// is told the rank so far.
     pub fn new(
         context: &Context<'_>,
         matrix: Matrix<'_>,

@@ -18,7 +18,7 @@ use crate::random::{Generator, Stream, subset};
 
 /// Candidates drawn at a time.
 const ROUND: usize = 96;
-/// What is left of a diagonal entry below this is rounding.
+/// A diagonal entry of K − FᵀF below this is rounding error.
 pub(crate) const LEAST_PIVOT: f64 = 1e-13;
 
 /// Some rows of the system, with their part of F.
@@ -47,14 +47,14 @@ pub(crate) struct Pivoted<'a> {
     pub(crate) pieces: Vec<Piece>,
     /// The piece and the place in it of each row.
     places: Vec<(u32, u32)>,
-    /// What is left of a row counts over its noise plus this.
+    /// A row's residual diagonal is divided by its noise plus this latent variance, to give its odds of being a pivot.
     latent: f64,
     generator: Generator,
     pub pivots: Vec<u32>,
 }
 
 impl<'a> Pivoted<'a> {
-    /// Of rank zero, on the rows of these blocks.
+    /// A factor of rank zero, on the rows of these blocks.
     pub(crate) fn new(matrix: Matrix<'a>, blocks: Vec<Vec<u32>>, latent: f64, seed: u64) -> Self {
         let places = (0..).zip(&blocks).flat_map(|(i, rows)| (0..rows.len() as u32).map(move |j| (i, j))).collect();
         let piece = |rows: Vec<u32>| Piece {
@@ -67,7 +67,7 @@ impl<'a> Pivoted<'a> {
         Self { matrix, pieces, places, latent, generator: Stream::Pivots.generator(seed, 0), pivots: Vec::new() }
     }
 
-    /// Of rank zero, on this many rows at random.
+    /// A factor of rank zero, on `count` random rows.
     pub fn on_sample(matrix: Matrix<'a>, count: usize, latent: f64, seed: u64) -> Self {
         let rows = subset(&mut Stream::Pivots.generator(seed, 1), matrix.len(), count);
         Self::new(matrix, ranges(rows.len(), 256).map(|part| rows[part].to_vec()).collect(), latent, seed)
@@ -78,17 +78,17 @@ impl<'a> Pivoted<'a> {
         rows.map(|(&row, left)| left / (self.matrix.noise[row as usize] + self.latent))
     }
 
-    /// The mean over the rows that are no pivots.
+    /// The mean over the rows that are not pivots.
     fn mean(&self, values: impl Iterator<Item = f64>) -> f64 {
         values.sum::<f64>() / (self.places.len() - self.pivots.len()).max(1) as f64
     }
 
-    /// The mean of what is left of the diagonal.
+    /// The mean diagonal entry of K − FᵀF.
     pub fn left(&self) -> f64 {
         self.mean(self.pieces.iter().flat_map(|piece| &piece.left).copied())
     }
 
-    /// The same, with each row's over the variance of its target given all the others.
+    /// The mean diagonal entry of K − FᵀF, with each divided by its target's variance given all other rows.
     pub(crate) fn relative_left(&self) -> f64 {
         self.mean(self.odds())
     }
@@ -142,7 +142,8 @@ impl<'a> Pivoted<'a> {
     }
 }
 
-/// Keeps each candidate with the share of its diagonal entry that those kept before it leave.
+/// Rejection sampling: accepts each candidate with probability equal to the share of its diagonal entry that is left
+/// after eliminating those accepted before it.
 fn thin(mut corner: Array2<f64>, most: usize, generator: &mut Generator) -> Vec<usize> {
     let bars = corner.diag().mapv(|entry| (entry * generator.random::<f64>()).max(LEAST_PIVOT));
     let mut accepted = Vec::new();

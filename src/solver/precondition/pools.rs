@@ -1,8 +1,8 @@
-//! Where rows are dense and noisy, a few stand for many.
+//! Compresses dense, noisy rows into pseudo-observations at a few pivots.
 //!
-//! In a pool of neighbours the function is about Wf, for its values f at a few pivots. With the noise D, the rows
-//! then say what z = NWᵀD⁻¹y says: an observation of f with the noise N = (WᵀD⁻¹W)⁻¹. That noise is small beside
-//! the function's own variation, as conditioning on neighbours needs.
+//! In a pool of neighbours the function is about Wf, for its values f at a few pivots. With the noise D, the rows then
+//! have the sufficient statistic z = NWᵀD⁻¹y: an observation of f with the noise N = (WᵀD⁻¹W)⁻¹. That noise is small
+//! beside the function's own variation, as conditioning on neighbours needs.
 
 use std::ops::Range;
 
@@ -20,13 +20,13 @@ const MOST_PIVOTS: usize = 28;
 
 struct Pool {
     rows: Range<usize>,
-    /// The rows that stand for them: all, unless it has a summary.
+    /// The rows that represent the pool. Without a summary, these are all its rows.
     pivots: Vec<u32>,
     summary: Option<Summary>,
 }
 
 struct Summary {
-    /// Wᵀ. N is that of these rounded values, so their rounding cannot make a preconditioner indefinite.
+    /// Wᵀ. N is computed from these rounded values, so their rounding cannot make a preconditioner indefinite.
     weights: Array2<f32>,
     /// D⁻¹. D also has the variance that the pivots leave.
     precisions: Array1<f64>,
@@ -42,7 +42,8 @@ pub(crate) struct Pools {
     places: Vec<(u32, u32)>,
 }
 
-/// Pivots among a sample of the rows, which leave of the rows' variance about `share` of a row's noise for each pivot.
+/// Picks pivots greedily from a sample of the rows, until the sum over the rows of unexplained variance divided by
+/// noise is at most `share` per pivot. `None` if that takes too many.
 fn pivots(matrix: Matrix<'_>, rows: &Range<usize>, share: f64) -> Option<Vec<u32>> {
     let count = rows.len().min(LEAF);
     let sample: Vec<u32> = (0..count).map(|i| (rows.start + i * rows.len() / count) as u32).collect();
@@ -148,7 +149,7 @@ impl Pools {
         self.pools.iter().filter_map(|pool| pool.summary.as_ref()).map(|summary| summary.log_determinant).sum()
     }
 
-    /// A matrix cut into each pool's rows, of which it has `count`.
+    /// Splits a matrix into one view for each pool, of `count(pool)` rows.
     fn cut<'a>(&self, matrix: &'a mut Array2<f64>, count: impl Fn(&Pool) -> usize) -> Vec<ArrayViewMut2<'a, f64>> {
         let mut rest = matrix.view_mut();
         let mut parts = Vec::new();

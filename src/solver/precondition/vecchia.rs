@@ -1,4 +1,5 @@
-//! Roughly solving with A in up to three axes. The rows are pooled, and the pools' matrix gets Vecchia's sparse inverse.
+//! A preconditioner for up to three input dimensions. The rows are pooled, and the pools' matrix gets Vecchia's sparse
+//! inverse.
 
 use ndarray::{Array2, ArrayRef2};
 
@@ -9,11 +10,11 @@ use crate::dense::{Cholesky, OnProgress};
 use crate::error::Result;
 use crate::vecchia::{SparseInverse, Vecchia};
 
-/// The `share` that [`Pools::new`] is given.
+/// The accuracy of pooling: the `share` argument of [`Pools::new`].
 const SHARE: f64 = 0.15;
-/// The rows of a group with its predecessors, by the number of axes. An eighth are its own.
+/// The rows in a Vecchia group plus its conditioning set, by the number of axes. The group is an eighth of them.
 const WIDTHS: [usize; 3] = [32, 64, 64];
-/// Up to this many pooled points are factored whole, and more where that is little beside the rest.
+/// Up to this many pooled points are factored whole, and more if that costs little beside the rest of the solve.
 const WHOLE: usize = 1024;
 
 enum Inverse {
@@ -24,7 +25,7 @@ enum Inverse {
 pub(crate) struct PooledVecchia {
     pools: Pools,
     inverse: Inverse,
-    /// That of the matrix that it inverts.
+    /// The log determinant of the approximation to A.
     pub log_determinant: f64,
 }
 

@@ -1,8 +1,8 @@
 //! What the default stopping rule measures against: the exact posterior's own error on unseen data.
 //!
-//! Leaving row i out gives the error αᵢ vᵢ, where vᵢ = 1 / (A⁻¹)ᵢᵢ is its variance given the others. With a
-//! rough kernel, a row's neighbours fix vᵢ. With a smooth one, further rows go on lowering it, many times
-//! over. So its fall from 64 neighbours to 256 is carried on to all n rows, at a pace that errs on the low side.
+//! Leaving row i out gives the error αᵢ vᵢ, where vᵢ = 1 / (A⁻¹)ᵢᵢ is its variance given the others. With a rough
+//! kernel, a row's neighbours fix vᵢ. With a smooth one, further rows go on lowering it, many times over. So its
+//! decrease from 64 neighbours to 256 is extrapolated to all n rows, so as to err towards a small vᵢ.
 
 use ndarray::{Array1, ArrayRef2, ArrayView1};
 use rand::RngExt;
@@ -15,7 +15,7 @@ use crate::random::{Stream, mix, subset};
 use crate::solver::context::Context;
 use crate::solver::system::System;
 
-/// Rows that stand for all in estimates.
+/// The number of probes: rows sampled for these estimates.
 const PROBES: usize = 256;
 const NEIGHBOURS: usize = 64;
 /// One in this many probes also gets four times the neighbours.
@@ -23,22 +23,22 @@ const WIDE_EVERY: usize = 16;
 
 pub(crate) struct HeldOutError {
     pub probes: Vec<u32>,
-    /// Points near the data and not on it, whose predictions are watched.
+    /// Test points near the training rows. The stopping rule tracks the predictions there.
     pub watched: Points,
-    /// What turns each probe's weight into its held-out error.
+    /// For each probe, the factor from its weight to its leave-one-out error.
     scales: Vec<f64>,
     /// The typical ‖w‖ of a prediction w·y from the neighbours, at least 1.
     pub amplification: f64,
     /// The typical variance of a row's latent value given the others, and that of its target.
     pub latent: f64,
     pub variance: f64,
-    /// How many times as large the neighbours alone leave the target's variance.
+    /// A target's variance given its 64 neighbours, divided by its variance given all other rows.
     pub smoothness: f64,
     /// The typical norm of a row of K.
     pub coupling: f64,
 }
 
-/// What a probe's neighbours say of it.
+/// The result of conditioning one probe on its neighbours.
 struct Probe {
     noise: f64,
     latent: f64,
@@ -50,7 +50,7 @@ struct Probe {
     pair: [usize; 2],
 }
 
-/// Points that stand for queries: half of them beside a row, and half midway between two neighbours.
+/// Typical query points: half of them beside a row, and half midway between two neighbours.
 pub(crate) fn typical_queries(system: &System, count: usize, seed: u64) -> Points {
     let rows = subset(&mut Stream::Probes.generator(seed, 0), system.len(), count);
     let index = system.geometry.index();
@@ -92,8 +92,9 @@ fn beside(system: &System, rows: &[u32], pairs: Vec<[usize; 2]>) -> Points {
     all
 }
 
-/// The logarithm of the latent variance with 256 neighbours over that with all the rows, given its `fall` in
-/// the last quadrupling. A small fall dies away, as the nearest rows screen the others, and a large one grows.
+/// Extrapolates the log of the latent variance with 256 neighbours over that with all rows. `fall` is the same log
+/// ratio from 64 neighbours to 256. A small one decays with each quadrupling, as the nearest rows screen the others,
+/// and a large one grows.
 fn further_fall(fall: f64, rows: usize) -> f64 {
     let quadruplings = (rows as f64 / (4 * NEIGHBOURS) as f64).log(4.0).max(0.0);
     let trend = (0.5 + fall).min(1.5);
@@ -134,7 +135,7 @@ impl HeldOutError {
             let latent = probe.latent * (-fall - further).exp();
             ((latent + probe.noise) * (latent + probe.noise.min(usual_noise))).sqrt()
         };
-        // Each reading evaluates them, which must stay a small part of a pass.
+        // Every check predicts at the watched points, which must cost a small part of a pass.
         let step = (PROBES * 16).div_ceil(n.max(PROBES));
         let rows: Vec<u32> = probes.iter().copied().step_by(step).collect();
         let watched = beside(system, &rows, found.iter().step_by(step).map(|probe| probe.pair).collect());
@@ -157,7 +158,7 @@ impl HeldOutError {
         let error = |column: ArrayView1<'_, f64>| {
             let mut errors: Vec<f64> =
                 column.iter().zip(&self.scales).map(|(weight, scale)| (weight * scale).powi(2)).collect();
-            // Nor must one outlier among the probes.
+            // Cap at the 99th percentile, so that one outlier among the probes does not loosen the rule.
             errors.sort_by(f64::total_cmp);
             let cap = errors[(errors.len() - 1) * 99 / 100];
             (errors.iter().map(|error| error.min(cap)).sum::<f64>() / errors.len() as f64).sqrt()

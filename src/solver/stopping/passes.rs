@@ -1,4 +1,4 @@
-//! Counting passes, telling the caller, and noticing when a solve must pause.
+//! Counting passes, reporting progress, and noticing when a solve must halt.
 
 use crate::error::{Error, Result};
 use crate::progress::{Progress, Stage};
@@ -25,7 +25,7 @@ impl<'a> PassCounter<'a> {
         Self { context, progress: Progress::new(Stage::Solving, 0.0), budget: f64::INFINITY, halt: None }
     }
 
-    /// Lets the caller cancel work that no other halt may cut short.
+    /// Returns an error if the caller has cancelled. The limits on time and passes do not interrupt such work.
     pub fn check_cancelled(&mut self) -> Result<()> {
         self.spend(0.0)?;
         if self.halt == Some(Halt::Cancelled) { Err(Error::Cancelled) } else { Ok(()) }

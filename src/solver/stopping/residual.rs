@@ -1,7 +1,7 @@
-//! Measuring a solve's residual, and holding it against what is allowed.
+//! Measuring a solve's residual, and comparing it with the tolerance.
 //!
-//! By default, a column's predictions may be a small share of a yardstick from exact. For an output that is
-//! its error on unseen data. For a draw it is also the spread of the samples.
+//! By default, the tolerance bounds the error of each column's predictions. For an output, the bound is a small share
+//! of its held-out error. For a draw, it also depends on the spread of the samples.
 
 use ndarray::{Array1, Array2, Axis, Zip};
 use rayon::prelude::*;
@@ -18,15 +18,15 @@ use crate::solver::operator::Operator;
 use crate::solver::options::Options;
 use crate::solver::problem::Problem;
 
-/// An output's share of its error on unseen data. The promise is 0.01.
+/// The error allowed in an output, as a share of its held-out error. The documented bound is 0.01.
 const SHARE: f64 = 0.0075;
-/// A sample's error adds to its own spread in quadrature, so it may be this many times as large,
+/// A sample's error adds to its own spread in quadrature, so it may be this many times an output's.
 const SAMPLE_SLACK: f64 = 10.0;
-/// but no more than this share of that spread.
+/// A sample's error is also at most this share of the samples' spread.
 const SPREAD_SHARE: f64 = 0.1;
 /// Predictions are watched once the relative residual is under this.
 const WATCHED_RESIDUAL: f64 = 0.05;
-/// The rows with the largest weights that a probe looks at.
+/// A probe also checks this many rows with the largest weights.
 const HEAVY_ROWS: usize = 64;
 
 pub(crate) struct ResidualCheck<'a> {
@@ -39,17 +39,17 @@ pub(crate) struct ResidualCheck<'a> {
     /// The prior draws at the watched points, and the typical spread of the samples there.
     prior: Option<Array2<f64>>,
     spread: Option<f64>,
-    /// The weights that the host last watched, and their predictions.
+    /// The weights at which the host last predicted at the watched points, and those predictions.
     seen: Option<(Array2<f64>, Array2<f64>)>,
     /// The latest measurement.
     pub readout: Readout,
-    /// Whether that was computed afresh from the present weights.
+    /// Whether `readout` was recomputed from the current weights.
     pub verified: bool,
-    /// The true residual of those on the probe rows, if a probe has found it.
+    /// The f64 residual of the current weights on the probe rows, if it has been computed.
     sampled: Option<Array2<f64>>,
-    /// The norms of the rounding that the last probe found in the latest reading.
+    /// The norms of the rounding that the last probe found in `readout`.
     probed: Option<Array1<f64>>,
-    /// The columns that the latest reading has news of, if not all.
+    /// The columns that the last iteration updated, or `None` for all.
     pub active: Option<Vec<usize>>,
 }
 
@@ -84,7 +84,7 @@ impl<'a> ResidualCheck<'a> {
         })
     }
 
-    /// The weights, or the operator, are no longer those that it has measured.
+    /// Invalidates the measurements, after the weights or the operator have changed.
     pub fn forget(&mut self) {
         self.verified = false;
         self.sampled = None;
@@ -99,7 +99,7 @@ impl<'a> ResidualCheck<'a> {
         &self.accuracy.watched
     }
 
-    /// Takes in the predictions that go with the latest reading, once they can matter.
+    /// Updates the sensitivity from the predictions at the watched points, once the residual is small enough.
     pub fn measure_sensitivity(
         &mut self,
         iterate: &Iterate,
@@ -114,7 +114,8 @@ impl<'a> ResidualCheck<'a> {
         let predictions = match self.readout.watched.take() {
             Some(predictions) => predictions,
             None => {
-                // Evaluating the change alone keeps rounding from passing for movement.
+                // Multiply only the change in the weights, so that rounding error is not mistaken for a change in the
+                // predictions.
                 let (mut change, before) = self.seen.take().unwrap_or_else(|| {
                     (Array2::zeros(iterate.weights.dim()), Array2::zeros((self.watched().len(), self.rhs_norms.len())))
                 });
@@ -162,16 +163,17 @@ impl<'a> ResidualCheck<'a> {
         Ok(())
     }
 
-    /// A reading from the probe rows alone.
+    /// Estimates the residual norms from the probe rows alone.
     pub fn estimate(&self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<Readout> {
         let norms = self.scale_up(&self.sample(iterate, counter)?);
         Ok(Readout { norms, probed: select_rows(&iterate.weights, self.probes()), watched: None })
     }
 
-    /// How far the held residual is from the true one, over what is allowed.
+    /// Estimates how far the recursively updated residual is from the true one, divided by the allowed norm.
     pub fn probe(&mut self, iterate: &Iterate, counter: &mut PassCounter<'_>) -> Result<f64> {
         let mut rounding = self.rounding(iterate, counter)?;
-        // Rounding gathers around large weights, which may lie where no probe does. Those rows count as themselves.
+        // Rounding gathers around large weights, which may lie where no probe does. Those rows are checked directly,
+        // and are not scaled up.
         let heaviest = heaviest_rows(&iterate.weights, &self.allowed());
         counter.spend(heaviest.len() as f64 / self.matrix.len() as f64)?;
         let there = self.matrix.residual_at(&heaviest, self.problem.rhs, &iterate.weights)?
@@ -205,7 +207,7 @@ impl<'a> ResidualCheck<'a> {
         self.matrix.residual_at(self.probes(), rhs, &iterate.weights)
     }
 
-    /// Norms over all rows, from the probe rows.
+    /// Extrapolates the norms over the probe rows to all rows.
     fn scale_up(&self, sample: &Array2<f64>) -> Array1<f64> {
         norms(sample) * (self.problem.system.len() as f64 / sample.nrows() as f64).sqrt()
     }
@@ -237,7 +239,7 @@ impl<'a> ResidualCheck<'a> {
     }
 
     pub fn standing(&self) -> Standing {
-        // A column that rests must not pass for a stall.
+        // Only active columns count, so that an inactive one is not mistaken for a stall.
         let relative = ratios(&self.readout.norms, &self.rhs_norms);
         let moving = self.active.as_ref().map_or_else(|| relative.clone(), |columns| relative.select(Axis(0), columns));
         Standing { residual: largest(&moving).1, excess: largest(&ratios(&self.readout.norms, &self.allowed())).1 }
@@ -251,7 +253,7 @@ impl<'a> ResidualCheck<'a> {
     }
 }
 
-/// The rows whose weights are largest, with each column's over what is allowed of its residual.
+/// The rows with the largest weights, where each column is divided by its allowed residual norm.
 fn heaviest_rows(weights: &Array2<f64>, allowed: &Array1<f64>) -> Vec<u32> {
     let scales = ratios(&Array1::ones(allowed.len()), allowed);
     let size =

@@ -11,15 +11,15 @@ use crate::solver::methods::Temperament;
 
 /// A residual this many times the best so far has diverged.
 const BLOW_UP: f64 = 1e3;
-/// Rounding under this share of what is allowed leaves a wide margin for what a probe may miss.
+/// Rounding error under this share of the allowed residual leaves a wide margin for what a probe may miss.
 const NEGLIGIBLE_ROUNDING: f64 = 0.25;
 
-/// How the worst column stands. NaN counts as infinite in both.
+/// The residual of the worst column. NaN counts as infinite in both.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Standing {
-    /// Its residual over its right-hand side.
+    /// The relative residual ‖r‖ / ‖b‖.
     pub residual: f64,
-    /// Its residual over what is allowed.
+    /// The residual norm divided by the allowed norm. At most 1 means converged.
     pub excess: f64,
 }
 
@@ -32,7 +32,7 @@ pub(crate) enum Event {
         cold: bool,
     },
     Advanced(Standing),
-    /// The rounding in the method's residual, over what is allowed.
+    /// The rounding error in the method's residual, divided by the allowed norm.
     Probed(f64),
     Verified(Standing),
 }
@@ -69,13 +69,13 @@ pub(crate) struct Fallbacks {
     pub trusts_probe: bool,
 }
 
-/// The judge of one attempt.
+/// The state of the stopping rule during one attempt.
 pub(crate) struct StoppingRule {
     method: Temperament,
     fallbacks: Fallbacks,
     /// The least residual so far, which the kept weights have.
     best: f64,
-    /// The method's latest word.
+    /// The residual that the method last reported, which is not yet verified.
     proposed: Standing,
     /// The residual at the last progress, and the checks since.
     mark: f64,
@@ -105,9 +105,9 @@ impl StoppingRule {
         self.best
     }
 
-    /// The checks that are still needed, at the pace of the later half of those so far, which
-    /// tends to slow down. A method gets a quarter
-    /// of its patience, and three checks at least, before it is judged.
+    /// Forecasts the checks still needed, from the convergence rate over the later half of those so far, with an
+    /// allowance for slowing down. `None` until a quarter of the method's patience, and at least three checks, have
+    /// passed.
     pub fn forecast(&self) -> Option<f64> {
         let checks = self.history.len();
         let span = checks.div_ceil(2);
@@ -160,7 +160,7 @@ impl StoppingRule {
 
     fn after_probe(&mut self, rounding: f64, halt: Option<Halt>) -> Action {
         if self.is_early() {
-            // Work on a residual that is under its own rounding would be lost.
+            // Once the residual is under its own rounding error, further iterations in this precision are wasted.
             return if rounding > self.proposed.excess { self.give_up(Stop::Stalled) } else { self.go_on(halt) };
         }
         // A fresh residual removes the rounding that has built up. Once that is done, less is tolerable.

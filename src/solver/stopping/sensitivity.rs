@@ -1,4 +1,4 @@
-//! Watching predictions, to learn how far a residual moves them.
+//! Estimates how much error in the predictions a given residual causes.
 //!
 //! Between two iterates the predictions move by W(r − r′) for a fixed matrix W, and they are still Wr′ from
 //! exact. So each time that a residual has halved, the move over the fall of its norm gives the gain of W
@@ -7,15 +7,15 @@
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, Zip};
 
-/// The share of the last gain that the next one keeps at least.
+/// A new estimate of the gain is at least this share of the previous one.
 const MEMORY: f64 = 0.7;
-/// A fall by more than this says nothing of the residual that is left.
+/// If the residual falls by more than this factor at once, the move says little about the residual that is left.
 const LEAP: f64 = 100.0;
 
 pub(crate) struct Sensitivity {
     /// Each column's RMS move of a prediction over the RMS of the residual.
     pub gains: Array1<f64>,
-    /// The gain that the neighbours suggest.
+    /// A lower bound on the gain, from conditioning on neighbours.
     least: f64,
     /// Each column's RMS residual and predictions, when its gain was last measured.
     residuals: Array1<f64>,

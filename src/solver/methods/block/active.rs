@@ -1,22 +1,24 @@
-//! The columns that are still being solved. One that has met its tolerance rests, and costs nothing.
+//! The columns that are still being solved. A column that has met its tolerance is deactivated, and costs nothing.
 
 use ndarray::{Array2, ArrayRef1, ArrayRef2, Axis, Zip};
 
 use crate::backend::{Iterate, Readout};
 use crate::columnwise::in_runs;
 
-/// A column rests once its residual is under this share of what is allowed, which itself moves a little.
+/// A column is deactivated once its residual is under this share of its tolerance. The margin allows for drift in the
+/// tolerance.
 pub(super) const RESTING: f64 = 0.9;
 
 pub(super) struct Active {
     pub columns: Vec<usize>,
-    /// Those columns of the solve's iterate.
+    /// The active columns of the full iterate.
     pub iterate: Iterate,
 }
 
-/// The columns to go on with, if not the `present` ones. `excess` is each column's residual over what is allowed.
+/// The new set of active columns, or `None` to keep the `present` one. `excess` is each column's residual norm divided
+/// by its tolerance.
 ///
-/// A change means a new descent, and on a GPU new shaders. So it waits until a third of the columns can rest.
+/// A change means a new descent, and on a GPU new shaders. So it waits until a third of the columns can be deactivated.
 pub(super) fn revise(present: &[usize], excess: &ArrayRef1<f64>) -> Option<Vec<usize>> {
     let over = |bar: f64| (0..excess.len()).filter(move |&column| excess[column] > bar || excess[column].is_nan());
     let wanted: Vec<usize> = over(RESTING).collect();
@@ -25,7 +27,7 @@ pub(super) fn revise(present: &[usize], excess: &ArrayRef1<f64>) -> Option<Vec<u
 }
 
 impl Active {
-    /// The other columns' weights are final, and so become the kept ones.
+    /// Extracts `columns` from the iterate. The other columns' weights are final, so they become its fallback weights.
     pub fn new(columns: Vec<usize>, whole: &mut Iterate) -> Self {
         let [weights, residual, kept] = [&whole.weights, &whole.residual, &whole.kept].map(|all| select(all, &columns));
         whole.keep();
@@ -43,7 +45,7 @@ impl Active {
         place(&self.iterate.kept, &self.columns, &mut whole.kept);
     }
 
-    /// A reading of these columns, with the others as they were.
+    /// Writes the readout of the active columns into an earlier readout of all columns.
     pub fn complete(&self, part: Readout, mut whole: Readout) -> Readout {
         self.columns.iter().zip(part.norms).for_each(|(&column, norm)| whole.norms[column] = norm);
         place(&part.probed, &self.columns, &mut whole.probed);

@@ -46,21 +46,21 @@ pub(crate) struct BlockDescent<'a> {
 struct State<'a> {
     descent: Box<dyn Descent + 'a>,
     shape: Shape,
-    /// `None` while no column rests.
+    /// `None` while all columns are active.
     active: Option<Active>,
-    /// The latest reading of all columns.
+    /// The latest readout of all columns.
     readout: Option<Readout>,
-    /// The share of each column's residual that the last whole sweep left.
+    /// The factor by which the last full sweep reduced each column's residual norm.
     rates: Option<Array1<f64>>,
 }
 
 impl<'a> BlockDescent<'a> {
-    /// After this many passes, so that a resumed solve does not repeat its sweeps.
+    /// `passes` is the work already done. It offsets the sweeps' seeds, so that a resumed solve does not repeat them.
     pub fn new(matrix: Matrix<'a>, context: &'a Context<'a>, passes: f64) -> Self {
         Self { matrix, context, number: (16.0 * passes) as u64, ahead: None, state: None }
     }
 
-    /// The descent on the columns that need one.
+    /// Returns the current descent, or starts a new one if there is none or the set of active columns has changed.
     fn revise(&mut self, iterate: &mut Iterate, work: &Workspace<'_, '_>) -> Result<State<'a>> {
         let Self { matrix, context, .. } = *self;
         let (active, readout) = match self.state.take() {
@@ -105,7 +105,7 @@ impl State<'_> {
         Ok(())
     }
 
-    /// The share of a sweep that should bring every column to rest, at the last sweep's pace.
+    /// The share of a sweep that should bring every column within tolerance, at the last sweep's convergence rate.
     fn share_needed(&self, excess: &Array1<f64>) -> f64 {
         let Some(rates) = &self.rates else { return 1.0 };
         let unfinished = excess.iter().zip(rates).filter(|(excess, _)| **excess > RESTING);
@@ -113,7 +113,7 @@ impl State<'_> {
         needed.fold(LEAST_SWEEP, f64::max).min(1.0)
     }
 
-    /// Steps on this share of a sweep's blocks, or until the meter says to pause.
+    /// Steps on this share of a sweep's blocks, or until the pass counter halts the solve.
     fn run(
         &mut self,
         sweep: &Sweep,
@@ -167,7 +167,7 @@ impl Method for BlockDescent<'_> {
         let readout = match (&mut state.active, state.readout.take()) {
             (Some(active), Some(earlier)) => {
                 let part = state.descent.finish(&mut active.iterate)?;
-                // Without predictions from the device, the gauge makes them from the host's weights.
+                // If the device gives no predictions, the residual check computes them from the host's weights.
                 if part.watched.is_none() {
                     active.copy_weights(iterate);
                 }

@@ -6,28 +6,28 @@ use crate::solver::context::Context;
 
 /// Larger blocks would take hundreds of megabytes for each factor.
 const MOST_ROWS: usize = 4096;
-/// A GPU has to be waited for twice in each group of blocks that are pruned. This is the host's work in the time that
-/// costs a sweep: about a fifth of a second of eight cores'.
+/// Pruning synchronises with the GPU twice for each group of blocks. This is that delay for one sweep, in host
+/// multiply-adds: about 0.2 s on eight cores.
 const GPU_PRUNING_WORK: f64 = 2e10;
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::solver) struct Shape {
     /// A block's own rows, before any are pruned.
     pub size: usize,
-    /// Its shared rows.
+    /// The shared rows in each block.
     pub shared: usize,
     /// The shared rows of the whole sweep.
     pub pool: usize,
-    /// The parts in which a block's rows are weighed for pruning. With none, every row gets its step.
+    /// The sub-blocks on which a block's gains are estimated for pruning. Zero turns pruning off.
     pub leaves: usize,
 }
 
 /// The work of one entry of K, in the host's f64 multiply-adds.
 #[derive(Clone, Copy)]
 pub(in crate::solver) struct EntryWork {
-    /// In a block's matrix.
+    /// To fill one entry of a block's dense matrix.
     pub dense: f64,
-    /// In a product with all the columns.
+    /// To apply one entry in a product with all the columns.
     pub product: f64,
 }
 
@@ -68,7 +68,7 @@ impl Shape {
         let plain = Self::plain(context, rows);
         let wide = Self::of_size(context, rows, 4.0);
         let pruned = Self { leaves: wide.size.div_ceil(256).min(4), ..wide };
-        // Ranks weigh rows on their hosts, which could not keep up with their GPUs.
+        // MPI ranks compute gains on their hosts, which could not keep up with their GPUs.
         let may_prune =
             options.fixed_passes.is_none() && rows > wide.size && !(engine.on_gpu() && engine.team.ranks() > 1);
         let waiting = if engine.on_hardware_gpu() { GPU_PRUNING_WORK * engine.advantage(precision) } else { 0.0 };

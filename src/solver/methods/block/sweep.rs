@@ -13,17 +13,17 @@ use crate::random::{Generator, Stream, subset};
 
 /// The share of a block that is drawn from anywhere, if it is too small to have shared rows.
 const RANDOM_SHARE: f64 = 0.1;
-/// The rows of a block that stand for it, when the shared rows are ranked by their nearness.
+/// How many of a block's rows represent it when the shared rows are ranked by covariance with it.
 const LANDMARKS: usize = 8;
 /// The share of the gain that pruning keeps. Where gains are squares of normal numbers, half of the rows have it.
 const KEPT_GAIN: f64 = 0.93;
-/// The share of the rows that it keeps however uneven their gains, so that a sweep is worth its factors.
+/// The least share of the rows that pruning keeps, so that a sweep repays the cost of its factorisations.
 const LEAST_KEPT: f64 = 0.35;
 
 pub(super) struct Sweep {
     pub shared: Vec<u32>,
     pub blocks: Vec<Block>,
-    /// Each block's parts, whose small factors tell which rows are worth a step.
+    /// Each block's sub-blocks. Their small factorisations estimate the gain of each row, for pruning.
     pub leaves: Vec<Vec<Block>>,
 }
 
@@ -55,8 +55,8 @@ impl Sweep {
     }
 }
 
-/// `count` places in the pool. The k-th nearest to the rows is drawn with a chance of about 1/k, so that every
-/// scale of distance has equally many.
+/// Draws `count` indices into the pool of shared rows. The k-th nearest to the rows is drawn with a chance of about
+/// 1/k, so that every scale of distance has equally many.
 fn surroundings(matrix: Matrix<'_>, rows: &[u32], pool: &Points, count: usize, generator: &mut Generator) -> Vec<u32> {
     if count == 0 || count >= pool.len() {
         return (0..count as u32).collect();
@@ -73,7 +73,7 @@ fn surroundings(matrix: Matrix<'_>, rows: &[u32], pool: &Points, count: usize, g
     places
 }
 
-/// The blocks with the fewest of their own rows that have most of the gain. `gains` has those of each leaf in turn.
+/// Prunes the blocks to the fewest rows that carry most of the gain. `gains` has one entry for each leaf, in order.
 pub(super) fn prune(blocks: &[Block], leaves: &[Vec<Block>], gains: &[Vec<f64>]) -> Vec<Block> {
     let bar = least_kept(gains.concat());
     let mut gains = gains.iter();
@@ -86,7 +86,7 @@ pub(super) fn prune(blocks: &[Block], leaves: &[Vec<Block>], gains: &[Vec<f64>])
     pruned.filter(|block| !block.rows.is_empty()).collect()
 }
 
-/// The least gain of a row that is kept. Gains that are no numbers keep every row.
+/// The threshold of gain at which a row is kept. Gains that are not finite keep every row.
 fn least_kept(mut gains: Vec<f64>) -> f64 {
     gains.sort_unstable_by(f64::total_cmp);
     let mut spare = (1.0 - KEPT_GAIN) * gains.iter().sum::<f64>();
