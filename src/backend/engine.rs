@@ -177,8 +177,8 @@ impl Engine {
     /// CPU.
     pub fn make_room(&self, workload: Workload, precision: Precision, host_bytes: f64, job: &str) -> Result<()> {
         let Some(gpu) = self.gpu(precision) else { return Ok(()) };
-        let of_rank = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };
-        let bytes = gpu::solve_bytes(of_rank, precision);
+        let per_rank = Workload { rows: workload.rows.div_ceil(self.team.ranks()), ..workload };
+        let bytes = gpu::solve_bytes(per_rank, precision);
         let remedy = "keep fewer samples, or choose the cpu device";
         let choice::Description { name, kind, memory, .. } = &gpu.description;
         let room = match *memory {

@@ -106,8 +106,8 @@ impl Counts {
 
     /// One row, with the counts of row `j` for the inputs that `from_j` picks and those of row `i` for the others.
     pub fn cross(&self, i: usize, j: usize, from_j: impl Fn(usize) -> bool) -> Self {
-        let of_row = self.row(i).entries().filter(|entry| !from_j(entry.0));
-        let mut entries: Vec<_> = of_row.chain(self.row(j).entries().filter(|entry| from_j(entry.0))).collect();
+        let from_i = self.row(i).entries().filter(|entry| !from_j(entry.0));
+        let mut entries: Vec<_> = from_i.chain(self.row(j).entries().filter(|entry| from_j(entry.0))).collect();
         entries.sort_unstable();
         let (indices, counts) = entries.iter().map(|&(k, count)| (k as u16, count)).unzip();
         let offsets = if self.dims == 0 { Vec::new() } else { vec![0, entries.len() as u64] };

@@ -157,11 +157,11 @@ impl Points {
         let (real, counted) = vector.split_at(self.coordinates.ncols());
         let counts = self.counts.row(i).entries().map(|(k, count)| f64::from(count) * counted[k]);
         // A plain loop lets the processor fetch several rows at once.
-        let of_reals = match self.coordinates.as_slice() {
+        let real_part = match self.coordinates.as_slice() {
             Some(flat) => flat[i * real.len()..].iter().zip(real).map(|(a, b)| a * b).sum(),
             None => self.coordinates.row(i).dot(&ndarray::aview1(real)),
         };
-        of_reals + counts.sum::<f64>()
+        real_part + counts.sum::<f64>()
     }
 
     /// A 128-bit digest of row `i`. Equal rows, and in practice only those, have equal digests.

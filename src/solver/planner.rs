@@ -158,8 +158,8 @@ impl<'a> Planner<'a> {
     /// Whether the host can hold this many values beside the solve's own, with as much again to spare.
     fn has_room(&self, values: f64) -> Result<bool> {
         let team = &self.context.engine.team;
-        let size = (self.matrix.len() * (6 * self.columns + 3 * self.matrix.points.weight())) as f64;
-        Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + size)))?)
+        let solve_values = (self.matrix.len() * (6 * self.columns + 3 * self.matrix.points.weight())) as f64;
+        Ok(!team.any(!crate::limits::has_room(team.ranks() as f64 * (1.5 * values + solve_values)))?)
     }
 
     /// The rank that makes conjugate gradients cheapest, and their work. It is found on a sample of the rows, for about
@@ -176,18 +176,18 @@ impl<'a> Planner<'a> {
         let mut most = n.div_ceil(4).min((FACTOR_VALUES / n).max(256));
         let tried = ((effort / 2.0).cbrt() as usize).max(16).min(most);
         let mut factor = Pivoted::on_sample(self.matrix, 4 * tried, accuracy.latent, self.context.seed);
-        let mut options = Vec::new();
+        let mut ranks = Vec::new();
         let mut last = (1, factor.relative_left());
         for rank in ladder(0, tried) {
             factor.grow(rank, &mut |_| counter.check_cancelled())?;
             let left = factor.relative_left();
-            let derivative = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
-            options.retain(|&(other_rank, _)| other_rank < rank);
-            options.push((rank, left));
-            options.extend(
-                ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(derivative.min(20.0)))),
+            let exponent = (last.1 / left).ln().max(0.0) / (rank as f64 / last.0 as f64).ln().max(0.1);
+            ranks.retain(|&(other_rank, _)| other_rank < rank);
+            ranks.push((rank, left));
+            ranks.extend(
+                ladder(rank, most).map(|more| (more, left * (rank as f64 / more as f64).powf(exponent.min(20.0)))),
             );
-            let (best, work) = cheapest(prices, &options, most);
+            let (best, work) = cheapest(prices, &ranks, most);
             let passed = matches!(best, Route::Cg { rank: best, .. } if best <= rank);
             if (rank >= 128 && work > rival) || (passed && prices.low_rank(rank, 0.0).1 > 0.8 * work) {
                 break;
@@ -195,11 +195,9 @@ impl<'a> Planner<'a> {
             last = (rank, left);
         }
         loop {
-            let best = cheapest(prices, &options, most);
+            let best = cheapest(prices, &ranks, most);
             match best.0 {
-                Route::Cg { rank, .. }
-                    if rank > options[0].0 && !self.has_room((n * (rank + BLOCK_ROWS)) as f64)? =>
-                {
+                Route::Cg { rank, .. } if rank > ranks[0].0 && !self.has_room((n * (rank + BLOCK_ROWS)) as f64)? => {
                     most = rank - 1
                 }
                 _ => return Ok(best),
@@ -237,9 +235,9 @@ impl<'a> Planner<'a> {
                 Route::Tree
             }
             Algorithm::Block if options.algorithm == Algorithm::Auto && options.fixed_passes.is_none() => {
-                let of_blocks = USUAL_SWEEPS * accuracy.smoothness.sqrt().min(3.0) * prices.sweep;
+                let block_work = USUAL_SWEEPS * accuracy.smoothness.sqrt().min(3.0) * prices.sweep;
                 let (usual, expected) =
-                    self.try_tree(accuracy, of_blocks)?.map_or((Route::Block, of_blocks), |work| (Route::Tree, work));
+                    self.try_tree(accuracy, block_work)?.map_or((Route::Block, block_work), |work| (Route::Tree, work));
                 if !cold || expected < prices.pass {
                     return Ok(usual);
                 }
@@ -307,7 +305,7 @@ fn ladder(after: usize, most: usize) -> impl Iterator<Item = usize> {
 }
 
 /// The cheapest of these pairs of a rank and its relative residual trace. The least rank is allowed even above `most`.
-fn cheapest(prices: Prices, options: &[(usize, f64)], most: usize) -> (Route, f64) {
-    let priced = options.iter().filter(|option| option.0 <= most).map(|&(rank, left)| prices.low_rank(rank, left));
-    priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_else(|| prices.low_rank(options[0].0, options[0].1))
+fn cheapest(prices: Prices, ranks: &[(usize, f64)], most: usize) -> (Route, f64) {
+    let priced = ranks.iter().filter(|option| option.0 <= most).map(|&(rank, left)| prices.low_rank(rank, left));
+    priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_else(|| prices.low_rank(ranks[0].0, ranks[0].1))
 }

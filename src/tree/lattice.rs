@@ -47,8 +47,8 @@ impl Lattice {
         // varies about equally along every side of a cube.
         let scaled = |axis: Vec<(usize, usize)>| -> Vec<(usize, f64)> {
             let rates = axis.iter().map(|&(_, at)| describe(at));
-            let derivative = rates.fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));
-            axis.into_iter().map(|(k, at)| (k, describe(at).0 / derivative)).collect()
+            let rms_rate = rates.fold(0.0, |sum: f64, (rate, weight)| sum.hypot(rate * weight.sqrt()));
+            axis.into_iter().map(|(k, at)| (k, describe(at).0 / rms_rate)).collect()
         };
         let mut axes: Vec<_> = structure.few_axes()?.into_iter().map(scaled).collect();
         let ranges = points.ranges();

@@ -86,10 +86,10 @@ pub(super) fn halving(degrees: &[[usize; 3]], dims: usize) -> Array2<f64> {
     let count = MOST_DEGREES[dims - 1];
     let mut line = Array2::<f64>::zeros((count, count));
     for (y, weight) in quadrature(count) {
-        let [half_values, whole] = [y, 0.5 * y].map(|at| values(at, count));
+        let [child, parent] = [y, 0.5 * y].map(|at| values(at, count));
         line.indexed_iter_mut()
             .filter(|((a, b), _)| a <= b)
-            .for_each(|((a, b), sum)| *sum += weight * half_values[a] * whole[b]);
+            .for_each(|((a, b), sum)| *sum += weight * child[a] * parent[b]);
     }
     let entry = |(a, b): (usize, usize)| (0..dims).map(|axis| line[(degrees[a][axis], degrees[b][axis])]).product();
     Array2::from_shape_fn((degrees.len(), degrees.len()), entry)

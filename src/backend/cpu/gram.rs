@@ -113,8 +113,8 @@ impl WithSimd for Gram<'_> {
                 }
             }
         }
-        let [values, gradient] = out;
+        let [values, derivative_values] = out;
         let shaped = |height, flat| Array2::from_shape_vec((height, width), flat).expect("sized above");
-        (shaped(height, values), shaped(if derivatives { height } else { 0 }, gradient))
+        (shaped(height, values), shaped(if derivatives { height } else { 0 }, derivative_values))
     }
 }

@@ -86,11 +86,11 @@ impl<T: Real> Square<'_, T> {
             if let (kernel::Formula::Profile(profile), Targets::Real(points), Sources::Real(_, sources)) =
                 (self.sources.sum.factors[f].formula, &self.targets[f], &self.sources.each[f])
             {
-                let tile_sources =
+                let near_sources =
                     sources.within(self.source_tile, points.sides(self.tile), profile.cutoff(T::SINGLE), &mut list);
-                if tile_sources.len() < count {
-                    count = tile_sources.len();
-                    best[..count].copy_from_slice(tile_sources);
+                if near_sources.len() < count {
+                    count = near_sources.len();
+                    best[..count].copy_from_slice(near_sources);
                 }
             }
         }

@@ -32,11 +32,11 @@ impl<'a, T: Real> SumPoint<'a, T> {
     /// Writes factor `f`'s values and radial derivatives against a tile of sources.
     #[inline(always)]
     fn factor<S: Simd>(&self, simd: S, f: usize, tile: usize, [values, derivatives]: &mut [Line<T>; 2]) {
-        let (rows_of, sources) = self.lines(f);
+        let (point_tile, sources) = self.lines(f);
         let lines = sources.tiles.tile(tile);
         for group in 0..Vector::<T, S>::GROUPS {
-            let [squared] = pair_sums::<T, S, SQUARED, 1>(simd, lines, group, rows_of, [(self.row % TILE) as u8]);
-            let squared = add_levels(simd, squared, (lines, group), (rows_of, self.row), sources.levels);
+            let [squared] = pair_sums::<T, S, SQUARED, 1>(simd, lines, group, point_tile, [(self.row % TILE) as u8]);
+            let squared = add_levels(simd, squared, (lines, group), (point_tile, self.row), sources.levels);
             let both = match self.sources.sum.factors[f].formula {
                 Formula::Profile(shape) => with_profile!(shape, P => each!(i => profile::<T, S, P>(squared[i]))),
                 Formula::Rational(at) => {
@@ -45,7 +45,7 @@ impl<'a, T: Real> SumPoint<'a, T> {
                     each!(i => rational(squared[i], shape))
                 }
                 Formula::Dot => {
-                    let sums = dot(simd, lines, group, rows_of, self.row);
+                    let sums = dot(simd, lines, group, point_tile, self.row);
                     each!(i => (sums[i], sums[i].constant(1.0)))
                 }
                 Formula::Overlap(_) => unreachable!("counts have been refused"),
@@ -80,9 +80,9 @@ impl<T: Real> WithSimd for SumPoint<'_, T> {
                         self.totals[sum.width].0.iter_mut().zip(pull).for_each(|(total, pull)| *total += pull);
                         continue;
                     };
-                    let (rows_of, sources) = self.lines(f);
+                    let (point_tile, sources) = self.lines(f);
                     let is_dot = sum.factors[f].formula == Formula::Dot;
-                    for ((k, x), line) in sum.factors[f].reals.clone().zip(rows_of).zip(sources.tiles.tile(tile)) {
+                    for ((k, x), line) in sum.factors[f].reals.clone().zip(point_tile).zip(sources.tiles.tile(tile)) {
                         let x = x.0[self.row % TILE];
                         for ((total, &s), &pull) in self.totals[k].0.iter_mut().zip(&line.0).zip(&pull) {
                             *total += pull * if is_dot { s } else { x - s };

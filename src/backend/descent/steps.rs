@@ -60,12 +60,12 @@ impl<'a> Steps<'a> {
 
     /// Records a block's step, and gives the part of it on the own rows.
     pub fn add<'s>(&mut self, block: &Block, step: &'s ArrayRef2<f64>) -> ArrayView2<'s, f64> {
-        let (shared, of_block) = step.view().split_at(Axis(0), block.shared.len());
+        let (shared, unshared) = step.view().split_at(Axis(0), block.shared.len());
         for (row, &place) in shared.rows().into_iter().zip(&block.shared) {
             self.pending.row_mut(place as usize).scaled_add(1.0, &row);
         }
-        place_rows(&of_block, &block.rows, &mut self.change);
-        of_block
+        place_rows(&unshared, &block.rows, &mut self.change);
+        unshared
     }
 
     /// [`Descent::gains`](super::Descent::gains) of one block, from its residual as the device has it.

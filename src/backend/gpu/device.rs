@@ -31,7 +31,7 @@ pub(crate) struct Gpu {
     /// Scratch buffers by label, which streams hand on until a call ends.
     spare: Mutex<HashMap<&'static str, wgpu::Buffer>>,
     /// Whether a shader has been compiled since the cache was saved.
-    has_news: AtomicBool,
+    cache_is_stale: AtomicBool,
     /// The first error. wgpu's default handler would panic, and its error scopes are per thread.
     failure: Arc<OnceLock<String>>,
 }
@@ -77,7 +77,7 @@ impl Gpu {
             pipelines: Mutex::default(),
             cache,
             spare: Mutex::default(),
-            has_news: false.into(),
+            cache_is_stale: false.into(),
             failure,
         })
     }
@@ -130,7 +130,7 @@ impl Gpu {
     /// Frees the scratch buffers, and keeps the shaders that have been compiled for later processes.
     pub fn end_call(&self) {
         self.spare().clear();
-        if self.has_news.swap(false, Ordering::Relaxed) && self.healthy().is_ok() {
+        if self.cache_is_stale.swap(false, Ordering::Relaxed) && self.healthy().is_ok() {
             self.cache.iter().for_each(Cache::save);
         }
     }
@@ -178,7 +178,7 @@ impl Gpu {
             },
             cache: self.cache.as_ref().map(|cache| &cache.pipelines),
         });
-        self.has_news.store(true, Ordering::Relaxed);
+        self.cache_is_stale.store(true, Ordering::Relaxed);
         log::debug!("compiled {name} in {:.0?}", start.elapsed());
         Pipeline { pipeline, layout }
     }

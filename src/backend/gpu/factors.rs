@@ -51,9 +51,9 @@ impl Slots {
         let noise = stream.scratch("block noise", stream.matrix_bytes(blocks * height, 1));
         let all = Selection { list: &rows, slots: 0..blocks * height };
         let mut radius = 0.0;
-        for (held, points, own_noise) in sources {
+        for (held, points, held_noise) in sources {
             stream.move_rows(Shader::gather_points(space), &all, &held, width, &[&points.words, &words])?;
-            stream.move_rows(Shader::GATHER_REALS, &all, &held, 1, &[own_noise, &noise])?;
+            stream.move_rows(Shader::GATHER_REALS, &all, &held, 1, &[held_noise, &noise])?;
             radius = points.radius.max(radius);
         }
         Ok(Self { height, rows, points: PointSet { words, boxes: None, radius }, noise })

@@ -28,8 +28,8 @@ impl Method for ConjugateGradients {
     fn advance(&mut self, iterate: &mut Iterate, work: &mut Workspace<'_, '_>) -> Result<Option<Readout>> {
         let mut direction = self.preconditioner.apply(&iterate.residual);
         // Conjugating explicitly tolerates products that are rounded to f32.
-        if let Some([last, its_image]) = self.last.take() {
-            let overlap = -ratios(&dots(&direction, &its_image), &dots(&last, &its_image));
+        if let Some([last, last_image]) = self.last.take() {
+            let overlap = -ratios(&dots(&direction, &last_image), &dots(&last, &last_image));
             add_scaled(&mut direction, &overlap, &last);
         }
         let mut image = Array2::zeros(direction.dim());

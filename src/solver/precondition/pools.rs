@@ -165,9 +165,11 @@ impl Pools {
     pub fn summarise(&self, values: &ArrayRef2<f64>) -> Array2<f64> {
         let mut out = Array2::zeros((self.points.len(), values.ncols()));
         self.cut(&mut out, |pool| pool.pivots.len()).into_par_iter().zip(&self.pools).for_each(|(mut out, pool)| {
-            let of_pool = values.slice(s![pool.rows.clone(), ..]);
-            let Some(Summary { weights, precisions, noise, .. }) = &pool.summary else { return out.assign(&of_pool) };
-            let weighted = &of_pool * &precisions.view().insert_axis(Axis(1));
+            let pool_values = values.slice(s![pool.rows.clone(), ..]);
+            let Some(Summary { weights, precisions, noise, .. }) = &pool.summary else {
+                return out.assign(&pool_values);
+            };
+            let weighted = &pool_values * &precisions.view().insert_axis(Axis(1));
             add_product(&mut out, 1.0, noise, &multiply(&weights.mapv(f64::from), &weighted));
         });
         out

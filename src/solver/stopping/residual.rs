@@ -218,13 +218,13 @@ impl<'a> ResidualCheck<'a> {
             return tolerance * &self.rhs_norms;
         }
         let mut allowed = SHARE * self.accuracy.held_out_errors(&self.readout.probed);
-        let of_spread = self.spread.map_or(f64::INFINITY, |spread| SPREAD_SHARE * spread);
+        let spread_limit = self.spread.map_or(f64::INFINITY, |spread| SPREAD_SHARE * spread);
         let root = (self.matrix.len() as f64).sqrt();
         Zip::indexed(&mut allowed).and(&self.rhs_norms).and(&self.sensitivity.gains).for_each(
             |column, allowed, norm, gain| {
                 let is_draw = self.problem.columns.is_draw(column);
                 let slack = if is_draw { SAMPLE_SLACK } else { 1.0 };
-                let error = if is_draw { of_spread.min(slack * *allowed) } else { *allowed };
+                let error = if is_draw { spread_limit.min(slack * *allowed) } else { *allowed };
                 *allowed = (error * root / gain).max(1e-11 * norm).min(slack * 5e-3 * norm);
             },
         );

@@ -84,7 +84,7 @@ impl Shape {
 
     /// The work of a sweep.
     pub fn work(self, rows: usize, columns: usize, entry: EntryWork) -> f64 {
-        let of_block = |size: f64| {
+        let block_work = |size: f64| {
             size * size * (size / 3.0 + 0.5 * entry.dense + 2.0 * columns as f64)
                 + size * self.pool as f64 * entry.product
         };
@@ -92,8 +92,8 @@ impl Shape {
         // With many columns, chance evens out the rows' gains, and only the data's own unevenness is left.
         let kept = if self.leaves == 0 { 1.0 } else { 0.75 - 0.25 / (columns as f64).sqrt() };
         let leaves = self.leaves as f64;
-        let weighing = leaves * of_block(size / leaves.max(1.0) + self.leaf_shared() as f64);
+        let weighing = leaves * block_work(size / leaves.max(1.0) + self.leaf_shared() as f64);
         let n = rows as f64;
-        kept * n * n * entry.product + n / size * (of_block(kept * size + self.shared as f64) + weighing)
+        kept * n * n * entry.product + n / size * (block_work(kept * size + self.shared as f64) + weighing)
     }
 }

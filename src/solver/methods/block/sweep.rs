@@ -75,11 +75,12 @@ fn surroundings(matrix: Matrix<'_>, rows: &[u32], pool: &Points, count: usize, g
 
 /// Prunes the blocks to the fewest rows that carry most of the gain. `gains` has one entry for each leaf, in order.
 pub(super) fn prune(blocks: &[Block], leaves: &[Vec<Block>], gains: &[Vec<f64>]) -> Vec<Block> {
-    let bar = least_kept(gains.concat());
+    let threshold = least_kept(gains.concat());
     let mut gains = gains.iter();
     let pruned = blocks.iter().zip(leaves).map(|(block, leaves)| {
         let rows = leaves.iter().zip(gains.by_ref()).flat_map(|(leaf, gains)| leaf.rows.iter().zip(gains));
-        let mut rows: Vec<u32> = rows.filter(|&(_, &gain)| gain >= bar || gain.is_nan()).map(|(&row, _)| row).collect();
+        let mut rows: Vec<u32> =
+            rows.filter(|&(_, &gain)| gain >= threshold || gain.is_nan()).map(|(&row, _)| row).collect();
         rows.sort_unstable();
         Block { shared: block.shared.clone(), rows }
     });
