@@ -4,14 +4,14 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-/// A size that a job may not pass.
+/// An upper limit on one size of a job.
 pub(crate) struct Limit {
     what: &'static str,
     most: usize,
 }
 
 pub(crate) const ROWS: Limit = Limit { what: "rows", most: 1_000_000_000 };
-/// One tile of this many inputs still fits a shader invocation's loop budget.
+/// With this many inputs, one tile still fits within the loop limit of a shader invocation.
 pub(crate) const INPUTS: Limit = Limit { what: "inputs", most: 16_384 };
 pub(crate) const COLUMNS: Limit = Limit { what: "samples or right-hand sides", most: 65_000 };
 pub(crate) const STEP_ROWS: Limit = Limit { what: "rows in a solver's batch", most: 16_384 };
@@ -27,12 +27,12 @@ impl Limit {
     }
 }
 
-/// Whether this many f64 values can be had at once.
+/// Whether this many f64 values fit in memory.
 pub(crate) fn has_room(values: f64) -> bool {
     check_memory(values, "", "").is_ok()
 }
 
-/// Refuses a job that would hold this many f64 values at once, if they cannot be had.
+/// Returns an error that names the `job` and the `remedy` unless this many f64 values fit in memory.
 pub(crate) fn check_memory(values: f64, job: &str, remedy: &str) -> Result<()> {
     let bytes = 8.0 * values;
     if bytes < 1e8 {

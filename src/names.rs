@@ -2,12 +2,12 @@
 
 use crate::text::listed;
 
-/// The names of columns that have none.
+/// Default names for unnamed columns: `column_1`, `column_2` and so on.
 pub fn numbered(count: usize) -> impl Iterator<Item = String> {
     (1..=count).map(|number| format!("column_{number}"))
 }
 
-/// A name without its letter case and spacing.
+/// Normalises a name for comparison: lower case, with one space for each run of whitespace and underscores.
 pub fn fold(name: &str) -> String {
     name.to_lowercase()
         .split(|c: char| c.is_whitespace() || c == '_')
@@ -25,7 +25,7 @@ pub fn find_all<'a>(names: &[String], wanted: impl IntoIterator<Item = &'a str>)
     wanted.into_iter().map(|name| places.get(name).copied().flatten().map_or_else(|| find(names, name), Ok)).collect()
 }
 
-/// The position of the one name that is `wanted`: exactly, or else apart from case and spacing.
+/// The index of the only name that matches `wanted`. An exact match is preferred to one that ignores case and spacing.
 pub fn find(names: &[String], wanted: &str) -> Result<usize, String> {
     let positions = |same: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| same(&names[at])).collect::<Vec<_>>();
     let exact = positions(&|name| name.trim() == wanted.trim());

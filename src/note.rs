@@ -1,4 +1,4 @@
-//! The options that a message advises, spelled as the user's front end spells them.
+//! Options named in messages, spelled for the front end in use: Rust, Python or the command line.
 
 use std::fmt;
 use std::sync::{PoisonError, RwLock};
@@ -17,7 +17,7 @@ pub enum FrontEnd {
 static FRONT_END: RwLock<FrontEnd> = RwLock::new(FrontEnd::Rust);
 
 impl FrontEnd {
-    /// Words all later messages for this front end.
+    /// Makes all later messages spell options for this front end.
     pub fn enter(self) {
         *FRONT_END.write().unwrap_or_else(PoisonError::into_inner) = self;
     }
@@ -28,11 +28,11 @@ impl FrontEnd {
 pub(crate) enum Note<'a> {
     /// The option itself, with no value.
     Name(&'static str),
-    /// One that is switched on.
+    /// A boolean option that is set to true.
     Switch(&'static str),
-    /// One of an enum's values, as a flag spells it. The enum has the option's name.
+    /// An option set to an enum variant, given in its command-line spelling. The enum has the option's name.
     Choice(&'static str, &'a str),
-    /// A list, with this one item.
+    /// A list option that holds this one item.
     Item(&'static str, &'a str),
 }
 

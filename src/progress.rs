@@ -87,11 +87,11 @@ impl std::fmt::Debug for Observer {
     }
 }
 
-/// The clock of one public call.
+/// The elapsed time and the time limit of one public call.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     start: Instant,
-    /// In seconds.
+    /// The time limit in seconds.
     limit: Option<f64>,
 }
 
@@ -104,7 +104,7 @@ impl Clock {
         self.start.elapsed().as_secs_f64()
     }
 
-    /// Whether this share of the time limit has gone.
+    /// Whether this fraction of the time limit has elapsed.
     pub fn past(&self, share: f64) -> bool {
         self.limit.is_some_and(|limit| self.seconds() >= share * limit)
     }

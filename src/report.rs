@@ -107,7 +107,7 @@ pub struct Report {
     /// `None` for a bare or unfinished solve, and in the files of earlier releases.
     #[serde(default)]
     pub log_marginal_likelihood: Option<f64>,
-    /// Whether that comes from a dense factor. Otherwise it is an estimate.
+    /// Whether the log marginal likelihood comes from a dense Cholesky factor. Otherwise it is an estimate.
     #[serde(default)]
     pub log_marginal_likelihood_is_exact: Option<bool>,
     /// Wall-clock time of the whole call.
@@ -118,10 +118,10 @@ pub struct Report {
     pub ranks: usize,
     /// Events that a user should know of, such as a change of precision or device.
     pub notes: Vec<String>,
-    /// What the tree's products erred by at most, if the weights were solved with one. Predictions use the same.
+    /// The error bound of the tree's kernel products, if the tree solver ran. Predictions use the same bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tree_error: Option<f64>,
-    /// The notes that a caller must not miss, if the solve ran in this process.
+    /// The notes that are also raised as warnings. They are not saved with the model.
     #[serde(skip)]
     #[doc(hidden)]
     pub alarms: Vec<String>,
@@ -133,7 +133,7 @@ impl Report {
         self.stop == Stop::Converged
     }
 
-    /// Whether fixed passes seem to have met the tolerance, which nothing then confirmed.
+    /// Whether a solve with a fixed number of passes reports a residual within the tolerance, but never verified it.
     pub(crate) fn is_unchecked(&self) -> bool {
         self.stop == Stop::Budget && self.residual <= self.tolerance
     }

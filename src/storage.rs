@@ -24,7 +24,7 @@ const KEY: &str = "dualgp";
 /// The tensor with the CRC-32 of every byte of the file before it. It comes last.
 const CHECKSUM: &str = "checksum";
 
-/// The least entries that one thread converts.
+/// The fewest entries that one thread converts.
 const RUN: usize = 1 << 16;
 
 pub(crate) trait Element: Pod {
@@ -53,7 +53,7 @@ struct Envelope<H> {
 /// A name, an element type, a shape and the bytes.
 type Tensor<'a> = (String, Dtype, Vec<usize>, Cow<'a, [u8]>);
 
-/// Tensors on their way to a file.
+/// Collects the header and the tensors of a file, and then writes them.
 pub(crate) struct Writer<'a> {
     header: String,
     tensors: Vec<Tensor<'a>>,
@@ -69,12 +69,12 @@ impl<'a> Writer<'a> {
         self.tensors.push((name.into(), T::DTYPE, vec![values.len()], bytemuck::cast_slice(values).into()));
     }
 
-    /// A whole file within this one.
+    /// Embeds another whole file as a tensor of bytes.
     pub fn file(&mut self, name: String, bytes: Vec<u8>) {
         self.tensors.push((name, Dtype::U8, vec![bytes.len()], bytes.into()));
     }
 
-    /// Stores f32 where that loses nothing.
+    /// Adds a matrix, as f32 if that loses nothing.
     pub fn matrix(&mut self, name: &'static str, values: &'a ArrayRef2<f64>) {
         let (dtype, bytes) = match values.as_slice() {
             _ if columnwise::all(values, |value| f64::from(value as f32) == value) => {
@@ -120,7 +120,7 @@ impl<'a> Writer<'a> {
         bytes
     }
 
-    /// Writes beside `path` and then renames, so that the file is always either old or whole.
+    /// Writes a temporary file and renames it to `path`, so that a reader never sees a partial file.
     pub fn save(self, path: &Path) -> Result<()> {
         let attempt = || {
             // A device or a pipe is written to, never replaced.
@@ -135,7 +135,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The CRC-32 of these bytes, end to end.
+/// The CRC-32 of the parts' concatenation.
 fn checksum(parts: &[&[u8]]) -> [u8; 4] {
     let runs: Vec<&[u8]> = parts.iter().flat_map(|bytes| bytes.chunks(16 * RUN)).collect();
     let of_run = |bytes: &&[u8]| {
@@ -212,7 +212,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// What [`Writer::file`] wrote.
+    /// The bytes of a file that [`Writer::file`] embedded.
     pub fn file(&self, name: &str) -> Result<&'a [u8]> {
         self.tensors.tensor(name).map(|tensor| tensor.data()).map_err(|_| self.damaged(&format!("'{name}' is missing")))
     }
@@ -241,7 +241,7 @@ impl<'a> Reader<'a> {
         Ok(bytemuck::pod_collect_to_vec(self.tensor(name, &[T::DTYPE], 1)?.data()))
     }
 
-    /// A matrix of this shape, with finite entries.
+    /// Reads a matrix, which must have this shape and finite entries.
     pub fn matrix(&self, name: &str, shape: (usize, usize)) -> Result<Array2<f64>> {
         let tensor = self.tensor(name, &[Dtype::F32, Dtype::F64], 2)?;
         let bytes = tensor.data();

@@ -1,11 +1,11 @@
-//! Numbers and users' words, as messages and results show them.
+//! Formatting numbers and user-supplied text for messages and results.
 
 /// Users' text without the control characters that a terminal or an SVG file would act on.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
-/// Users' text at a length that fits.
+/// Printable text of at most `most` characters, with an ellipsis if it was cut.
 pub(crate) fn label(text: &str, most: usize) -> String {
     let text = printable(text);
     if text.chars().count() > most { text.chars().take(most - 1).chain(['…']).collect() } else { text }
@@ -17,7 +17,7 @@ pub(crate) fn listed(names: &[String]) -> String {
     shown.join(", ") + &if names.len() > 12 { format!(" and {} more", names.len() - 12) } else { String::new() }
 }
 
-/// Four significant digits.
+/// Formats a number with four significant digits.
 pub(crate) fn short(value: f64) -> String {
     let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
     if rounded == 0.0 || (1e-3..1e7).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }

@@ -1,4 +1,4 @@
-//! Choosing a batch, one member at a time, in one of three ways.
+//! Choosing a batch one member at a time: by a space-filling design, the kriging believer or Thompson sampling.
 
 use ndarray::Array2;
 use rand::RngExt;
@@ -12,14 +12,15 @@ use crate::acquire::improvement::Normal;
 use crate::error::Result;
 use crate::random::subset;
 
-/// The proposals that each member is chosen from.
+/// The number of proposals that each member is chosen from.
 pub(super) const POOL: usize = 2048;
-/// A larger batch is chosen by Thompson sampling.
-const MOST_BELIEVED: usize = 64;
-/// Under Thompson sampling: the members that are drawn together, and the proposals for each.
+/// The largest batch for the kriging believer. A larger one is chosen by Thompson sampling.
+const MOST_FOR_BELIEVER: usize = 64;
+/// Under Thompson sampling: how many members share one pool of proposals, and the size of that pool.
 const GROUP: (usize, usize) = (128, 8192);
-/// The std that is left to a sample, over the signal's. It ranks the proposals where none is a gain.
-const BLUR: f64 = 0.01;
+/// The std given to a Thompson sample's values, as a fraction of the signal std. It keeps expected improvement
+/// positive, so that proposals are still ranked when none improves on the best.
+const SAMPLE_STD: f64 = 0.01;
 
 /// Spreads points out in every input at once, and away from the rows so far. Each is the proposal with the least
 /// Σ rows Π inputs (gap + floor)⁻², the criterion of maximum projection (Joseph, Gul and Ba 2020).
@@ -30,7 +31,7 @@ pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Resul
     let mut pool: Vec<Point> =
         subset(&mut search.generator, all.len(), size).iter().map(|&i| all[i as usize].clone()).collect();
     if pool.len() < count {
-        return Err(space.exhaustion(pool.len(), count));
+        return Err(space.exhausted_error(pool.len(), count));
     }
     let floors: Vec<f64> =
         space.inputs.iter().map(|input| input.choices().map_or(0.0, |count| 1.0 / count as f64).max(0.05)).collect();
@@ -43,7 +44,7 @@ pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Resul
         pool.iter().map(|candidate| rows.iter().map(|row| closeness(candidate, row)).sum()).collect();
     let mut batch = Vec::new();
     for _ in 0..count {
-        // Ties go to a random one.
+        // Start at a random index, so that ties are broken at random.
         let start = search.generator.random_range(0..pool.len());
         let order = (start..pool.len()).chain(0..start);
         let chosen = order.min_by(|&a, &b| crowding[a].total_cmp(&crowding[b])).expect("enough proposals");
@@ -55,7 +56,7 @@ pub(super) fn fill(search: &mut Search<'_>, runs: &[Run], count: usize) -> Resul
     Ok(batch)
 }
 
-/// Chooses by the models. `reach` is that of the trust region.
+/// Chooses a batch with the surrogate models. `reach` is the trust region's half-width, if there is one.
 pub(super) fn choose(
     search: &mut Search<'_>,
     study: &mut Study<'_>,
@@ -64,21 +65,21 @@ pub(super) fn choose(
     count: usize,
 ) -> Result<Vec<Point>> {
     let pending: Vec<&Point> = runs.iter().filter(|run| run.is_pending()).map(|run| &run.point).collect();
-    study.expect(&pending)?;
-    if count <= MOST_BELIEVED && study.is_dense(count) {
-        by_belief(search, study, reach, count)
+    study.assume_predicted(&pending)?;
+    if count <= MOST_FOR_BELIEVER && study.is_dense(count) {
+        by_kriging_believer(search, study, reach, count)
     } else {
-        by_sampling(search, study, reach, count)
+        by_thompson_sampling(search, study, reach, count)
     }
 }
 
-/// The trust region of one member. With several goals, members take different rows of the front.
+/// The trust region for one member. With several goals, its centre is a random row of the Pareto front.
 fn region<'a>(search: &mut Search<'_>, study: &Study<'a>, reach: Option<f64>) -> Option<Region<'a>> {
     let centre = study.leaders.get(search.generator.random_range(0..study.best))?;
     Some(Region { centre, reach: reach? })
 }
 
-/// Up to `size` proposals. Of a listed space they are those that are worth most.
+/// Up to `size` proposals. For a listed space, these are the points with the highest acquisition values.
 fn shortlist(
     search: &mut Search<'_>,
     study: &Study<'_>,
@@ -95,8 +96,14 @@ fn shortlist(
         .collect())
 }
 
-/// Each member is worth most if the pending rows and the members before it come out as predicted.
-fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
+/// The kriging believer: each member maximises the acquisition function, given that the pending rows and the earlier
+/// members come out as predicted.
+fn by_kriging_believer(
+    search: &mut Search<'_>,
+    study: &mut Study<'_>,
+    reach: Option<f64>,
+    count: usize,
+) -> Result<Vec<Point>> {
     let space = study.space;
     for (model, unknown) in study.models.iter_mut().zip(&study.unknown).filter(|pair| !pair.1.is_empty()) {
         model.add_pending(&space.features(unknown))?;
@@ -113,20 +120,28 @@ fn by_belief(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>,
             &|points| study.each(points, |predictions| study.log_acquisition(predictions)),
             region,
         )?;
-        let point = point.ok_or_else(|| space.exhaustion(member, count))?;
+        let point = point.ok_or_else(|| space.exhausted_error(member, count))?;
         search.taken.insert(key(&point));
-        study.expect(&[&point])?;
+        study.assume_predicted(&[&point])?;
         study.models.iter_mut().try_for_each(|model| model.add_pending(&space.features(&[&point])))?;
         batch.push(point);
     }
     Ok(batch)
 }
 
-/// Each member is worth most if one sample of every model is the truth.
-fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64>, count: usize) -> Result<Vec<Point>> {
+/// Thompson sampling: each member maximises the acquisition function under one posterior sample of every model.
+fn by_thompson_sampling(
+    search: &mut Search<'_>,
+    study: &mut Study<'_>,
+    reach: Option<f64>,
+    count: usize,
+) -> Result<Vec<Point>> {
     let space = study.space;
-    let models =
-        study.models.iter().zip(&study.unknown).map(|(model, unknown)| model.believing(&space.features(unknown)));
+    let models = study
+        .models
+        .iter()
+        .zip(&study.unknown)
+        .map(|(model, unknown)| model.conditioned_on_pending(&space.features(unknown)));
     let models: Vec<_> = models.collect::<Result<_>>()?;
     let mut batch = Vec::new();
     while batch.len() < count {
@@ -134,7 +149,7 @@ fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64
         let region = region(search, study, reach);
         let pool = shortlist(search, study, region, GROUP.1)?;
         if pool.len() < members {
-            return Err(space.exhaustion(batch.len() + pool.len(), count));
+            return Err(space.exhausted_error(batch.len() + pool.len(), count));
         }
         let x = space.features(&pool);
         let draws = models.iter().map(|model| model.draw_samples(members, search.generator.random())?.evaluate(&x));
@@ -144,13 +159,13 @@ fn by_sampling(search: &mut Search<'_>, study: &mut Study<'_>, reach: Option<f64
                 draws
                     .iter()
                     .zip(&study.models)
-                    .map(|(draw, model)| [draw[(i, member)], BLUR * model.signal_std()])
+                    .map(|(draw, model)| [draw[(i, member)], SAMPLE_STD * model.signal_std()])
                     .collect()
             };
             let acquisitions: Vec<f64> = (0..pool.len()).map(|i| study.log_acquisition(&sample(i))).collect();
             let chosen = top(&acquisitions, pool.len()).into_iter().find(|&i| search.taken.insert(key(&pool[i])));
             let chosen = chosen.expect("enough proposals");
-            study.reach(&sample(chosen));
+            study.add_to_front(&sample(chosen));
             batch.push(pool[chosen].clone());
         }
     }

@@ -14,7 +14,7 @@ use crate::table::cell::{is_missing, number};
 /// The column that an FPS file has its fingerprints in.
 const FINGERPRINT: &str = "fingerprint";
 
-/// The candidates' columns that are neither inputs nor outcomes. They go along with a suggestion.
+/// The candidates' columns that are neither inputs nor outcomes. They are copied to each suggestion.
 #[derive(Debug, Default)]
 pub(super) struct Labels {
     pub names: Vec<String>,
@@ -27,7 +27,7 @@ fn cells<'a>(table: &'a Table<'_>, column: usize) -> Vec<Cow<'a, str>> {
     (0..table.rows()).map(|row| table.text(row, column)).collect()
 }
 
-/// As elsewhere, one mistyped number does not make a column of levels.
+/// Whether most cells are numbers or missing. One mistyped number must not turn a column into levels.
 fn is_numeric(table: &Table<'_>, column: usize) -> bool {
     2 * cells(table, column).iter().filter(|cell| number(cell).is_some() || is_missing(cell)).count() > table.rows()
 }
@@ -38,7 +38,7 @@ fn names_each_row(table: &Table<'_>, column: usize) -> bool {
     (is_id || !is_numeric(table, column)) && cells(table, column).into_iter().all(|cell| seen.insert(cell))
 }
 
-/// The inputs of candidates that come with no `[inputs]`.
+/// Infers the inputs from the candidates' `spare` columns, for a space with no `[inputs]`.
 fn undeclared(table: &Table<'_>, spare: &[usize]) -> Vec<Declared> {
     let declared = |name: &str, kind| Declared { name: name.into(), kind, is_log: false };
     if let Ok(column) = table.column(FINGERPRINT) {
@@ -48,7 +48,7 @@ fn undeclared(table: &Table<'_>, spare: &[usize]) -> Vec<Declared> {
     inputs.map(|&column| declared(&table.names[column], None)).collect()
 }
 
-/// An input, and each candidate's value of it. That is NaN for a level which the space leaves out.
+/// Reads an input and each candidate's value of it. The value is NaN for a level that the space excludes.
 fn read_input(table: &Table<'_>, declared: &Declared) -> Result<(Input, Vec<f64>)> {
     let column = table.column(&declared.name)?;
     let empty = |row| table.fault(row, column, "it is empty; fill it in, or remove the candidate");
@@ -85,7 +85,7 @@ fn read_input(table: &Table<'_>, declared: &Declared) -> Result<(Input, Vec<f64>
     Ok((declared.with_kind(Kind::Levels(levels))?, values))
 }
 
-/// The inputs, and the distinct candidates that they allow.
+/// Reads the inputs, the distinct candidates that they allow, and those candidates' labels.
 pub(super) fn read(
     table: &Table<'_>,
     declared: Vec<Declared>,
@@ -111,10 +111,8 @@ pub(super) fn read(
         spare.retain(|&other| other != column && !table.names[other].is_empty());
     }
     let point = |row: usize| -> Point { values.iter().map(|value| value[row]).collect() };
-    let mut labels = Labels {
-        names: spare.iter().map(|&spare_column| table.names[spare_column].clone()).collect(),
-        ..Labels::default()
-    };
+    let mut labels =
+        Labels { names: spare.iter().map(|&column| table.names[column].clone()).collect(), ..Labels::default() };
     labels.ids = spare.iter().find(|&&column| names_each_row(table, column)).map(|&column| {
         (
             table.names[column].clone(),

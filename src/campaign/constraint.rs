@@ -3,9 +3,9 @@
 use super::input::{Input, Point};
 use crate::text::listed;
 
-/// Rounding error that is let pass, over the size of the terms.
+/// The rounding error that is tolerated, relative to the size of the terms.
 const SLACK: f64 = 1e-12;
-/// Each either settles the point, or stops an input at an end or holds one more constraint.
+/// The most iterations of [`project`]. Each but the last clamps an input to a bound or activates a constraint.
 const SWEEPS: usize = 200;
 const DEEPEST: usize = 32;
 
@@ -117,7 +117,7 @@ impl Parser<'_> {
 }
 
 impl Constraint {
-    /// One for each comparison in the text.
+    /// Parses a constraint for each comparison in the text, so `0 <= a <= 1` gives two.
     pub fn parse(text: &str, inputs: &[Input]) -> Result<Vec<Self>, String> {
         let mut parser = Parser { rest: text, inputs, depth: 0 };
         let mut all = Vec::new();
@@ -141,7 +141,7 @@ impl Constraint {
         Ok(all)
     }
 
-    /// Whether some point between two corners may meet it.
+    /// Whether some point of the box from `low` to `high` satisfies the constraint.
     pub fn is_reachable(&self, low: &[f64], high: &[f64]) -> bool {
         let terms =
             || self.weights.iter().zip(low.iter().zip(high)).map(|(weight, (low, high))| [weight * low, weight * high]);
@@ -164,10 +164,11 @@ impl Constraint {
     }
 }
 
-/// Moves the inputs that are `free`, within their ends, until the constraints hold. It can fail where they could.
+/// Moves the `free` inputs within their bounds until the constraints hold, and returns whether they do. It is a
+/// heuristic, and can fail although a feasible point exists.
 ///
-/// A constraint that was broken is from then on held with equality. Each moves the point only in the directions that
-/// the ones before it leave, by Gram–Schmidt, with every input in units of its range.
+/// A violated constraint becomes active, and is then treated as an equality. Each active constraint moves the point
+/// orthogonally to the earlier ones (Gram–Schmidt), with every input scaled by its range.
 pub(super) fn project(point: &mut [f64], constraints: &[Constraint], ends: &[[f64; 2]], free: &[bool]) -> bool {
     let mut widths: Vec<f64> =
         ends.iter().zip(free).map(|([low, high], &free)| f64::from(free) * (high - low)).collect();

@@ -42,7 +42,7 @@ pub struct Predicted {
     pub mean: f64,
     /// The lower end of the interval that holds 95% of measurements.
     pub low: f64,
-    /// Its upper end.
+    /// The upper end of that interval.
     pub high: f64,
 }
 
@@ -51,7 +51,7 @@ impl Experiment {
         self.cells.iter().find(|cell| cell.0 == name).map(|cell| &cell.1)
     }
 
-    /// A numeric input, or an outcome that was measured.
+    /// The value of a numeric input or of a measured outcome.
     pub fn number(&self, name: &str) -> Option<f64> {
         self.cell(name)?.as_f64()
     }
@@ -61,7 +61,7 @@ impl Experiment {
         self.cell(name).map(text_of)
     }
 
-    /// `None` while the outcome has no model.
+    /// The prediction of an outcome, or `None` while that outcome has no model.
     pub fn predicted(&self, outcome: &str) -> Option<Predicted> {
         self.predicted.iter().find(|entry| entry.0 == outcome).map(|entry| entry.1)
     }

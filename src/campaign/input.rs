@@ -1,6 +1,6 @@
 //! One input of a space: the values that it may take, and where each lies between 0 and 1.
 //!
-//! A point has one number for each input: its value, or the place of its level.
+//! A point has one number for each input: its value, or the index of its level.
 
 use std::collections::HashMap;
 
@@ -41,14 +41,14 @@ pub(super) enum Kind {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Levels {
     pub values: Vec<Value>,
-    /// The first so many may be suggested. The others occur in the results alone.
+    /// The number of leading levels that may be suggested. The others occur only in the results.
     pub allowed: usize,
     /// Each level's bytes, if the levels are fingerprints in hexadecimal.
     pub fingerprints: Option<Vec<Vec<u8>>>,
     places: HashMap<String, usize>,
 }
 
-/// A value as a table's cell has it.
+/// Formats a value as the text of a table's cell.
 pub(crate) fn text_of(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -58,7 +58,7 @@ pub(crate) fn text_of(value: &Value) -> String {
     }
 }
 
-/// The nearest multiple of 10^`exponent`, as the number that its decimal digits spell.
+/// Rounds to a multiple of 10^`exponent`, so that the result prints as a short decimal.
 pub(super) fn round_to(value: f64, exponent: i32) -> f64 {
     let unit = 10f64.powi(exponent.abs());
     let rounded = if exponent < 0 { (value * unit).round() / unit } else { (value / unit).round() * unit };
@@ -80,7 +80,7 @@ impl Levels {
         Self { fingerprints: Some(Vec::new()), ..Self::default() }
     }
 
-    /// The place of this very text.
+    /// The index of the level with exactly this text. Fingerprints ignore letter case.
     pub fn place(&self, text: &str) -> Option<usize> {
         match self.fingerprints {
             Some(_) => self.places.get(&text.to_ascii_lowercase()).copied(),
@@ -88,7 +88,7 @@ impl Levels {
         }
     }
 
-    /// That of the one level which a spreadsheet or a typist may have turned into this text.
+    /// The index of the only allowed level that differs from this text just in case, spacing or number format.
     pub fn place_of_variant(&self, text: &str) -> Option<usize> {
         let is_alike = |name: &str| {
             fold(name) == fold(text) || number(name).is_some_and(|level_number| number(text) == Some(level_number))
@@ -98,7 +98,7 @@ impl Levels {
         alike.next().filter(|_| alike.next().is_none())
     }
 
-    /// The place of a level, which is added if it is new.
+    /// The index of a level, which is added if it is new.
     pub fn add(&mut self, value: Value) -> Result<usize, String> {
         let mut text = text_of(&value).trim().to_owned();
         if let Some(place) = self.place(&text) {
@@ -127,7 +127,7 @@ impl Input {
         self.levels()?.fingerprints.as_deref()
     }
 
-    /// How many values it may take, unless they are a range.
+    /// The number of values that the input may take, or `None` for a continuous range.
     pub fn choices(&self) -> Option<usize> {
         match &self.kind {
             Kind::Range { .. } => None,
@@ -137,7 +137,7 @@ impl Input {
         }
     }
 
-    /// One of its [`Self::choices`]. A range has its two ends.
+    /// The value at this index among the [`Self::choices`]. For a range, 0 is the lower bound and 1 the upper.
     pub fn choice(&self, place: usize) -> f64 {
         match &self.kind {
             Kind::Range { low, high } => *if place == 0 { low } else { high },
@@ -154,7 +154,7 @@ impl Input {
         [0, self.choices().map_or(1, |count| count - 1)].map(|place| self.choice(place))
     }
 
-    /// The place of the choice that is nearest.
+    /// The index of the nearest choice.
     pub fn nearest(&self, value: f64) -> usize {
         let place = match &self.kind {
             Kind::Range { .. } => 0,
@@ -168,7 +168,7 @@ impl Input {
         place.min(self.choices().unwrap_or(1) - 1)
     }
 
-    /// The gap between the round numbers of a range, near this value.
+    /// The spacing of the rounded values that a range suggests near this value.
     pub fn resolution(&self, value: f64) -> f64 {
         10f64.powi(self.last_place(value))
     }
@@ -184,7 +184,7 @@ impl Input {
         if value <= low || value >= high { value } else { round_to(value, self.last_place(value)) }.clamp(low, high)
     }
 
-    /// The choice that a number in a table is a rounding of, or else the number.
+    /// The choice that `shown` is a rounding of, or `shown` itself if there is none.
     pub fn recognise(&self, shown: f64) -> f64 {
         let Some(count) = self.choices() else { return shown };
         let place = self.nearest(shown);
@@ -201,7 +201,7 @@ impl Input {
         }
     }
 
-    /// The start and the width of its values, on its own scale.
+    /// The lower bound and the width of the input's range, as logarithms on a log scale.
     fn span(&self) -> (f64, f64) {
         let [low, high] = self.ends().map(|end| if self.is_log { end.ln() } else { end });
         (low, if high > low { high - low } else { low.abs().max(1.0) })
@@ -225,7 +225,7 @@ impl Input {
         }
     }
 
-    /// A value for a uniform number between 0 and 1.
+    /// Maps a uniform random number between 0 and 1 to a value of the input.
     pub fn draw(&self, uniform: f64) -> f64 {
         match (&self.kind, self.choices()) {
             (Kind::Steps { .. }, _) if self.is_log => self.at(uniform),
@@ -234,7 +234,7 @@ impl Input {
         }
     }
 
-    /// From 0 for equal values to about 1.
+    /// The distance between two values, from 0 if they are equal to about 1. Fingerprints use the Tanimoto distance.
     pub fn gap(&self, a: f64, b: f64) -> f64 {
         match (self.levels(), self.fingerprints()) {
             (_, Some(all)) => {
@@ -247,7 +247,7 @@ impl Input {
         }
     }
 
-    /// A value as the user knows it. Where all choices are whole, it is an integer.
+    /// A point's coordinate as it is shown to the user: a level, a number, or an integer if all choices are whole.
     pub fn value(&self, value: f64) -> Value {
         let is_whole = |value: f64| value.fract() == 0.0 && value.abs() < 9e15;
         match &self.kind {

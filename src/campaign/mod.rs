@@ -35,7 +35,7 @@ use crate::random::Stream;
 use crate::{Device, Gp, Progress, Table};
 
 const MOST_ASKED: usize = 10_000;
-/// The models take over after twice as many results as there are inputs, but within these numbers.
+/// The initial design ends after twice as many results as there are inputs, clamped to this range.
 const START: (usize, usize) = (5, 10);
 
 /// A series of experiments, each batch of which is chosen from the results so far.
@@ -55,7 +55,7 @@ const START: (usize, usize) = (5, 10);
 pub struct Campaign {
     space: Space,
     runs: Vec<Run>,
-    /// The points that it has suggested itself.
+    /// The points that [`Campaign::ask`] has returned.
     asked: HashSet<Key>,
     warnings: Vec<String>,
     seed: u64,
@@ -68,7 +68,7 @@ impl Campaign {
         Self::of(&Spec::from_toml(space)?, None)
     }
 
-    /// One that chooses among the rows of a table.
+    /// A campaign that chooses among the rows of a table of candidates.
     pub fn among(space: &str, candidates: &Table<'_>) -> Result<Self> {
         Self::of(&Spec::from_toml(space)?, Some(&candidates.titled("the candidates")?))
     }
@@ -96,7 +96,7 @@ impl Campaign {
         Self { gp: self.gp.with_device(device), ..self }
     }
 
-    /// As [`Gp::with_progress`].
+    /// Sets a callback that receives progress reports and can cancel the work. See [`Gp::with_progress`].
     #[must_use]
     pub fn with_progress(self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
         Self { gp: self.gp.with_progress(callback), ..self }
@@ -117,7 +117,8 @@ impl Campaign {
                 space.inputs.iter().zip(&self.runs[i].point).zip(&run.point).map(|((input, &a), &b)| input.gap(a, b))
             };
             let most = if space.listed.is_some() { 0.0 } else { ROUNDED };
-            // A suggestion may have been run a little off. Two rows that were told may well be that close, and distinct.
+            // A suggested point may have been run with slightly different inputs. Two rows from the user can be as
+            // close and still be distinct, so they match only if one is a rounding of the other.
             let is_same = |i: usize| {
                 let point = &self.runs[i].point;
                 self.asked.contains(&key(point))
@@ -143,7 +144,7 @@ impl Campaign {
         Ok(())
     }
 
-    /// What was doubtful in the rows that were last told, such as a level that the space lacks.
+    /// Warnings about the rows of the last [`Campaign::tell`], such as a level that the space lacks.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

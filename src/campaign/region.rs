@@ -5,11 +5,12 @@ use super::runs::Run;
 use super::space::Space;
 use crate::acquire::improvement::covers;
 
-/// The fewest numeric inputs that are searched in a region.
+/// A trust region is used only with at least this many numeric inputs.
 const FEWEST_INPUTS: usize = 8;
-/// The least and greatest reach. A region that falls under the least has settled, and opens again.
+/// The least and greatest half-width. A region that shrinks below the least restarts at the greatest.
 const REACH: (f64, f64) = (0.004, 0.4);
-/// The growth after a round with a gain. Without one, the reach halves over as many rows as there are inputs.
+/// The growth factor after a round that improves. Otherwise the half-width halves over as many rows as there are
+/// inputs.
 const GROWTH: f64 = 1.2;
 
 fn numeric_inputs(space: &Space) -> usize {
@@ -20,14 +21,14 @@ pub(super) fn has_region(space: &Space) -> bool {
     numeric_inputs(space) >= FEWEST_INPUTS && space.listed.is_none()
 }
 
-/// The region's reach from its centre, as a share of each range, if the space needs one.
+/// The trust region's half-width as a fraction of each range, or `None` if the space has no trust region.
 pub(super) fn reach(space: &Space, runs: &[Run]) -> Option<f64> {
     if !has_region(space) {
         return None;
     }
     let inputs = numeric_inputs(space);
     let finished = runs.iter().filter(|run| !run.is_pending());
-    let mut results: Vec<_> = finished.map(|run| (run.round, run.merits(&space.outcomes))).collect();
+    let mut results: Vec<_> = finished.map(|run| (run.round, run.objectives(&space.outcomes))).collect();
     results.sort_by_key(|result| result.0);
     let mut reach = REACH.1;
     let mut front: Vec<Vec<f64>> = Vec::new();
@@ -35,10 +36,10 @@ pub(super) fn reach(space: &Space, runs: &[Run]) -> Option<f64> {
     // A row with no round, or of round 0, is a round of its own.
     for round in results.chunk_by(|a, b| a.0 == b.0 && a.0 > Some(0)) {
         let mut has_gained = false;
-        for merits in round.iter().filter_map(|result| result.1.as_ref()) {
-            if !front.iter().any(|other| covers(other, merits)) {
-                front.retain(|other| !covers(merits, other));
-                front.push(merits.clone());
+        for objectives in round.iter().filter_map(|result| result.1.as_ref()) {
+            if !front.iter().any(|other| covers(other, objectives)) {
+                front.retain(|other| !covers(objectives, other));
+                front.push(objectives.clone());
                 has_gained = true;
             }
         }

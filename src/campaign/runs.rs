@@ -45,19 +45,19 @@ impl Run {
         !self.has_failed() && self.readings.contains(&Reading::Pending)
     }
 
-    /// The goals' values, with more being better, if all outcomes are in and within their limits.
-    pub fn merits(&self, outcomes: &[Outcome]) -> Option<Vec<f64>> {
-        let mut merits = Vec::new();
+    /// The signed objectives, so that larger is better. `None` unless every outcome is measured and within its limits.
+    pub fn objectives(&self, outcomes: &[Outcome]) -> Option<Vec<f64>> {
+        let mut objectives = Vec::new();
         for (outcome, reading) in outcomes.iter().zip(&self.readings) {
             let value = reading.value()?;
             outcome.limits().is_none_or(|[low, high]| (low..=high).contains(&value)).then_some(())?;
-            merits.extend(outcome.sign().map(|sign| sign * value));
+            objectives.extend(outcome.sign().map(|sign| sign * value));
         }
-        Some(merits)
+        Some(objectives)
     }
 }
 
-/// Gives places to levels that the space lacks, in an order that is not the rows'.
+/// Adds the levels that the space lacks, in sorted order so that the order of the rows does not matter.
 fn admit(
     table: &Table<'_>,
     rows: &[usize],
@@ -126,7 +126,7 @@ fn round(table: &Table<'_>, row: usize, column: usize) -> Result<u64> {
     }
 }
 
-/// The one candidate that this point is a rounding of, or else the point.
+/// The only candidate that this point is a rounding of, or else the point itself.
 fn candidate(space: &Space, point: Point) -> Point {
     let (Some(labels), Some(all)) = (&space.labels, &space.listed) else { return point };
     if labels.of_point.contains_key(&key(&point)) {
@@ -139,7 +139,7 @@ fn candidate(space: &Space, point: Point) -> Point {
     alike.next().filter(|_| alike.next().is_none()).cloned().unwrap_or(point)
 }
 
-/// The runs, and warnings about them. The space learns of levels that only they have.
+/// Reads the runs, and warnings about them. Levels that occur only in the runs are added to the space.
 pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Vec<String>)> {
     let mut warnings = Vec::new();
     if table.names.is_empty() {
@@ -156,16 +156,13 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
         |space: &Space| space.inputs.iter().map(|input| table.column(&input.name)).collect::<Result<Vec<usize>>>();
     let inputs = if ids.is_some() { columns(space).unwrap_or_default() } else { columns(space)? };
     let rounds = table.column(ROUND).ok();
-    // A name stands for its candidate where the inputs are not there, or are digits that a spreadsheet may have changed.
+    // An ID identifies its candidate if the input columns are absent, or hold a fingerprint that a spreadsheet may have
+    // changed.
     let trusts_ids = inputs.is_empty() || space.inputs[0].fingerprints().is_some();
     let named =
         |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&*table.text(row, column)));
-    let used: Vec<usize> = inputs
-        .iter()
-        .chain(&outcomes)
-        .copied()
-        .chain(ids.map(|id_column| id_column.0).filter(|_| trusts_ids))
-        .collect();
+    let used: Vec<usize> =
+        inputs.iter().chain(&outcomes).copied().chain(ids.map(|(column, _)| column).filter(|_| trusts_ids)).collect();
     let rows: Vec<usize> =
         (0..table.rows()).filter(|&row| used.iter().any(|&column| !table.text(row, column).is_empty())).collect();
     let unnamed: Vec<usize> = rows.iter().copied().filter(|&row| named(row).is_none()).collect();

@@ -1,4 +1,4 @@
-//! Finding the valid point with the highest score: a pool of proposals, and a climb from the best of them.
+//! Finding the valid point with the highest score: a pool of proposals, and then local ascent from the best of them.
 
 use std::collections::HashSet;
 
@@ -11,18 +11,18 @@ use crate::acquire::maximise::{Climber, Landscape, climb};
 use crate::error::Result;
 use crate::random::{Generator, normal};
 
-/// Starts of the climb, and its steps.
+/// The number of starts of the local ascent, and the steps from each.
 const CLIMB: (usize, usize) = (4, 16);
 /// Random moves in each step. They change levels, and get past the steps of a grid.
 const MOVES: usize = 6;
-/// The share of a range over which a gradient is taken.
+/// The finite-difference step, as a fraction of an input's range.
 const NUDGE: f64 = 1e-5;
-/// Proposals that a pool may use up for each of its points.
+/// The random draws that are allowed for each point of a pool.
 const PATIENCE: usize = 4;
 
 pub(super) type Score<'a> = &'a dyn Fn(&[Point]) -> Result<Vec<f64>>;
 
-/// A box around a point, which reaches this share of each range to either side.
+/// A trust region: a box around `centre` whose half-width is the fraction `reach` of each range.
 #[derive(Clone, Copy)]
 pub(super) struct Region<'a> {
     pub centre: &'a Point,
@@ -36,7 +36,7 @@ pub(super) struct Search<'a> {
     pub generator: Generator,
 }
 
-/// The places of the highest scores, from the highest.
+/// The indices of the `count` highest scores, highest first. NaN counts as the lowest.
 pub(super) fn top(scores: &[f64], count: usize) -> Vec<usize> {
     let mut order: Vec<usize> = (0..scores.len()).collect();
     let score = |i: usize| if scores[i].is_nan() { f64::NEG_INFINITY } else { scores[i] };
@@ -80,8 +80,8 @@ impl Search<'_> {
         space.settle(point)
     }
 
-    /// Distinct points that may be chosen: all of a listed space, or else up to `size`. Those lie in the region, or
-    /// half near the `leaders` and half anywhere.
+    /// Distinct points that are not taken: all of a listed space, or else up to `size` random ones. Random points lie
+    /// in the trust region if there is one. Otherwise half are near the `leaders` and half are anywhere.
     pub fn pool(&mut self, size: usize, leaders: &[&Point], region: Option<Region<'_>>) -> Vec<Point> {
         if let Some(all) = &self.space.listed {
             return all.iter().filter(|point| !self.taken.contains(&key(point))).cloned().collect();
@@ -90,7 +90,7 @@ impl Search<'_> {
         let mut pool = Vec::new();
         for attempt in 0..PATIENCE * size.max(5000) {
             let shrink = 0.01f64.powf(self.generator.random());
-            // A region that has run out of points gives way to the whole space.
+            // If the region yields too few points, draw from the whole space.
             let point = match region.filter(|_| attempt < 2 * size) {
                 Some(around) => self.near(around.centre, around.reach * shrink.sqrt(), region),
                 None if leaders.is_empty() || attempt % 2 == 0 => self.space.draw(&mut self.generator),
@@ -147,7 +147,7 @@ impl Landscape for Ascent<'_, '_> {
         Ok((self.score)(points)?.into_iter().map(|value| (value, None)).collect())
     }
 
-    /// By forward differences, along the inputs that are numbers.
+    /// Computes each climber's gradient along the numeric inputs, by forward differences.
     fn prepare(&mut self, climbers: &mut [Climber]) -> Result<()> {
         let inputs = &self.search.space.inputs;
         let numeric = || (0..inputs.len()).filter(|&k| inputs[k].levels().is_none());
@@ -160,7 +160,7 @@ impl Landscape for Ascent<'_, '_> {
         let mut probed = (self.score)(&probes)?.into_iter();
         for Climber { point, value, gradient, .. } in climbers {
             for (k, probed) in numeric().zip(&mut probed) {
-                // An input that is pressed against an end has no say in the direction.
+                // Zero the component of an input that is at a bound and would move past it.
                 let end = self.search.at(k, inputs[k].share(point[k]) + (probed - *value).signum(), self.region);
                 gradient[k] = if inputs[k].gap(end, point[k]) > 10.0 * NUDGE { (probed - *value) / NUDGE } else { 0.0 };
             }

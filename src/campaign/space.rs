@@ -16,11 +16,11 @@ use crate::text::listed;
 
 /// A grid of up to this many points is listed, and searched in full.
 const MOST_LISTED: usize = 20_000;
-/// Partial points that listing may visit.
+/// The most partial assignments that [`Space::list`] may visit.
 const MOST_VISITS: usize = 1_000_000;
 /// Proposals that must all fail before a space that is not listed counts as empty.
 const TRIES: usize = 5000;
-/// A row that is off by this share of a range was rounded, and is not outside the space.
+/// A row within this fraction of a range from the space counts as rounded, and not as outside it.
 pub(super) const ROUNDED: f64 = 0.01;
 
 pub(super) type Key = Vec<u64>;
@@ -34,7 +34,7 @@ pub(super) struct Space {
     pub inputs: Vec<Input>,
     pub outcomes: Vec<Outcome>,
     pub constraints: Vec<Constraint>,
-    /// All of its points, if they are candidates or few.
+    /// Every point of the space, if it is a table of candidates or a small grid.
     pub listed: Option<Arc<Vec<Point>>>,
     pub labels: Option<Arc<Labels>>,
 }
@@ -82,10 +82,10 @@ impl Space {
             let refuse = |reason| Error::InvalidInput(format!("the constraint '{text}': {reason}"));
             constraints.extend(Constraint::parse(text, &space.inputs).map_err(refuse)?);
         }
-        space.under(&constraints).ok_or_else(|| space.emptiness(&constraints))
+        space.under(&constraints).ok_or_else(|| space.empty_error(&constraints))
     }
 
-    /// The part that meets these constraints, unless no point of it is found.
+    /// The space restricted by these constraints, or `None` if no feasible point is found.
     fn under(&self, constraints: &[Constraint]) -> Option<Self> {
         let mut space = Self { constraints: constraints.into(), ..self.clone() };
         space.listed = match &self.listed {
@@ -101,8 +101,8 @@ impl Space {
         has_points.then_some(space)
     }
 
-    /// Names constraints that cannot hold together, and of which none is needed for that in vain.
-    fn emptiness(&self, constraints: &[Constraint]) -> Error {
+    /// The error for an empty space. It names a minimal set of constraints that cannot hold together.
+    fn empty_error(&self, constraints: &[Constraint]) -> Error {
         let mut needed = constraints.to_vec();
         for c in (0..constraints.len()).rev() {
             let constraint = needed.remove(c);
@@ -118,7 +118,7 @@ impl Space {
     }
 
     /// The error for a batch that is larger than what is `left`.
-    pub fn exhaustion(&self, left: usize, count: usize) -> Error {
+    pub fn exhausted_error(&self, left: usize, count: usize) -> Error {
         let mut texts: Vec<String> = self.constraints.iter().map(|constraint| constraint.text.clone()).collect();
         texts.dedup();
         let under = if texts.is_empty() { String::new() } else { format!(" under {}", listed(&texts)) };
@@ -130,7 +130,7 @@ impl Space {
         })
     }
 
-    /// Every point of a small grid, depth first.
+    /// Lists every feasible point of a grid, depth first. `None` if an input is continuous or the grid is too large.
     fn list(&self) -> Option<Vec<Point>> {
         let counts: Vec<usize> = self.inputs.iter().map(Input::choices).collect::<Option<_>>()?;
         let ends = |side: usize| -> Point { self.inputs.iter().map(|input| input.ends()[side]).collect() };
@@ -183,7 +183,7 @@ impl Space {
             *value = if free[k] { value.clamp(ends[k][0], ends[k][1]) } else { snapped[k] };
         }
         project(&mut point, &self.constraints, &ends, &free).then_some(())?;
-        // Each input in turn is rounded, and the later ones make up for it. So the coarse ones go first.
+        // Round one input at a time, and project the remaining ones to restore the constraints. Coarse inputs go first.
         let mut order: Vec<usize> = (0..point.len()).filter(|&k| free[k]).collect();
         order.sort_by_key(|&k| self.inputs[k].choices().unwrap_or(usize::MAX));
         for k in order {
@@ -205,14 +205,14 @@ impl Space {
         Some(point)
     }
 
-    /// A random point. One attempt may fail.
+    /// Makes one attempt to draw a random valid point.
     pub fn draw(&self, generator: &mut Generator) -> Option<Point> {
         let mut draw = || self.settle(self.inputs.iter().map(|input| input.draw(generator.random())).collect());
         let mut point = draw()?;
         if self.constraints.is_empty() {
             return Some(point);
         }
-        // Settling piles points up on the faces. A point between two of them lies inside.
+        // Projection piles points up on the boundary. A convex combination of two of them lies inside.
         let Some(other) = draw() else { return Some(point) };
         let share = 0.5 * generator.random::<f64>();
         for k in (0..point.len()).filter(|&k| self.constraints.iter().any(|constraint| constraint.weights[k] != 0.0)) {

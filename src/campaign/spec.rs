@@ -17,7 +17,7 @@ const MOST_INPUTS: usize = 1000;
 pub(crate) struct Spec {
     #[serde(default)]
     pub(super) constraints: Vec<String>,
-    /// A file.
+    /// The path of a file of candidates.
     pub candidates: Option<String>,
     #[serde(default)]
     inputs: toml::Table,
@@ -66,7 +66,7 @@ pub(crate) struct Outcome {
     pub reference: Option<f64>,
 }
 
-/// An input. Without a kind, it takes that of the candidates' column.
+/// An input as declared. Without a `kind`, it is inferred from the candidates' column.
 pub(super) struct Declared {
     pub name: String,
     pub kind: Option<Kind>,

@@ -20,7 +20,7 @@ const SHOWN: usize = 5;
 /// The column that counts a row's replicates.
 const REPLICATES: &str = "replicates";
 
-/// A finished run, for a picture: each outcome's value, and whether it is whole and within the limits.
+/// A finished run for plotting: each outcome's value, and whether all are measured and within their limits.
 pub(crate) type Mark = (Vec<Option<f64>>, bool);
 
 impl Campaign {
@@ -39,13 +39,16 @@ impl Campaign {
     fn experiment(&self, point: &Point) -> Experiment {
         let inputs =
             self.space.inputs.iter().zip(point).map(|(input, &value)| (input.name.clone(), input.value(value)));
-        let labels =
-            self.space.labels.iter().filter_map(|label| Some(label.names.iter().zip(label.of_point.get(&key(point))?)));
+        let labels = self
+            .space
+            .labels
+            .iter()
+            .filter_map(|labels| Some(labels.names.iter().zip(labels.of_point.get(&key(point))?)));
         let labels = labels.flatten().map(|(name, cell)| (name.clone(), Value::from(&**cell)));
         Experiment { cells: labels.chain(inputs).collect(), predicted: Vec::new() }
     }
 
-    /// Gives an experiment a run's outcomes and other columns.
+    /// Adds a run's outcomes, round and other columns to an experiment.
     fn complete(&self, experiment: &mut Experiment, run: &Run) {
         let outcomes = self.space.outcomes.iter().zip(&run.readings).map(|(outcome, reading)| {
             (&*outcome.name, if *reading == Reading::Failed { FAILED.into() } else { reading.value().into() })
@@ -66,7 +69,7 @@ impl Campaign {
         self.runs.iter().map(row).collect()
     }
 
-    /// The best distinct rows with their mean outcomes, and how many runs each stands for.
+    /// The best distinct rows with their mean outcomes, and the number of replicates of each.
     pub(super) fn best_runs(&self) -> Vec<(Run, usize)> {
         let mut places: HashMap<Key, usize> = HashMap::new();
         let mut groups: Vec<Vec<&Run>> = Vec::new();
@@ -85,12 +88,12 @@ impl Campaign {
                 }
             };
             let run = Run { readings: (0..self.space.outcomes.len()).map(mean).collect(), ..group[0].clone() };
-            run.merits(&self.space.outcomes).map(|merits| (merits, (run, group.len())))
+            run.objectives(&self.space.outcomes).map(|objectives| (objectives, (run, group.len())))
         };
-        let (merits, runs): (Vec<Vec<f64>>, Vec<(Run, usize)>) = groups.iter().filter_map(merged).unzip();
-        let chosen = match merits.first().map(Vec::len) {
-            Some(1) => super::search::top(&merits.concat(), SHOWN),
-            _ => front(&merits),
+        let (objectives, runs): (Vec<Vec<f64>>, Vec<(Run, usize)>) = groups.iter().filter_map(merged).unzip();
+        let chosen = match objectives.first().map(Vec::len) {
+            Some(1) => super::search::top(&objectives.concat(), SHOWN),
+            _ => front(&objectives),
         };
         chosen.into_iter().map(|place| runs[place].clone()).collect()
     }
@@ -136,7 +139,7 @@ impl Campaign {
         let mut points = Vec::new();
         for goal in 0..study.models.iter().filter(|model| model.sign.is_some()).count() {
             let objective = |predictions: &[Normal]| {
-                if study.is_feasible(predictions) { study.merits(predictions)[goal] } else { f64::NEG_INFINITY }
+                if study.is_feasible(predictions) { study.objectives(predictions)[goal] } else { f64::NEG_INFINITY }
             };
             if let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? {
                 points.extend(
@@ -160,7 +163,7 @@ impl Campaign {
         [self.runs.len() - failed - pending, failed, pending]
     }
 
-    /// In the space's order.
+    /// The outcomes' names, in the order of the space.
     #[doc(hidden)]
     pub fn outcome_names(&self) -> Vec<String> {
         self.outcomes().iter().map(|outcome| outcome.name.clone()).collect()
@@ -175,7 +178,7 @@ impl Campaign {
         let mut runs: Vec<&Run> = self.runs.iter().filter(|run| !run.is_pending()).collect();
         runs.sort_by_key(|run| run.round);
         let mark = |run: &Run| {
-            (run.readings.iter().map(|reading| reading.value()).collect(), run.merits(self.outcomes()).is_some())
+            (run.readings.iter().map(|reading| reading.value()).collect(), run.objectives(self.outcomes()).is_some())
         };
         runs.into_iter().map(mark).collect()
     }

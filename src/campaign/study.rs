@@ -1,4 +1,4 @@
-//! What the results so far say: a model of each outcome, and one of where runs fail.
+//! The surrogate models of a campaign, one for each outcome and one for failures, and their acquisition function.
 
 use ndarray::Array1;
 use rayon::prelude::*;
@@ -14,35 +14,36 @@ use crate::progress::{Observer, Progress, Stage};
 
 /// The fewest rows that an outcome is modelled from.
 const FEWEST: usize = 3;
-/// Points that are forecast together, and the pieces that run between two chances to cancel.
+/// The number of points that are predicted together, and the number of such chunks between progress reports.
 const PIECE: (usize, usize) = (256, 32);
-/// With several goals, the reference lies this many of a goal's stds under the worst of the front.
+/// The default reference point lies this many of a goal's stds below the worst value on the Pareto front.
 const MARGIN: f64 = 0.3;
 
-/// The values of the model of success at which a run gives a result.
+/// The range of the success model's values in which a run gives a result.
 const SUCCESS: [f64; 2] = [0.0, f64::INFINITY];
-/// Under this chance of a result, worth falls with this further power of it. Where all runs fail, nothing ever corrects
-/// a goal's forecast, so its promise would go on outbidding the small gains that are left elsewhere.
-const WALL: (f64, f64) = (0.5, 20.0);
+/// A threshold and an exponent: below this probability of success, the acquisition value is multiplied by (probability
+/// / threshold)^exponent. Where all runs fail, no data corrects a goal's prediction, so its expected improvement would
+/// otherwise keep beating the small improvements that remain elsewhere.
+const FAILURE_PENALTY: (f64, f64) = (0.5, 20.0);
 
 pub(super) struct Study<'a> {
     pub space: &'a Space,
     pub models: Vec<Surrogate>,
-    /// For each model, the outcome that it is of. The model of success has none.
+    /// The index of each model's outcome, or `None` for the success model.
     pub outcomes: Vec<Option<usize>>,
     /// For each model, the rows that were or are being run, and have no value for it.
     pub unknown: Vec<Vec<&'a Point>>,
-    /// The rows in the space that gave a result, from the best.
+    /// The rows in the space that gave a result, best first.
     pub leaders: Vec<&'a Point>,
-    /// How many of those are the best, or on the front.
+    /// How many of the `leaders` are on the Pareto front or tied for best. It is at least 1.
     pub best: usize,
-    /// `None` until a row is within the limits.
+    /// The region of objective space that would be an improvement. `None` until a row is within the limits.
     gains: Option<Gains>,
     observer: Observer,
 }
 
 impl<'a> Study<'a> {
-    /// `None` if no goal has varied yet.
+    /// Fits the models. Returns `None` if no goal has enough results that differ.
     pub fn new(gp: &Gp, space: &'a Space, runs: &'a [Run]) -> Result<Option<Self>> {
         let mut study = Self {
             space,
@@ -54,12 +55,12 @@ impl<'a> Study<'a> {
             gains: None,
             observer: gp.observer(),
         };
-        // In an order of their own, so that the table's does not matter.
+        // Sort the runs, so that the order of the table does not matter.
         let mut runs: Vec<&Run> = runs.iter().collect();
         runs.sort_by(|a, b| a.point.partial_cmp(&b.point).unwrap_or(std::cmp::Ordering::Equal));
         let goals = space.outcomes.iter().filter(|outcome| outcome.goal.is_some()).count();
         for (k, outcome) in space.outcomes.iter().enumerate() {
-            // A hypervolume is in the goals' own units.
+            // Several goals are not transformed, because the hypervolume is measured in their own units.
             let role = match outcome.sign() {
                 Some(sign) if goals == 1 => Quantity::Goal(sign),
                 Some(_) => Quantity::Plain,
@@ -72,7 +73,7 @@ impl<'a> Study<'a> {
         if study.models.iter().all(|model| model.sign.is_none()) {
             return Ok(None);
         }
-        // Regression on ±1 is far surer of a region that keeps failing than a classifier is from a few rows.
+        // From a few rows, regression on ±1 rules out a region that keeps failing much sooner than a classifier does.
         let has_run = |run: &Run| run.readings.iter().any(|&reading| reading != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
         if let Some(model) = study.add(gp, &runs, None, Quantity::Success, success)? {
@@ -102,7 +103,7 @@ impl<'a> Study<'a> {
         Ok(self.models.last_mut())
     }
 
-    /// Finds the leaders and what would be a gain on them. It goes by the models' means, which noise sways less.
+    /// Ranks the rows and finds the region of improvement. It uses posterior means, which are less noisy than the data.
     fn rank(&mut self, runs: &[&'a Run]) -> Result<()> {
         let has_result =
             |run: &&&Run| !run.has_failed() && run.readings.iter().any(|reading| reading.value().is_some());
@@ -110,7 +111,7 @@ impl<'a> Study<'a> {
         points.dedup();
         points.retain(|point| self.space.labels.is_some() || self.space.contains(point));
         let found = self.each(&points, |predictions| {
-            (self.merits(predictions), self.log_feasible(predictions), self.is_feasible(predictions))
+            (self.objectives(predictions), self.log_feasible(predictions), self.is_feasible(predictions))
         })?;
         let mut order: Vec<usize> = (0..points.len()).collect();
         let standing = |&i: &usize| (found[i].2, if found[i].2 { found[i].0[0] } else { found[i].1 });
@@ -135,7 +136,7 @@ impl<'a> Study<'a> {
         Ok(())
     }
 
-    /// Whether this many more rows can each be believed in turn.
+    /// Whether every model stays small enough for a dense Cholesky factor after `more` rows are added.
     pub fn is_dense(&self, more: usize) -> bool {
         self.models
             .iter()
@@ -143,7 +144,7 @@ impl<'a> Study<'a> {
             .all(|(model, unknown)| model.posterior.rows() + unknown.len() + more <= MOST_DENSE)
     }
 
-    /// What `of` makes of each point's forecasts, which are one for each model.
+    /// Applies `of` to each point's predictions, of which there is one for each model.
     pub fn each<P: AsRef<[f64]> + Sync, T: Send>(
         &self,
         points: &[P],
@@ -151,7 +152,8 @@ impl<'a> Study<'a> {
     ) -> Result<Vec<T>> {
         let piece = |points: &[P]| -> Result<Vec<T>> {
             let x = self.space.features(points);
-            let all: Vec<Vec<Normal>> = self.models.iter().map(|model| model.forecast(&x)).collect::<Result<_>>()?;
+            let all: Vec<Vec<Normal>> =
+                self.models.iter().map(|model| model.predict_latent(&x)).collect::<Result<_>>()?;
             Ok((0..points.len()).map(|i| of(&all.iter().map(|of_model| of_model[i]).collect::<Vec<_>>())).collect())
         };
         let mut found = Vec::with_capacity(points.len());
@@ -170,8 +172,8 @@ impl<'a> Study<'a> {
         self.models.iter().zip(predictions).filter_map(|(model, &[mean, std])| Some([model.sign? * mean, std]))
     }
 
-    /// The goals' means, with more being better.
-    pub fn merits(&self, predictions: &[Normal]) -> Vec<f64> {
+    /// The signed objectives: the goals' predicted means, with larger being better.
+    pub fn objectives(&self, predictions: &[Normal]) -> Vec<f64> {
         self.goals(predictions).map(|goal| goal[0]).collect()
     }
 
@@ -189,7 +191,8 @@ impl<'a> Study<'a> {
         each.all(|(model, prediction)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&prediction[0])))
     }
 
-    /// The logarithm of an experiment's worth. Until a row is within the limits, that is the chance of being so.
+    /// The log acquisition value: expected (hypervolume) improvement times the probability of feasibility, with a
+    /// penalty for likely failure. Until a row is within the limits, the improvement is left out.
     pub fn log_acquisition(&self, predictions: &[Normal]) -> f64 {
         let goals: Vec<Normal> = self.goals(predictions).collect();
         let gain = match &self.gains {
@@ -199,20 +202,21 @@ impl<'a> Study<'a> {
             None => goals.iter().map(|[mean, std]| mean + std).sum(),
         };
         let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(predictions[k], SUCCESS));
-        gain + self.log_feasible(predictions) + success.map_or(0.0, |chance| WALL.1 * (chance - WALL.0.ln()).min(0.0))
+        gain + self.log_feasible(predictions)
+            + success.map_or(0.0, |chance| FAILURE_PENALTY.1 * (chance - FAILURE_PENALTY.0.ln()).min(0.0))
     }
 
-    /// Counts these forecasts' means as a result that has been reached.
-    pub fn reach(&mut self, predictions: &[Normal]) {
-        let merits = self.is_feasible(predictions).then(|| self.merits(predictions));
-        if let Some((gains, merits)) = self.gains.as_mut().zip(merits) {
-            gains.reach(&merits);
+    /// Adds these predicted means to the Pareto front, if they are within the limits.
+    pub fn add_to_front(&mut self, predictions: &[Normal]) {
+        let objectives = self.is_feasible(predictions).then(|| self.objectives(predictions));
+        if let Some((gains, objectives)) = self.gains.as_mut().zip(objectives) {
+            gains.reach(&objectives);
         }
     }
 
-    /// Takes it that these points will come out as predicted.
-    pub fn expect(&mut self, points: &[&Point]) -> Result<()> {
-        self.each(points, <[Normal]>::to_vec)?.iter().for_each(|predictions| self.reach(predictions));
+    /// Adds the predicted means at these points to the Pareto front, as the kriging believer assumes.
+    pub fn assume_predicted(&mut self, points: &[&Point]) -> Result<()> {
+        self.each(points, <[Normal]>::to_vec)?.iter().for_each(|predictions| self.add_to_front(predictions));
         Ok(())
     }
 }

@@ -11,14 +11,15 @@ use crate::columnwise::median;
 use crate::error::Result;
 use crate::{Gp, Kernel, Posterior, Transform};
 
-/// Up to this many rows, every forecast is exact and takes pending rows into account.
+/// Up to this many rows, predictions use a dense Cholesky factor, and their std accounts for pending rows.
 pub(super) const MOST_DENSE: usize = 1024;
-/// The noise variance of a believed row, over a measurement's. With more, a batch would repeat that row in all but name.
-const BELIEF: f64 = 1e-3;
-/// How far past the best so far a goal's cost is zero, over a typical row's gap from the best.
+/// The noise variance of a pending row under the kriging believer, relative to a measurement's. With more noise, a
+/// batch would hold near-duplicates of that row.
+const PENDING_NOISE: f64 = 1e-3;
+/// How far beyond the best value a goal's cost is zero, as a fraction of the median gap between a row and the best.
 const HEADROOM: f64 = 0.5;
 
-/// What a model is of.
+/// The quantity that a surrogate models.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Quantity {
     /// An outcome in its own unit.
@@ -33,7 +34,7 @@ pub(super) enum Quantity {
 }
 
 pub(super) struct Surrogate {
-    /// It models `offset + factor × outcome`.
+    /// The model of `offset + factor × outcome`.
     pub posterior: Posterior,
     offset: f64,
     factor: f64,
@@ -43,13 +44,14 @@ pub(super) struct Surrogate {
     pub limits: Option<[f64; 2]>,
 }
 
-/// A few dozen rows say little of a lengthscale, so each is held within bounds, in units of its input's range. One far
-/// under the rows' spacing would forecast nothing, and a long one would write off an input that has hardly been tried.
+/// A few dozen rows barely determine a lengthscale, so each is bounded, in units of its input's range. One far below
+/// the rows' spacing would predict only the prior, and a long one would ignore an input that has hardly been varied.
 fn kernel(space: &Space, rows: usize, role: Quantity) -> Kernel {
     if space.inputs[0].fingerprints().is_some() {
         return Kernel::tanimoto();
     }
-    // Success is a step. A smooth kernel would shorten to fit its edge, and forget the region between two failures.
+    // Success is a step function. A smooth kernel would need a short lengthscale to fit the edge, and would then revert
+    // to the prior between two failures.
     let (kernel, spacings) =
         if role == Quantity::Success { (Kernel::matern12(), 2.0) } else { (Kernel::matern52(), 0.3) };
     let inputs = space.inputs.len() as f64;
@@ -89,13 +91,13 @@ impl Surrogate {
         Ok(Self { posterior, offset, factor, believer, sign: None, limits: None })
     }
 
-    /// Sets what is wanted of the outcome.
+    /// Sets the outcome's direction and limits, converted to the latent scale.
     pub fn aim(&mut self, sign: Option<f64>, limits: Option<[f64; 2]>) {
         self.sign = sign.map(|sign| sign * self.factor);
         self.limits = limits.map(|ends| ordered(ends.map(|end| self.scaled(self.offset + self.factor * end))));
     }
 
-    /// Measurements at these rows, in the outcome's unit.
+    /// Predicts a measurement at each row, in the outcome's unit.
     pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Vec<Predicted>> {
         let found = self.posterior.predict(x)?;
         let ends = [found.quantile(0.025)?, found.quantile(0.975)?];
@@ -107,13 +109,13 @@ impl Surrogate {
         Ok((0..x.nrows()).map(one).collect())
     }
 
-    /// A value on the latent scale. One that the transform cannot reach is infinite.
+    /// Maps a value to the latent scale. A value outside the transform's domain becomes infinite.
     fn scaled(&self, value: f64) -> f64 {
         let scaled = if value.is_finite() { self.posterior.warped().warp.apply(value) } else { value };
         if scaled.is_nan() { f64::INFINITY.copysign(value) } else { scaled }
     }
 
-    pub fn forecast(&self, x: &ArrayRef2<f64>) -> Result<Vec<Normal>> {
+    pub fn predict_latent(&self, x: &ArrayRef2<f64>) -> Result<Vec<Normal>> {
         if let Some(believer) = &self.believer {
             return believer.at(x);
         }
@@ -132,11 +134,11 @@ impl Surrogate {
 
     /// Lowers the std around rows whose result is not known.
     pub fn add_pending(&mut self, x: &ArrayRef2<f64>) -> Result<()> {
-        self.believer.as_mut().map_or(Ok(()), |believer| believer.add_pending(x, BELIEF))
+        self.believer.as_mut().map_or(Ok(()), |believer| believer.add_pending(x, PENDING_NOISE))
     }
 
-    /// The latent model, had these rows come out at their median.
-    pub fn believing(&self, x: &ArrayRef2<f64>) -> Result<Posterior> {
+    /// The latent posterior, conditioned on these rows having their predicted medians.
+    pub fn conditioned_on_pending(&self, x: &ArrayRef2<f64>) -> Result<Posterior> {
         if x.nrows() == 0 {
             return Ok(self.posterior.latent());
         }

@@ -1,4 +1,4 @@
-//! Adding suggestions to a results table in its own dialect, with every byte of it kept.
+//! Appending suggestions to a results table in its own dialect, without reformatting what is there.
 
 use std::io::Read;
 use std::path::Path;
@@ -23,7 +23,7 @@ pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
     }
 }
 
-/// The text in the encoding of these bytes.
+/// Encodes `text` with the encoding and byte-order mark of `bytes`.
 fn encode_like(bytes: &[u8], text: &str) -> Vec<u8> {
     let marked = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
     match bytes {
@@ -34,7 +34,7 @@ fn encode_like(bytes: &[u8], text: &str) -> Vec<u8> {
     }
 }
 
-/// A file that is absent or holds nothing has no bytes.
+/// Reads a file. One that does not exist counts as empty.
 pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
     match std::fs::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -46,9 +46,9 @@ pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
 pub struct Appendix<'a> {
     path: &'a Path,
     bytes: Vec<u8>,
-    /// With a column of rounds.
+    /// The decoded file, with a column of rounds added if it had none.
     text: String,
-    /// One for each cell of a row.
+    /// The name of each column, which is empty where the header has none.
     names: Vec<String>,
     delimiter: u8,
     line_end: &'static str,
@@ -56,7 +56,7 @@ pub struct Appendix<'a> {
 }
 
 impl<'a> Appendix<'a> {
-    /// `bytes` are those that the `table` was read from. Without one, the file is new.
+    /// `bytes` is the content that `table` was read from. With no table, the file is new.
     pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
         let is_tabbed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"));
         let delimiter = if is_tabbed { b'\t' } else { b',' };
@@ -118,7 +118,7 @@ impl<'a> Appendix<'a> {
         Ok(ends)
     }
 
-    /// The rows so far become round 0.
+    /// Adds a column of rounds, in which the existing rows are round 0.
     fn add_rounds(&mut self, ends: &[(usize, usize)]) {
         let mut text = String::new();
         let mut done = 0;

@@ -7,7 +7,7 @@ use super::input::{ReadArgs, Written, read_table};
 use crate::campaign::Spec;
 use crate::{Campaign, Error, Result, Table};
 
-/// A space.
+/// Where the definition of a space comes from.
 pub enum SpaceSource<'a> {
     /// A TOML file.
     File(&'a Path),
@@ -15,7 +15,8 @@ pub enum SpaceSource<'a> {
     Json(&'a str),
 }
 
-/// A file of candidates that the space names is sought beside it. A table of `candidates` takes its place.
+/// Opens a campaign with no rows. A candidates file that the space names is relative to the space file. A table of
+/// `candidates` overrides that file.
 pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<Campaign> {
     let place = |error| match (space, error) {
         (SpaceSource::File(path), Error::InvalidInput(reason)) => {
@@ -44,7 +45,7 @@ pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<C
     Campaign::of(&spec, table.as_ref()).map_err(place)
 }
 
-/// Tells a campaign the rows of a file, and gives them.
+/// Tells a campaign the rows of a file, and returns the table with its layout.
 pub(super) fn tell(
     campaign: &mut Campaign,
     path: &Path,

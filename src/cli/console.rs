@@ -94,7 +94,7 @@ pub fn note(message: &str) {
     say("note", message);
 }
 
-/// Passes a prediction on, with a warning for the first whose std is too uncertain.
+/// Returns the prediction unchanged. It warns, once in a process, if the std's estimate is too uncertain.
 pub fn checked(prediction: Prediction) -> Prediction {
     static WARNED: Once = Once::new();
     if let Some(warning) = crate::condition::std_warning(prediction.latent_std_error) {

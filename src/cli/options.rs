@@ -49,13 +49,13 @@ impl ModelArgs {
         Ok(models.map(|model| model.with_device(device).with_progress(console::progress)))
     }
 
-    /// The same, with the options of later solves.
+    /// Loads the models, and sets the solver options for their later solves.
     pub fn load_with(&self, solver: &crate::solver::Options) -> Result<Posteriors> {
         Ok(self.load()?.map(|model| model.with_solver(solver.clone().into())))
     }
 }
 
-/// The only target, or of several the one that is named.
+/// The model of the only target, or of the one that is named if there are several.
 pub fn one_target(models: &Posteriors, names: &[String]) -> Result<Posterior> {
     match (models.targets(), names) {
         ([only], _) => Ok(only.clone()),
@@ -83,7 +83,7 @@ pub fn setting(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     Ok(low?..=high?)
 }
 
-/// As [`setting`], or `auto` to leave one input's lengthscale free.
+/// Parses a [`setting`], or `auto` to leave one input's lengthscale free.
 pub fn lengthscale(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     if text.trim().eq_ignore_ascii_case("auto") { Ok(0.0..=f64::INFINITY) } else { setting(text) }
 }

@@ -10,7 +10,8 @@ pub fn print_pairs(pairs: &[(String, String)]) -> Result<()> {
     pairs.iter().try_for_each(|(name, value)| print(&printable(&format!("{name:width$}  {value}"))))
 }
 
-/// With several targets, `targets` has each one's fields, and the others are those of the first that did not converge, or else of the first.
+/// Prints the report and the model as JSON. With several targets, `targets` holds each one's fields, and the top level
+/// repeats those of the first target that did not converge, or else of the first target.
 pub fn print_json(models: &Posteriors) -> Result<()> {
     let of = |model: &Posterior| {
         let mut fields = crate::cli::json::report(model.report());
@@ -26,7 +27,7 @@ pub fn print_json(models: &Posteriors) -> Result<()> {
     print(&serde_json::Value::from(fields).to_string())
 }
 
-/// Prints what a model is and how its solve went: `whole`, or on one screen for each target.
+/// Prints a summary of each target's model and solve. It fits one screen unless `whole` is set.
 pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
     let mut said = Vec::new();
     for model in models.targets() {

@@ -17,7 +17,7 @@ use crate::table::cell::{DAY, FORMULA_STARTS};
 use crate::text::exact;
 use crate::{Error, Result};
 
-/// Its columns are some that are passed on as text, and then some of numbers.
+/// A writer of results. The first columns are passed through as text, and the rest are computed numbers.
 pub struct Results {
     output: Output,
     types: Vec<Type>,
@@ -79,7 +79,7 @@ impl Results {
     }
 }
 
-/// A cell that a spreadsheet shows and does not run. The reader takes the apostrophe off again.
+/// Prefixes an apostrophe to a cell that a spreadsheet would run as a formula. The reader removes it again.
 pub fn as_text(cell: &impl AsRef<str>) -> Cow<'_, str> {
     let cell = cell.as_ref();
     if cell.starts_with(FORMULA_STARTS) && !cell.parse::<f64>().is_ok_and(f64::is_finite) {
@@ -109,7 +109,7 @@ fn parquet_writer(
     SerializedFileWriter::new(Vec::new(), schema.into(), properties.build().into())
 }
 
-/// Adds a row group, and takes the bytes so far.
+/// Writes a row group, and drains the bytes that the writer has produced so far.
 fn row_group(
     writer: &mut SerializedFileWriter<Vec<u8>>,
     types: &[Type],

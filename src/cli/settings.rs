@@ -7,7 +7,7 @@ use crate::names::find;
 use crate::table::{Cell, Encoder, Schema};
 use crate::{Error, Posterior, Result};
 
-/// Training rows that typical values come from.
+/// The most training rows that medians and commonest levels are computed from.
 const TYPICAL_ROWS: usize = 5000;
 
 /// Parses what each use of a flag says after `NAME=`. Each result comes with its column.
@@ -21,7 +21,7 @@ pub fn by_column<T>(
     let mut found: Vec<(usize, T)> = Vec::new();
     for setting in settings {
         let fault = |reason: String| Error::InvalidInput(format!("{flag} {setting}: {reason}"));
-        // A name or a level may hold the sign too.
+        // A name or a level may itself contain `=`, so every split is tried.
         let splits = setting.match_indices('=').map(|(at, _)| (&setting[..at], &setting[at + 1..]));
         let tried = splits.chain([(&**setting, "")]).map(|(name, value)| find(&names, name).map(|at| (at, value)));
         let (at, value) = tried
@@ -64,7 +64,7 @@ pub fn range(schema: &Arc<Schema>, at: usize, text: &str) -> Result<[f64; 2], St
     }
 }
 
-/// At most this many of the rows, spread over all of them without a period that the data could share.
+/// The indices of about `most` rows, spread by the golden ratio so that they cannot alias with a period in the data.
 pub fn thinned(rows: usize, most: usize) -> Vec<usize> {
     (0..rows).filter(|&row| (row as f64 * 0.618_033_988_749_895).fract() * (rows as f64) < most as f64).collect()
 }

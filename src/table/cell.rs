@@ -29,7 +29,7 @@ pub enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
-    /// What it spells: a `Number`, a `Date`, `Missing`, or else itself.
+    /// Parses the cell as a `Number`, a `Date` or `Missing`. Any other text is returned unchanged.
     #[inline]
     pub fn value(self) -> Self {
         match self {
@@ -44,7 +44,7 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// It as text that reads back as the same value.
+    /// The cell as text that reads back as the same value.
     pub fn text(self) -> Cow<'a, str> {
         match self {
             Self::Number(value) | Self::Date(value) if value.is_nan() => "".into(),
@@ -97,7 +97,7 @@ pub fn format_date(days: f64) -> String {
     format_instant(days, 1000)
 }
 
-/// The same, to a multiple of this many microseconds.
+/// Formats days since 1970-01-01 as an ISO date or timestamp, rounded to a multiple of `step` microseconds.
 fn format_instant(days: f64, step: i64) -> String {
     let steps = (days * DAY * 1e6 / step as f64).round() as i64;
     let instant = Timestamp::from_duration(SignedDuration::from_micros(steps.saturating_mul(step)));

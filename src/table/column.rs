@@ -32,7 +32,7 @@ impl Column {
         Self { name, kind, log: false }
     }
 
-    /// A column of a training table, as the user's options describe it. Otherwise it has the `usual` kind.
+    /// A training column under the user's `categorical` and `log` options. Without either, it has the `usual` kind.
     pub fn chosen(name: &str, usual: Kind, categorical: bool, log: bool) -> Result<Self, String> {
         let kind = if categorical { Kind::Categories(Box::default()) } else { usual };
         match kind {
@@ -56,12 +56,12 @@ impl Column {
         self.levels().is_some_and(Levels::is_coded)
     }
 
-    /// Its levels, if each is an input.
+    /// The column's levels, if they are one-hot encoded.
     pub fn one_hot(&self) -> Option<&Levels> {
         self.levels().filter(|levels| !levels.is_coded())
     }
 
-    /// The number of inputs that it becomes.
+    /// The number of model inputs that the column becomes.
     pub fn width(&self) -> usize {
         self.one_hot().map_or(1, |levels| levels.names.len())
     }
@@ -75,13 +75,13 @@ impl Column {
         }
     }
 
-    /// A code for people, with numbers in this format.
+    /// Formats a code for display, with `number` as the format of numbers.
     pub fn show(&self, code: f64, number: fn(f64) -> String) -> String {
         if let Cell::Number(value) = self.cell(code) { number(value) } else { label(&self.cell(code).text(), 40) }
     }
 
-    /// The code of a cell that is no category, from its [`Cell::value`], or `None` if it is missing.
-    /// Where the cell was a number already, a column of dates takes it as days.
+    /// The code of a cell in a numeric or date column, or `None` if it is missing. `value` is its [`Cell::value`]. A
+    /// date column takes a typed number as days, but refuses a number in text.
     #[inline]
     pub fn number(&self, cell: Cell<'_>, value: Cell<'_>, training: bool) -> Result<Option<f64>, String> {
         match (value, &self.kind) {

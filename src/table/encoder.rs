@@ -9,27 +9,27 @@ use crate::note::Note;
 use crate::points::MOST_LEVELS;
 use crate::text::{label, listed};
 
-/// The code of a cell that the schema has yet to learn: a new level, or the first of its column.
+/// The placeholder code of a cell that will change the schema: a new level, or the first cell of an undecided column.
 const NEW: f64 = f64::INFINITY;
 
 pub struct Encoder {
     pub schema: Arc<Schema>,
-    /// Whether it adds levels and settles kinds.
+    /// Whether new levels may be added to the schema.
     training: bool,
     drop_missing: bool,
     missing_values: Vec<Cell<'static>>,
-    /// What reads targets and noise variances.
+    /// A plain numeric column, for parsing targets, noise variances and exposures.
     plain: Column,
-    /// What a target must be.
+    /// The likelihood and transform, which decide what targets are valid.
     domain: TargetOptions,
     codes: Vec<f64>,
-    /// Each column's missing cells.
+    /// The number of missing cells in each column.
     lacking: Vec<usize>,
     pub dropped: usize,
 }
 
 impl Encoder {
-    /// For the tables of a fitted model.
+    /// An encoder for later tables of a fitted model. It adds no levels.
     pub fn new(schema: Arc<Schema>, drop_missing: bool) -> Self {
         Self {
             training: false,
@@ -56,7 +56,7 @@ impl Encoder {
         Self { domain, ..self }
     }
 
-    /// A cell's code, or `None` if it is missing and it `may_lack`.
+    /// A cell's code. A missing cell is `None` if `may_lack` is set, and otherwise an error.
     #[inline]
     fn code(&self, column: &Column, cell: Cell<'_>, may_lack: bool) -> Result<Option<f64>, String> {
         let value = cell.value();
@@ -84,13 +84,13 @@ impl Encoder {
         Ok(code)
     }
 
-    /// A noise variance or an exposure.
+    /// Parses a noise variance or an exposure.
     #[cfg(feature = "cli")]
     pub fn number(&self, cell: Cell<'_>) -> Result<Option<f64>, String> {
         self.code(&self.plain, cell, self.drop_missing)
     }
 
-    /// One of `count` targets. Where there are several, any may be missing.
+    /// Parses one of `count` targets. If there are several, any may be missing.
     pub fn target(&self, cell: Cell<'_>, count: usize) -> Result<Option<f64>, String> {
         let may_lack = self.drop_missing || count > 1;
         if let Cell::Text(text) = cell.value()
@@ -126,8 +126,8 @@ impl Encoder {
         matches!(column.kind, Kind::Number) && !column.log && self.schema.missing.is_empty()
     }
 
-    /// The codes of a row whose cell in each column is `cell(column)`, unless one is missing or the row is not
-    /// `wanted`. A row that is dropped adds no level. An error has its column.
+    /// Encodes a row whose cells are given by `cell(column)`. Returns `None`, and adds no level, if a cell is missing
+    /// or the row is not `wanted`. An error comes with the index of its column.
     #[inline]
     pub fn row<'c>(
         &mut self,

@@ -27,7 +27,7 @@ pub struct Table<'a> {
     columns: Vec<Values<'a>>,
     /// Whether the names were made up, for the columns of a bare array.
     pub(crate) unnamed: bool,
-    /// What messages call it, and each row's line if it comes from a file.
+    /// The table's name in messages, and each row's line number if it comes from a file.
     pub(crate) title: String,
     pub(crate) lines: Vec<u64>,
 }
@@ -46,7 +46,7 @@ struct Texts {
     distinct: Vec<(String, bool)>,
     /// Each row's place in `distinct`. Any other number is a missing cell.
     places: Vec<u32>,
-    /// Whether its maker calls it a category.
+    /// Whether the caller declared the column categorical.
     declared: bool,
 }
 
@@ -71,7 +71,7 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// The complete rows' share of a list, which is called `name`.
+    /// Keeps the entries of `all` that belong to complete rows. `name` is what an error calls the list.
     pub(crate) fn select(&self, all: &[f64], name: &str) -> Result<Vec<f64>> {
         let rows = self.complete.len();
         require!(all.len() == rows, "there are {} {name} for {rows} rows; give one for each row", all.len());
@@ -220,7 +220,7 @@ impl<'a> Table<'a> {
         self.with(name, Values::Text(Arc::new(Texts { distinct: cells, places, declared: false })))
     }
 
-    /// Those that the user gave.
+    /// The column names that the user gave, which are none for a bare array.
     pub(crate) fn given_names(&self) -> &[String] {
         if self.unnamed { &[] } else { &self.names }
     }
@@ -231,7 +231,7 @@ impl<'a> Table<'a> {
         Self { unnamed: true, ..self }
     }
 
-    /// With what messages call it, once its columns are seen to be of one length.
+    /// A copy with this name for messages. It is an error if the columns differ in length.
     pub(crate) fn titled(&self, title: &str) -> Result<Self> {
         common_length(self.names.iter().zip(self.columns.iter().map(Values::len)))?;
         Ok(Self { title: title.into(), ..self.clone() })
@@ -245,7 +245,7 @@ impl<'a> Table<'a> {
         self.columns[column].cell(row)
     }
 
-    /// The other columns, and these.
+    /// Splits the table into the remaining columns and the named ones, in that order.
     pub(crate) fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
         let places: Vec<usize> = names
             .into_iter()
@@ -282,12 +282,12 @@ impl<'a> Table<'a> {
         Ok(Schema { columns, missing: reading.missing.clone(), unnamed: self.unnamed, ..Schema::default() })
     }
 
-    /// The encoder for this table, and where each of its columns is.
+    /// Adapts the encoder to this table, and finds the position of each of its schema's columns.
     fn locate(&self, mut encoder: Encoder) -> Result<(Encoder, Vec<usize>)> {
         let schema = encoder.schema.clone();
         let count = self.names.len();
         if self.unnamed || (schema.unnamed && names::find_all(&self.names, schema.names()).is_err()) {
-            // Numbers are inputs already, as those of any other array are.
+            // A numeric array with a column for each model input is taken as already encoded.
             let is_encoded = count == schema.inputs()
                 && self.columns.iter().all(|column| matches!(column, Values::Numbers(_) | Values::Singles(_)));
             if is_encoded && count != schema.columns.len() {
@@ -311,7 +311,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The inputs, and the columns of `targets` beside them.
+    /// Encodes the complete rows as model inputs, together with their `targets`.
     pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Encoded> {
         let (mut encoder, positions) = self.locate(encoder)?;
         let columns: Vec<&Values<'_>> = positions.iter().map(|&at| &self.columns[at]).collect();

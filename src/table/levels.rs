@@ -14,10 +14,11 @@ pub const MOST_ONE_HOT: usize = 1000;
 pub struct Levels {
     pub names: Vec<String>,
     by_text: HashMap<String, usize>,
-    /// By the bits of the number or day that a name spells. `None` where several names spell it.
+    /// The level for the bits of each number or date that a name parses to. `None` if several names parse to that
+    /// value.
     by_value: HashMap<u64, Option<usize>>,
     /// The one-hot inputs that stand for a new level, once the lengthscales are known.
-    pub stranger: Vec<f64>,
+    pub new_level: Vec<f64>,
 }
 
 /// 2 and 2.0 are one level: a program that meets a gap in a column of whole numbers writes the latter.
@@ -60,11 +61,11 @@ impl Levels {
     ///
     /// That is at the squared distance 1/ℓₐ² + c from each level a, where c is the mean of 1/ℓₐ². The levels lie
     /// in a hyperplane, which leaves room for one such point: xₐ = tℓₐ², with t² Σℓₐ² − 2t = c.
-    pub fn place_stranger(&mut self, lengthscales: &[f64]) {
+    pub fn place_new_level(&mut self, lengthscales: &[f64]) {
         let total: f64 = lengthscales.iter().map(|lengthscale| lengthscale * lengthscale).sum();
         let gap = lengthscales.iter().map(|lengthscale| lengthscale.powi(-2)).sum::<f64>() / lengthscales.len() as f64;
         let t = (1.0 - (1.0 + total * gap).sqrt()) / total;
-        self.stranger = lengthscales.iter().map(|lengthscale| t * lengthscale * lengthscale).collect();
+        self.new_level = lengthscales.iter().map(|lengthscale| t * lengthscale * lengthscale).collect();
     }
 }
 

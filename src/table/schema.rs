@@ -57,7 +57,7 @@ pub struct Schema {
     pub exposure: Option<String>,
     /// Every name of the training file, for later files of that shape without a header.
     pub header: Vec<String>,
-    /// The user's values for an empty cell.
+    /// The values that the user has declared to mean a missing cell.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
     #[serde(default)]
@@ -90,14 +90,14 @@ impl Schema {
         Self { columns, header: Vec::new(), ..self.clone() }
     }
 
-    /// Fills in what follows from a fitted model's lengthscales.
+    /// Sets the fields that depend on a fitted model's lengthscales. A model with none has a fingerprint kernel.
     pub fn adapt(&mut self, lengthscales: &[f64]) {
         self.counts = lengthscales.is_empty();
         for (inputs, column) in self.places().into_iter().zip(&mut self.columns) {
             if let Kind::Categories(levels) = &mut column.kind {
                 match lengthscales.get(inputs.clone()) {
-                    Some(stranger) => levels.place_stranger(stranger),
-                    None => levels.stranger = vec![0.0; inputs.len()],
+                    Some(lengthscales) => levels.place_new_level(lengthscales),
+                    None => levels.new_level = vec![0.0; inputs.len()],
                 }
             }
         }
@@ -175,7 +175,7 @@ impl Schema {
         values.collect()
     }
 
-    /// The inputs of rows of codes, which have one for each column.
+    /// Expands rows of codes, one for each column, into rows of model inputs.
     pub fn expand<T: Code>(&self, codes: Vec<T>) -> Result<Array2<T>> {
         let shape = (codes.len() / self.columns.len(), self.inputs());
         if self.columns.iter().all(|column| column.levels().is_none()) {
@@ -205,10 +205,10 @@ impl Schema {
 }
 
 impl Column {
-    /// Sets its inputs to those of this code.
+    /// Writes the column's model inputs for this code.
     fn write<T: Code>(&self, code: f64, mut inputs: ArrayViewMut1<'_, T>) {
         let entry = |at: usize| match self.one_hot() {
-            Some(levels) if code == levels.names.len() as f64 => levels.stranger[at],
+            Some(levels) if code == levels.names.len() as f64 => levels.new_level[at],
             Some(_) => f64::from(at as f64 == code),
             None => code,
         };
@@ -216,7 +216,7 @@ impl Column {
     }
 }
 
-/// What holds a code: f64, or two bytes for the counts of fingerprints.
+/// The type that stores a code: f64, or u16 for the counts of fingerprints.
 pub trait Code: Copy + Into<f64> {
     fn of(value: f64) -> Self;
 }

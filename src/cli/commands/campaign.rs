@@ -59,7 +59,7 @@ pub struct Best {
 type Read = Option<(Table<'static>, Option<Written>)>;
 
 impl Common {
-    /// The output, once it and the picture are known to be writable.
+    /// Checks the arguments, and that the output and the plot can be written, and opens the output.
     fn output(&self) -> Result<Output> {
         let inputs = [&*self.space, &*self.results];
         if let Some(path) = &self.plot {
@@ -77,7 +77,7 @@ impl Common {
         Output::open(self.output.as_deref(), &inputs)
     }
 
-    /// The campaign with its rows, and the table unless `is_blank`.
+    /// Opens the campaign and, unless the results file `is_blank`, tells it that table and returns it too.
     fn open(&self, is_blank: bool) -> Result<(Campaign, Read)> {
         let campaign =
             open(&SpaceSource::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device()?);
@@ -95,7 +95,7 @@ impl Common {
         output.finish()
     }
 
-    /// Writes experiments as a table. Its columns are theirs, and then three for each outcome's prediction.
+    /// Writes experiments as a table: their own columns, and then each outcome's predicted mean and interval.
     fn write(&self, output: Output, campaign: &Campaign, rows: &[Experiment]) -> Result<()> {
         let predicted: Vec<String> = ["", "_low", "_high"].map(String::from).into();
         let predicted = campaign
@@ -126,7 +126,7 @@ impl Common {
     }
 }
 
-/// A prediction, to the third digit of its interval's width.
+/// Rounds a prediction at the third significant digit of its interval's width.
 fn rounded(value: f64, width: f64) -> f64 {
     let places = (2.0 - width.log10().floor()).clamp(0.0, 300.0) as usize;
     format!("{value:.places$}").parse().unwrap_or(value)
@@ -137,7 +137,7 @@ fn write_json(mut output: Output, value: &Value) -> Result<()> {
     output.finish()
 }
 
-/// One line on the rows so far.
+/// A one-line summary of the rows so far.
 fn summary(campaign: &Campaign) -> String {
     let [measured, failed, pending] = campaign.counts();
     let best = campaign.best_observed();

@@ -111,7 +111,8 @@ struct PriorArgs {
 }
 
 impl InputArgs {
-    /// `categories` are the columns that the kernel takes as such.
+    /// Chooses the input columns and their positions. `categories` are the columns that the kernel treats as
+    /// categorical.
     fn choose(&self, source: &Source, taken: &[usize], categories: &[String]) -> Result<Vec<(usize, Column)>> {
         let lists = [&self.features, &self.ignore, &self.categorical];
         if let Some(width) = source.width {
@@ -200,7 +201,7 @@ impl Args {
             let model = with_matrix!(&data.x, x => gp.fit_targets_distributed(&cluster, x, &data.y))?;
             if cluster.rank() == 0 { self.saving.finish(&model, &self.solver) } else { Ok(()) }
         });
-        // Rank 0 speaks before MPI ends, because mpirun kills the others once one rank exits with an error.
+        // Rank 0 prints its error before MPI ends, because mpirun kills the other ranks once one exits with an error.
         console::conclude(&outcome);
         console::silence();
         outcome

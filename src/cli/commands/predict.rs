@@ -41,7 +41,7 @@ fn probability(text: &str) -> Result<f64, &'static str> {
     value.ok_or("give probabilities strictly between 0 and 1, such as 0.05,0.95")
 }
 
-/// The inputs that have a gradient. Level codes come last, and have none.
+/// The number of inputs that have a gradient. Level codes come last, and have none.
 fn derivatives(model: &Posterior) -> Result<usize> {
     Ok(model.inputs() - model.schema()?.coding().levels)
 }

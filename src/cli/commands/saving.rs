@@ -34,7 +34,8 @@ impl SavingArgs {
         self.checkpoint.iter().chain([&self.output]).try_for_each(|path| Output::probe(path, inputs))
     }
 
-    /// A solver that gives its best model whatever happens. From here on, signals cancel the work.
+    /// A solver that returns its best result even if it does not converge. With a checkpoint, this also installs the
+    /// signal handler that cancels the work.
     pub fn solver(&self, args: &SolverOptions) -> Solver {
         if self.checkpoint.is_some() {
             console::catch_signals();

@@ -6,14 +6,15 @@ use super::{Record, Source};
 use crate::table::{Cell, Encoder};
 use crate::{Error, Result};
 
-/// The cells that are held at a time.
+/// The number of cells in one batch.
 const CELLS: usize = 1 << 17;
 
 #[derive(Default)]
 pub(super) struct Batch {
-    /// Only the first are filled, and all keep their memory for the next batch.
+    /// Buffers that are reused from batch to batch. A short batch fills only the leading ones.
     records: Vec<Record>,
-    /// What ended the last batch. It is told after that batch's rows, so that a file's first fault is the one named.
+    /// The error that ended the last batch. It is returned after that batch's rows, so that the file's first fault is
+    /// the one reported.
     fault: Option<Error>,
     has_ended: bool,
 }

@@ -4,13 +4,13 @@ use csv::StringRecord;
 
 use crate::table::Cell;
 
-/// What a spreadsheet writes for a formula that has failed.
+/// Whether the cell is a spreadsheet's error value for a failed formula.
 fn is_failed_formula(cell: &str) -> bool {
     let marks = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
     marks.iter().any(|mark| cell.eq_ignore_ascii_case(mark))
 }
 
-/// Whether a first cell opens as prose does, and not as an ID.
+/// Whether a first cell starts like a comment (`# text`), and not like an ID (`#12`).
 pub fn opens_prose(first: &str) -> bool {
     first.strip_prefix('#').is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
 }

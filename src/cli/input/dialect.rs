@@ -9,9 +9,9 @@ use super::header::clean;
 use crate::names::fold;
 use crate::table::cell::{Marks, date, is_missing, number, plain};
 
-/// Records that are looked at.
+/// The number of records that detection reads.
 const SAMPLE: usize = 2000;
-/// Records among which the header is sought.
+/// The number of leading records that are searched for the header.
 const TITLES: usize = 200;
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ fn is_value(cell: &str) -> bool {
     number(cell).is_some() || date(cell).is_some()
 }
 
-/// The rows that are likely to be data: the later half, where no title is, of those that are no comments.
+/// The rows that are likely to be data: the later half of those that are not comments, since titles come first.
 fn body(rows: &[Vec<String>]) -> Vec<&Vec<String>> {
     let has_value = |row: &Vec<String>| row.iter().any(|cell| is_value(cell));
     let is_comment = |row: &Vec<String>| opens_prose(&row[0]) || (row[0].starts_with('#') && !has_value(row));
@@ -127,7 +127,7 @@ fn choose_delimiter(
     scored.filter(|(score, _)| score.0).max_by_key(|(score, _)| *score).map_or(single, |(_, best)| best)
 }
 
-/// `start` is the beginning of the text, and all of it if `whole`.
+/// Detects the layout from `start`, which is the beginning of the text, or all of it if `whole`.
 pub fn detect(
     start: &[u8],
     whole: bool,

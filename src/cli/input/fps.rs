@@ -10,7 +10,7 @@ pub const COLUMN: &str = "fingerprint";
 
 struct Fps {
     reader: BufReader<Box<dyn Read>>,
-    /// The line that has been read and not yet given. Empty at the end.
+    /// The next line, which has been read ahead. It is empty at the end of the file.
     text: String,
     line: u64,
     bits: Option<usize>,
@@ -91,7 +91,7 @@ fn decode(digits: &str, bits: usize, line: u64, out: &mut Vec<f64>) -> Result<()
 /// A table's column of hex fingerprints, as `suggest` prints it.
 pub struct HexColumn {
     pub at: usize,
-    /// The cells of a row that are the file's own.
+    /// The number of cells in a row of the file, before the bits are appended.
     pub file_cells: usize,
     pub bits: usize,
 }
@@ -105,7 +105,7 @@ impl HexColumn {
             decode(digits, self.bits, record.line, &mut bits)?;
         }
         record.text.truncate(self.file_cells);
-        // The text of a file with types ends at its last cell of text.
+        // A Parquet record's text stops at its last text cell, so pad it to the full width.
         record.text.extend(std::iter::repeat_n("", self.file_cells - record.text.len()));
         record.text.extend((0..self.bits).map(|k| bits.get(k).map_or("", |&bit| ["0", "1"][bit as usize])));
         Ok(())

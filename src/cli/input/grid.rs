@@ -69,7 +69,7 @@ impl Axis {
             0 => self.low,
             _ if step + 1 == self.count => self.high,
             _ if column.is_date() => date(&format_date(code)).unwrap_or(code),
-            // Without the last digits, 0.3 is not 0.30000000000000004.
+            // Round to 15 digits, so that 0.3 does not print as 0.30000000000000004.
             _ => format!("{code:.14e}").parse().unwrap_or(code),
         }
     }

@@ -9,9 +9,9 @@ use crate::text::listed;
 use crate::{Error, Result};
 
 impl Source {
-    /// Where this later file has each column of the schema. An array has the model's inputs, in order, so it
-    /// changes the schema to one of those. A table without a header must have the inputs alone, or the
-    /// training table's shape.
+    /// Finds each of the schema's columns in this file. An array holds the model's encoded inputs in order, so `schema`
+    /// is replaced by its encoded form. A table without a header must have only the inputs, or the training table's
+    /// shape.
     pub(super) fn locate(&mut self, schema: &mut Arc<Schema>) -> Result<Vec<usize>> {
         let count = self.width.unwrap_or(self.names.len());
         let file = &self.name;

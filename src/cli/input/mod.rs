@@ -96,7 +96,7 @@ pub enum Type {
 }
 
 impl Type {
-    /// That of a model's column.
+    /// The type of a model's column.
     pub fn of(column: &Column) -> Self {
         match column.kind {
             Kind::Number | Kind::Undecided => Self::Number,
@@ -115,7 +115,7 @@ pub struct Record {
     gap: u64,
     text: StringRecord,
     numbers: Vec<f64>,
-    /// Where columns have types, each cell that is not in `text`.
+    /// In a file with typed columns, each cell's value, or `None` if the cell is in `text`.
     typed: Vec<Option<Cell<'static>>>,
     /// For each cell of `text`, its value if it has been parsed ahead as a plain number, or else NaN.
     parsed: Vec<f64>,
@@ -132,7 +132,7 @@ impl Record {
 struct Use {
     numbers: Vec<usize>,
     levels: Vec<usize>,
-    /// Whether the rows pass through a few at a time, with any of their cells. Otherwise they are all kept.
+    /// Whether rows are streamed in chunks and any column may be read. Otherwise all rows are kept in memory.
     streamed: bool,
 }
 
@@ -140,7 +140,7 @@ trait Records {
     /// Reads the next record, or returns false at the end. Errors do not name the file.
     fn next(&mut self, record: &mut Record) -> Result<bool, String>;
 
-    /// Is told what will be read, before the first record is.
+    /// Declares which columns will be read. It is called before the first record.
     fn prepare(&mut self, _: Use) -> Result<(), String> {
         Ok(())
     }
@@ -153,19 +153,19 @@ pub struct Source {
     pub names: Vec<String>,
     /// The types of their columns, if the file has any.
     types: Vec<Type>,
-    /// A column whose bits follow the file's own cells.
+    /// A column of hex fingerprints, whose bits are appended to each record as extra cells.
     hex: Option<fps::HexColumn>,
     /// Whether the names are the file's own.
     named: bool,
     /// For an array or fingerprints, the count of numbers in a record.
     pub width: Option<usize>,
     marks: cell::Marks,
-    /// That of a file which is a text table as it stands.
+    /// The dialect, if the file is an uncompressed text table.
     dialect: Option<Dialect>,
     records: Box<dyn Records>,
 }
 
-/// The first bytes of a stream, and the whole stream again.
+/// Returns the first bytes of a stream, and a stream that still starts with them.
 fn peek(mut stream: Box<dyn Read>, most: u64) -> std::io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut start = Vec::new();
     stream.by_ref().take(most).read_to_end(&mut start)?;
@@ -235,7 +235,7 @@ impl Source {
         while skipped < options.skip_lines && decoded.skip_until(b'\n').map_err(unreadable)? > 0 {
             skipped += 1;
         }
-        // Empty lines take their place, so that messages give the file's own line numbers.
+        // Empty lines replace the skipped ones, so that messages give the file's own line numbers.
         let decoded = std::io::repeat(b'\n').take(skipped.into()).chain(decoded);
         let (start, stream) = peek(Box::new(decoded), 1 << 20).map_err(unreadable)?;
         if start.starts_with(b"#FPS")
@@ -307,7 +307,7 @@ impl Source {
             .map_err(|(k, reason)| self.fault(record, positions[k], &reason))
     }
 
-    fn own_cells(&self) -> usize {
+    fn file_cells(&self) -> usize {
         self.hex.as_ref().map_or(self.names.len(), |hex| hex.file_cells)
     }
 
@@ -353,6 +353,6 @@ impl Source {
                 .chain(record.numbers.iter().copied().map(exact))
                 .collect();
         }
-        (0..self.own_cells()).map(|column| self.passed(record, column)).collect()
+        (0..self.file_cells()).map(|column| self.passed(record, column)).collect()
     }
 }

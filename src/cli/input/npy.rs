@@ -15,7 +15,7 @@ impl<T: Read + Seek> Seekable for T {}
 
 enum Body {
     ByRows(Box<dyn Read>),
-    /// With the position of the first value.
+    /// Fortran order, with the byte offset of the first value.
     ByColumns(Box<dyn Seekable>, u64),
 }
 

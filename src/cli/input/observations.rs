@@ -30,7 +30,7 @@ pub struct TargetArgs {
     pub exposure: Option<String>,
 }
 
-/// Fingerprints take two bytes a count on their way to the library, which packs them further.
+/// The inputs. Fingerprint counts are held as u16 until the library packs them further.
 pub enum Matrix {
     Real(Array2<f64>),
     Counts(Array2<u16>),
@@ -49,8 +49,8 @@ pub struct Observations {
 /// Where the targets, noise variances and exposures are: in the inputs' file, or in one of their own.
 struct Targets {
     target_source: Option<Source>,
-    /// The latest record of that file.
-    beside: Record,
+    /// The latest record of `target_source`.
+    target_record: Record,
     names: Vec<String>,
     at: Vec<usize>,
     noise_at: Option<usize>,
@@ -60,7 +60,8 @@ struct Targets {
 }
 
 impl Targets {
-    /// The `usual` targets, and the columns of a `schema`, apply where the arguments give none. Its noise column may be absent.
+    /// Finds the columns that the arguments name. By default they are the `usual` targets and the `schema`'s noise and
+    /// exposure columns, of which the noise column may be absent.
     fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: &[String], schema: &Schema) -> Result<Self> {
         let wanted: Vec<&str> =
             if args.target.is_empty() { usual } else { &args.target }.iter().map(String::as_str).collect();
@@ -109,14 +110,22 @@ impl Targets {
                 holder.names[all[k]]
             );
         }
-        Ok(Self { target_source, beside: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
+        Ok(Self {
+            target_source,
+            target_record: Record::default(),
+            names,
+            at,
+            noise_at,
+            exposure_at,
+            values: Vec::new(),
+        })
     }
 
     fn name(&self, source: &Source, at: Option<usize>) -> Option<String> {
         at.map(|at| self.target_source.as_ref().unwrap_or(source).names[at].clone())
     }
 
-    /// Their columns in the inputs' file.
+    /// The columns that the targets, noise and exposure occupy in the inputs' file.
     fn taken(&self) -> Vec<usize> {
         if self.target_source.is_none() { self.columns() } else { Vec::new() }
     }
@@ -125,15 +134,16 @@ impl Targets {
         self.at.iter().copied().chain(self.noise_at).chain(self.exposure_at).collect()
     }
 
-    /// Reads the values that go with this record, and says whether it has a target and all that goes with that.
+    /// Reads this record's targets, noise variance and exposure. Returns whether it has at least one target, and
+    /// neither of the others is missing.
     fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
         if let Some(target_source) = &mut self.target_source
-            && !target_source.next_filled(&mut self.beside)?
+            && !target_source.next_filled(&mut self.target_record)?
         {
             refuse!("{} has fewer rows than {}; give one target for each row", target_source.name, source.name);
         }
         let (holder, record) =
-            self.target_source.as_ref().map_or((source, record), |target_source| (target_source, &self.beside));
+            self.target_source.as_ref().map_or((source, record), |target_source| (target_source, &self.target_record));
         self.values.clear();
         for &at in &self.at {
             let target = encoder
@@ -240,7 +250,7 @@ impl Observations {
         let mut exposures = Vec::new();
         while let records @ [_, ..] = batch.next(&mut source, &encoder, positions)? {
             for record in records {
-                // A fault in the inputs is the first to be told.
+                // A fault in the inputs is reported before one in the targets.
                 let measured = targets.read(&source, record, &encoder);
                 let codes = source.codes(record, &mut encoder, positions, matches!(measured, Ok(true)))?;
                 let (Some(codes), true) = (codes, measured?) else { continue };

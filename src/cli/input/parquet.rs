@@ -28,17 +28,17 @@ enum Meaning {
     Decimal(i32),
     Half,
     Days,
-    /// This many to a second.
+    /// A timestamp with this many ticks in a second.
     Ticks(i64),
 }
 
 struct Column {
-    /// Among the file's fields, and among its leaves.
+    /// The column's index among the file's top-level fields. `leaf` is its index among the leaf columns.
     place: usize,
     leaf: usize,
     meaning: Meaning,
     reader: Option<ColumnReader>,
-    /// The batch. `None` is the next of `texts`.
+    /// The decoded batch. `None` stands for the next entry of `texts`.
     cells: Vec<Option<Cell<'static>>>,
     texts: std::vec::IntoIter<ByteArray>,
 }
@@ -55,7 +55,7 @@ struct Parquet {
     row: u64,
 }
 
-/// `file` is the same data, where it is a plain file.
+/// Opens a Parquet stream. `file` is the same data if it is a plain file, which allows seeking.
 pub fn open(stream: Box<dyn Read>, file: Option<File>) -> Result<Source, String> {
     let file: Box<dyn FileReader> = guarded(|| {
         Ok::<Box<dyn FileReader>, _>(match file {

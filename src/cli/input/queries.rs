@@ -16,10 +16,10 @@ pub struct Queries {
     encoder: Encoder,
     drop_missing: bool,
     positions: Vec<usize>,
-    /// Where the exposures are, if the model has them and the file too.
+    /// The column of exposures, if both the model and the file have one.
     pub exposure_at: Option<usize>,
     missing: usize,
-    /// Blank rows that are still to be given, and then the record after them.
+    /// The number of blank rows to return before the record in `ahead`.
     blanks: u64,
     ahead: Option<Record>,
     passed_over: u64,
@@ -59,7 +59,8 @@ impl Queries {
         queries.advance().map(|()| queries)
     }
 
-    /// The name and type of a column that is passed on. One of text has a type if it is an input.
+    /// The name and type of a column that is copied to the output. In a text table, an input column takes its type from
+    /// the schema.
     pub fn heading(&self, at: usize) -> Result<(String, Type)> {
         self.source.require_readable(at)?;
         let input = self.positions.iter().position(|&position| position == at && self.source.width.is_none());
@@ -74,7 +75,7 @@ impl Queries {
                 .into_iter()
                 .chain(names::numbered(width).map(|name| (name, Type::Number)))
                 .collect()),
-            _ => (0..self.source.own_cells()).map(|at| self.heading(at)).collect(),
+            _ => (0..self.source.file_cells()).map(|at| self.heading(at)).collect(),
         }
     }
 

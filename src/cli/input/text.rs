@@ -10,7 +10,7 @@ use crate::names;
 struct Text {
     reader: csv::Reader<Take<Box<dyn Read>>>,
     dialect: Dialect,
-    /// Fields that a record must have, and has once read.
+    /// The number of fields that a record must have.
     width: usize,
     named: bool,
     records: u64,
@@ -33,7 +33,7 @@ pub fn open(
     Ok(Source { dialect, ..with_layout(stream, layout, options.skip_lines.into())? })
 }
 
-/// The first lines of the stream have been `emptied`.
+/// Opens a stream whose layout is known. Its first `emptied` lines have been replaced by empty ones.
 pub fn with_layout(stream: Box<dyn Read>, layout: Layout, emptied: u64) -> Result<Source, String> {
     let named = layout.header.is_some();
     let mut names = layout.header.unwrap_or_else(|| names::numbered(layout.width).collect());

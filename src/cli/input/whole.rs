@@ -15,7 +15,7 @@ pub struct Written {
     pub rows: Vec<StringRecord>,
 }
 
-/// `expected` has the columns that are sought, each with whether it holds levels.
+/// Reads a whole table. `expected` names the columns to look for, each with whether it holds levels.
 pub fn read_table<'a>(
     path: &Path,
     options: &ReadArgs,

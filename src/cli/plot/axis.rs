@@ -180,7 +180,7 @@ impl Axis {
         (if self.name.is_empty() { 20 } else { 44 }) + 7 * self.widest()
     }
 
-    /// With as many ticks as have room, side by side, in this many pixels.
+    /// A copy with as many ticks as fit side by side in this many pixels.
     fn across(&self, pixels: u32) -> Self {
         let tried = (2..=10).rev().map(|most_ticks| Self { most_ticks, ..self.clone() });
         let mut roomy = tried.filter(|axis| axis.ticks().len() as u32 * (7 * axis.widest() + 24) <= pixels);

@@ -21,7 +21,8 @@ pub(super) const TEST: RGBColor = RGBColor(213, 94, 0);
 pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub(super) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 
-/// SVG elements that lie under all that plotters draws. It has no images of its own, and rounds curves to whole pixels.
+/// SVG elements that lie under everything that plotters draws. Plotters cannot embed images here, and rounds curves to
+/// whole pixels.
 #[derive(Default)]
 pub(super) struct Underlay(String);
 

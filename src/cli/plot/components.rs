@@ -24,7 +24,7 @@ pub fn components(subject: &Subject<'_>, at: usize) -> Result<String> {
         panels.push((format!("the {trend} trend"), model.predict_trend(&grid)?));
     }
     let shares = model.predict_components(&grid)?;
-    // Its period is what tells one season from another.
+    // Titles keep each period, rounded, because it tells one seasonal component from another.
     let rounded = |period: f64| Setting::at(short(period).parse().unwrap_or(period));
     let outline = model
         .kernel()

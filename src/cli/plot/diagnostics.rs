@@ -44,7 +44,8 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
         (None, None) => model.predict_mean(&data.x)?,
     };
     let residuals = &(&data.y - mean);
-    // Each target's rank in its forecast, as a normal score. That of a class or a count is drawn within its step.
+    // Quantile residuals: each target's predictive CDF value, as a normal score. For a class or a count, the value is
+    // drawn at random within the CDF's step.
     let scores = found.map(|found| {
         found.each(|row, at| {
             let y = data.y[row];
@@ -117,7 +118,7 @@ fn quantiles(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
     let mut sorted = scores.to_vec();
     sorted.sort_by(f64::total_cmp);
     let n = sorted.len();
-    // The tails are what it is for, so they are drawn whole.
+    // The tails matter most in a QQ plot, so they are not thinned.
     let ranks = (0..n).filter(|&rank| rank.min(n - 1 - rank) < 200 || rank % n.div_ceil(1000) == 0);
     let dots: Vec<_> = ranks.map(|rank| (normal_quantile((rank as f64 + 0.5) / n as f64), sorted[rank])).collect();
     let across = Axis::over("quantile of a normal distribution", dots.iter().map(|dot| dot.0).chain([-2.0, 2.0]), 0.04);

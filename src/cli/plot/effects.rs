@@ -16,7 +16,7 @@ const POINTS: usize = 100;
 const PANEL: (u32, u32) = (380, 290);
 
 struct Effect {
-    /// Its column's axis. That of a category runs upward.
+    /// The input's axis. It is vertical for a category.
     along: Axis,
     is_category: bool,
     positions: Vec<f64>,

@@ -13,7 +13,7 @@ use crate::names::fold;
 /// The pixels of a square map's side, and of its colour bar with the labels.
 const SIDE: f64 = 440.0;
 const KEY: u32 = 84;
-/// The cells of a std, where each costs a solve or a search for neighbours.
+/// The fewest cells in a map. A map of the std may have so few, since each cell costs a solve or a neighbour search.
 const FEW_CELLS: usize = 12_000;
 
 struct Layer {
@@ -98,7 +98,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
         .min((1 << 24) / model.inputs())
         .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
     let coarse = ((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells);
-    // Such a mean takes as long as a std.
+    // With a transform or a link function, the mean needs the std, and costs as much.
     let cells = if model.is_linear() { cells } else { coarse };
     let mut layers = vec![layer(
         "Mean",
@@ -154,7 +154,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
     })
 }
 
-/// The mean target in each cell, at the finest of the `shape`s that the rows do not leave full of holes.
+/// The mean target in each cell of a grid, whose size aims at two rows for each cell.
 fn binned(rows: &[([f64; 2], f64)], axes: &[Axis; 2], shape: impl Fn(usize) -> (usize, usize)) -> Array2<f64> {
     let (height, width) = shape((rows.len() / 2).clamp(FEW_CELLS, (SIDE * SIDE) as usize));
     let mut sums = Array2::from_elem((height, width), (0.0, 0.0));

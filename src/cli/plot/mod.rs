@@ -51,7 +51,7 @@ pub struct Measured {
     pub y: Array1<f64>,
     /// The rows' own noise variances.
     pub noise: Option<Vec<f64>>,
-    /// Those of counts.
+    /// The rows' exposures, for a model of counts.
     pub exposures: Option<Vec<f64>>,
 }
 

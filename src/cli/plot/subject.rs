@@ -1,4 +1,4 @@
-//! A model as pictures see it: by its table's columns, each of which has one code in a row.
+//! The model to be plotted, viewed by its table's columns. A row has one code for each column.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -21,14 +21,14 @@ pub struct Subject<'a> {
     pub schema: Arc<Schema>,
     pub target: &'a str,
     pub test: Option<Measured>,
-    /// The columns that the user holds, and a code for every column.
+    /// The columns that the user fixed with `--at`. `held` has the fixed or typical code of every column.
     pub given: Vec<usize>,
     pub held: Vec<f64>,
     pub zooms: Vec<(usize, [f64; 2])>,
     pub warnings: RefCell<Vec<String>>,
 }
 
-/// Rows of codes, with their targets. Counts are over their exposures.
+/// Rows of codes, with their targets. Counts are divided by their exposures.
 pub struct CodedRows {
     pub codes: Array2<f64>,
     pub y: Array1<f64>,
@@ -99,7 +99,7 @@ impl<'a> Subject<'a> {
         (0..self.held.len()).filter(|at| !shown.contains(at)).collect()
     }
 
-    /// Where the slice along these columns is, in words. It is empty if they are all.
+    /// Describes the values at which the other columns are held. It is empty if there are no others.
     pub fn position(&self, shown: &[usize]) -> String {
         let mut others = self.others(shown);
         others.sort_by_key(|at| !self.given.contains(at));
