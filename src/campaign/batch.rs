@@ -90,10 +90,7 @@ fn shortlist(
     if pool.len() <= size {
         return Ok(pool);
     }
-    Ok(top(&study.each(&pool, |predictions| study.log_acquisition(predictions))?, size)
-        .into_iter()
-        .map(|i| pool[i].clone())
-        .collect())
+    Ok(top(&study.acquisitions(&pool)?, size).into_iter().map(|i| pool[i].clone()).collect())
 }
 
 /// The kriging believer: each member maximises the acquisition function, given that the pending rows and the earlier
@@ -115,11 +112,7 @@ fn by_kriging_believer(
         if member == 0 || (region.is_some() && study.best > 1) {
             pool = shortlist(search, study, region, POOL)?;
         }
-        let point = search.best(
-            &pool,
-            &|points| study.each(points, |predictions| study.log_acquisition(predictions)),
-            region,
-        )?;
+        let point = search.best(&pool, &|points| study.acquisitions(points), region)?;
         let point = point.ok_or_else(|| space.exhausted_error(member, count))?;
         search.taken.insert(key(&point));
         study.assume_predicted(&[&point])?;

@@ -15,7 +15,7 @@ use crate::table::cell::{is_missing, number};
 const FINGERPRINT: &str = "fingerprint";
 
 /// The candidates' columns that are neither inputs nor outcomes. They are copied to each suggestion.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Labels {
     pub names: Vec<String>,
     pub of_point: HashMap<Key, Vec<String>>,
@@ -23,19 +23,19 @@ pub(super) struct Labels {
     pub ids: Option<(String, HashMap<String, Point>)>,
 }
 
-fn cells<'a>(table: &'a Table<'_>, column: usize) -> Vec<Cow<'a, str>> {
-    (0..table.rows()).map(|row| table.text(row, column)).collect()
+fn cells<'a>(table: &'a Table<'_>, column: usize) -> impl Iterator<Item = Cow<'a, str>> {
+    (0..table.rows()).map(move |row| table.text(row, column))
 }
 
 /// Whether most cells are numbers or missing. One mistyped number must not turn a column into levels.
 fn is_numeric(table: &Table<'_>, column: usize) -> bool {
-    2 * cells(table, column).iter().filter(|cell| number(cell).is_some() || is_missing(cell)).count() > table.rows()
+    2 * cells(table, column).filter(|cell| number(cell).is_some() || is_missing(cell)).count() > table.rows()
 }
 
 fn names_each_row(table: &Table<'_>, column: usize) -> bool {
     let mut seen = HashSet::new();
     let is_id = ["", "id", "entry", "index", "unnamed: 0"].contains(&&*fold(&table.names[column]));
-    (is_id || !is_numeric(table, column)) && cells(table, column).into_iter().all(|cell| seen.insert(cell))
+    (is_id || !is_numeric(table, column)) && cells(table, column).all(|cell| seen.insert(cell))
 }
 
 /// Infers the inputs from the candidates' `spare` columns, for a space with no `[inputs]`.
@@ -66,7 +66,8 @@ fn read_input(table: &Table<'_>, declared: &Declared) -> Result<(Input, Vec<f64>
     };
     let is_open = levels.values.is_empty();
     let mut values = Vec::new();
-    for (row, cell) in rows.zip(cells(table, column).iter().map(|cell| &**cell)) {
+    for row in rows {
+        let cell = &*table.text(row, column);
         let place = match cell {
             "" => return Err(empty(row)),
             _ if is_open => Some(levels.add(cell.into()).map_err(|reason| table.fault(row, column, &reason))?),
@@ -111,20 +112,18 @@ pub(super) fn read(
         spare.retain(|&other| other != column && !table.names[other].is_empty());
     }
     let point = |row: usize| -> Point { values.iter().map(|value| value[row]).collect() };
-    let mut labels =
-        Labels { names: spare.iter().map(|&column| table.names[column].clone()).collect(), ..Labels::default() };
-    labels.ids = spare.iter().find(|&&column| names_each_row(table, column)).map(|&column| {
-        (
-            table.names[column].clone(),
-            rows.iter().map(|&row| (table.text(row, column).into_owned(), point(row))).collect(),
-        )
+    let names = spare.iter().map(|&column| table.names[column].clone()).collect();
+    let ids = spare.iter().find(|&&column| names_each_row(table, column)).map(|&column| {
+        let points = rows.iter().map(|&row| (table.text(row, column).into_owned(), point(row)));
+        (table.names[column].clone(), points.collect())
     });
+    let mut of_point = HashMap::new();
     let mut points = Vec::new();
     for row in rows {
-        labels.of_point.entry(key(&point(row))).or_insert_with(|| {
+        of_point.entry(key(&point(row))).or_insert_with(|| {
             points.push(point(row));
             spare.iter().map(|&column| table.text(row, column).into_owned()).collect()
         });
     }
-    Ok((inputs, points, labels))
+    Ok((inputs, points, Labels { names, of_point, ids }))
 }

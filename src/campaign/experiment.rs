@@ -51,6 +51,12 @@ impl Experiment {
         self.cells.iter().find(|cell| cell.0 == name).map(|cell| &cell.1)
     }
 
+    pub(super) fn add_if_absent(&mut self, name: &str, value: Value) {
+        if self.cell(name).is_none() {
+            self.cells.push((name.into(), value));
+        }
+    }
+
     /// The value of a numeric input or of a measured outcome.
     pub fn number(&self, name: &str) -> Option<f64> {
         self.cell(name)?.as_f64()

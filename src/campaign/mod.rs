@@ -52,6 +52,7 @@ const START: (usize, usize) = (5, 10);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Campaign {
     space: Space,
     runs: Vec<Run>,
@@ -85,19 +86,16 @@ impl Campaign {
     }
 
     /// The seed; by default 0. One seed serves a whole campaign.
-    #[must_use]
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, gp: self.gp.with_seed(seed), ..self }
     }
 
     /// Where the models are fitted; by default [`Device::from_env`].
-    #[must_use]
     pub fn with_device(self, device: Device) -> Self {
         Self { gp: self.gp.with_device(device), ..self }
     }
 
     /// Sets a callback that receives progress reports and can cancel the work. See [`Gp::with_progress`].
-    #[must_use]
     pub fn with_progress(self, callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
         Self { gp: self.gp.with_progress(callback), ..self }
     }

@@ -159,10 +159,10 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
     // An ID identifies its candidate if the input columns are absent, or hold a fingerprint that a spreadsheet may have
     // changed.
     let trusts_ids = inputs.is_empty() || space.inputs[0].fingerprints().is_some();
-    let named =
-        |row: usize| ids.filter(|_| trusts_ids).and_then(|(column, points)| points.get(&*table.text(row, column)));
-    let used: Vec<usize> =
-        inputs.iter().chain(&outcomes).copied().chain(ids.map(|(column, _)| column).filter(|_| trusts_ids)).collect();
+    let ids = ids.filter(|_| trusts_ids);
+    let named = |row: usize| ids.and_then(|(column, points)| points.get(&*table.text(row, column)));
+    let id_column = ids.map(|(column, _)| column);
+    let used: Vec<usize> = inputs.iter().chain(&outcomes).copied().chain(id_column).collect();
     let rows: Vec<usize> =
         (0..table.rows()).filter(|&row| used.iter().any(|&column| !table.text(row, column).is_empty())).collect();
     let unnamed: Vec<usize> = rows.iter().copied().filter(|&row| named(row).is_none()).collect();
@@ -188,15 +188,10 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
                     "no candidate has this name; correct it, or give the table the inputs' columns",
                 ));
             }
-            _ => candidate(
-                space,
-                space
-                    .inputs
-                    .iter()
-                    .zip(&inputs)
-                    .map(|(input, &column)| value(table, row, column, input))
-                    .collect::<Result<_>>()?,
-            ),
+            _ => {
+                let values = space.inputs.iter().zip(&inputs).map(|(input, &column)| value(table, row, column, input));
+                candidate(space, values.collect::<Result<_>>()?)
+            }
         };
         outside.extend((space.labels.is_none() && !space.contains(&point)).then_some(row));
         runs.push(Run {

@@ -157,6 +157,10 @@ impl Space {
         None
     }
 
+    fn is_constrained(&self, input: usize) -> bool {
+        self.constraints.iter().any(|constraint| constraint.weights[input] != 0.0)
+    }
+
     fn meets(&self, point: &[f64]) -> bool {
         self.constraints.iter().all(|constraint| constraint.holds(point))
     }
@@ -177,8 +181,7 @@ impl Space {
             return Some(snapped);
         }
         let ends: Vec<[f64; 2]> = self.inputs.iter().map(Input::ends).collect();
-        let mut free: Vec<bool> =
-            (0..point.len()).map(|k| self.constraints.iter().any(|constraint| constraint.weights[k] != 0.0)).collect();
+        let mut free: Vec<bool> = (0..point.len()).map(|k| self.is_constrained(k)).collect();
         for (k, value) in point.iter_mut().enumerate() {
             *value = if free[k] { value.clamp(ends[k][0], ends[k][1]) } else { snapped[k] };
         }
@@ -215,7 +218,7 @@ impl Space {
         // Projection piles points up on the boundary. A convex combination of two of them lies inside.
         let Some(other) = draw() else { return Some(point) };
         let share = 0.5 * generator.random::<f64>();
-        for k in (0..point.len()).filter(|&k| self.constraints.iter().any(|constraint| constraint.weights[k] != 0.0)) {
+        for k in (0..point.len()).filter(|&k| self.is_constrained(k)) {
             point[k] += share * (other[k] - point[k]);
         }
         self.settle(point).or(Some(other))

@@ -27,8 +27,8 @@ impl Campaign {
     /// Experiments at these points, with their candidates' other columns and the models' predictions.
     pub(super) fn describe(&self, points: &[Point], study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
         let mut all: Vec<Experiment> = points.iter().map(|point| self.experiment(point)).collect();
-        for (model, outcome) in study.iter().flat_map(|study| study.models.iter().zip(&study.outcomes)) {
-            let Some(outcome) = outcome.filter(|_| !points.is_empty()) else { continue };
+        for model in study.iter().flat_map(|study| &study.models) {
+            let Some(outcome) = model.outcome.filter(|_| !points.is_empty()) else { continue };
             for (experiment, predicted) in all.iter_mut().zip(model.predict(&self.space.features(points))?) {
                 experiment.predicted.push((self.space.outcomes[outcome].name.clone(), predicted));
             }
@@ -48,25 +48,22 @@ impl Campaign {
         Experiment { cells: labels.chain(inputs).collect(), predicted: Vec::new() }
     }
 
-    /// Adds a run's outcomes, round and other columns to an experiment.
-    fn complete(&self, experiment: &mut Experiment, run: &Run) {
+    /// A run as an experiment: its inputs, outcomes, round and other columns.
+    fn experiment_of(&self, run: &Run) -> Experiment {
+        let mut experiment = self.experiment(&run.point);
         let outcomes = self.space.outcomes.iter().zip(&run.readings).map(|(outcome, reading)| {
             (&*outcome.name, if *reading == Reading::Failed { FAILED.into() } else { reading.value().into() })
         });
         let notes = run.notes.iter().map(|(name, cell)| (&**name, Value::from(&**cell)));
         for (name, value) in outcomes.chain(run.round.map(|round| (ROUND, round.into()))).chain(notes) {
-            experiment.cells.extend(experiment.cell(name).is_none().then(|| (name.into(), value)));
+            experiment.add_if_absent(name, value);
         }
+        experiment
     }
 
     /// Every row so far, pending ones included. Telling them to a new campaign restores this one.
     pub fn results(&self) -> Vec<Experiment> {
-        let row = |run: &Run| {
-            let mut experiment = self.experiment(&run.point);
-            self.complete(&mut experiment, run);
-            experiment
-        };
-        self.runs.iter().map(row).collect()
+        self.runs.iter().map(|run| self.experiment_of(run)).collect()
     }
 
     /// The best distinct rows with their mean outcomes, and the number of replicates of each.
@@ -100,11 +97,8 @@ impl Campaign {
 
     pub(crate) fn best_observed(&self) -> Vec<Experiment> {
         let row = |(run, replicates): (Run, usize)| {
-            let mut experiment = self.experiment(&run.point);
-            self.complete(&mut experiment, &run);
-            experiment
-                .cells
-                .extend(experiment.cell(REPLICATES).is_none().then(|| (REPLICATES.into(), replicates.into())));
+            let mut experiment = self.experiment_of(&run);
+            experiment.add_if_absent(REPLICATES, replicates.into());
             experiment
         };
         self.best_runs().into_iter().map(row).collect()
@@ -117,18 +111,19 @@ impl Campaign {
     }
 
     fn best_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
-        let points: Vec<Point> = self.best_runs().into_iter().map(|best_run| best_run.0.point).collect();
+        let points: Vec<Point> = self.best_runs().into_iter().map(|(run, _)| run.point).collect();
         let both = self.best_observed().into_iter().zip(self.describe(&points, study)?);
-        Ok(both.map(|(observed_row, other)| Experiment { predicted: other.predicted, ..observed_row }).collect())
+        Ok(both.map(|(observed, Experiment { predicted, .. })| Experiment { predicted, ..observed }).collect())
     }
 
     /// For each goal, the experiment whose predicted value is best among those that are expected to keep the limits,
     /// whether it has been run or not. There is none until the results allow a model.
     pub fn best_predicted(&self) -> Result<Vec<Experiment>> {
-        self.study()?.map_or(Ok(Vec::new()), |study| self.best_predicted_in(&study))
+        self.best_predicted_in(self.study()?.as_ref())
     }
 
-    fn best_predicted_in(&self, study: &Study<'_>) -> Result<Vec<Experiment>> {
+    fn best_predicted_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
+        let Some(study) = study else { return Ok(Vec::new()) };
         let mut search = self.search();
         search.taken.clear();
         let region = region::reach(&self.space, &self.runs).zip(study.leaders.first());
@@ -141,10 +136,9 @@ impl Campaign {
             let objective = |predictions: &[Normal]| {
                 if study.is_feasible(predictions) { study.objectives(predictions)[goal] } else { f64::NEG_INFINITY }
             };
-            if let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? {
-                points.extend(
-                    (study.each(&[&point], objective)?[0].is_finite() && !points.contains(&point)).then_some(point),
-                );
+            let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? else { continue };
+            if study.each(&[&point], objective)?[0].is_finite() && !points.contains(&point) {
+                points.push(point);
             }
         }
         self.describe(&points, Some(study))
@@ -153,7 +147,7 @@ impl Campaign {
     /// [`Self::best`] and [`Self::best_predicted`] from one fit.
     pub(crate) fn standing(&self) -> Result<[Vec<Experiment>; 2]> {
         let study = self.study()?;
-        Ok([self.best_in(study.as_ref())?, study.map_or(Ok(Vec::new()), |study| self.best_predicted_in(&study))?])
+        Ok([self.best_in(study.as_ref())?, self.best_predicted_in(study.as_ref())?])
     }
 
     /// The numbers of rows that are measured, have failed and are pending.

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::input::Point;
 use super::runs::{Reading, Run};
 use super::space::Space;
-use super::surrogate::{MOST_DENSE, Quantity, Surrogate};
+use super::surrogate::{MOST_DENSE, SUCCESS, Surrogate};
 use crate::Gp;
 use crate::acquire::improvement::{Gains, Normal, front, log_within};
 use crate::error::Result;
@@ -19,18 +19,14 @@ const PIECE: (usize, usize) = (256, 32);
 /// The default reference point lies this many of a goal's stds below the worst value on the Pareto front.
 const MARGIN: f64 = 0.3;
 
-/// The range of the success model's values in which a run gives a result.
-const SUCCESS: [f64; 2] = [0.0, f64::INFINITY];
-/// A threshold and an exponent: below this probability of success, the acquisition value is multiplied by (probability
-/// / threshold)^exponent. Where all runs fail, no data corrects a goal's prediction, so its expected improvement would
-/// otherwise keep beating the small improvements that remain elsewhere.
+/// A threshold and an exponent. Below this probability of success, the acquisition value is multiplied by
+/// (probability / threshold)^exponent. Where all runs fail, no data corrects a goal's prediction, so its expected
+/// improvement would otherwise keep beating the small improvements that remain elsewhere.
 const FAILURE_PENALTY: (f64, f64) = (0.5, 20.0);
 
 pub(super) struct Study<'a> {
     pub space: &'a Space,
     pub models: Vec<Surrogate>,
-    /// The index of each model's outcome, or `None` for the success model.
-    pub outcomes: Vec<Option<usize>>,
     /// For each model, the rows that were or are being run, and have no value for it.
     pub unknown: Vec<Vec<&'a Point>>,
     /// The rows in the space that gave a result, best first.
@@ -48,7 +44,6 @@ impl<'a> Study<'a> {
         let mut study = Self {
             space,
             models: Vec::new(),
-            outcomes: Vec::new(),
             unknown: Vec::new(),
             leaders: Vec::new(),
             best: 0,
@@ -58,17 +53,8 @@ impl<'a> Study<'a> {
         // Sort the runs, so that the order of the table does not matter.
         let mut runs: Vec<&Run> = runs.iter().collect();
         runs.sort_by(|a, b| a.point.partial_cmp(&b.point).unwrap_or(std::cmp::Ordering::Equal));
-        let goals = space.outcomes.iter().filter(|outcome| outcome.goal.is_some()).count();
-        for (k, outcome) in space.outcomes.iter().enumerate() {
-            // Several goals are not transformed, because the hypervolume is measured in their own units.
-            let role = match outcome.sign() {
-                Some(sign) if goals == 1 => Quantity::Goal(sign),
-                Some(_) => Quantity::Plain,
-                None => Quantity::Transformed,
-            };
-            if let Some(model) = study.add(gp, &runs, Some(k), role, |run| run.readings[k].value())? {
-                model.aim(outcome.sign(), outcome.limits());
-            }
+        for k in 0..space.outcomes.len() {
+            study.add(gp, &runs, Some(k), |run| run.readings[k].value())?;
         }
         if study.models.iter().all(|model| model.sign.is_none()) {
             return Ok(None);
@@ -76,31 +62,28 @@ impl<'a> Study<'a> {
         // From a few rows, regression on ±1 rules out a region that keeps failing much sooner than a classifier does.
         let has_run = |run: &Run| run.readings.iter().any(|&reading| reading != Reading::Pending);
         let success = |run: &Run| has_run(run).then(|| if run.has_failed() { -1.0 } else { 1.0 });
-        if let Some(model) = study.add(gp, &runs, None, Quantity::Success, success)? {
-            model.aim(None, Some(SUCCESS));
-        }
+        study.add(gp, &runs, None, success)?;
         study.rank(&runs)?;
         Ok(Some(study))
     }
 
+    /// Fits a model of `value`, unless too few runs have one or all have the same.
     fn add(
         &mut self,
         gp: &Gp,
         runs: &[&'a Run],
         outcome: Option<usize>,
-        role: Quantity,
         value: impl Fn(&Run) -> Option<f64>,
-    ) -> Result<Option<&mut Surrogate>> {
+    ) -> Result<()> {
         let mut known: Vec<(&Point, f64)> = runs.iter().filter_map(|run| Some((&run.point, value(run)?))).collect();
         if known.len() < FEWEST || known.iter().all(|reading| reading.1 == known[0].1) {
-            return Ok(None);
+            return Ok(());
         }
         known.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
         let (points, y): (Vec<&Point>, Vec<f64>) = known.into_iter().unzip();
-        self.models.push(Surrogate::fit(gp, self.space, &self.space.features(&points), &Array1::from(y), role)?);
-        self.outcomes.push(outcome);
+        self.models.push(Surrogate::fit(gp, self.space, outcome, &self.space.features(&points), &Array1::from(y))?);
         self.unknown.push(runs.iter().filter(|run| value(run).is_none()).map(|run| &run.point).collect());
-        Ok(self.models.last_mut())
+        Ok(())
     }
 
     /// Ranks the rows and finds the region of improvement. It uses posterior means, which are less noisy than the data.
@@ -122,9 +105,10 @@ impl<'a> Study<'a> {
         self.leaders = front.iter().copied().chain(rest).map(|place| points[order[place]]).collect();
         self.best = front.len().max(1);
         if !front.is_empty() {
-            let goals = self.models.iter().zip(&self.outcomes).filter(|pair| pair.0.sign.is_some());
-            let reference = goals.enumerate().map(|(k, (model, outcome))| {
-                let given = outcome.and_then(|at| self.space.outcomes[at].reference).filter(|_| results[0].len() > 1);
+            let goals = self.models.iter().filter(|model| model.sign.is_some());
+            let reference = goals.enumerate().map(|(k, model)| {
+                let given =
+                    model.outcome.filter(|_| results[0].len() > 1).and_then(|at| self.space.outcomes[at].reference);
                 let worst = front.iter().map(|&row| results[row][k]).fold(f64::INFINITY, f64::min);
                 let spread = model.posterior.y().std(0.0).min(model.signal_std());
                 given.zip(model.sign).map_or(worst - MARGIN * spread, |(given, sign)| sign * given)
@@ -201,9 +185,15 @@ impl<'a> Study<'a> {
             // Every row lies outside the space.
             None => goals.iter().map(|[mean, std]| mean + std).sum(),
         };
-        let success = self.outcomes.iter().position(Option::is_none).map(|k| log_within(predictions[k], SUCCESS));
+        let success_model = self.models.iter().position(|model| model.outcome.is_none());
+        let success = success_model.map(|k| log_within(predictions[k], SUCCESS));
         gain + self.log_feasible(predictions)
             + success.map_or(0.0, |chance| FAILURE_PENALTY.1 * (chance - FAILURE_PENALTY.0.ln()).min(0.0))
+    }
+
+    /// [`Self::log_acquisition`] at each point.
+    pub fn acquisitions(&self, points: &[Point]) -> Result<Vec<f64>> {
+        self.each(points, |predictions| self.log_acquisition(predictions))
     }
 
     /// Adds these predicted means to the Pareto front, if they are within the limits.

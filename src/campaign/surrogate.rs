@@ -19,9 +19,12 @@ const PENDING_NOISE: f64 = 1e-3;
 /// How far beyond the best value a goal's cost is zero, as a fraction of the median gap between a row and the best.
 const HEADROOM: f64 = 0.5;
 
+/// The range of the success model's values in which a run gives a result.
+pub(super) const SUCCESS: [f64; 2] = [0.0, f64::INFINITY];
+
 /// The quantity that a surrogate models.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Quantity {
+enum Quantity {
     /// An outcome in its own unit.
     Plain,
     /// An outcome on the scale that suits it best.
@@ -36,11 +39,14 @@ pub(super) enum Quantity {
 pub(super) struct Surrogate {
     /// The model of `offset + factor × outcome`.
     pub posterior: Posterior,
+    /// The index of its outcome in the space, or `None` for the success model.
+    pub outcome: Option<usize>,
     offset: f64,
     factor: f64,
     believer: Option<KrigingBeliever>,
     /// If it is a goal, 1 where more is better on the model's scale, and −1 where less is.
     pub sign: Option<f64>,
+    /// The outcome's limits, on the latent scale.
     pub limits: Option<[f64; 2]>,
 }
 
@@ -69,8 +75,17 @@ fn ordered([a, b]: [f64; 2]) -> [f64; 2] {
 }
 
 impl Surrogate {
-    /// `base` has the seed, the device and the progress callback.
-    pub fn fit(base: &Gp, space: &Space, x: &Array2<f64>, y: &Array1<f64>, role: Quantity) -> Result<Self> {
+    /// Fits the model of an `outcome`, or with `None` the success model. `base` has the seed,
+    /// the device and the progress callback.
+    pub fn fit(base: &Gp, space: &Space, outcome: Option<usize>, x: &Array2<f64>, y: &Array1<f64>) -> Result<Self> {
+        let goals = space.outcomes.iter().filter(|outcome| outcome.goal.is_some()).count();
+        let role = match outcome.map(|k| space.outcomes[k].sign()) {
+            Some(Some(sign)) if goals == 1 => Quantity::Goal(sign),
+            // Several goals are not transformed, because the hypervolume is measured in their own units.
+            Some(Some(_)) => Quantity::Plain,
+            Some(None) => Quantity::Transformed,
+            None => Quantity::Success,
+        };
         let gp = base.clone().with_kernel(kernel(space, y.len(), role));
         let gp = match role {
             Quantity::Plain => gp,
@@ -88,13 +103,11 @@ impl Surrogate {
         let is_dense = y.len() <= MOST_DENSE;
         let posterior = if is_dense { gp.with_samples(0) } else { gp }.fit(x, &(offset + factor * y))?;
         let believer = is_dense.then(|| KrigingBeliever::new(&posterior)).transpose()?;
-        Ok(Self { posterior, offset, factor, believer, sign: None, limits: None })
-    }
-
-    /// Sets the outcome's direction and limits, converted to the latent scale.
-    pub fn aim(&mut self, sign: Option<f64>, limits: Option<[f64; 2]>) {
-        self.sign = sign.map(|sign| sign * self.factor);
-        self.limits = limits.map(|ends| ordered(ends.map(|end| self.scaled(self.offset + self.factor * end))));
+        let mut model = Self { posterior, outcome, offset, factor, believer, sign: None, limits: None };
+        model.sign = outcome.and_then(|k| space.outcomes[k].sign()).map(|sign| sign * factor);
+        let limits = outcome.map_or(Some(SUCCESS), |k| space.outcomes[k].limits());
+        model.limits = limits.map(|ends| ordered(ends.map(|end| model.scaled(offset + factor * end))));
+        Ok(model)
     }
 
     /// Predicts a measurement at each row, in the outcome's unit.
@@ -115,17 +128,14 @@ impl Surrogate {
         if scaled.is_nan() { f64::INFINITY.copysign(value) } else { scaled }
     }
 
+    /// The latent mean and std at each row.
     pub fn predict_latent(&self, x: &ArrayRef2<f64>) -> Result<Vec<Normal>> {
         if let Some(believer) = &self.believer {
             return believer.at(x);
         }
         let found = self.posterior.latent().predict(x)?;
-        Ok(found
-            .mean
-            .iter()
-            .zip(&found.latent_std)
-            .map(|(&mean, &std)| [mean, std.max(1e-7 * self.signal_std())])
-            .collect())
+        let floor = 1e-7 * self.signal_std();
+        Ok(found.mean.iter().zip(&found.latent_std).map(|(&mean, &std)| [mean, std.max(floor)]).collect())
     }
 
     pub fn signal_std(&self) -> f64 {
