@@ -17,12 +17,13 @@ pub fn fold(name: &str) -> String {
 }
 
 /// [`find`] for each of many names.
-pub fn find_all<'a>(names: &[String], wanted: impl IntoIterator<Item = &'a str>) -> Result<Vec<usize>, String> {
+pub fn find_all(names: &[String], wanted: &[impl AsRef<str>]) -> Result<Vec<usize>, String> {
     let mut places = std::collections::HashMap::new();
     for (at, name) in names.iter().enumerate() {
         places.entry(&**name).and_modify(|place| *place = None).or_insert(Some(at));
     }
-    wanted.into_iter().map(|name| places.get(name).copied().flatten().map_or_else(|| find(names, name), Ok)).collect()
+    let place = |name: &str| places.get(name).copied().flatten().map_or_else(|| find(names, name), Ok);
+    wanted.iter().map(|name| place(name.as_ref())).collect()
 }
 
 /// The index of the only name that matches `wanted`. An exact match is preferred to one that ignores case and spacing.

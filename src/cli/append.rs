@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::input::header::clean;
 use super::input::{Dialect, Written};
-use super::output::Output;
+use super::output::{Output, has_extension};
 use super::results::as_text;
 use crate::campaign::{ROUND, text_of};
 use crate::names::find;
@@ -58,20 +58,16 @@ pub struct Appendix<'a> {
 impl<'a> Appendix<'a> {
     /// `bytes` is the content that `table` was read from. With no table, the file is new.
     pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
-        let is_tabbed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tsv"));
-        let delimiter = if is_tabbed { b'\t' } else { b',' };
         let mut appendix = Self {
             path,
             bytes,
             text: String::new(),
             names: Vec::new(),
-            delimiter,
+            delimiter: if has_extension(path, "tsv") { b'\t' } else { b',' },
             line_end: "\n",
             has_decimal_comma: false,
         };
-        let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"]
-            .iter()
-            .any(|kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind)));
+        let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"].iter().any(|kind| has_extension(path, kind));
         let (results, written) = match table {
             None if !is_binary => return Ok(appendix),
             Some((results, Some(written))) if written.dialect.delimiter != b' ' => (results, written),

@@ -15,7 +15,7 @@ enum Sink {
 }
 
 pub struct Output {
-    path: PathBuf,
+    pub path: PathBuf,
     sink: Sink,
 }
 
@@ -28,6 +28,11 @@ fn failed(path: &Path, error: &std::io::Error) -> Error {
         "cannot write {}: {error}; check the folder, its permissions and the free space",
         path.display()
     ))
+}
+
+/// Whether the path has this extension, in any letter case.
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
 impl Output {

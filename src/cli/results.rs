@@ -1,7 +1,6 @@
 //! A table of results, written a chunk at a time as CSV or Parquet.
 
 use std::borrow::Cow;
-use std::path::Path;
 
 use ndarray::ArrayRef2;
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
@@ -11,7 +10,7 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type as Field;
 
 use super::input::Type;
-use super::output::Output;
+use super::output::{Output, has_extension};
 use crate::table::Cell;
 use crate::table::cell::{DAY, FORMULA_STARTS};
 use crate::text::exact;
@@ -35,16 +34,15 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Results {
-    /// `path` is that of `output`, and its extension picks the format.
-    pub fn new(output: Output, path: Option<&Path>, passed: Vec<(String, Type)>, numbers: &[String]) -> Result<Self> {
+    /// The extension of the output's path picks the format.
+    pub fn new(output: Output, passed: Vec<(String, Type)>, numbers: &[String]) -> Result<Self> {
         let types = passed.iter().map(|column| column.1).collect();
         let columns = passed.into_iter().chain(numbers.iter().map(|name| (name.clone(), Type::Number)));
-        let format =
-            if path.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("parquet")) {
-                Format::Parquet(Box::new(parquet_writer(columns).map_err(failed)?))
-            } else {
-                Format::Csv(Some(columns.map(|column| column.0).collect()))
-            };
+        let format = if has_extension(&output.path, "parquet") {
+            Format::Parquet(Box::new(parquet_writer(columns).map_err(failed)?))
+        } else {
+            Format::Csv(Some(columns.map(|column| column.0).collect()))
+        };
         Ok(Self { output, types, format })
     }
 

@@ -16,7 +16,7 @@ pub struct Encoder {
     pub schema: Arc<Schema>,
     /// Whether new levels may be added to the schema.
     training: bool,
-    drop_missing: bool,
+    pub drop_missing: bool,
     missing_values: Vec<Cell<'static>>,
     /// A plain numeric column, for parsing targets, noise variances and exposures.
     plain: Column,

@@ -22,6 +22,7 @@ use crate::names;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Table<'a> {
     pub(crate) names: Vec<String>,
     columns: Vec<Values<'a>>,
@@ -163,19 +164,16 @@ impl<'a> Table<'a> {
     }
 
     /// Adds a column of numbers, from a slice, a view or an array. NaN is missing.
-    #[must_use]
     pub fn with_numbers(self, name: impl Into<String>, values: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
         self.with(name, Values::Numbers(values.into()))
     }
 
     /// Adds a column of instants, in days since 1970-01-01 UTC. NaN is missing.
-    #[must_use]
     pub fn with_dates(self, name: impl Into<String>, days: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
         self.with(name, Values::Dates(days.into()))
     }
 
     /// Adds a column of text: the levels of a category, ISO dates, or numbers. Empty text and `NA` are missing.
-    #[must_use]
     pub fn with_text(self, name: impl Into<String>, cells: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut known = HashMap::new();
         let mut distinct = Vec::new();
@@ -207,10 +205,8 @@ impl<'a> Table<'a> {
     ) -> Self {
         let marks = Marks::observe(distinct.iter().map(String::as_str), false);
         let read = |text: &String| (plain(text).into(), matches!(marks.cell(text), Cell::Doubtful(_)));
-        self.with(
-            name,
-            Values::Text(Arc::new(Texts { distinct: distinct.iter().map(read).collect(), places, declared })),
-        )
+        let distinct = distinct.iter().map(read).collect();
+        self.with(name, Values::Text(Arc::new(Texts { distinct, places, declared })))
     }
 
     /// Adds a column of a file, whose reader has found which cells are doubtful.
@@ -267,11 +263,9 @@ impl<'a> Table<'a> {
         require!(!self.names.is_empty(), "the table has no input column; give at least one");
         let mut seen = HashSet::new();
         if let Some(name) = self.names.iter().find(|name| !seen.insert(name.trim())) {
-            require!(false, "two inputs are both named '{name}'; rename one");
+            return Err(Error::InvalidInput(format!("two inputs are both named '{name}'; rename one")));
         }
-        let find = |listed: &[String]| {
-            names::find_all(&self.names, listed.iter().map(String::as_str)).map_err(Error::InvalidInput)
-        };
+        let find = |listed: &[String]| names::find_all(&self.names, listed).map_err(Error::InvalidInput);
         let categorical = find(&reading.categorical)?;
         let log = find(&reading.log)?;
         let column = |(at, values): (usize, &Values<'_>)| {
@@ -286,7 +280,7 @@ impl<'a> Table<'a> {
     fn locate(&self, mut encoder: Encoder) -> Result<(Encoder, Vec<usize>)> {
         let schema = encoder.schema.clone();
         let count = self.names.len();
-        if self.unnamed || (schema.unnamed && names::find_all(&self.names, schema.names()).is_err()) {
+        if self.unnamed || (schema.unnamed && names::find_all(&self.names, &schema.names()).is_err()) {
             // A numeric array with a column for each model input is taken as already encoded.
             let is_encoded = count == schema.inputs()
                 && self.columns.iter().all(|column| matches!(column, Values::Numbers(_) | Values::Singles(_)));
@@ -300,12 +294,12 @@ impl<'a> Table<'a> {
             );
             return Ok((encoder, (0..count).collect()));
         }
-        match names::find_all(&self.names, schema.names()) {
+        match names::find_all(&self.names, &schema.names()) {
             Ok(positions) => Ok((encoder, positions)),
             Err(reason) => {
                 let encoded = schema.encoded();
                 let positions =
-                    names::find_all(&self.names, encoded.names()).map_err(|_| Error::InvalidInput(reason))?;
+                    names::find_all(&self.names, &encoded.names()).map_err(|_| Error::InvalidInput(reason))?;
                 Ok((encoder.with_schema(encoded), positions))
             }
         }

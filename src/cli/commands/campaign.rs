@@ -12,7 +12,7 @@ use crate::cli::input::{ReadArgs, Type, Written};
 use crate::cli::options::DeviceArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
-use crate::cli::{console, plot};
+use crate::cli::{console, json, plot};
 use crate::table::Table;
 use crate::text::{label, short};
 use crate::{Campaign, Experiment, Result};
@@ -94,36 +94,30 @@ impl Common {
         output.write(&if plot::is_png(path)? { plot::png(&svg)? } else { svg.into_bytes() })?;
         output.finish()
     }
+}
 
-    /// Writes experiments as a table: their own columns, and then each outcome's predicted mean and interval.
-    fn write(&self, output: Output, campaign: &Campaign, rows: &[Experiment]) -> Result<()> {
-        let predicted: Vec<String> = ["", "_low", "_high"].map(String::from).into();
-        let predicted = campaign
-            .outcomes()
-            .iter()
-            .flat_map(|outcome| predicted.iter().map(move |end| format!("predicted_{}{end}", outcome.name)));
-        let predicted: Vec<String> = predicted.collect();
-        let mut headings: Vec<(String, Type)> = Vec::new();
-        for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|cell| !predicted.contains(&cell.0)) {
-            if headings.iter().all(|heading| heading.0 != *name) {
-                let is_numeric =
-                    value.is_number() && rows.iter().all(|row| row.cell(name).is_none_or(Value::is_number));
-                headings.push((name.clone(), if is_numeric { Type::Number } else { Type::Text }));
-            }
+/// Writes experiments as a table: their own columns, and then each outcome's predicted mean and interval.
+fn write_table(output: Output, campaign: &Campaign, rows: &[Experiment]) -> Result<()> {
+    let columns = |name: &String| ["", "_low", "_high"].map(|end| format!("predicted_{name}{end}"));
+    let predicted: Vec<String> = campaign.outcome_names().iter().flat_map(columns).collect();
+    let mut headings: Vec<(String, Type)> = Vec::new();
+    for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|cell| !predicted.contains(&cell.0)) {
+        if headings.iter().all(|heading| heading.0 != *name) {
+            let is_numeric = value.is_number() && rows.iter().all(|row| row.cell(name).is_none_or(Value::is_number));
+            headings.push((name.clone(), if is_numeric { Type::Number } else { Type::Text }));
         }
-        let cells =
-            |row: &Experiment| headings.iter().map(|heading| row.text(&heading.0).unwrap_or_default()).collect();
-        let cells: Vec<Vec<String>> = rows.iter().map(cells).collect();
-        let numbers = Array2::from_shape_fn((rows.len(), predicted.len()), |(row, k)| {
-            let found = rows[row].predicted(&campaign.outcomes()[k / 3].name);
-            found.map_or(f64::NAN, |predicted| {
-                rounded([predicted.mean, predicted.low, predicted.high][k % 3], predicted.high - predicted.low)
-            })
-        });
-        let mut results = Results::new(output, self.output.as_deref(), headings, &predicted)?;
-        results.write(&cells, &numbers)?;
-        results.finish()
     }
+    let cells = |row: &Experiment| headings.iter().map(|heading| row.text(&heading.0).unwrap_or_default()).collect();
+    let cells: Vec<Vec<String>> = rows.iter().map(cells).collect();
+    let numbers = Array2::from_shape_fn((rows.len(), predicted.len()), |(row, k)| {
+        let found = rows[row].predicted(&campaign.outcomes()[k / 3].name);
+        found.map_or(f64::NAN, |predicted| {
+            rounded([predicted.mean, predicted.low, predicted.high][k % 3], predicted.high - predicted.low)
+        })
+    });
+    let mut results = Results::new(output, headings, &predicted)?;
+    results.write(&cells, &numbers)?;
+    results.finish()
 }
 
 /// Rounds a prediction at the third significant digit of its interval's width.
@@ -187,14 +181,14 @@ impl Next {
         common.draw(&campaign)?;
         if let Some(appendix) = appendix {
             let names = batch[0].cells.iter().map(|cell| cell.0.clone());
-            let outcomes = campaign.outcomes().iter().map(|outcome| outcome.name.clone());
-            appendix.write([ROUND.into()].into_iter().chain(names).chain(outcomes).collect(), &batch, round)?;
+            let headings = [ROUND.into()].into_iter().chain(names).chain(campaign.outcome_names());
+            appendix.write(headings.collect(), &batch, round)?;
             console::note(&format!("added round {round} to {}", path.display()));
         }
         if common.json {
-            return write_json(output, &json!({ "next": crate::cli::json::experiments(&batch) }));
+            return write_json(output, &json!({ "next": json::experiments(&batch) }));
         }
-        common.write(output, &campaign, &batch)
+        write_table(output, &campaign, &batch)
     }
 }
 
@@ -210,8 +204,7 @@ impl Best {
         console::note(&summary(&campaign));
         common.draw(&campaign)?;
         if common.json {
-            let [observed, predicted] =
-                [&observed, &predicted].map(|experiments| crate::cli::json::experiments(experiments));
+            let [observed, predicted] = [observed, predicted].map(|rows| json::experiments(&rows));
             return write_json(output, &json!({ "observed": observed, "predicted": predicted }));
         }
         let taken = |name: &String| observed.iter().chain(&predicted).any(|experiment| experiment.cell(name).is_some());
@@ -224,6 +217,6 @@ impl Best {
                 rows.push(row);
             }
         }
-        common.write(output, &campaign, &rows)
+        write_table(output, &campaign, &rows)
     }
 }

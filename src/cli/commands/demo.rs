@@ -27,21 +27,21 @@ fn truth(x: &Array2<f64>) -> Array1<f64> {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let rows =
-            self.rows.unwrap_or(if self.on.device()? == crate::Device::Reference { 500 } else { 20_000 }) as usize;
+        let device = self.on.device()?;
+        let rows = self.rows.unwrap_or(if device == crate::Device::Reference { 500 } else { 20_000 }) as usize;
         let mut generator = rand_chacha::ChaCha8Rng::seed_from_u64(self.on.seed);
         let [x, queries] =
             [rows, 1000].map(|rows| Array2::from_shape_simple_fn((rows, 4), || generator.random::<f64>()));
         let [y, measured] = [&x, &queries]
             .map(|x| truth(x).mapv(|value| value + NOISE_STD * generator.sample::<f64, _>(rand_distr::StandardNormal)));
 
-        let gp = Gp::default().with_seed(self.on.seed).with_device(self.on.device()?).with_progress(console::progress);
+        let gp = Gp::default().with_seed(self.on.seed).with_device(device).with_progress(console::progress);
         let model = gp.fit(&x, &y)?.with_input_names(["x1", "x2", "x3", "unused"]).with_target_name("y");
         let prediction = model.predict(&queries)?;
         let error = ((&prediction.mean - truth(&queries)).pow2().sum() / 1000.0).sqrt();
         let covered =
             ((measured - &prediction.mean) / prediction.observed_std).iter().filter(|z| z.abs() <= 1.96).count();
-        print_model(&model.clone().into(), false)?;
+        print_model(&model.into(), false)?;
         print_pairs(&[(
             "error".into(),
             format!(

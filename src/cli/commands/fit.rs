@@ -123,8 +123,7 @@ impl InputArgs {
                 );
             }
             let numbered: Vec<String> = names::numbered(width).collect();
-            let logged =
-                names::find_all(&numbered, self.log.iter().map(String::as_str)).map_err(Error::InvalidInput)?;
+            let logged = names::find_all(&numbered, &self.log).map_err(Error::InvalidInput)?;
             let column = |(at, name)| (at, Column { log: logged.contains(&at), ..Column::new(name, Kind::Number) });
             return Ok(numbered.into_iter().enumerate().map(column).collect());
         }
@@ -210,19 +209,9 @@ impl Args {
     fn prepare(&self) -> Result<(Gp, Observations)> {
         let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
-        let PriorArgs {
-            kernel,
-            trend,
-            sphere,
-            lengthscale,
-            signal_variance,
-            noise_variance,
-            prior_mean,
-            samples,
-            refinement,
-            no_priors,
-        } = &self.model;
-        let sphere = match &sphere[..] {
+        let prior = &self.model;
+        let kernel = &prior.kernel;
+        let sphere = match &prior.sphere[..] {
             [] => None,
             [longitude, latitude] => Some([longitude, latitude]),
             _ => refuse!("--sphere takes two columns; give LON,LAT"),
@@ -233,29 +222,24 @@ impl Args {
             self.inputs.choose(source, taken, &kernel.categories())
         })?;
 
-        let lengthscale = Some(lengthscale.clone()).filter(|given| !given.is_empty());
+        let lengthscale = Some(prior.lengthscale.clone()).filter(|given| !given.is_empty());
         let kernel = maybe(kernel.clone(), lengthscale, Kernel::with_lengthscale_bounds);
-        let gp = Gp::new(maybe(kernel, signal_variance.clone(), Kernel::with_signal_variance_bounds));
-        let gp = maybe(gp, noise_variance.clone(), Gp::with_noise_variance_bounds);
+        let gp = Gp::new(maybe(kernel, prior.signal_variance.clone(), Kernel::with_signal_variance_bounds));
+        let gp = maybe(gp, prior.noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
         let gp = maybe(gp, data.exposures.clone(), Gp::with_exposures);
         let gp = maybe(gp, transform, Gp::with_transform)
             .with_likelihood(likelihood)
             .with_noise(noise)
             .with_separate_targets(separate_targets);
-        let gp = maybe(gp, *trend, Gp::with_trend);
+        let gp = maybe(gp, prior.trend, Gp::with_trend);
         let gp = maybe(gp, sphere, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
-        let gp = maybe(gp, prior_mean.clone(), Gp::with_prior_mean_bounds)
-            .with_samples(*samples)
-            .with_refinement(*refinement)
-            .with_priors(!*no_priors)
+        let gp = maybe(gp, prior.prior_mean.clone(), Gp::with_prior_mean_bounds)
+            .with_samples(prior.samples)
+            .with_refinement(prior.refinement)
+            .with_priors(!prior.no_priors)
             .describing(data.schema.clone(), &data.targets);
-        Ok((
-            gp.with_seed(self.on.seed)
-                .with_device(self.on.device()?)
-                .with_solver(self.saving.solver(&self.solver))
-                .with_progress(console::progress),
-            data,
-        ))
+        let gp = gp.with_seed(self.on.seed).with_device(self.on.device()?).with_progress(console::progress);
+        Ok((gp.with_solver(self.saving.solver(&self.solver)), data))
     }
 }

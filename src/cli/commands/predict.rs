@@ -71,10 +71,10 @@ impl Args {
     }
 
     fn names(&self, model: &Posterior, spread: bool) -> Result<Vec<String>> {
-        let mut names: Vec<String> = ["mean", "latent_std", "observed_std"][..if spread { 3 } else { 1 }]
-            .iter()
-            .map(|&name| name.into())
-            .collect();
+        let mut names: Vec<String> = vec!["mean".into()];
+        if spread {
+            names.extend(["latent_std".into(), "observed_std".into()]);
+        }
         names.extend(self.quantiles.iter().map(|probability| format!("q_{probability}")));
         if self.gradient {
             names.extend(model.schema()?.input_names()[..derivatives(model)?].iter().map(|name| format!("d_{name}")));

@@ -62,8 +62,7 @@ impl QueryArgs {
             refuse!("the kept column '{name}' has the name of a result; rename it in the query");
         }
         let inputs: Vec<&Path> = [&*self.model.path].into_iter().chain(self.query.as_deref()).collect();
-        let path = self.output.as_deref();
-        let mut results = Results::new(Output::open(path, &inputs)?, path, headings, names)?;
+        let mut results = Results::new(Output::open(self.output.as_deref(), &inputs)?, headings, names)?;
         while let Some(chunk) = queries.next(names.len())? {
             console::note_range(model, &chunk.x)?;
             let mut numbers = Array2::from_elem((chunk.records.len(), names.len()), f64::NAN);

@@ -61,18 +61,13 @@ type Batch = (Vec<(String, Type)>, Vec<Vec<String>>);
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let inputs: Vec<&Path> = [Some(&*self.model.path), self.candidates.as_deref(), self.pending.as_deref()]
-            .into_iter()
-            .flatten()
-            .collect();
+        let files = self.candidates.iter().chain(&self.pending).chain([&self.model.path]);
+        let inputs: Vec<&Path> = files.map(PathBuf::as_path).collect();
         let output = Output::open(self.output.as_deref(), &inputs)?;
         let model = one_target(&self.model.load_with(&self.solver)?, self.target.as_slice())?;
         let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() };
-        let thompson = maybe(
-            thompson.with_batch_size(self.batch).with_seed(self.model.on.seed),
-            self.starts,
-            Thompson::with_starts,
-        );
+        let thompson = thompson.with_batch_size(self.batch).with_seed(self.model.on.seed);
+        let thompson = maybe(thompson, self.starts, Thompson::with_starts);
         let mut thompson = maybe(thompson, self.screened_points, Thompson::with_screened_points);
         if let Some(path) = &self.pending {
             let mut queries = Queries::open(path, &self.read, &model)?;
@@ -86,7 +81,7 @@ impl Args {
             Some(path) => self.among_candidates(&thompson, &model, path)?,
             None => self.in_box(&thompson, &model)?,
         };
-        let mut results = Results::new(output, self.output.as_deref(), headings, &[])?;
+        let mut results = Results::new(output, headings, &[])?;
         results.write(&rows, &Array2::zeros((rows.len(), 0)))?;
         results.finish()
     }

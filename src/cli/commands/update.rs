@@ -55,12 +55,8 @@ impl Args {
         let models = models.map(|model| model.with_solver(solver.clone()));
         let exposure = schema.exposure.clone().or(self.targets.exposure.clone());
         let noise = schema.noise.clone().or(self.targets.noise_variance_column.clone());
-        let schema = Arc::new(Schema {
-            noise,
-            exposure,
-            unseen: self.read.unseen.unwrap_or(schema.unseen),
-            ..(*schema).clone()
-        });
+        let unseen = self.read.unseen.unwrap_or(schema.unseen);
+        let schema = Arc::new(Schema { noise, exposure, unseen, ..(*schema).clone() });
         let models = with_matrix!(&data.x, x => models.update_with(x, &data.y, &options))?;
         self.saving.finish(&models.map(|model| model.with_schema(schema.clone())), &self.solver)
     }

@@ -31,8 +31,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let path = self.output.as_deref();
-        let output = path.map(|path| Output::open(Some(path), &[&self.model.path])).transpose()?;
+        let output = self.output.as_deref().map(|path| Output::open(Some(path), &[&self.model.path])).transpose()?;
         let models = self.model.load_with(&self.solver)?;
         let first = &models.targets()[0];
         if output.is_some() && models.targets().iter().skip(1).any(|model| model.x() != first.x()) {
@@ -51,7 +50,7 @@ impl Args {
         }
         if let Some(output) = output {
             let names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;
-            let mut results = Results::new(output, path, Vec::new(), &names)?;
+            let mut results = Results::new(output, Vec::new(), &names)?;
             results.write(&vec![Vec::new(); first.rows()], &table)?;
             results.finish()?;
         }

@@ -33,8 +33,7 @@ pub struct Layout {
 
 impl Dialect {
     pub fn reader<R: Read>(self, stream: R) -> csv::Reader<R> {
-        let mut builder = csv::ReaderBuilder::new();
-        builder
+        csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .delimiter(self.delimiter)

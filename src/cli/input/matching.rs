@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Source, Type, Use, fps};
+use crate::Result;
 use crate::names::find_all;
 use crate::table::Schema;
 use crate::text::listed;
-use crate::{Error, Result};
 
 impl Source {
     /// Finds each of the schema's columns in this file. An array holds the model's encoded inputs in order, so `schema`
@@ -38,7 +38,7 @@ impl Source {
             self.names.extend(names());
             return Ok((count..self.names.len()).collect());
         }
-        find_all(&self.names, schema.names()).or_else(|_| names().map(|name| self.column(&name)).collect())
+        find_all(&self.names, &schema.names()).or_else(|_| names().map(|name| self.column(&name)).collect())
     }
 
     /// Tells the reader that the schema's columns are at `positions`, and that `others` are numbers too.
@@ -64,7 +64,7 @@ impl Source {
         for &at in wanted.numbers.iter().chain(&wanted.levels) {
             self.require_readable(at)?;
         }
-        self.records.prepare(wanted).map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+        self.records.prepare(wanted).map_err(|reason| self.error(&reason))
     }
 
     pub(super) fn require_readable(&self, at: usize) -> Result<()> {

@@ -128,13 +128,14 @@ impl Record {
 }
 
 /// The columns of a table that a command reads.
-#[derive(Default)]
 struct Use {
     numbers: Vec<usize>,
     levels: Vec<usize>,
     /// Whether rows are streamed in chunks and any column may be read. Otherwise all rows are kept in memory.
     streamed: bool,
 }
+
+type Refusal = fn(f64) -> Option<String>;
 
 trait Records {
     /// Reads the next record, or returns false at the end. Errors do not name the file.
@@ -270,7 +271,7 @@ impl Source {
             Some(hex) if more => hex.unpack(record).map(|()| true),
             _ => Ok(more),
         });
-        more.map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.name)))
+        more.map_err(|reason| self.error(&reason))
     }
 
     /// Passes over blank rows. In a table of one column, such a row is an empty cell.
@@ -318,7 +319,19 @@ impl Source {
         let hint = if self.named { "" } else { ". The file has no header; if its first row is one, pass --header" };
         number
             .map_or_else(|| find(&self.names, name), |number| Ok(number - 1))
-            .map_err(|reason| Error::InvalidInput(format!("{}: {reason}{hint}", self.name)))
+            .map_err(|reason| self.error(&(reason + hint)))
+    }
+
+    /// An error about the whole file.
+    fn error(&self, reason: &str) -> Error {
+        Error::InvalidInput(format!("{}: {reason}", self.name))
+    }
+
+    /// Reads a noise variance or an exposure. `refusal` says why a value is invalid, if it is.
+    fn checked_number(&self, record: &Record, at: usize, encoder: &Encoder, refusal: Refusal) -> Result<Option<f64>> {
+        let value = encoder.number(self.cell(record, at));
+        let checked = value.and_then(|value| value.and_then(refusal).map_or(Ok(value), Err));
+        checked.map_err(|reason| self.fault(record, at, &reason))
     }
 
     /// An error about one cell.

@@ -60,9 +60,10 @@ pub fn open(start: &[u8], mut stream: Box<dyn Read>, file: Option<File>) -> Resu
     let decode = decoder(kind).ok_or_else(|| {
         format!("its type {} is not bool, integer or float; convert it with astype(float)", header.type_descriptor)
     })?;
-    let (size, (rows, columns)) = match header.shape[..] {
-        [rows] => (usize::from(kind.as_bytes()[1] - b'0'), (rows, 1)),
-        [rows, columns] => (usize::from(kind.as_bytes()[1] - b'0'), (rows, columns)),
+    let size = usize::from(kind.as_bytes()[1] - b'0');
+    let (rows, columns) = match header.shape[..] {
+        [rows] => (rows, 1),
+        [rows, columns] => (rows, columns),
         _ => return Err(format!("it has {} dimensions; reshape it to rows × inputs", header.shape.len())),
     };
     let claimed = rows as f64 * columns as f64 * size as f64;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 use super::batch::Batch;
-use super::{ReadArgs, Record, Source};
+use super::{ReadArgs, Record, Refusal, Source};
 use crate::cli::console;
 use crate::likelihood::{TargetOptions, exposure_refusal};
 use crate::table::{Column, Encoder, Schema, grow};
@@ -48,9 +48,10 @@ pub struct Observations {
 
 /// Where the targets, noise variances and exposures are: in the inputs' file, or in one of their own.
 struct Targets {
-    target_source: Option<Source>,
-    /// The latest record of `target_source`.
-    target_record: Record,
+    /// The targets' own file, if they have one.
+    file: Option<Source>,
+    /// The latest record of `file`.
+    record: Record,
     names: Vec<String>,
     at: Vec<usize>,
     noise_at: Option<usize>,
@@ -65,11 +66,11 @@ impl Targets {
     fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: &[String], schema: &Schema) -> Result<Self> {
         let wanted: Vec<&str> =
             if args.target.is_empty() { usual } else { &args.target }.iter().map(String::as_str).collect();
-        let target_source = args.target_file.as_deref().map(|path| Source::open(path, options, &wanted)).transpose()?;
-        let holder = target_source.as_ref().unwrap_or(source);
+        let file = args.target_file.as_deref().map(|path| Source::open(path, options, &wanted)).transpose()?;
+        let holder = file.as_ref().unwrap_or(source);
         let named: Vec<usize> = (0..holder.names.len()).filter(|&at| !holder.names[at].is_empty()).collect();
         let (names, at): (Vec<String>, Vec<usize>) = match (holder.width, &wanted[..]) {
-            (Some(_), _) if target_source.is_none() => {
+            (Some(_), _) if file.is_none() => {
                 refuse!("{} holds only inputs; give the targets with --target-file", source.name)
             }
             (Some(1), []) => (vec!["y".into()], vec![0]),
@@ -80,7 +81,7 @@ impl Targets {
                 "{} has {width} values in a row; give one target for each row, or name each with --target",
                 holder.name
             ),
-            (None, [] | [_]) if target_source.is_some() && named.len() == 1 && args.target.is_empty() => {
+            (None, [] | [_]) if file.is_some() && named.len() == 1 && args.target.is_empty() => {
                 (vec![holder.names[named[0]].clone()], named)
             }
             (None, []) => {
@@ -110,24 +111,12 @@ impl Targets {
                 holder.names[all[k]]
             );
         }
-        Ok(Self {
-            target_source,
-            target_record: Record::default(),
-            names,
-            at,
-            noise_at,
-            exposure_at,
-            values: Vec::new(),
-        })
-    }
-
-    fn name(&self, source: &Source, at: Option<usize>) -> Option<String> {
-        at.map(|at| self.target_source.as_ref().unwrap_or(source).names[at].clone())
+        Ok(Self { file, record: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
     }
 
     /// The columns that the targets, noise and exposure occupy in the inputs' file.
     fn taken(&self) -> Vec<usize> {
-        if self.target_source.is_none() { self.columns() } else { Vec::new() }
+        if self.file.is_none() { self.columns() } else { Vec::new() }
     }
 
     fn columns(&self) -> Vec<usize> {
@@ -137,13 +126,12 @@ impl Targets {
     /// Reads this record's targets, noise variance and exposure. Returns whether it has at least one target, and
     /// neither of the others is missing.
     fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
-        if let Some(target_source) = &mut self.target_source
-            && !target_source.next_filled(&mut self.target_record)?
+        if let Some(file) = &mut self.file
+            && !file.next_filled(&mut self.record)?
         {
-            refuse!("{} has fewer rows than {}; give one target for each row", target_source.name, source.name);
+            refuse!("{} has fewer rows than {}; give one target for each row", file.name, source.name);
         }
-        let (holder, record) =
-            self.target_source.as_ref().map_or((source, record), |target_source| (target_source, &self.target_record));
+        let (holder, record) = self.file.as_ref().map_or((source, record), |file| (file, &self.record));
         self.values.clear();
         for &at in &self.at {
             let target = encoder
@@ -152,16 +140,10 @@ impl Targets {
             self.values.push(target.unwrap_or(f64::NAN));
         }
         let mut is_whole = self.values.iter().any(|value| !value.is_nan());
-        let negative: fn(f64) -> Option<String> =
+        let negative: Refusal =
             |noise| (noise < 0.0).then(|| "a noise variance cannot be negative; correct the cell".into());
         for (at, refusal) in [(self.noise_at, negative), (self.exposure_at, exposure_refusal)] {
-            let read = |at| {
-                let value = encoder
-                    .number(holder.cell(record, at))
-                    .and_then(|value| value.and_then(refusal).map_or(Ok(value), Err));
-                value.map_err(|reason| holder.fault(record, at, &reason))
-            };
-            let value = at.map_or(Ok(Some(0.0)), read)?;
+            let value = at.map_or(Ok(Some(0.0)), |at| holder.checked_number(record, at, encoder, refusal))?;
             is_whole &= value.is_some();
             self.values.push(value.unwrap_or(0.0));
         }
@@ -184,13 +166,8 @@ impl Observations {
         let targets = Targets::find(&source, args, options, &[], &Schema::default())?;
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
         let (positions, columns): (Vec<usize>, _) = choose(&source, &targets.taken())?.into_iter().unzip();
-        let by_name = !args.target.is_empty()
-            || targets
-                .target_source
-                .as_ref()
-                .is_some_and(|target_source| target_source.named && target_source.width.is_none());
-        if by_name
-            && targets.target_source.is_some()
+        if let Some(file) = &targets.file
+            && (!args.target.is_empty() || (file.named && file.width.is_none()))
             && let Some(&at) = positions.iter().find(|&&at| targets.names.contains(&names[at]))
         {
             refuse!(
@@ -199,7 +176,8 @@ impl Observations {
                 source.name
             );
         }
-        let [noise, exposure] = [targets.noise_at, targets.exposure_at].map(|at| targets.name(&source, at));
+        let holder = targets.file.as_ref().unwrap_or(&source);
+        let [noise, exposure] = [targets.noise_at, targets.exposure_at].map(|at| Some(holder.names[at?].clone()));
         let header = if source.width.is_some() { Vec::new() } else { names };
         let missing = options.missing.clone();
         let unseen = options.unseen.unwrap_or_default();
@@ -237,10 +215,9 @@ impl Observations {
         }
         source.prepare(&encoder.schema, positions, &taken, false)?;
         let columns = targets.columns();
-        targets
-            .target_source
-            .as_mut()
-            .map_or(Ok(()), |target_source| target_source.prepare(&Schema::default(), &[], &columns, false))?;
+        if let Some(file) = &mut targets.file {
+            file.prepare(&Schema::default(), &[], &columns, false)?;
+        }
         let counts = encoder.schema.counts;
         let mut batch = Batch::default();
         let mut real = Vec::<f64>::new();
@@ -268,10 +245,10 @@ impl Observations {
                 exposures.extend(targets.exposure_at.map(|_| rest[1]));
             }
         }
-        if let Some(target_source) = &mut targets.target_source
-            && target_source.next_filled(&mut Record::default())?
+        if let Some(file) = &mut targets.file
+            && file.next_filled(&mut Record::default())?
         {
-            refuse!("{} has more rows than {}; give one target for each row", target_source.name, source.name);
+            refuse!("{} has more rows than {}; give one target for each row", file.name, source.name);
         }
         let y = Array2::from_shape_vec((y.len() / targets.at.len(), targets.at.len()), y).expect("whole rows");
         encoder.conclude(&source.name, y.nrows())?.iter().for_each(|warning| console::warn(warning));

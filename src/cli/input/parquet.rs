@@ -6,7 +6,7 @@ use std::io::Read;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{ByteArray, DataType};
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::reader::{ChunkReader, FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::{LINE_BYTES, Record, Records, Source, Type, Use, guarded, unreadable, whole};
@@ -55,15 +55,15 @@ struct Parquet {
     row: u64,
 }
 
+fn reader(data: impl ChunkReader + 'static) -> Result<Box<dyn FileReader>, String> {
+    Ok(Box::new(SerializedFileReader::new(data).map_err(unreadable)?))
+}
+
 /// Opens a Parquet stream. `file` is the same data if it is a plain file, which allows seeking.
 pub fn open(stream: Box<dyn Read>, file: Option<File>) -> Result<Source, String> {
-    let file: Box<dyn FileReader> = guarded(|| {
-        Ok::<Box<dyn FileReader>, _>(match file {
-            Some(file) => Box::new(SerializedFileReader::new(file).map_err(unreadable)?),
-            None => {
-                Box::new(SerializedFileReader::new(bytes::Bytes::from(whole(stream, MOST_BYTES)?)).map_err(unreadable)?)
-            }
-        })
+    let file = guarded(|| match file {
+        Some(file) => reader(file),
+        None => reader(bytes::Bytes::from(whole(stream, MOST_BYTES)?)),
     })?;
     let schema = file.metadata().file_metadata().schema_descr();
     let names: Vec<String> = schema.root_schema().get_fields().iter().map(|field| field.name().trim().into()).collect();

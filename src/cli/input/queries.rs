@@ -14,7 +14,6 @@ use crate::{Posterior, Result, names};
 pub struct Queries {
     pub source: Source,
     encoder: Encoder,
-    drop_missing: bool,
     positions: Vec<usize>,
     /// The column of exposures, if both the model and the file have one.
     pub exposure_at: Option<usize>,
@@ -45,17 +44,8 @@ impl Queries {
             schema.exposure.as_deref().filter(|_| source.width.is_none()).and_then(|name| source.column(name).ok());
         source.prepare(&schema, &positions, exposure_at.as_slice(), true)?;
         let encoder = Encoder::new(schema, drop_missing);
-        let mut queries = Self {
-            positions,
-            exposure_at,
-            source,
-            encoder,
-            drop_missing,
-            missing: 0,
-            blanks: 0,
-            ahead: None,
-            passed_over: 0,
-        };
+        let mut queries =
+            Self { positions, exposure_at, source, encoder, missing: 0, blanks: 0, ahead: None, passed_over: 0 };
         queries.advance().map(|()| queries)
     }
 
@@ -93,7 +83,7 @@ impl Queries {
             }
             blanks += 1;
         }
-        *if self.drop_missing { &mut self.blanks } else { &mut self.passed_over } += blanks;
+        *if self.encoder.drop_missing { &mut self.blanks } else { &mut self.passed_over } += blanks;
         Ok(())
     }
 
@@ -109,8 +99,8 @@ impl Queries {
                 self.blanks -= 1;
                 (Record::default(), false)
             } else if let Some(record) = self.ahead.clone() {
-                let exposure =
-                    self.exposure_at.filter(|_| outputs > 0).map(|at| self.exposure(&record, at)).transpose()?;
+                let read = |at| self.source.checked_number(&record, at, &self.encoder, exposure_refusal);
+                let exposure = self.exposure_at.filter(|_| outputs > 0).map(read).transpose()?;
                 let codes = self.source.codes(&record, &mut self.encoder, &self.positions, exposure != Some(None))?;
                 let complete = codes.inspect(|codes| flat.extend_from_slice(codes)).is_some();
                 exposures.extend(exposure.flatten().filter(|_| complete));
@@ -128,12 +118,6 @@ impl Queries {
         }
         let x = self.encoder.schema.expand(flat)?;
         Ok((!records.is_empty()).then_some(Chunk { records, x, exposures: self.exposure_at.map(|_| exposures) }))
-    }
-
-    fn exposure(&self, record: &Record, at: usize) -> Result<Option<f64>> {
-        let value = self.encoder.number(self.source.cell(record, at));
-        let checked = value.and_then(|value| value.and_then(exposure_refusal).map_or(Ok(value), Err));
-        checked.map_err(|reason| self.source.fault(record, at, &reason))
     }
 
     fn warn(&self) {

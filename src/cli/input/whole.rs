@@ -29,10 +29,7 @@ pub fn read_table<'a>(
         expected.iter().filter(|sought| sought.1 == levels).filter_map(|sought| source.column(sought.0).ok()).collect()
     };
     let wanted = Use { numbers: columns(false), levels: columns(true), streamed: true };
-    source
-        .records
-        .prepare(wanted)
-        .map_err(|reason| crate::Error::InvalidInput(format!("{}: {reason}", source.name)))?;
+    source.records.prepare(wanted).map_err(|reason| source.error(&reason))?;
     let mut columns = vec![Vec::new(); source.names.len()];
     let mut lines = Vec::new();
     let mut written = source.dialect.map(|dialect| Written { dialect, rows: Vec::new() });

@@ -1,6 +1,6 @@
 //! The trend and each summand's share of the mean, one above the other along one input.
 
-use ndarray::{Array1, Array2};
+use ndarray::Array1;
 use plotters::prelude::*;
 
 use super::axis::{Axis, chart, write_centred};
@@ -17,8 +17,7 @@ const PANEL: (u32, u32) = (1040, 230);
 pub fn components(subject: &Subject<'_>, at: usize) -> Result<String> {
     let model = subject.model;
     let across = subject.axis(at, 0.08);
-    let positions: Vec<f64> = (0..POINTS).map(|i| across.at(i as f64 / (POINTS - 1) as f64)).collect();
-    let grid = subject.slice(&[at], &Array2::from_shape_fn((POINTS, 1), |(i, _)| across.value(positions[i])))?;
+    let (positions, grid) = subject.sweep(at, &across, POINTS)?;
     let mut panels: Vec<(String, Array1<f64>)> = vec![("the mean".into(), model.predict_mean(&grid)?)];
     if let Some(trend) = model.trend() {
         panels.push((format!("the {trend} trend"), model.predict_trend(&grid)?));

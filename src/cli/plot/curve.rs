@@ -1,6 +1,6 @@
 //! Along one input: the data, the mean, its bands and some samples.
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::ArrayView1;
 use plotters::prelude::*;
 
 use super::axis::{Axis, band, chart, rug, write_centred};
@@ -26,8 +26,7 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
     let train = dots(&training);
     let test = subject.test_rows().as_ref().map(dots).unwrap_or_default();
 
-    let positions: Vec<f64> = (0..POINTS).map(|i| across.at(i as f64 / (POINTS - 1) as f64)).collect();
-    let grid = subject.slice(&[at], &Array2::from_shape_fn((POINTS, 1), |(i, _)| across.value(positions[i])))?;
+    let (positions, grid) = subject.sweep(at, &across, POINTS)?;
     let line = |values: ArrayView1<'_, f64>| positions.iter().copied().zip(values.iter().copied()).collect::<Vec<_>>();
     let mean = line(model.predict_mean(&grid)?.view());
     let paths: Vec<_> = model.samples().evaluate(&grid)?.columns().into_iter().take(SAMPLES).map(line).collect();

@@ -77,18 +77,12 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
     })
 }
 
-/// A cloud of dots, and the line that it should follow.
-fn cloud(
-    area: &Area<'_>,
-    title: &str,
-    [across, up]: [&Axis; 2],
-    dots: Vec<(f64, f64)>,
-    line: [(f64, f64); 2],
-) -> Drawn {
+/// A scatter plot, and the line y = `slope` × x that the dots should follow.
+fn cloud(area: &Area<'_>, title: &str, [across, up]: [&Axis; 2], dots: Vec<(f64, f64)>, slope: f64) -> Drawn {
     let mut plot = chart(area, title, across, up)?;
     let style = MODEL.mix(if dots.len() > 300 { 0.3 } else { 0.8 }).filled();
     plot.draw_series(dots.into_iter().map(|dot| Circle::new(dot, 2, style)))?;
-    plot.draw_series([PathElement::new(line, INK)]).map(drop)
+    plot.draw_series([PathElement::new([across.low, across.high].map(|x| (x, slope * x)), INK)]).map(drop)
 }
 
 fn some_pairs(a: &Array1<f64>, b: &Array1<f64>) -> Vec<(f64, f64)> {
@@ -98,20 +92,14 @@ fn some_pairs(a: &Array1<f64>, b: &Array1<f64>) -> Vec<(f64, f64)> {
 fn agreement(area: &Area<'_>, which: &str, target: &str, actual: &Array1<f64>, mean: &Array1<f64>) -> Drawn {
     let [across, up] = ["actual", "predicted"]
         .map(|kind| Axis::over(&format!("{kind} {target}"), actual.iter().chain(mean).copied(), 0.04));
-    cloud(
-        area,
-        &format!("Predictions on {which}"),
-        [&across, &up],
-        some_pairs(actual, mean),
-        [(up.low, up.low), (up.high, up.high)],
-    )
+    cloud(area, &format!("Predictions on {which}"), [&across, &up], some_pairs(actual, mean), 1.0)
 }
 
 fn scatter(area: &Area<'_>, which: &str, target: &str, mean: &Array1<f64>, residuals: &Array1<f64>) -> Drawn {
     let dots = some_pairs(mean, residuals);
     let across = Axis::over(&format!("predicted {target}"), dots.iter().map(|dot| dot.0), 0.04);
     let up = Axis::over("actual − predicted", dots.iter().flat_map(|dot| [dot.1, -dot.1]), 0.04);
-    cloud(area, &format!("Residuals on {which}"), [&across, &up], dots, [(across.low, 0.0), (across.high, 0.0)])
+    cloud(area, &format!("Residuals on {which}"), [&across, &up], dots, 0.0)
 }
 
 fn quantiles(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
@@ -124,13 +112,7 @@ fn quantiles(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
     let across = Axis::over("quantile of a normal distribution", dots.iter().map(|dot| dot.0).chain([-2.0, 2.0]), 0.04);
     let up =
         Axis::over("residual, in predicted stds", dots.iter().map(|dot| dot.1).chain([across.low, across.high]), 0.04);
-    cloud(
-        area,
-        &format!("QQ plot on {which}"),
-        [&across, &up],
-        dots,
-        [(across.low, across.low), (across.high, across.high)],
-    )
+    cloud(area, &format!("QQ plot on {which}"), [&across, &up], dots, 1.0)
 }
 
 fn calibration(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {

@@ -30,16 +30,15 @@ impl Effect {
         let column = &subject.schema.columns[at];
         let is_category = column.levels().is_some();
         let observed = training.codes.column(at);
-        let (along, positions, codes): (_, Vec<f64>, Vec<f64>) = if is_category {
-            let codes: Vec<f64> = commonest(observed.iter().copied()).into_iter().take(MOST_LEVELS).rev().collect();
+        let (along, (positions, x)) = if is_category {
+            let codes: Array1<f64> = commonest(observed.iter().copied()).into_iter().take(MOST_LEVELS).rev().collect();
             let labels = codes.iter().map(|&code| label(&column.cell(code).text(), 14)).collect();
-            (Axis::labelled(&column.name, labels), (0..codes.len()).map(|i| i as f64).collect(), codes)
+            let positions = (0..codes.len()).map(|i| i as f64).collect();
+            (Axis::labelled(&column.name, labels), (positions, subject.slice(&[at], &codes.insert_axis(Dimension(1)))?))
         } else {
             let along = subject.axis(at, 0.0);
-            let positions = (0..POINTS).map(|i| along.at(i as f64 / (POINTS - 1) as f64));
-            (along.clone(), positions.clone().collect(), positions.map(|position| along.value(position)).collect())
+            (along.clone(), subject.sweep(at, &along, POINTS)?)
         };
-        let x = subject.slice(&[at], &Array1::from(codes).insert_axis(Dimension(1)))?;
         let data = thinned(observed.len(), 300).into_iter().map(|row| along.position(observed[row]));
         let mean = subject.model.predict_mean(&x)?;
         Ok(Self {

@@ -16,12 +16,15 @@ const KEY: u32 = 84;
 /// The fewest cells in a map. A map of the std may have so few, since each cell costs a solve or a neighbour search.
 const FEW_CELLS: usize = 12_000;
 
+/// A colour map, from a value's share of the scale.
+type Colour = fn(f64) -> RGBColor;
+
 struct Layer {
     title: String,
     /// Rows from the top. NaN is no value.
     values: Array2<f64>,
     scale: Axis,
-    colour: fn(f64) -> RGBColor,
+    colour: Colour,
     is_data: bool,
 }
 
@@ -86,7 +89,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
             &Array2::from_shape_fn((height * width, 2), |(cell, k)| axes[k].value(axes[k].at(share(cell, k)))),
         )
     };
-    let layer = |name: &str, shape: (usize, usize), values: ndarray::Array1<f64>, colour| Layer {
+    let layer = |name: &str, shape: (usize, usize), values: ndarray::Array1<f64>, colour: Colour| Layer {
         title: format!("{name} of {}", subject.target),
         scale: Axis::over("", values.iter().copied(), 0.0),
         values: values.into_shape_with_order(shape).expect("one for each cell"),
@@ -99,13 +102,8 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
         .clamp(FEW_CELLS, (SIDE * SIDE) as usize);
     let coarse = ((1 << 34) / model.rows().pow(2)).clamp(FEW_CELLS, cells);
     // With a transform or a link function, the mean needs the std, and costs as much.
-    let cells = if model.is_linear() { cells } else { coarse };
-    let mut layers = vec![layer(
-        "Mean",
-        shape(cells),
-        model.predict_mean(&grid(shape(cells))?)?,
-        brightening as fn(f64) -> RGBColor,
-    )];
+    let fine = shape(if model.is_linear() { cells } else { coarse });
+    let mut layers = vec![layer("Mean", fine, model.predict_mean(&grid(fine)?)?, brightening)];
     let coarse = shape(coarse);
     layers
         .extend(subject.predict(&grid(coarse)?)?.map(|found| layer("Latent std", coarse, found.latent_std, darkening)));

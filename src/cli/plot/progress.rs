@@ -50,19 +50,18 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
     let mut steps: Vec<(f64, f64)> = Vec::new();
     for (number, (values, is_within)) in (1..).map(f64::from).zip(history) {
         let Some(value) = values[k] else {
-            plot.draw_series([Cross::new((across.position(number), up.at(0.025)), 3, INK)])?;
+            plot.draw_series([Cross::new((number, up.at(0.025)), 3, INK)])?;
             continue;
         };
-        plot.draw_series([dot((across.position(number), up.position(value)), *is_within)])?;
+        plot.draw_series([dot((number, value), *is_within)])?;
         let before = steps.last().map(|step| step.1);
         if outcome.sign().is_some_and(|sign| *is_within && before.is_none_or(|best| sign * value > sign * best)) {
             steps.extend(before.into_iter().chain([value]).map(|level| (number, level)));
         }
     }
     steps.extend(steps.last().map(|step| (last, step.1)));
-    let steps: Vec<_> = steps.into_iter().map(|(x, y)| (across.position(x), up.position(y))).collect();
     plot.draw_series([PathElement::new(steps, TEST.stroke_width(2))])?;
-    let line = |limit: f64| PathElement::new([0.0, 1.0].map(|end| (across.at(end), up.position(limit))), INK);
+    let line = |limit: f64| PathElement::new([0.0, 1.0].map(|end| (across.at(end), limit)), INK);
     plot.draw_series(limits.map(line)).map(drop)
 }
 
@@ -72,11 +71,10 @@ fn front(area: &Area<'_>, outcomes: &[Outcome], [a, b]: [usize; 2], history: &[M
     let alone = dots.is_empty().then_some(0.0);
     let across = Axis::over(&outcomes[a].name, dots.iter().map(|dot| dot.0.0).chain(alone), 0.05);
     let up = Axis::over(&outcomes[b].name, dots.iter().map(|dot| dot.0.1).chain(alone), 0.05);
-    let place = |(x, y): (f64, f64)| (across.position(x), up.position(y));
     let mut plot = chart(area, "Pareto front", &across, &up)?;
-    plot.draw_series(dots.iter().map(|&(at, is_within)| dot(place(at), is_within)))?;
+    plot.draw_series(dots.iter().map(|&(at, is_within)| dot(at, is_within)))?;
     let front = best
         .iter()
         .filter_map(|experiment| experiment.number(&outcomes[a].name).zip(experiment.number(&outcomes[b].name)));
-    plot.draw_series(front.map(|at| Circle::new(place(at), 5, TEST.filled()))).map(drop)
+    plot.draw_series(front.map(|at| Circle::new(at, 5, TEST.filled()))).map(drop)
 }

@@ -10,6 +10,7 @@ use rand::seq::SliceRandom;
 use super::axis::Axis;
 use super::{Measured, View};
 use crate::cli::settings::{self, thinned};
+use crate::condition::std_warning;
 use crate::table::Schema;
 use crate::{Posterior, Prediction, Result};
 
@@ -66,7 +67,7 @@ impl<'a> Subject<'a> {
         self.warnings.borrow_mut().push(warning);
     }
 
-    /// At most this many of the training rows.
+    /// The training rows, thinned to about `most`.
     pub fn training(&self, most: usize) -> CodedRows {
         let rows = thinned(self.model.rows(), most.min((1 << 25) / self.model.inputs()));
         CodedRows {
@@ -121,13 +122,17 @@ impl<'a> Subject<'a> {
             .expand((0..codes.nrows()).flat_map(|row| (0..self.held.len()).map(move |at| code(row, at))).collect())
     }
 
+    /// Evenly spaced positions on column `at`'s axis, and the inputs of the slice at those positions.
+    pub fn sweep(&self, at: usize, axis: &Axis, count: usize) -> Result<(Vec<f64>, Array2<f64>)> {
+        let positions: Vec<f64> = (0..count).map(|i| axis.at(i as f64 / (count - 1) as f64)).collect();
+        let x = self.slice(&[at], &Array2::from_shape_fn((count, 1), |(i, _)| axis.value(positions[i])))?;
+        Ok((positions, x))
+    }
+
     /// The prediction with its std, unless the model has none.
     pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Option<Prediction>> {
         let found = (!self.model.samples().is_empty()).then(|| self.model.predict(x)).transpose()?;
-        found
-            .iter()
-            .filter_map(|found| crate::condition::std_warning(found.latent_std_error))
-            .for_each(|warning| self.warn(warning));
+        self.warnings.borrow_mut().extend(found.iter().filter_map(|found| std_warning(found.latent_std_error)));
         Ok(found)
     }
 
