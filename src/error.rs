@@ -69,7 +69,7 @@ macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::InvalidInput(format!($($message)+)));
+            return Err($crate::error::Error::InvalidInput(format!($($message)+)));
         }
     };
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::input::text_of;
-use crate::Table;
+use crate::table::Table;
 
 /// An experiment that is suggested or has been run: its inputs, what was measured, and what the models predict.
 ///

@@ -30,9 +30,12 @@ pub(crate) use spec::{Outcome, ROUND, Spec};
 pub(crate) use standing::Mark;
 use study::Study;
 
+use crate::backend::Device;
 use crate::error::{Result, require};
+use crate::model::Gp;
+use crate::progress::Progress;
 use crate::random::Stream;
-use crate::{Device, Gp, Progress, Table};
+use crate::table::Table;
 
 const MOST_ASKED: usize = 10_000;
 /// The initial design ends after twice as many results as there are inputs, clamped to this range.

@@ -7,9 +7,9 @@ use super::input::Point;
 use super::runs::{Reading, Run};
 use super::space::Space;
 use super::surrogate::{MOST_DENSE, SUCCESS, Surrogate};
-use crate::Gp;
 use crate::acquire::improvement::{Gains, Normal, front, log_within};
 use crate::error::Result;
+use crate::model::Gp;
 use crate::progress::{Observer, Progress, Stage};
 
 /// The fewest rows that an outcome is modelled from.

@@ -9,7 +9,9 @@ use crate::acquire::KrigingBeliever;
 use crate::acquire::improvement::Normal;
 use crate::columnwise::median;
 use crate::error::Result;
-use crate::{Gp, Kernel, Posterior, Transform};
+use crate::kernel::Kernel;
+use crate::likelihood::Transform;
+use crate::model::{Gp, Posterior};
 
 /// Up to this many rows, predictions use a dense Cholesky factor, and their std accounts for pending rows.
 pub(super) const MOST_DENSE: usize = 1024;

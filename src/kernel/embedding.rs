@@ -216,7 +216,7 @@ impl Structure {
                 return Ok(());
             };
             let column = &self.inputs.owner(k).name;
-            Err(crate::Error::InvalidInput(format!(
+            Err(crate::error::Error::InvalidInput(format!(
                 "{name} has {value} in '{column}' at row {row} (counting from 0), and {rule}"
             )))
         };

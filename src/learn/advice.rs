@@ -39,7 +39,7 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
     }
     let found = LocalBlocks::new(context, data, values, 128, 10).and_then(|blocks| blocks.leave_one_out(context));
     let rows = match found {
-        Err(crate::Error::InvalidInput(_)) => return Ok(None),
+        Err(crate::error::Error::InvalidInput(_)) => return Ok(None),
         other => other?,
     };
     let errors: Vec<f64> = rows.iter().map(|row| row.error / (row.variance + row.noise).sqrt()).collect();

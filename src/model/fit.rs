@@ -52,7 +52,7 @@ impl Gp {
     #[cfg(feature = "mpi")]
     pub fn fit_distributed<A: Copy + Into<f64>>(
         &self,
-        cluster: &crate::Cluster,
+        cluster: &crate::backend::Cluster,
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
     ) -> Result<Posterior> {

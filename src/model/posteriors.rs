@@ -70,7 +70,7 @@ impl Gp {
     #[cfg(feature = "mpi")]
     pub fn fit_targets_distributed<A: Copy + Into<f64>>(
         &self,
-        cluster: &crate::Cluster,
+        cluster: &crate::backend::Cluster,
         x: &ArrayRef2<A>,
         y: &ArrayRef2<f64>,
     ) -> Result<Posteriors> {

@@ -136,7 +136,7 @@ impl Posteriors {
             is_dense(&model.functions().system) || !model.samples().is_empty() || !model.is_linear()
         };
         let predictions =
-            if exact || self.targets.iter().any(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };
+            if exact || self.targets.iter().all(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };
         let error = predictions.iter().fold(0.0, |most, prediction| prediction.latent_std_error.max(most));
         let mut predictions = predictions.into_iter();
         let of_target = |(model, y): (&Posterior, ArrayView1<'_, f64>)| {

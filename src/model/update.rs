@@ -56,7 +56,9 @@ impl Update {
     /// Refuses lists that are not for this many rows.
     pub(super) fn check(&self, rows: usize) -> Result<()> {
         self.noise_variances.iter().try_for_each(|variances| mean_noise(variances, rows).map(drop))?;
-        self.exposures.iter().try_for_each(|exposures| check_exposures(crate::Likelihood::Poisson, exposures, rows))
+        self.exposures
+            .iter()
+            .try_for_each(|exposures| check_exposures(crate::likelihood::Likelihood::Poisson, exposures, rows))
     }
 
     /// The options for a subset of the new rows.

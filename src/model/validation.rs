@@ -135,7 +135,7 @@ impl Posterior {
         let prior = Prior::draw(&data, values, Prior::FEATURES, draws, *seed);
         let (conditioned, report) = Conditioned::new(context, &data, values, prior, None)?;
         let stop = if report.converged() { found.stop } else { report.stop };
-        let report = context.options.accept(crate::Report { stop, ..report })?;
+        let report = context.options.accept(crate::report::Report { stop, ..report })?;
         Ok(Self {
             model: Arc::new(Model::new(data, settings.clone(), values.clone(), conditioned, report)),
             ..self.clone()

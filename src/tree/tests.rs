@@ -48,7 +48,8 @@ fn products_err_by_no_more_than_was_asked() {
         assert!(tree.self_plan.tiers.iter().any(|tier| !tier.links.is_empty()), "{kernel}");
         let check = |found: &Array2<f64>, at: &Points, what: &str| {
             let exact =
-                product(&*engine.host().backend(crate::Precision::F64), tree.space.covariance, at, term).unwrap();
+                product(&*engine.host().backend(crate::report::Precision::F64), tree.space.covariance, at, term)
+                    .unwrap();
             let gap = (found - exact).pow2().mean().unwrap().sqrt();
             assert!(gap < 1.5 * error, "{kernel} in {dims} axes, {what}: {gap:e}");
         };

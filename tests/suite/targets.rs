@@ -344,6 +344,15 @@ fn a_small_model_without_samples_has_every_score() {
     assert_eq!(found.scores(&y).unwrap(), scores);
     assert!(found.scores(&y.slice(s![1..])).is_err() && model.evaluate(&x, &y.slice(s![1..])).is_err());
 
+    // One target is large enough to need samples for its stds, and the other is not.
+    let (many, f, _) = example(3, 4200);
+    let mut both = stack![Axis(1), f, f];
+    both.slice_mut(s![100.., 1]).fill(f64::NAN);
+    let models =
+        given(Likelihood::Gaussian).with_noise_variance(0.01).with_samples(0).fit_targets(&many, &both).unwrap();
+    let all = models.evaluate(&many.slice(s![..9, ..]), &both.slice(s![..9, ..])).unwrap();
+    assert!(all.iter().all(|scores| scores.get("rmse").is_some_and(|rmse| rmse < 0.1)), "{all:?}");
+
     let counts = Gp::default().with_likelihood(Likelihood::Poisson).with_exposures([2.0; 50]);
     let refusal = counts.fit(&x, &y.abs().round()).unwrap().evaluate(&x, &y.abs().round()).unwrap_err();
     assert!(refusal.to_string().contains("with_exposures"), "{refusal}");

@@ -174,7 +174,7 @@ impl Header {
     /// The structure, once the sizes are known to agree.
     pub fn structure(&self, reader: &Reader<'_>) -> Result<Arc<Structure>> {
         let Self { rows, inputs, samples, features, .. } = *self;
-        let damaged = |error: crate::Error| reader.damaged(&error.to_string());
+        let damaged = |error: crate::error::Error| reader.damaged(&error.to_string());
         limits::ROWS
             .check(rows)
             .and(limits::INPUTS.check(inputs))
