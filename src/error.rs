@@ -64,13 +64,24 @@ impl Error {
     }
 }
 
-/// Returns [`Error::InvalidInput`] with a formatted message unless the condition holds.
+/// An [`Error::InvalidInput`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::error::Error::InvalidInput(format!($($message)+)) };
+}
+
+/// Returns that error.
+macro_rules! refuse {
+    ($($message:tt)+) => { return Err($crate::error::invalid!($($message)+)) };
+}
+
+/// Returns that error unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::error::Error::InvalidInput(format!($($message)+)));
+            $crate::error::refuse!($($message)+);
         }
     };
 }
-pub(crate) use require;
+
+pub(crate) use {invalid, refuse, require};

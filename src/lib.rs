@@ -24,6 +24,7 @@
 mod acquire;
 mod backend;
 mod campaign;
+mod choice;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

@@ -7,7 +7,7 @@ use ndarray::{Array1, ArrayRef2, Axis, s};
 
 use crate::backend::Host;
 use crate::dense::Cholesky;
-use crate::error::{Error, Result};
+use crate::error::{Result, invalid};
 use crate::model::Posterior;
 use crate::points::Points;
 
@@ -28,7 +28,7 @@ pub(crate) struct KrigingBeliever {
 fn factor(posterior: &Posterior, points: &Points, noise: &[f64]) -> Result<Cholesky> {
     let covariance = posterior.functions().system.covariance;
     Cholesky::new(Host::Tuned.noisy_gram(covariance, points, noise.iter().copied()))
-        .ok_or_else(|| Error::InvalidInput("the rows lie too close together to be told apart; round the inputs".into()))
+        .ok_or_else(|| invalid!("the rows lie too close together to be told apart; round the inputs"))
 }
 
 impl KrigingBeliever {

@@ -11,7 +11,7 @@ use ndarray::ArrayRef2;
 use super::Thompson;
 use crate::backend::Workload;
 use crate::condition::Functions;
-use crate::error::{Error, Result};
+use crate::error::{Result, refuse};
 use crate::limits;
 use crate::model::Posterior;
 use crate::points::ranges;
@@ -125,11 +125,11 @@ impl<T: Clone> Screen<T> {
         for list in &mut self.lists {
             list.trim();
             let Some((_, best)) = list.held.iter().find(|(_, candidate)| self.taken.insert(candidate.digest)) else {
-                return Err(Error::InvalidInput(format!(
+                refuse!(
                     "a batch of {wanted} was asked for, but only {} of the {} candidates are distinct and neither observed nor pending; ask for fewer, or add candidates",
                     batch.len(),
                     self.seen
-                )));
+                );
             };
             batch.push(best.label.clone());
         }

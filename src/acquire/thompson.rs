@@ -10,7 +10,7 @@ use super::Screen;
 use super::paths::PathSearch;
 use crate::backend::Workload;
 use crate::condition::Functions;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, invalid, require};
 use crate::limits;
 use crate::model::Posterior;
 use crate::points::{Coding, Points, ranges};
@@ -227,7 +227,9 @@ fn untaken(
             return Ok(point.coordinates.row(0).to_owned());
         }
     }
-    Err(Error::InvalidInput("the box has too few distinct points that are neither observed nor pending; widen a bound, or ask for a smaller batch".into()))
+    Err(invalid!(
+        "the box has too few distinct points that are neither observed nor pending; widen a bound, or ask for a smaller batch"
+    ))
 }
 
 #[cfg(test)]

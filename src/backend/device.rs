@@ -3,7 +3,7 @@
 use super::choice::{Description, Machine, Workload};
 use super::visible::Visible;
 use super::{cpu, gpu};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::report::Precision;
 
 /// Where kernel products run.
@@ -74,7 +74,7 @@ impl Device {
     pub(crate) fn named_in_env() -> Result<Option<Self>> {
         let name = std::env::var_os("DUALGP_DEVICE").unwrap_or_default();
         let named = Some(name.to_string_lossy().trim()).filter(|name| !name.is_empty()).map(str::parse).transpose();
-        named.map_err(|error| Error::InvalidInput(format!("in DUALGP_DEVICE, {error}")))
+        named.map_err(|error| invalid!("in DUALGP_DEVICE, {error}"))
     }
 
     /// Why [`Device::Auto`] takes the CPU for a large model, on a machine that seems to have a GPU.
@@ -138,9 +138,9 @@ impl std::str::FromStr for Device {
         let index = name.rsplit_once(':').and_then(|(_, index)| index.parse().ok());
         let mut known = [Self::Auto, Self::Gpu, Self::Cpu, Self::Reference].into_iter().chain(index.map(Self::GpuAt));
         known.find(|device| device.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Error::InvalidInput(format!(
+            invalid!(
                 "there is no device '{name}'; choose from auto, gpu, cpu, reference, or gpu:N for one of several GPUs"
-            ))
+            )
         })
     }
 }

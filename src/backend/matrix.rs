@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::{Host, Space, Term};
 use crate::columnwise::in_runs;
 use crate::dense::{Cholesky, OnProgress};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::kernel::Covariance;
 use crate::points::{Points, ranges, select_rows, subranges};
 use crate::report::Precision;
@@ -34,7 +34,7 @@ pub(crate) struct Neighbourhood {
 
 pub(crate) fn singular() -> Error {
     let cause = "the kernel matrix is singular in f64: the noise variance is too small for so smooth a kernel";
-    Error::InvalidInput(format!("{cause}; raise it, or choose a rougher kernel"))
+    invalid!("{cause}; raise it, or choose a rougher kernel")
 }
 
 impl<'a> Matrix<'a> {

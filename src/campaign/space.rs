@@ -9,7 +9,7 @@ use super::candidates::{self, Labels};
 use super::constraint::{Constraint, project};
 use super::input::{Input, Point, magnitude, round_to};
 use super::spec::{Outcome, Spec};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, invalid, require};
 use crate::random::{Generator, Stream};
 use crate::table::Table;
 use crate::text::listed;
@@ -66,10 +66,7 @@ impl Space {
             for declaration in declared {
                 let input = declaration.kind.clone().map(|kind| declaration.with_kind(kind)).transpose()?;
                 space.inputs.push(input.filter(|input| input.fingerprints().is_none()).ok_or_else(|| {
-                    Error::InvalidInput(format!(
-                        "input '{}': give it a range or levels, or give the space candidates",
-                        declaration.name
-                    ))
+                    invalid!("input '{}': give it a range or levels, or give the space candidates", declaration.name)
                 })?);
             }
         }
@@ -79,7 +76,7 @@ impl Space {
         );
         let mut constraints = Vec::new();
         for text in &spec.constraints {
-            let refuse = |reason| Error::InvalidInput(format!("the constraint '{text}': {reason}"));
+            let refuse = |reason| invalid!("the constraint '{text}': {reason}");
             constraints.extend(Constraint::parse(text, &space.inputs).map_err(refuse)?);
         }
         space.under(&constraints).ok_or_else(|| space.empty_error(&constraints))
@@ -111,10 +108,10 @@ impl Space {
             }
         }
         let texts: Vec<String> = needed.iter().map(|constraint| format!("'{}'", constraint.text)).collect();
-        Error::InvalidInput(format!(
+        invalid!(
             "the space is empty: no values of the inputs were found that meet {}; loosen the constraint, or widen the inputs",
             texts.join(" together with ")
-        ))
+        )
     }
 
     /// The error for a batch that is larger than what is `left`.

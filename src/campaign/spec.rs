@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::input::{Input, Kind, Levels};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, invalid, require};
 use crate::names::fold;
 
 /// The column that says when a row was suggested.
@@ -164,15 +164,15 @@ fn entry<T: serde::de::DeserializeOwned>(role: &str, name: &str, value: &toml::V
         "{name} stands under [{role}s]; move it to the top of the file, above every [section]"
     );
     require!(!name.trim().is_empty(), "an {role} has no name; give it one");
-    value.clone().try_into().map_err(|error: toml::de::Error| {
-        Error::InvalidInput(format!("{role} '{name}': {}", error.to_string().trim().replace('\n', " ")))
-    })
+    value
+        .clone()
+        .try_into()
+        .map_err(|error: toml::de::Error| invalid!("{role} '{name}': {}", error.to_string().trim().replace('\n', " ")))
 }
 
 impl Spec {
     pub fn from_toml(text: &str) -> Result<Self> {
-        toml::from_str(text)
-            .map_err(|error| Error::InvalidInput(format!("the space cannot be read: {error}").trim().into()))
+        toml::from_str(text).map_err(|error| invalid!("the space cannot be read: {error}"))
     }
 
     pub fn input_names(&self) -> impl Iterator<Item = &str> {
@@ -196,7 +196,7 @@ impl Spec {
         let declared = |(name, value): (&String, &toml::Value)| {
             let spec: InputSpec = entry("input", name, value)?;
             let is_log = spec.scale == Some(Spacing::Log);
-            let kind = spec.kind().map_err(|reason| Error::InvalidInput(format!("input '{name}': {reason}")))?;
+            let kind = spec.kind().map_err(|reason| invalid!("input '{name}': {reason}"))?;
             Ok(Declared { name: name.trim().into(), kind, is_log })
         };
         self.inputs.iter().map(declared).collect()

@@ -8,6 +8,7 @@ use super::input::{Dialect, Written};
 use super::output::{Output, has_extension};
 use super::results::as_text;
 use crate::campaign::{ROUND, text_of};
+use crate::error::refuse;
 use crate::names::find;
 use crate::table::Table;
 use crate::table::cell::number;

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::append::decode;
 use super::input::{ReadArgs, Written, read_table};
 use crate::campaign::Spec;
+use crate::error::{invalid, refuse};
 use crate::{Campaign, Error, Result, Table};
 
 /// Where the definition of a space comes from.
@@ -20,7 +21,7 @@ pub enum SpaceSource<'a> {
 pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<Campaign> {
     let place = |error| match (space, error) {
         (SpaceSource::File(path), Error::InvalidInput(reason)) => {
-            Error::InvalidInput(format!("{}: {reason}", path.display()))
+            invalid!("{}: {reason}", path.display())
         }
         (_, error) => error,
     };

@@ -1,10 +1,5 @@
 //! The `dualgp` command line. It is public only for the binary and the Python package, and is not stable API.
 
-/// Returns an input error, which is exit code 2, with a formatted message.
-macro_rules! refuse {
-    ($($message:tt)+) => { return Err(crate::Error::InvalidInput(format!($($message)+))) };
-}
-
 /// Evaluates `$body` with `$x` as the [`input::Matrix`], whatever its type.
 macro_rules! with_matrix {
     ($matrix:expr, $x:ident => $body:expr) => {

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use crate::error::refuse;
 use crate::{Device, Posterior, Posteriors, Result};
 
 use crate::cli::console;

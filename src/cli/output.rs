@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use crate::error::{invalid, refuse};
 use crate::{Error, Result};
 use atomic_write_file::AtomicWriteFile;
 
@@ -24,10 +25,7 @@ fn failed(path: &Path, error: &std::io::Error) -> Error {
         // The reader, such as `head`, has all that it wants.
         std::process::exit(0);
     }
-    Error::InvalidInput(format!(
-        "cannot write {}: {error}; check the folder, its permissions and the free space",
-        path.display()
-    ))
+    invalid!("cannot write {}: {error}; check the folder, its permissions and the free space", path.display())
 }
 
 /// Whether the path has this extension, in any letter case.

@@ -11,6 +11,7 @@ use parquet::schema::types::Type as Field;
 
 use super::input::Type;
 use super::output::{Output, has_extension};
+use crate::error::invalid;
 use crate::table::Cell;
 use crate::table::cell::{DAY, FORMULA_STARTS};
 use crate::text::exact;
@@ -30,7 +31,7 @@ enum Format {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::InvalidInput(format!("the Parquet file cannot be written: {error}; write CSV in its place"))
+    invalid!("the Parquet file cannot be written: {error}; write CSV in its place")
 }
 
 impl Results {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::columnwise::median;
+use crate::error::invalid;
 use crate::names::find;
 use crate::table::{Cell, Encoder, Schema};
-use crate::{Error, Posterior, Result};
+use crate::{Posterior, Result};
 
 /// The most training rows that medians and commonest levels are computed from.
 const TYPICAL_ROWS: usize = 5000;
@@ -20,7 +21,7 @@ pub fn by_column<T>(
     let names: Vec<String> = schema.names().into_iter().map(String::from).collect();
     let mut found: Vec<(usize, T)> = Vec::new();
     for setting in settings {
-        let fault = |reason: String| Error::InvalidInput(format!("{flag} {setting}: {reason}"));
+        let fault = |reason: String| invalid!("{flag} {setting}: {reason}");
         // A name or a level may itself contain `=`, so every split is tried.
         let splits = setting.match_indices('=').map(|(at, _)| (&setting[..at], &setting[at + 1..]));
         let tried = splits.chain([(&**setting, "")]).map(|(name, value)| find(&names, name).map(|at| (at, value)));

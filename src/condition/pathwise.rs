@@ -5,6 +5,7 @@
 //! A trend is first taken from each column.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ndarray::{Array2, Axis, CowArray, Ix2, s};
@@ -100,6 +101,7 @@ impl Conditioned {
         context.check_memory(system.points(), system.len(), prior.columns.len() + all.len() - 1)?;
         merge.note().into_iter().for_each(|note| context.engine.note(note));
 
+        // The right-hand sides: each target over its σ, and then the samples, all without their trends.
         let scaled = |&(data, values): &(&Observations, &Hyperparameters)| {
             let targets = merge.average(&((&data.targets() - values.prior_mean) / values.signal_variance.sqrt()))?;
             require!(
@@ -109,23 +111,11 @@ impl Conditioned {
             Ok(targets)
         };
         let targets: Vec<Array2<f64>> = all.iter().map(scaled).collect::<Result<_>>()?;
-        let mut changed = Vec::new();
-        let mut rhs = match start {
-            Some(Start::Solved(earlier, rows, _)) => {
-                changed.extend(&merge.position[rows..]);
-                changed.sort_unstable();
-                changed.dedup();
-                let mut rhs = Array2::zeros((system.len(), prior.columns.len()));
-                place_rows(&earlier.rhs, &merge.positions(&earlier.support), &mut rhs);
-                place_rows(&sample_rhs(context, &system, &merge.support, &prior, &changed)?, &changed, &mut rhs);
-                rhs
-            }
-            _ => sample_rhs(context, &system, &merge.support, &prior, &Vec::from_iter(0..system.len() as u32))?,
-        };
+        let (mut rhs, changed) = draws_rhs(context, &system, &merge, &prior, start)?;
         prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
         let solved =
             data.structure.inputs.trend.map(|_| Solved::new(context, &system.embedding, &system)).transpose()?;
-        let (trend, first) = solved.map(|(solved, report)| (Arc::new(solved), report)).unzip();
+        let (trend, of_trend) = solved.map(|(solved, report)| (Arc::new(solved), report)).unzip();
         let trend: Trended = trend.map(|solved| (solved.clone(), solved.coefficients(&rhs)));
         let mut detrended = without_trend(&rhs, &trend, &system);
         if all.len() > 1 {
@@ -141,6 +131,8 @@ impl Conditioned {
             hyperparameters: values.to_vec(),
             ..Problem::new(&system, &detrended)
         };
+
+        // The weights: by a cheap update of a solved model if that serves, and otherwise by a solve from any warm start.
         let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
         let quick = match (start, &mut near) {
             (Some(Start::Solved(earlier, _, report)), Some(weights)) if trend.is_none() => earlier.extend(
@@ -155,7 +147,9 @@ impl Conditioned {
             (_, near) => context.solve(&problem, near).map(|(weights, report)| (weights, report, None))?,
         };
         let (base, log_determinant) = bordered.unzip();
-        if let Some(first) = first {
+
+        // The reports, which count the trend's solve too.
+        if let Some(first) = of_trend {
             let passes = first.passes + report.passes;
             let Report { stop, residual, tolerance, .. } = if first.converged() { report.clone() } else { first };
             report = Report { passes, stop, residual, tolerance, ..report };
@@ -172,6 +166,8 @@ impl Conditioned {
         } else if report.tree_error.is_some_and(|error| error > 1e-6) {
             round_to_f32(&mut rhs);
         }
+
+        // Each target's model takes its own column, and all the samples.
         let system = Arc::new(system);
         let position: Arc<[u32]> = merge.position.into();
         let exactness = Exactness::of(&report);
@@ -190,13 +186,10 @@ impl Conditioned {
         let draws = prior.draws();
         let target = |(k, report): (usize, Report)| {
             let turned = |column: usize| (column - 1 + k) % draws;
-            let weights =
-                Array2::from_shape_fn(rhs.dim(), |(i, c)| weights[(i, if c == 0 { k } else { all.len() + turned(c) })]);
-            let target_rhs =
-                Array2::from_shape_fn(
-                    rhs.dim(),
-                    |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] },
-                );
+            let weight = |(i, c)| weights[(i, if c == 0 { k } else { all.len() + turned(c) })];
+            let entry = |(i, c)| if c == 0 { targets[k][(i, 0)] } else { rhs[(i, 1 + turned(c))] };
+            let (weights, target_rhs) =
+                (Array2::from_shape_fn(rhs.dim(), weight), Array2::from_shape_fn(rhs.dim(), entry));
             (model(k, Prior::new(prior.features.clone(), draws, prior.seed, k), weights, target_rhs), report)
         };
         Ok(reports.into_iter().enumerate().map(target).collect())
@@ -249,6 +242,25 @@ impl Conditioned {
         self.functions.columns().outputs_mut(&mut start).mapv_inplace(|weight| weight * rescale);
         start
     }
+}
+
+/// The right-hand sides of the samples, and the rows at which they had to be drawn. A solved model has the others.
+fn draws_rhs(
+    context: &Context<'_>,
+    system: &System,
+    merge: &Merge,
+    prior: &Prior,
+    start: Option<Start<'_>>,
+) -> Result<(Array2<f64>, Vec<u32>)> {
+    let Some(Start::Solved(earlier, rows, _)) = start else {
+        let all = Vec::from_iter(0..system.len() as u32);
+        return Ok((sample_rhs(context, system, &merge.support, prior, &all)?, all));
+    };
+    let changed = Vec::from_iter(BTreeSet::from_iter(merge.position[rows..].iter().copied()));
+    let mut rhs = Array2::zeros((system.len(), prior.columns.len()));
+    place_rows(&earlier.rhs, &merge.positions(&earlier.support), &mut rhs);
+    place_rows(&sample_rhs(context, system, &merge.support, prior, &changed)?, &changed, &mut rhs);
+    Ok((rhs, changed))
 }
 
 /// The system of these rows. It reuses an earlier model's centre, and also its geometry if the rows and the kernel's

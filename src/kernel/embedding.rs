@@ -11,7 +11,7 @@ use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 use super::maps::{EARTH_RADIUS, FARTHEST};
 use super::{Covariance, Input, Nature, Role, Scale, Structure};
 use crate::columnwise::{in_runs, median, of_columns};
-use crate::error::{Result, require};
+use crate::error::{Result, invalid, require};
 use crate::points::{CODE_UNIT, Counts, MOST_LEVELS, Points, level_gap};
 
 #[derive(Clone, Debug)]
@@ -216,9 +216,7 @@ impl Structure {
                 return Ok(());
             };
             let column = &self.inputs.owner(k).name;
-            Err(crate::error::Error::InvalidInput(format!(
-                "{name} has {value} in '{column}' at row {row} (counting from 0), and {rule}"
-            )))
+            Err(invalid!("{name} has {value} in '{column}' at row {row} (counting from 0), and {rule}"))
         };
         if let Some([longitude, latitude]) = self.inputs.sphere {
             let rule = "a latitude is from −90 to 90 degrees; name the longitude first, and check the unit";

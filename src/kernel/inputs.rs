@@ -5,50 +5,29 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Leaf};
-use crate::error::{Error, Result, require};
+use crate::choice::named;
+use crate::error::{Result, invalid, require};
 use crate::names::{find, numbered};
 
-/// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
-/// their uncertainty is in the standard deviations and the samples.
-///
-/// ```
-/// # use dualgp::{*, ndarray::*};
-/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
-/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
-/// let posterior = Gp::default().with_trend(Trend::Linear).fit(&x, &(y + 2.0 * &x.column(0)))?;
-/// assert!((posterior.predict_mean(&array![[50.0]])?[0] - 100.0).abs() < 15.0);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Trend {
-    /// A level, as in ordinary kriging.
-    Constant,
-    /// A level, and a slope for each input.
-    Linear,
-    /// Those, with the inputs' squares and products.
-    Quadratic,
-}
-
-impl std::fmt::Display for Trend {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Constant => "constant",
-            Self::Linear => "linear",
-            Self::Quadratic => "quadratic",
-        })
-    }
-}
-
-impl std::str::FromStr for Trend {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let mut all = [Self::Constant, Self::Linear, Self::Quadratic].into_iter();
-        all.find(|trend| trend.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Error::InvalidInput(format!("there is no trend '{name}'; choose constant, linear or quadratic"))
-        })
+named! {
+    /// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
+    /// their uncertainty is in the standard deviations and the samples.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+    /// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+    /// let posterior = Gp::default().with_trend(Trend::Linear).fit(&x, &(y + 2.0 * &x.column(0)))?;
+    /// assert!((posterior.predict_mean(&array![[50.0]])?[0] - 100.0).abs() < 15.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Trend, "trend" {
+        /// A level, as in ordinary kriging.
+        Constant = "constant",
+        /// A level, and a slope for each input.
+        Linear = "linear",
+        /// Those, with the inputs' squares and products.
+        Quadratic = "quadratic"
     }
 }
 
@@ -133,8 +112,7 @@ impl Inputs {
     /// Takes these columns as longitude and latitude.
     pub fn put_on_globe(&mut self, names: &[String; 2]) -> Result<()> {
         let place = |name: &String| {
-            let at =
-                find(&self.names(), name).map_err(|reason| Error::InvalidInput(format!("in the sphere, {reason}")))?;
+            let at = find(&self.names(), name).map_err(|reason| invalid!("in the sphere, {reason}"))?;
             let column = &self.columns[at];
             require!(
                 column.nature == Nature::Number,
@@ -157,9 +135,7 @@ impl Inputs {
         }
         let names = self.names();
         let family = leaf.family.name();
-        let place = |name: &str| {
-            find(&names, name).map_err(|reason| Error::InvalidInput(format!("in the kernel's {family}, {reason}")))
-        };
+        let place = |name: &str| find(&names, name).map_err(|reason| invalid!("in the kernel's {family}, {reason}"));
         let mut chosen = Vec::new();
         let mut taken = vec![false; names.len()];
         for span in &leaf.columns {

@@ -10,7 +10,7 @@
 
 use super::expression::{Span, is_plain};
 use super::{Family, Leaf, Node, Setting};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::text::{label, printable};
 
 /// In days.
@@ -42,13 +42,13 @@ impl<'a> Parser<'a> {
     fn mistake(&self, from: &str, reason: &str) -> Error {
         let at = self.text[..self.text.len() - from.len()].chars().count();
         let shown: String = self.text.chars().skip(at.saturating_sub(CONTEXT)).take(2 * CONTEXT).collect();
-        Error::InvalidInput(format!(
+        invalid!(
             "the kernel has a mistake at character {}: {}\n  {}\n  {}^",
             at + 1,
             printable(reason),
             printable(&shown),
             " ".repeat(at.min(CONTEXT))
-        ))
+        )
     }
 
     fn take(&mut self, bytes: usize) -> &'a str {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refuse};
 
 /// The user's constraint on one hyperparameter.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,9 +51,7 @@ impl Setting {
         let open = |end: f64| low < high && (end == 0.0 || end == f64::MAX);
         if let Some(bad) = [low, high].into_iter().find(|&end| !(open(end) || end.is_finite() && allowed(end))) {
             let bad = if bad == f64::MIN { f64::NEG_INFINITY } else { bad };
-            return Err(Error::InvalidInput(format!(
-                "the {name} must be {rule}, not {bad:?}; omit it to have it learned"
-            )));
+            refuse!("the {name} must be {rule}, not {bad:?}; omit it to have it learned");
         }
         crate::error::require!(low <= high, "the bounds of the {name} are reversed: {low} is above {high}");
         Ok(())

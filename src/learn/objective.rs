@@ -92,6 +92,8 @@ impl Block {
         factor.solve(&mut alpha);
         let alpha = alpha.remove_axis(Axis(1));
 
+        // The gradient is ½ tr((M − ααᵀ)Aᵢ), and `inverse` becomes M in three steps. A Vecchia group's likelihood is that
+        // of all its rows minus that of its conditioning rows, whose matrix is B. So M starts as A⁻¹ − B⁻¹.
         let mut inverse = if self.given == 0 {
             factor.inverse()
         } else {
@@ -107,6 +109,8 @@ impl Block {
         let implicit = (!scaled.log_curvature_derivatives.is_empty())
             .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
+        // Second, a trend takes A⁻¹H G⁻¹ HᵀA⁻¹ from M, and gives back the same term in B. With G = LLᵀ, `whitened` ends as
+        // L⁻¹HᵀA⁻¹, and `of_given` as L⁻¹HᵀB⁻¹.
         if let Some(trend) = trend {
             let mut whitened = basis.t().to_owned();
             trend.factor.whiten(&mut whitened);
@@ -118,6 +122,7 @@ impl Block {
             add_product(&mut inverse, 1.0, &of_given.t(), &of_given);
         }
         let inverse_sum = inverse.sum().max(0.0);
+        // Third, the conditioning rows have an α of their own, whose outer product has the opposite sign.
         if self.given > 0 {
             let of_given = (&alpha - &new_alpha).insert_axis(Axis(1));
             add_product(&mut inverse, 1.0, &of_given, &of_given.t());

@@ -21,37 +21,9 @@ pub(crate) use quadrature::normal_quantile;
 pub(crate) use sites::{Schedule, Site, Sites};
 pub(crate) use transform::Warp;
 
-use crate::error::{Error, Result, require};
+use crate::choice::named;
+use crate::error::{Result, invalid, require};
 use crate::text::exact;
-
-/// Declares an option that flags and Python name by text.
-macro_rules! named {
-    ($(#[$doc:meta])* $type:ident, $option:literal { $($(#[$variant_doc:meta])* $variant:ident = $name:literal),+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $type {
-            $($(#[$variant_doc])* #[serde(rename = $name)] $variant),+
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(match self { $(Self::$variant => $name),+ })
-            }
-        }
-
-        impl std::str::FromStr for $type {
-            type Err = Error;
-
-            fn from_str(name: &str) -> Result<Self> {
-                match &*name.to_lowercase().replace('_', "-") {
-                    $($name => Ok(Self::$variant),)+
-                    _ => Err(Error::InvalidInput(format!("there is no {} '{name}'; choose from {}", $option, [$($name),+].join(", ")))),
-                }
-            }
-        }
-    };
-}
 
 named! {
     /// The distribution of a measurement, given the latent function f.
@@ -179,7 +151,7 @@ impl TargetOptions {
 /// Fails at the first row that has a refusal.
 fn check_rows<'a>(values: impl IntoIterator<Item = &'a f64>, refusal: impl Fn(f64) -> Option<String>) -> Result<()> {
     let fault = values.into_iter().enumerate().find_map(|(row, &value)| Some((row, refusal(value)?)));
-    fault.map_or(Ok(()), |(row, reason)| Err(Error::InvalidInput(format!("row {row} (counting from 0): {reason}"))))
+    fault.map_or(Ok(()), |(row, reason)| Err(invalid!("row {row} (counting from 0): {reason}")))
 }
 
 /// Why this cannot be an exposure.

@@ -186,7 +186,7 @@ impl<'a> Job<'a> {
         let Model { conditioned, report, data, .. } = self.kept()?;
         // Weights from an iterative solve are not accurate enough to extend when the new solve is a Cholesky
         // factorisation.
-        let is_as_exact = report.solver == Algorithm::Cholesky.name()
+        let is_as_exact = report.solver == Algorithm::Cholesky.to_string()
             || context.algorithm(conditioned.support.len()) != Algorithm::Cholesky;
         let is_solved = report.converged() && is_as_exact && self.target_options.likelihood == Likelihood::Gaussian;
         Some(if is_solved { Start::Solved(conditioned, data.len(), report) } else { Start::Near(conditioned) })

@@ -5,7 +5,7 @@ use ndarray::{Array2, ArrayRef2};
 use super::Gp;
 use super::fit::{digest, identity};
 use crate::backend::{Resident, Space, Term, Workload};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, invalid, require};
 use crate::hyperparameters::Settings;
 use crate::kernel::{Embedding, Setting};
 use crate::limits;
@@ -77,9 +77,7 @@ impl Gp {
         );
         let none = Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false };
         let values = none.fixed(&structure).ok_or_else(|| {
-            Error::InvalidInput(
-                "a bare solve or product learns nothing; give the kernel its lengthscale and signal variance, and each leaf of a sum or product all its values".into(),
-            )
+            invalid!("a bare solve or product learns nothing; give the kernel its lengthscale and signal variance, and each leaf of a sum or product all its values")
         })?;
         Ok((Embedding::new(&structure, points, values.kernel), values.signal_variance))
     }
@@ -101,7 +99,7 @@ impl Gp {
         let shared = settings
             .noise_variance
             .fixed()
-            .ok_or_else(|| Error::InvalidInput("a bare solve learns nothing; give the noise variance".into()))?;
+            .ok_or_else(|| invalid!("a bare solve learns nothing; give the noise variance"))?;
         let noise = self.noise_variances.clone().unwrap_or_else(|| vec![shared; x.nrows()]);
         let context = Context {
             job: Identity {

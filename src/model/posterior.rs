@@ -11,7 +11,7 @@ use super::measured::MeasuredTarget;
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
 use crate::condition::{Conditioned, Functions, Variance};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, invalid, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Kernel, Structure, Trend};
 use crate::observations::Observations;
@@ -122,7 +122,7 @@ impl Model {
     pub fn require_gradients(&self, consequence: &str) -> Result<()> {
         let mut families = self.data.structure.parts.iter().map(|part| part.family);
         families.find(|family| matches!(family, Family::Similarity(_))).map_or(Ok(()), |family| {
-            Err(Error::InvalidInput(format!("the {} kernel compares fingerprints, so it {consequence}", family.name())))
+            Err(invalid!("the {} kernel compares fingerprints, so it {consequence}", family.name()))
         })
     }
 

@@ -13,7 +13,7 @@ use super::runtime::Call;
 use super::shared::Sharing;
 use super::{Gp, Posterior, Prediction, Update};
 use crate::condition::variance;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, invalid, refuse, require};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
@@ -47,9 +47,9 @@ struct Header {
 /// The rows at which target `k` has a value, after checking them.
 fn present(y: &ArrayRef2<f64>, k: usize) -> Result<Vec<u32>> {
     if let Some((row, value)) = y.column(k).into_iter().enumerate().find(|entry| entry.1.is_infinite()) {
-        return Err(Error::InvalidInput(format!(
+        refuse!(
             "y is {value} at row {row}, column {k} (counting from 0); remove that row, or mark the value as missing with NaN"
-        )));
+        );
     }
     Ok((0..y.nrows() as u32).filter(|&row| !y[(row as usize, k)].is_nan()).collect())
 }
@@ -98,9 +98,7 @@ impl Gp {
         let job = |(k, name): (usize, _)| {
             let rows = present(y, k)?;
             require!(!rows.is_empty(), "the target '{name}' has no value in any row; leave it out");
-            self.target_options
-                .check(y.column(k))
-                .map_err(|error| Error::InvalidInput(format!("'{name}', {error}")))?;
+            self.target_options.check(y.column(k)).map_err(|error| invalid!("'{name}', {error}"))?;
             let data =
                 Observations { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
             Ok(Job { data, target: Some(name), settings: whole.settings.clone(), measured: None, ..whole })
@@ -143,9 +141,8 @@ impl Posteriors {
     /// The model of the target with this name. An array's are y1, y2, …
     pub fn target(&self, name: &str) -> Result<&Posterior> {
         let at = crate::names::find(&self.names(), name);
-        at.map(|at| &self.targets[at]).map_err(|_| {
-            Error::InvalidInput(format!("the model has no target '{name}'; choose from {}", listed(&self.names())))
-        })
+        at.map(|at| &self.targets[at])
+            .map_err(|_| invalid!("the model has no target '{name}'; choose from {}", listed(&self.names())))
     }
 
     pub(crate) fn names(&self) -> Vec<String> {

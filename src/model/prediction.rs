@@ -195,7 +195,7 @@ impl Posterior {
         x: &ArrayRef2<A>,
         marginals: &LatentMarginals,
     ) -> Result<Prediction> {
-        let (signal_std, prior_mean) = (self.model.signal_std(), self.prior_mean());
+        let (signal_std, prior_mean) = (self.model.signal_std(), self.model.values.prior_mean);
         let noise = self.relative_noise(x)? * self.noise_variance();
         let at = |row: usize| Predictive {
             mean: marginals.mean[row] * signal_std + prior_mean,

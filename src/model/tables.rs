@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayRef2};
 
 use super::{Gp, Posterior, Posteriors};
-use crate::error::{Error, Result};
+use crate::error::{Result, invalid};
 use crate::kernel::{Family, Leaf, Node};
 use crate::points::Points;
 use crate::table::{Encoded, Encoder, ReadOptions, Schema, Table, Unseen};
@@ -192,9 +192,7 @@ impl Posterior {
             })
         };
         self.labels.schema.get_or_init(read).clone().ok_or_else(|| {
-            Error::InvalidInput(
-                "this model's description of its columns cannot be read; upgrade dualgp, or fit it again".into(),
-            )
+            invalid!("this model's description of its columns cannot be read; upgrade dualgp, or fit it again")
         })
     }
 

@@ -25,7 +25,7 @@ pub(crate) use partition::{partition, partition_rows};
 pub(crate) use repeats::first_occurrences;
 pub(crate) use tree::{LEAF, order_down_to, spatial_order, split_point};
 
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::{columnwise, limits};
 
 /// Rows of real coordinates and of counts. Either part may have no inputs, so that code which is
@@ -63,7 +63,7 @@ pub(crate) fn require_finite(values: &ArrayRef2<f64>, name: &str) -> Result<()> 
         && let Some(((row, column), value)) = values.indexed_iter().find(|(_, value)| !value.is_finite())
     {
         let place = if values.ncols() > 1 { format!("row {row}, column {column}") } else { format!("row {row}") };
-        require!(false, "{name} is {value} at {place} (counting from 0); remove that row or fill the value in");
+        refuse!("{name} is {value} at {place} (counting from 0); remove that row or fill the value in");
     }
     Ok(())
 }

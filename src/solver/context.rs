@@ -79,7 +79,7 @@ impl Context<'_> {
             Algorithm::Sdd => (n * 3.0 * columns as f64, "keep fewer samples, or choose the block solver"),
             _ => (batch * batch * rayon::current_num_threads() as f64, "keep fewer samples, or use smaller blocks"),
         };
-        let job = format!("a {} solve of {rows} rows with {columns} right-hand sides", algorithm.name());
+        let job = format!("a {algorithm} solve of {rows} rows with {columns} right-hand sides");
         let values = n * (3 * points.weight() + 7 * columns + 16) as f64 + extra;
         limits::check_memory(values, &job, remedy)?;
         self.engine.make_room(workload, self.options.precision.unwrap_or(Precision::F32), 8.0 * values, &job)
@@ -88,7 +88,7 @@ impl Context<'_> {
     pub(super) fn report(&self, algorithm: Algorithm, precision: Precision, stop: Stop) -> Report {
         Report {
             device: self.engine.name(precision),
-            solver: algorithm.name().into(),
+            solver: algorithm.to_string(),
             precision,
             stop,
             passes: 0.0,

@@ -173,7 +173,7 @@ impl<'a> Driver<'a> {
                     else {
                         return self.conclude(Stop::Stalled);
                     };
-                    let [slow, next] = [self.route, route].map(|route| route.algorithm().name());
+                    let [slow, next] = [self.route, route].map(|route| route.algorithm());
                     engine.note(format!("{slow} was slow, so {next} went on after {passes:.1} passes"));
                     self.route = route;
                     drop(method);

@@ -4,29 +4,25 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer};
 
+use crate::choice::named;
 use crate::error::{Error, Result, require};
 use crate::limits;
 use crate::report::{Precision, Report, Stop};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Algorithm {
-    #[default]
-    Auto,
-    Block,
-    Sdd,
-    Cg,
-    Cholesky,
-    Tree,
+named! {
+    #[derive(Default)]
+    Algorithm, "solver" {
+        #[default]
+        Auto = "auto",
+        Block = "block",
+        Sdd = "sdd",
+        Cg = "cg",
+        Cholesky = "cholesky",
+        Tree = "tree"
+    }
 }
 
 impl Algorithm {
-    const ALL: [Self; 6] = [Self::Auto, Self::Block, Self::Sdd, Self::Cg, Self::Cholesky, Self::Tree];
-
-    pub fn name(self) -> &'static str {
-        ["auto", "block", "sdd", "cg", "cholesky", "tree"][self as usize]
-    }
-
-    /// The default budget of passes. SDD is limited by its number of steps instead.
     pub fn usual_budget(self) -> f64 {
         match self {
             Self::Auto | Self::Block | Self::Cholesky => 300.0,
@@ -147,7 +143,7 @@ impl Options {
         require!(
             matches!(self.algorithm, Algorithm::Auto | Algorithm::Sdd) || !self.has_sdd_settings(),
             "step size, momentum, averaging and steps are settings of sdd, not of {}; omit them, or choose sdd",
-            self.algorithm.name()
+            self.algorithm
         );
         require!(
             self.algorithm != Algorithm::Tree || self.precision != Some(Precision::F32),
@@ -162,19 +158,5 @@ impl Options {
             require!(self.algorithm != Algorithm::Cholesky, "cholesky has no passes to fix; choose block, cg or sdd");
         }
         limits::STEP_ROWS.check(self.batch_size.unwrap_or(1))
-    }
-}
-
-impl std::str::FromStr for Algorithm {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let found = Algorithm::ALL.into_iter().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| {
-            Error::InvalidInput(format!(
-                "there is no solver '{name}'; choose from {}",
-                Algorithm::ALL.map(Algorithm::name).join(", ")
-            ))
-        })
     }
 }

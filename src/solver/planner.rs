@@ -16,7 +16,7 @@ use super::stopping::held_out_error::HeldOutError;
 use super::stopping::passes::PassCounter;
 use super::system::System;
 use crate::backend::Matrix;
-use crate::error::{Error, Result};
+use crate::error::{Result, refuse};
 use crate::report::Precision;
 use crate::tree::{Tree, few_axes};
 
@@ -229,7 +229,7 @@ impl<'a> Planner<'a> {
                     Some(_) => tree.is_none().then_some("cannot expand this kernel accurately enough on these rows"),
                 };
                 if let Some(cause) = cause {
-                    return Err(Error::InvalidInput(format!("the tree solver {cause}; choose auto or block")));
+                    refuse!("the tree solver {cause}; choose auto or block");
                 }
                 self.tree = tree;
                 Route::Tree

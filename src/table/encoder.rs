@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Cell, Column, Kind, Schema, Unseen};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::likelihood::TargetOptions;
 use crate::note::Note;
 use crate::points::MOST_LEVELS;
@@ -209,10 +209,10 @@ impl Encoder {
         let cause =
             emptiest.map_or("the target".into(), |(column, count)| format!("'{}', which lacks {count}", column.name));
         match (kept, dropped) {
-            (0, 0) => Err(Error::InvalidInput(format!("{name} has no rows of data; give at least one"))),
-            (0, _) => Err(Error::InvalidInput(format!(
+            (0, 0) => Err(invalid!("{name} has no rows of data; give at least one")),
+            (0, _) => Err(invalid!(
                 "all {dropped} rows of {name} have a missing value, as in {cause}; fill it in, or leave an empty input out"
-            ))),
+            )),
             (_, 0) => Ok(None),
             _ => Ok(Some(format!(
                 "{name}: dropped {dropped} of {} rows for missing values, as in {cause}",

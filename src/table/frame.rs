@@ -7,7 +7,7 @@ use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
 use super::cell::{Marks, is_local_date, plain};
 use super::{Cell, Column, Encoder, Kind, Schema, grow};
-use crate::error::{Error, Result, require};
+use crate::error::{Error, Result, invalid, refuse, require};
 use crate::names;
 
 /// Named columns of numbers, dates and text, for [`Gp::fit_table`](crate::Gp::fit_table) and
@@ -263,7 +263,7 @@ impl<'a> Table<'a> {
         require!(!self.names.is_empty(), "the table has no input column; give at least one");
         let mut seen = HashSet::new();
         if let Some(name) = self.names.iter().find(|name| !seen.insert(name.trim())) {
-            return Err(Error::InvalidInput(format!("two inputs are both named '{name}'; rename one")));
+            refuse!("two inputs are both named '{name}'; rename one");
         }
         let find = |listed: &[String]| names::find_all(&self.names, listed).map_err(Error::InvalidInput);
         let categorical = find(&reading.categorical)?;
@@ -312,9 +312,7 @@ impl<'a> Table<'a> {
         let targets: Vec<_> = targets.iter().flat_map(|table| table.names.iter().zip(&table.columns)).collect();
         let lengths = positions.iter().map(|&at| (&self.names[at], self.columns[at].len()));
         let count = common_length(lengths.chain(targets.iter().map(|&(name, values)| (name, values.len()))))?;
-        let fault = |row: usize, name: &str, reason: String| {
-            Error::InvalidInput(format!("{}, column '{name}': {reason}", self.place(row)))
-        };
+        let fault = |row: usize, name: &str, reason: String| invalid!("{}, column '{name}': {reason}", self.place(row));
         let mut codes = Vec::new();
         grow(&mut codes, count * columns.len(), "the table")?;
         let mut y = Vec::new();

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use super::cell::{is_missing, number};
 use super::{Cell, Table};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 use crate::names;
 use crate::text::label;
 
 impl Table<'_> {
     pub(crate) fn column(&self, name: &str) -> Result<usize> {
-        names::find(&self.names, name).map_err(|reason| Error::InvalidInput(format!("{}: {reason}", self.title)))
+        names::find(&self.names, name).map_err(|reason| invalid!("{}: {reason}", self.title))
     }
 
     pub(crate) fn text(&self, row: usize, column: usize) -> Cow<'_, str> {
@@ -22,7 +22,7 @@ impl Table<'_> {
     }
 
     pub(crate) fn fault(&self, row: usize, column: usize, reason: &str) -> Error {
-        Error::InvalidInput(format!("{}, {}, column '{}': {reason}", self.title, self.place(row), self.names[column]))
+        invalid!("{}, {}, column '{}': {reason}", self.title, self.place(row), self.names[column])
     }
 
     /// A finite number, unless the cell is missing. Anything else is an error with this `remedy`.

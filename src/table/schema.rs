@@ -8,42 +8,31 @@ use ndarray::{Array2, ArrayViewMut1};
 use serde::{Deserialize, Serialize};
 
 use super::{Cell, Column, Kind};
-use crate::error::{Error, Result};
+use crate::choice::named;
+use crate::error::Result;
 use crate::kernel::{Input, Nature};
 use crate::points::Coding;
 use crate::{limits, names};
 
-/// What a level that training did not have means in a later table.
-///
-/// ```
-/// # use dualgp::{*, ndarray::*};
-/// # let table = Table::new().with_text("soil", ["clay", "sand", "clay"]).with_numbers("crop", &[4.1, 2.3, 4.4]);
-/// let posterior = Gp::default().fit_table(&table, "crop")?;
-/// let query = Table::new().with_text("soil", ["peat"]);
-/// assert!(posterior.encode(&query).is_err());
-/// assert!(posterior.with_unseen(Unseen::Prior).encode(&query).is_ok());
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Unseen {
-    /// It is refused.
-    #[default]
-    Error,
-    /// It is a new level, as far from the known ones as they are from each other. The other inputs still count.
-    Prior,
-}
-
-impl std::str::FromStr for Unseen {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "error" => Ok(Self::Error),
-            "prior" => Ok(Self::Prior),
-            _ => Err(Error::InvalidInput(format!("unseen cannot be '{name}'; choose error or prior"))),
-        }
+named! {
+    /// What a level that training did not have means in a later table.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// # let table = Table::new().with_text("soil", ["clay", "sand", "clay"]).with_numbers("crop", &[4.1, 2.3, 4.4]);
+    /// let posterior = Gp::default().fit_table(&table, "crop")?;
+    /// let query = Table::new().with_text("soil", ["peat"]);
+    /// assert!(posterior.encode(&query).is_err());
+    /// assert!(posterior.with_unseen(Unseen::Prior).encode(&query).is_ok());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[derive(Default)]
+    Unseen, "treatment of unseen levels" {
+        /// It is refused.
+        #[default]
+        Error = "error",
+        /// It is a new level, as far from the known ones as they are from each other. The other inputs still count.
+        Prior = "prior"
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. The command line is on top, and may use anything.
-const LAYERS: &str = "text names report error note limits random simd columnwise progress storage dense points kernel \
+const LAYERS: &str = "text names report error choice note limits random simd columnwise progress storage dense points kernel \
     likelihood observations hyperparameters table backend tree vecchia solver condition learn model acquire campaign cli";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {

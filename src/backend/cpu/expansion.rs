@@ -14,7 +14,7 @@ use super::profile::{COSINE, Formula, add_level, profile, with_profile};
 use super::sum_derivatives::SumPoint;
 use crate::backend::tiles::{Line, Tiles};
 use crate::backend::{Basis, Expansion, Space, Term};
-use crate::error::{Error, Result};
+use crate::error::{Result, invalid};
 use crate::kernel::Profile;
 use crate::points::{Points, code_places};
 
@@ -60,7 +60,7 @@ impl<T: Real> Expansion for Packed<T> {
 
     fn derivatives(&self, points: &Points, chosen: &[u32], common: f64) -> Result<Array2<f64>> {
         if points.counts.dims() > 0 {
-            return Err(Error::InvalidInput("counts have no gradient; use a Matérn or RBF kernel for that".into()));
+            return Err(invalid!("counts have no gradient; use a Matérn or RBF kernel for that"));
         }
         let targets = matches!(self.sources, Sources::Factors(_)).then(|| Targets::new(self.space, points));
         let width = points.dims() + 1;

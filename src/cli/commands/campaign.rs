@@ -13,6 +13,7 @@ use crate::cli::options::DeviceArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
 use crate::cli::{console, json, plot};
+use crate::error::refuse;
 use crate::table::Table;
 use crate::text::{label, short};
 use crate::{Campaign, Experiment, Result};

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use crate::cli::{console, maybe};
+use crate::error::refuse;
 use crate::likelihood::TargetOptions;
 use crate::solver::Options as SolverOptions;
 use crate::table::{Column, Kind};

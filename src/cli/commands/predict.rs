@@ -1,5 +1,6 @@
 //! `dualgp predict`.
 
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Prediction, Result};
 use ndarray::{Array2, Axis, s};

@@ -9,6 +9,7 @@ use crate::cli::input::{Chunk, GridArgs, Queries, ReadArgs};
 use crate::cli::options::ModelArgs;
 use crate::cli::output::Output;
 use crate::cli::results::Results;
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Posteriors, Result};
 

@@ -2,6 +2,7 @@
 
 use ndarray::{Array2, Axis};
 
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Result};
 

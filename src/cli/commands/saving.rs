@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::cli::{console, maybe, report};
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::{Error, Posterior, Posteriors, Result, Solver};
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::cli::{maybe, settings};
+use crate::error::{refuse, require};
 use crate::solver::Options as SolverOptions;
 use crate::table::Cell;
 use crate::table::cell::format_date;
@@ -111,12 +112,11 @@ impl Args {
         let lacking =
             schema.names().into_iter().enumerate().filter(|(at, _)| bounds.iter().all(|bound| bound.0 != *at));
         let lacking: Vec<&str> = lacking.map(|(_, name)| name).collect();
-        if !lacking.is_empty() {
-            refuse!(
-                "a bound is missing for {}; give --bound NAME=LOW:HIGH for each input, or NAME=VALUE to hold it fixed",
-                lacking.join(", ")
-            );
-        }
+        require!(
+            lacking.is_empty(),
+            "a bound is missing for {}; give --bound NAME=LOW:HIGH for each input, or NAME=VALUE to hold it fixed",
+            lacking.join(", ")
+        );
         let corners = schema
             .expand([0, 1].iter().flat_map(|&side| bounds.iter().map(move |(_, (range, _))| range[side])).collect())?;
         let batch = thompson.suggest(model, corners.columns().into_iter().map(|ends| ends[0]..=ends[1]))?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::cli::maybe;
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::table::Schema;
 use crate::{Result, Unseen, Update};

@@ -10,6 +10,7 @@ use crate::cli::options::{ModelArgs, for_each_target};
 use crate::cli::output::Output;
 use crate::cli::report::print_scores;
 use crate::cli::results::Results;
+use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Queries, ReadArgs, Record, Records, Source, Type};
 use crate::cli::{console, settings};
+use crate::error::refuse;
 use crate::table::cell::{date, format_date};
 use crate::table::{Cell, Column, Schema};
 use crate::{Posterior, Result, limits};

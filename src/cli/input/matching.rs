@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Source, Type, Use, fps};
 use crate::Result;
+use crate::error::refuse;
 use crate::names::find_all;
 use crate::table::Schema;
 use crate::text::listed;

@@ -30,6 +30,7 @@ pub use observations::{Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
 pub use whole::{Written, read_table};
 
+use crate::error::invalid;
 use crate::names::find;
 use crate::table::cell::Cell;
 use crate::table::{Column, Encoder, Kind, Schema, cell};
@@ -203,8 +204,7 @@ impl Source {
     /// `expects` help to tell the header from a title.
     pub fn open(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self> {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        let source = Self::recognise(path, options, expects)
-            .map_err(|reason| Error::InvalidInput(format!("{name}: {reason}")))?;
+        let source = Self::recognise(path, options, expects).map_err(|reason| invalid!("{name}: {reason}"))?;
         Ok(Self { name, ..source })
     }
 
@@ -324,7 +324,7 @@ impl Source {
 
     /// An error about the whole file.
     fn error(&self, reason: &str) -> Error {
-        Error::InvalidInput(format!("{}: {reason}", self.name))
+        invalid!("{}: {reason}", self.name)
     }
 
     /// Reads a noise variance or an exposure. `refusal` says why a value is invalid, if it is.

@@ -8,6 +8,7 @@ use ndarray::Array2;
 use super::batch::Batch;
 use super::{ReadArgs, Record, Refusal, Source};
 use crate::cli::console;
+use crate::error::refuse;
 use crate::likelihood::{TargetOptions, exposure_refusal};
 use crate::table::{Column, Encoder, Schema, grow};
 use crate::text::listed;

@@ -7,6 +7,7 @@ use csv::StringRecord;
 use super::dialect::Dialect;
 use super::{ReadArgs, Record, Source, Use};
 use crate::Result;
+use crate::error::refuse;
 use crate::table::{Cell, Table};
 
 /// How a text table was written: its dialect, and each row's cells as they stand in the file.

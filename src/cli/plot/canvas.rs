@@ -11,6 +11,7 @@ use plotters::prelude::*;
 use resvg::{tiny_skia, usvg};
 
 use super::axis::Chart;
+use crate::error::{invalid, refuse};
 use crate::{Error, Result};
 
 pub(super) const FONT: &str = "DejaVu Sans, sans-serif";
@@ -27,7 +28,7 @@ pub(super) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 pub(super) struct Underlay(String);
 
 fn failed(error: impl std::fmt::Display) -> Error {
-    Error::InvalidInput(format!("the picture could not be drawn: {error}"))
+    invalid!("the picture could not be drawn: {error}")
 }
 
 impl Underlay {

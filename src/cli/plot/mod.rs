@@ -16,6 +16,7 @@ pub use canvas::{is_png, png};
 pub use progress::campaign;
 use subject::Subject;
 
+use crate::error::refuse;
 use crate::names::find;
 use crate::{Error, Posterior, Result};
 
