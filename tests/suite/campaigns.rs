@@ -192,7 +192,7 @@ fn two_goals_spread_along_their_front() {
     let front: Vec<[f64; 2]> = campaign.best().unwrap().iter().map(|row| at(row, ["f", "g"])).collect();
     assert!(front.windows(2).all(|pair| pair[0][0] < pair[1][0] && pair[0][1] < pair[1][1]));
     let volume: f64 = front.windows(2).map(|pair| (pair[1][0] - pair[0][0]) * pair[0][1].max(0.0)).sum();
-    assert!(volume > 0.87 * 2.0 / 3.0, "{volume}");
+    assert!(volume > 0.92 * 2.0 / 3.0, "{volume}");
 }
 
 #[test]

@@ -41,6 +41,8 @@ fn smooth_problems_are_within_one_percent_and_say_how_near() {
         let (model, _, gap) = against_dense(&gp, &x, &y);
         let stated = model.report().estimated_gap.unwrap();
         assert!(gap < 0.01 && stated < 0.01 && gap < 2.0 * stated + 1e-4, "{gap}: {:?}", model.report());
+        // In two inputs, CG's preconditioner is nearly exact. `auto` takes the tree there, whose passes cost far less than
+        // n² and are many more, so a bound on passes says nothing of it.
         assert!((dims, solver) != (2, "cg") || model.report().passes < 4.0, "{:?}", model.report());
     }
 }

@@ -32,7 +32,8 @@ fn a_period_is_learned_with_no_start() {
         let text = model.kernel().to_string();
         let found = model.hyperparameters().iter().find(|one| one.name == "periodic_3.period").unwrap().value;
         assert!((found / (1e3 * period) - 1.0).abs() < 0.01 && error < 0.5, "{rows} rows: {error} from {text}");
-        // A very short summand and the noise cannot be told apart, so this tests what they give together.
+        // No bound on the noise alone can hold. A Matérn summand whose lengthscale is under the rows' spacing is white
+        // noise too, and the likelihood is flat between the two. So this tests what they give together.
         assert_near(rms(&model.validate().unwrap().observed_std), 0.11, 0.04, &text);
     }
 }
