@@ -113,7 +113,8 @@ fn classes_and_counts_are_learned_on_small_and_large_data() {
 fn copies_of_rows_do_not_drive_the_variance_of_classes_or_counts_up() {
     let (x, f, noise) = example(7, 900);
     let rows: Vec<usize> = (0..300).chain(0..100).collect();
-    // Classes keep their copies, which costs new rows a little.
+    // Counts lose their copies in learning, and their slack is what the copies cost in the posterior alone. That slack
+    // does not hold for classes, which keep theirs: a table with copied records is asked about copies too.
     for (likelihood, slack) in [(Likelihood::Bernoulli, 0.07), (Likelihood::Poisson, 0.04)] {
         let y = measure(likelihood, &f, &noise);
         let surprise = |rows: &[usize]| {
@@ -208,13 +209,13 @@ fn a_plain_fit_names_the_option_that_would_help() {
     let (x, f, noise) = example(2, 500);
     for (y, option) in [
         (&f + 0.2 * &noise, None),
-        (measure(Likelihood::Bernoulli, &f, &noise), Some("--likelihood bernoulli")),
-        (measure(Likelihood::StudentT, &f, &noise), Some("--likelihood student-t")),
-        ((&f + 0.4 * &noise).exp(), Some("--transform auto")),
-        (&f + x.column(0).mapv(|x| 0.03 * 20f64.powf(x)) * &noise, Some("--noise varying")),
+        (measure(Likelihood::Bernoulli, &f, &noise), Some("`with_likelihood(Likelihood::Bernoulli)`")),
+        (measure(Likelihood::StudentT, &f, &noise), Some("`with_likelihood(Likelihood::StudentT)`")),
+        ((&f + 0.4 * &noise).exp(), Some("`with_transform(Transform::Auto)`")),
+        (&f + x.column(0).mapv(|x| 0.03 * 20f64.powf(x)) * &noise, Some("`with_noise(Noise::Varying)`")),
     ] {
         let model = Gp::default().with_samples(0).fit(&x, &y).unwrap();
-        let notes: Vec<_> = model.report().notes.iter().filter(|note| note.contains("--")).collect();
+        let notes: Vec<_> = model.report().notes.iter().filter(|note| note.contains("`with_")).collect();
         assert!(
             notes.len() == usize::from(option.is_some()) && option.is_none_or(|option| notes[0].contains(option)),
             "{option:?}: {notes:?}"
@@ -379,12 +380,4 @@ fn a_job_that_learns_more_than_one_targets_hyperparameters_resumes_from_its_chec
             assert!(rms(&(resumed.predict_mean(&x).unwrap() - fresh.predict_mean(&x).unwrap())) < 1e-3);
         }
     }
-}
-
-#[test]
-fn advice_names_the_setter_that_would_help() {
-    let (x, f, _) = example(1, 40);
-    let model = Gp::default().fit(&x, &f.mapv(|f| f64::from(f > 0.0))).unwrap();
-    let notes = &model.report().notes;
-    assert!(notes.iter().any(|note| note.contains("`with_likelihood(Likelihood::Bernoulli)`")), "{notes:?}");
 }

@@ -91,8 +91,7 @@ fn settings_reach_the_model() {
         "{report}"
     );
     assert!(
-        desk.ok("predict model data.csv").starts_with("mean\n")
-            && desk.json("evaluate model data.csv")["nll"].is_null()
+        desk.ok("predict model data.csv").starts_with("mean\n") && desk.json("evaluate model data.csv")["nll"].is_f64()
     );
     let sdd = "--solver sdd --step-size 0.5 --momentum 0.5 --averaging 0.1 --batch-size 16 --steps 10 --precision f64 --max-time 10m";
     desk.fails(

@@ -73,3 +73,12 @@ fn several_targets_have_their_names_in_the_results() {
     desk.ok("plot m.dgp all.csv --drop-missing --target gappy -o m.svg");
     desk.ok("suggest m.dgp --target gappy --batch 2 --maximize --bound x=0:7");
 }
+
+#[test]
+fn advice_names_a_flag_and_the_report_names_each_hyperparameter() {
+    let desk = Desk::new();
+    desk.write("classes.csv", format!("x,y\n{}", (0..30).map(|i| format!("{i},{}\n", i / 15)).collect::<String>()));
+    let report = desk.json("fit classes.csv --target y -o model");
+    assert!(report["notes"].to_string().contains("; --likelihood bernoulli gives one"), "{report}");
+    assert_eq!(report["hyperparameters"]["lengthscale[x]"].as_f64(), Some(report["lengthscale"][0].as_f64().unwrap()));
+}
