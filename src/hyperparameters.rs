@@ -1,5 +1,7 @@
 //! Hyperparameters in the user's units, and the user's constraints on them.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::{Role, Setting, Structure};
@@ -36,7 +38,14 @@ impl Hyperparameters {
             let family = structure.parts[of.leaf].family.name();
             if structure.is_simple { name } else { format!("{family}_{}.{name}", of.leaf + 1) }
         });
-        kernel.chain(["signal_variance", "noise_variance", "prior_mean"].map(String::from)).collect()
+        // A column may have the name of another's level, such as `soil=clay`.
+        let mut uses = HashMap::new();
+        let distinct =
+            kernel.map(|name| match *uses.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+                1 => name,
+                count => format!("{name}#{count}"),
+            });
+        distinct.chain(["signal_variance", "noise_variance", "prior_mean"].map(String::from)).collect()
     }
 
     pub fn from_slice(structure: &Structure, values: &[f64]) -> Option<Self> {

@@ -48,6 +48,8 @@ impl fmt::Display for Note<'_> {
             (CommandLine, Self::Choice(name, value) | Self::Item(name, value)) => write!(f, "--{name} {value}"),
             (Python, Self::Name(name)) => write!(f, "`{name}`"),
             (Python, Self::Switch(name)) => write!(f, "`{name}=True`"),
+            // scikit-learn reserves `transform` for a method.
+            (Python, Self::Choice("transform", value)) => write!(f, "`target_transform={value:?}`"),
             (Python, Self::Choice(name, value)) => write!(f, "`{name}={value:?}`"),
             (Python, Self::Item(name, item)) => write!(f, "`{name}=[{item:?}]`"),
             (Rust, Self::Name(name)) => write!(f, "`with_{name}`"),

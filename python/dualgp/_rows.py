@@ -27,6 +27,8 @@ class Estimator(Protocol):
 
     def _fitted(self) -> _core.Model: ...
 
+    def _target_names(self) -> list[str]: ...
+
 
 class Rows(NamedTuple):
     """The complete rows of a table, as the model's inputs and targets."""
@@ -108,11 +110,25 @@ def _is_ready(estimator: Estimator, X: Any) -> bool:
     )
 
 
+def _in_order(estimator: Estimator, y: Any) -> Any:
+    """A frame of several targets, with its columns in the model's order. Other names are matched by position."""
+    columns = list(getattr(y, "columns", ()))
+    if len(columns) < 2:
+        return y
+    given, known = [str(column) for column in columns], estimator._target_names()
+    if sorted(given) == sorted(known):
+        return y[[columns[given.index(name)] for name in known]]
+    if any(name in known and known.index(name) != place for place, name in enumerate(given)):
+        raise ValueError(f"y has the columns {given}, and the model's targets are {known}; give those")
+    return y
+
+
 def read(estimator: Estimator, X: Any, y: Any = None, *, observed: bool = False) -> Rows:
     """Rows for a fitted estimator. Those that are `observed` need targets, and may have no new level."""
     has_targets = observed or y is not None
     if not has_targets and _is_ready(estimator, X):
         return Rows(X, np.empty((0, 0)), np.ones(len(X), np.bool_))
+    y = _in_order(estimator, y)
     if _needs_schema(estimator, X, y):
         table = frame(X, estimator._columns or estimator.input_names_.tolist())
         targets = target(y) if has_targets else None

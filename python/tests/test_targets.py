@@ -73,3 +73,22 @@ def test_hyperparameters_have_names_and_advice_names_keywords():
         "prior_mean": model.prior_mean_,
     }
     assert any('`likelihood="bernoulli"`' in note for note in model.report_["notes"])
+
+
+def test_a_frame_of_targets_is_matched_by_name():
+    x = np.linspace(0, 10, 40)[:, None]
+    y = pd.DataFrame({"small": np.sin(x[:, 0]), "large": 100 + 10 * np.cos(x[:, 0])})
+    model, swapped = GaussianProcessRegressor().fit(x[::2], y[::2]), y[["large", "small"]]
+    assert model.evaluate(x, swapped) == model.evaluate(x, y)
+    assert model.update(x[1::2], swapped[1::2]).evaluate(x, y)["small"]["rmse"] < 0.01
+    with pytest.raises(ValueError, match="the model's targets are"):
+        model.evaluate(x, swapped.rename(columns={"small": "other"}))
+
+
+def test_advice_to_transform_can_be_followed():
+    generator = np.random.default_rng(0)
+    x = generator.random((400, 1))
+    y = np.exp(2 * np.sin(6 * x[:, 0]) + 0.4 * generator.standard_normal(400))
+    (note,) = GaussianProcessRegressor().fit(x, y).report_["notes"]
+    keyword, value = note.split("`")[1].split("=")
+    assert GaussianProcessRegressor(**{keyword: value.strip('"')}).fit(x, y).target_transform_ == "log"

@@ -176,7 +176,7 @@ impl Posterior {
     pub(super) fn require_linear(&self, what: &str) -> Result<()> {
         require!(
             self.is_linear(),
-            "this model's target is transformed, a class or a count, so it has {what} only on its latent scale; ask for the latent model"
+            "this model's target is transformed, a class or a count, so it has {what} only on its latent scale; ask `latent()` for it"
         );
         Ok(())
     }

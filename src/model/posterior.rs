@@ -57,7 +57,8 @@ pub struct Posterior {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Hyperparameter {
-    /// Such as `lengthscale[time]` or `noise_variance`. In a sum or product, a leaf's are named after its family and
+    /// Such as `lengthscale[time]` or `noise_variance`. Unless the kernel is one RBF or Matérn leaf on all inputs, a
+    /// leaf's are named after its family and
     /// its place from 1, as in `periodic_3.period`.
     pub name: String,
     /// In the data's own units, on the latent scale.

@@ -77,6 +77,12 @@ impl Prediction {
     /// The log density of each query's measurement, in the target's own unit. For a class or a count it is a log
     /// probability.
     pub fn log_density(&self, y: &ndarray::ArrayRef1<f64>) -> Result<Array1<f64>> {
+        self.check_targets(y)?;
+        Ok(self.each(|row, at| self.warped.log_density(at, y[row])))
+    }
+
+    /// Refuses targets that are not one for each query, or that the likelihood cannot have.
+    pub(super) fn check_targets(&self, y: &ndarray::ArrayRef1<f64>) -> Result<()> {
         require!(
             y.len() == self.predictives.len(),
             "there are {} targets for {} queries; give one for each",
@@ -88,8 +94,7 @@ impl Prediction {
             transform: self.warped.warp.domain(),
             ..TargetOptions::default()
         }
-        .check(y)?;
-        Ok(self.each(|row, at| self.warped.log_density(at, y[row])))
+        .check(y)
     }
 
     /// For counts at these exposures, one for each query, in place of an exposure of 1.

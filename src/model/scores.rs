@@ -4,7 +4,7 @@ use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
 use super::{Posterior, Posteriors, Prediction};
 use crate::condition::variance::is_dense;
-use crate::error::{Result, require};
+use crate::error::{Result, refuse, require};
 use crate::likelihood::Likelihood;
 
 /// How well predictions meet known targets.
@@ -93,10 +93,25 @@ fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Predict
 }
 
 impl Prediction {
-    /// The scores at these targets, one for each query.
+    /// The scores at these targets, one for each query. NaN is a missing target.
     pub fn scores(&self, y: &ArrayRef1<f64>) -> Result<Scores> {
-        scores(y, &self.mean, Some(self))
+        self.check_targets(y)?;
+        let rows = known_rows(y)?;
+        scores(&y.select(Axis(0), &rows), &self.mean.select(Axis(0), &rows), Some(&self.clone().select(&rows)))
     }
+}
+
+/// The rows that have a target.
+fn known_rows(y: &ArrayRef1<f64>) -> Result<Vec<usize>> {
+    if let Some(row) = y.iter().position(|y| y.is_infinite()) {
+        refuse!(
+            "y is {} at row {row} (counting from 0); remove that row, or mark the value as missing with NaN",
+            y[row]
+        );
+    }
+    let rows: Vec<usize> = (0..y.len()).filter(|&row| !y[row].is_nan()).collect();
+    require!(!rows.is_empty(), "no row has a target to score; give at least one");
+    Ok(rows)
 }
 
 impl Posterior {
@@ -127,9 +142,10 @@ impl Posteriors {
     ) -> Result<(Vec<Scores>, f64)> {
         require!(
             y.dim() == (x.nrows(), self.targets.len()),
-            "y has {} rows of {} targets; give the model's {} for each row of x",
+            "y is {} × {}, and must be {} × {}; give a row for each row of x, and a column for each target",
             y.nrows(),
             y.ncols(),
+            x.nrows(),
             self.targets.len()
         );
         let has_stds = |model: &Posterior| {
@@ -139,13 +155,15 @@ impl Posteriors {
             if exact || self.targets.iter().all(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };
         let error = predictions.iter().fold(0.0, |most, prediction| prediction.latent_std_error.max(most));
         let mut predictions = predictions.into_iter();
-        let of_target = |(model, y): (&Posterior, ArrayView1<'_, f64>)| {
-            let rows: Vec<usize> = (0..y.len()).filter(|&row| !y[row].is_nan()).collect();
-            let known = y.select(Axis(0), &rows);
-            match predictions.next() {
-                _ if rows.is_empty() => Ok(Scores::default()),
-                Some(prediction) => prediction.of_rows(&y, noise, exposures)?.select(&rows).scores(&known),
-                None => scores(&known, &model.predict_mean(x)?.select(Axis(0), &rows), None),
+        let is_missing = |y: &f64| y.is_nan();
+        let has_any = !y.iter().all(is_missing);
+        let of_target = |(model, y): (&Posterior, ArrayView1<'_, f64>)| match predictions.next() {
+            // One of several targets may have no test rows.
+            _ if has_any && y.iter().all(is_missing) => Ok(Scores::default()),
+            Some(prediction) => prediction.of_rows(&y, noise, exposures)?.scores(&y),
+            None => {
+                let rows = known_rows(&y)?;
+                scores(&y.select(Axis(0), &rows), &model.predict_mean(x)?.select(Axis(0), &rows), None)
             }
         };
         Ok((self.targets.iter().zip(y.columns()).map(of_target).collect::<Result<_>>()?, error))

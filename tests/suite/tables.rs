@@ -173,3 +173,11 @@ fn far_queries_and_values_on_their_bounds_get_one_note() {
     assert_eq!(model.range_note(&array![[1.2, -0.2]]).unwrap(), None);
     assert!(model.range_note(&array![[0.5, 0.5], [0.5, 180.0]]).unwrap().unwrap().contains("'column_2' at 180"));
 }
+
+#[test]
+fn hyperparameters_have_distinct_names_where_a_column_is_named_as_a_level() {
+    let table = Table::new().with_text("g", ["a", "b", "a"]).with_numbers("g=a", &[1.0, 2.0, 4.0]);
+    let model = Gp::default().fit_table(&table.with_numbers("y", &[0.1, 0.5, 0.2]), "y").unwrap();
+    let names: Vec<String> = model.hyperparameters().into_iter().map(|one| one.name).collect();
+    assert_eq!(names[..3], ["lengthscale[g=a]", "lengthscale[g=b]", "lengthscale[g=a]#2"]);
+}

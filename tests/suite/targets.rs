@@ -345,6 +345,14 @@ fn a_small_model_without_samples_has_every_score() {
     assert_eq!(found.scores(&y).unwrap(), scores);
     assert!(found.scores(&y.slice(s![1..])).is_err() && model.evaluate(&x, &y.slice(s![1..])).is_err());
 
+    let mut gappy = y.to_owned();
+    gappy.slice_mut(s![..10]).fill(f64::NAN);
+    let rest = model.evaluate(&x.slice(s![10.., ..]), &y.slice(s![10..])).unwrap();
+    assert_eq!([found.scores(&gappy).unwrap(), model.evaluate(&x, &gappy).unwrap()], [rest.clone(), rest]);
+    for unscorable in [f64::NAN, f64::INFINITY].map(|value| Array1::from_elem(50, value)) {
+        assert!(found.scores(&unscorable).is_err() && model.evaluate(&x, &unscorable).is_err());
+    }
+
     // One target is large enough to need samples for its stds, and the other is not.
     let (many, f, _) = example(3, 4200);
     let mut both = stack![Axis(1), f, f];
