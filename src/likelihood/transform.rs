@@ -95,6 +95,7 @@ impl Warp {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub fn power(self) -> Option<f64> {
         match self {
             Self::BoxCox { power, .. } | Self::YeoJohnson { power, .. } => Some(power),

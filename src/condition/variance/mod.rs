@@ -1,9 +1,9 @@
 //! The latent variance 1 − kᵀ(K + λI)⁻¹k of a large model, from a cheap approximation and the samples.
 //!
 //! An approximation has the variance v. Given the same prior draw and noise, its sample is e + δ, where e is the full
-//! sample's zero-mean part. e and δ are independent and their variances add up to v. So the estimate is v · Σe² / (Σe²
-//! + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. The approximation is chosen by that
-//! error, measured at probe points.
+//! sample's zero-mean part. e and δ are independent and their variances add up to v. So the estimate is
+//! v · Σe² / (Σe² + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. The approximation is
+//! chosen by that error, measured at probe points.
 
 mod exact;
 mod local;
