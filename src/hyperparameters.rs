@@ -13,10 +13,12 @@ pub(crate) struct Hyperparameters {
     pub kernel: Vec<f64>,
     /// σ². For a kernel that is not simple, it is the total over the terms.
     pub signal_variance: f64,
-    /// The shared noise variance, or the mean of the rows' known ones.
+    /// The shared noise variance, or the mean of the rows' known ones. An extra noise or a dispersion takes its place.
     pub noise_variance: f64,
     /// The constant prior mean. Under a trend, it only centres the targets.
     pub prior_mean: f64,
+    /// The std of each entry of [`Self::to_vec`] that was learned. It is empty if none is known.
+    pub stds: Vec<Option<f64>>,
 }
 
 impl Hyperparameters {
@@ -24,8 +26,8 @@ impl Hyperparameters {
         [&self.kernel[..], &[self.signal_variance, self.noise_variance, self.prior_mean]].concat()
     }
 
-    /// The name of each entry of [`Self::to_vec`], given those of the inputs.
-    pub fn names(structure: &Structure, inputs: &[String]) -> Vec<String> {
+    /// The name of each entry of [`Self::to_vec`], given those of the inputs and of the noise's.
+    pub fn names(structure: &Structure, inputs: &[String], noise: &str) -> Vec<String> {
         let kernel = structure.hyperparameters.iter().map(|of| {
             let name = match of.role {
                 Role::Length(k) | Role::Chord(k) => format!("lengthscale[{}]", inputs[k]),
@@ -45,7 +47,7 @@ impl Hyperparameters {
                 1 => name,
                 count => format!("{name}#{count}"),
             });
-        distinct.chain(["signal_variance", "noise_variance", "prior_mean"].map(String::from)).collect()
+        distinct.chain(["signal_variance", noise, "prior_mean"].map(String::from)).collect()
     }
 
     pub fn from_slice(structure: &Structure, values: &[f64]) -> Option<Self> {
@@ -55,6 +57,7 @@ impl Hyperparameters {
             signal_variance: structure.total(kernel).unwrap_or(signal_variance),
             noise_variance,
             prior_mean,
+            stds: Vec::new(),
         })
     }
 }

@@ -64,7 +64,7 @@ pub use likelihood::{Likelihood, Noise, Transform};
 pub use model::{Gp, Hyperparameter, Posterior, Posteriors, Prediction, Samples, Scores, Solution, Update, Validation};
 pub use ndarray;
 pub use progress::{Progress, Stage};
-pub use report::{Precision, Report, Stop};
+pub use report::{Precision, Report, Stop, ValidationScores};
 pub use solver::Solver;
 pub use table::{Table, Unseen};
 

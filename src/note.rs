@@ -34,6 +34,8 @@ pub(crate) enum Note<'a> {
     Choice(&'static str, &'a str),
     /// A list option that holds this one item.
     Item(&'static str, &'a str),
+    /// The kernel with this expression.
+    Kernel(&'a str),
 }
 
 fn camel_case(name: &str) -> String {
@@ -45,7 +47,16 @@ impl fmt::Display for Note<'_> {
         use FrontEnd::{CommandLine, Python, Rust};
         match (*FRONT_END.read().unwrap_or_else(PoisonError::into_inner), *self) {
             (CommandLine, Self::Name(name) | Self::Switch(name)) => write!(f, "--{}", name.replace('_', "-")),
-            (CommandLine, Self::Choice(name, value) | Self::Item(name, value)) => write!(f, "--{name} {value}"),
+            (CommandLine, Self::Choice(name, value) | Self::Item(name, value)) => {
+                write!(f, "--{} {value}", name.replace('_', "-"))
+            }
+            (CommandLine, Self::Kernel(text)) if text.chars().all(char::is_alphanumeric) => {
+                write!(f, "--kernel {text}")
+            }
+            (CommandLine, Self::Kernel(text)) => write!(f, "--kernel '{}'", text.replace('\'', r"'\''")),
+            (Python, Self::Kernel(text)) => write!(f, "`kernel={text:?}`"),
+            (Rust, Self::Kernel(text)) => write!(f, "`Gp::new({text:?}.parse()?)`"),
+            (Rust, Self::Choice("extra_noise_variance", _)) => f.write_str("`with_extra_noise_variance_bounds`"),
             (Python, Self::Name(name)) => write!(f, "`{name}`"),
             (Python, Self::Switch(name)) => write!(f, "`{name}=True`"),
             // scikit-learn reserves `transform` for a method.

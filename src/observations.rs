@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::columnwise::median;
 use crate::kernel::Structure;
 use crate::likelihood::{LatentMoments, Likelihood, Measurement};
 use crate::points::{Coding, Points, first_occurrences};
@@ -20,6 +21,10 @@ pub(crate) struct Observations {
     /// Or else each row's noise variance over the shared one.
     pub relative_noise: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
+    /// Whether the shared noise variance is added to the known ones.
+    pub has_extra_noise: bool,
+    /// The prior variance of a trend's coefficients, where these are the sites of a likelihood that has one.
+    pub trend_variance: Option<f64>,
 }
 
 /// The evidence about a shared noise variance in the rows that have the same inputs, which merging them loses.
@@ -37,7 +42,18 @@ impl Observations {
     /// Observations with constant Gaussian noise.
     pub fn new(structure: Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
         let likelihood = Likelihood::Gaussian;
-        Self { structure, coding, x, y, likelihood, noise: None, relative_noise: None, exposures: None }
+        Self {
+            structure,
+            coding,
+            x,
+            y,
+            likelihood,
+            noise: None,
+            relative_noise: None,
+            exposures: None,
+            has_extra_noise: false,
+            trend_variance: None,
+        }
     }
 
     /// Other targets at the same inputs, with one Gaussian noise.
@@ -53,6 +69,8 @@ impl Observations {
         let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row as usize]).collect();
         Self {
             likelihood: self.likelihood,
+            has_extra_noise: self.has_extra_noise,
+            trend_variance: self.trend_variance,
             noise: self.noise.as_ref().map(pick),
             relative_noise: self.relative_noise.as_ref().map(pick),
             exposures: self.exposures.as_ref().map(pick),
@@ -63,7 +81,11 @@ impl Observations {
     /// A row, given the shared noise variance.
     pub fn measurement(&self, row: usize, shared: f64) -> Measurement {
         let of = |column: &Option<Vec<f64>>| column.as_ref().map(|values| values[row]);
-        let noise = of(&self.noise).unwrap_or_else(|| shared * of(&self.relative_noise).unwrap_or(1.0));
+        let noise = match of(&self.noise) {
+            Some(known) if self.has_extra_noise => known + shared,
+            Some(known) => known,
+            None => shared * of(&self.relative_noise).unwrap_or(1.0),
+        };
         Measurement { y: self.y[row], noise, exposure: of(&self.exposures).unwrap_or(1.0) }
     }
 
@@ -71,15 +93,29 @@ impl Observations {
         (0..self.len()).map(|row| self.measurement(row, shared)).collect()
     }
 
+    /// The rows, with any noise variance raised to `floor`.
+    pub fn floored_measurements(&self, shared: f64, floor: f64) -> Vec<Measurement> {
+        let floor = if self.likelihood.model().has_noise() { floor } else { 0.0 };
+        let rows = self.measurements(shared).into_iter();
+        rows.map(|row| Measurement { noise: row.noise.max(floor), ..row }).collect()
+    }
+
+    /// The prior variance of each coefficient of a trend. In place of a flat prior it is a wide one.
+    pub fn proper_trend_variance(&self) -> f64 {
+        let wide = || 1e4 * self.latent_moments().std.powi(2);
+        self.trend_variance.or(self.likelihood.model().trend_variance()).unwrap_or_else(wide)
+    }
+
     /// Each row's noise variance, given the shared one.
     pub fn noise_or(&self, shared: f64) -> impl Iterator<Item = f64> {
         (0..self.len()).map(move |row| self.measurement(row, shared).noise)
     }
 
-    /// Turns any relative noise into known variances, at this shared one.
+    /// Turns any relative or extra noise into known variances, at this shared one.
     pub fn fix_noise(&mut self, shared: f64) {
-        if let Some(relative) = self.relative_noise.take() {
-            self.noise = Some(relative.iter().map(|relative| shared * relative).collect());
+        if self.relative_noise.is_some() || self.has_extra_noise {
+            self.noise = Some(self.noise_or(shared).collect());
+            (self.relative_noise, self.has_extra_noise) = (None, false);
         }
     }
 
@@ -105,19 +141,20 @@ impl Observations {
     }
 
     /// Whether repeated inputs are common and all but always repeat their target too, as copies of a record do and
-    /// new measurements do not.
-    pub fn has_copies(&self) -> bool {
+    /// new measurements do not. Where most targets are equal, such as zeros, two of those agree by chance and do not count.
+    fn has_copies(&self) -> bool {
+        let usual = median(self.y.iter().copied());
         let firsts = first_occurrences(&self.x).into_iter().map(|first| first as usize).enumerate();
-        let agree: Vec<bool> =
-            firsts.filter(|(row, first)| row != first).map(|(row, first)| self.y[row] == self.y[first]).collect();
-        50 * agree.len() >= self.len() && 50 * agree.iter().filter(|&&agrees| !agrees).count() < agree.len()
+        let pairs: Vec<_> = firsts.filter(|(row, first)| row != first).map(|(a, b)| [self.y[a], self.y[b]]).collect();
+        let telling: Vec<_> = pairs.iter().filter(|&&pair| pair != [usual; 2]).collect();
+        let differing = telling.iter().filter(|[a, b]| a != b).count();
+        50 * pairs.len() >= self.len() && telling.len() >= 10 && 50 * differing < telling.len()
     }
 
     /// Without the rows that repeat both the inputs and the target of the first row with those inputs. Under a noise
     /// they can only be copies. Whole numbers also agree by chance, so they go only if [`Self::has_copies`].
     pub fn without_copies(&self) -> Self {
-        let model = self.likelihood.model();
-        let drops = model.has_noise() || (model.variance_cap_for_copies().is_none() && self.has_copies());
+        let drops = self.likelihood.model().has_noise() || self.has_copies();
         let first = first_occurrences(&self.x);
         let is_copy = |row: usize| first[row] as usize != row && self.y[row] == self.y[first[row] as usize];
         self.select(&Vec::from_iter((0..self.len() as u32).filter(|&row| !(drops && is_copy(row as usize)))))

@@ -69,6 +69,35 @@ impl std::fmt::Display for Stop {
     }
 }
 
+/// A model's scores on training rows that are left out one at a time, beside those of the best constant.
+///
+/// The hyperparameters have seen those rows, so with few rows the scores are somewhat too good.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let x = Array2::from_shape_fn((40, 1), |(i, _)| i as f64 / 4.0);
+/// # let y = x.column(0).mapv(|x| x.sin() + 0.1 * (50.0 * x).cos());
+/// let scores = Gp::default().fit(&x, &y)?.report().validation.unwrap();
+/// assert!(scores.rmse < 0.3 * scores.baseline_rmse);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ValidationScores {
+    /// The number of rows that were scored. Of many, they are a random sample.
+    pub rows: usize,
+    /// The root mean squared error of the mean, in the target's unit.
+    pub rmse: f64,
+    /// The mean negative log density, or negative log probability, of a row's target.
+    pub nll: f64,
+    /// The share of targets in their central 95% intervals. Classes have none.
+    pub coverage95: Option<f64>,
+    /// The RMSE of a constant.
+    pub baseline_rmse: f64,
+    /// The NLL of a constant: a normal distribution, a share of ones, or a negative binomial distribution.
+    pub baseline_nll: f64,
+}
+
 /// The record of one solve of (K + λI)⁻¹B.
 ///
 /// ```
@@ -110,6 +139,13 @@ pub struct Report {
     /// Whether the log marginal likelihood comes from a dense Cholesky factor. Otherwise it is an estimate.
     #[serde(default)]
     pub log_marginal_likelihood_is_exact: Option<bool>,
+    /// The standard error of that estimate, or zero if it is exact. Two models differ only by a few of these.
+    #[serde(default)]
+    pub log_marginal_likelihood_error: Option<f64>,
+    /// The fit's check of itself. `None` for a bare or unfinished solve, an update that keeps its hyperparameters,
+    /// targets that are all equal or under three, and in the files of earlier releases.
+    #[serde(default)]
+    pub validation: Option<ValidationScores>,
     /// Wall-clock time of the whole call.
     pub seconds: f64,
     /// The part of `seconds` spent on learning hyperparameters.

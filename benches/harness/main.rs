@@ -8,6 +8,7 @@ mod exact;
 mod gauntlet;
 mod gpu;
 mod kernels;
+mod learned;
 mod results;
 mod scaling;
 mod screen;
@@ -63,6 +64,8 @@ enum Suite {
     Exact(exact::Args),
     /// Hard problems against their exact answers
     Gauntlet(gauntlet::Args),
+    /// Models learned from problems of known truth, against that and against a constant
+    Learned(learned::Args),
     /// The cost of one query and of a one-row update, and learning from few rows or many inputs
     Small(small::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
@@ -105,6 +108,7 @@ fn main() -> std::process::ExitCode {
         Suite::Gpu(args) => args.run(&common),
         Suite::Exact(args) => args.run(&common),
         Suite::Gauntlet(args) => args.run(&common),
+        Suite::Learned(args) => args.run(&common),
         Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
         Suite::Kernels(args) => args.run(&common),

@@ -51,24 +51,34 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     ----------
     kernel : 'auto', a name, an expression, or an object from `dualgp.kernels`
         Such as 'matern52' or 'rbf(t) * periodic(t, period=1y) + matern32'. A bare array has column_1, column_2, …
+    auto : bool
+        Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets` and, for a target of 0 and 1,
+        `likelihood` that is left at its default, by how well it predicts left-out rows. `report_["notes"]` has the
+        choice. It implies `unseen="prior"`.
     trend : 'constant', 'linear', 'quadratic' or None
         A polynomial mean, estimated with its uncertainty.
     sphere : (longitude, latitude) or None
         Columns that are degrees on the globe. Their lengthscales are then in km.
-    likelihood : 'gaussian', 'student-t' for wild readings, 'bernoulli' for 0 and 1, or 'poisson' for counts
+    likelihood : 'gaussian', 'student-t' for wild readings, 'bernoulli' for 0 and 1, 'poisson' for counts, or
+        'negative-binomial' for counts that vary more
     target_transform : 'log', 'logit', 'power', 'auto' or None
         Model a transformed target. Hyperparameters are on its scale, and results in the target's own unit.
-    noise : 'constant', or 'varying' to learn the noise variance as a function of the inputs
+    noise : 'constant', or 'varying' to learn the noise variance as a function of the inputs, where that predicts better
     separate_targets : bool
         Learn a kernel for each of several targets. By default they share one.
     lengthscale, signal_variance, noise_variance, prior_mean : float or None
-        A value stays fixed, and None is learned. `lengthscale` may have one value for each input.
+        A value stays fixed, and None is learned. `lengthscale` may have one value for each input, or be 'shared'
+        to learn one for all.
     lengthscale_bounds, signal_variance_bounds, noise_variance_bounds, prior_mean_bounds : (low, high) or None
         Learn within these. `lengthscale_bounds` may have one pair for each input.
+    extra_noise_variance, extra_noise_variance_bounds : 'auto', a float, (low, high) or None
+        What is added to each row's own noise variance, which `fit` takes.
     n_samples : int
         Posterior samples to keep. Beyond 4,096 rows, `return_std` needs them or `exact=True`.
     refinement : int
         Steps that refine learned hyperparameters on all the data.
+    refine_likelihood : bool
+        Refine a large model's log marginal likelihood, at the cost of a few solves.
     no_priors : bool
         Learn by plain maximum likelihood, without the weak priors that few rows get.
     categorical, log : names of columns, or positions in a bare array
@@ -92,8 +102,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     ----------
     lengthscale_, signal_variance_, noise_variance_, prior_mean_
         The given or learned values. A sum or product has no `lengthscale_`, and its variance is the total.
-    hyperparameters_ : dict
-        Every value by name, such as 'lengthscale[time]' or 'periodic_2.period'. Several targets give a list.
+    hyperparameters_, hyperparameter_stds_ : dict
+        Every value by name, such as 'lengthscale[time]', 'periodic_2.period', 'dispersion' or 'extra_noise_variance';
+        and its standard error, or None. Several targets give a list.
     kernel_, trend_
         The kernel as text, which for a sum or product has every value; and the given or chosen trend.
     target_transform_, outliers_
@@ -104,10 +115,13 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         What `lengthscale_` and gradients have an entry for: the columns, with each level of a category.
     report_ : dict
         How the solve went: device, solver, converged, passes, residual, estimated_gap, seconds and more.
+        Its `validation` has the scores on left-out rows, beside a constant's.
     """
 
     # For pickles from before these parameters existed.
-    no_priors = drop_missing = separate_targets = False
+    no_priors = drop_missing = separate_targets = auto = refine_likelihood = False
+    extra_noise_variance: float | str | None = None
+    extra_noise_variance_bounds: tuple[float, float] | None = None
     likelihood = "gaussian"
     noise = "constant"
     target_transform: str | None = None
@@ -122,6 +136,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self,
         kernel: str | Kernel = "matern32",
         *,
+        auto: bool = False,
         trend: str | None = None,
         sphere: str | Sequence[str | int] | None = None,
         likelihood: str = "gaussian",
@@ -131,13 +146,16 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         lengthscale: ArrayLike | None = None,
         signal_variance: float | None = None,
         noise_variance: float | None = None,
+        extra_noise_variance: float | str | None = None,
         prior_mean: float | None = None,
         lengthscale_bounds: ArrayLike | None = None,
         signal_variance_bounds: tuple[float, float] | None = None,
         noise_variance_bounds: tuple[float, float] | None = None,
+        extra_noise_variance_bounds: tuple[float, float] | None = None,
         prior_mean_bounds: tuple[float, float] | None = None,
         n_samples: int = 64,
         refinement: int = 0,
+        refine_likelihood: bool = False,
         no_priors: bool = False,
         categorical: str | Sequence[str | int] | None = None,
         log: str | Sequence[str | int] | None = None,
@@ -153,6 +171,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         random_state: RandomState = 0,
     ) -> None:
         self.kernel = kernel
+        self.auto = auto
         self.trend = trend
         self.sphere = sphere
         self.likelihood = likelihood
@@ -162,13 +181,16 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.lengthscale = lengthscale
         self.signal_variance = signal_variance
         self.noise_variance = noise_variance
+        self.extra_noise_variance = extra_noise_variance
         self.prior_mean = prior_mean
         self.lengthscale_bounds = lengthscale_bounds
         self.signal_variance_bounds = signal_variance_bounds
         self.noise_variance_bounds = noise_variance_bounds
+        self.extra_noise_variance_bounds = extra_noise_variance_bounds
         self.prior_mean_bounds = prior_mean_bounds
         self.n_samples = n_samples
         self.refinement = refinement
+        self.refine_likelihood = refine_likelihood
         self.no_priors = no_priors
         self.categorical = categorical
         self.log = log
@@ -234,10 +256,18 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         self.report_ = read_report(report, alarms if warns else [])
         return self
 
-    @property
-    def hyperparameters_(self) -> dict[str, float] | list[dict[str, float]]:
-        each: list[dict[str, float]] = [model.describe()[0]["hyperparameters"] for model in self._fitted().targets()]
+    def _by_name(self, field: str) -> Any:
+        lists = (model.describe()[0]["hyperparameters"] for model in self._fitted().targets())
+        each = [{one["name"]: one[field] for one in listed} for listed in lists]
         return each[0] if len(each) == 1 else each
+
+    @property
+    def hyperparameters_(self) -> Any:
+        return self._by_name("value")
+
+    @property
+    def hyperparameter_stds_(self) -> Any:
+        return self._by_name("std")
 
     def target(self, which: str | int) -> GaussianProcessRegressor:
         """The fitted estimator of one target, by its name or its position."""
@@ -318,7 +348,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     ) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
 
-        `exposure` multiplies each count's Poisson rate.
+        `exposure` multiplies each count's rate.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
@@ -526,5 +556,6 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
         kept |= {"likelihood": facts["likelihood"], "target_transform": facts["transform"], "noise": facts["noise"]}
+        kept["extra_noise_variance"] = None if facts["extra_noise_variance"] is None else "auto"
         kernel = facts["kernel_as_given"]
         return cls(kernel, trend=facts["trend"], sphere=facts["sphere"], device=device, **kept)._adopt(model, "inputs")

@@ -17,7 +17,7 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 # Any other type is converted to the first.
 INPUT_TYPES = [np.float64, np.uint8, np.bool_]
 # The parameters that `runtime` reads.
-RUNTIME_PARAMETERS = ("device", "unseen", "solver", "tolerance", "max_passes", "max_time", "solver_options")
+RUNTIME_PARAMETERS = ("auto", "device", "unseen", "solver", "tolerance", "max_passes", "max_time", "solver_options")
 
 
 def floats(values: ArrayLike) -> Floats:
@@ -73,6 +73,10 @@ def _ranges(parameters: Mapping[str, Any], name: str) -> list[tuple[float, float
     value, bounds = parameters[name], parameters[f"{name}_bounds"]
     if value is not None and bounds is not None:
         raise ValueError(f"{name} fixes the value and {name}_bounds has it learned; give one of them")
+    if isinstance(value, str) and (name, value) == ("extra_noise_variance", "auto"):
+        return [(0.0, np.inf)]
+    if isinstance(value, str) and (name, value) == ("lengthscale", "shared"):
+        return []
     if value is not None:
         return [(each, each) for each in floats(value).ravel().tolist()]
     return [] if bounds is None else pairs(bounds, f"{name}_bounds")
@@ -85,7 +89,13 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"solver_options has no {sorted(repeated)}; give them as arguments of the estimator")
     if "checkpoint" in extra:
         extra["checkpoint"] = os.fspath(extra["checkpoint"])
-    return {"device": parameters["device"], "unseen": str(parameters["unseen"]), "solver": named | extra}
+    unseen = "prior" if parameters["auto"] else str(parameters["unseen"])
+    return {"device": parameters["device"], "unseen": unseen, "solver": named | extra}
+
+
+def _unless_default(value: object, default: str) -> str | None:
+    """`auto` may choose a parameter that is None here."""
+    return None if isinstance(value, str) and value == default else str(value)
 
 
 def options(
@@ -100,7 +110,7 @@ def options(
     if len(sphere) not in (0, 2):
         raise ValueError(f"sphere takes two columns, not {sphere}; give (longitude, latitude)")
     shared: dict[str, Any] = {}
-    for name in ("signal_variance", "noise_variance", "prior_mean"):
+    for name in ("signal_variance", "noise_variance", "extra_noise_variance", "prior_mean"):
         ranges = _ranges(parameters, name)
         if len(ranges) > 1:
             raise ValueError(f"{name} is one value for all rows; a noise variance for each row is an argument of fit")
@@ -108,18 +118,21 @@ def options(
     if noise_variances is not None and shared["noise_variance"] is not None:
         raise ValueError("noise_variance was given both to the estimator and for each row; give one of them")
     return shared | {
-        "kernel": str(parameters["kernel"]),
+        "auto": bool(parameters["auto"]),
+        "kernel": _unless_default(parameters["kernel"], "matern32"),
         "trend": None if parameters["trend"] is None else str(parameters["trend"]),
         "sphere": tuple(sphere) or None,
         "lengthscale": _ranges(parameters, "lengthscale"),
+        "shares_lengthscale": isinstance(parameters["lengthscale"], str) and parameters["lengthscale"] == "shared",
         "noise_variances": noise_variances,
-        "likelihood": str(parameters["likelihood"]),
+        "likelihood": _unless_default(parameters["likelihood"], "gaussian"),
         "transform": None if parameters["target_transform"] is None else str(parameters["target_transform"]),
-        "noise": str(parameters["noise"]),
+        "noise": _unless_default(parameters["noise"], "constant"),
         "exposures": exposures,
         "separate_targets": bool(parameters["separate_targets"]),
         "samples": count(parameters["n_samples"], "n_samples"),
         "refinement": count(parameters["refinement"], "refinement"),
+        "refine_likelihood": bool(parameters["refine_likelihood"]),
         "priors": not parameters["no_priors"],
         "seed": seed(parameters["random_state"]),
         "categorical": _names(parameters["categorical"]),

@@ -200,7 +200,7 @@ impl Model {
             for &probability in &quantiles {
                 columns.push_column(found.quantile(probability)?.view()).expect("one for each query");
             }
-            Ok((columns, std_warning(found.latent_std_error)))
+            Ok((columns, Some(found.warnings().join(". ")).filter(|text| !text.is_empty())))
         };
         let found: Vec<_> =
             with_inputs!(x => detached(py, || self.0.predict_with(&x, exact)?.into_iter().map(table).collect()))?;

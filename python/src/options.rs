@@ -13,21 +13,26 @@ type Bounds = (f64, f64);
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Options {
-    kernel: String,
+    auto: bool,
+    /// These three are `None` where they are left at their defaults.
+    kernel: Option<String>,
+    likelihood: Option<String>,
+    noise: Option<String>,
     trend: Option<String>,
     sphere: Option<(String, String)>,
     lengthscale: Vec<Bounds>,
+    shares_lengthscale: bool,
     signal_variance: Option<Bounds>,
     noise_variance: Option<Bounds>,
     noise_variances: Option<Vec<f64>>,
+    extra_noise_variance: Option<Bounds>,
     prior_mean: Option<Bounds>,
-    likelihood: String,
     transform: Option<String>,
-    noise: String,
     exposures: Option<Vec<f64>>,
     separate_targets: bool,
     samples: usize,
     refinement: usize,
+    refine_likelihood: bool,
     priors: bool,
     seed: u64,
     categorical: Vec<String>,
@@ -82,8 +87,14 @@ impl Options {
         let range = |(low, high): Bounds| low..=high;
         let (device, solver) = self.runtime.parts()?;
         let lengthscale = (!self.lengthscale.is_empty()).then(|| self.lengthscale.into_iter().map(range));
-        let kernel = maybe(self.kernel.parse::<Kernel>().map_err(raise)?, lengthscale, Kernel::with_lengthscale_bounds);
-        let gp = Gp::new(maybe(kernel, self.signal_variance.map(range), Kernel::with_signal_variance_bounds));
+        let given = self.kernel.map(|text| text.parse::<Kernel>()).transpose().map_err(raise)?;
+        let kernel = maybe(given.clone().unwrap_or_default(), lengthscale, Kernel::with_lengthscale_bounds);
+        let kernel = if self.shares_lengthscale { kernel.with_shared_lengthscale() } else { kernel };
+        let kernel = maybe(kernel, self.signal_variance.map(range), Kernel::with_signal_variance_bounds);
+        let gp = if given.is_none() && kernel == Kernel::default() { Gp::default() } else { Gp::new(kernel) };
+        let gp = maybe(gp, self.extra_noise_variance.map(range), Gp::with_extra_noise_variance_bounds);
+        let gp = maybe(gp, self.likelihood.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_likelihood);
+        let gp = maybe(gp, self.noise.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_noise);
         let gp = maybe(
             maybe(gp, self.noise_variance.map(range), Gp::with_noise_variance_bounds),
             self.noise_variances,
@@ -92,13 +103,13 @@ impl Options {
         let gp = maybe(gp, self.trend.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_trend);
         let gp = maybe(gp, self.transform.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_transform);
         let gp = maybe(gp, self.exposures, Gp::with_exposures)
-            .with_likelihood(self.likelihood.parse().map_err(raise)?)
-            .with_noise(self.noise.parse().map_err(raise)?)
+            .with_auto(self.auto)
             .with_separate_targets(self.separate_targets);
         let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)
             .with_samples(self.samples)
             .with_refinement(self.refinement)
+            .with_refine_likelihood(self.refine_likelihood)
             .with_priors(self.priors);
         let gp = gp
             .with_categorical(self.categorical)

@@ -16,6 +16,10 @@ use crate::model::Posterior;
 use crate::points::{Coding, Points, ranges};
 use crate::random::{Generator, Stream, mix};
 
+/// Far more than help. Beyond them a search would run for days.
+const MOST_STARTS: usize = 1_000_000;
+const MOST_SCREENED: usize = 1_000_000_000;
+
 /// Samples that are solved together. More would cost memory and gain no speed.
 const GROUP: usize = 256;
 /// The number of random features in each group's prior draws.
@@ -125,6 +129,10 @@ impl Thompson {
         require!(
             self.screened > 0 && self.starts > 0,
             "the numbers of screened points and of starts must be at least 1"
+        );
+        require!(
+            self.starts <= MOST_STARTS && self.screened <= MOST_SCREENED,
+            "a search takes at most {MOST_STARTS} starts and {MOST_SCREENED} screened points; ask for fewer"
         );
         limits::check_memory(
             4.0 * (GROUP * (posterior.inputs() + 8)) as f64 * self.starts.min(self.screened) as f64,

@@ -72,6 +72,13 @@ fn kernel(space: &Space, rows: usize, role: Quantity) -> Kernel {
     }))
 }
 
+/// A value whose square is beyond f64, such as 1e200, is a penalty for a bad run. It becomes one far beyond all others.
+fn without_penalties(y: &Array1<f64>) -> Array1<f64> {
+    let is_penalty = |value: f64| value.abs() > 1e100;
+    let largest = y.fold(1.0, |most: f64, &value| if is_penalty(value) { most } else { most.max(value.abs()) });
+    y.mapv(|value| if is_penalty(value) { (10.0 * largest).copysign(value) } else { value })
+}
+
 fn ordered([a, b]: [f64; 2]) -> [f64; 2] {
     [a.min(b), a.max(b)]
 }
@@ -88,7 +95,9 @@ impl Surrogate {
             Some(None) => Quantity::Transformed,
             None => Quantity::Success,
         };
-        let gp = base.clone().with_kernel(kernel(space, y.len(), role));
+        let mut gp = base.clone().with_kernel(kernel(space, y.len(), role));
+        gp.checks = false;
+        let y = &without_penalties(y);
         let gp = match role {
             Quantity::Plain => gp,
             Quantity::Transformed | Quantity::Goal(_) => gp.with_transform(Transform::Auto),

@@ -97,8 +97,9 @@ pub fn note(message: &str) {
 /// Returns the prediction unchanged. It warns, once in a process, if the std's estimate is too uncertain.
 pub fn checked(prediction: Prediction) -> Prediction {
     static WARNED: Once = Once::new();
-    if let Some(warning) = crate::condition::std_warning(prediction.latent_std_error) {
-        WARNED.call_once(|| warn(&warning));
+    let warnings = prediction.warnings();
+    if !warnings.is_empty() {
+        WARNED.call_once(|| warnings.iter().for_each(|warning| warn(warning)));
     }
     prediction
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Experiment, Posterior, Report, Result};
+use crate::{Experiment, Hyperparameter, Posterior, Report, Result};
 
 fn fields(object: Value) -> Map<String, Value> {
     if let Value::Object(fields) = object { fields } else { Map::new() }
@@ -18,6 +18,7 @@ pub fn report(report: &Report) -> Map<String, Value> {
 
 /// A model's size and hyperparameters.
 pub fn model(model: &Posterior) -> Map<String, Value> {
+    let hyperparameter = |one: Hyperparameter| json!({ "name": one.name, "value": one.value, "std": one.std });
     fields(json!({
         "rows": model.rows(),
         "target": model.target_name(),
@@ -34,7 +35,9 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "signal_variance": model.signal_variance(),
         "noise_variance": model.noise_variance(),
         "prior_mean": model.prior_mean(),
-    "hyperparameters": Map::from_iter(model.hyperparameters().into_iter().map(|one| (one.name, one.value.into()))),
+        "extra_noise_variance": model.extra_noise_variance(),
+        "dispersion": model.dispersion(),
+        "hyperparameters": Vec::from_iter(model.hyperparameters().into_iter().map(hyperparameter)),
     }))
 }
 

@@ -1,10 +1,11 @@
 //! Arguments that several commands share.
 
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use crate::error::refuse;
-use crate::{Device, Posterior, Posteriors, Result};
+use crate::{Device, Kernel, Posterior, Posteriors, Result};
 
 use crate::cli::console;
 
@@ -84,9 +85,36 @@ pub fn setting(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     Ok(low?..=high?)
 }
 
-/// Parses a [`setting`], or `auto` to leave one input's lengthscale free.
-pub fn lengthscale(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
+/// Parses a [`setting`], or `auto` to leave it free.
+pub fn setting_or_auto(text: &str) -> Result<RangeInclusive<f64>, &'static str> {
     if text.trim().eq_ignore_ascii_case("auto") { Ok(0.0..=f64::INFINITY) } else { setting(text) }
+}
+
+#[derive(Clone)]
+pub enum Lengthscale {
+    Within(RangeInclusive<f64>),
+    Shared,
+}
+
+pub fn lengthscale(text: &str) -> Result<Lengthscale, &'static str> {
+    if text.trim().eq_ignore_ascii_case("shared") {
+        Ok(Lengthscale::Shared)
+    } else {
+        setting_or_auto(text).map(Lengthscale::Within)
+    }
+}
+
+/// Parses a kernel. Its own message shows the place of a mistake, so clap need not repeat the whole text.
+#[derive(Clone)]
+pub struct KernelParser;
+
+impl clap::builder::TypedValueParser for KernelParser {
+    type Value = Kernel;
+
+    fn parse_ref(&self, command: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Kernel, clap::Error> {
+        let refuse = |error| clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("--kernel: {error}\n"));
+        text.to_string_lossy().parse().map_err(|error: crate::Error| refuse(error).with_cmd(command))
+    }
 }
 
 /// Calls a setter if there is a value for it.

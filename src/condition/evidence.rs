@@ -1,12 +1,15 @@
 //! The log marginal likelihood of a solved model: −½ (yᵀA⁻¹y + log |A| + n log 2π), in the target's unit.
 //!
-//! Without a dense factor, log |A| is Vecchia's estimate, which the tree's preconditioner may have made already.
+//! Without a dense factor, log |A| is Vecchia's estimate, which the tree's preconditioner may have made already, or on
+//! request that of Lanczos quadrature.
 
 use std::f64::consts::TAU;
 
 use ndarray::{Array2, ArrayView1, Axis};
 use rand::seq::SliceRandom;
 
+use super::lanczos;
+use super::variance::{is_dense, is_factorable};
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::observations::Observations;
@@ -16,10 +19,64 @@ use crate::report::Report;
 use crate::solver::{Context, Merge, NOISE_FLOOR, System};
 use crate::vecchia;
 
-/// Up to this many rows, A is factored just to get the exact log marginal likelihood.
-const FACTORED_ROWS: usize = 2048;
+/// The rows that Vecchia's estimate samples: at least, at most, and when it only has to give the error of the tree's.
+const PROBES: [usize; 3] = [256, 1024, 64];
 
-pub(super) struct Evidence<'a> {
+/// Whether a solve also finds the log marginal likelihood, and at what cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Evidence {
+    None,
+    /// At a small share of the solve's cost.
+    Quick,
+    /// From a dense factor where one is within reach, and otherwise at the cost of a few solves.
+    Refined,
+}
+
+/// log |A|, and its standard error unless it is exact.
+pub(super) type LogDeterminant = (f64, Option<f64>);
+
+impl Evidence {
+    /// `known` is the exact value, if an update has it. An unfinished solve without a factor has no log likelihood.
+    pub(super) fn log_determinant(
+        self,
+        context: &Context<'_>,
+        (system, merge): (&System, &Merge),
+        report: &Report,
+        known: Option<f64>,
+    ) -> Result<Option<LogDeterminant>> {
+        let factors = is_dense(system) || (self == Self::Refined && is_factorable(system));
+        Ok(match (self, known) {
+            (Self::None, _) => None,
+            (_, Some(known)) => Some((known, None)),
+            _ if factors || system.factor.get().is_some() => {
+                Some((context.factor(system, Stage::Solving, true)?.log_determinant(), None))
+            }
+            _ if !report.converged() => None,
+            (Self::Refined, _) => {
+                Some(lanczos::log_determinant(context, system).map(|(value, error)| (value, Some(error)))?)
+            }
+            (Self::Quick, _) => Some(by_vecchia(context, system, merge)?),
+        })
+    }
+}
+
+fn by_vecchia(context: &Context<'_>, system: &System, merge: &Merge) -> Result<LogDeterminant> {
+    // Shuffle from the data's row order with a fixed seed, so that the estimates for two kernels have correlated errors.
+    let mut order: Vec<u32> = (0..system.len() as u32).collect();
+    order.sort_by_key(|&row| merge.support[row as usize]);
+    order.shuffle(&mut Stream::Evidence.generator(0, 0));
+    let of_tree = system.log_determinant.get();
+    let count = if of_tree.is_some() { PROBES[2] } else { (system.len() / 48).clamp(PROBES[0], PROBES[1]) };
+    let found = vecchia::log_determinant(context.matrix(system), &order, count, &mut |_| context.check_cancelled())?;
+    Ok(match of_tree {
+        // The tree's covers every row, from about as many predecessors, but is not corrected for their being few.
+        Some(&value) => (value, Some(2.0 * found.truncation_error)),
+        None => (found.value, Some(found.sampling_error.hypot(found.truncation_error))),
+    })
+}
+
+/// One target of a solved system.
+pub(super) struct Fit<'a> {
     pub data: &'a Observations,
     pub values: &'a Hyperparameters,
     pub system: &'a System,
@@ -28,37 +85,30 @@ pub(super) struct Evidence<'a> {
     pub targets: &'a Array2<f64>,
 }
 
-impl Evidence<'_> {
-    /// Writes the log marginal likelihood into the report. `solved` is the right-hand side without its trend, and its
-    /// weights.
+impl Fit<'_> {
+    /// Writes the log marginal likelihood into the report. `rhs` is the right-hand side without its trend.
     pub fn add_to(
         &self,
         report: &mut Report,
         context: &Context<'_>,
-        solved: (ArrayView1<'_, f64>, ArrayView1<'_, f64>),
-        log_determinant: Option<f64>,
-    ) -> Result<()> {
-        let system = self.system;
-        let (fit, exact) = match log_determinant {
-            None if system.factor.get().is_some() || system.len() <= FACTORED_ROWS => {
-                let factor = context.factor(system, Stage::Solving, false)?;
-                let mut whitened = solved.0.to_owned().insert_axis(Axis(1));
-                factor.whiten(&mut whitened);
-                (whitened.pow2().sum(), Some(factor.log_determinant()))
-            }
-            // An unfinished solve does not give the first term.
-            None if !report.converged() => return Ok(()),
-            known => (solved.0.dot(&solved.1), known),
-        };
-        let log_determinant =
-            exact.or(system.log_determinant.get().copied()).map_or_else(|| self.estimate(context), Ok)?;
-        system.log_determinant.get_or_init(|| log_determinant);
+        (rhs, weights): (ArrayView1<'_, f64>, ArrayView1<'_, f64>),
+        (log_determinant, error): LogDeterminant,
+    ) {
+        let fit = self.system.factor.get().map_or(rhs.dot(&weights), |factor| {
+            let mut whitened = rhs.to_owned().insert_axis(Axis(1));
+            factor.whiten(&mut whitened);
+            whitened.pow2().sum()
+        });
+        // An iterative solve leaves a residual r, and then misses yᵀA⁻¹y by about αᵀr.
+        let of_solve = report.residual * (rhs.dot(&rhs) * weights.dot(&weights) / rhs.len() as f64).sqrt();
         let constant = self.data.y.len() as f64 * (TAU * self.values.signal_variance).ln();
         let value = -0.5 * (fit + log_determinant + self.of_repeats() + constant);
-        report.log_marginal_likelihood = value.is_finite().then_some(value);
-        report.log_marginal_likelihood_is_exact = value.is_finite().then_some(exact.is_some());
+        if value.is_finite() {
+            report.log_marginal_likelihood = Some(value);
+            report.log_marginal_likelihood_is_exact = Some(error.is_none());
+            report.log_marginal_likelihood_error = Some(error.map_or(0.0, |error| 0.5 * error.hypot(of_solve)));
+        }
         report.seconds = context.clock.seconds();
-        Ok(())
     }
 
     /// The correction to yᵀA⁻¹y + log |A| for rows that were merged.
@@ -74,14 +124,5 @@ impl Evidence<'_> {
                 + noise.ln()
         });
         each.sum::<f64>() - self.system.noise.iter().map(|noise| noise.ln()).sum::<f64>()
-    }
-
-    fn estimate(&self, context: &Context<'_>) -> Result<f64> {
-        // Shuffle from the data's row order with a fixed seed, so that the estimates for two kernels have correlated
-        // errors.
-        let mut order: Vec<u32> = (0..self.system.len() as u32).collect();
-        order.sort_by_key(|&row| self.merge.support[row as usize]);
-        order.shuffle(&mut Stream::Evidence.generator(0, 0));
-        vecchia::log_determinant(context.matrix(self.system), &order, &mut |_| context.check_cancelled())
     }
 }

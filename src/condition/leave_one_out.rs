@@ -8,23 +8,32 @@ use rayon::prelude::*;
 
 use super::variance::{GOOD_ERROR, is_dense, is_factorable};
 use super::{Conditioned, row_squares};
+use crate::backend::Local;
 use crate::dense::multiply;
 use crate::error::{Result, require};
-use crate::points::ranges;
+use crate::hyperparameters::Hyperparameters;
+use crate::likelihood::Normal;
+use crate::observations::Observations;
+use crate::points::{ranges, select_rows};
 use crate::progress::{Progress, Stage};
 use crate::random::{Stream, subset};
 use crate::report::Precision;
-use crate::solver::Context;
+use crate::solver::{Context, NOISE_FLOOR, System};
 
 /// The neighbourhood sizes that are tried in turn, counting the row itself.
 const BLOCKS: [usize; 2] = [64, 256];
 const PROBES: usize = 128;
 
-/// A⁻¹'s diagonal on these rows, and the sum of its squared relative errors.
-fn estimate(context: &Context<'_>, model: &Conditioned, rows: &[u32], block: usize) -> Result<(Vec<f64>, f64)> {
-    let functions = &model.functions;
-    let system = &functions.system;
-    let draws = functions.columns().draw_range();
+/// With fewer samples than this, the neighbours alone give the better estimate for [`of_some`].
+const LEAST_DRAWS: usize = 16;
+
+/// For each of these rows, its nearest others, and its prediction from them.
+fn from_neighbours(
+    context: &Context<'_>,
+    system: &System,
+    rows: &[u32],
+    block: usize,
+) -> Result<(Vec<Vec<u32>>, Vec<Local>)> {
     let index = system.geometry.index();
     let others = |&row: &u32| {
         let mut near = index.nearest(system.points(), row as usize, block);
@@ -35,9 +44,18 @@ fn estimate(context: &Context<'_>, model: &Conditioned, rows: &[u32], block: usi
     let points = system.points().select(rows);
     let found =
         context.engine.run(Precision::F64, |backend| backend.condition(context.matrix(system), &points, &near))?;
-    let mut weights: Array2<f64> = crate::points::select_rows(&functions.weights, rows);
+    Ok((near, found))
+}
+
+/// A⁻¹'s diagonal on these rows, and the sum of its squared relative errors.
+fn estimate(context: &Context<'_>, model: &Conditioned, rows: &[u32], block: usize) -> Result<(Vec<f64>, f64)> {
+    let functions = &model.functions;
+    let system = &functions.system;
+    let draws = functions.columns().draw_range();
+    let (near, found) = from_neighbours(context, system, rows, block)?;
+    let mut weights: Array2<f64> = select_rows(&functions.weights, rows);
     if let Some((trend, coefficients)) = &functions.trend {
-        weights += &multiply(&crate::points::select_rows(&trend.weights, rows), &trend.whiten(coefficients));
+        weights += &multiply(&select_rows(&trend.weights, rows), &trend.whiten(coefficients));
     }
     let mut squared_error = 0.0;
     let each = rows.iter().zip(&near).zip(&found).zip(weights.rows()).map(|(((&row, near), local), weights)| {
@@ -54,7 +72,7 @@ fn estimate(context: &Context<'_>, model: &Conditioned, rows: &[u32], block: usi
 }
 
 /// P's diagonal, and its estimated RMS relative error.
-pub(crate) fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(Array1<f64>, f64)> {
+fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(Array1<f64>, f64)> {
     let functions = &model.functions;
     let system = &functions.system;
     let n = system.len();
@@ -87,4 +105,84 @@ pub(crate) fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(
     let mut diagonal = Array1::from(diagonal);
     functions.trend.iter().for_each(|trend| diagonal -= &row_squares(&trend.0.weights));
     Ok((diagonal, (squared_error / n as f64).sqrt()))
+}
+
+/// A merged row's leave-one-out error and the variance of that, from its entry of P.
+fn left_out(model: &Conditioned, row: usize, precision: f64) -> (f64, f64) {
+    let variance = precision.max(f64::EPSILON / model.functions.system.noise[row].max(1.0)).recip();
+    (model.functions.weights[(row, 0)] * variance, variance)
+}
+
+/// The distribution of f at some rows of the data, each without itself. `merged` gives [`left_out`] of the merged row
+/// at a place in that list. Such a row is left out as a whole, and then its other observations are put back.
+fn cavities(
+    (model, data, values): Fitted<'_>,
+    rows: impl IntoIterator<Item = usize>,
+    merged: impl Fn(usize, usize) -> (f64, f64),
+) -> Vec<Normal> {
+    let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *values;
+    let position = model.position(data);
+    let noise: Vec<f64> =
+        data.noise_or(noise_variance).map(|noise| (noise / signal_variance).max(NOISE_FLOOR)).collect();
+    let targets = (&ndarray::aview1(&data.y) - prior_mean) / signal_variance.sqrt();
+    let mut groups = vec![(0.0, 0.0); model.support.len()];
+    for row in 0..data.len() {
+        let group = &mut groups[position[row] as usize];
+        *group = (group.0 + noise[row].recip(), group.1 + targets[row] / noise[row]);
+    }
+    let cavity = |(place, row): (usize, usize)| {
+        let i = position[row] as usize;
+        let (precision, sum) = groups[i];
+        let (error, variance) = merged(place, i);
+        let mean = sum / precision - error;
+        let latent = (variance - model.functions.system.noise[i]).max(0.0);
+        let others = (precision - noise[row].recip()).max(0.0);
+        let left = latent / (1.0 + latent * others);
+        let pull = sum - targets[row] / noise[row] - others * mean;
+        Normal { mean: (mean + left * pull) * signal_variance.sqrt() + prior_mean, variance: signal_variance * left }
+    };
+    rows.into_iter().enumerate().map(cavity).collect()
+}
+
+/// A model with the data and the hyperparameters that it was conditioned on.
+pub(crate) type Fitted<'a> = (&'a Conditioned, &'a Observations, &'a Hyperparameters);
+
+/// The distribution of f at each row of the data without that row, and the RMS relative error of its precision.
+pub(crate) fn of_all(context: &Context<'_>, fitted: Fitted<'_>) -> Result<(Vec<Normal>, f64)> {
+    let (precisions, error) = precisions(context, fitted.0)?;
+    Ok((cavities(fitted, 0..fitted.1.len(), |_, i| left_out(fitted.0, i, precisions[i])), error))
+}
+
+/// The same at some rows, for a small share of a solve's cost. A large model without samples predicts each from its
+/// neighbours alone, which is a little worse than the model itself does.
+pub(crate) fn of_some(context: &Context<'_>, fitted: Fitted<'_>, rows: &[u32]) -> Result<Vec<Normal>> {
+    let (model, data, _) = fitted;
+    let functions = &model.functions;
+    let system = &functions.system;
+    let position = model.position(data);
+    let merged = Vec::from_iter(rows.iter().map(|&row| position[row as usize]));
+    let from_precisions = |mut precisions: Array1<f64>| {
+        functions.trend.iter().for_each(|trend| precisions -= &row_squares(&select_rows(&trend.0.weights, &merged)));
+        Vec::from_iter(merged.iter().zip(precisions).map(|(&i, precision)| left_out(model, i as usize, precision)))
+    };
+    let found = if let Some(factor) = system.factor.get() {
+        let mut units = Array2::zeros((system.len(), merged.len()));
+        merged.iter().enumerate().for_each(|(k, &i)| units[(i as usize, k)] = 1.0);
+        factor.whiten(&mut units);
+        from_precisions(crate::columnwise::dots(&units, &units))
+    } else if functions.draws() >= LEAST_DRAWS {
+        from_precisions(estimate(context, model, &merged, BLOCKS[0])?.0.into())
+    } else {
+        let mut targets = model.rhs.column(0).to_owned();
+        if let Some((trend, coefficients)) = &functions.trend {
+            targets -= &trend.basis.times(system.points(), &coefficients.slice(s![.., ..1])).column(0);
+        }
+        let (near, found) = from_neighbours(context, system, &merged, BLOCKS[0])?;
+        let local = |((&i, near), local): ((&u32, Vec<u32>), Local)| {
+            let mean: f64 = near.iter().zip(&local.weights).map(|(&row, weight)| weight * targets[row as usize]).sum();
+            (targets[i as usize] - mean, local.variance + system.noise[i as usize])
+        };
+        merged.iter().zip(near).zip(found).map(local).collect()
+    };
+    Ok(cavities(fitted, rows.iter().map(|&row| row as usize), |place, _| found[place]))
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis, CowArray, Ix2, s};
 use rayon::prelude::*;
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Fit};
 use super::functions::prior_values;
 use super::trend::{Solved, Trended};
 use super::update::{Base, Increment};
@@ -73,7 +73,7 @@ impl Conditioned {
         prior: Prior,
         start: Option<Start<'_>>,
     ) -> Result<(Self, Report)> {
-        Ok(Self::solve(context, &[(data, values)], prior, start, false)?.swap_remove(0))
+        Ok(Self::solve(context, &[(data, values)], prior, start, Evidence::None)?.swap_remove(0))
     }
 
     /// Like [`Self::new`], for the posterior mean alone.
@@ -93,7 +93,7 @@ impl Conditioned {
         all: &[(&Observations, &Hyperparameters)],
         prior: Prior,
         start: Option<Start<'_>>,
-        with_evidence: bool,
+        evidence: Evidence,
     ) -> Result<Vec<(Self, Report)>> {
         let (data, values) = all[0];
         let earlier = start.map(|(Start::Near(earlier) | Start::Solved(earlier, ..))| earlier);
@@ -113,10 +113,10 @@ impl Conditioned {
         let targets: Vec<Array2<f64>> = all.iter().map(scaled).collect::<Result<_>>()?;
         let (mut rhs, changed) = draws_rhs(context, &system, &merge, &prior, start)?;
         prior.columns.outputs_mut(&mut rhs).assign(&targets[0]);
-        let solved =
-            data.structure.inputs.trend.map(|_| Solved::new(context, &system.embedding, &system)).transpose()?;
+        let prior_precision = data.trend_variance.map_or(0.0, |variance| values.signal_variance / variance);
+        let solved = data.structure.inputs.trend.map(|_| Solved::new(context, &system, prior_precision)).transpose()?;
         let (trend, of_trend) = solved.map(|(solved, report)| (Arc::new(solved), report)).unzip();
-        let trend: Trended = trend.map(|solved| (solved.clone(), solved.coefficients(&rhs)));
+        let trend: Trended = trend.map(|solved| (solved.clone(), solved.coefficients(&rhs, &prior)));
         let mut detrended = without_trend(&rhs, &trend, &system);
         if all.len() > 1 {
             let parts: Vec<_> =
@@ -155,9 +155,13 @@ impl Conditioned {
             report = Report { passes, stop, residual, tolerance, ..report };
         }
         let mut reports = vec![report.clone(); all.len()];
-        for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate().filter(|_| with_evidence) {
-            let evidence = Evidence { data, values, system: &system, merge: &merge, targets: &targets[k] };
-            evidence.add_to(report, context, (detrended.column(k), weights.column(k)), log_determinant)?;
+        let determinant = evidence.log_determinant(context, (&system, &merge), &report, log_determinant)?;
+        let of_trend = trend.as_ref().map_or(0.0, |(trend, all)| trend.log_occam_factor(all.column(0)));
+        for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate() {
+            let Some(determinant) = determinant else { break };
+            let fit = Fit { data, values, system: &system, merge: &merge, targets: &targets[k] };
+            fit.add_to(report, context, (detrended.column(k), weights.column(k)), determinant);
+            report.log_marginal_likelihood.iter_mut().for_each(|value| *value += of_trend);
         }
         drop(detrended);
         if report.precision == Precision::F32 {
@@ -335,7 +339,7 @@ pub(crate) fn draw(context: &Context<'_>, model: &Conditioned, prior: Prior) -> 
     let mut weights = sample_rhs(context, &system, &model.support, &prior, &Vec::from_iter(0..system.len() as u32))?;
     let columns = prior.columns;
     let trend: Trended = model.functions.trend.as_ref().map(|(trend, earlier)| {
-        let mut coefficients = trend.coefficients(&weights);
+        let mut coefficients = trend.coefficients(&weights, &prior);
         columns.outputs_mut(&mut coefficients).assign(&columns.outputs_of(earlier));
         (trend.clone(), coefficients)
     });

@@ -1,13 +1,14 @@
 //! Site updates on all rows, which turn observations of any likelihood into Gaussian ones with nearly the same posterior.
 //!
-//! The sites start from their fixed point within blocks of neighbours. Each round then solves for the mean alone, with
+//! The sites start from their fixed point in linked blocks of neighbours, which also give the variance of each
+//! cavity. Each round then solves for the mean alone, with
 //! the sites' noise on the diagonal and from the last round's weights, and updates every site.
 
 use super::{Conditioned, LocalBlocks, Start};
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::{Likelihood, Site, Sites};
+use crate::likelihood::{Likelihood, Normal, Site};
 use crate::observations::Observations;
 use crate::report::Stop;
 use crate::solver::{Algorithm, Context, NOISE_FLOOR, Options};
@@ -22,6 +23,9 @@ pub(crate) struct SiteFit {
     pub near: Option<Conditioned>,
     /// The term to add to the sites' Gaussian log marginal likelihood to approximate that of the observations.
     pub log_normaliser: f64,
+    pub log_normaliser_error: f64,
+    /// Each row's cavity, unless the likelihood is Gaussian.
+    pub cavities: Vec<Normal>,
     pub passes: f64,
     pub stop: Stop,
 }
@@ -34,20 +38,26 @@ pub(crate) fn fit_sites(
     earlier: Option<&Conditioned>,
 ) -> Result<SiteFit> {
     let likelihood = data.likelihood;
-    let mut found = SiteFit { near: None, log_normaliser: 0.0, passes: 0.0, stop: Stop::Converged };
+    let mut found = SiteFit {
+        near: None,
+        log_normaliser: 0.0,
+        log_normaliser_error: 0.0,
+        cavities: Vec::new(),
+        passes: 0.0,
+        stop: Stop::Converged,
+    };
     if likelihood == Likelihood::Gaussian {
         data.fix_noise(values.noise_variance);
         return Ok(found);
     }
     let model = likelihood.model();
     let schedule = model.schedule();
-    let mut rows = data.measurements(values.noise_variance);
-    rows.iter_mut().for_each(|row| row.noise = row.noise.max(NOISE_FLOOR * values.signal_variance));
-    let blocks = LocalBlocks::new(context, data, values, (schedule.block_rows)(rows.len()), usize::MAX)?;
-    let (mut states, cavities) = blocks.converge_sites(context, &rows)?;
-    let mut sites = Sites::new(model, &rows, &mut states);
+    let floor = NOISE_FLOOR * values.signal_variance;
+    let rows = data.floored_measurements(values.noise_variance, floor);
+    let (mut sites, mut cavities) = LocalBlocks::linked(context, data, values)?.converge_sites(context, &rows)?;
     let as_gaussian = |sites: &[Site]| Observations {
         noise: Some(sites.iter().map(|site| site.noise).collect()),
+        trend_variance: model.trend_variance(),
         ..data.with_targets(sites.iter().map(|site| site.target).collect())
     };
 
@@ -62,10 +72,14 @@ pub(crate) fn fit_sites(
     let tolerance = (schedule.tolerance)(rows.len(), given.tolerance);
     found.stop = Stop::Stalled;
     for round in 1..=MOST_ROUNDS {
-        let gaussian = as_gaussian(&sites.current());
+        let current = sites.current();
+        let gaussian = as_gaussian(&current);
         let start = found.near.as_ref().or(earlier).map(Start::Near);
         let (solved, report) = Conditioned::mean(&Context { options: &options, ..*context }, &gaussian, values, start)?;
-        let is_settled = sites.update(&solved.fitted(&gaussian, values), &cavities, tolerance);
+        for ((cavity, site), fitted) in cavities.iter_mut().zip(current).zip(solved.fitted(&gaussian, values)) {
+            *cavity = Site { noise: site.noise.max(floor), ..site }.cavity(fitted, cavity.variance);
+        }
+        let is_settled = sites.update(&cavities, tolerance);
         log::debug!("round {round} of the site updates moves by {:.3?}", sites.moves);
         found.near = Some(solved);
         found.passes += report.passes;
@@ -83,8 +97,7 @@ pub(crate) fn fit_sites(
     if found.stop == Stop::Stalled {
         context.engine.warn(format!("the rounds of the {likelihood} likelihood did not settle; bound the signal variance, or choose a rougher kernel"));
     }
-    let sites = sites.current();
-    found.log_normaliser = sites.iter().map(|site| site.log_normaliser).sum();
-    *data = as_gaussian(&sites);
-    Ok(found)
+    (found.log_normaliser, found.log_normaliser_error) = sites.log_normaliser(&cavities);
+    *data = as_gaussian(&sites.current());
+    Ok(SiteFit { cavities, ..found })
 }

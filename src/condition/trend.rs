@@ -2,18 +2,21 @@
 //!
 //! With the basis H, U = A⁻¹H and G = HᵀU, a column b has the coefficients β = G⁻¹Uᵀb, and the process gets b − Hβ. The
 //! samples' columns are treated in the same way. The variance at x gains rᵀG⁻¹r, where r = h(x) − Uᵀk(X, x).
+//!
+//! For classes and counts the prior is N(0, I/π) instead. G then gains πI, and each sample's β gains G⁻¹ε, ε ~ N(0, πI).
 
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
-use super::{Evaluator, Exactness};
+use super::{Evaluator, Exactness, Prior};
 use crate::backend::Engine;
 use crate::columnwise::moments;
 use crate::dense::{Cholesky, in_panels, multiply};
 use crate::error::{Error, Result, require};
 use crate::kernel::{Embedding, Structure, Trend};
 use crate::points::{Points, first_occurrences, ranges};
+use crate::random::{gaussian, mix};
 use crate::report::Report;
 use crate::solver::{Algorithm, Context, Options, Problem, System, tolerance_of_forms};
 
@@ -136,6 +139,8 @@ pub(crate) struct Solved {
     /// U L⁻ᵀ and L⁻ᵀ, where G = LLᵀ.
     pub weights: Array2<f64>,
     pub root: Array2<f64>,
+    /// π, in units of σ. It is zero for a flat prior.
+    pub prior_precision: f64,
     pub evaluator: Evaluator,
 }
 
@@ -144,8 +149,8 @@ pub(crate) type Trended = Option<(Arc<Solved>, Array2<f64>)>;
 
 impl Solved {
     /// G is small beside its n terms, so U needs more accuracy than the process does, and gets a solve of its own.
-    pub fn new(context: &Context<'_>, embedding: &Embedding, system: &System) -> Result<(Self, Report)> {
-        let basis = Basis::new(embedding, system.points())?;
+    pub fn new(context: &Context<'_>, system: &System, prior_precision: f64) -> Result<(Self, Report)> {
+        let basis = Basis::new(&system.embedding, system.points())?;
         let values = basis.at(system.points());
         let is_dense = context.algorithm(system.len()) == Algorithm::Cholesky;
         let options = Options {
@@ -159,7 +164,8 @@ impl Solved {
         let (weights, report) =
             Context { options: &options, ..*context }.solve(&Problem::new(system, &values), None)?;
         let form = multiply(&values.t(), &weights);
-        let Some(factor) = Cholesky::new(0.5 * (&form + &form.t())) else {
+        let Some(factor) = Cholesky::new(0.5 * (&form + &form.t()) + prior_precision * Array2::<f64>::eye(basis.len()))
+        else {
             return Err(if report.converged() {
                 crate::backend::singular()
             } else {
@@ -168,12 +174,26 @@ impl Solved {
         };
         let root = factor.inverse_factor().reversed_axes();
         let weights = multiply(&weights, &root);
-        Ok((Self { basis, weights, root, evaluator: Evaluator::new(Exactness::of(&report)) }, report))
+        Ok((Self { basis, weights, root, prior_precision, evaluator: Evaluator::new(Exactness::of(&report)) }, report))
     }
 
     /// β of each column.
-    pub fn coefficients(&self, rhs: &ArrayRef2<f64>) -> Array2<f64> {
-        multiply(&self.root, &multiply(&self.weights.t(), rhs))
+    pub fn coefficients(&self, rhs: &ArrayRef2<f64>, prior: &Prior) -> Array2<f64> {
+        let draw = |(k, column): (usize, usize)| match prior.columns.draw_range().contains(&column) {
+            true => self.prior_precision.sqrt() * gaussian(mix(mix(prior.seed, !(k as u64)), column as u64)),
+            false => 0.0,
+        };
+        let draws = Array2::from_shape_fn((self.basis.len(), rhs.ncols()), draw);
+        multiply(&self.root, &(multiply(&self.weights.t(), rhs) + multiply(&self.root.t(), &draws)))
+    }
+
+    /// What integrating the coefficients over a proper prior adds to the log likelihood at their estimate.
+    pub fn log_occam_factor(&self, coefficients: ArrayView1<'_, f64>) -> f64 {
+        if self.prior_precision == 0.0 {
+            return 0.0;
+        }
+        let shrinkage = (&self.root.diag() * self.prior_precision.sqrt()).ln().sum();
+        shrinkage - 0.5 * self.prior_precision * coefficients.dot(&coefficients)
     }
 
     /// Lᵀβ, by back substitution.

@@ -116,6 +116,11 @@ impl Cholesky {
         self.lower.nrows()
     }
 
+    /// L, with zeros above the diagonal.
+    pub fn lower(&self) -> Array2<f64> {
+        Array2::from_shape_fn(self.lower.dim(), |(i, j)| if i < j { 0.0 } else { self.lower[(i, j)] })
+    }
+
     /// B ← L⁻¹B.
     pub fn whiten(&self, b: &mut ArrayRef2<f64>) {
         pieces(view_mut(b))

@@ -138,13 +138,22 @@ impl Kernel {
 
     /// Fixes a lengthscale for each input.
     pub fn with_lengthscales(self, lengthscales: impl IntoIterator<Item = f64>) -> Self {
-        self.set(|leaf| leaf.lengthscales = lengthscales.into_iter().map(Setting::at).collect())
+        self.with_lengthscale_settings(lengthscales.into_iter().map(Setting::at).collect(), false)
+    }
+
+    /// Learns one lengthscale for all inputs, as suits those that have one unit, such as a map's.
+    pub fn with_shared_lengthscale(self) -> Self {
+        self.with_lengthscale_settings(Vec::new(), true)
+    }
+
+    fn with_lengthscale_settings(self, settings: Vec<Setting>, is_shared: bool) -> Self {
+        self.set(|leaf| (leaf.lengthscales, leaf.shares_lengthscale) = (settings, is_shared))
     }
 
     /// Learns the lengthscales within bounds: one range for all inputs, or one for each.
     /// A range with equal ends fixes that input's lengthscale, and an end at zero or infinity is open.
     pub fn with_lengthscale_bounds(self, bounds: impl IntoIterator<Item = RangeInclusive<f64>>) -> Self {
-        self.set(|leaf| leaf.lengthscales = bounds.into_iter().map(Setting::within).collect())
+        self.with_lengthscale_settings(bounds.into_iter().map(Setting::within).collect(), false)
     }
 
     /// Fixes σ², in the target's unit squared. That of a product is the product of its leaves'.

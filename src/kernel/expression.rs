@@ -57,6 +57,8 @@ pub(crate) struct Leaf {
     pub columns: Vec<Span>,
     /// Empty, one for all, one for each column, or one for each input.
     pub lengthscales: Vec<Setting>,
+    /// Whether one lengthscale is learned for all its inputs.
+    pub shares_lengthscale: bool,
     pub variance: Setting,
     pub period: Setting,
     pub shape: Setting,
@@ -70,6 +72,7 @@ impl Leaf {
             family,
             columns: Vec::new(),
             lengthscales: Vec::new(),
+            shares_lengthscale: false,
             variance: Setting::Free,
             period: Setting::Free,
             shape: Setting::Free,
@@ -186,7 +189,8 @@ impl Display for Leaf {
             [one] => format!("{key}={}", written(one)),
             _ => format!("{key}=[{}]", values.iter().map(written).collect::<Vec<_>>().join(", ")),
         });
-        let arguments: Vec<String> = columns.chain(values).collect();
+        let arguments: Vec<String> =
+            columns.chain(self.shares_lengthscale.then(|| "lengthscale=shared".into())).chain(values).collect();
         f.write_str(self.family.name())?;
         if arguments.is_empty() { Ok(()) } else { write!(f, "({})", arguments.join(", ")) }
     }

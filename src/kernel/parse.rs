@@ -9,6 +9,7 @@
 //! ```
 
 use super::expression::{Span, is_plain};
+use super::structure::MOST_LEAVES;
 use super::{Family, Leaf, Node, Setting};
 use crate::error::{Error, Result, invalid};
 use crate::text::{label, printable};
@@ -18,11 +19,13 @@ pub(crate) const YEAR: f64 = 365.25;
 const UNITS: [(&str, f64, f64); 6] =
     [("min", 1.0, 1440.0), ("s", 1.0, 86_400.0), ("h", 1.0, 24.0), ("d", 1.0, 1.0), ("w", 7.0, 1.0), ("y", YEAR, 1.0)];
 const MOST_DEPTH: usize = 32;
+/// Far more than a model takes. Parsing stops here, since its time grows with the square of their number.
+const MOST_PARSED_LEAVES: usize = 256;
 /// Characters that a message shows on each side of a mistake.
 const CONTEXT: usize = 60;
 
 pub(crate) fn parse(text: &str) -> Result<Node> {
-    let mut parser = Parser { text, rest: text.trim_start() };
+    let mut parser = Parser { text, rest: text.trim_start(), leaves: 0 };
     let node = parser.sum(0)?;
     if parser.rest.is_empty() {
         return Ok(node);
@@ -35,6 +38,7 @@ struct Parser<'a> {
     text: &'a str,
     /// It never starts with a space.
     rest: &'a str,
+    leaves: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -94,6 +98,10 @@ impl<'a> Parser<'a> {
             let node = self.sum(depth + 1)?;
             self.expect(")", "a bracket is still open; close it, or go on with + or *")?;
             return Ok(node);
+        }
+        self.leaves += 1;
+        if self.leaves > MOST_PARSED_LEAVES {
+            return Err(self.mistake(self.rest, &format!("there are too many leaves; use at most {MOST_LEAVES}")));
         }
         let mut leaf = Leaf::new(self.family()?);
         if self.eat("(") {
@@ -160,6 +168,11 @@ impl<'a> Parser<'a> {
         }
         if keys.contains(&name) {
             return Err(self.mistake(start, &format!("the {name} has been given already; give it once")));
+        }
+        if name == "lengthscale" && self.eat("shared") {
+            leaf.shares_lengthscale = true;
+            keys.push(name);
+            return Ok(());
         }
         let list = self.rest;
         let may_be_time = name == "period" || (name == "lengthscale" && leaf.family != Family::Periodic);

@@ -9,7 +9,7 @@ use super::maps::{Circle, Globe, Identity, InputMap};
 use super::{Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend};
 use crate::error::{Result, require};
 
-const MOST_LEAVES: usize = 16;
+pub(super) const MOST_LEAVES: usize = 16;
 const MOST_TERMS: usize = 32;
 /// One tile of a sum's gradients still fits a shader invocation's loop budget.
 const MOST_COORDINATES: usize = 3000;
@@ -323,7 +323,11 @@ impl Structure {
 
     /// Whether formats 1 and 2 can hold it, and each input has one coordinate.
     pub fn is_plain(&self) -> bool {
-        self.is_simple && self.inputs.sphere.is_none() && self.inputs.trend.is_none()
+        self.is_simple && self.inputs.sphere.is_none() && self.inputs.trend.is_none() && !self.shares_lengthscale()
+    }
+
+    pub fn shares_lengthscale(&self) -> bool {
+        self.node.leaves().iter().any(|leaf| leaf.shares_lengthscale)
     }
 
     /// The number of coordinates.
@@ -389,6 +393,10 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
         settings.iter().try_for_each(|setting| setting.validate_positive(name))?;
         require!(leaf.family.keys().contains(&key), "the {family} kernel has no {key}; omit it");
     }
+    require!(
+        !leaf.shares_lengthscale || leaf.family.keys().contains(&"lengthscale"),
+        "the {family} kernel has no lengthscale; omit it"
+    );
     require!(
         !leaf.timed || columns.iter().any(|column| column.nature == Nature::Date),
         "the kernel's {family} has a unit of time, and '{}' holds no dates; give a plain number in the column's own unit",

@@ -2,34 +2,38 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ndarray::{Array1, Array2, ArrayRef1};
+use ndarray::{Array1, Array2, ArrayRef1, Axis};
 
 use super::parameters::Parameters;
 use crate::backend::Host;
-use crate::condition::converge_sites;
+use crate::condition::row_squares;
+use crate::condition::trend::Basis;
+use crate::dense::{Cholesky, add_squares};
 use crate::error::Result;
-use crate::kernel::{Embedding, Role};
-use crate::likelihood::{Likelihood, Measurement, Sites};
+use crate::kernel::{Covariance, Embedding, Role};
+use crate::likelihood::{Likelihood, Measurement, Normal, Site, Sites, State};
 use crate::observations::{Observations, Repeats};
 use crate::points::Points;
 use crate::solver::{NOISE_FLOOR, System};
 use crate::vecchia::Group;
 
-/// Under the Gaussian likelihood, rows with equal inputs are merged, and targets are standardised. Under any other,
-/// the rows are as they were measured. Learning keeps all rows in one block, and selects smaller ones from it.
+/// Under the Gaussian likelihood, targets are standardised, and rows with equal inputs are merged unless there is an
+/// extra noise. Under any other, the rows are as they were measured. Learning keeps all rows in one block, and selects smaller ones from it.
 pub(super) struct Block {
     pub host: Host,
     /// The inputs, before any embedding.
     pub points: Points,
     /// Each row's noise variance is its value at θ[noise] = 0. Other values of θ multiply it by exp(θ[noise]).
     rows: Vec<Measurement>,
+    /// The known noise variance that each row has beside that.
+    known_noise: Vec<f64>,
     pub repeats: Vec<Repeats>,
     /// In a Vecchia group, this many first rows are only conditioned on. The group's likelihood counts `weight` times.
     pub given: usize,
     pub weight: f64,
     pub likelihood: Likelihood,
     /// The sites' states at the last gradient evaluation. They warm-start the sites at the next θ.
-    states: Mutex<Vec<f64>>,
+    states: Mutex<Vec<State>>,
 }
 
 /// A block at some θ, as Gaussian rows. Variances are over the signal variance σ², and targets over σ.
@@ -38,30 +42,55 @@ pub(super) struct ScaledBlock {
     pub points: Points,
     /// σ², in standardised units.
     pub signal: f64,
+    /// What is added to the kernel's diagonal: a jitter that grows with σ², and a noise, some of which θ[noise] scales.
     pub noise: Array1<f64>,
+    pub jitter: f64,
+    pub learned_noise: Array1<f64>,
     pub targets: Array1<f64>,
-    /// The trend's basis at each row.
+    /// The trend's basis at each row, if the likelihood is Gaussian. Otherwise the trend has a proper prior, and is part
+    /// of the covariance, with these features.
     pub basis: Array2<f64>,
+    pub trend_features: Array2<f64>,
     /// The sums over the rows' [`Repeats`], with the scatter over the noise variance.
     pub freedom: f64,
     pub scatter: f64,
-    /// Under a non-Gaussian likelihood: the sum of the sites' log normalisers, each site's σ · d log W / df, and the
-    /// sites' states.
+    /// Under a non-Gaussian likelihood: what the sites add to the log likelihood, each row's derivative of that in the
+    /// log dispersion, and the sites' states.
     pub log_normaliser: f64,
-    pub log_curvature_derivatives: Array1<f64>,
-    pub states: Vec<f64>,
+    pub dispersion_derivatives: Array1<f64>,
+    pub states: Vec<State>,
 }
 
 impl Block {
     pub fn new(host: Host, data: &Observations, parameters: &Parameters) -> Result<Self> {
         let variance = parameters.scale.powi(2);
-        let block = |points, rows: Vec<_>, repeats| {
-            let states = data.likelihood.model().first_states(&rows).into();
-            Self { host, points, rows, repeats, given: 0, weight: 1.0, likelihood: data.likelihood, states }
+        let model = data.likelihood.model();
+        let block = |points, rows: Vec<Measurement>, repeats| {
+            let (states, known_noise) = (model.first_states(&rows).into(), vec![0.0; rows.len()]);
+            Self {
+                host,
+                points,
+                rows,
+                known_noise,
+                repeats,
+                given: 0,
+                weight: 1.0,
+                likelihood: data.likelihood,
+                states,
+            }
         };
-        if data.likelihood != Likelihood::Gaussian {
-            let data = data.without_copies();
-            return Ok(block(data.x.clone(), data.measurements(variance), vec![Repeats::default(); data.len()]));
+        let is_gaussian = data.likelihood == Likelihood::Gaussian;
+        if !is_gaussian || data.has_extra_noise {
+            let mut data = data.without_copies();
+            let (origin, scale) = if is_gaussian { (parameters.origin, parameters.scale) } else { (0.0, 1.0) };
+            let known_noise = data.noise.take_if(|_| data.has_extra_noise).unwrap_or(vec![0.0; data.len()]);
+            let rows = data.measurements(parameters.all[parameters.all.len() - 2].unit).into_iter();
+            let rows =
+                rows.map(|row| Measurement { y: (row.y - origin) / scale, noise: row.noise / scale / scale, ..row });
+            return Ok(Self {
+                known_noise: known_noise.iter().map(|noise| noise / scale / scale).collect(),
+                ..block(data.x.clone(), rows.collect(), vec![Repeats::default(); data.len()])
+            });
         }
         // Rows that are a period apart must not merge, so each period that is learned here exceeds the data's range.
         let values = data.structure.hyperparameters.iter().zip(&parameters.all).map(|(of, parameter)| match of.role {
@@ -78,7 +107,7 @@ impl Block {
         Ok(block(data.x.select(&merge.support), rows.collect(), repeats))
     }
 
-    pub fn states(&self) -> MutexGuard<'_, Vec<f64>> {
+    pub fn states(&self) -> MutexGuard<'_, Vec<State>> {
         self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -107,16 +136,23 @@ impl Block {
         Self {
             points: self.points.select(rows),
             rows: pick(&self.rows, rows),
+            known_noise: pick(&self.known_noise, rows),
             repeats: pick(&self.repeats, rows),
             states,
             ..*self
         }
     }
 
-    pub fn group(&self, group: &Group, weight: f64) -> Self {
-        let mut block = Self { given: group.given, weight, ..self.select(&group.rows) };
+    /// The blocks whose likelihoods add up to that of a group's rows given its first ones. A site depends on all the rows
+    /// of its block, so unless the likelihood is Gaussian the first rows are a block of their own, with a negative weight.
+    pub fn group(&self, group: &Group, weight: f64) -> Vec<Self> {
+        let mut block = Self { weight, ..self.select(&group.rows) };
+        if self.likelihood != Likelihood::Gaussian && group.given > 0 {
+            return vec![block, Self { weight: -weight, ..self.select(&group.rows[..group.given]) }];
+        }
+        block.given = group.given;
         block.repeats[..group.given].iter_mut().for_each(|row| (row.freedom, row.scatter) = (0.0, 0.0));
-        block
+        vec![block]
     }
 
     /// The embedding at θ. It is centred on one of the block's rows, because the gradient subtracts squared coordinates
@@ -130,39 +166,85 @@ impl Block {
         self.embedding(parameters, theta).apply(self.points.clone())
     }
 
-    pub fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> ScaledBlock {
+    /// `None` if the sites' matrix is singular in f64.
+    pub fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<ScaledBlock> {
         let values = parameters.values(theta);
         let signal = values.signal_variance / parameters.scale.powi(2);
         let noise_factor = theta[parameters.noise].exp();
-        let rows = Vec::from_iter(self.rows.iter().map(|&row| Measurement { noise: row.noise * noise_factor, ..row }));
+        let learned = Array1::from_iter(self.rows.iter().map(|row| row.noise * noise_factor));
+        let noise = &learned + &ndarray::aview1(&self.known_noise);
         let embedding = self.embedding(parameters, theta);
+        let none = || Array2::zeros((self.len(), 0));
+        let at_rows = |(basis, embedding): &(Basis, Embedding)| basis.at(&embedding.apply(self.points.clone()));
+        // The derivatives of a sum leave the jitter out, so there it is too small to matter.
+        let is_sum = matches!(parameters.structure.covariance, Covariance::Sum(_));
+        let jitter = if is_sum { 0.01 * NOISE_FLOOR } else { NOISE_FLOOR };
         let mut scaled = ScaledBlock {
             points: embedding.apply(self.points.clone()),
             embedding,
             signal,
-            noise: rows.iter().map(|row| (row.noise / signal).max(0.01 * NOISE_FLOOR)).collect(),
-            targets: rows.iter().map(|row| (row.y - theta[parameters.mean]) / signal.sqrt()).collect(),
-            basis: match &parameters.trend {
-                Some((basis, embedding)) => basis.at(&embedding.apply(self.points.clone())),
-                None => Array2::zeros((self.len(), 0)),
-            },
+            noise: &noise / signal + jitter,
+            jitter,
+            learned_noise: &learned / signal,
+            targets: self.rows.iter().map(|row| (row.y - theta[parameters.mean]) / signal.sqrt()).collect(),
+            basis: parameters.trend.as_ref().map_or_else(none, at_rows),
+            trend_features: none(),
             freedom: self.repeats.iter().map(|row| row.freedom).sum(),
             scatter: self.repeats.iter().map(|row| row.scatter / noise_factor).sum(),
             log_normaliser: 0.0,
-            log_curvature_derivatives: Array1::zeros(0),
+            dispersion_derivatives: Array1::zeros(0),
             states: self.states().clone(),
         };
-        if self.likelihood != Likelihood::Gaussian {
-            let gram = self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []);
-            let mut sites = Sites::new(self.likelihood.model(), &rows, &mut scaled.states);
-            converge_sites(&mut sites, &(gram * values.signal_variance), values.prior_mean);
-            let sites = sites.current();
-            let std = values.signal_variance.sqrt();
-            scaled.targets = sites.iter().map(|site| (site.target - values.prior_mean) / std).collect();
-            scaled.noise = sites.iter().map(|site| (site.noise / values.signal_variance).max(NOISE_FLOOR)).collect();
-            scaled.log_normaliser = sites.iter().map(|site| site.log_normaliser).sum();
-            scaled.log_curvature_derivatives = sites.iter().map(|site| site.log_curvature_derivative * std).collect();
+        if self.likelihood == Likelihood::Gaussian {
+            return Some(scaled);
         }
-        scaled
+        let model = self.likelihood.model();
+        let (variance, std) = (values.signal_variance, values.signal_variance.sqrt());
+        scaled.trend_features =
+            std::mem::replace(&mut scaled.basis, none()) * (parameters.trend_variance / variance).sqrt();
+        let rows = Vec::from_iter(self.rows.iter().zip(&noise).map(|(&row, &noise)| Measurement { noise, ..row }));
+        let mut gram = self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []);
+        add_squares(&mut gram, 1.0, &[scaled.trend_features.view()]);
+        let mut sites = Sites::new(model, &rows, std::mem::take(&mut scaled.states));
+        let solve = |sites: &[Site]| {
+            scaled.targets = sites.iter().map(|site| (site.target - values.prior_mean) / std).collect();
+            scaled.noise = sites.iter().map(|site| site.noise / variance + jitter).collect();
+            let mut matrix = gram.clone();
+            matrix.diag_mut().scaled_add(1.0, &scaled.noise);
+            let factor = Cholesky::new(matrix).ok_or(())?;
+            let mut weights = scaled.targets.clone().insert_axis(Axis(1));
+            factor.solve(&mut weights);
+            let precisions = row_squares(&factor.inverse_factor().t());
+            let cavity = |i: usize| {
+                sites[i].cavity_of(
+                    std * weights[(i, 0)] / precisions[i],
+                    variance * (precisions[i].recip() - scaled.noise[i]),
+                )
+            };
+            Ok::<Vec<Normal>, ()>((0..sites.len()).map(cavity).collect())
+        };
+        let cavities = sites.converge(sites.schedule.block_tolerance, solve).ok()?;
+        let each = || rows.iter().zip(&sites.states).zip(&cavities);
+        scaled.log_normaliser = each().map(|((&row, &state), &cavity)| model.objective(row, state, cavity)).sum();
+        if model.has_noise() {
+            scaled.learned_noise =
+                (&scaled.noise - jitter) * learned / noise.mapv(|noise| noise.max(f64::MIN_POSITIVE));
+        } else {
+            scaled.learned_noise.fill(0.0);
+            scaled.dispersion_derivatives =
+                each().map(|((&row, &state), &cavity)| model.dispersion_derivative(row, state, cavity)).collect();
+        }
+        // The next θ starts one update further on.
+        sites.update(&cavities, [0.0; 2]);
+        Some(ScaledBlock { states: sites.states, ..scaled })
+    }
+}
+
+impl ScaledBlock {
+    /// The factor of A, given the kernel matrix. `None` if it is singular in f64.
+    pub fn factor(&self, mut matrix: Array2<f64>) -> Option<Cholesky> {
+        matrix.diag_mut().scaled_add(1.0, &self.noise);
+        add_squares(&mut matrix, 1.0, &[self.trend_features.view()]);
+        Cholesky::new(matrix)
     }
 }

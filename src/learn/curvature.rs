@@ -40,19 +40,29 @@ impl Curvature {
         self.roots.iter().fold(self.added.clone(), |sum, root| sum + root.map_axis(Axis(1), |row| row.dot(&row)))
     }
 
+    /// The factor of this matrix with `added` for its own, on the `free` entries, if it is small and positive definite.
+    fn factor(&self, added: &Array1<f64>, free: &[usize]) -> Option<Cholesky> {
+        (added.len() <= FACTORED).then_some(())?;
+        let mut matrix = Array2::from_diag(added);
+        add_squares(&mut matrix, 1.0, &self.roots.iter().map(|root| root.view()).collect::<Vec<_>>());
+        Cholesky::new(matrix.select(Axis(0), free).select(Axis(1), free))
+    }
+
+    /// The diagonal of the inverse on the `free` entries. An entry that nothing determines gets a huge one.
+    pub fn variances(&self, free: &[usize]) -> Option<Vec<f64>> {
+        let added = &self.added + 1e-12 * (1.0 + self.diagonal());
+        Some(self.factor(&added, free)?.inverse().diag().to_vec())
+    }
+
     /// Solves (this + diag(damping)) x = rhs on the `free` entries. The others are zero.
     pub fn solve(&self, damping: &Array1<f64>, rhs: &Array1<f64>, free: &[usize]) -> Array1<f64> {
         let added = &self.added + damping;
         let mut solution = Array1::zeros(rhs.len());
-        if rhs.len() <= FACTORED {
-            let mut matrix = Array2::from_diag(&added);
-            add_squares(&mut matrix, 1.0, &self.roots.iter().map(|root| root.view()).collect::<Vec<_>>());
-            if let Some(factor) = Cholesky::new(matrix.select(Axis(0), free).select(Axis(1), free)) {
-                let mut step = rhs.select(Axis(0), free).insert_axis(Axis(1));
-                factor.solve(&mut step);
-                free.iter().zip(step).for_each(|(&i, value)| solution[i] = value);
-                return solution;
-            }
+        if let Some(factor) = self.factor(&added, free) {
+            let mut step = rhs.select(Axis(0), free).insert_axis(Axis(1));
+            factor.solve(&mut step);
+            free.iter().zip(step).for_each(|(&i, value)| solution[i] = value);
+            return solution;
         }
         let diagonal = self.diagonal() + damping;
         let mut scales = Array1::zeros(rhs.len());

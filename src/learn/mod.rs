@@ -1,11 +1,9 @@
 //! Learning hyperparameters by maximising the marginal likelihood.
 //!
-//! Small data uses the exact likelihood. Large data uses a composite likelihood: a sum over a bounded number of blocks
-//! of neighbouring rows, which are redrawn as the lengthscales change. The cost then barely grows with n. In few
-//! inputs, neighbours cannot reveal a long-range or periodic summand, so a quarter of the blocks may be random subsets.
-//! Large low-dimensional data uses Vecchia's approximation instead (see [`Vecchia`]).
+//! Small data uses the exact likelihood. Large data uses Vecchia's approximation, in which rows are ordered from coarse
+//! to fine, so that it sees every scale. It is a sum over groups of rows, and a bounded sample of those stands for all,
+//! so the cost barely grows with n. They are redrawn as the lengthscales change.
 
-mod advice;
 mod block;
 mod curvature;
 mod derivatives;
@@ -19,9 +17,8 @@ mod search;
 mod starts;
 mod variances;
 
-pub(crate) use advice::advice;
 pub(crate) use search::search;
-pub(crate) use variances::rescaled;
+pub(crate) use variances::{idle_variance_note, rescaled};
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -29,8 +26,8 @@ use std::rc::Rc;
 use ndarray::Array1;
 
 use self::block::Block;
-use self::newton::{Effort, minimise, step};
-use self::objective::{evaluate, evaluate_while, weighted_rows};
+use self::newton::{Effort, Optimum, minimise, step};
+use self::objective::evaluate_while;
 use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
@@ -39,15 +36,15 @@ use crate::condition::Conditioned;
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::Family;
+use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::partition;
 use crate::progress::{Progress, Stage};
-use crate::random::{Stream, subset};
-use crate::solver::Context;
+use crate::random::Stream;
+use crate::solver::{Context, NOISE_FLOOR};
 use crate::tree::few_axes;
-use crate::vecchia::Vecchia;
+use crate::vecchia::{Vecchia, sample_blocks};
 
 /// Up to this many distinct rows, the starts are optimised on the exact likelihood. The second limit is for kernels
 /// that are not simple.
@@ -55,8 +52,6 @@ const SEARCH_ROWS: usize = 384;
 const COMPOSITE_SEARCH_ROWS: usize = 800;
 /// Up to this many distinct rows, the last Newton steps use the exact likelihood.
 const EXACT_ROWS: usize = 1536;
-/// Rows in a block. Blocks hold neighbours alone: with random rows mixed in, each has to explain the
-/// broad trend again, and lengthscales come out too long.
 const BLOCK_ROWS: usize = 256;
 /// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
 /// tell how smooth a function is over long distances, so the last round's are larger.
@@ -67,9 +62,6 @@ pub(super) const ROUNDS: [(usize, usize, usize); 4] =
 /// `LAST_GROUPS`, which covers all groups up to a million rows.
 const VECCHIA_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
 const LAST_GROUPS: usize = 56_000;
-
-/// Up to this many inputs, a block of neighbours may be a tiny part of the data's range.
-pub(super) const FEW_INPUTS: usize = 3;
 
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
@@ -85,14 +77,13 @@ struct Learner<'a> {
     progress: (Stage, Range<f64>),
 }
 
-/// One note on the learned values that ended on a bound, given the inputs' names.
+/// One note on the learned values that ended on a bound, given their names.
 pub(crate) fn bounds_note(
     data: &Observations,
     settings: &Settings,
     values: &Hyperparameters,
-    inputs: &[String],
+    names: &[String],
 ) -> Result<Option<String>> {
-    let names = Hyperparameters::names(&data.structure, inputs);
     let parameters = Parameters::new(data, settings)?;
     let mut ends: Vec<_> =
         parameters.on_bounds(values).map(|(at, end)| format!("{} ended on its {end} bound", names[at])).collect();
@@ -121,8 +112,7 @@ pub(crate) fn learn(
         return Ok((parameters.values(&parameters.guess(1.0, 1.0, 0.01)), None));
     }
     let learner = Learner::new(context, data, peers, parameters)?;
-    let (theta, blocks) = learner.learn(data)?;
-    learner.conclude(data, theta, &blocks, refinement)
+    learner.conclude(data, learner.learn(data)?, refinement)
 }
 
 impl<'a> Learner<'a> {
@@ -165,37 +155,39 @@ impl<'a> Learner<'a> {
         self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
     }
 
-    /// Learns θ from scratch. Also returns the blocks that it was last fitted to.
-    fn learn(&self, data: &Observations) -> Result<(Array1<f64>, Vec<Block>)> {
+    /// Learns θ from scratch.
+    fn learn(&self, data: &Observations) -> Result<Optimum> {
         let n = self.rows.len();
         let is_simple = self.parameters.structure.is_simple;
         if n <= SEARCH_ROWS {
-            let all = self.whole();
-            return Ok((self.multistart(data, &all, 5, Effort { steps: 100, gain: 1e-5 })?, all));
+            return self.multistart(data, &self.whole(), 5, Effort { steps: 100, gain: 1e-5 });
         }
         if n <= COMPOSITE_SEARCH_ROWS && !is_simple {
             return self
-                .polish(self.multistart(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?, ROUNDS.len());
+                .polish(self.multistart(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?.theta, ROUNDS.len());
         }
-        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 4, 0, self.needs_random_blocks());
-        self.polish(self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?, 0)
+        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 3, 0);
+        self.polish(
+            self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?.theta,
+            0,
+        )
     }
 
     /// Improves θ through [`ROUNDS`] from `first_round` on, and then on the exact likelihood if that is affordable.
-    fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<(Array1<f64>, Vec<Block>)> {
+    fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<Optimum> {
         if self.is_low_dimensional() {
             return self.polish_by_vecchia(theta);
         }
-        let mut blocks = Vec::new();
+        let is_exact = self.rows.len() <= EXACT_ROWS;
         for (round, (rows, count, steps)) in ROUNDS.into_iter().enumerate().skip(first_round) {
-            blocks = self.blocks(&theta, rows, count, 1 + round as u64, self.needs_random_blocks());
-            theta = self.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?.0;
+            let blocks = self.blocks(&theta, rows, count, 1 + round as u64);
+            let found = self.minimise(&blocks, theta, Effort { steps, gain: 1.0 }, 0.2 * (1 + round) as f64)?;
+            if round + 1 == ROUNDS.len() && !is_exact {
+                return Ok(found);
+            }
+            theta = found.theta;
         }
-        if self.rows.len() <= EXACT_ROWS {
-            blocks = self.whole();
-            theta = self.minimise(&blocks, theta, Effort { steps: 30, gain: 1e-3 }, 0.9)?.0;
-        }
-        Ok((theta, blocks))
+        self.minimise(&self.whole(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)
     }
 
     fn is_low_dimensional(&self) -> bool {
@@ -213,69 +205,68 @@ impl<'a> Learner<'a> {
                 rows.group(group, weight)
             })
         };
-        Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        Ok(self.targets().map(of).collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
     }
 
     /// From near the optimum, one Newton step on all the rows is as good as many.
-    fn polish_by_vecchia(&self, mut theta: Array1<f64>) -> Result<(Array1<f64>, Vec<Block>)> {
-        let mut groups = Vec::new();
-        for ((count, steps), fraction) in VECCHIA_ROUNDS.into_iter().zip([0.2, 0.4]) {
-            groups = self.vecchia_groups(&theta, count, fraction)?;
-            theta = self.minimise(&groups, theta, Effort { steps, gain: 0.2 }, fraction)?.0;
-        }
+    fn polish_by_vecchia(&self, theta: Array1<f64>) -> Result<Optimum> {
+        let round = |theta: Array1<f64>, (count, steps): (usize, usize), fraction: f64| {
+            self.minimise(&self.vecchia_groups(&theta, count, fraction)?, theta, Effort { steps, gain: 0.2 }, fraction)
+        };
+        let mut best = round(round(theta, VECCHIA_ROUNDS[0], 0.2)?.theta, VECCHIA_ROUNDS[1], 0.4)?;
         if self.has_time(0.6)? {
-            let all = self.vecchia_groups(&theta, LAST_GROUPS, 0.6)?;
+            let all = self.vecchia_groups(&best.theta, LAST_GROUPS, 0.6)?;
             let mut going = Ok(true);
             let has_time = &mut || {
                 going = self.has_time(0.7);
                 matches!(going, Ok(true))
             };
-            let found = evaluate_while(&all, &self.parameters, &theta, true, has_time);
+            let found = evaluate_while(&all, &self.parameters, &best.theta, true, has_time);
             going?;
-            found.iter().for_each(|at| theta = step(&self.parameters, &theta, at, 0.15));
+            found.iter().for_each(|at| best.theta = step(&self.parameters, &best.theta, at, 0.15));
         }
-        Ok((theta, groups))
+        Ok(best)
     }
 
-    /// The values at θ, after any refinement.
+    /// The values at an optimum with their stds, after any refinement.
     fn conclude(
         &self,
         data: &Observations,
-        theta: Array1<f64>,
-        blocks: &[Block],
+        Optimum { theta, value, mut curvature }: Optimum,
         refinement: usize,
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
         let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };
-        if refinement > 0
-            && self.rows.len() > EXACT_ROWS
-            && let Some(mut at) = evaluate(blocks, plain, &theta, true)
-        {
-            at.curvature.scale(self.rows.len() as f64 / weighted_rows(blocks) as f64);
-            return refine(self.context, data, plain, theta, at.curvature, refinement);
+        curvature.scale(self.targets().map(Block::len).sum::<usize>() as f64);
+        let (mut values, refined) = if refinement > 0 && self.rows.len() > EXACT_ROWS && value.is_finite() {
+            refine(self.context, data, plain, theta, curvature.clone(), refinement)?
+        } else {
+            (plain.values(&theta), None)
+        };
+        values.stds = plain.stds(&values, &curvature);
+        // The objective's jitter is part of the noise that was learned.
+        if plain.all[plain.all.len() - 2].setting == Setting::Free {
+            values.noise_variance = values.noise_variance.max(NOISE_FLOOR * values.signal_variance);
         }
-        Ok((plain.values(&theta), None))
+        Ok((values, refined))
     }
 
-    fn needs_random_blocks(&self) -> bool {
-        let structure = &self.parameters.structure;
-        let is_periodic = structure.parts.iter().any(|part| part.family == Family::Periodic);
-        // A few hundred neighbouring classes or counts say little even of a single lengthscale.
-        let is_vague = !structure.is_simple || !self.rows.likelihood.model().has_noise();
-        is_periodic || (is_vague && structure.numbers().len() <= FEW_INPUTS)
-    }
-
-    /// Up to `count` blocks. If they are `mixed`, a quarter are of rows from anywhere.
-    fn blocks(&self, theta: &Array1<f64>, rows: usize, count: usize, round: u64, mixed: bool) -> Vec<Block> {
+    /// About `count` of Vecchia's groups, each of this many rows.
+    fn blocks(&self, theta: &Array1<f64>, size: usize, count: usize, round: u64) -> Vec<Block> {
         let generator = &mut Stream::Learning.generator(self.context.seed, round);
         let count = count.div_ceil(1 + self.peers.len());
-        let of = |all_rows: &Block| {
-            let mut all = partition(&all_rows.embedded(&self.parameters, theta), rows, 0.0, generator);
-            all.truncate(if mixed { count - count / 4 } else { count });
-            if mixed && all.len() > 1 {
-                let anywhere = all.len().div_ceil(3);
-                all.extend((0..anywhere).map(|_| subset(generator, all_rows.len(), rows)));
-            }
-            all.iter().map(|rows| all_rows.select(rows)).collect::<Vec<_>>()
+        let of = |rows: &Block| {
+            let groups = sample_blocks(&rows.embedded(&self.parameters, theta), size, count, generator);
+            groups.iter().flat_map(|(group, weight)| rows.group(group, *weight)).collect::<Vec<_>>()
+        };
+        self.targets().flat_map(of).collect()
+    }
+
+    /// Up to `count` independent blocks of this many neighbours.
+    fn neighbourhoods(&self, theta: &Array1<f64>, size: usize, count: usize) -> Vec<Block> {
+        let generator = &mut Stream::Learning.generator(self.context.seed, 9);
+        let of = |rows: &Block| {
+            let all = partition(&rows.embedded(&self.parameters, theta), size, 0.0, generator);
+            all.iter().take(count.div_ceil(1 + self.peers.len())).map(|some| rows.select(some)).collect::<Vec<_>>()
         };
         self.targets().flat_map(of).collect()
     }
@@ -287,29 +278,28 @@ impl<'a> Learner<'a> {
         Ok(!self.context.clock.past(TIME_SHARE))
     }
 
-    fn minimise(
-        &self,
-        blocks: &[Block],
-        start: Array1<f64>,
-        effort: Effort,
-        fraction: f64,
-    ) -> Result<(Array1<f64>, f64)> {
+    fn minimise(&self, blocks: &[Block], start: Array1<f64>, effort: Effort, fraction: f64) -> Result<Optimum> {
         let found = minimise(blocks, &self.parameters, start, effort, &|| self.has_time(fraction))?;
-        log::debug!("learning on {} blocks: {:.2} after {:.2} s", blocks.len(), found.1, self.context.clock.seconds());
+        log::debug!(
+            "learning on {} blocks: {:.2} after {:.2} s",
+            blocks.len(),
+            found.value,
+            self.context.clock.seconds()
+        );
         Ok(found)
     }
 
     /// The best of the optima reached from several starts.
-    fn multistart(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Array1<f64>> {
-        let guesses = starts(data, &self.parameters, blocks, &|| self.has_time(0.0))?;
-        let mut best = guesses[0].clone();
-        for (i, (start, _)) in guesses.into_iter().take(count).enumerate() {
-            let found = self.minimise(blocks, start, effort, 0.05 * i as f64)?;
+    fn multistart(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Optimum> {
+        let mut guesses = starts(data, &self.parameters, blocks, &|| self.has_time(0.0))?.into_iter().take(count);
+        let mut best = self.minimise(blocks, guesses.next().expect("one start at least").0, effort, 0.0)?;
+        for (i, (start, _)) in guesses.enumerate() {
+            let found = self.minimise(blocks, start, effort, 0.05 * (1 + i) as f64)?;
             // A later start must be clearly better, so that rounding never picks between equal optima.
-            if i == 0 || found.1 < best.1 - 0.01 {
+            if found.value < best.value - 0.01 {
                 best = found;
             }
         }
-        Ok(best.0)
+        Ok(best)
     }
 }

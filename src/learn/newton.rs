@@ -3,7 +3,8 @@
 use ndarray::Array1;
 
 use super::block::Block;
-use super::objective::{Evaluation, evaluate};
+use super::curvature::Curvature;
+use super::objective::{Evaluation, evaluate, weighted_rows};
 use super::parameters::Parameters;
 use crate::error::Result;
 
@@ -27,15 +28,32 @@ pub(super) struct Effort {
     pub gain: f64,
 }
 
-/// The best θ found from `start`, and its value. `has_time` is asked before each step.
+/// The best θ found on some blocks, with the objective there and its curvature for each of the blocks' rows.
+#[derive(Clone)]
+pub(super) struct Optimum {
+    pub theta: Array1<f64>,
+    pub value: f64,
+    pub curvature: Curvature,
+}
+
+impl Optimum {
+    pub fn new(theta: Array1<f64>, Evaluation { value, mut curvature, .. }: Evaluation, blocks: &[Block]) -> Self {
+        curvature.scale((weighted_rows(blocks).max(1) as f64).recip());
+        Self { theta, value, curvature }
+    }
+}
+
+/// The best θ found from `start`. `has_time` is asked before each step.
 pub(super) fn minimise(
     blocks: &[Block],
     parameters: &Parameters,
     start: Array1<f64>,
     effort: Effort,
     has_time: &dyn Fn() -> Result<bool>,
-) -> Result<(Array1<f64>, f64)> {
-    let Some(mut best) = evaluate(blocks, parameters, &start, true) else { return Ok((start, f64::INFINITY)) };
+) -> Result<Optimum> {
+    let Some(mut best) = evaluate(blocks, parameters, &start, true) else {
+        return Ok(Optimum { curvature: Curvature::zeros(start.len()), theta: start, value: f64::INFINITY });
+    };
     let mut theta = start;
     let mut radius = 1.5;
     for _ in 0..effort.steps {
@@ -57,5 +75,5 @@ pub(super) fn minimise(
             None => radius = radius.min(length) / 4.0,
         }
     }
-    Ok((theta, best.value))
+    Ok(Optimum::new(theta, best, blocks))
 }

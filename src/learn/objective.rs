@@ -1,4 +1,4 @@
-//! The negative log marginal likelihood of independent blocks of rows, with its derivatives in θ.
+//! The negative log marginal likelihood of blocks of rows, with its derivatives in θ.
 //!
 //! With A = σ²K + Λ, α = A⁻¹(y − m) and Aᵢ = ∂A/∂θᵢ, the gradient is ½ tr((A⁻¹ − ααᵀ)Aᵢ). The
 //! curvature is the average information ½ (Aᵢα)ᵀA⁻¹(Aⱼα) (Gilmour, Thompson and Cullis 1995), which
@@ -7,8 +7,9 @@
 //! A Vecchia group is conditioned on its first `given` rows, so their log likelihood is subtracted from the block's.
 //!
 //! Under a non-Gaussian likelihood the rows are replaced by their Gaussian sites, which are converged again at each θ.
+//! A trend is then part of A.
 //!
-//! Under a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
+//! For Gaussian rows with a trend H it is the restricted likelihood, in which the coefficients that all blocks share are integrated out.
 //! With G = Σ HᵀA⁻¹H, that adds ½ log |G|, and A⁻¹ in the gradient loses A⁻¹H G⁻¹ HᵀA⁻¹.
 
 use ndarray::{Array1, Array2, ArrayRef1, Axis, concatenate, s};
@@ -20,6 +21,7 @@ use super::derivatives::{Factored, grams};
 use super::parameters::Parameters;
 use crate::dense::{Cholesky, add_product, multiply};
 use crate::kernel::{Covariance, Role};
+use crate::likelihood::Likelihood;
 use crate::observations::Repeats;
 
 pub(super) struct Evaluation {
@@ -37,9 +39,8 @@ struct Regression {
 impl Block {
     /// Returns the objective without its data-fit term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` if A is singular in f64.
     fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
-        let scaled = self.scaled(parameters, theta);
-        let covariance = parameters.structure.covariance;
-        let factor = Cholesky::new(self.host.noisy_gram(covariance, &scaled.points, scaled.noise.iter().copied()))?;
+        let scaled = self.scaled(parameters, theta)?;
+        let factor = scaled.factor(self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []))?;
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         let modelled = columns.slice(s![self.given.., ..]);
@@ -49,7 +50,7 @@ impl Block {
 
     /// The negative log density of each of the data's rows given the block's others, summed.
     fn leave_one_out_loss(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, trend: &Regression) -> Option<f64> {
-        let ScaledBlock { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta);
+        let ScaledBlock { points, signal, noise, targets, basis, .. } = self.scaled(parameters, theta)?;
         let factor =
             Cholesky::new(self.host.noisy_gram(parameters.structure.covariance, &points, noise.iter().copied()))?;
         let mut alpha = (targets - basis.dot(&trend.coefficients)).insert_axis(Axis(1));
@@ -81,11 +82,20 @@ impl Block {
     ) -> Option<Evaluation> {
         let Parameters { signal: at_signal, noise: at_noise, mean: at_mean, .. } = *parameters;
         let structure = &parameters.structure;
-        let scaled = self.scaled(parameters, theta);
-        let ScaledBlock { embedding, points, signal, noise, basis, freedom: repeats, scatter, .. } = &scaled;
-        let (mut matrix, grams) = grams(self.host, structure.covariance, points);
-        matrix.diag_mut().scaled_add(1.0, noise);
-        let factor = Cholesky::new(matrix)?;
+        let scaled = self.scaled(parameters, theta)?;
+        let ScaledBlock {
+            embedding,
+            points,
+            signal,
+            learned_noise,
+            trend_features,
+            basis,
+            freedom: repeats,
+            scatter,
+            ..
+        } = &scaled;
+        let (matrix, grams) = grams(self.host, structure.covariance, points);
+        let factor = scaled.factor(matrix)?;
         let targets =
             trend.map_or_else(|| scaled.targets.clone(), |trend| &scaled.targets - basis.dot(&trend.coefficients));
         let mut alpha = targets.clone().insert_axis(Axis(1));
@@ -104,10 +114,6 @@ impl Block {
         let new_alpha = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
         let fit = new_alpha.dot(&targets);
         self.states().clone_from(&scaled.states);
-        // Under Laplace's approximation, log |A| also depends on θ through the mode. This implicit part of the gradient
-        // is this vector's product with each Aᵢα (Rasmussen and Williams 2006, section 5.5.1).
-        let implicit = (!scaled.log_curvature_derivatives.is_empty())
-            .then(|| inverse.dot(&(0.5 * &scaled.log_curvature_derivatives * noise * (1.0 - noise * &inverse.diag()))));
         let mut freedom = (self.len() - self.given) as f64;
         // Second, a trend takes A⁻¹H G⁻¹ HᵀA⁻¹ from M, and gives back the same term in B. With G = LLᵀ, `whitened` ends as
         // L⁻¹HᵀA⁻¹, and `of_given` as L⁻¹HᵀB⁻¹.
@@ -130,38 +136,41 @@ impl Block {
         let mut gradient = Array1::zeros(theta.len());
         // Column i is Aᵢα.
         let mut images = Array2::zeros((theta.len(), self.len())).reversed_axes();
-        images.column_mut(at_noise).assign(&(noise * &alpha));
-        let noise_part = 0.5 * (&inverse.diag() - &alpha * &alpha).dot(noise);
-        gradient[at_noise] = noise_part + 0.5 * (repeats - scatter);
+        images.column_mut(at_noise).assign(&(learned_noise * &alpha));
+        let of_diagonal = 0.5 * (&inverse.diag() - &alpha * &alpha);
+        gradient[at_noise] =
+            of_diagonal.dot(learned_noise) + 0.5 * (repeats - scatter) - scaled.dispersion_derivatives.sum();
+        // The signal variance scales all of A but the noise and the trend.
+        let noise = &scaled.noise - scaled.jitter;
+        let projected = alpha.dot(trend_features);
+        let of_trend = 0.5 * ((multiply(&inverse, trend_features) * trend_features).sum() - projected.dot(&projected));
         gradient[at_mean] = -new_alpha.sum() / signal.sqrt();
         // In a kernel of one factor, every variance acts as the signal variance does.
         let is_sum = matches!(structure.covariance, Covariance::Sum(_));
         let alone =
             parameters.of_kernel().filter(|&(_, role, _)| role == Role::Variance && !is_sum).map(|(.., slot)| slot);
         for slot in alone.chain([at_signal]) {
-            gradient[slot] = 0.5 * (freedom - fit) - noise_part;
-            images.column_mut(slot).assign(&(&targets - noise * &alpha));
+            gradient[slot] = 0.5 * (freedom - fit) - of_diagonal.dot(&noise) - of_trend;
+            images.column_mut(slot).assign(&(&targets - &noise * &alpha - trend_features.dot(&projected)));
         }
         let block = Factored { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
         for (at, derivative, image) in block.derivatives(grams) {
             gradient[parameters.all[at].slot] += derivative;
             images.column_mut(parameters.all[at].slot).scaled_add(1.0, &image);
         }
-        if let Some(implicit) = implicit {
-            gradient += &implicit.dot(&images);
-            gradient[at_mean] += implicit.sum() / signal.sqrt();
-        }
         factor.whiten(&mut images);
         let mut added = Array1::zeros(theta.len());
-        added[at_noise] = 0.25 * (repeats + scatter);
+        added[at_noise] = 0.25 * (repeats + scatter) + scaled.dispersion_derivatives.pow2().sum();
         added[at_mean] = inverse_sum / signal;
         // The information counts each pair of a conditioning row and a modelled row twice, but `images` counts it once.
         let share = 0.5 + 0.25 * self.given as f64 / self.len() as f64;
-        let root = images.slice(s![self.given.., ..]).t().to_owned() * (self.weight * share).sqrt();
+        // Leaving out a block of negative weight keeps the curvature positive, and the steps on the short side.
+        let weight = self.weight.max(0.0);
+        let root = images.slice(s![self.given.., ..]).t().to_owned() * (weight * share).sqrt();
         Some(Evaluation {
             value: self.weight * (0.5 * fit + scaled.complexity(&factor, self.given, theta[at_noise])),
             gradient: self.weight * gradient,
-            curvature: Curvature::new(root, self.weight * added),
+            curvature: Curvature::new(root, weight * added),
         })
     }
 }
@@ -232,9 +241,9 @@ pub(super) fn evaluate_while(
 ) -> Option<Evaluation> {
     let size = theta.len();
     let mut total = Evaluation { value: 0.0, gradient: Array1::zeros(size), curvature: Curvature::zeros(size) };
-    let plain =
-        if derivatives && parameters.trend.is_none() { None } else { Some(regress(blocks, parameters, theta)?) };
-    let trend = plain.as_ref().map(|found| &found.1).filter(|_| parameters.trend.is_some());
+    let regresses = parameters.trend.is_some() && blocks[0].likelihood == Likelihood::Gaussian;
+    let plain = if derivatives && !regresses { None } else { Some(regress(blocks, parameters, theta)?) };
+    let trend = plain.as_ref().map(|found| &found.1).filter(|_| regresses);
     if derivatives {
         for some in blocks.chunks(1024) {
             has_time().then_some(())?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ndarray::{Array1, ArrayRef1};
 
+use super::curvature::Curvature;
 use super::priors::{Penalty, Prior};
 use super::variances::{Duty, duties};
 use crate::columnwise::moments;
@@ -15,7 +16,7 @@ use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, Role, Setting, Structure, on_globe};
-use crate::likelihood::LatentMoments;
+use crate::likelihood::{LatentMoments, Likelihood};
 use crate::observations::Observations;
 
 /// How an entry of θ is initialised from a guess. A guess gives each leaf a variance and a *reach*, which is its
@@ -130,6 +131,21 @@ impl Layout {
         self.push(parameter, bounds);
         Ok(())
     }
+
+    /// Gives the lengthscales of each leaf that shares one the same entry of θ, and their RMS unit. The entries that
+    /// this frees stay at zero.
+    fn share_lengthscales(&mut self, structure: &Structure) {
+        for (part, _) in structure.parts.iter().zip(structure.node.leaves()).filter(|pair| pair.1.shares_lengthscale) {
+            let all = &mut self.all[part.lengthscales.clone()];
+            let learned = || all.iter().filter(|parameter| parameter.slot > 0);
+            let Some(first) = learned().next().cloned() else { continue };
+            let unit = learned().fold(0.0, |sum: f64, parameter| sum.hypot(parameter.unit))
+                / (learned().count() as f64).sqrt();
+            learned().skip(1).for_each(|parameter| self.bounds[parameter.slot] = (0.0, 0.0));
+            all.fill(Parameter { unit, prior: Prior::Flat, ..first.clone() });
+            all[0].prior = first.prior;
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -149,9 +165,12 @@ pub(super) struct Parameters {
     pub scale: f64,
     /// Whether every target equals the origin, so that there is nothing to learn from.
     pub flat: bool,
+    pub informative_rows: f64,
     pub penalty: Penalty,
     /// The trend's basis, and the embedding that it is a function of.
     pub trend: Option<(Basis, Embedding)>,
+    /// The prior variance of its coefficients, unless the likelihood is Gaussian.
+    pub trend_variance: f64,
 }
 
 impl Parameters {
@@ -159,7 +178,7 @@ impl Parameters {
     pub fn new(data: &Observations, settings: &Settings) -> Result<Self> {
         let structure = &data.structure;
         let likelihood = data.likelihood.model();
-        let LatentMoments { mean, std, range } = data.latent_moments();
+        let LatentMoments { mean, std, range, informative_rows } = data.latent_moments();
         let origin = settings.prior_mean.clamp(mean);
         let spread = std.hypot(mean - origin);
         let scale = unit_of(mean, spread);
@@ -170,22 +189,31 @@ impl Parameters {
         let variance = scale * scale;
         // An iterative solve slows down as the noise vanishes beside the signal, and gains nothing that matters.
         let (least_noise, most_variance) = if data.len() <= DENSE_ROWS { (1e-8, 1e3) } else { (1e-6, 100.0) };
-        let cap = likelihood.variance_cap_for_copies().filter(|_| data.has_copies()).map(|cap| cap / variance);
+        // Noise-free data from a smooth function is likeliest at a huge signal variance, which a dense solve can take.
+        let may_interpolate =
+            data.len() <= DENSE_ROWS && structure.is_simple && data.likelihood == Likelihood::Gaussian;
+        let (least_noise, most_signal) = if may_interpolate { (1e-12, 1e6) } else { (least_noise, 100.0) };
 
         let mut layout = Layout { all: Vec::new(), bounds: vec![(0.0, 0.0)] };
         let duties = duties(structure, &structure.node, variance);
         for of in &structure.hyperparameters {
-            layout.push_kernel(data, of, duties[of.leaf], cap.unwrap_or(most_variance))?;
+            layout.push_kernel(data, of, duties[of.leaf], most_variance)?;
         }
+        layout.share_lengthscales(structure);
         let units = layout.all.iter().map(|parameter| parameter.unit).collect();
 
         let signal = Parameter::positive(&structure.signal_variance(), variance, Prior::SIGNAL, Start::Variance(0));
-        let signal = layout.push(signal.clone(), Some(signal.bounds((1e-6, cap.unwrap_or(100.0)))));
-        let noise = Parameter::positive(&settings.noise_variance, variance, Prior::Noise, Start::Noise);
+        let signal = layout.push(signal.clone(), Some(signal.bounds((1e-6, most_signal))));
+        let (unit, most_noise) = if likelihood.has_dispersion() { (1.0, 100.0) } else { (variance, 10.0) };
+        let noise = Parameter {
+            may_end_at: [likelihood.has_dispersion() || data.has_extra_noise, false],
+            ..Parameter::positive(&settings.noise_variance, unit, Prior::Noise, Start::Noise)
+        };
         // Known noise variances enter the likelihood as they are, times e⁰.
-        let is_shared = data.noise.is_none() && likelihood.has_noise();
-        let noise =
-            layout.push(noise.clone(), Some(if is_shared { noise.bounds((least_noise, 10.0)) } else { (0.0, 0.0) }));
+        let is_shared =
+            likelihood.has_dispersion() || data.has_extra_noise || (data.noise.is_none() && likelihood.has_noise());
+        let noise = layout
+            .push(noise.clone(), Some(if is_shared { noise.bounds((least_noise, most_noise)) } else { (0.0, 0.0) }));
         let (low, high) = match settings.prior_mean {
             Setting::Within(low, high) => (low, high),
             Setting::Free => range,
@@ -211,6 +239,8 @@ impl Parameters {
             origin,
             scale,
             flat: spread == 0.0,
+            informative_rows,
+            trend_variance: if structure.inputs.trend.is_some() { data.proper_trend_variance() } else { 0.0 },
             penalty: Penalty { uses_priors: settings.priors, ..Penalty::default() },
             trend: structure.inputs.trend.map(basis).transpose()?,
         })
@@ -269,6 +299,19 @@ impl Parameters {
         self.with_entries(|at, Parameter { unit, origin, .. }| {
             origin.map_or_else(|| (values[at] / unit).ln(), |origin| (values[at] - origin) / unit)
         })
+    }
+
+    /// The std of each value, from the curvature in θ. One that is fixed, or on a bound, has none.
+    pub fn stds(&self, values: &Hyperparameters, curvature: &Curvature) -> Vec<Option<f64>> {
+        let theta = self.theta(values);
+        let is_free = |&i: &usize| self.low[i] + 1e-9 < theta[i] && theta[i] < self.high[i] - 1e-9;
+        let free: Vec<usize> = (0..theta.len()).filter(is_free).collect();
+        let Some(variances) = curvature.variances(&free) else { return Vec::new() };
+        let std = |(parameter, value): (&Parameter, f64)| {
+            let slope = if parameter.origin.is_some() { parameter.unit } else { value };
+            Some(slope * variances[free.binary_search(&parameter.slot).ok()?].sqrt()).filter(|std| std.is_finite())
+        };
+        self.all.iter().zip(values.to_vec()).map(std).collect()
     }
 
     /// The number of each learned hyperparameter that is on a bound which may have held it back, and which bound.

@@ -65,9 +65,11 @@ pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2
     if sorted.len() < least_values.max(6) || !range.is_normal() {
         return Vec::new();
     }
-    // Evenly spaced inputs alias periods under two steps. Uneven ones do not, but few rows cannot resolve that many
-    // frequencies, so the same limit applies.
-    let step = median(sorted.windows(2).map(|pair| pair[1] - pair[0]));
+    // Evenly spaced inputs alias periods under two steps. Uneven ones can show periods below their usual spacing, so the
+    // step is the gap that a tenth of them are under, within reason.
+    let mut gaps: Vec<f64> = sorted.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    gaps.sort_by(f64::total_cmp);
+    let step = gaps[gaps.len() / 10].max(0.25 * gaps[gaps.len() / 2]);
     let cells = ((8.0 * range / step).round() as usize).min(MOST_CELLS);
     let length = (PADDING * cells).next_power_of_two();
     let t = x.mapv(|x| (x - sorted[0]) / range);

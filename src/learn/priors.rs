@@ -18,7 +18,7 @@ const LENGTHSCALE: (f64, f64) = (1.5, 1.0);
 const SIGNAL_SPREAD: f64 = 1.5;
 /// The noise, over the targets' variance, below which its prior falls, and the power that it falls with.
 const NOISE: (f64, f64) = (0.1, 1.0);
-/// The priors fade out linearly between these numbers of rows per hyperparameter.
+/// The priors fade out linearly between these numbers of informative rows per hyperparameter.
 const FADE: (f64, f64) = (4.0, 20.0);
 /// On blocks, a lengthscale e times the typical distance must gain this much log likelihood a row.
 /// Very long ones make the solve slow, and unless they gain something they predict no better.
@@ -58,7 +58,7 @@ pub(super) struct Penalty {
 impl Penalty {
     pub fn new(parameters: &Parameters, rows: usize, on_blocks: bool) -> Self {
         let uses_priors = parameters.penalty.uses_priors;
-        let each = rows as f64 / (parameters.low.len() - 1) as f64;
+        let each = parameters.informative_rows.min(rows as f64) / (parameters.low.len() - 1) as f64;
         let strength = ((FADE.1 - each) / (FADE.1 - FADE.0)).clamp(0.0, 1.0);
         let shared = (RESTRAINED_INPUTS / parameters.structure.hyperparameters.len() as f64).min(1.0);
         Self {

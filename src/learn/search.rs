@@ -17,7 +17,7 @@ use super::newton::Effort;
 use super::objective::{leave_one_out_losses, profiled_value, weighted_rows};
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
-use super::{FEW_INPUTS, Learner, ROUNDS, learn};
+use super::{Learner, ROUNDS, learn};
 use crate::condition::Conditioned;
 use crate::error::{Error, Result};
 use crate::hyperparameters::{Hyperparameters, Settings};
@@ -27,6 +27,8 @@ use crate::observations::Observations;
 use crate::progress::Stage;
 use crate::solver::Context;
 
+/// Up to this many inputs, seasons and scales are cheap to tell apart, and more of them are tried.
+const FEW_INPUTS: usize = 3;
 /// Up to this many rows, candidates are compared on the exact likelihood. Beyond, they are compared on `BLOCKS`: (rows
 /// in a block, number of blocks).
 const EXACT_ROWS: usize = 1000;
@@ -142,7 +144,7 @@ impl<'a> Searcher<'a> {
         if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.has_time(fraction)?) {
             return Ok(None);
         }
-        let (theta, _) = learner.minimise(&self.blocks, start, EFFORT, fraction)?;
+        let theta = learner.minimise(&self.blocks, start, EFFORT, fraction)?.theta;
         let Some(value) = profiled_value(&self.blocks, parameters, &theta) else { return Ok(None) };
         let score = value + 0.5 * (rows as f64).ln() * parameters.freedom() as f64;
         log::debug!("{} with the trend {:?} scores {score:.1}", parameters.structure.node, proposal.trend);
@@ -277,12 +279,12 @@ pub(crate) fn search(
     let structure = data.structure.clone();
     let mut plain = Learner::new(context, data, peers, parameters)?;
     plain.progress = (Stage::Searching, 0.0..0.2);
-    let (theta, last_blocks) = plain.learn(data)?;
+    let optimum = plain.learn(data)?;
+    let theta = optimum.theta.clone();
     plain.progress.1 = 0.2..1.0;
     let is_exact = plain.rows.len() <= EXACT_ROWS;
     let is_few = structure.numbers().len() <= FEW_INPUTS;
     let mut seasons = seasons(data, &plain)?.into_iter().peekable();
-    let mixed = is_few || seasons.peek().is_some();
     let blocks = if is_exact {
         plain.whole()
     } else if plain.is_low_dimensional()
@@ -290,7 +292,7 @@ pub(crate) fn search(
     {
         plain.vecchia_groups(&theta, GROUPS, 0.0)?
     } else {
-        plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8, mixed)
+        plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8)
     };
     let scales = structure.node.leaves().into_iter().cloned().collect();
     let proposal =
@@ -327,23 +329,23 @@ pub(crate) fn search(
         searcher.offer(searcher.fewer_scales(), 0.95)?;
     }
     if searcher.changes == 0 {
-        return plain.conclude(data, theta, &last_blocks, refinement);
+        return plain.conclude(data, optimum, refinement);
     }
     let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
-    let (found, blocks) = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
+    let found = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
     if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
-        let validation = plain.blocks(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1, 9, false);
+        let validation = plain.neighbourhoods(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1);
         let before = leave_one_out_losses(&validation, &plain.parameters, &theta);
-        let after = leave_one_out_losses(&validation, &learner.parameters, &found);
+        let after = leave_one_out_losses(&validation, &learner.parameters, &found.theta);
         let gains = before.zip(after).map(|(before, after)| before - after);
         log::debug!("at rows that are left out, the blocks gain {gains:.0?}");
         let price =
             SCALE_PRICE * (proposal.scales.len() - 1) as f64 * validation.iter().map(Block::observations).sum::<f64>();
         if gains.is_none_or(|gains| gains.sum() <= price.max(gains.std(0.0) * (gains.len() as f64).sqrt())) {
-            return plain.conclude(data, theta, &last_blocks, refinement);
+            return plain.conclude(data, optimum, refinement);
         }
     }
     data.structure = learner.parameters.structure.clone();
-    learner.conclude(data, found, &blocks, refinement)
+    learner.conclude(data, found, refinement)
 }

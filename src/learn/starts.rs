@@ -16,6 +16,9 @@ type Scored = (Array1<f64>, f64);
 
 /// The lengthscales to start from, in units of the typical distance between rows.
 const REACHES: [f64; 6] = [1.0, 0.3, 3.0, 0.1, 0.02, 0.003];
+/// Up to this many lengthscales, each also starts short while the others are long, as that of time is at weather
+/// stations. A start with all of them short would stay there, since the likelihood is flat in a very short one.
+const UNEVEN_AXES: usize = 6;
 /// The starting lengthscale, in the same units, of a season's envelope.
 const SEASON_REACH: f64 = 3.0;
 
@@ -56,6 +59,14 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
     orders.flat_map(|reversed| [0.3, 0.05, 0.008].map(|bottom| kind(bottom, reversed))).collect()
 }
 
+/// The entries of θ that are lengthscales of a distance.
+fn lengthscale_slots(parameters: &Parameters) -> Vec<usize> {
+    let lengths = parameters.of_kernel().filter(|(_, role, _)| matches!(role, Role::Length(_) | Role::Chord(_)));
+    let mut slots: Vec<usize> = lengths.map(|(.., slot)| slot).collect();
+    slots.dedup();
+    slots
+}
+
 /// The entry of θ of each period that is learned, with the values worth trying, likeliest first.
 fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
     let of = |(at, role, slot): (usize, Role, usize)| {
@@ -93,6 +104,15 @@ pub(super) fn starts(
         [(0.5, 0.5), (1.0, 0.03), (1.0, 1e-3)].map(|(signal, noise)| parameters.guess(reach, signal, noise)).to_vec()
     };
     let mut kinds: Vec<_> = REACHES.map(level).into();
+    let lengthscales = lengthscale_slots(parameters);
+    if (2..=UNEVEN_AXES).contains(&lengthscales.len()) {
+        let uneven = |slot: usize, reach: f64| {
+            let mut theta = parameters.guess(1.0, 1.0, 0.1);
+            theta[slot] += reach.ln();
+            parameters.clamp(theta)
+        };
+        kinds.push(lengthscales.iter().flat_map(|&slot| [0.05, 0.003].map(|reach| uneven(slot, reach))).collect());
+    }
     if parameters.structure.terms.len() > 1 {
         kinds.extend(graded_starts(parameters));
     }

@@ -1,7 +1,7 @@
 //! Which leaf variances are identifiable. The variances in a product multiply, so only one of them is learned.
 
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::{Node, Role, Structure};
+use crate::kernel::{Hyperparameter, Node, Role, Setting, Structure};
 
 /// The role of a leaf's variance.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,10 +60,24 @@ pub(crate) fn rescaled(structure: &Structure, values: &Hyperparameters, mean: f6
         }
     }
     let [signal, noise_variance] = [values.signal_variance, values.noise_variance].map(|value| value * scale * scale);
-    Hyperparameters {
-        signal_variance: structure.total(&kernel).unwrap_or(signal),
-        kernel,
-        noise_variance,
-        prior_mean: mean,
-    }
+    let signal_variance = structure.total(&kernel).unwrap_or(signal);
+    let mut scaled = Hyperparameters { signal_variance, kernel, noise_variance, prior_mean: mean, stds: Vec::new() };
+    // The mean was not learned with the rest, and every other std keeps its proportion to its value.
+    let each = values.stds.iter().zip(values.to_vec()).zip(scaled.to_vec()).take(scaled.kernel.len() + 2);
+    scaled.stds = each.map(|((std, before), after)| std.map(|std| std * after / before)).collect();
+    scaled
+}
+
+/// A note on a product in which one leaf's variance is given and another's is learned. `names` are the hyperparameters'.
+pub(crate) fn idle_variance_note(structure: &Structure, names: &[String]) -> Option<String> {
+    let duties = duties(structure, &structure.node, 1.0);
+    let variances = || structure.hyperparameters.iter().zip(names).filter(|(of, _)| of.role == Role::Variance);
+    let is_learned = |of: &Hyperparameter| of.setting == Setting::Free && duties[of.leaf].1 == Duty::Carries;
+    variances().filter(|(of, _)| of.setting.fixed().is_some()).find_map(|(given, given_name)| {
+        let is_factor = |leaf| structure.terms.iter().all(|term| term.contains(&given.leaf) == term.contains(&leaf));
+        let (_, name) = variances().find(|(of, _)| is_learned(of) && is_factor(of.leaf))?;
+        Some(format!(
+            "{given_name} is given, but {name} multiplies it and is learned; to fix the product's variance, give the other factors variance=1"
+        ))
+    })
 }

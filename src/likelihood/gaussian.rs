@@ -1,7 +1,7 @@
 //! y = f + ε, with normal ε. A row is its own site, so the posterior is exact.
 
 use super::quadrature::{log_normal, normal_cdf, normal_quantile};
-use super::{LatentMoments, Measurement, ObservationModel, Predictive, Site};
+use super::{LatentMoments, Measurement, Normal, ObservationModel, Predictive, Site, State};
 
 pub(super) struct Gaussian;
 
@@ -14,15 +14,23 @@ impl ObservationModel for Gaussian {
         LatentMoments::of(rows.iter().map(|row| row.y))
     }
 
-    fn first_states(&self, rows: &[Measurement]) -> Vec<f64> {
-        rows.iter().map(|row| row.y).collect()
+    fn first_states(&self, rows: &[Measurement]) -> Vec<State> {
+        vec![State::default(); rows.len()]
     }
 
-    fn site(&self, row: Measurement, _: f64) -> Site {
-        Site { target: row.y, noise: row.noise, ..Site::default() }
+    fn site(&self, row: Measurement, _: State) -> Site {
+        Site { target: row.y, noise: row.noise }
     }
 
-    fn moments(&self, at: Predictive) -> [f64; 3] {
+    fn update(&self, _: Measurement, _: &mut State, _: Normal, _: f64) -> f64 {
+        0.0
+    }
+
+    fn lower_bound(&self, _: Measurement, _: State, _: Normal) -> f64 {
+        0.0
+    }
+
+    fn moments(&self, at: Predictive, _: f64) -> [f64; 3] {
         [at.mean, at.std, at.total_std()]
     }
 

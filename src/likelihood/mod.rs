@@ -3,8 +3,10 @@
 //! Each likelihood is one file that implements [`ObservationModel`].
 
 mod bernoulli;
+mod counts;
 mod gaussian;
 mod model;
+mod negative_binomial;
 mod poisson;
 mod predictive;
 mod quadrature;
@@ -18,7 +20,7 @@ pub(crate) use model::{LatentMoments, Measurement, ObservationModel};
 pub(crate) use predictive::{Predictive, WarpedLikelihood};
 #[cfg(feature = "cli")]
 pub(crate) use quadrature::normal_quantile;
-pub(crate) use sites::{Schedule, Site, Sites};
+pub(crate) use sites::{Normal, Schedule, Site, Sites, State};
 pub(crate) use transform::Warp;
 
 use crate::choice::named;
@@ -47,7 +49,9 @@ named! {
         /// 1 with the probability 1 / (1 + e^−f), and otherwise 0.
         Bernoulli = "bernoulli",
         /// A count with the mean e^f, times its exposure.
-        Poisson = "poisson"
+        Poisson = "poisson",
+        /// Such a count with the variance μ + dμ² at the mean μ, where the dispersion d is learned.
+        NegativeBinomial = "negative-binomial"
     }
 }
 
@@ -101,6 +105,9 @@ pub(crate) struct TargetOptions {
     pub likelihood: Likelihood,
     pub transform: Option<Transform>,
     pub noise: Noise,
+    /// Whether the shared noise variance is added to each row's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_extra_noise: bool,
 }
 
 impl Likelihood {
@@ -110,6 +117,7 @@ impl Likelihood {
             Self::StudentT => &student::StudentT,
             Self::Bernoulli => &bernoulli::Bernoulli,
             Self::Poisson => &poisson::Poisson,
+            Self::NegativeBinomial => &negative_binomial::NegativeBinomial,
         }
     }
 }
@@ -117,6 +125,15 @@ impl Likelihood {
 impl TargetOptions {
     pub fn is_plain(self) -> bool {
         self == Self::default()
+    }
+
+    /// The name of the hyperparameter that scales the noise.
+    pub fn noise_name(self) -> &'static str {
+        match self.likelihood.model().has_dispersion() {
+            true => "dispersion",
+            false if self.has_extra_noise => "extra_noise_variance",
+            false => "noise_variance",
+        }
     }
 
     pub fn learns_transform(self) -> bool {
@@ -165,7 +182,7 @@ pub(crate) fn exposure_refusal(exposure: f64) -> Option<String> {
 pub(crate) fn check_exposures(likelihood: Likelihood, exposures: &[f64], rows: usize) -> Result<()> {
     require!(
         likelihood.model().has_exposure(),
-        "an exposure multiplies a Poisson rate; choose the poisson likelihood, or omit it"
+        "an exposure multiplies a count's rate; choose the poisson or negative-binomial likelihood, or omit it"
     );
     require!(exposures.len() == rows, "there are {} exposures for {rows} rows; give one for each row", exposures.len());
     check_rows(exposures, exposure_refusal)

@@ -1,14 +1,14 @@
 //! What the rest of the library needs to know of a likelihood p(y | f).
 
 use super::Predictive;
-use super::sites::{Schedule, Site};
+use super::sites::{Normal, Schedule, Site, State};
 use crate::columnwise::moments;
 
 /// One row's target, and what is known of how it was measured.
 #[derive(Clone, Copy)]
 pub(crate) struct Measurement {
     pub y: f64,
-    /// The square of the noise's scale, under a likelihood that has a noise.
+    /// The square of the noise's scale, or the dispersion, under a likelihood that has one.
     pub noise: f64,
     /// What a count's rate is multiplied by. It is 1 where there is none.
     pub exposure: f64,
@@ -21,6 +21,8 @@ pub(crate) struct LatentMoments {
     pub std: f64,
     /// The range that the prior mean could be in.
     pub range: (f64, f64),
+    /// About as many Gaussian rows would say as much of the hyperparameters.
+    pub informative_rows: f64,
 }
 
 impl LatentMoments {
@@ -28,12 +30,13 @@ impl LatentMoments {
     pub fn of(values: impl Iterator<Item = f64>) -> Self {
         let values = ndarray::Array1::from_iter(values);
         let (mean, std) = moments(values.view());
-        Self { mean, std, range: values.fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high))) }
+        let range = values.fold((mean, mean), |(low, high), &y| (y.min(low), y.max(high)));
+        Self { mean, std, range, informative_rows: values.len() as f64 }
     }
 
     /// The moments of log odds or log rates, which the data bound only loosely.
-    pub fn around(mean: f64, std: f64) -> Self {
-        Self { mean, std, range: (mean - 5.0 - 2.0 * std, mean + 5.0) }
+    pub fn around(mean: f64, std: f64, informative_rows: f64) -> Self {
+        Self { mean, std, range: (mean - 5.0 - 2.0 * std, mean + 5.0), informative_rows }
     }
 }
 
@@ -63,30 +66,44 @@ pub(crate) trait ObservationModel: Sync {
         false
     }
 
-    fn latent_moments(&self, rows: &[Measurement]) -> LatentMoments;
-
-    /// Copies of a record look like evidence of a function that is known exactly. Learning leaves them out, unless it
-    /// can keep them under this bound on the signal variance.
-    fn variance_cap_for_copies(&self) -> Option<f64> {
-        None
+    /// Whether it learns a dispersion, which has no unit, in the place of a noise variance.
+    fn has_dispersion(&self) -> bool {
+        false
     }
 
+    /// The prior variance of each coefficient of a trend, where a flat prior would let them grow without end, as it
+    /// does when a line separates the classes. The std of 2.5 is that of Gelman et al. (2008).
+    fn trend_variance(&self) -> Option<f64> {
+        (!self.has_noise()).then_some(6.25)
+    }
+
+    fn latent_moments(&self, rows: &[Measurement]) -> LatentMoments;
+
     /// The state of each row's site before any solve.
-    fn first_states(&self, rows: &[Measurement]) -> Vec<f64>;
+    fn first_states(&self, rows: &[Measurement]) -> Vec<State>;
 
-    fn site(&self, row: Measurement, state: f64) -> Site;
+    fn site(&self, row: Measurement, state: State) -> Site;
 
-    /// Moves a site's state after a solve, and returns the size of the undamped move. `fitted` is the posterior mean of
-    /// f at the row, and `cavity` is f's variance without the row, if the [`Schedule`] asks for it. By default the
-    /// state is f, and this is a Newton step of at most `step`.
-    fn update(&self, _row: Measurement, state: &mut f64, fitted: f64, _cavity: f64, step: f64) -> f64 {
-        let wanted = fitted - *state;
-        *state += wanted.clamp(-step, step);
-        wanted
+    /// Moves a site's state after a solve, damped by `step`, and returns the size of the undamped move.
+    fn update(&self, row: Measurement, state: &mut State, cavity: Normal, step: f64) -> f64;
+
+    /// What the row adds to the sites' Gaussian log marginal likelihood to give a variational lower bound on that of
+    /// the observations.
+    fn lower_bound(&self, row: Measurement, state: State, cavity: Normal) -> f64;
+
+    /// The same for the approximation that learning maximises. The sites' fixed point is a stationary point of it, so
+    /// its gradient in the kernel's hyperparameters is the Gaussian one with the sites held.
+    fn objective(&self, row: Measurement, state: State, cavity: Normal) -> f64 {
+        self.lower_bound(row, state, cavity)
+    }
+
+    /// The derivative of [`Self::objective`] in the log dispersion.
+    fn dispersion_derivative(&self, _row: Measurement, _state: State, _cavity: Normal) -> f64 {
+        0.0
     }
 
     fn schedule(&self) -> Schedule {
-        Schedule::LAPLACE
+        Schedule::CONCAVE
     }
 
     /// The mean of a measurement given f, at an exposure of 1.
@@ -94,8 +111,9 @@ pub(crate) trait ObservationModel: Sync {
         latent
     }
 
-    /// The mean of a new measurement, the std of its mean given f, and its own std.
-    fn moments(&self, at: Predictive) -> [f64; 3];
+    /// The mean of a new measurement, the std of its mean given f, and its own std. `largest_rate` is the largest
+    /// target over its exposure in the data.
+    fn moments(&self, at: Predictive, largest_rate: f64) -> [f64; 3];
 
     /// The log density of a new measurement. For a class or a count it is a log probability.
     fn log_density(&self, at: Predictive, y: f64) -> f64;

@@ -1,7 +1,7 @@
 //! The predictive distribution: that of a new measurement, given a normal posterior of the latent function.
 
 use super::quadrature::{log_normal_std, normal_moments};
-use super::{Likelihood, Warp};
+use super::{Likelihood, Normal, Warp};
 
 /// What fixes the predictive distribution at one query.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +15,10 @@ pub(crate) struct Predictive {
 }
 
 impl Predictive {
+    pub fn latent(self) -> Normal {
+        Normal { mean: self.mean, variance: self.std * self.std }
+    }
+
     /// The std of the latent function plus a normal noise.
     pub fn total_std(self) -> f64 {
         self.std.hypot(self.noise.sqrt())
@@ -27,6 +31,8 @@ impl Predictive {
 pub(crate) struct WarpedLikelihood {
     pub likelihood: Likelihood,
     pub warp: Warp,
+    /// Of counts, the largest target over its exposure.
+    pub largest_rate: f64,
 }
 
 impl WarpedLikelihood {
@@ -47,7 +53,7 @@ impl WarpedLikelihood {
     /// The mean of a measurement, the std of [`Self::value`], and the std of a measurement.
     pub fn moments(self, at: Predictive) -> [f64; 3] {
         match self.warp {
-            Warp::None => self.likelihood.model().moments(at),
+            Warp::None => self.likelihood.model().moments(at, self.largest_rate),
             Warp::Log => {
                 let mean = (at.mean + 0.5 * at.total_std().powi(2)).exp();
                 [mean, log_normal_std(mean, at.std), log_normal_std(mean, at.total_std())]
@@ -93,7 +99,7 @@ mod tests {
 
     #[test]
     fn with_a_known_function_the_distributions_are_those_of_the_tables() {
-        let of = |likelihood| WarpedLikelihood { likelihood, warp: Warp::None };
+        let of = |likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest_rate: 100.0 };
         let student = Predictive { mean: 1.0, std: 0.0, noise: 4.0, exposure: 1.0 };
         assert!((of(Likelihood::StudentT).quantile(student, 0.975) - (1.0 + 2.0 * 2.776445)).abs() < 1e-4);
         assert!(
@@ -116,20 +122,22 @@ mod tests {
             Warp::BoxCox { power: 0.3, unit: 1.0 },
             Warp::YeoJohnson { power: 0.2, centre: 0.0, unit: 1.0 },
         ];
-        let others = [Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson]
-            .map(|likelihood| WarpedLikelihood { likelihood, warp: Warp::None });
-        for warped in
-            warps.map(|warp| WarpedLikelihood { likelihood: Likelihood::Gaussian, warp }).into_iter().chain(others)
+        let others = [Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson, Likelihood::NegativeBinomial]
+            .map(|likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest_rate: 100.0 });
+        for warped in warps
+            .map(|warp| WarpedLikelihood { likelihood: Likelihood::Gaussian, warp, largest_rate: 0.0 })
+            .into_iter()
+            .chain(others)
         {
             let at = Predictive {
                 mean: 0.4,
                 std: 0.5,
-                noise: 0.2,
-                exposure: if warped.likelihood == Likelihood::Poisson { 0.2 } else { 1.0 },
+                noise: if warped.likelihood == Likelihood::Poisson { 0.0 } else { 0.2 },
+                exposure: if warped.likelihood.model().has_exposure() { 0.2 } else { 1.0 },
             };
             let (low, step, count) = match (warped.likelihood, warped.warp) {
                 (Likelihood::Bernoulli, _) => (0.0, 1.0, 2),
-                (Likelihood::Poisson, _) => (0.0, 1.0, 40),
+                (Likelihood::Poisson | Likelihood::NegativeBinomial, _) => (0.0, 1.0, 40),
                 (_, Warp::Logit) => (5e-4, 1e-3, 1000),
                 (_, Warp::Log | Warp::BoxCox { .. }) => (2e-3, 4e-3, 20_000),
                 _ => (-60.0, 0.01, 12_000),

@@ -1,52 +1,76 @@
-//! A *site* is a Gaussian measurement, with a target and a noise, that stands in for a row's true likelihood. One number
-//! for each row, its *state*, fixes it. Solves and site updates take turns until the states stop moving.
+//! A *site* is a Gaussian measurement, with a target and a noise, that stands in for a row's true likelihood. A few
+//! numbers for each row, its *state*, fix it. A row's *cavity* is the posterior of f there given all the other sites.
+//! Solves and site updates take turns until the states stop moving.
 
-use std::f64::consts::TAU;
-
-use super::{Measurement, ObservationModel};
+use super::quadrature::log_normal;
+use super::{Measurement, ObservationModel, Predictive};
 use crate::dense::DENSE_ROWS;
 
-/// A floor on the curvature damps the step of a row that says next to nothing, and leaves the mode where it is.
-const LEAST_CURVATURE: f64 = 1e-5;
+/// A floor on a site's precision damps the step of a row that says next to nothing, and leaves the mean where it is.
+pub(super) const LEAST_PRECISION: f64 = 1e-5;
 /// Beyond this many rows, a round's solve may be iterative.
-pub(super) const ITERATED_ROWS: usize = 700;
+pub(super) const ITERATED_ROWS: usize = 1024;
+
+/// Each likelihood gives these numbers their meaning.
+pub(crate) type State = [f64; 3];
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Site {
     pub target: f64,
     pub noise: f64,
-    /// What the row adds to the approximate log marginal likelihood, beyond the log density of its site.
-    pub log_normaliser: f64,
-    /// d log W / df, where the site's precision W depends on f.
-    pub log_curvature_derivative: f64,
+}
+
+/// A normal distribution of f at one row.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Normal {
+    pub mean: f64,
+    pub variance: f64,
+}
+
+impl Normal {
+    /// The distribution of a new measurement like this row.
+    pub fn predictive(self, row: Measurement) -> Predictive {
+        Predictive { mean: self.mean, std: self.variance.sqrt(), noise: row.noise, exposure: row.exposure }
+    }
 }
 
 impl Site {
-    /// Under Laplace's method, from log p(y | f), its gradient g, its curvature W and d log W / df at `latent`. The
-    /// target is f + g/W and the noise 1/W, so that a solve is a Newton step (Rasmussen and Williams 2006, chapter 3).
-    pub fn laplace(latent: f64, log_density: f64, gradient: f64, curvature: f64, derivative: f64) -> Self {
-        let noise = curvature.max(LEAST_CURVATURE).recip();
-        Self {
-            target: latent + gradient * noise,
-            noise,
-            log_normaliser: log_density + 0.5 * ((TAU * noise).ln() + gradient * gradient * noise),
-            log_curvature_derivative: if curvature > LEAST_CURVATURE { derivative } else { 0.0 },
-        }
+    /// The posterior of f at the row.
+    pub fn marginal(self, cavity: Normal) -> Normal {
+        let gain = cavity.variance / (cavity.variance + self.noise);
+        Normal { mean: cavity.mean + gain * (self.target - cavity.mean), variance: gain * self.noise }
+    }
+
+    /// The cavity with this variance under which the posterior mean is `fitted`.
+    pub fn cavity(self, fitted: f64, variance: f64) -> Normal {
+        Normal { mean: fitted - variance * (self.target - fitted) / self.noise, variance }
+    }
+
+    /// The cavity under which the site's target has this leave-one-out error, and f this variance.
+    pub fn cavity_of(self, error: f64, variance: f64) -> Normal {
+        Normal { mean: self.target - error, variance: variance.max(0.0) }
+    }
+
+    /// The expected log density of the site's target, under a distribution of f.
+    pub(super) fn expected_log_density(self, at: Normal) -> f64 {
+        log_normal(self.target - at.mean, self.noise.sqrt()) - 0.5 * at.variance / self.noise
+    }
+
+    /// The log density of the site's target, with f integrated over the cavity.
+    pub(super) fn log_density(self, cavity: Normal) -> f64 {
+        log_normal(self.target - cavity.mean, (cavity.variance + self.noise).sqrt())
     }
 }
 
 /// Bounds on the RMS and on the greatest of a round's moves.
-type Tolerance = [f64; 2];
+pub(crate) type Tolerance = [f64; 2];
 
-/// How sites are brought to their fixed point: first within blocks of neighbouring rows, and then on all rows.
+/// How sites are brought to their fixed point: first under a cheap approximation, and then under solves on all rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Schedule {
-    /// Whether an update needs f's variance at a row when that row is left out.
-    pub needs_cavity: bool,
-    /// The `step` of [`ObservationModel::update`], before any damping.
+    /// The `step` of [`ObservationModel::update`], and the least that damping makes of it.
     pub first_step: f64,
-    /// The block size, as a function of the number of rows.
-    pub block_rows: fn(usize) -> usize,
+    pub least_step: f64,
     pub block_rounds: usize,
     pub block_tolerance: Tolerance,
     /// The tolerance of the rounds on all rows, as a function of their number and of the user's tolerance.
@@ -58,20 +82,20 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub const LAPLACE: Self = Self {
-        needs_cavity: false,
-        first_step: 3.0,
-        block_rows: |_| 128,
-        block_rounds: 25,
-        block_tolerance: [f64::INFINITY, 0.03],
-        // The model's final solve is one more Newton step, which squares the error. An iterative solve leaves some.
+    /// For a log-concave likelihood, whose sites have one fixed point.
+    pub const CONCAVE: Self = Self {
+        first_step: 1.0,
+        least_step: 0.1,
+        block_rounds: 40,
+        block_tolerance: [0.03, 0.15],
+        // A site is a quadratic fit, so the model's final solve squares the error. An iterative solve leaves some.
         tolerance: |rows, given| match given {
             Some(tolerance) => [1.0, 5.0].map(|slack| slack * tolerance.sqrt().clamp(0.01, 0.05)),
-            None if rows <= ITERATED_ROWS => [1e-3; 2],
-            None if rows <= DENSE_ROWS => [0.1; 2],
+            None if rows <= ITERATED_ROWS => [2e-3, 1e-2],
+            None if rows <= DENSE_ROWS => [0.05, 0.25],
             None => [0.08, 0.8],
         },
-        patience: usize::MAX,
+        patience: 20,
         iterates_from: usize::MAX,
     };
 }
@@ -80,7 +104,7 @@ impl Schedule {
 pub(crate) struct Sites<'a> {
     model: &'a dyn ObservationModel,
     rows: &'a [Measurement],
-    states: &'a mut [f64],
+    pub states: Vec<State>,
     pub schedule: Schedule,
     step: f64,
     /// The RMS and the greatest of the last round's undamped moves.
@@ -88,28 +112,57 @@ pub(crate) struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    pub fn new(model: &'a dyn ObservationModel, rows: &'a [Measurement], states: &'a mut [f64]) -> Self {
+    pub fn new(model: &'a dyn ObservationModel, rows: &'a [Measurement], states: Vec<State>) -> Self {
         let schedule = model.schedule();
         Self { model, rows, states, schedule, step: schedule.first_step, moves: [f64::INFINITY; 2] }
     }
 
     pub fn current(&self) -> Vec<Site> {
-        self.rows.iter().zip(&*self.states).map(|(&row, &state)| self.model.site(row, state)).collect()
+        self.rows.iter().zip(&self.states).map(|(&row, &state)| self.model.site(row, state)).collect()
     }
 
     /// [`ObservationModel::update`] of each row. It says whether the moves were within the tolerance.
-    pub fn update(&mut self, fitted: &[f64], cavities: &[f64], tolerance: Tolerance) -> bool {
+    pub fn update(&mut self, cavities: &[Normal], tolerance: Tolerance) -> bool {
         let [mut squares, mut most] = [0.0f64; 2];
-        for (i, (&row, state)) in self.rows.iter().zip(&mut *self.states).enumerate() {
-            let moved = self.model.update(row, state, fitted[i], cavities[i], self.step);
+        for ((&row, state), &cavity) in self.rows.iter().zip(&mut self.states).zip(cavities) {
+            let moved = self.model.update(row, state, cavity, self.step);
             squares += moved * moved;
             most = most.max(moved.abs());
         }
         let rms = (squares / self.rows.len() as f64).sqrt();
-        if rms >= self.moves[0] {
-            self.step = (0.6 * self.step).max(0.3);
-        }
+        let change = if rms >= self.moves[0] { 0.7 } else { 1.1 };
+        self.step = (change * self.step).clamp(self.schedule.least_step, self.schedule.first_step);
         self.moves = [rms, most];
         rms <= tolerance[0] && most <= tolerance[1]
+    }
+
+    /// Updates the sites until they agree with the cavities that `solve` finds for them, and returns those cavities.
+    pub fn converge<E>(
+        &mut self,
+        tolerance: Tolerance,
+        mut solve: impl FnMut(&[Site]) -> Result<Vec<Normal>, E>,
+    ) -> Result<Vec<Normal>, E> {
+        let mut rounds = 0;
+        loop {
+            let cavities = solve(&self.current())?;
+            let solved = self.states.clone();
+            rounds += 1;
+            if self.update(&cavities, tolerance) || rounds > self.schedule.block_rounds {
+                (self.states, self.moves) = (solved, [f64::INFINITY; 2]);
+                return Ok(cavities);
+            }
+        }
+    }
+
+    /// What to add to the sites' Gaussian log marginal likelihood to get that of the observations, by the formula of
+    /// expectation propagation, and how far that lies from the variational lower bound.
+    pub fn log_normaliser(&self, cavities: &[Normal]) -> (f64, f64) {
+        let [mut estimate, mut bound] = [0.0; 2];
+        for ((&row, &state), &cavity) in self.rows.iter().zip(&self.states).zip(cavities) {
+            let site = self.model.site(row, state);
+            estimate += self.model.log_density(cavity.predictive(row), row.y) - site.log_density(cavity);
+            bound += self.model.lower_bound(row, state, cavity);
+        }
+        (estimate, (estimate - bound).abs())
     }
 }

@@ -4,7 +4,7 @@
 //! variational mean of that weight (Tipping and Lawrence 2005), so an outlier gets a site with a large noise.
 
 use super::quadrature::{invert_cdf, log_normal, normal_cdf};
-use super::{LatentMoments, Measurement, ObservationModel, Predictive, Schedule, Site};
+use super::{LatentMoments, Measurement, Normal, ObservationModel, Predictive, Schedule, Site, State};
 use crate::columnwise::robust_moments;
 
 /// The degrees of freedom: heavy tails that still have a variance.
@@ -58,23 +58,26 @@ impl ObservationModel for StudentT {
     }
 
     /// A target beyond five robust stds from the median starts as an outlier.
-    fn first_states(&self, rows: &[Measurement]) -> Vec<f64> {
+    fn first_states(&self, rows: &[Measurement]) -> Vec<State> {
         let (median, spread) = median_and_spread(rows);
         let distance = |y: f64| if spread > 0.0 { (y - median).abs() / spread } else { 0.0 };
-        rows.iter().map(|row| (5.0 / distance(row.y)).powi(4).clamp(1e-20, 1.0)).collect()
+        rows.iter().map(|row| [(5.0 / distance(row.y)).powi(4).clamp(1e-20, 1.0), 0.0, 0.0]).collect()
     }
 
-    fn site(&self, row: Measurement, weight: f64) -> Site {
+    fn site(&self, row: Measurement, [weight, ..]: State) -> Site {
+        Site { target: row.y, noise: row.noise / weight }
+    }
+
+    fn lower_bound(&self, _: Measurement, [weight, ..]: State, _: Normal) -> f64 {
         let shape = HALF + 0.5;
         let constant = libm::lgamma(shape) - libm::lgamma(HALF) + HALF * HALF.ln() + shape * (1.0 - shape.ln());
-        let log_normaliser = HALF * (weight.ln() - weight) + constant;
-        Site { target: row.y, noise: row.noise / weight, log_normaliser, ..Site::default() }
+        HALF * (weight.ln() - weight) + constant
     }
 
     /// Moves the log weight by the fraction `step` towards its optimum. Returns the change in the row's influence on f.
-    fn update(&self, row: Measurement, weight: &mut f64, fitted: f64, cavity: f64, step: f64) -> f64 {
-        let variance = cavity / row.noise;
-        let error = (row.y - fitted) / row.noise.sqrt() * (1.0 + *weight * variance);
+    fn update(&self, row: Measurement, [weight, ..]: &mut State, cavity: Normal, step: f64) -> f64 {
+        let variance = cavity.variance / row.noise;
+        let error = (row.y - cavity.mean) / row.noise.sqrt();
         let next = best_weight(error, variance);
         let [before, after] = [*weight, next].map(|weight| error / (variance + weight.recip()));
         *weight *= (next / *weight).powf(step);
@@ -85,18 +88,17 @@ impl ObservationModel for StudentT {
     /// short.
     fn schedule(&self) -> Schedule {
         Schedule {
-            needs_cavity: true,
             first_step: 0.9,
-            block_rows: |rows| if rows <= 1024 { 1024 } else { 256 },
+            least_step: 0.3,
             block_rounds: 6,
             block_tolerance: [0.05, f64::INFINITY],
             tolerance: |_, _| [0.03, f64::INFINITY],
             patience: 8,
-            ..Schedule::LAPLACE
+            ..Schedule::CONCAVE
         }
     }
 
-    fn moments(&self, at: Predictive) -> [f64; 3] {
+    fn moments(&self, at: Predictive, _: f64) -> [f64; 3] {
         [at.mean, at.std, at.std.hypot((at.noise * FREEDOM / (FREEDOM - 2.0)).sqrt())]
     }
 

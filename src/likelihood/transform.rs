@@ -86,6 +86,14 @@ impl Warp {
         variance * (2.0 * self.log_jacobian(y)).exp()
     }
 
+    /// The option that stands for it.
+    pub fn transform(self) -> Option<Transform> {
+        match self {
+            Self::BoxCox { .. } | Self::YeoJohnson { .. } => Some(Transform::Power),
+            warp => warp.domain(),
+        }
+    }
+
     /// The transform whose domain it has, if that is not the whole line.
     pub fn domain(self) -> Option<Transform> {
         match self {

@@ -11,6 +11,7 @@ use super::runtime::Call;
 use super::shared::Sharing;
 use super::{Gp, Posterior};
 use crate::backend::Workload;
+use crate::condition::Evidence;
 use crate::error::{Result, require};
 use crate::kernel::Structure;
 use crate::observations::Observations;
@@ -116,6 +117,11 @@ impl Gp {
             refinement: self.refinement,
             seed: self.seed,
             searches: self.kernel.is_auto(),
+            is_warp_open: false,
+            open: self.open()?,
+            chosen: None,
+            evidence: if self.refine_likelihood || self.refinement > 0 { Evidence::Refined } else { Evidence::Quick },
+            checks: self.checks,
             measured: None,
             earlier: None,
             keep: false,

@@ -3,6 +3,7 @@
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
+use super::auto::Open;
 use super::runtime::Runtime;
 use crate::backend::Device;
 use crate::error::{Result, require};
@@ -33,6 +34,7 @@ pub struct Gp {
     pub(super) kernel: Kernel,
     pub(super) noise_variance: Setting,
     pub(super) noise_variances: Option<Vec<f64>>,
+    pub(super) extra_noise_variance: Setting,
     pub(super) prior_mean: Setting,
     pub(super) target_options: TargetOptions,
     pub(super) exposures: Option<Vec<f64>>,
@@ -41,7 +43,13 @@ pub struct Gp {
     pub(super) sphere: Option<[String; 2]>,
     pub(super) samples: usize,
     pub(super) refinement: usize,
+    pub(super) refine_likelihood: bool,
     pub(super) priors: bool,
+    pub(super) auto: bool,
+    /// Whether the caller chose the kernel, the likelihood and the kind of noise, which have defaults.
+    pub(super) given: [bool; 3],
+    /// Whether a fit checks itself. A campaign's many fits do not.
+    pub(crate) checks: bool,
     pub(super) seed: u64,
     pub(super) runtime: Runtime,
     pub(super) reading: ReadOptions,
@@ -53,7 +61,7 @@ pub struct Gp {
 
 impl Default for Gp {
     fn default() -> Self {
-        Self::new(Kernel::default())
+        Self { given: [false; 3], ..Self::new(Kernel::default()) }
     }
 }
 
@@ -64,6 +72,7 @@ impl Gp {
             kernel,
             noise_variance: Setting::Free,
             noise_variances: None,
+            extra_noise_variance: Setting::Free,
             prior_mean: Setting::Free,
             target_options: TargetOptions::default(),
             exposures: None,
@@ -72,13 +81,24 @@ impl Gp {
             sphere: None,
             samples: 64,
             refinement: 0,
+            refine_likelihood: false,
             priors: true,
+            auto: false,
+            given: [true, false, false],
+            checks: true,
             seed: 0,
             runtime: Runtime::default(),
             reading: ReadOptions::default(),
             described: None,
             names: None,
         }
+    }
+
+    /// Chooses whatever is not given, by how well it predicts rows that are left out: the kernel of [`Gp::default`], a
+    /// trend, a transform, a varying noise, the Bernoulli likelihood for targets of 0 and 1, and whether several
+    /// targets share a kernel. A note in the report has the choice. Unseen levels of a category get the prior.
+    pub fn with_auto(self, auto: bool) -> Self {
+        Self { auto, ..self }
     }
 
     /// Fixes one noise variance for all rows, in the target's unit squared. Zero is allowed.
@@ -96,8 +116,20 @@ impl Gp {
         Self { noise_variance: Setting::Free, noise_variances: Some(variances.into_iter().collect()), ..self }
     }
 
+    /// Adds this to each row's own noise variance, for the scatter that those leave out.
+    pub fn with_extra_noise_variance(self, variance: f64) -> Self {
+        self.with_extra_noise_variance_bounds(variance..=variance)
+    }
+
+    /// Learns such an extra noise variance within bounds. `0.0..=f64::INFINITY` leaves it free.
+    pub fn with_extra_noise_variance_bounds(mut self, bounds: RangeInclusive<f64>) -> Self {
+        self.target_options.has_extra_noise = true;
+        Self { extra_noise_variance: Setting::within(bounds), ..self }
+    }
+
     /// The distribution of a measurement; by default Gaussian.
-    pub fn with_likelihood(self, likelihood: Likelihood) -> Self {
+    pub fn with_likelihood(mut self, likelihood: Likelihood) -> Self {
+        self.given[1] = true;
         Self { target_options: TargetOptions { likelihood, ..self.target_options }, ..self }
     }
 
@@ -107,11 +139,12 @@ impl Gp {
     }
 
     /// Whether the noise variance depends on the inputs; by default it does not.
-    pub fn with_noise(self, noise: Noise) -> Self {
+    pub fn with_noise(mut self, noise: Noise) -> Self {
+        self.given[2] = true;
         Self { target_options: TargetOptions { noise, ..self.target_options }, ..self }
     }
 
-    /// Gives each row's count its exposure, such as a time or a population, which multiplies the Poisson rate.
+    /// Gives each row's count its exposure, such as a time or a population, which multiplies its rate.
     pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
         Self { exposures: Some(exposures.into_iter().collect()), ..self }
     }
@@ -164,6 +197,12 @@ impl Gp {
         Self { refinement: steps, ..self }
     }
 
+    /// Whether a large model's log marginal likelihood is refined, at the cost of a few solves. By default it is a
+    /// quick estimate. [`Gp::with_refinement`] implies it.
+    pub fn with_refine_likelihood(self, refine_likelihood: bool) -> Self {
+        Self { refine_likelihood, ..self }
+    }
+
     /// Whether learning uses weak priors where the data are few, as it does by default. Without them it
     /// is plain maximum likelihood, whose intervals from a few dozen rows are too narrow.
     pub fn with_priors(self, priors: bool) -> Self {
@@ -202,8 +241,27 @@ impl Gp {
             && leaves.iter().all(|leaf| leaf.variance == Setting::Free))
     }
 
+    /// What is left for `auto` to choose, if it is on. A given value rules out whatever would change its meaning.
+    pub(super) fn open(&self) -> Result<Option<Open>> {
+        let [kernel, likelihood, noise] = self.given.map(|is_given| !is_given);
+        let options = self.target_options;
+        let is_unscaled = self.has_free_variances()? && self.prior_mean == Setting::Free;
+        let has_shared_noise = options.likelihood.model().has_noise() && self.noise_variances.is_none();
+        Ok(self.auto.then_some(Open {
+            likelihood: likelihood && options.is_plain() && is_unscaled && self.refinement == 0,
+            transform: options.transform.is_none() && options.likelihood == Likelihood::Gaussian && is_unscaled,
+            kernel,
+            trend: self.trend.is_none() && self.prior_mean == Setting::Free,
+            noise: noise && has_shared_noise && self.noise_variance == Setting::Free && self.refinement == 0,
+        }))
+    }
+
     fn check_target_options(&self, rows: usize) -> Result<()> {
-        let TargetOptions { likelihood, transform, noise } = self.target_options;
+        let TargetOptions { likelihood, transform, noise, has_extra_noise } = self.target_options;
+        require!(
+            !has_extra_noise || self.noise_variances.is_some(),
+            "an extra noise variance is added to each row's own, and the rows have none; give those, or omit it"
+        );
         self.exposures.iter().try_for_each(|exposures| check_exposures(likelihood, exposures, rows))?;
         require!(
             transform.is_none() || likelihood == Likelihood::Gaussian,
@@ -223,8 +281,9 @@ impl Gp {
             "variances and the prior mean are on the transformed scale, which a learned transform leaves open; omit them, or choose log or logit"
         );
         require!(
-            self.refinement == 0 || (likelihood == Likelihood::Gaussian && noise == Noise::Constant),
-            "refinement needs the gaussian likelihood with constant noise; omit it"
+            self.refinement == 0
+                || (likelihood == Likelihood::Gaussian && noise == Noise::Constant && !has_extra_noise),
+            "refinement needs the gaussian likelihood with constant noise and no extra one; omit it"
         );
         Ok(())
     }
@@ -234,8 +293,13 @@ impl Gp {
         self.noise_variance.validate("noise variance", "finite and not negative", |value| value >= 0.0)?;
         self.prior_mean.validate("prior mean", "finite", |_| true)?;
         self.check_target_options(rows)?;
+        self.extra_noise_variance.validate("extra noise variance", "finite and not negative", |value| value >= 0.0)?;
         let noise_variance = match &self.noise_variances {
+            _ if self.target_options.likelihood.model().has_dispersion() => Setting::Free,
             _ if !self.target_options.likelihood.model().has_noise() => Setting::at(0.0),
+            Some(variances) if self.target_options.has_extra_noise => {
+                mean_noise(variances, rows).map(|_| self.extra_noise_variance.clone())?
+            }
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };

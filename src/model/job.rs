@@ -1,18 +1,19 @@
 //! One target's part in a fit: its checks, its transform, its hyperparameters, and what it takes from an earlier model.
 
+use super::auto::Open;
 use super::binding::unused_note;
 use super::fit::{digest, identity};
 use super::heteroscedastic::learn_noise_model;
 use super::measured::MeasuredTarget;
 use super::posterior::Model;
 use super::summary::in_words;
-use crate::condition::{Conditioned, Prior, Start};
+use crate::condition::{Conditioned, Evidence, Prior, Start};
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Setting, Structure};
-use crate::learn::{bounds_note, learn, search};
-use crate::likelihood::{Likelihood, Noise, TargetOptions};
+use crate::kernel::{Role, Setting, Structure};
+use crate::learn::{bounds_note, idle_variance_note, learn, search};
+use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
 use crate::observations::Observations;
 use crate::random::mix;
@@ -38,6 +39,14 @@ pub(super) struct Job<'a> {
     pub seed: u64,
     /// Whether the structure is only where a search starts.
     pub searches: bool,
+    /// Whether a learned transform is still to be found.
+    pub is_warp_open: bool,
+    /// What `auto` has to choose, and the values that it ends with. It leaves the job on its latent scale.
+    pub open: Option<Open>,
+    pub chosen: Option<Hyperparameters>,
+    /// How much the log marginal likelihood may cost, and whether the fit checks itself.
+    pub evidence: Evidence,
+    pub checks: bool,
     /// The model of the first rows, if this is an update, and whether its hyperparameters are kept.
     pub earlier: Option<&'a Model>,
     pub keep: bool,
@@ -50,7 +59,25 @@ pub(super) fn agreed(
     values: &Hyperparameters,
 ) -> Result<Hyperparameters> {
     let all = context.engine.team.of_root(&values.to_vec())?;
-    Ok(Hyperparameters::from_slice(structure, &all).expect("the same layout"))
+    Ok(Hyperparameters {
+        stds: values.stds.clone(),
+        ..Hyperparameters::from_slice(structure, &all).expect("the same layout")
+    })
+}
+
+/// A note on a learned period whose product has an envelope on the same input that dies within one cycle.
+fn fleeting_season_note(structure: &Structure, values: &Hyperparameters, names: &[String]) -> Option<String> {
+    let all = || structure.hyperparameters.iter().zip(&values.kernel).zip(names);
+    let ((_, period), name) = all().find(|&((of, period), _)| {
+        let Role::Period(input) = of.role else { return false };
+        let is_factor = |leaf| structure.terms.iter().all(|term| !term.contains(&of.leaf) || term.contains(&leaf));
+        let mut envelopes = all().filter(|((other, _), _)| other.role == Role::Length(input) && is_factor(other.leaf));
+        of.setting.fixed().is_none() && envelopes.any(|((_, lengthscale), _)| lengthscale < period)
+    })?;
+    Some(format!(
+        "{name} is {}, but its envelope is shorter than one cycle, so it is no evidence of a cycle; bound the period or the envelope's lengthscale",
+        crate::text::short(*period)
+    ))
 }
 
 impl<'a> Job<'a> {
@@ -93,6 +120,11 @@ impl<'a> Job<'a> {
             &format!("a prior of {samples} samples"),
             "keep fewer samples",
         )?;
+        let spread = crate::columnwise::moments(ndarray::aview1(&data.y)).1;
+        require!(
+            spread < 1e140 || !self.target_options.learns_transform(),
+            "the targets vary by about {spread:e}, whose square is beyond f64; rescale them"
+        );
         let first_new = self.earlier.map_or(0, |model| model.data.len());
         remarks(self.schema, &data.x.coordinates, (self.target, &data.y), first_new)
             .into_iter()
@@ -103,8 +135,8 @@ impl<'a> Job<'a> {
 
     /// Puts the data on the latent scale. An update that keeps its hyperparameters reuses the earlier transform and
     /// noise model.
-    pub fn transform(&mut self, context: &Context<'_>) {
-        if self.target_options.is_plain() {
+    pub fn transform(&mut self) {
+        if self.target_options.is_plain() || self.measured.is_some() {
             return;
         }
         let mut measured = MeasuredTarget::new(self.target_options, &self.data);
@@ -114,9 +146,14 @@ impl<'a> Job<'a> {
         }
         measured.fill(&mut self.data, measured.warp);
         self.measured = Some(measured);
-        if let Some(all) = &self.data.noise {
+        self.is_warp_open = self.target_options.learns_transform();
+        if let Some(all) = self.data.noise.as_ref().filter(|_| !self.data.has_extra_noise) {
             self.settings.noise_variance = Setting::at(all.iter().map(|noise| noise / all.len() as f64).sum());
         }
+    }
+
+    /// Keeps a few samples of a large model whose mean depends on the latent variance.
+    pub fn keep_needed_samples(&mut self, context: &Context<'_>) {
         let needs_variances = self.target_options.transform.is_some() || !self.data.likelihood.model().has_noise();
         if needs_variances && self.samples == 0 && self.data.len() > DENSE_ROWS && !self.keep {
             self.samples = LEAST_SAMPLES;
@@ -126,6 +163,11 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The likelihood in the target's own unit, and the targets in that unit.
+    pub fn target(&self) -> (WarpedLikelihood, &[f64]) {
+        self.measured.as_ref().map_or((WarpedLikelihood::default(), &self.data.y), |of| (of.warped(), &of.y))
+    }
+
     /// Learns the hyperparameters, and any transform, structure or noise model. `peers` are further targets that share
     /// them. It also returns the last solve of any refinement.
     pub fn learn(
@@ -133,40 +175,84 @@ impl<'a> Job<'a> {
         context: &Context<'_>,
         peers: &[Observations],
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
-        let Self { data, measured, settings, refinement, target_options, .. } = self;
+        let (mut values, refined) = self.learn_kernel(context, peers, self.refinement)?;
+        if self.target_options.noise == Noise::Varying {
+            self.learn_noise(context, &mut values)?;
+        }
+        if self.searches {
+            context.engine.note(format!("auto chose {}", in_words(&self.data, &values)));
+        }
+        self.remark(context, &values)?;
+        Ok((values, refined))
+    }
+
+    /// [`Self::learn`] under a constant noise, with this many steps of refinement.
+    pub fn learn_kernel(
+        &mut self,
+        context: &Context<'_>,
+        peers: &[Observations],
+        refinement: usize,
+    ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+        let Self { data, measured, settings, .. } = self;
         let plainly = |data: &Observations, refinement| learn(context, data, peers, &settings.under(data), refinement);
         let mut known = None;
-        if let Some(measured) = measured.as_mut().filter(|_| target_options.learns_transform()) {
+        if let Some(measured) = measured.as_mut().filter(|_| self.is_warp_open) {
             let first = plainly(data, 0)?;
             let warp = measured.likeliest_warp(context, data, &first.0)?;
-            known = (warp == measured.warp && *refinement == 0).then_some(first);
+            known = (warp == measured.warp && refinement == 0).then_some(first);
             measured.warp = warp;
             measured.fill(data, warp);
         }
         let (values, refined) = match known {
-            _ if self.searches => search(context, data, peers, settings, *refinement)?,
+            _ if self.searches => search(context, data, peers, settings, refinement)?,
             Some(first) => first,
-            None => plainly(data, *refinement)?,
+            None => plainly(data, refinement)?,
         };
         let chosen = || digest(&data.x.slice(0..0), std::iter::empty(), &identity(&data.structure));
         require!(
             !self.searches || context.engine.team.all_have(chosen())?,
             "the ranks' searches chose different kernels, as a time limit or unlike processors can cause; search on one rank, and give its kernel to all"
         );
-        let mut values = agreed(context, &data.structure, &values)?;
-        if let Some(measured) = measured.as_mut().filter(|_| target_options.noise == Noise::Varying) {
-            let relearn = |data: &Observations| agreed(context, &data.structure, &plainly(data, 0)?.0);
-            measured.noise_model = Some(learn_noise_model(context, data, &mut values, &relearn)?);
+        Ok((agreed(context, &data.structure, &values)?, refined))
+    }
+
+    /// Tries a varying noise from these values, and says whether it won. Otherwise the job's noise is constant.
+    pub fn learn_noise(&mut self, context: &Context<'_>, values: &mut Hyperparameters) -> Result<bool> {
+        let (warped, y) = self.target();
+        let y = y.to_vec();
+        let Self { data, settings, target_options, .. } = self;
+        let relearn = |data: &Observations| {
+            agreed(context, &data.structure, &learn(context, data, &[], &settings.under(data), 0)?.0)
+        };
+        let found = learn_noise_model(context, (data, values), (warped, &y), &relearn)?;
+        let wins = found.is_some();
+        if !wins && target_options.noise == Noise::Varying {
+            context.engine.note("a varying noise predicted left-out rows no better, so the noise is constant".into());
+        }
+        target_options.noise = if wins { Noise::Varying } else { Noise::Constant };
+        if wins || self.measured.is_some() {
+            let measured = self.measured.get_or_insert_with(|| MeasuredTarget::new(*target_options, data));
+            (measured.target_options, measured.noise_model) = (*target_options, found);
             measured.relative_noise.clone_from(&data.relative_noise);
         }
-        if self.searches {
-            context.engine.note(format!("auto chose {}", in_words(data, &values)));
+        self.measured.take_if(|_| target_options.is_plain());
+        Ok(wins)
+    }
+
+    /// Notes on learned values that do not mean what a user would take them to.
+    pub fn remark(&self, context: &Context<'_>, values: &Hyperparameters) -> Result<()> {
+        if self.is_fixed() {
+            return Ok(());
         }
-        if !self.is_fixed() {
-            let note = bounds_note(&self.data, &self.settings.under(&self.data), &values, &self.schema.input_names())?;
-            note.into_iter().for_each(|note| context.engine.note(note));
-        }
-        Ok((values, refined))
+        let structure = &self.data.structure;
+        let names = Hyperparameters::names(structure, &self.schema.input_names(), self.target_options.noise_name());
+        let notes = [
+            bounds_note(&self.data, &self.settings.under(&self.data), values, &names)?,
+            idle_variance_note(structure, &names),
+            fleeting_season_note(structure, values, &names),
+        ];
+        notes.into_iter().flatten().for_each(|note| context.engine.note(note));
+        Ok(())
     }
 
     /// The draws from the prior. An update keeps them where it can. Models of data with another `digest` get

@@ -1,10 +1,9 @@
 //! The target of a model that is not plain: what was measured, and how it became the Gaussian data that the model holds.
 
-use std::sync::Arc;
-
 use ndarray::{Array1, ArrayRef2, ArrayView1};
 
 use super::Posterior;
+use super::heteroscedastic::NoiseModel;
 use super::posterior::{Labels, Model};
 use crate::condition::LocalBlocks;
 use crate::error::{Result, require};
@@ -26,7 +25,7 @@ pub(crate) struct MeasuredTarget {
     pub exposures: Option<Vec<f64>>,
     /// Under heteroscedastic noise, each row's variance over the shared one, and the model of its logarithm.
     pub relative_noise: Option<Vec<f64>>,
-    pub noise_model: Option<Arc<Model>>,
+    pub noise_model: Option<NoiseModel>,
 }
 
 impl MeasuredTarget {
@@ -49,7 +48,10 @@ impl MeasuredTarget {
     }
 
     pub fn warped(&self) -> WarpedLikelihood {
-        WarpedLikelihood { likelihood: self.target_options.likelihood, warp: self.warp }
+        let likelihood = self.target_options.likelihood;
+        let rate = |row: usize| self.y[row] / self.exposures.as_ref().map_or(1.0, |exposures| exposures[row]);
+        let rows = if likelihood.model().has_exposure() { self.y.len() } else { 0 };
+        WarpedLikelihood { likelihood, warp: self.warp, largest_rate: (0..rows).map(rate).fold(0.0, f64::max) }
     }
 
     /// Writes the measurements, transformed by `warp`, into `data`, which must have the same inputs.
@@ -60,6 +62,8 @@ impl MeasuredTarget {
         data.relative_noise.clone_from(&self.relative_noise);
         data.exposures.clone_from(&self.exposures);
         data.likelihood = self.target_options.likelihood;
+        data.has_extra_noise = self.target_options.has_extra_noise;
+        data.trend_variance = None;
     }
 
     /// What the transform adds to the log likelihood.
@@ -85,6 +89,10 @@ impl MeasuredTarget {
 impl Model {
     pub fn target_options(&self) -> TargetOptions {
         self.measured.as_ref().map_or(TargetOptions::default(), |measured| measured.target_options)
+    }
+
+    pub fn warped(&self) -> WarpedLikelihood {
+        self.measured.as_ref().map_or(WarpedLikelihood::default(), MeasuredTarget::warped)
     }
 
     /// The rows as they were measured.
@@ -138,10 +146,7 @@ impl Posterior {
 
     /// The transform that is in use. Under [`Transform::Auto`] it is the one that was chosen.
     pub fn transform(&self) -> Option<Transform> {
-        match self.warped().warp {
-            Warp::BoxCox { .. } | Warp::YeoJohnson { .. } => Some(Transform::Power),
-            warp => warp.domain(),
-        }
+        self.warped().warp.transform()
     }
 
     /// How the noise variance depends on the inputs.
@@ -185,18 +190,20 @@ impl Posterior {
     pub(super) fn training_rows(&self) -> Vec<Measurement> {
         let likelihood = self.model.target_options().likelihood.model();
         if self.model.measured.is_none() || (self.is_latent && !likelihood.has_noise()) {
-            return self.model.data.measurements(self.noise_variance());
+            return self.model.data.measurements(self.model.values.noise_variance);
         }
-        self.model.transformed_observations().measurements(self.noise_variance())
+        self.model.transformed_observations().measurements(self.model.values.noise_variance)
     }
 
     /// Each query's noise variance over the shared one.
     pub(super) fn relative_noise<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        let Some(model) = self.model.measured.as_ref().and_then(|measured| measured.noise_model.clone()) else {
+        let Some(NoiseModel { model, cap }) =
+            self.model.measured.as_ref().and_then(|measured| measured.noise_model.clone())
+        else {
             return Ok(Array1::ones(x.nrows()));
         };
         Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }
             .predict_mean(x)?
-            .exp())
+            .mapv(|logarithm| logarithm.exp().min(cap.unwrap_or(f64::INFINITY))))
     }
 }

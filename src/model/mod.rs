@@ -1,9 +1,13 @@
 //! The public model: options, fitting, the posterior and its file.
 
+mod advice;
+mod auto;
 mod binding;
+mod check;
 mod file;
 mod fit;
 mod gp;
+mod held_out;
 mod heteroscedastic;
 mod job;
 mod linear;

@@ -63,6 +63,9 @@ pub struct Hyperparameter {
     pub name: String,
     /// In the data's own units, on the latent scale.
     pub value: f64,
+    /// Its standard error, from the likelihood's curvature. `None` if it was given or is on a bound, or with over 500
+    /// hyperparameters. A positive one's is that of its logarithm times the value: half the value means a factor of e^½.
+    pub std: Option<f64>,
 }
 
 pub(crate) struct Model {
@@ -210,11 +213,14 @@ impl Posterior {
     }
 
     /// The kernel's hyperparameters in its own order, and then `signal_variance`, `noise_variance` and `prior_mean`.
+    /// A `dispersion` or an `extra_noise_variance` takes the noise variance's place.
     pub fn hyperparameters(&self) -> Vec<Hyperparameter> {
         let inputs = self.schema().unwrap_or_else(|_| Schema::numbered(self.inputs()).into()).input_names();
         let values = Hyperparameters { prior_mean: self.prior_mean(), ..self.model.values.clone() };
-        let names = Hyperparameters::names(self.structure(), &inputs);
-        names.into_iter().zip(values.to_vec()).map(|(name, value)| Hyperparameter { name, value }).collect()
+        let names = Hyperparameters::names(self.structure(), &inputs, self.model.target_options().noise_name());
+        let stds = values.stds.iter().copied().chain(std::iter::repeat(None));
+        let each = names.into_iter().zip(values.to_vec()).zip(stds);
+        each.map(|((name, value), std)| Hyperparameter { name, value, std }).collect()
     }
 
     pub(crate) fn structure(&self) -> &Structure {
@@ -243,10 +249,24 @@ impl Posterior {
         self.model.values.signal_variance
     }
 
-    /// The shared noise variance, or the mean of the rows' own. Of Student's noise it is the square of the scale, and
+    /// The shared noise variance, or the mean of the rows' own with any extra noise. Of Student's noise it is the square of the scale, and
     /// classes and counts have none. Like the other hyperparameters, it is on the latent scale.
     pub fn noise_variance(&self) -> f64 {
-        self.model.values.noise_variance
+        match self.extra_noise_variance() {
+            Some(extra) => self.model.transformed_observations().noise_or(extra).sum::<f64>() / self.rows() as f64,
+            None if self.dispersion().is_some() => 0.0,
+            None => self.model.values.noise_variance,
+        }
+    }
+
+    /// What is added to each row's own noise variance, if that was asked for.
+    pub fn extra_noise_variance(&self) -> Option<f64> {
+        self.model.target_options().has_extra_noise.then_some(self.model.values.noise_variance)
+    }
+
+    /// The d of negative binomial counts, whose variance is μ + dμ² at the mean μ.
+    pub fn dispersion(&self) -> Option<f64> {
+        self.model.target_options().likelihood.model().has_dispersion().then_some(self.model.values.noise_variance)
     }
 
     /// The constant prior mean. Under a trend, it is that trend's mean over the distinct training rows.

@@ -19,7 +19,7 @@ use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::Points;
 use crate::storage;
-use crate::storage::{Reader, Writer};
+use crate::storage::{Format, Reader, Writer};
 use crate::text::listed;
 
 /// A [`Posterior`] for each of several targets of the same inputs, in one file.
@@ -101,11 +101,19 @@ impl Gp {
             self.target_options.check(y.column(k)).map_err(|error| invalid!("'{name}', {error}"))?;
             let data =
                 Observations { y: rows.iter().map(|&row| y[(row as usize, k)]).collect(), ..whole.data.select(&rows) };
-            Ok(Job { data, target: Some(name), settings: whole.settings.clone(), measured: None, ..whole })
+            Ok(Job {
+                data,
+                target: Some(name),
+                settings: whole.settings.clone(),
+                measured: None,
+                chosen: None,
+                ..whole
+            })
         };
         let jobs = names.iter().map(String::as_str).enumerate().map(job).collect::<Result<_>>()?;
         let is_simple = self.target_options.likelihood == Likelihood::Gaussian
             && !self.target_options.learns()
+            && !self.target_options.has_extra_noise
             && self.trend.is_none()
             && self.refinement == 0;
         let is_given = |setting: &Setting| setting.fixed().is_some();
@@ -231,7 +239,10 @@ impl Posteriors {
         if let [only] = &self.targets[..] {
             return only.writer(only.functions(), &only.model.conditioned.rhs);
         }
-        let mut writer = Writer::new(FORMAT, &Header { targets: self.targets.len(), sharing: self.sharing });
+        let mut writer = Writer::new(
+            Format { version: 4, ..FORMAT },
+            &Header { targets: self.targets.len(), sharing: self.sharing },
+        );
         for (k, target) in self.targets.iter().enumerate() {
             writer.file(format!("target.{k}"), target.to_bytes()?);
         }

@@ -9,7 +9,7 @@ use crate::backend::{Engine, Term, product};
 use crate::condition::{Functions, gradients, row_squares, variance};
 use crate::dense::add_product;
 use crate::error::{Result, require};
-use crate::likelihood::{Predictive, TargetOptions, WarpedLikelihood, check_exposures};
+use crate::likelihood::{Predictive, TargetOptions, Warp, WarpedLikelihood, check_exposures};
 use crate::limits;
 use crate::points::Points;
 
@@ -38,6 +38,8 @@ pub struct Prediction {
     pub latent_std_error: f64,
     pub(crate) warped: WarpedLikelihood,
     pub(crate) predictives: Vec<Predictive>,
+    /// What the model adds to a query's own noise variance.
+    extra_noise: f64,
 }
 
 /// The latent function's mean and variance at some queries, in units of σ, and the error of the variance's root.
@@ -52,7 +54,30 @@ impl Prediction {
     pub(super) fn new(warped: WarpedLikelihood, predictives: Vec<Predictive>, latent_std_error: f64) -> Self {
         let summaries: Vec<_> = predictives.par_iter().with_min_len(64).map(|&at| warped.moments(at)).collect();
         let [mean, latent_std, observed_std] = [0, 1, 2].map(|k| summaries.iter().map(|summary| summary[k]).collect());
-        Self { mean, latent_std, observed_std, latent_std_error, warped, predictives }
+        Self { mean, latent_std, observed_std, latent_std_error, warped, predictives, extra_noise: 0.0 }
+    }
+
+    /// Whether some mean is not finite, or lies above its own 99.9% quantile. It then comes from a tail that no data
+    /// supports, as under a transform where the latent function is very uncertain.
+    pub(super) fn has_means_beyond_quantiles(&self) -> bool {
+        let has_tail = self.warped.warp != Warp::None;
+        let is_beyond = |row: usize, at: Predictive| {
+            !self.mean[row].is_finite()
+                || (has_tail
+                    && at.total_std() > 0.0
+                    && self.warped.cdf(at, self.mean[row]) > 0.999
+                    && self.observed_std[row] > self.mean[row].abs())
+        };
+        self.each(is_beyond).iter().any(|&is_beyond| is_beyond)
+    }
+
+    /// What to tell a user of these results.
+    #[doc(hidden)]
+    pub fn warnings(&self) -> Vec<String> {
+        let of_means = self.has_means_beyond_quantiles().then(|| {
+            "some means are out of all proportion to their quantiles, or too large to hold, as happens far from the data under a transform; use the 50% quantile there, or stay nearer to the data".into()
+        });
+        variance::std_warning(self.latent_std_error).into_iter().chain(of_means).collect()
     }
 
     pub(crate) fn each<T: Send>(&self, of: impl Fn(usize, Predictive) -> T + Sync) -> Array1<T> {
@@ -111,14 +136,17 @@ impl Prediction {
         noise: Option<&[f64]>,
         exposures: Option<&[f64]>,
     ) -> Result<Self> {
-        let WarpedLikelihood { likelihood, warp } = self.warped;
+        let WarpedLikelihood { likelihood, warp, .. } = self.warped;
         require!(
             noise.is_none() || likelihood.model().has_noise(),
             "the {likelihood} likelihood has no noise variance; omit its column"
         );
         match (noise, exposures) {
             (_, Some(exposures)) => self.with_exposures(exposures),
-            (Some(noise), _) => Ok(self.changed(|row, at| Predictive { noise: warp.noise(noise[row], y[row]), ..at })),
+            (Some(noise), _) => {
+                Ok(self
+                    .changed(|row, at| Predictive { noise: warp.noise(noise[row], y[row]) + self.extra_noise, ..at }))
+            }
             (None, None) => Ok(self),
         }
     }
@@ -142,7 +170,10 @@ impl Prediction {
     }
 
     fn changed(&self, change: impl Fn(usize, Predictive) -> Predictive + Sync) -> Self {
-        Self::new(self.warped, self.each(change).to_vec(), self.latent_std_error)
+        Self {
+            extra_noise: self.extra_noise,
+            ..Self::new(self.warped, self.each(change).to_vec(), self.latent_std_error)
+        }
     }
 }
 
@@ -201,14 +232,16 @@ impl Posterior {
         marginals: &LatentMarginals,
     ) -> Result<Prediction> {
         let (signal_std, prior_mean) = (self.model.signal_std(), self.model.values.prior_mean);
-        let noise = self.relative_noise(x)? * self.noise_variance();
+        let noise =
+            self.relative_noise(x)? * self.dispersion().filter(|_| !self.is_latent).unwrap_or(self.noise_variance());
         let at = |row: usize| Predictive {
             mean: marginals.mean[row] * signal_std + prior_mean,
             std: signal_std * marginals.variance[row].sqrt(),
             noise: noise[row],
             exposure: 1.0,
         };
-        Ok(Prediction::new(self.warped(), (0..x.nrows()).map(at).collect(), marginals.error))
+        let prediction = Prediction::new(self.warped(), (0..x.nrows()).map(at).collect(), marginals.error);
+        Ok(Prediction { extra_noise: self.extra_noise_variance().unwrap_or(0.0), ..prediction })
     }
 
     /// The mean alone. That is much quicker, unless the target is transformed, a class or a count, whose mean depends on the variance.

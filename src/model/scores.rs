@@ -67,10 +67,6 @@ fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Predict
     let over_rows = |score: &dyn Fn(f64, f64) -> Option<f64>| {
         y.iter().zip(mean).map(|(&y, &mean)| score(y, mean)).collect::<Option<Array1<f64>>>()?.mean()
     };
-    let covered = |prediction: &Prediction| {
-        let ranks = prediction.each(|row, predictive| prediction.warped.ranks(predictive, y[row]));
-        ranks.mapv(|[under, at_most]| f64::from(at_most >= 0.025 && under <= 0.975)).mean()
-    };
     let mut all = if likelihood.is_binary() {
         vec![
             ("accuracy", over_rows(&|y, mean| Some(f64::from((mean > 0.5) == (y > 0.5))))),
@@ -84,7 +80,7 @@ fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Predict
             ("mae", errors.abs().mean()),
             ("r2", squared.map(|squared| 1.0 - squared / y.var(0.0))),
             ("nll", nll),
-            ("coverage95", prediction.and_then(covered)),
+            ("coverage95", prediction.and_then(|prediction| prediction.coverage(y))),
         ]
     };
     all.extend(over_rows(&|y, mean| likelihood.deviance(y, mean)).map(|deviance| ("deviance", Some(deviance))));
@@ -93,6 +89,18 @@ fn scores(y: &ArrayRef1<f64>, mean: &ArrayRef1<f64>, prediction: Option<&Predict
 }
 
 impl Prediction {
+    /// The RMSE at these targets, and the negative log density of each.
+    pub(super) fn losses(&self, y: &Array1<f64>) -> (f64, Array1<f64>) {
+        let (mean, std) = crate::columnwise::moments((&self.mean - y).view());
+        (mean.hypot(std), self.each(|row, at| -self.warped.log_density(at, y[row])))
+    }
+
+    /// The share of these targets that are in their central 95% intervals.
+    pub(super) fn coverage(&self, y: &ArrayRef1<f64>) -> Option<f64> {
+        let ranks = self.each(|row, at| self.warped.ranks(at, y[row]));
+        ranks.mapv(|[under, at_most]| f64::from(at_most >= 0.025 && under <= 0.975)).mean()
+    }
+
     /// The scores at these targets, one for each query. NaN is a missing target.
     pub fn scores(&self, y: &ArrayRef1<f64>) -> Result<Scores> {
         self.check_targets(y)?;

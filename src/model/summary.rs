@@ -1,6 +1,6 @@
 //! A model in a few lines for people.
 
-use super::Posterior;
+use super::{Hyperparameter, Posterior};
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
@@ -30,6 +30,7 @@ impl Posterior {
         let gap = report.estimated_gap.map_or(String::new(), |gap| format!(", about {:.2}% from exact", 100.0 * gap));
         let ranks = if report.ranks > 1 { format!(" on {} ranks", report.ranks) } else { String::new() };
         let per_row = match (self.noise_variances(), self.noise(), self.likelihood().model().is_robust()) {
+            (Some(_), ..) if self.extra_noise_variance().is_some() => " (the mean of the rows' own, with the extra)",
             (Some(_), ..) => " (the mean of the rows' own)",
             (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
             (.., true) => " (the square of its scale)",
@@ -57,6 +58,8 @@ impl Posterior {
         pairs.extend(
             (self.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), self.likelihood().to_string())),
         );
+        pairs.extend(self.extra_noise_variance().map(|extra| ("extra noise variance".into(), short(extra))));
+        pairs.extend(self.dispersion().map(|dispersion| ("dispersion".into(), short(dispersion))));
         pairs.extend(self.warped().warp.describe().map(|words| ("transform".into(), words)));
         if self.likelihood().model().is_robust() {
             let rows: Vec<String> = self.outliers().iter().map(usize::to_string).collect();
@@ -69,9 +72,27 @@ impl Posterior {
         pairs.extend(self.sphere().map(|names| ("sphere".into(), names.join(", "))));
         pairs.extend(report.log_marginal_likelihood.map(|value| {
             let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
-            ("log likelihood".into(), if is_exact { format!("{value:.2}") } else { format!("about {}", short(value)) })
+            let text = match report.log_marginal_likelihood_error {
+                _ if is_exact => format!("{value:.2}"),
+                Some(error) => format!("about {value:.1} ± {error:.1}"),
+                None => format!("about {}", short(value)),
+            };
+            ("log likelihood".into(), text)
+        }));
+        pairs.extend(report.validation.map(|scores| {
+            let [rmse, nll, baseline_rmse, baseline_nll] =
+                [scores.rmse, scores.nll, scores.baseline_rmse, scores.baseline_nll].map(short);
+            let coverage = scores
+                .coverage95
+                .map_or(String::new(), |share| format!(", {:.0}% in their 95% intervals", 100.0 * share));
+            (
+                "left-out rows".into(),
+                format!("RMSE {rmse}, NLL {nll}{coverage}; a constant has {baseline_rmse} and {baseline_nll}"),
+            )
         }));
         pairs.extend(lengthscales(self, whole)?);
+        let with_std = |one: Hyperparameter| Some((format!("std of {}", one.name), short(one.std.filter(|_| whole)?)));
+        pairs.extend(self.hyperparameters().into_iter().filter_map(with_std));
         // A short summary follows a fit, which has given its warnings already.
         let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
         pairs.extend(notes.map(|note| ("note".into(), note.clone())));

@@ -56,7 +56,7 @@ impl Gp {
         targets: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Posteriors> {
         let (inputs, targets) = table.split(targets)?;
-        self.fit_columns(&inputs, &targets, Unseen::Error)
+        self.fit_columns(&inputs, &targets, if self.auto { Unseen::Prior } else { Unseen::Error })
     }
 
     /// Names an array's columns, for a kernel or a sphere to refer to.
@@ -73,7 +73,9 @@ impl Gp {
         reading.categorical.extend(self.kernel.categories());
         let schema = Schema { unseen, counts, ..inputs.schema(&reading)? };
         let rows = inputs.encode(
-            Encoder::training(schema, self.reading.drop_missing).with_domain(self.target_options),
+            Encoder::training(schema, self.reading.drop_missing)
+                .with_domain(self.target_options)
+                .with_yes_and_no(self.open()?.is_some_and(|open| open.likelihood)),
             Some(targets),
         )?;
         let call = self.runtime.call(self.workload(rows.x.dim()))?;

@@ -12,6 +12,7 @@ use super::pipeline::run;
 use super::posterior::Model;
 use super::shared::Sharing;
 use crate::backend::Workload;
+use crate::condition::Evidence;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
 use crate::likelihood::check_exposures;
@@ -130,8 +131,12 @@ impl Posterior {
                 "this model's rows have no noise variances of their own; omit those of the new rows, or fit again with them for all"
             );
             mean_noise(variances, y.len())?;
-            let all: Vec<f64> = data.noise_or(self.noise_variance()).chain(variances.iter().copied()).collect();
-            (settings.noise_variance, data.noise) = (Setting::at(mean_noise(&all, rows)?), Some(all));
+            let shared = if data.has_extra_noise { 0.0 } else { self.noise_variance() };
+            let all: Vec<f64> = data.noise_or(shared).chain(variances.iter().copied()).collect();
+            if !data.has_extra_noise {
+                settings.noise_variance = Setting::at(mean_noise(&all, rows)?);
+            }
+            data.noise = Some(all);
         } else {
             require!(
                 data.noise.is_none(),
@@ -160,6 +165,11 @@ impl Posterior {
             refinement: model.refinement,
             seed: model.seed,
             searches: false,
+            is_warp_open: false,
+            open: None,
+            chosen: None,
+            evidence: Evidence::Quick,
+            checks: options.relearn,
             measured: None,
             earlier: Some(model),
             keep: !options.relearn,

@@ -11,10 +11,8 @@ use crate::condition::variance::POOR_ERROR;
 use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
-use crate::hyperparameters::Hyperparameters;
-use crate::likelihood::{Measurement, Predictive};
+use crate::likelihood::Normal;
 use crate::random::Stream;
-use crate::solver::NOISE_FLOOR;
 
 /// Samples that a large fold's standard deviations come from, if the model has none.
 const SAMPLES: usize = 64;
@@ -55,15 +53,9 @@ impl Validation {
 }
 
 impl Posterior {
-    /// Builds the result from the latent function's mean and std at each training row.
-    fn validation(&self, latent: impl IntoIterator<Item = [f64; 2]>, error: f64) -> Validation {
-        let at = |([mean, std], row): ([f64; 2], Measurement)| Predictive {
-            mean,
-            std,
-            noise: row.noise,
-            exposure: row.exposure,
-        };
-        let predictives = latent.into_iter().zip(self.training_rows()).map(at).collect();
+    /// Builds the result from the latent function's distribution at each training row.
+    fn validation(&self, latent: Vec<Normal>, error: f64) -> Validation {
+        let predictives = latent.iter().zip(self.training_rows()).map(|(at, row)| at.predictive(row)).collect();
         let prediction = Prediction::new(self.warped(), predictives, error);
         Validation { mean: prediction.mean.clone(), observed_std: prediction.observed_std.clone(), error, prediction }
     }
@@ -73,33 +65,9 @@ impl Posterior {
     /// Gaussian, the other rows keep the sites that they have.
     pub fn validate(&self) -> Result<Validation> {
         let Model { data, values, conditioned, seed, .. } = &*self.model;
-        let Hyperparameters { signal_variance, noise_variance, prior_mean, .. } = *values;
-        let functions = self.functions();
         let call = self.runtime.strict().call(self.workload())?;
-        let (precisions, error) = leave_one_out::precisions(&call.context(*seed), conditioned)?;
-
-        // A merged row is left out as a whole, and each of its observations is then conditioned on the others.
-        let position = conditioned.position(data);
-        let noise: Vec<f64> =
-            data.noise_or(noise_variance).map(|noise| (noise / signal_variance).max(NOISE_FLOOR)).collect();
-        let targets = (&ndarray::aview1(&data.y) - prior_mean) / signal_variance.sqrt();
-        let mut groups = vec![(0.0, 0.0); precisions.len()];
-        for row in 0..self.rows() {
-            let group = &mut groups[position[row] as usize];
-            *group = (group.0 + noise[row].recip(), group.1 + targets[row] / noise[row]);
-        }
-        let left_out = |row: usize| {
-            let i = position[row] as usize;
-            let (precision, sum) = groups[i];
-            let variance = precisions[i].max(f64::EPSILON / functions.system.noise[i].max(1.0)).recip();
-            let mean = sum / precision - functions.weights[(i, 0)] * variance;
-            let latent = (variance - functions.system.noise[i]).max(0.0);
-            let others = (precision - noise[row].recip()).max(0.0);
-            let left = latent / (1.0 + latent * others);
-            let pull = sum - targets[row] / noise[row] - others * mean;
-            [(mean + left * pull) * signal_variance.sqrt() + prior_mean, signal_variance.sqrt() * left.sqrt()]
-        };
-        Ok(self.validation((0..self.rows()).map(left_out), error))
+        let (cavities, error) = leave_one_out::of_all(&call.context(*seed), (conditioned, data, values))?;
+        Ok(self.validation(cavities, error))
     }
 
     /// Deals the rows at random into folds, and predicts each from the others. The hyperparameters are kept,
@@ -112,12 +80,12 @@ impl Posterior {
         );
         let mut places = Vec::from_iter(0..rows);
         places.shuffle(&mut Stream::Folds.generator(seed, 0));
-        let mut latent = vec![[0.0; 2]; rows];
+        let mut latent = vec![Normal::default(); rows];
         let mut error: f64 = 0.0;
         for fold in 0..folds {
             let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
             let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
-            held.iter().zip(prediction.predictives).for_each(|(&row, at)| latent[row] = [at.mean, at.std]);
+            held.iter().zip(prediction.predictives).for_each(|(&row, at)| latent[row] = at.latent());
             error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
         }
         Ok(self.validation(latent, error))

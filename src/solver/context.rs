@@ -97,6 +97,8 @@ impl Context<'_> {
             estimated_gap: None,
             log_marginal_likelihood: None,
             log_marginal_likelihood_is_exact: None,
+            log_marginal_likelihood_error: None,
+            validation: None,
             seconds: self.clock.seconds(),
             learning_seconds: 0.0,
             ranks: self.engine.team.ranks(),

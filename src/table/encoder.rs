@@ -22,6 +22,8 @@ pub struct Encoder {
     plain: Column,
     /// The likelihood and transform, which decide what targets are valid.
     domain: TargetOptions,
+    /// Whether a target may be yes or no though the likelihood is not yet binary.
+    takes_yes_and_no: bool,
     codes: Vec<f64>,
     /// The number of missing cells in each column.
     lacking: Vec<usize>,
@@ -37,6 +39,7 @@ impl Encoder {
             missing_values: schema.missing_values(),
             plain: Column::new(String::new(), Kind::Number),
             domain: TargetOptions::default(),
+            takes_yes_and_no: false,
             codes: vec![0.0; schema.columns.len()],
             lacking: vec![0; schema.columns.len()],
             dropped: 0,
@@ -49,11 +52,16 @@ impl Encoder {
     }
 
     pub fn with_schema(self, schema: Schema) -> Self {
-        Self { training: self.training, domain: self.domain, ..Self::new(Arc::new(schema), self.drop_missing) }
+        let Self { training, domain, takes_yes_and_no, .. } = self;
+        Self { training, domain, takes_yes_and_no, ..Self::new(Arc::new(schema), self.drop_missing) }
     }
 
     pub fn with_domain(self, domain: TargetOptions) -> Self {
         Self { domain, ..self }
+    }
+
+    pub fn with_yes_and_no(self, takes_yes_and_no: bool) -> Self {
+        Self { takes_yes_and_no, ..self }
     }
 
     /// A cell's code. A missing cell is `None` if `may_lack` is set, and otherwise an error.
@@ -93,18 +101,18 @@ impl Encoder {
     /// Parses one of `count` targets. If there are several, any may be missing.
     pub fn target(&self, cell: Cell<'_>, count: usize) -> Result<Option<f64>, String> {
         let may_lack = self.drop_missing || count > 1;
+        let word = |text: &str| ["no", "yes", "n", "y"].iter().position(|word| text.eq_ignore_ascii_case(word));
         if let Cell::Text(text) = cell.value()
-            && self.domain.likelihood.model().is_binary()
+            && (self.domain.likelihood.model().is_binary() || (self.takes_yes_and_no && word(text).is_some()))
             && !self.schema.missing.iter().any(|code| code.trim() == text)
         {
-            let word = ["no", "yes", "n", "y"].iter().position(|word| text.eq_ignore_ascii_case(word));
             let refusal = || {
                 format!(
                     "the target is '{}', and the bernoulli likelihood takes 0 and 1, no and yes, or false and true; code the two classes so",
                     label(text, 40)
                 )
             };
-            return word.map(|at| Some((at % 2) as f64)).ok_or_else(refusal);
+            return word(text).map(|at| Some((at % 2) as f64)).ok_or_else(refusal);
         }
         let value = self.code(&self.plain, cell, may_lack)?;
         value.and_then(|y| self.domain.refusal(y)).map_or(Ok(value), Err)

@@ -2,14 +2,17 @@
 //! each row is conditioned only on its few most informative predecessors.
 //!
 //! In a few inputs those are its nearest, in the order of [`layers`]. That serves learning, the tree's preconditioner
-//! and its log determinant. In many inputs, [`log_determinant`] picks them by their covariance.
+//! and its log determinant. In many inputs, learning takes them from [`blocks`] of neighbours, and
+//! [`log_determinant`] picks them by their covariance.
 
+mod blocks;
 mod determinant;
 mod layers;
 
 use ndarray::{Array2, ArrayRef2};
 use rayon::prelude::*;
 
+pub(crate) use blocks::sample_blocks;
 pub(crate) use determinant::log_determinant;
 pub(crate) use layers::{Group, Layer};
 

@@ -8,11 +8,11 @@ use crate::error::refuse;
 use crate::likelihood::TargetOptions;
 use crate::solver::Options as SolverOptions;
 use crate::table::{Column, Kind};
-use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, names};
+use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, Unseen, names};
 
 use super::saving::SavingArgs;
 use crate::cli::input::{Observations, ReadArgs, Source, TargetArgs};
-use crate::cli::options::{self, DeviceArgs};
+use crate::cli::options::{self, DeviceArgs, Lengthscale};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,6 +22,10 @@ pub struct Args {
     saving: SavingArgs,
     #[command(flatten)]
     on: DeviceArgs,
+    /// Choose whatever is not given, by how well it predicts left-out rows: the kernel, trend, transform and noise, the
+    /// likelihood of a target of 0 and 1, and whether targets share a kernel
+    #[arg(long)]
+    auto: bool,
     /// Share the solve between the ranks of mpirun
     #[arg(long)]
     distributed: bool,
@@ -42,15 +46,17 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]
 struct LikelihoodArgs {
-    /// gaussian, student-t for wild readings, bernoulli for 0 and 1, or poisson for counts
-    #[arg(long, default_value = "gaussian")]
-    likelihood: Likelihood,
+    /// gaussian, student-t for wild readings, bernoulli for 0 and 1, poisson for counts, or negative-binomial for counts
+    /// that vary more [default: gaussian]
+    #[arg(long)]
+    likelihood: Option<Likelihood>,
     /// log, logit, power or auto: model a transformed target. Results come back in its own unit
     #[arg(long)]
     transform: Option<Transform>,
-    /// constant, or varying to learn the noise variance as a function of the inputs
-    #[arg(long, default_value = "constant")]
-    noise: Noise,
+    /// constant, or varying to learn the noise variance as a function of the inputs, where that predicts better
+    /// [default: constant]
+    #[arg(long)]
+    noise: Option<Noise>,
     /// Learn a kernel for each of several targets. By default they share one
     #[arg(long)]
     separate_targets: bool,
@@ -79,24 +85,28 @@ struct InputArgs {
 )]
 struct PriorArgs {
     /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax
-    #[arg(long, default_value = "matern32")]
-    kernel: Kernel,
+    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax [default: matern32]
+    #[arg(long, value_parser = options::KernelParser)]
+    kernel: Option<Kernel>,
     /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty
     #[arg(long, conflicts_with = "prior_mean")]
     trend: Option<Trend>,
     /// These inputs are degrees on the globe. Their lengthscales are then in km
     #[arg(long, value_name = "LON,LAT", value_delimiter = ',')]
     sphere: Vec<String>,
-    /// One for all inputs or one for each, in the input's unit (days for dates). auto leaves one free
+    /// One for all inputs or one for each, in the input's unit (days for dates). auto leaves one free, and shared
+    /// learns one for all
     #[arg(long, value_name = "L[,L…]", value_delimiter = ',', value_parser = options::lengthscale, allow_hyphen_values = true)]
-    lengthscale: Vec<RangeInclusive<f64>>,
+    lengthscale: Vec<Lengthscale>,
     /// In the target's unit, squared
     #[arg(long, value_name = "V", value_parser = options::setting, allow_hyphen_values = true)]
     signal_variance: Option<RangeInclusive<f64>>,
     /// In the target's unit, squared
     #[arg(long, value_name = "V", value_parser = options::setting, allow_hyphen_values = true, conflicts_with = "noise_variance_column")]
     noise_variance: Option<RangeInclusive<f64>>,
+    /// Added to each row's own noise variance. auto learns it
+    #[arg(long, value_name = "V", value_parser = options::setting_or_auto, allow_hyphen_values = true, requires = "noise_variance_column")]
+    extra_noise_variance: Option<RangeInclusive<f64>>,
     /// The constant prior mean
     #[arg(long, value_name = "M", value_parser = options::setting, allow_hyphen_values = true)]
     prior_mean: Option<RangeInclusive<f64>>,
@@ -106,6 +116,9 @@ struct PriorArgs {
     /// Refine learned hyperparameters on all the data, in 10 steps or this many
     #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
     refinement: usize,
+    /// Refine a large model's log likelihood, at the cost of a few solves
+    #[arg(long)]
+    refine_likelihood: bool,
     /// Learn by plain maximum likelihood, without the weak priors that few rows get
     #[arg(long)]
     no_priors: bool,
@@ -211,33 +224,44 @@ impl Args {
         let inputs: Vec<&Path> = [&*self.train].into_iter().chain(self.targets.target_file.as_deref()).collect();
         self.saving.probe(&inputs)?;
         let prior = &self.model;
-        let kernel = &prior.kernel;
+        let kernel = &prior.kernel.clone().unwrap_or_default();
         let sphere = match &prior.sphere[..] {
             [] => None,
             [longitude, latitude] => Some([longitude, latitude]),
             _ => refuse!("--sphere takes two columns; give LON,LAT"),
         };
         let LikelihoodArgs { likelihood, transform, noise, separate_targets } = self.form;
-        let kinds = (kernel.takes_counts(), TargetOptions { likelihood, transform, noise });
-        let data = Observations::training(&self.train, &self.targets, &self.read, kinds, |source, taken| {
+        let target_options =
+            TargetOptions { likelihood: likelihood.unwrap_or_default(), transform, ..Default::default() };
+        let kinds = (kernel.takes_counts(), target_options, self.auto && likelihood.is_none());
+        let mut read = self.read.clone();
+        read.unseen = read.unseen.or(self.auto.then_some(Unseen::Prior));
+        let data = Observations::training(&self.train, &self.targets, &read, kinds, |source, taken| {
             self.inputs.choose(source, taken, &kernel.categories())
         })?;
 
-        let lengthscale = Some(prior.lengthscale.clone()).filter(|given| !given.is_empty());
-        let kernel = maybe(kernel.clone(), lengthscale, Kernel::with_lengthscale_bounds);
-        let gp = Gp::new(maybe(kernel, prior.signal_variance.clone(), Kernel::with_signal_variance_bounds));
+        let bounds =
+            |one: &Lengthscale| if let Lengthscale::Within(bounds) = one { Some(bounds.clone()) } else { None };
+        let kernel = match (&prior.lengthscale[..], prior.lengthscale.iter().map(bounds).collect::<Option<Vec<_>>>()) {
+            ([], _) => kernel.clone(),
+            (_, Some(bounds)) => kernel.clone().with_lengthscale_bounds(bounds),
+            ([_], None) => kernel.clone().with_shared_lengthscale(),
+            (_, None) => refuse!("--lengthscale shared is one lengthscale for all inputs; give it alone"),
+        };
+        let kernel = maybe(kernel, prior.signal_variance.clone(), Kernel::with_signal_variance_bounds);
+        let gp = if prior.kernel.is_none() && kernel == Kernel::default() { Gp::default() } else { Gp::new(kernel) };
         let gp = maybe(gp, prior.noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
         let gp = maybe(gp, data.exposures.clone(), Gp::with_exposures);
-        let gp = maybe(gp, transform, Gp::with_transform)
-            .with_likelihood(likelihood)
-            .with_noise(noise)
-            .with_separate_targets(separate_targets);
+        let gp = maybe(gp, transform, Gp::with_transform).with_auto(self.auto).with_separate_targets(separate_targets);
+        let gp = maybe(maybe(gp, likelihood, Gp::with_likelihood), noise, Gp::with_noise);
+        let gp = maybe(gp, prior.extra_noise_variance.clone(), Gp::with_extra_noise_variance_bounds);
         let gp = maybe(gp, prior.trend, Gp::with_trend);
         let gp = maybe(gp, sphere, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, prior.prior_mean.clone(), Gp::with_prior_mean_bounds)
             .with_samples(prior.samples)
             .with_refinement(prior.refinement)
+            .with_refine_likelihood(prior.refine_likelihood)
             .with_priors(!prior.no_priors)
             .describing(data.schema.clone(), &data.targets);
         let gp = gp.with_seed(self.on.seed).with_device(self.on.device()?).with_progress(console::progress);

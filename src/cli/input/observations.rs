@@ -158,7 +158,7 @@ impl Observations {
         path: &Path,
         args: &TargetArgs,
         options: &ReadArgs,
-        (counts, form): (bool, TargetOptions),
+        (counts, form, is_open): (bool, TargetOptions, bool),
         choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Column)>>,
     ) -> Result<Self> {
         let expects: Vec<&str> =
@@ -183,7 +183,12 @@ impl Observations {
         let missing = options.missing.clone();
         let unseen = options.unseen.unwrap_or_default();
         let schema = Schema { columns, noise, exposure, header, missing, unseen, counts, unnamed: false };
-        Self::read(source, Encoder::training(schema, options.drop_missing).with_domain(form), &positions, targets)
+        Self::read(
+            source,
+            Encoder::training(schema, options.drop_missing).with_domain(form).with_yes_and_no(is_open),
+            &positions,
+            targets,
+        )
     }
 
     /// Reads rows of a model's inputs and target.

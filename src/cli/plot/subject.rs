@@ -10,7 +10,6 @@ use rand::seq::SliceRandom;
 use super::axis::Axis;
 use super::{Measured, View};
 use crate::cli::settings::{self, thinned};
-use crate::condition::std_warning;
 use crate::table::Schema;
 use crate::{Posterior, Prediction, Result};
 
@@ -132,7 +131,7 @@ impl<'a> Subject<'a> {
     /// The prediction with its std, unless the model has none.
     pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Option<Prediction>> {
         let found = (!self.model.samples().is_empty()).then(|| self.model.predict(x)).transpose()?;
-        self.warnings.borrow_mut().extend(found.iter().filter_map(|found| std_warning(found.latent_std_error)));
+        self.warnings.borrow_mut().extend(found.iter().flat_map(|found| found.warnings()));
         Ok(found)
     }
 

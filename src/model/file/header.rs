@@ -43,6 +43,9 @@ pub(super) struct Header {
     /// From format 4: the cyclic shift of the samples' columns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<u32>,
+    /// The std of each hyperparameter that has one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    stds: Vec<Option<f64>>,
     pub labels: Labels,
     pub report: Report,
 }
@@ -54,6 +57,9 @@ pub(super) struct TargetNode {
     pub warp: Warp,
     /// Whether the file holds a latent view.
     pub latent: bool,
+    /// From format 5: the most that a varying noise may be, over the shared one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise_cap: Option<f64>,
 }
 
 /// A hyperparameter's value, and the bounds that the user gave it.
@@ -95,6 +101,9 @@ pub(super) enum MeanNode {
         precision: Precision,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         tree_error: Option<f64>,
+        /// From format 5: that of each coefficient, in units of σ, unless the prior is flat.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        prior_precision: Option<f64>,
     },
 }
 
@@ -139,7 +148,8 @@ impl Header {
             mean: match &functions.trend {
                 Some((trend, _)) => {
                     let Exactness { precision, tree_error } = trend.evaluator.exactness;
-                    MeanNode::Trend { constant, polynomials: trend.basis.len(), precision, tree_error }
+                    let prior_precision = Some(trend.prior_precision).filter(|&value| value > 0.0);
+                    MeanNode::Trend { constant, polynomials: trend.basis.len(), precision, tree_error, prior_precision }
                 }
                 None => MeanNode::Constant { constant },
             },
@@ -155,8 +165,10 @@ impl Header {
                 target_options: measured.target_options,
                 warp: measured.warp,
                 latent: posterior.is_latent,
+                noise_cap: measured.noise_model.as_ref().and_then(|noise_model| noise_model.cap),
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
+            stds: values.stds.clone(),
             labels: posterior.labels.clone(),
             report: Report {
                 precision: functions.exactness().precision,
@@ -164,6 +176,14 @@ impl Header {
                 ..report.clone()
             },
         }
+    }
+
+    /// Whether a reader of format 4 would misread its target or its trend.
+    pub fn needs_format_5(&self) -> bool {
+        let is_new = |TargetNode { target_options, noise_cap, .. }| {
+            noise_cap.is_some() || target_options.has_extra_noise || target_options.likelihood.model().has_dispersion()
+        };
+        self.measured.is_some_and(is_new) || matches!(self.mean, MeanNode::Trend { prior_precision: Some(_), .. })
     }
 
     pub fn centre(&self) -> &[f64] {
@@ -220,6 +240,7 @@ impl Header {
             positive.all(|value| (1e-300..=1e300).contains(value)) && values.noise_variance >= 0.0 && ordered
         };
         let values = Hyperparameters::from_slice(structure, &all).filter(is_sound);
+        let values = values.map(|values| Hyperparameters { stds: self.stds.clone(), ..values });
         let settings = Settings {
             noise_variance: self.noise_variance.setting(),
             prior_mean: constant.setting(),

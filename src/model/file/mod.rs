@@ -10,6 +10,7 @@ use ndarray::ArrayRef2;
 use self::header::{Header, MeanNode, TargetNode};
 use super::Posterior;
 use super::gp::mean_noise;
+use super::heteroscedastic::NoiseModel;
 use super::measured::MeasuredTarget;
 use super::posterior::{Labels, Model};
 use crate::condition::trend::{Basis, Solved, Trended};
@@ -24,7 +25,7 @@ use crate::solver::{Columns, System};
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
-pub(super) const FORMAT: Format = Format { kind: "model", version: 4 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 5 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
@@ -55,12 +56,14 @@ impl Posterior {
         let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
         let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
         let version = if self.model.measured.is_some() || functions.prior.turn > 0 { 4 } else { version };
-        let mut writer = Writer::new(Format { version, ..FORMAT }, &Header::new(self, functions));
+        let header = Header::new(self, functions);
+        let version = if header.needs_format_5() || data.structure.shares_lengthscale() { 5 } else { version };
+        let mut writer = Writer::new(Format { version, ..FORMAT }, &header);
         if let Some(MeasuredTarget { y, noise, exposures, relative_noise, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
             writer.vector("response.noise", noise.as_deref().unwrap_or_default());
             writer.vector("response.scales", exposures.as_deref().or(relative_noise.as_deref()).unwrap_or_default());
-            if let Some(model) = noise_model.clone() {
+            if let Some(NoiseModel { model, .. }) = noise_model.clone() {
                 let noise_model =
                     Self { model, labels: Labels::default(), runtime: Default::default(), is_latent: false };
                 writer.file("response.spread".into(), noise_model.to_bytes()?);
@@ -124,7 +127,7 @@ pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nes
 
 fn measured(
     reader: &Reader<'_>,
-    TargetNode { target_options, warp, .. }: TargetNode,
+    TargetNode { target_options, warp, noise_cap, .. }: TargetNode,
     data: &Observations,
     may_nest: bool,
 ) -> Result<MeasuredTarget> {
@@ -136,7 +139,8 @@ fn measured(
         && y.iter().all(|y| y.is_finite())
         && TargetOptions { transform: warp.domain(), ..target_options }.check(&y).is_ok();
     let sized = noise.iter().chain(&scales).all(|column| mean_noise(column, rows).is_ok());
-    reader.require(may_nest && in_domain && sized && warp.is_sound(), "its target is malformed")?;
+    let is_whole = noise_cap.is_none_or(|cap| cap > 0.0) && (noise.is_some() || !target_options.has_extra_noise);
+    reader.require(may_nest && in_domain && sized && warp.is_sound() && is_whole, "its target is malformed")?;
     let noise_model = (target_options.noise == Noise::Varying)
         .then(|| decode(reader.path, reader.file("response.spread")?, false))
         .transpose()?;
@@ -153,7 +157,7 @@ fn measured(
         noise,
         exposures,
         relative_noise,
-        noise_model: noise_model.map(|noise_model| noise_model.model),
+        noise_model: noise_model.map(|noise_model| NoiseModel { model: noise_model.model, cap: noise_cap }),
     })
 }
 
@@ -197,14 +201,20 @@ impl Header {
 
     /// The trend on this many distinct rows, and its coefficients.
     fn trend(&self, reader: &Reader<'_>, structure: &Structure, rows: usize) -> Result<Trended> {
-        let MeanNode::Trend { polynomials, precision, tree_error, .. } = self.mean else { return Ok(None) };
+        let MeanNode::Trend { polynomials, precision, tree_error, prior_precision, .. } = self.mean else {
+            return Ok(None);
+        };
         let monomials = Basis::monomials(structure).map_err(|error| reader.damaged(&error.to_string()))?.len();
-        reader.require((1..=monomials).contains(&polynomials), "its trend is malformed")?;
+        reader.require(
+            (1..=monomials).contains(&polynomials) && prior_precision.is_none_or(|value| value > 0.0),
+            "its trend is malformed",
+        )?;
         let scaling = reader.matrix("trend.scaling", (structure.trended.len(), 2))?;
         let solved = Solved {
             basis: Basis::restore(structure, scaling, reader.matrix("trend.transform", (monomials, polynomials))?)?,
             weights: reader.matrix("trend.weights", (rows, polynomials))?,
             root: reader.matrix("trend.root", (polynomials, polynomials))?,
+            prior_precision: prior_precision.unwrap_or(0.0),
             evaluator: Evaluator::new(checked(reader, Exactness { precision, tree_error })?),
         };
         let shape = (polynomials, Columns::of_model(self.samples).len());

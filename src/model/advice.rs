@@ -1,12 +1,9 @@
 //! Residual diagnostics: leave-one-out errors show when constant Gaussian noise does not suit a target.
 
+use super::check::LeftOut;
 use crate::columnwise::median;
-use crate::condition::LocalBlocks;
-use crate::error::Result;
-use crate::hyperparameters::Hyperparameters;
 use crate::note::Note;
 use crate::observations::Observations;
-use crate::solver::Context;
 
 const LEAST_ROWS: usize = 60;
 const MOST_INPUTS: usize = 32;
@@ -25,41 +22,36 @@ fn unevenness(errors: &[f64], key: impl Fn(usize) -> f64) -> f64 {
     high - low
 }
 
-/// One note that names the option that would help, if the misfit is plain.
-pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperparameters) -> Result<Option<String>> {
+/// What is amiss and the option that would help, if the misfit is plain.
+pub(super) fn advice(data: &Observations, rows: &[LeftOut]) -> Option<(&'static str, Note<'static>)> {
     let y = &data.y;
-    if y.len() >= 10 && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
-        let option = Note::Choice("likelihood", "bernoulli");
-        return Ok(Some(format!(
-            "every target is 0 or 1, and this model's mean is no probability; {option} gives one"
-        )));
+    if y.len() >= 10 && y.iter().all(|&y| y == 0.0 || y == 1.0) {
+        let finding = "every target is 0 or 1, and this model's mean is no probability";
+        return Some((finding, Note::Choice("likelihood", "bernoulli")));
     }
-    if y.len() < LEAST_ROWS || data.noise.is_some() {
-        return Ok(None);
+    if rows.len() < LEAST_ROWS {
+        return None;
     }
-    let found = LocalBlocks::new(context, data, values, 128, 10).and_then(|blocks| blocks.leave_one_out(context));
-    let rows = match found {
-        Err(crate::error::Error::InvalidInput(_)) => return Ok(None),
-        other => other?,
-    };
-    let errors: Vec<f64> = rows.iter().map(|row| row.error / (row.variance + row.noise).sqrt()).collect();
+    let errors: Vec<f64> = rows.iter().map(LeftOut::standardised_error).collect();
     let mut sorted = errors.clone();
     sorted.sort_by(f64::total_cmp);
     let count = rows.len() as f64;
     let [low, middle, high] = [0.05, 0.5, 0.95].map(|share| sorted[(share * count) as usize]);
     // Where there is next to no noise, the errors are the kernel's.
-    if median(rows.iter().map(|row| row.noise / (row.variance + row.noise))) < 0.05 || high - low < 0.05 {
-        return Ok(None);
+    if median(rows.iter().map(|row| row.measurement.noise / (row.cavity.variance + row.measurement.noise))) < 0.05
+        || high - low < 0.05
+    {
+        return None;
     }
     let chance = count.sqrt().recip();
     let is_uneven = |key: &dyn Fn(usize) -> f64| unevenness(&errors, key) > 0.45 + 9.0 * chance;
     let skew = (high + low - 2.0 * middle) / (high - low);
     let is_skewed = skew.abs() > 0.12 + 2.5 * chance;
     let outlier_count = errors.iter().filter(|&error| (error - middle).abs() > 2.5 * (high - low)).count() as f64;
-    let grows = || y.iter().all(|&y| y > 0.0) && is_uneven(&|i| y[rows[i].row] - rows[i].error);
+    let grows = || y.iter().all(|&y| y > 0.0) && is_uneven(&|i| rows[i].cavity.mean);
     let x = &data.x.coordinates;
     let outliers = ("a few errors are far larger than the rest", Note::Choice("likelihood", "student-t"));
-    let (finding, option) = if outlier_count > 0.012 * count {
+    Some(if outlier_count > 0.012 * count {
         outliers
     } else if grows() {
         ("the errors' size depends on the target's level", Note::Choice("transform", "auto"))
@@ -70,7 +62,6 @@ pub(crate) fn advice(context: &Context<'_>, data: &Observations, values: &Hyperp
     } else if outlier_count > (0.003 * count).max(0.9) {
         outliers
     } else {
-        return Ok(None);
-    };
-    Ok(Some(format!("{finding}, so the intervals may mislead; try {option}")))
+        return None;
+    })
 }

@@ -1,0 +1,152 @@
+//! Choosing whatever the user left open. From the plainest model on, each change is kept only if it predicts left-out
+//! rows better: a transform, then the kernel's structure and a trend, and then a varying noise.
+
+use std::sync::Arc;
+
+use super::held_out::HeldOut;
+use super::job::Job;
+use super::shared::{Sharing, learn_shared};
+use crate::error::{Error, Result};
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::{Inputs, Setting, Structure, Trend};
+use crate::learn::TIME_SHARE;
+use crate::likelihood::{Likelihood, Noise, Transform};
+use crate::note::Note;
+use crate::solver::Context;
+
+/// The standard errors by which a change must win. A search has already paid for its parameters, so it must only not lose.
+const MARGIN: f64 = 1.0;
+
+/// What is left to choose.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Open {
+    pub likelihood: bool,
+    pub transform: bool,
+    pub kernel: bool,
+    pub trend: bool,
+    pub noise: bool,
+}
+
+struct Candidate<'a> {
+    job: Job<'a>,
+    values: Hyperparameters,
+    held_out: HeldOut,
+}
+
+impl<'a> Candidate<'a> {
+    fn scored(context: &Context<'_>, job: Job<'a>, values: Hyperparameters) -> Result<Self> {
+        let held_out = HeldOut::new(context, (&job.data, &values), job.target())?;
+        Ok(Self { job, values, held_out })
+    }
+
+    /// Learns a job that is on its latent scale, with a constant noise.
+    fn learn(context: &Context<'_>, mut job: Job<'a>) -> Result<Self> {
+        let values = job.learn_kernel(context, &[], 0)?.0;
+        // Later changes start from the transform and the kernel that this found.
+        job.searches = false;
+        job.is_warp_open = false;
+        Self::scored(context, job, values)
+    }
+
+    /// The better of this and another job, which must win by `margin` standard errors. One that the data refuse loses.
+    fn or(self, context: &Context<'_>, other: Job<'a>, margin: f64) -> Result<Self> {
+        if context.engine.team.any(context.clock.past(TIME_SHARE))? {
+            return Ok(self);
+        }
+        match Self::learn(context, other) {
+            Ok(other) if other.held_out.beats(context, &self.held_out, margin)? => Ok(other),
+            Ok(_) | Err(Error::InvalidInput(_)) => Ok(self),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<Candidate<'a>> {
+    let y = &job.data.y;
+    if open.likelihood && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
+        job.target_options.likelihood = Likelihood::Bernoulli;
+        job.settings.noise_variance = Setting::at(0.0);
+        open = Open { transform: false, noise: false, ..open };
+    }
+    let mut transformed = job.clone();
+    job.transform();
+    let mut best = Candidate::learn(context, job)?;
+    if open.transform {
+        transformed.target_options.transform = Some(Transform::Auto);
+        transformed.transform();
+        best = best.or(context, transformed, MARGIN)?;
+    }
+    if open.kernel {
+        let searched = Job { searches: true, ..best.job.clone() };
+        best = best.or(context, searched, 0.0)?;
+    } else if open.trend && best.job.data.structure.inputs.trend.is_none() {
+        let mut trended = best.job.clone();
+        let Structure { node, inputs, .. } = &*trended.data.structure;
+        if let Ok(structure) = Structure::new(node.clone(), Inputs { trend: Some(Trend::Linear), ..inputs.clone() }) {
+            trended.data.structure = Arc::new(structure);
+            best = best.or(context, trended, MARGIN)?;
+        }
+    }
+    let Candidate { mut job, mut values, held_out } = best;
+    let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE))?;
+    if (tries_noise || job.target_options.noise == Noise::Varying) && job.learn_noise(context, &mut values)? {
+        return Candidate::scored(context, job, values);
+    }
+    if job.refinement > 0 {
+        values = job.learn_kernel(context, &[], job.refinement)?.0;
+    }
+    Ok(Candidate { job, values, held_out })
+}
+
+/// The options that give this job's model.
+fn options(job: &Job<'_>) -> Vec<String> {
+    let structure = &job.data.structure;
+    let (warped, options) = (job.target().0, job.target_options);
+    let choice = |name, value: &dyn ToString| Note::Choice(name, &value.to_string()).to_string();
+    let all = [
+        Some(Note::Kernel(&structure.node.to_string()).to_string()),
+        structure.inputs.trend.map(|trend| choice("trend", &trend)),
+        (options.likelihood != Likelihood::Gaussian).then(|| choice("likelihood", &options.likelihood)),
+        warped.warp.transform().map(|transform| choice("transform", &transform)),
+        (options.noise != Noise::Constant).then(|| choice("noise", &options.noise)),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// The jobs with everything chosen and learned, and what they share. They keep a shared kernel only if no target is
+/// clearly better off alone.
+pub(super) fn choose<'a>(
+    context: &Context<'_>,
+    mut jobs: Vec<Job<'a>>,
+    open: Open,
+    mut sharing: Sharing,
+) -> Result<(Vec<Job<'a>>, Sharing)> {
+    jobs.iter().try_for_each(|job| job.inspect(context))?;
+    let alone = |job: &Job<'a>| best(&Context { seed: job.seed, ..*context }, job.clone(), open);
+    let mut chosen: Vec<Candidate<'a>> = jobs.iter().map(alone).collect::<Result<_>>()?;
+    if sharing != Sharing::Nothing && chosen.iter().all(|alone| alone.job.target_options.is_plain()) {
+        let values = learn_shared(context, &mut jobs, sharing)?;
+        let shared = jobs.into_iter().zip(values).map(|(job, values)| Candidate::scored(context, job, values));
+        let shared: Vec<_> = shared.collect::<Result<_>>()?;
+        let wins =
+            chosen.iter().zip(&shared).map(|(alone, shared)| alone.held_out.beats(context, &shared.held_out, MARGIN));
+        if wins.collect::<Result<Vec<bool>>>()?.contains(&true) {
+            sharing = Sharing::Nothing;
+        } else {
+            chosen = shared;
+        }
+    } else {
+        sharing = Sharing::Nothing;
+    }
+    let is_alone = chosen.len() == 1;
+    let finish = |Candidate { job, values, .. }: Candidate<'a>| {
+        let mut options = options(&job);
+        options
+            .extend((!is_alone && sharing == Sharing::Nothing).then(|| Note::Switch("separate_targets").to_string()));
+        let whose = job.target.filter(|_| !is_alone).map_or(String::new(), |name| format!(" for '{name}'"));
+        context.engine.note(format!("{} chose{whose}: {}", Note::Name("auto"), options.join(" ")));
+        job.remark(context, &values)?;
+        Ok(Job { chosen: Some(values), searches: false, ..job })
+    };
+    Ok((chosen.into_iter().map(finish).collect::<Result<_>>()?, sharing))
+}

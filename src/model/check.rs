@@ -1,0 +1,211 @@
+//! Every fit's check of itself: its scores on rows that are left out, beside those of a constant, and a warning with a
+//! remedy where they are poor.
+
+use ndarray::Array1;
+
+use super::Prediction;
+use super::advice::advice;
+use super::posterior::Model;
+use crate::columnwise::{median, moments};
+use crate::condition::leave_one_out;
+use crate::error::Result;
+use crate::likelihood::{Likelihood, Measurement, Noise, Normal, Predictive, WarpedLikelihood};
+use crate::note::Note;
+use crate::random::{Stream, subset};
+use crate::report::ValidationScores;
+use crate::solver::Context;
+
+/// The most rows that are scored: where hyperparameters were given, so that the fit is one solve; where they were
+/// learned; and where the sites have every row's cavity already.
+const SCORED_ROWS: [usize; 3] = [256, 1024, 4096];
+/// Fewer rows say too little for a warning.
+const LEAST_ROWS: usize = 8;
+
+/// What the check needs to know of the fit.
+#[derive(Clone, Copy)]
+pub(super) struct Circumstances {
+    pub has_learned: bool,
+    pub is_auto: bool,
+    /// Whether its kernel and its ratio of noise to signal are shared with other targets.
+    pub is_shared: bool,
+}
+
+/// A training row with the distribution of f when it is left out. Its target is on the latent scale.
+#[derive(Clone, Copy)]
+pub(super) struct LeftOut {
+    pub row: usize,
+    pub measurement: Measurement,
+    pub cavity: Normal,
+}
+
+impl LeftOut {
+    /// Its error over the std of that, under a normal noise.
+    pub fn standardised_error(&self) -> f64 {
+        (self.measurement.y - self.cavity.mean) / (self.cavity.variance + self.measurement.noise).sqrt()
+    }
+}
+
+pub(super) struct Check {
+    pub scores: ValidationScores,
+    pub warning: Option<String>,
+    pub note: Option<String>,
+}
+
+/// The prediction of each of these rows by the best constant for all the other rows: a normal distribution, a share of
+/// ones, or a negative binomial with the counts' mean and variance.
+fn constant(likelihood: Likelihood, all: &[Measurement], rows: &[LeftOut]) -> Prediction {
+    let model = likelihood.model();
+    let n = all.len() as f64;
+    let (mean, std) = moments(Array1::from_iter(all.iter().map(|row| row.y)).view());
+    let exposure: f64 = all.iter().map(|row| row.exposure).sum();
+    let expected = |row: &Measurement| row.exposure * n * mean / exposure;
+    let excess: f64 = all.iter().map(|row| (row.y - expected(row)).powi(2) - expected(row)).sum();
+    let dispersion = (excess / all.iter().map(|row| expected(row).powi(2)).sum::<f64>()).clamp(1e-8, 100.0);
+    let of = |left_out: &LeftOut| {
+        let row = all[left_out.row];
+        let others = n * mean - row.y;
+        let (mean, noise) = match () {
+            _ if model.is_binary() => (((others + 0.5) / (n - 0.5 - others)).ln(), 0.0),
+            _ if model.has_exposure() => (((others + 0.5) / (exposure - row.exposure)).ln(), dispersion),
+            _ => (mean + (mean - row.y) / (n - 1.0), (std * n / (n - 1.0)).powi(2)),
+        };
+        Predictive { mean, std: 0.0, noise, exposure: row.exposure }
+    };
+    let likelihood = match () {
+        _ if model.has_exposure() => Likelihood::NegativeBinomial,
+        _ if model.has_noise() => Likelihood::Gaussian,
+        _ => likelihood,
+    };
+    Prediction::new(WarpedLikelihood { likelihood, ..Default::default() }, rows.iter().map(of).collect(), 0.0)
+}
+
+/// `cavities` are those of the model's sites, if it has any. `None` if the targets are too few or all equal.
+pub(super) fn check(
+    context: &Context<'_>,
+    model: &Model,
+    cavities: &[Normal],
+    fit: Circumstances,
+) -> Result<Option<Check>> {
+    let Model { data, values, conditioned, .. } = model;
+    let measured = model.measured_observations().measurements(0.0);
+    if measured.len() < 3 || measured.iter().all(|row| row.y == measured[0].y) {
+        return Ok(None);
+    }
+    let count = SCORED_ROWS[if cavities.is_empty() { usize::from(fit.has_learned) } else { 2 }];
+    let rows = subset(&mut Stream::Probes.generator(context.seed, 7), data.len(), count);
+    let cavities = match cavities {
+        [] => leave_one_out::of_some(context, (conditioned, data, values), &rows)?,
+        all => rows.iter().map(|&row| all[row as usize]).collect(),
+    };
+    let transformed = model.transformed_observations();
+    let of = |(&row, cavity): (&u32, Normal)| {
+        let row = row as usize;
+        LeftOut { row, measurement: transformed.measurement(row, values.noise_variance), cavity }
+    };
+    let rows: Vec<LeftOut> = rows.iter().zip(cavities).map(of).collect();
+
+    let warped = model.warped();
+    let y = Array1::from_iter(rows.iter().map(|left_out| measured[left_out.row].y));
+    let prediction =
+        Prediction::new(warped, rows.iter().map(|row| row.cavity.predictive(row.measurement)).collect(), 0.0);
+    let [(rmse, nll), (baseline_rmse, baseline_nll)] =
+        [&prediction, &constant(warped.likelihood, &measured, &rows)].map(|prediction| prediction.losses(&y));
+    // A model file holds finite numbers alone.
+    let finite = |value: f64| if value.is_finite() { value } else { f64::MAX };
+    let scores = ValidationScores {
+        rows: rows.len(),
+        rmse: finite(rmse),
+        nll: finite(nll.mean().unwrap_or(f64::NAN)),
+        coverage95: prediction.coverage(&y).filter(|_| !warped.likelihood.model().is_binary()),
+        baseline_rmse: finite(baseline_rmse),
+        baseline_nll: finite(baseline_nll.mean().unwrap_or(f64::NAN)),
+    };
+    if rows.len() < LEAST_ROWS {
+        return Ok(Some(Check { scores, warning: None, note: None }));
+    }
+    let diagnosis = diagnosis(model, &rows, fit);
+    let largest = measured.iter().fold(0.0, |most: f64, row| most.max(row.y.abs()));
+    Ok(Some(match failure(&scores, &prediction, largest) {
+        Some(failure) => {
+            let remedy = diagnosis
+                .map_or_else(|| general_remedy(model, fit), |(cause, option)| format!("{cause}; try {option}"));
+            Check { scores, warning: Some(format!("on rows that are left out, {failure}: {remedy}")), note: None }
+        }
+        None => {
+            let note = diagnosis.map(|(cause, option)| format!("{cause}, so the intervals may mislead; try {option}"));
+            Check { scores, warning: None, note }
+        }
+    }))
+}
+
+/// What is plainly wrong with these scores, given the size of the largest target.
+fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64) -> Option<String> {
+    let ValidationScores { rows, rmse, nll, coverage95, baseline_rmse, baseline_nll } = *scores;
+    let model = prediction.warped.likelihood.model();
+    // A rare class or count has little entropy for any model to gain.
+    let least_gain = 0.01 * if model.has_noise() { 1.0 } else { baseline_nll.min(1.0) };
+    // Three standard errors below the 91% that is still near enough.
+    let least_coverage = 0.91 - 3.0 * (0.95 * 0.05 / rows as f64).sqrt();
+    if prediction.mean.iter().any(|mean| mean.abs() > 10.0 * largest) || prediction.has_means_beyond_quantiles() {
+        Some("some of this model's means are out of all proportion".into())
+    } else if let Some(coverage) = coverage95.filter(|&coverage| coverage < least_coverage) {
+        Some(format!("this model's 95% intervals hold only {:.0}% of the targets", 100.0 * coverage))
+    } else if nll > baseline_nll - least_gain && rmse < 0.9 * baseline_rmse {
+        Some("this model's intervals are worse than those of a constant".into())
+    } else if nll > baseline_nll - least_gain || rmse > 1.1 * baseline_rmse {
+        Some("this model predicts no better than a constant".into())
+    } else {
+        None
+    }
+}
+
+/// A cause of misfit that shows in the rows, and the option that addresses it.
+fn diagnosis(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<(&'static str, Note<'static>)> {
+    let options = model.target_options();
+    if options.likelihood == Likelihood::Poisson {
+        // The kernel then stands in for a noise: rows say little of each other, and far less than each says of itself.
+        let is_white = |row: &LeftOut| {
+            let variance = row.cavity.variance;
+            f64::from(variance > 0.5 * model.values.signal_variance && variance * row.measurement.y > 1.0)
+        };
+        let cause = "the counts seem to vary more than Poisson's do";
+        return (median(rows.iter().map(is_white)) > 0.0)
+            .then_some((cause, Note::Choice("likelihood", "negative-binomial")));
+    }
+    if !options.is_plain() {
+        return None;
+    }
+    // The median absolute value of a standard normal variable.
+    let size = median(rows.iter().map(|row| row.standardised_error().abs())) / 0.6745;
+    let is_misscaled = size.ln().abs() > 0.3 + 3.5 / (rows.len() as f64).sqrt();
+    if model.data.noise.is_some() {
+        let cause = "the errors are larger than the rows' own noise variances allow";
+        return (is_misscaled && size > 1.0).then_some((cause, Note::Choice("extra_noise_variance", "auto")));
+    }
+    let found = advice(&model.data, rows).filter(|_| !fit.is_auto || !fit.is_shared);
+    // Another target's noise leaves this one's errors smooth and uneven, which looks like any other cause.
+    if fit.is_shared && (is_misscaled || found.is_some_and(|found| matches!(found.1, Note::Choice("noise", _)))) {
+        return Some((
+            "the kernel and the noise that it shares with the other targets do not suit it",
+            Note::Switch("separate_targets"),
+        ));
+    }
+    // Under `auto`, a transform and a varying noise have been tried.
+    found.filter(|found| !fit.is_auto || matches!(found.1, Note::Choice("likelihood", _)))
+}
+
+fn general_remedy(model: &Model, fit: Circumstances) -> String {
+    let options = model.target_options();
+    let more = "add rows, or inputs that bear on the target";
+    if !fit.has_learned {
+        "the given hyperparameters may not suit the data; omit them to have them learned".into()
+    } else if options.likelihood == Likelihood::Poisson {
+        format!("try {}, or {more}", Note::Choice("likelihood", "negative-binomial"))
+    } else if fit.is_auto {
+        more.into()
+    } else if options.transform.is_some() || options.noise == Noise::Varying {
+        format!("try {} in place of the transform and the noise that were given, or {more}", Note::Switch("auto"))
+    } else {
+        format!("try {}, or {more}", Note::Switch("auto"))
+    }
+}

@@ -1,0 +1,67 @@
+//! The one score by which models of a target are compared: the density of each row's target when that row is left out.
+
+use ndarray::Array1;
+
+use super::Prediction;
+use crate::condition::LocalBlocks;
+use crate::error::Result;
+use crate::hyperparameters::Hyperparameters;
+use crate::likelihood::{Normal, WarpedLikelihood};
+use crate::observations::Observations;
+use crate::solver::{Context, NOISE_FLOOR};
+
+/// A model whose RMSE is this many times another's never wins, whatever its densities: its means cannot be used.
+const WORST_RMSE: f64 = 1.25;
+/// More rows are thinned to about this many.
+const MOST_ROWS: usize = 16_384;
+
+pub(super) struct HeldOut {
+    /// The distribution of f at each row without that row.
+    pub cavities: Vec<Normal>,
+    rmse: f64,
+    /// Negative log densities, in the target's own unit.
+    losses: Array1<f64>,
+}
+
+impl HeldOut {
+    /// `data` is on the latent scale of `warped`, and `y` is in the target's own unit.
+    pub fn new(
+        context: &Context<'_>,
+        (data, values): (&Observations, &Hyperparameters),
+        (warped, y): (WarpedLikelihood, &[f64]),
+    ) -> Result<Self> {
+        let cavities = LocalBlocks::linked(context, data, values)?.leave_one_out(context)?;
+        Ok(Self::from_cavities(cavities, (data, values), (warped, y)))
+    }
+
+    pub fn from_cavities(
+        cavities: Vec<Normal>,
+        (data, values): (&Observations, &Hyperparameters),
+        (warped, y): (WarpedLikelihood, &[f64]),
+    ) -> Self {
+        let rows = data.floored_measurements(values.noise_variance, NOISE_FLOOR * values.signal_variance);
+        let scored = || (0..y.len()).step_by(y.len().div_ceil(MOST_ROWS));
+        let prediction =
+            Prediction::new(warped, scored().map(|row| cavities[row].predictive(rows[row])).collect(), 0.0);
+        let (rmse, losses) = prediction.losses(&scored().map(|row| y[row]).collect());
+        Self { cavities, rmse, losses }
+    }
+
+    /// Whether its mean loss is below the other's by this many standard errors. All ranks take the root's answer.
+    pub fn beats(&self, context: &Context<'_>, other: &Self, errors: f64) -> Result<bool> {
+        let gains = &other.losses - &self.losses;
+        let (gain, error) = (gains.sum(), gains.std(0.0) * (gains.len() as f64).sqrt());
+        log::debug!(
+            "left out, {} rows gain {gain:.1} ± {error:.1}, at an RMSE of {:.4} for {:.4}",
+            gains.len(),
+            self.rmse,
+            other.rmse
+        );
+        // One row that the other model misses by far makes the standard error as large as the gain. Bounding what a row
+        // can gain understates the gain, and mends that.
+        let bounded = gains.mapv(|gain| gain.min(3.0));
+        let is_clear = |gains: &Array1<f64>| gains.sum() > errors * gains.std(0.0) * (gains.len() as f64).sqrt();
+        let wins = (is_clear(&gains) || is_clear(&bounded)) && self.rmse <= WORST_RMSE * other.rmse;
+        Ok(context.engine.team.of_root(&[f64::from(wins)])?[0] > 0.0)
+    }
+}
