@@ -66,6 +66,8 @@ enum Suite {
     Gauntlet(gauntlet::Args),
     /// Models learned from problems of known truth, against that and against a constant
     Learned(learned::Args),
+    /// Estimates of the log marginal likelihood against the exact one
+    Evidence(learned::evidence::Args),
     /// The cost of one query and of a one-row update, and learning from few rows or many inputs
     Small(small::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
@@ -109,6 +111,7 @@ fn main() -> std::process::ExitCode {
         Suite::Exact(args) => args.run(&common),
         Suite::Gauntlet(args) => args.run(&common),
         Suite::Learned(args) => args.run(&common),
+        Suite::Evidence(args) => args.run(&common),
         Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
         Suite::Kernels(args) => args.run(&common),

@@ -11,8 +11,8 @@ use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis, s};
 
 use super::{Evaluator, Exactness, Prior};
 use crate::backend::Engine;
-use crate::columnwise::moments;
-use crate::dense::{Cholesky, in_panels, multiply};
+use crate::columnwise::{moments, robust_moments};
+use crate::dense::{Cholesky, add_product, in_panels, multiply};
 use crate::error::{Error, Result, require};
 use crate::kernel::{Embedding, Structure, Trend};
 use crate::points::{Points, first_occurrences, ranges};
@@ -21,8 +21,11 @@ use crate::report::Report;
 use crate::solver::{Algorithm, Context, Options, Problem, System, tolerance_of_forms};
 
 const MOST_MONOMIALS: usize = 600;
-/// A monomial is left out if those before it explain all but this share of its square.
-const LEAST_PIVOT: f64 = 1e-11;
+/// A monomial is left out if those before it explain all but this share of its square. What is left is then a
+/// ten-thousandth of its size, as the rounding of the inputs can be.
+const LEAST_PIVOT: f64 = 1e-8;
+/// Below this share, rounding hides how much is left, and another pass is needed.
+const RESOLVED_PIVOT: f64 = 1e-10;
 
 /// Polynomials that are orthonormal over the training rows. The first is 1.
 #[derive(Clone)]
@@ -31,10 +34,29 @@ pub(crate) struct Basis {
     /// and factor k is `coordinates[k - 1]`.
     coordinates: Vec<usize>,
     monomials: Vec<[usize; 2]>,
-    /// Each coordinate's mean, and one over its spread or zero if it is constant.
+    /// Each coordinate's centre, and one over its spread or zero if it is constant.
     pub scaling: Array2<f64>,
     /// Monomials × polynomials.
     pub transform: Array2<f64>,
+}
+
+/// Gram–Schmidt with reorthogonalisation, on vectors with these products. A vector of which less than the share `least`
+/// is left is dropped if `drops`, and otherwise scaled as if that much were left. It also returns the least share.
+fn orthonormalise(gram: &Array2<f64>, least: f64, drops: bool) -> (Array2<f64>, f64) {
+    let count = gram.nrows();
+    let (mut transform, mut smallest) = (Array2::zeros((count, 0)), 1.0f64);
+    for m in 0..count {
+        let mut column = Array1::from_shape_fn(count, |k| f64::from(k == m));
+        for _ in 0..2 {
+            column -= &transform.dot(&gram.dot(&column).dot(&transform));
+        }
+        let (left, floor) = (gram.dot(&column).dot(&column), least * gram[(m, m)]);
+        if left > floor || !drops {
+            smallest = smallest.min(left / gram[(m, m)]);
+            transform.push_column((column / left.max(floor).sqrt()).view()).expect("one entry for each vector");
+        }
+    }
+    (transform, smallest)
 }
 
 impl Basis {
@@ -57,26 +79,22 @@ impl Basis {
 
     pub fn new(embedding: &Embedding, points: &Points) -> Result<Self> {
         let scaling = embedding.structure.trended.iter().map(|&k| {
-            let (mean, spread) = moments(points.coordinates.column(k));
-            [mean, if spread > embedding.resolution(k).max(1e-290) { spread.recip() } else { 0.0 }]
+            // One wild row must not squeeze all the others into a point.
+            let column = points.coordinates.column(k);
+            let varies = |&(_, spread): &(f64, f64)| spread > embedding.resolution(k).max(1e-290);
+            let found = [robust_moments(&column.to_vec()), moments(column)].into_iter().find(varies);
+            found.map_or([column[0], 0.0], |(centre, spread)| [centre, spread.recip()])
         });
         let mut basis = Self::restore(&embedding.structure, scaling.collect::<Vec<_>>().into(), Array2::zeros((0, 0)))?;
         let count = basis.monomials.len();
-        let mut gram = Array2::zeros((count, count));
-        for rows in ranges(points.len(), 4096) {
-            let values = basis.monomials_at(&points.coordinates.slice(s![rows, ..]));
-            gram.scaled_add((points.len() as f64).recip(), &multiply(&values.t(), &values));
-        }
-        // Gram–Schmidt with reorthogonalisation.
-        basis.transform = Array2::zeros((count, 0));
-        for m in 0..count {
-            let mut column = Array1::from_shape_fn(count, |k| f64::from(k == m));
-            for _ in 0..2 {
-                column -= &basis.transform.dot(&gram.dot(&column).dot(&basis.transform));
-            }
-            let left = gram.dot(&column).dot(&column);
-            if left > LEAST_PIVOT * gram[(m, m)] {
-                basis.transform.push_column((column / left.sqrt()).view()).expect("one entry for each monomial");
+        basis.transform = Array2::eye(count);
+        basis.transform = orthonormalise(&basis.gram(points, true), LEAST_PIVOT, true).0;
+        // Those are independent, and are now made orthonormal over the rows as they are.
+        for _ in 0..4 {
+            let (transform, smallest) = orthonormalise(&basis.gram(points, false), RESOLVED_PIVOT, false);
+            basis.transform = multiply(&basis.transform, &transform);
+            if smallest > 1e-3 {
+                break;
             }
         }
         let distinct = (0..).zip(first_occurrences(points)).filter(|(row, first)| row == first).count();
@@ -85,6 +103,28 @@ impl Basis {
             "the trend has {count} coefficients, and there are only {distinct} distinct rows; choose a lower trend, or give more rows"
         );
         Ok(basis)
+    }
+
+    /// The mean products of the present polynomials over the points. If they are `levelled`, each point counts alike
+    /// however far out it lies.
+    fn gram(&self, points: &Points, levelled: bool) -> Array2<f64> {
+        let mut gram = Array2::zeros((self.len(), self.len()));
+        for rows in ranges(points.len(), 4096) {
+            let mut values = multiply(&self.monomials_at(&points.coordinates.slice(s![rows, ..])), &self.transform);
+            if levelled {
+                values /= &row_squares(&values).sqrt().insert_axis(Axis(1));
+            }
+            add_product(&mut gram, (points.len() as f64).recip(), &values.t(), &values);
+        }
+        gram
+    }
+
+    /// A note, if some of the trend's terms were left out.
+    pub fn note(&self) -> Option<String> {
+        let (all, left_out) = (self.monomials.len(), self.monomials.len() - self.len());
+        (left_out > 0).then(|| {
+            format!("{left_out} of the trend's {all} terms were left out, because on these rows the others explain them; the trend is flat in those directions")
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -151,6 +191,7 @@ impl Solved {
     /// G is small beside its n terms, so U needs more accuracy than the process does, and gets a solve of its own.
     pub fn new(context: &Context<'_>, system: &System, prior_precision: f64) -> Result<(Self, Report)> {
         let basis = Basis::new(&system.embedding, system.points())?;
+        basis.note().into_iter().for_each(|note| context.engine.note(note));
         let values = basis.at(system.points());
         let is_dense = context.algorithm(system.len()) == Algorithm::Cholesky;
         let options = Options {

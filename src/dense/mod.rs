@@ -191,6 +191,19 @@ impl Cholesky {
         Ok(diagonal)
     }
 
+    /// A⁻¹ minus the inverse of A's first `given` rows and columns, which is the sum of the [`Self::innovations`]' squares.
+    pub fn inverse_given(&self, given: usize) -> Array2<f64> {
+        if 2 * given > self.len() {
+            let innovations = self.innovations(given);
+            return multiply(&innovations, &innovations.t());
+        }
+        let corner = ndarray::s![..given, ..given];
+        let mut inverse = self.inverse();
+        let first = Self { lower: self.lower.slice(corner).t().to_owned().reversed_axes() };
+        inverse.slice_mut(corner).scaled_add(-1.0, &first.inverse());
+        inverse
+    }
+
     /// A⁻¹.
     pub fn inverse(&self) -> Array2<f64> {
         let n = self.len();

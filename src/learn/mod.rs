@@ -56,7 +56,7 @@ const BLOCK_ROWS: usize = 256;
 /// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
 /// tell how smooth a function is over long distances, so the last round's are larger.
 pub(super) const ROUNDS: [(usize, usize, usize); 4] =
-    [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 16, 3)];
+    [(BLOCK_ROWS, 12, 6), (BLOCK_ROWS, 24, 5), (BLOCK_ROWS, 64, 8), (768, 14, 3)];
 
 /// The numbers of Vecchia groups and of Newton steps in each round on low-dimensional data. A last step uses
 /// `LAST_GROUPS`, which covers all groups up to a million rows.

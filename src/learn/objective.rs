@@ -104,12 +104,7 @@ impl Block {
 
         // The gradient is ½ tr((M − ααᵀ)Aᵢ), and `inverse` becomes M in three steps. A Vecchia group's likelihood is that
         // of all its rows minus that of its conditioning rows, whose matrix is B. So M starts as A⁻¹ − B⁻¹.
-        let mut inverse = if self.given == 0 {
-            factor.inverse()
-        } else {
-            let innovations = factor.innovations(self.given);
-            multiply(&innovations, &innovations.t())
-        };
+        let mut inverse = factor.inverse_given(self.given);
         // α minus the α of the conditioning rows alone.
         let new_alpha = if self.given == 0 { alpha.clone() } else { inverse.dot(&targets) };
         let fit = new_alpha.dot(&targets);

@@ -1,5 +1,5 @@
 //! Choosing whatever the user left open. From the plainest model on, each change is kept only if it predicts left-out
-//! rows better: a transform, then the kernel's structure and a trend, and then a varying noise.
+//! rows better: an extra noise, a transform, then the kernel's structure and a trend, and then a varying noise.
 
 use std::sync::Arc;
 
@@ -25,6 +25,7 @@ pub(super) struct Open {
     pub kernel: bool,
     pub trend: bool,
     pub noise: bool,
+    pub extra_noise: bool,
 }
 
 struct Candidate<'a> {
@@ -68,13 +69,23 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
         job.settings.noise_variance = Setting::at(0.0);
         open = Open { transform: false, noise: false, ..open };
     }
-    let mut transformed = job.clone();
-    job.transform();
-    let mut best = Candidate::learn(context, job)?;
+    let on_latent_scale = |job: &Job<'a>| {
+        let mut job = job.clone();
+        job.transform();
+        job
+    };
+    let mut best = Candidate::learn(context, on_latent_scale(&job))?;
+    if open.extra_noise {
+        let mut noisier = job.clone();
+        (noisier.target_options.has_extra_noise, noisier.settings.noise_variance) = (true, Setting::Free);
+        best = best.or(context, on_latent_scale(&noisier), MARGIN)?;
+        if best.job.target_options.has_extra_noise {
+            job = noisier;
+        }
+    }
     if open.transform {
-        transformed.target_options.transform = Some(Transform::Auto);
-        transformed.transform();
-        best = best.or(context, transformed, MARGIN)?;
+        job.target_options.transform = Some(Transform::Auto);
+        best = best.or(context, on_latent_scale(&job), MARGIN)?;
     }
     if open.kernel {
         let searched = Job { searches: true, ..best.job.clone() };
@@ -109,6 +120,7 @@ fn options(job: &Job<'_>) -> Vec<String> {
         (options.likelihood != Likelihood::Gaussian).then(|| choice("likelihood", &options.likelihood)),
         warped.warp.transform().map(|transform| choice("transform", &transform)),
         (options.noise != Noise::Constant).then(|| choice("noise", &options.noise)),
+        options.has_extra_noise.then(|| choice("extra_noise_variance", &"auto")),
     ];
     all.into_iter().flatten().collect()
 }

@@ -9,6 +9,7 @@ use super::posterior::Model;
 use crate::columnwise::{median, moments};
 use crate::condition::leave_one_out;
 use crate::error::Result;
+use crate::kernel::Role;
 use crate::likelihood::{Likelihood, Measurement, Noise, Normal, Predictive, WarpedLikelihood};
 use crate::note::Note;
 use crate::random::{Stream, subset};
@@ -125,7 +126,7 @@ pub(super) fn check(
     }
     let diagnosis = diagnosis(model, &rows, fit);
     let largest = measured.iter().fold(0.0, |most: f64, row| most.max(row.y.abs()));
-    Ok(Some(match failure(&scores, &prediction, largest) {
+    Ok(Some(match failure(&scores, &prediction, largest, optimism(model)) {
         Some(failure) => {
             let remedy = diagnosis
                 .map_or_else(|| general_remedy(model, fit), |(cause, option)| format!("{cause}; try {option}"));
@@ -138,8 +139,17 @@ pub(super) fn check(
     }))
 }
 
+/// How much too low the NLL of a left-out row is, since learning has seen that row: about 1 over all rows for each
+/// hyperparameter (Akaike 1974) beyond a constant's two. A period is the best of many, and counts more.
+fn optimism(model: &Model) -> f64 {
+    let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
+    let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
+    let count: f64 = learned.map(|(role, _)| if let Some(Role::Period(_)) = role { 5.0 } else { 1.0 }).sum();
+    (count - 2.0).max(0.0) / model.data.len() as f64
+}
+
 /// What is plainly wrong with these scores, given the size of the largest target.
-fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64) -> Option<String> {
+fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64, optimism: f64) -> Option<String> {
     let ValidationScores { rows, rmse, nll, coverage95, baseline_rmse, baseline_nll } = *scores;
     let model = prediction.warped.likelihood.model();
     // A rare class or count has little entropy for any model to gain.
@@ -154,6 +164,8 @@ fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64) -> 
         Some("this model's intervals are worse than those of a constant".into())
     } else if nll > baseline_nll - least_gain || rmse > 1.1 * baseline_rmse {
         Some("this model predicts no better than a constant".into())
+    } else if nll > baseline_nll - optimism {
+        Some("this model's lead over a constant may be chance, with so few rows for its hyperparameters".into())
     } else {
         None
     }
@@ -199,10 +211,12 @@ fn general_remedy(model: &Model, fit: Circumstances) -> String {
     let more = "add rows, or inputs that bear on the target";
     if !fit.has_learned {
         "the given hyperparameters may not suit the data; omit them to have them learned".into()
-    } else if options.likelihood == Likelihood::Poisson {
+    } else if options.likelihood == Likelihood::Poisson && model.warped().largest_rate > 2.0 {
         format!("try {}, or {more}", Note::Choice("likelihood", "negative-binomial"))
     } else if fit.is_auto {
         more.into()
+    } else if model.measured_observations().noise.is_some() && !options.has_extra_noise {
+        format!("the rows' own noise variances may be too small; try {}", Note::Choice("extra_noise_variance", "auto"))
     } else if options.transform.is_some() || options.noise == Noise::Varying {
         format!("try {} in place of the transform and the noise that were given, or {more}", Note::Switch("auto"))
     } else {

@@ -95,7 +95,7 @@ impl Gp {
     }
 
     /// Chooses whatever is not given, by how well it predicts rows that are left out: the kernel of [`Gp::default`], a
-    /// trend, a transform, a varying noise, the Bernoulli likelihood for targets of 0 and 1, and whether several
+    /// trend, a transform, a varying or an extra noise, the Bernoulli likelihood for targets of 0 and 1, and whether several
     /// targets share a kernel. A note in the report has the choice. Unseen levels of a category get the prior.
     pub fn with_auto(self, auto: bool) -> Self {
         Self { auto, ..self }
@@ -250,6 +250,7 @@ impl Gp {
         Ok(self.auto.then_some(Open {
             likelihood: likelihood && options.is_plain() && is_unscaled && self.refinement == 0,
             transform: options.transform.is_none() && options.likelihood == Likelihood::Gaussian && is_unscaled,
+            extra_noise: noise && self.noise_variances.is_some() && !options.has_extra_noise && self.refinement == 0,
             kernel,
             trend: self.trend.is_none() && self.prior_mean == Setting::Free,
             noise: noise && has_shared_noise && self.noise_variance == Setting::Free && self.refinement == 0,

@@ -197,13 +197,13 @@ impl Posterior {
 
     /// Each query's noise variance over the shared one.
     pub(super) fn relative_noise<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
-        let Some(NoiseModel { model, cap }) =
+        let Some(NoiseModel { model, limits }) =
             self.model.measured.as_ref().and_then(|measured| measured.noise_model.clone())
         else {
             return Ok(Array1::ones(x.nrows()));
         };
         Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }
             .predict_mean(x)?
-            .mapv(|logarithm| logarithm.exp().min(cap.unwrap_or(f64::INFINITY))))
+            .mapv(|logarithm| limits.map_or(logarithm.exp(), |limits| limits.ratio(logarithm))))
     }
 }

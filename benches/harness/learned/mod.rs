@@ -1,6 +1,7 @@
 //! The gauntlet of learned models. Each problem is fitted with no value given, and scored on new rows beside the model
 //! that made it and beside a constant.
 
+pub mod evidence;
 mod problems;
 
 use std::f64::consts::TAU;

@@ -224,7 +224,6 @@ fn function(
 impl Problem {
     /// One in twenty has over a tenth of `most_rows`.
     pub fn draw(seed: u64, index: usize, most_rows: usize) -> Self {
-        use Measure::*;
         let generator = &mut ChaCha8Rng::seed_from_u64(seed << 32 | index as u64);
         let (most, measure) = (most_rows as f64, MEASURES[index % MEASURES.len()]);
         let rows = if index % 19 == 18 {
@@ -232,6 +231,11 @@ impl Problem {
         } else {
             between(generator, 10.0, (0.1 * most).max(500.0))
         } as usize;
+        Self::of_size(generator, rows, measure)
+    }
+
+    pub fn of_size(generator: &mut ChaCha8Rng, rows: usize, measure: Measure) -> Self {
+        use Measure::*;
         let layouts =
             [Layout::Uniform, Layout::Uniform, Layout::Stations, Layout::Tracks, Layout::Grid, Layout::Series];
         let layout = *layouts.choose(generator).expect("not empty");

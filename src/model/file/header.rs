@@ -11,6 +11,7 @@ use crate::kernel::{Family, Inputs, Leaf, Node, Setting, Structure, parse};
 use crate::likelihood::{TargetOptions, Warp};
 use crate::limits;
 use crate::model::Posterior;
+use crate::model::heteroscedastic::NoiseLimits;
 use crate::model::posterior::{Labels, Model};
 use crate::points::Coding;
 use crate::report::{Precision, Report};
@@ -57,9 +58,9 @@ pub(super) struct TargetNode {
     pub warp: Warp,
     /// Whether the file holds a latent view.
     pub latent: bool,
-    /// From format 5: the most that a varying noise may be, over the shared one.
+    /// From format 5: those of a varying noise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub noise_cap: Option<f64>,
+    pub noise_limits: Option<NoiseLimits>,
 }
 
 /// A hyperparameter's value, and the bounds that the user gave it.
@@ -165,7 +166,7 @@ impl Header {
                 target_options: measured.target_options,
                 warp: measured.warp,
                 latent: posterior.is_latent,
-                noise_cap: measured.noise_model.as_ref().and_then(|noise_model| noise_model.cap),
+                noise_limits: measured.noise_model.as_ref().and_then(|noise_model| noise_model.limits),
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
             stds: values.stds.clone(),
@@ -180,8 +181,10 @@ impl Header {
 
     /// Whether a reader of format 4 would misread its target or its trend.
     pub fn needs_format_5(&self) -> bool {
-        let is_new = |TargetNode { target_options, noise_cap, .. }| {
-            noise_cap.is_some() || target_options.has_extra_noise || target_options.likelihood.model().has_dispersion()
+        let is_new = |TargetNode { target_options, noise_limits, .. }| {
+            noise_limits.is_some()
+                || target_options.has_extra_noise
+                || target_options.likelihood.model().has_dispersion()
         };
         self.measured.is_some_and(is_new) || matches!(self.mean, MeanNode::Trend { prior_precision: Some(_), .. })
     }

@@ -10,7 +10,7 @@ use ndarray::ArrayRef2;
 use self::header::{Header, MeanNode, TargetNode};
 use super::Posterior;
 use super::gp::mean_noise;
-use super::heteroscedastic::NoiseModel;
+use super::heteroscedastic::{NoiseLimits, NoiseModel};
 use super::measured::MeasuredTarget;
 use super::posterior::{Labels, Model};
 use crate::condition::trend::{Basis, Solved, Trended};
@@ -127,7 +127,7 @@ pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nes
 
 fn measured(
     reader: &Reader<'_>,
-    TargetNode { target_options, warp, noise_cap, .. }: TargetNode,
+    TargetNode { target_options, warp, noise_limits, .. }: TargetNode,
     data: &Observations,
     may_nest: bool,
 ) -> Result<MeasuredTarget> {
@@ -139,7 +139,8 @@ fn measured(
         && y.iter().all(|y| y.is_finite())
         && TargetOptions { transform: warp.domain(), ..target_options }.check(&y).is_ok();
     let sized = noise.iter().chain(&scales).all(|column| mean_noise(column, rows).is_ok());
-    let is_whole = noise_cap.is_none_or(|cap| cap > 0.0) && (noise.is_some() || !target_options.has_extra_noise);
+    let is_whole =
+        noise_limits.is_none_or(NoiseLimits::is_sound) && (noise.is_some() || !target_options.has_extra_noise);
     reader.require(may_nest && in_domain && sized && warp.is_sound() && is_whole, "its target is malformed")?;
     let noise_model = (target_options.noise == Noise::Varying)
         .then(|| decode(reader.path, reader.file("response.spread")?, false))
@@ -157,7 +158,7 @@ fn measured(
         noise,
         exposures,
         relative_noise,
-        noise_model: noise_model.map(|noise_model| NoiseModel { model: noise_model.model, cap: noise_cap }),
+        noise_model: noise_model.map(|noise_model| NoiseModel { model: noise_model.model, limits: noise_limits }),
     })
 }
 
