@@ -56,6 +56,14 @@ impl Args {
                 of(Likelihood::Poisson),
                 f.mapv(|f| rand_distr::Poisson::new(f.exp()).map_or(0.0, |counts| generator.sample(counts))),
             ),
+            (
+                "negative-binomial",
+                of(Likelihood::NegativeBinomial),
+                f.mapv(|f| {
+                    let factor = rand_distr::Gamma::new(2.0, 0.5).map_or(1.0, |factors| generator.sample(factors));
+                    rand_distr::Poisson::new(factor * f.exp()).map_or(0.0, |counts| generator.sample(counts))
+                }),
+            ),
             ("transform auto", plain.clone().with_transform(Transform::Auto), clean.exp()),
             (
                 "varying noise",

@@ -16,7 +16,7 @@ from sklearn.model_selection import cross_val_predict, train_test_split
 import dualgp
 
 
-def mode() -> None:
+def classes() -> None:
     generator = np.random.default_rng(0)
     x = generator.random((2000, 4))
     y = generator.random(2000) < 1 / (1 + np.exp(-3 * np.sin(4 * x[:, 0]) * x[:, 1]))
@@ -27,12 +27,12 @@ def mode() -> None:
     for samples in (0, 64):
         ours = dualgp.GaussianProcessClassifier(lengthscale=0.7, signal_variance=2, prior_mean=0, n_samples=samples)
         seconds = best_seconds(lambda ours=ours: ours.fit(x, y))  # type: ignore[misc]
-        gap = np.abs(ours.latent_mean_and_variance(x)[0] - theirs.latent_mean_and_variance(x)[0]).max()
+        gap = np.abs(ours.predict_proba(x) - theirs.predict_proba(x)).max()
         emit(
             problem="2,000 classes",
             method=f"dualgp, {samples} samples",
             seconds=seconds,
-            figure="mode's gap",
+            figure="largest gap in probability",
             value=gap,
         )
 
@@ -82,7 +82,7 @@ def housing(folder: Path, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    mode()
+    classes()
     for path in sys.argv[1:]:
         for split in range(3):
             wine(Path(path), split)

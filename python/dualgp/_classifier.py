@@ -27,7 +27,7 @@ def _labels(y: ArrayLike | None) -> NDArray[Any]:
 
 
 class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
-    """Gaussian-process classification with the logistic link, by Laplace's method, on all the data.
+    """Gaussian-process classification with the logistic link, by expectation propagation, on all the data.
 
     With more than two classes, each is learned against the rest. The parameters are those of
     `GaussianProcessRegressor`, and hyperparameters are on the scale of the log odds.
@@ -40,10 +40,14 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
         hyperparameters and the report, and it validates, samples, plots and saves.
     """
 
+    # For pickles from before this parameter existed.
+    auto = False
+
     def __init__(
         self,
         kernel: str | Kernel = "matern32",
         *,
+        auto: bool = False,
         trend: str | None = None,
         sphere: str | Sequence[str | int] | None = None,
         lengthscale: ArrayLike | None = None,
@@ -68,6 +72,7 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
         random_state: RandomState = 0,
     ) -> None:
         self.kernel = kernel
+        self.auto = auto
         self.trend = trend
         self.sphere = sphere
         self.lengthscale = lengthscale

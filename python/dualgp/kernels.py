@@ -1,7 +1,8 @@
 """Kernels as objects, joined by `+` and `*`. Each stands for the text that `kernel=` and `--kernel` take.
 
 A leaf takes columns by name, or by position in a bare array, and with none it acts on all. A number fixes a
-hyperparameter, a tuple (low, high) bounds it, and None has it learned. A list gives a lengthscale for each column.
+hyperparameter, a tuple (low, high) bounds it, and None has it learned. A list gives a lengthscale for each column,
+and "shared" learns one for all.
 
 >>> from dualgp.kernels import matern32, periodic, rbf
 >>> rbf("year") * periodic("year", period=1) + matern32("year")

@@ -3,22 +3,36 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import gaussian_process
 from test_estimator import GIVEN, PEER_KERNEL, wavy
 
 import dualgp
 from dualgp import GaussianProcessClassifier, GaussianProcessRegressor
 
 
+def expectation_propagation(K, signs):
+    """The latent means and variances at the rows, by dense algebra and Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    precision, shift = np.zeros((2, len(K)))
+    for _ in range(30):
+        covariance = np.linalg.solve(np.eye(len(K)) + K * precision, K)
+        mean, variance = covariance @ shift, np.diag(covariance)
+        cavity = 1 / (1 / variance - precision)
+        centre = cavity * (mean / variance - shift)
+        f = centre[:, None] + np.sqrt(cavity)[:, None] * nodes
+        mass = weights / (1 + np.exp(-signs[:, None] * f))
+        first, second = (np.average(f**power, 1, mass) for power in (1, 2))
+        precision += 0.7 * (1 / (second - first**2) - 1 / variance)
+        shift += 0.7 * (first / (second - first**2) - mean / variance)
+    return mean, variance
+
+
 @pytest.mark.parametrize("rows", [40, 900])
-def test_the_classifier_matches_scikit_learn(rows):
-    (X, y), (queries, _) = wavy(rows), wavy(9, 1)
-    labels = np.where(y + np.random.default_rng(0).normal(0, 0.5, rows) > np.median(y), "high", "low")
-    ours = GaussianProcessClassifier(**GIVEN).fit(X, labels)
-    theirs = gaussian_process.GaussianProcessClassifier(PEER_KERNEL, optimizer=None).fit(X, labels)
-    np.testing.assert_allclose(ours.latent_mean_and_variance(X)[0], theirs.latent_mean_and_variance(X)[0], atol=1e-3)
-    np.testing.assert_allclose(ours.predict_proba(queries), theirs.predict_proba(queries), atol=2e-3)
-    assert ours.model_.log_marginal_likelihood_ == pytest.approx(theirs.log_marginal_likelihood_value_, abs=0.1)
+def test_the_classifier_matches_dense_expectation_propagation(rows):
+    X, y = wavy(rows)
+    is_low = y + np.random.default_rng(0).normal(0, 0.5, rows) < np.median(y)
+    ours = GaussianProcessClassifier(**GIVEN).fit(X, np.where(is_low, "low", "high"))
+    expected = expectation_propagation(PEER_KERNEL(X), 2.0 * is_low - 1)
+    np.testing.assert_allclose(ours.latent_mean_and_variance(X), expected, atol=1e-3)
 
 
 def test_several_classes_in_a_frame():
@@ -92,3 +106,28 @@ def test_advice_to_transform_can_be_followed():
     (note,) = GaussianProcessRegressor().fit(x, y).report_["notes"]
     keyword, value = note.split("`")[1].split("=")
     assert GaussianProcessRegressor(**{keyword: value.strip('"')}).fit(x, y).target_transform_ == "log"
+
+
+def test_auto_chooses_what_is_not_given_and_a_poor_model_warns():
+    generator = np.random.default_rng(0)
+    x = generator.random((300, 1))
+    y = np.exp(2 * np.sin(6 * x[:, 0]) + 0.4 * generator.standard_normal(300))
+    model = GaussianProcessRegressor("rbf", auto=True).fit(x, y)
+    assert (model.target_transform_, model.kernel_) == ("log", "rbf")
+    scores = model.report_["validation"]
+    assert scores["nll"] == pytest.approx(model.validate()["nll"]) and scores["nll"] < scores["baseline_nll"]
+    assert 0 < model.hyperparameter_stds_["noise_variance"] < 0.2 * model.noise_variance_
+    with pytest.warns(RuntimeWarning, match="constant"):
+        GaussianProcessRegressor().fit(x, generator.standard_normal(300))
+
+
+def test_an_extra_noise_a_shared_lengthscale_and_a_dispersion_are_learned():
+    X, y = wavy(300)
+    generator = np.random.default_rng(1)
+    model = GaussianProcessRegressor(lengthscale="shared", extra_noise_variance="auto")
+    model.fit(X, y + generator.normal(0, 0.5, 300), noise_variance=np.full(300, 0.05))
+    assert model.hyperparameters_["extra_noise_variance"] == pytest.approx(0.2, abs=0.06)
+    assert len(set(model.lengthscale_)) == 1
+    counts = generator.poisson(50 * np.exp(y) * generator.gamma(2, 0.5, 300))
+    model = pickle.loads(pickle.dumps(GaussianProcessRegressor(likelihood="negative-binomial").fit(X, counts)))
+    assert model.hyperparameters_["dispersion"] == pytest.approx(0.5, abs=0.12)

@@ -76,3 +76,14 @@ pub(super) fn log_determinant(context: &Context<'_>, system: &System) -> Result<
     let sampling = traces.std(1.0) / (PROBES as f64).sqrt();
     Ok((preconditioner.log_determinant() + means[means.len() - 1], sampling.hypot(2.0 * change)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::quadrature;
+
+    #[test]
+    fn the_quadrature_is_that_of_the_tridiagonal_matrix() {
+        // These steps give T = [[2, 1], [1, 2]], whose eigenvalues 1 and 3 each have half of e₁.
+        assert!((quadrature(&[[0.5, 0.25], [2.0 / 3.0, 0.0]]) - 0.5 * 3f64.ln()).abs() < 1e-9);
+    }
+}

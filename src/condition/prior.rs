@@ -27,8 +27,11 @@ pub(crate) struct Prior {
 }
 
 impl Prior {
-    /// The number of random features in a model's samples.
-    pub const FEATURES: usize = 4096;
+    /// The number of random features for this many samples. All samples share the features' error, which more samples
+    /// do not average away, so the features grow with them. Beyond 1,024 samples they would take too much memory.
+    pub fn features_for(draws: usize) -> usize {
+        (32 * draws).min((1 << 25) / draws.max(1)).max(4096)
+    }
 
     /// Draws `count` features suited to these rows, and `draws` functions of them.
     pub fn draw(data: &Observations, values: &Hyperparameters, count: usize, draws: usize, seed: u64) -> Self {

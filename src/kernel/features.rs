@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayRef2, ArrayView1, s};
 
-use super::fourier::{draw_frequencies, spacing, with_levels};
+use super::fourier::{Distances, draw_frequencies, with_levels};
 use super::hashed::Hashes;
 use super::summed::Summed;
 use super::{Covariance, Structure};
@@ -41,9 +41,9 @@ impl Features {
             Covariance::Stationary(profile) => {
                 let generator = &mut Stream::Features.generator(seed, 0);
                 let codes = points.codes();
-                let spacing = spacing(&points.coordinates.slice(s![.., ..codes.start]));
+                let distances = Distances::of(&points.coordinates.slice(s![.., ..codes.start]));
                 let (mut frequencies, amplitudes) =
-                    draw_frequencies(profile, codes.start.max(1), spacing, count, generator);
+                    draw_frequencies(profile, codes.start.max(1), distances, count, generator);
                 if points.levels > 0 {
                     let gaps = points.coordinates.slice(s![0, codes.end..]).to_vec();
                     frequencies = with_levels(profile, &frequencies, codes.start, &gaps, generator);

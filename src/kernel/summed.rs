@@ -12,7 +12,7 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_distr::Gamma;
 
-use super::fourier::{draw_frequencies, level_frequency, spacing, with_levels};
+use super::fourier::{Distances, draw_frequencies, level_frequency, with_levels};
 use super::hashed::Hashes;
 use super::{Factor, Formula, Profile, Sum};
 use crate::dense::multiply;
@@ -54,8 +54,8 @@ fn draw_factor(factor: &Factor, points: &Points, count: usize, generator: &mut G
     let reals = factor.reals.len();
     let gaps: Vec<f64> = factor.codes.clone().map(|k| x[k + points.levels]).collect();
     let profile = if let Formula::Profile(profile) = factor.formula { profile } else { Profile::Rbf };
-    let spacing = spacing(&points.coordinates.slice(s![.., factor.reals.clone()]));
-    let (waves, amplitudes) = draw_frequencies(profile, reals.max(1), spacing, count, generator);
+    let distances = Distances::of(&points.coordinates.slice(s![.., factor.reals.clone()]));
+    let (waves, amplitudes) = draw_frequencies(profile, reals.max(1), distances, count, generator);
     let mut waves = with_levels(profile, &waves, reals, &gaps, generator);
     if let Formula::Rational(at) = factor.formula {
         // It is a mixture of RBFs whose squared scale has a gamma distribution.

@@ -42,8 +42,8 @@ pub(super) struct Parameter {
     origin: Option<f64>,
     pub prior: Prior,
     start: Start,
-    /// Whether ending on the default lower and upper bound is normal and needs no note: there an input or a summand
-    /// drops out, or `rq` is an RBF.
+    /// Whether ending on the default lower and upper bound is normal and needs no note: there an input, a summand
+    /// or the noise drops out, or `rq` is an RBF.
     may_end_at: [bool; 2],
 }
 
@@ -206,7 +206,7 @@ impl Parameters {
         let signal = layout.push(signal.clone(), Some(signal.bounds((1e-6, most_signal))));
         let (unit, most_noise) = if likelihood.has_dispersion() { (1.0, 100.0) } else { (variance, 10.0) };
         let noise = Parameter {
-            may_end_at: [likelihood.has_dispersion() || data.has_extra_noise, false],
+            may_end_at: [may_interpolate || likelihood.has_dispersion() || data.has_extra_noise, false],
             ..Parameter::positive(&settings.noise_variance, unit, Prior::Noise, Start::Noise)
         };
         // Known noise variances enter the likelihood as they are, times e⁰.
@@ -220,6 +220,8 @@ impl Parameters {
         };
         let mean = Parameter {
             origin: Some(origin),
+            // Under a signal variance far above the targets', the likelihood hardly depends on the mean.
+            may_end_at: [may_interpolate; 2],
             ..Parameter::positive(&settings.prior_mean, scale, Prior::Flat, Start::At(0.0))
         };
         let mean = layout.push(mean, Some(((low - origin) / scale, (high - origin) / scale)));

@@ -45,7 +45,7 @@ pub(super) fn refine(
         }
         theta = context.engine.team.of_root(&theta.to_vec())?.into();
         let values = parameters.values(&theta);
-        let prior = Prior::draw(data, &values, Prior::FEATURES, PROBES, context.seed);
+        let prior = Prior::draw(data, &values, Prior::features_for(PROBES), PROBES, context.seed);
         let model = Conditioned::new(context, data, &values, prior, last.as_ref().map(Start::Near))?.0;
         at.gradient = gradient(context, data, parameters, &model)?;
         (theta, last) = (newton::step(parameters, &theta, &at, 0.5), Some(model));

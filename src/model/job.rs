@@ -116,7 +116,7 @@ impl<'a> Job<'a> {
             context.check_memory(&data.x, rows, 1 + samples)?;
         }
         limits::check_memory(
-            3.0 * (Prior::FEATURES * samples) as f64,
+            3.0 * (Prior::features_for(*samples) * samples) as f64,
             &format!("a prior of {samples} samples"),
             "keep fewer samples",
         )?;
@@ -258,7 +258,7 @@ impl<'a> Job<'a> {
     /// The draws from the prior. An update keeps them where it can. Models of data with another `digest` get
     /// independent draws from one seed.
     pub fn prior(&self, values: &Hyperparameters, digest: u64) -> Prior {
-        let draw = |seed| Prior::draw(&self.data, values, Prior::FEATURES, self.samples, seed);
+        let draw = |seed| Prior::draw(&self.data, values, Prior::features_for(self.samples), self.samples, seed);
         let Some(model) = self.earlier else { return draw(mix(self.seed, digest)) };
         let functions = &model.conditioned.functions;
         // Features depend on the lengthscales of levels, and on a sum's weights and shapes.

@@ -100,7 +100,7 @@ impl Posterior {
             self.model.transformed_observations().select(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
         let found = fit_sites(context, &mut data, values, None)?;
         let draws = if rows.len() <= DENSE_ROWS { 0 } else { self.functions().draws().max(SAMPLES) };
-        let prior = Prior::draw(&data, values, Prior::FEATURES, draws, *seed);
+        let prior = Prior::draw(&data, values, Prior::features_for(draws), draws, *seed);
         let (conditioned, report) = Conditioned::new(context, &data, values, prior, None)?;
         let stop = if report.converged() { found.stop } else { report.stop };
         let report = context.options.accept(crate::report::Report { stop, ..report })?;

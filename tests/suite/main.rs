@@ -16,11 +16,13 @@ mod maps;
 mod mutation;
 mod oracle;
 mod sampling;
+mod sites;
 mod structure;
 mod sweeps;
 mod tables;
 mod targets;
 mod thompson;
+mod trust;
 
 #[cfg(feature = "cli")]
 mod cli;

@@ -98,3 +98,32 @@ fn few_samples_do_not_make_the_std_too_small() {
     let ratios = model.predict(&queries).unwrap().latent_std / model.predict_exact(&queries).unwrap().latent_std;
     assert!(ratios.iter().all(|ratio| (0.9..1.5).contains(ratio)), "{ratios}");
 }
+
+#[test]
+fn samples_keep_their_spread_close_to_the_rows_of_a_track() {
+    let track = |t: Array2<f64>| dualgp::ndarray::concatenate![Axis(1), t, 0.5 * &t];
+    let generator = &mut generator(0);
+    let [x, queries] = [1500, 400].map(|rows| track(uniform(generator, rows, 1)));
+    let model = Spec::new("matern12", 0.5, 1.7e-6).gp().with_samples(400).fit(&x, &x.column(0).sin()).unwrap();
+    let spread = model.samples().evaluate(&queries).unwrap().std_axis(Axis(1), 0.0);
+    let ratios = spread / model.predict(&queries).unwrap().latent_std;
+    // Sampling alone is off by 3.5%.
+    assert!(rms(&(&ratios - 1.0)) < 0.05 && ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.15), "{ratios}");
+}
+
+#[test]
+fn an_average_over_many_lengthscales_has_the_exact_spread() {
+    let (x, y) = wavy(0, 200, 2, 0.3);
+    let grid = Array2::from_shape_fn((900, 2), |(i, k)| [i / 30, i % 30][k] as f64 / 29.0);
+    for kernel in ["matern12", "rbf"] {
+        let model = Spec::new(kernel, 0.02, 0.5).gp().with_samples(0).fit(&x, &y).unwrap();
+        let exact = model.predict_covariance(&grid).unwrap().mean().unwrap().sqrt();
+        let error = |seed| {
+            let values = model.draw_samples(500, seed).unwrap().evaluate(&grid).unwrap();
+            values.mean_axis(Axis(0)).unwrap().std(1.0) / exact - 1.0
+        };
+        // Sampling alone is off by 3.2%.
+        let errors = Vec::from_iter((0..8).map(error));
+        assert!(rms(&errors) < 0.055, "{kernel}: {errors:?}");
+    }
+}

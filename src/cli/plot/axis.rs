@@ -19,6 +19,9 @@ pub const TOP: u32 = 40;
 pub const BOTTOM: u32 = 56;
 pub const RIGHT: u32 = 24;
 
+/// An axis ends here at most, so that its span is finite even if a prediction is not.
+const LARGEST: f64 = 1e300;
+
 #[derive(Clone, Copy, PartialEq)]
 enum AxisKind {
     Plain,
@@ -43,6 +46,7 @@ impl Axis {
     pub fn over(name: &str, values: impl IntoIterator<Item = f64>, margin: f64) -> Self {
         let (low, high) = values
             .into_iter()
+            .map(|value| value.clamp(-LARGEST, LARGEST))
             .fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
         let size = low.abs().max(high.abs());
         let pad = if high - low > 1e-12 * size {

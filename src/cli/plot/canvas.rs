@@ -59,10 +59,10 @@ impl Underlay {
         let share = |range: Range<f64>, value: f64| (value - range.start) / (range.end - range.start);
         let pixel = |&(x, y): &(f64, f64)| {
             let left = f64::from(across.start) + share(chart.x_range(), x) * (across.len() - 1) as f64;
-            let top = f64::from(down.end - 1) - share(chart.y_range(), y) * (down.len() - 1) as f64;
+            let top = f64::from(down.end - 1) - share(chart.y_range(), y).clamp(0.0, 1.0) * (down.len() - 1) as f64;
             format!("{left:.2},{top:.2}")
         };
-        let points = points.iter().map(pixel).collect::<Vec<_>>().join(" ");
+        let points = points.iter().filter(|point| !point.1.is_nan()).map(pixel).collect::<Vec<_>>().join(" ");
         let colour = format!("#{red:02x}{green:02x}{blue:02x}");
         let line = format!(r#"fill="none" stroke="{colour}" stroke-width="{stroke_width}" stroke-linejoin="round""#);
         let paint = if filled { format!(r#"fill="{colour}""#) } else { line };

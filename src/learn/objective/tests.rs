@@ -93,6 +93,7 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
         ("matern12", Inputs::numbered(3, 1)),
         ("rbf", Inputs::numbered(3, 3)),
         ("rq", Inputs::numbered(3, 1)),
+        ("matern32(lengthscale=shared)", usual.clone()),
         ("rbf * periodic(column_2)", usual.clone()),
         ("matern52(column_1) * periodic(column_2) + linear", usual.clone()),
         ("(rq(column_1) + matern12) * categorical(column_3) * (linear(column_2) + minmax)", usual.clone()),
@@ -135,7 +136,8 @@ fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let rows = Block::new(Host::Tuned, &data, &parameters).unwrap();
         let group = |(given, end, weight)| rows.group(&Group { rows: (0..end as u32).collect(), given }, weight);
-        let groups = [(0, 20, 1.0), (20, 45, 0.25), (20, 45, 0.75), (45, rows.len(), 1.0)].map(group);
+        let groups = [(0, 20, 1.0), (20, 45, 0.25), (20, 45, 0.75), (45, rows.len(), 1.0)];
+        let groups = Vec::from_iter(groups.into_iter().flat_map(group));
         let [parts, whole] = [&groups[..], &[rows]].map(|blocks| evaluate(blocks, &parameters, &theta, true).unwrap());
         assert!((parts.value - whole.value).abs() < 1e-8, "{kernel}");
         assert!((parts.gradient - whole.gradient).iter().all(|gap| gap.abs() < 1e-8), "{kernel}");
@@ -143,21 +145,25 @@ fn groups_that_are_given_all_their_predecessors_add_up_to_the_whole() {
 }
 
 #[test]
-fn the_gradient_under_laplace_is_that_of_finite_differences() {
-    for likelihood in [Likelihood::Bernoulli, Likelihood::Poisson] {
-        let (mut data, settings) = example("matern52", Inputs::numbered(3, 0), 70);
-        let most = if likelihood == Likelihood::Poisson { 99.0 } else { 1.0 };
+fn the_gradient_with_sites_is_that_of_finite_differences() {
+    let likelihoods = [Likelihood::Bernoulli, Likelihood::Poisson, Likelihood::NegativeBinomial];
+    for (likelihood, trend) in likelihoods.into_iter().flat_map(|one| [(one, None), (one, Some(Trend::Linear))]) {
+        let (mut data, _) = example("matern52", Inputs { trend, ..Inputs::numbered(3, 0) }, 70);
+        let most = if likelihood == Likelihood::Bernoulli { 1.0 } else { 99.0 };
         data.y.iter_mut().for_each(|y| *y = y.powi(3).floor().clamp(0.0, most));
         data.likelihood = likelihood;
-        let parameters = Parameters::new(&data, &settings).unwrap();
+        let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
+        let parameters = Parameters::new(&data, &settings.under(&data)).unwrap();
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];
-        let at = |theta: &Array1<f64>| [(); 3].map(|()| evaluate(&blocks, &parameters, theta, true).unwrap());
-        let [.., found] = at(&theta);
+        // Each evaluation takes the sites one update nearer to their fixed point.
+        let at = |theta: &Array1<f64>| (0..20).map(|_| evaluate(&blocks, &parameters, theta, true).unwrap()).collect::<Vec<_>>().remove(19);
+        let found = at(&theta);
         for i in (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {
             let value =
-                |step: f64| at(&Array1::from_shape_fn(theta.len(), |k| theta[k] + step * f64::from(k == i)))[2].value;
-            assert!(((value(1e-4) - value(-1e-4)) / 2e-4 - found.gradient[i]).abs() < 1e-4, "{likelihood} {i}");
+                |step: f64| at(&Array1::from_shape_fn(theta.len(), |k| theta[k] + step * f64::from(k == i))).value;
+            let gap = (value(1e-4) - value(-1e-4)) / 2e-4 - found.gradient[i];
+            assert!(gap.abs() < 1e-4, "{likelihood}, {trend:?}, entry {i}: {gap}");
         }
     }
 }

@@ -24,6 +24,9 @@ fn each_kind_of_target_goes_through_every_command() {
     for (options, score) in [
         ("answer --likelihood bernoulli", "auc"),
         ("count --likelihood poisson --exposure hours", "deviance"),
+        ("count --likelihood negative-binomial --exposure hours", "deviance"),
+        ("answer --auto", "auc"),
+        ("price --noise-variance-column hours --extra-noise-variance auto --lengthscale shared", "nll"),
         ("price --likelihood student-t", "coverage95"),
         ("price --transform auto --noise varying", "nll"),
     ] {
@@ -79,6 +82,48 @@ fn advice_names_a_flag_and_the_report_names_each_hyperparameter() {
     let desk = Desk::new();
     desk.write("classes.csv", format!("x,y\n{}", (0..30).map(|i| format!("{i},{}\n", i / 15)).collect::<String>()));
     let report = desk.json("fit classes.csv --target y -o model");
-    assert!(report["notes"].to_string().contains("; --likelihood bernoulli gives one"), "{report}");
-    assert_eq!(report["hyperparameters"]["lengthscale[x]"].as_f64(), Some(report["lengthscale"][0].as_f64().unwrap()));
+    assert!(report["notes"].to_string().contains("try --likelihood bernoulli"), "{report}");
+    let first = &report["hyperparameters"][0];
+    assert_eq!((first["name"].as_str(), &first["value"]), (Some("lengthscale[x]"), &report["lengthscale"][0]));
+}
+
+#[test]
+fn what_auto_chose_can_be_pasted_back() {
+    let desk = desk();
+    let fit = "fit all.csv --features x --target price -o m.dgp";
+    let chosen = desk.json(&format!("{fit} --auto"));
+    let note = chosen["notes"].as_array().unwrap().iter().find_map(|note| note.as_str()?.split_once("chose: "));
+    let mut shell = desk.command("sh", "-c");
+    let output = shell.arg(format!("{} {fit} --json {}", super::BINARY, note.unwrap().1)).output().unwrap();
+    let pasted: serde_json::Value = serde_json::from_str(&super::succeeded(output)).unwrap();
+    let [first, second] = [&chosen, &pasted].map(|report| report["validation"]["nll"].as_f64().unwrap());
+    assert!(chosen["transform"] == pasted["transform"] && (first - second).abs() < 0.02, "{chosen} {pasted}");
+}
+
+#[test]
+fn predictions_beyond_f64_get_a_warning_and_a_picture() {
+    let desk = Desk::new();
+    let row = |i: u32| format!("{},{}\n", f64::from(i) / 4.0, (0.1 * (f64::from(i) / 4.0).powi(2)).exp());
+    desk.write("steep.csv", format!("x,y\n{}", (0..=40).map(row).collect::<String>()));
+    desk.ok("fit steep.csv --target y --transform log --trend quadratic -o m.dgp");
+    for line in ["predict m.dgp --grid x=0:200:5", "plot m.dgp --range x=0:200 -o m.svg"] {
+        desk.fails(line, 0, &["out of all proportion"]);
+    }
+    let picture = String::from_utf8(desk.read("m.svg")).unwrap();
+    assert!(!picture.contains("NaN") && !picture.contains("inf"));
+}
+
+#[test]
+fn absurdly_large_requests_get_short_refusals() {
+    let desk = desk();
+    let fit = "fit all.csv --features x --target price -o m.dgp";
+    desk.ok(fit);
+    let lines = [
+        format!("{fit} --kernel {}", ["rbf"; 16_000].join("+")),
+        format!("{fit} --kernel {}rbf", "(".repeat(100_000)),
+        "suggest m.dgp --batch 1 --maximize --bound x=0:7 --starts 1000000000000".into(),
+    ];
+    for output in lines.map(|line| desk.run(&line)) {
+        assert!(output.status.code() == Some(2) && output.stderr.len() < 500, "{output:?}");
+    }
 }
