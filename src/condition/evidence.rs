@@ -70,7 +70,7 @@ fn by_vecchia(context: &Context<'_>, system: &System, merge: &Merge) -> Result<L
     let found = vecchia::log_determinant(context.matrix(system), &order, count, &mut |_| context.check_cancelled())?;
     Ok(match of_tree {
         // The tree's covers every row, from about as many predecessors, but is not corrected for their being few.
-        Some(&value) => (value, Some(2.0 * found.truncation_error)),
+        Some(&(value, of_pooling)) => (value, Some(of_pooling.hypot(found.truncation_error))),
         None => (found.value, Some(found.sampling_error.hypot(found.truncation_error))),
     })
 }

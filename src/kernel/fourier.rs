@@ -73,7 +73,7 @@ impl Spectrum {
                 // Below the least v lies about v^ν of the variance. That is less than the least noise, or with a kink a
                 // small share of the variance close to a row.
                 let least = match freedom {
-                    1 => (0.002 * spacing).powi(2).clamp(1e-22, 1e-8),
+                    1 => (5e-4 * spacing).powi(2).clamp(1e-22, 1e-8),
                     3 => 1e-8,
                     _ => 1e-6,
                 };

@@ -52,6 +52,8 @@ const SEARCH_ROWS: usize = 384;
 const COMPOSITE_SEARCH_ROWS: usize = 800;
 /// Up to this many distinct rows, the last Newton steps use the exact likelihood.
 const EXACT_ROWS: usize = 1536;
+/// A noise variance below this share of the targets' may be none at all.
+const TINY_NOISE: f64 = 1e-4;
 const BLOCK_ROWS: usize = 256;
 /// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
 /// tell how smooth a function is over long distances, so the last round's are larger.
@@ -157,6 +159,22 @@ impl<'a> Learner<'a> {
 
     /// Learns θ from scratch.
     fn learn(&self, data: &Observations) -> Result<Optimum> {
+        let found = self.optimum(data)?;
+        // A tiny noise may stand for the curvature in an input that matters little, and no small step can tell. So such
+        // a fit starts again with no noise at all.
+        let Parameters { noise, ref low, .. } = self.parameters;
+        let is_tiny = (low[noise] + 1.0..TINY_NOISE.ln()).contains(&found.theta[noise]);
+        if !is_tiny || self.rows.len() > EXACT_ROWS || self.rows.likelihood != Likelihood::Gaussian {
+            return Ok(found);
+        }
+        let mut start = found.theta.clone();
+        start[noise] = low[noise];
+        let other = self.minimise(&self.whole(), start, Effort { steps: 30, gain: 1e-3 }, 0.95)?;
+        Ok(if other.value < found.value - 0.01 { other } else { found })
+    }
+
+    /// The best of several starts, polished.
+    fn optimum(&self, data: &Observations) -> Result<Optimum> {
         let n = self.rows.len();
         let is_simple = self.parameters.structure.is_simple;
         if n <= SEARCH_ROWS {

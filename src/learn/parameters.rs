@@ -87,19 +87,19 @@ impl Layout {
         slot
     }
 
-    /// Adds a kernel hyperparameter. `variance` is its leaf's, and `most_variance` is the default bound on that, in
-    /// units.
+    /// Adds a kernel hyperparameter. `variance` is its leaf's, and the last two are the default bounds on a variance
+    /// and on a lengthscale, in units.
     fn push_kernel(
         &mut self,
         data: &Observations,
         of: &Hyperparameter,
         (variance, duty): (f64, Duty),
-        most_variance: f64,
+        [most_variance, longest]: [f64; 2],
     ) -> Result<()> {
         let axes = data.structure.parts[of.leaf].lengthscales.len() as f64;
         let (length, reach, at_unit) =
             (Prior::Lengthscale { axes }, Start::Reach(of.leaf, axes.sqrt()), Start::At(0.0));
-        let (lengths, unitless, large) = ((1e-6, 1e3), (1.0, 1.0), [false, true]);
+        let (lengths, unitless, large) = ((1e-6, longest), (1.0, 1.0), [false, true]);
         // The spread becomes the parameter's unit. It is zero if there is nothing to learn, and the size is then used.
         let ((size, spread), default, prior, start, may_end_at) = match of.role {
             Role::Length(k) => (spread_of(data, k)?, lengths, length, reach, large),
@@ -193,11 +193,13 @@ impl Parameters {
         let may_interpolate =
             data.len() <= DENSE_ROWS && structure.is_simple && data.likelihood == Likelihood::Gaussian;
         let (least_noise, most_signal) = if may_interpolate { (1e-12, 1e6) } else { (least_noise, 100.0) };
+        // An input drops out only once its share of the signal variance, about 1/ℓ², is below the noise.
+        let longest = if may_interpolate { 1e6 } else { 1e3 };
 
         let mut layout = Layout { all: Vec::new(), bounds: vec![(0.0, 0.0)] };
         let duties = duties(structure, &structure.node, variance);
         for of in &structure.hyperparameters {
-            layout.push_kernel(data, of, duties[of.leaf], most_variance)?;
+            layout.push_kernel(data, of, duties[of.leaf], [most_variance, longest])?;
         }
         layout.share_lengthscales(structure);
         let units = layout.all.iter().map(|parameter| parameter.unit).collect();

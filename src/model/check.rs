@@ -21,6 +21,8 @@ use crate::solver::Context;
 const SCORED_ROWS: [usize; 3] = [256, 1024, 4096];
 /// Fewer rows say too little for a warning.
 const LEAST_ROWS: usize = 8;
+/// A gain in NLL over a constant that is of little use.
+const SLIGHT_LEAD: f64 = 0.03;
 
 /// What the check needs to know of the fit.
 #[derive(Clone, Copy)]
@@ -140,12 +142,15 @@ pub(super) fn check(
 }
 
 /// How much too low the NLL of a left-out row is, since learning has seen that row: about 1 over all rows for each
-/// hyperparameter (Akaike 1974) beyond a constant's two. A period is the best of many, and counts more.
+/// hyperparameter beyond a constant's two (Akaike 1974), where a period is the best of many and counts more. Chance can
+/// add two stds of χ², which is held against a slight lead alone.
 fn optimism(model: &Model) -> f64 {
     let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
     let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
     let count: f64 = learned.map(|(role, _)| if let Some(Role::Period(_)) = role { 5.0 } else { 1.0 }).sum();
-    (count - 2.0).max(0.0) / model.data.len() as f64
+    let freedom = (count - 2.0).max(0.0);
+    let rows = model.data.len() as f64;
+    freedom / rows + (2.0 * (2.0 * freedom).sqrt() / rows).min(SLIGHT_LEAD)
 }
 
 /// What is plainly wrong with these scores, given the size of the largest target.
@@ -165,7 +170,7 @@ fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64, opt
     } else if nll > baseline_nll - least_gain || rmse > 1.1 * baseline_rmse {
         Some("this model predicts no better than a constant".into())
     } else if nll > baseline_nll - optimism {
-        Some("this model's lead over a constant may be chance, with so few rows for its hyperparameters".into())
+        Some("this model's lead over a constant is so small that it may be chance".into())
     } else {
         None
     }

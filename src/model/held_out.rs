@@ -47,10 +47,6 @@ impl HeldOut {
         Self { cavities, rmse, losses }
     }
 
-    pub fn loss(&self) -> f64 {
-        self.losses.sum()
-    }
-
     /// Whether its mean loss is below the other's by this many standard errors. All ranks take the root's answer.
     pub fn beats(&self, context: &Context<'_>, other: &Self, errors: f64) -> Result<bool> {
         let gains = &other.losses - &self.losses;

@@ -5,9 +5,10 @@
 //! is noise. That matches the variance itself. Regressing on log e² would match a typical error, which under heavy tails
 //! is far smaller.
 //!
-//! One large error raises g all around it, so leaving its row out of the last regression does not hide it. Each row's
-//! noise is therefore predicted from other folds of rows. Part of the noise may stay constant, if that predicts better,
-//! and the result is kept only if it clearly beats a noise that is constant altogether.
+//! One large error raises g all around it, and its row also spoils its neighbours' predictions, so leaving that row out
+//! of the last regression does not hide it. Each row's noise is therefore predicted from other folds of rows, whose
+//! errors are found without it. Part of the noise stays constant, unless less predicts clearly better, and the result is
+//! kept only if it clearly beats a noise that is constant altogether.
 
 use std::sync::Arc;
 
@@ -26,12 +27,13 @@ use crate::random::mix;
 use crate::solver::{Context, NOISE_FLOOR, Options};
 
 const ROUNDS: usize = 8;
-/// The rounds that learn g's hyperparameters, and the one after which the function's are learned again.
+/// The rounds that learn g's hyperparameters.
 const LEARNING_ROUNDS: [usize; 3] = [0, 2, 5];
-const RELEARNING_ROUND: usize = 3;
 const FOLDS: usize = 5;
+/// A row whose noise is this many times the signal is as good as absent.
+const HIDDEN: f64 = 1e6;
 /// The shares of the noise that are tried as its constant part.
-const FLOORS: [f64; 5] = [0.0, 0.03, 0.1, 0.3, 0.6];
+const FLOORS: [f64; 5] = [0.6, 0.3, 0.1, 0.03, 0.0];
 /// Fewer rows cannot show how their noise varies.
 const LEAST_ROWS: usize = 30;
 /// The standard errors by which it must beat a constant noise.
@@ -69,6 +71,7 @@ fn average(values: &[f64]) -> f64 {
 }
 
 /// The Gamma regression of the squared errors.
+#[derive(Clone)]
 struct Regression<'a> {
     context: &'a Context<'a>,
     /// The rows, under g's kernel.
@@ -93,7 +96,7 @@ impl Regression<'_> {
             let noise = logarithm.exp().max(0.05 * self.variances[row]);
             let total = noise + self.variances[row];
             let step = ((self.squares[row] / total).min(self.most) - 1.0) * (total / noise).min(2.0);
-            if hidden(row) { (logarithm, 1e6) } else { (noise.ln() + step, (total / noise).powi(2)) }
+            if hidden(row) { (logarithm, HIDDEN) } else { (noise.ln() + step, (total / noise).powi(2)) }
         };
         let (targets, relative) = logarithms.iter().enumerate().map(reading).unzip();
         Observations { relative_noise: Some(relative), ..self.rows.with_targets(targets) }
@@ -113,11 +116,25 @@ impl Regression<'_> {
         Ok(each.map(step).collect())
     }
 
-    /// Each row's g from a regression that starts at a constant and never sees that row's fold.
-    fn out_of_fold(&self, start: f64, values: &Hyperparameters) -> Result<Vec<f64>> {
-        let mut found = vec![start; self.rows.len()];
+    /// Each row's g from a regression that starts at a constant and never sees that row's fold. `values` are g's, and
+    /// `of_function` those of the rows' own model.
+    fn out_of_fold(
+        mut self,
+        start: f64,
+        values: &Hyperparameters,
+        (data, of_function): (&Observations, &Hyperparameters),
+    ) -> Result<Vec<f64>> {
+        let mut found = vec![start; data.len()];
+        let context = self.context;
+        let huge = HIDDEN
+            * (1.0
+                + of_function.signal_variance
+                    / of_function.noise_variance.max(NOISE_FLOOR * of_function.signal_variance));
         for fold in 0..FOLDS as u64 {
-            let hidden = |row: usize| mix(self.context.seed, row as u64) % FOLDS as u64 == fold;
+            let hidden = |row: usize| mix(context.seed, row as u64) % FOLDS as u64 == fold;
+            let relative_noise = Some((0..data.len()).map(|row| if hidden(row) { huge } else { 1.0 }).collect());
+            let others = Observations { relative_noise, ..data.clone() };
+            self.take_errors(of_function, &LocalBlocks::linked(context, &others, of_function)?.leave_one_out(context)?);
             let mut logarithms = vec![start; found.len()];
             for _ in 0..ROUNDS {
                 let readings = self.readings(&logarithms, hidden);
@@ -165,50 +182,45 @@ pub(super) fn learn_noise_model(
         let ratios = logarithms.iter().map(|logarithm| limits.ratio(logarithm - mean.ln()));
         Observations { relative_noise: Some(ratios.collect()), ..data.clone() }
     };
-    // The score of a noise, with the function's predictions held.
-    let score = |held_out: &HeldOut, logarithms: &[f64], level: (f64, NoiseLimits)| {
-        let values = Hyperparameters { noise_variance: level.0, ..values.clone() };
-        HeldOut::from_cavities(held_out.cavities.clone(), (&under(logarithms, level), &values), target)
-    };
-
     let constant = HeldOut::new(context, (data, values), target)?;
+    // The score of a noise, with the function's predictions held.
+    let score = |logarithms: &[f64], level: (f64, NoiseLimits)| {
+        let values = Hyperparameters { noise_variance: level.0, ..values.clone() };
+        HeldOut::from_cavities(constant.cavities.clone(), (&under(logarithms, level), &values), target)
+    };
     regression.take_errors(values, &constant.cavities);
     let least = if most.is_finite() { 0.0 } else { 0.1 * average(&regression.squares) };
     let start = values.noise_variance.max(least).max(f64::MIN_POSITIVE).ln();
     let mut logarithms = vec![start; data.len()];
-    let (mut learned, mut latest) = (values.clone(), None);
+    let mut learned = values.clone();
     for round in 0..ROUNDS {
         let readings = regression.readings(&logarithms, |_| false);
         if LEARNING_ROUNDS.contains(&round) {
             learned = learn(context, &readings, &[], &settings, 0)?.0;
         }
         let left_out = regression.step(&mut logarithms, &readings, &learned)?;
-        let level = regression.level(&left_out);
-        if round == 0 && !score(&constant, &left_out, level).beats(context, &constant, 0.0)? {
+        if round == 0 && !score(&left_out, regression.level(&left_out)).beats(context, &constant, 0.0)? {
             return Ok(None);
-        }
-        if round == RELEARNING_ROUND {
-            let varied = under(&left_out, level);
-            let fit = relearn(&varied)?;
-            let held_out = HeldOut::new(context, (&varied, &fit), target)?;
-            regression.take_errors(&fit, &held_out.cavities);
-            latest = Some(held_out);
         }
     }
 
-    let unseen = regression.out_of_fold(start, &learned)?;
+    let unseen = regression.clone().out_of_fold(start, &learned, (data, values))?;
     let (mean, limits) = regression.level(&unseen);
-    let loss = |floor: f64| {
-        score(latest.as_ref().unwrap_or(&constant), &unseen, (mean, NoiseLimits { floor, ..limits })).loss()
-    };
-    let floor = FLOORS.map(|floor| (floor, loss(floor))).into_iter().min_by(|a, b| a.1.total_cmp(&b.1));
-    let limits = NoiseLimits { floor: floor.map_or(0.0, |best| best.0), ..limits };
-    let varied = under(&unseen, (mean, limits));
-    let fit = relearn(&varied)?;
-    if !HeldOut::new(context, (&varied, &fit), target)?.beats(context, &constant, MARGIN)? {
+    let with_floor = |floor: f64| score(&unseen, (mean, NoiseLimits { floor, ..limits }));
+    // Too little noise costs far more than too much, so a lower floor must win clearly.
+    let (mut floor, mut best) = (FLOORS[0], with_floor(FLOORS[0]));
+    for &lower in &FLOORS[1..] {
+        let held_out = with_floor(lower);
+        if held_out.beats(context, &best, MARGIN)? {
+            (floor, best) = (lower, held_out);
+        }
+    }
+    if !best.beats(context, &constant, MARGIN)? {
         return Ok(None);
     }
-    (*data, *values) = (varied, fit);
+    let limits = NoiseLimits { floor, ..limits };
+    *data = under(&unseen, (mean, limits));
+    *values = relearn(data)?;
 
     // From here on the model gives the logarithm of the noise over its mean.
     let mut readings = regression.readings(&logarithms, |_| false);

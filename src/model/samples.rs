@@ -41,7 +41,10 @@ impl Posterior {
     pub fn draw_samples(&self, count: usize, seed: u64) -> Result<Samples> {
         require!(count > 0, "no samples were asked for; ask for at least one");
         limits::COLUMNS.check(count)?;
-        Ok(Samples { posterior: self.clone(), functions: Arc::new(self.draw(count, Prior::features_for(count), mix(seed, 0))?) })
+        Ok(Samples {
+            posterior: self.clone(),
+            functions: Arc::new(self.draw(count, Prior::features_for(count), mix(seed, 0))?),
+        })
     }
 
     pub(crate) fn draw(&self, count: usize, features: usize, seed: u64) -> Result<Functions> {

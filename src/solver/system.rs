@@ -32,7 +32,7 @@ pub(crate) struct System {
     /// The Cholesky factor of the whole matrix, once a solve or a variance has computed it.
     pub factor: OnceLock<Arc<Cholesky>>,
     /// log |A| as a preconditioner has estimated it.
-    pub log_determinant: OnceLock<f64>,
+    pub log_determinant: OnceLock<(f64, f64)>,
     /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
 }

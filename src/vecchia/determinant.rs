@@ -89,14 +89,16 @@ pub(crate) fn log_determinant(
     let [quarter, half, all] = [0, 1, 2].map(|k| weighted(k).sum::<f64>());
     let gaps = weighted(2).zip(weighted(2).skip(1)).map(|(a, b)| 0.5 * (a - b).powi(2));
 
-    // Each further doubling of the predecessors gains a fixed share of what the last one did.
+    // Each further doubling of the predecessors gains a share of what the last one did. That share falls too, since the
+    // rows that join are ever less related.
     let gain = half - all;
     let share = (gain / (quarter - half).max(f64::MIN_POSITIVE)).clamp(0.0, 0.9);
-    let doublings = (0.5 * n / (NEAR_ROWS + FAR_ROWS) as f64).log2().max(0.0);
-    let excess = (gain * share * (1.0 - share.powf(doublings)) / (1.0 - share)).min(0.75 * all);
+    let doublings = (0.5 * n / (NEAR_ROWS + FAR_ROWS) as f64).log2().ceil() as i32;
+    let further = (1..=doublings).map(|k| gain * share.powi(k) * 0.9f64.powi(k * (k + 1) / 2));
+    let excess = further.sum::<f64>().min(0.75 * all);
     Ok(Determinant {
         value: matrix.noise.iter().map(|noise| noise.ln()).sum::<f64>() + all - excess,
         sampling_error: gaps.sum::<f64>().sqrt(),
-        truncation_error: 0.5 * excess.max(gain),
+        truncation_error: gain.max(0.7 * excess),
     })
 }

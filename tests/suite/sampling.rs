@@ -116,7 +116,7 @@ fn an_average_over_many_lengthscales_has_the_exact_spread() {
     let (x, y) = wavy(0, 200, 2, 0.3);
     let grid = Array2::from_shape_fn((900, 2), |(i, k)| [i / 30, i % 30][k] as f64 / 29.0);
     for kernel in ["matern12", "rbf"] {
-        let model = Spec::new(kernel, 0.02, 0.5).gp().with_samples(0).fit(&x, &y).unwrap();
+        let model = Spec::new(kernel, 0.05, 0.5).gp().with_samples(0).fit(&x, &y).unwrap();
         let exact = model.predict_covariance(&grid).unwrap().mean().unwrap().sqrt();
         let error = |seed| {
             let values = model.draw_samples(500, seed).unwrap().evaluate(&grid).unwrap();

@@ -126,7 +126,7 @@ fn uneven_rows_show_a_period_near_their_spacing() {
 #[test]
 fn a_smooth_function_without_noise_reaches_the_likelihoods_maximum() {
     let generator = &mut generator(0);
-    let f = |x: &Array2<f64>| x.map_axis(Axis(1), |x| (1.0 + x[0]) / (2.0 + x[1]) + 0.3 * x[2] * x[3]);
+    let f = |x: &Array2<f64>| x.map_axis(Axis(1), |x| (1.0 + x[0]) / (2.0 + x[1]) + 0.3 * x[2] + 1e-3 * x[3]);
     let [x, queries] = [200, 500].map(|rows| uniform(generator, rows, 4));
     let model = Gp::new(Kernel::rbf()).fit(&x, &f(&x)).unwrap();
     let best = model.report().log_marginal_likelihood.unwrap();
@@ -201,4 +201,20 @@ fn a_variance_that_another_factor_undoes_gets_a_note() {
     let (x, y) = wavy(0, 60, 2, 0.1);
     let model = Gp::new("matern32(variance=3) * periodic".parse().unwrap()).fit(&x.slice(s![.., ..1]), &y).unwrap();
     assert!(notes(&model).contains("variance"), "{}", notes(&model));
+}
+
+#[test]
+fn rare_jumps_that_no_input_explains_do_not_pass_for_a_varying_noise() {
+    // A jump inflates its neighbours' leave-one-out errors, which a new row's jump cannot do.
+    let rows = |seed| {
+        let (x, y) = wavy(seed, 600, 4, 0.02);
+        (x, y + uniform(&mut generator(seed + 50), 600, 1).column(0).mapv(|u| 2.0 * f64::from(u < 0.08)))
+    };
+    for seed in [0, 2] {
+        let [(x, y), (queries, truth)] = [seed, seed + 1].map(rows);
+        let [constant, varying] = [Noise::Constant, Noise::Varying].map(|noise| {
+            Gp::default().with_noise(noise).fit(&x, &y).unwrap().evaluate(&queries, &truth).unwrap().get("nll").unwrap()
+        });
+        assert!(varying < constant + 0.03, "{varying} against {constant}");
+    }
 }

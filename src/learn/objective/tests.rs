@@ -29,8 +29,11 @@ fn plain(data: &Observations, parameters: &Parameters, theta: &Array1<f64>) -> f
     let values = parameters.values(theta);
     let n = data.y.len();
     let x = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply(data.x.clone());
+    let firsts = crate::points::first_occurrences(&data.x);
+    let is_sum = matches!(data.structure.covariance, Covariance::Sum(_));
+    let jitter = |i: usize, j: usize| f64::from(firsts[i] == firsts[j] && !is_sum) * crate::solver::NOISE_FLOOR;
     let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
-        values.signal_variance * data.structure.covariance.pair(&x, i, &x, j).0
+        values.signal_variance * (data.structure.covariance.pair(&x, i, &x, j).0 + jitter(i, j))
             + f64::from(i == j) * values.noise_variance
     });
     let factor = Cholesky::new(matrix).unwrap();
@@ -157,7 +160,9 @@ fn the_gradient_with_sites_is_that_of_finite_differences() {
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];
         // Each evaluation takes the sites one update nearer to their fixed point.
-        let at = |theta: &Array1<f64>| (0..20).map(|_| evaluate(&blocks, &parameters, theta, true).unwrap()).collect::<Vec<_>>().remove(19);
+        let at = |theta: &Array1<f64>| {
+            (0..20).map(|_| evaluate(&blocks, &parameters, theta, true).unwrap()).collect::<Vec<_>>().remove(19)
+        };
         let found = at(&theta);
         for i in (0..theta.len()).filter(|&i| parameters.low[i] < parameters.high[i]) {
             let value =

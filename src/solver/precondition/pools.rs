@@ -33,6 +33,8 @@ struct Summary {
     noise: Array2<f64>,
     /// log |D| − log |N|.
     log_determinant: f64,
+    /// What the variance that the pivots leave adds to log |D|.
+    unexplained: f64,
 }
 
 pub(crate) struct Pools {
@@ -90,11 +92,12 @@ impl Pool {
         }
         factor.whiten_transposed(&mut weights);
         weights.mapv_inplace(|weight| f64::from(weight as f32));
+        let unexplained = (&left / &noise).ln_1p().sum();
         let precisions = (left + noise).recip();
         let information = Cholesky::new(multiply(&(&weights * &precisions), &weights.t()))?;
         let log_determinant = information.log_determinant() - precisions.ln().sum();
         let weights = weights.mapv(|weight| weight as f32);
-        let summary = Summary { weights, precisions, noise: information.inverse(), log_determinant };
+        let summary = Summary { weights, precisions, noise: information.inverse(), log_determinant, unexplained };
         Some(Self { rows, pivots, summary: Some(summary) })
     }
 
@@ -144,9 +147,12 @@ impl Pools {
         gram
     }
 
-    /// log |A| − log |K + N|.
-    pub fn log_determinant(&self) -> f64 {
-        self.pools.iter().filter_map(|pool| pool.summary.as_ref()).map(|summary| summary.log_determinant).sum()
+    /// log |A| − log |K + N|, and its error. What a pool's pivots leave counts as noise, though other pools' pivots
+    /// explain some unknown part of it. Half is taken off for that.
+    pub fn log_determinant(&self) -> (f64, f64) {
+        let summaries = || self.pools.iter().filter_map(|pool| pool.summary.as_ref());
+        let doubt = 0.5 * summaries().map(|summary| summary.unexplained).sum::<f64>();
+        (summaries().map(|summary| summary.log_determinant).sum::<f64>() - doubt, doubt)
     }
 
     /// Splits a matrix into one view for each pool, of `count(pool)` rows.

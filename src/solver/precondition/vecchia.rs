@@ -25,19 +25,20 @@ enum Inverse {
 pub(crate) struct PooledVecchia {
     pools: Pools,
     inverse: Inverse,
-    /// The log determinant of the approximation to A.
-    pub log_determinant: f64,
+    /// The log determinant of the approximation to A, and the error that pooling brings to it.
+    pub log_determinant: (f64, f64),
 }
 
 impl PooledVecchia {
     pub fn new(matrix: Matrix<'_>, axes: usize, on_progress: &mut OnProgress<'_>) -> Result<Self> {
         let pools = Pools::new(matrix, SHARE);
         let count = pools.points.len();
+        let (of_pools, error) = pools.log_determinant();
         log::debug!("{} rows are pooled into {count}", matrix.len());
         if count <= WHOLE.max((3e4 * matrix.len() as f64).cbrt() as usize) {
             let factor = Cholesky::with_progress(pools.gram(matrix, &Vec::from_iter(0..count as u32)), on_progress)?
                 .ok_or_else(singular)?;
-            let log_determinant = pools.log_determinant() + factor.log_determinant();
+            let log_determinant = (of_pools + factor.log_determinant(), error);
             return Ok(Self { pools, inverse: Inverse::Whole(factor), log_determinant });
         }
         // What pooling saves is spent on more predecessors.
@@ -45,7 +46,7 @@ impl PooledVecchia {
         let width = WIDTHS[axes - 1] << growth;
         let vecchia = Vecchia { points: &pools.points, group: width / 8, width };
         let inverse = vecchia.inverse(|rows| pools.gram(matrix, rows), on_progress)?;
-        let log_determinant = pools.log_determinant() + inverse.log_determinant;
+        let log_determinant = (of_pools + inverse.log_determinant, error);
         Ok(Self { pools, inverse: Inverse::Sparse(inverse), log_determinant })
     }
 }

@@ -90,7 +90,7 @@ fn advice_names_a_flag_and_the_report_names_each_hyperparameter() {
 #[test]
 fn what_auto_chose_can_be_pasted_back() {
     let desk = desk();
-    let fit = "fit all.csv --features x --target price -o m.dgp";
+    let fit = "fit all.csv --features x --target count -o m.dgp";
     let chosen = desk.json(&format!("{fit} --auto"));
     let note = chosen["notes"].as_array().unwrap().iter().find_map(|note| note.as_str()?.split_once("chose: "));
     let mut shell = desk.command("sh", "-c");
