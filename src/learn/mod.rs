@@ -31,7 +31,7 @@ use self::objective::evaluate_while;
 use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
-use self::starts::starts;
+use self::starts::{lengthscale_slots, starts};
 use crate::condition::Conditioned;
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
@@ -54,6 +54,8 @@ const COMPOSITE_SEARCH_ROWS: usize = 800;
 const EXACT_ROWS: usize = 1536;
 /// A noise variance below this share of the targets' may be none at all.
 const TINY_NOISE: f64 = 1e-4;
+/// Beyond a lengthscale of this many of its stds, an input acts as a straight line.
+const LONG: f64 = 10.0;
 const BLOCK_ROWS: usize = 256;
 /// The rows in a block, and the number of blocks and of Newton steps, in each round. Small blocks cannot
 /// tell how smooth a function is over long distances, so the last round's are larger.
@@ -161,7 +163,7 @@ impl<'a> Learner<'a> {
     fn learn(&self, data: &Observations) -> Result<Optimum> {
         let found = self.optimum(data)?;
         // A tiny noise may stand for the curvature in an input that matters little, and no small step can tell. So such
-        // a fit starts again with no noise at all.
+        // a fit starts again with no noise at all, and with its long lengthscales cut short.
         let Parameters { noise, ref low, .. } = self.parameters;
         let is_tiny = (low[noise] + 1.0..TINY_NOISE.ln()).contains(&found.theta[noise]);
         if !is_tiny || self.rows.len() > EXACT_ROWS || self.rows.likelihood != Likelihood::Gaussian {
@@ -169,7 +171,9 @@ impl<'a> Learner<'a> {
         }
         let mut start = found.theta.clone();
         start[noise] = low[noise];
-        let other = self.minimise(&self.whole(), start, Effort { steps: 30, gain: 1e-3 }, 0.95)?;
+        lengthscale_slots(&self.parameters).into_iter().for_each(|slot| start[slot] = start[slot].min(LONG.ln()));
+        let start = self.parameters.clamp(start);
+        let other = self.minimise(&self.whole(), start, Effort { steps: 50, gain: 1e-2 }, 0.95)?;
         Ok(if other.value < found.value - 0.01 { other } else { found })
     }
 

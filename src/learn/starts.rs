@@ -60,7 +60,7 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
 }
 
 /// The entries of θ that are lengthscales of a distance.
-fn lengthscale_slots(parameters: &Parameters) -> Vec<usize> {
+pub(super) fn lengthscale_slots(parameters: &Parameters) -> Vec<usize> {
     let lengths = parameters.of_kernel().filter(|(_, role, _)| matches!(role, Role::Length(_) | Role::Chord(_)));
     let mut slots: Vec<usize> = lengths.map(|(.., slot)| slot).collect();
     slots.dedup();
