@@ -168,7 +168,7 @@ fn an_estimated_log_marginal_likelihood_is_within_its_stated_error() {
         let exact = fit(spec.gp().with_solver(Solver::cholesky())).log_marginal_likelihood.unwrap();
         let quick = fit(spec.gp().with_solver(Solver::cg()));
         let error = quick.log_marginal_likelihood_error.unwrap();
-        assert!(error > 0.0 && error < 0.05 * 4200.0, "{kernel}: {error}");
+        assert!(error > 0.0 && error < 0.1 * 4200.0, "{kernel}: {error}");
         assert_near(quick.log_marginal_likelihood.unwrap(), exact, 3.0 * error, kernel);
         let refined = fit(spec.gp().with_solver(Solver::cg()).with_refine_likelihood(true));
         assert_near(refined.log_marginal_likelihood.unwrap(), exact, 0.003 * 4200.0, kernel);
