@@ -176,9 +176,7 @@ impl Block {
         let embedding = self.embedding(parameters, theta);
         let none = || Array2::zeros((self.len(), 0));
         let at_rows = |(basis, embedding): &(Basis, Embedding)| basis.at(&embedding.apply(self.points.clone()));
-        // The derivatives of a sum leave the jitter out, so there it is too small to matter.
-        let is_sum = matches!(parameters.structure.covariance, Covariance::Sum(_));
-        let jitter = if is_sum { 0.01 * NOISE_FLOOR } else { NOISE_FLOOR };
+        let jitter = jitter(parameters.structure.covariance);
         let mut scaled = ScaledBlock {
             points: embedding.apply(self.points.clone()),
             embedding,
@@ -238,6 +236,11 @@ impl Block {
         sites.update(&cavities, [0.0; 2]);
         Some(ScaledBlock { states: sites.states, ..scaled })
     }
+}
+
+/// What the objective adds to each row's λ/σ². The derivatives of a sum leave it out, so there it is too small to matter.
+pub(super) fn jitter(covariance: Covariance) -> f64 {
+    if matches!(covariance, Covariance::Sum(_)) { 0.01 * NOISE_FLOOR } else { NOISE_FLOOR }
 }
 
 impl ScaledBlock {

@@ -25,7 +25,7 @@ use std::rc::Rc;
 
 use ndarray::Array1;
 
-use self::block::Block;
+use self::block::{Block, jitter};
 use self::newton::{Effort, Optimum, minimise, step};
 use self::objective::evaluate_while;
 use self::parameters::Parameters;
@@ -267,7 +267,8 @@ impl<'a> Learner<'a> {
         values.stds = plain.stds(&values, &curvature);
         // The objective's jitter is part of the noise that was learned.
         if plain.all[plain.all.len() - 2].setting == Setting::Free {
-            values.noise_variance = values.noise_variance.max(NOISE_FLOOR * values.signal_variance);
+            let learned = values.noise_variance + jitter(plain.structure.covariance) * values.signal_variance;
+            values.noise_variance = learned.max(NOISE_FLOOR * values.signal_variance);
         }
         Ok((values, refined))
     }

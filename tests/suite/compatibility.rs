@@ -285,6 +285,27 @@ fn campaigns_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn auto_and_the_check_keep_their_signatures() -> Result<()> {
+    use dualgp::{Hyperparameter, Likelihood, ValidationScores};
+
+    shareable::<(Hyperparameter, ValidationScores)>();
+    let (x, y) = wavy(0, 40, 2, 0.1);
+    let gp = Gp::new(Kernel::rbf().with_shared_lengthscale()).with_auto(true).with_refine_likelihood(true);
+    let gp = gp.with_noise_variances([0.01; 40]).with_extra_noise_variance_bounds(0.0..=1.0);
+    let model = gp.with_extra_noise_variance(0.02).fit(&x, &y)?;
+    assert_eq!((model.extra_noise_variance(), model.dispersion()), (Some(0.02), None::<f64>));
+    let Report { validation, log_marginal_likelihood_error, .. } = *model.report();
+    let Some(ValidationScores { rows, rmse, nll, coverage95, baseline_rmse, baseline_nll, .. }) = validation else {
+        panic!("no scores")
+    };
+    assert!(rows == 40 && rmse < baseline_rmse && nll < baseline_nll && coverage95 > Some(0.9));
+    let Hyperparameter { name, value, std, .. } = model.hyperparameters().remove(0);
+    assert!(name.contains("lengthscale") && std < Some(value) && log_marginal_likelihood_error == Some(0.0));
+    assert_eq!(Likelihood::NegativeBinomial, "negative-binomial".parse()?);
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {
@@ -302,6 +323,9 @@ fn models_of_every_format_predict_what_they_did() {
             None => Posterior::load(folder.join(file)).unwrap(),
         };
         let prediction = model.predict(&queries).unwrap();
+        if let Ok(observed) = serde_json::from_value::<Vec<f64>>(entry["observed_std"].clone()) {
+            assert!(rms(&(Array1::from(observed) - &prediction.observed_std)) < 1e-4, "{file}");
+        }
         let mut found = dualgp::ndarray::stack![dualgp::ndarray::Axis(1), prediction.mean, prediction.latent_std];
         found.append(dualgp::ndarray::Axis(1), model.samples().evaluate(&queries).unwrap().view()).unwrap();
         assert!(rms(&(found - values)) < 1e-4, "{file}");

@@ -30,8 +30,8 @@ fn plain(data: &Observations, parameters: &Parameters, theta: &Array1<f64>) -> f
     let n = data.y.len();
     let x = Embedding::new(&data.structure, &data.x, values.kernel.clone()).apply(data.x.clone());
     let firsts = crate::points::first_occurrences(&data.x);
-    let is_sum = matches!(data.structure.covariance, Covariance::Sum(_));
-    let jitter = |i: usize, j: usize| f64::from(firsts[i] == firsts[j] && !is_sum) * crate::solver::NOISE_FLOOR;
+    let jitter =
+        |i: usize, j: usize| f64::from(firsts[i] == firsts[j]) * crate::learn::block::jitter(data.structure.covariance);
     let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
         values.signal_variance * (data.structure.covariance.pair(&x, i, &x, j).0 + jitter(i, j))
             + f64::from(i == j) * values.noise_variance
