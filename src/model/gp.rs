@@ -46,8 +46,7 @@ pub struct Gp {
     pub(super) refine_likelihood: bool,
     pub(super) priors: bool,
     pub(super) auto: bool,
-    /// Whether the caller chose the kernel, the likelihood and the kind of noise, which have defaults.
-    pub(super) given: [bool; 3],
+    pub(super) given: Given,
     /// Whether a fit checks itself. A campaign's many fits do not.
     pub(crate) checks: bool,
     pub(super) seed: u64,
@@ -59,9 +58,19 @@ pub struct Gp {
     pub(crate) names: Option<Vec<String>>,
 }
 
+/// Which of the options that have defaults the caller chose, so that `auto` must keep them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Given {
+    kernel: bool,
+    likelihood: bool,
+    noise: bool,
+}
+
 impl Default for Gp {
     fn default() -> Self {
-        Self { given: [false; 3], ..Self::new(Kernel::default()) }
+        let mut gp = Self::new(Kernel::default());
+        gp.given.kernel = false;
+        gp
     }
 }
 
@@ -84,7 +93,7 @@ impl Gp {
             refine_likelihood: false,
             priors: true,
             auto: false,
-            given: [true, false, false],
+            given: Given { kernel: true, ..Given::default() },
             checks: true,
             seed: 0,
             runtime: Runtime::default(),
@@ -129,7 +138,7 @@ impl Gp {
 
     /// The distribution of a measurement; by default Gaussian.
     pub fn with_likelihood(mut self, likelihood: Likelihood) -> Self {
-        self.given[1] = true;
+        self.given.likelihood = true;
         Self { target_options: TargetOptions { likelihood, ..self.target_options }, ..self }
     }
 
@@ -140,7 +149,7 @@ impl Gp {
 
     /// Whether the noise variance depends on the inputs; by default it does not.
     pub fn with_noise(mut self, noise: Noise) -> Self {
-        self.given[2] = true;
+        self.given.noise = true;
         Self { target_options: TargetOptions { noise, ..self.target_options }, ..self }
     }
 
@@ -243,7 +252,7 @@ impl Gp {
 
     /// What is left for `auto` to choose, if it is on. A given value rules out whatever would change its meaning.
     pub(super) fn open(&self) -> Result<Option<Open>> {
-        let [kernel, likelihood, noise] = self.given.map(|is_given| !is_given);
+        let [kernel, likelihood, noise] = [!self.given.kernel, !self.given.likelihood, !self.given.noise];
         let options = self.target_options;
         let is_unscaled = self.has_free_variances()? && self.prior_mean == Setting::Free;
         let has_shared_noise = options.likelihood.model().has_noise() && self.noise_variances.is_none();

@@ -74,7 +74,7 @@ impl Posterior {
             let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
             let text = match report.log_marginal_likelihood_error {
                 _ if is_exact => format!("{value:.2}"),
-                Some(error) => format!("about {value:.1} ± {error:.1}"),
+                Some(error) => format!("about {value:.2} ± {error:.2}"),
                 None => format!("about {}", short(value)),
             };
             ("log likelihood".into(), text)

@@ -19,7 +19,7 @@ fn value_and_std(model: &Posterior, name: &str) -> (f64, Option<f64>) {
 fn the_report_has_the_scores_of_fits_without_each_row() {
     let (x, y) = wavy(0, 40, 2, 0.2);
     let spec = Spec::new("matern52", 0.4, 0.04);
-    let scores = spec.gp().fit(&x, &y).unwrap().report().validation.clone().unwrap();
+    let scores = spec.gp().fit(&x, &y).unwrap().report().validation.unwrap();
     let mut sums = Array1::<f64>::zeros(4);
     for row in 0..40 {
         let others = Vec::from_iter((0..40).filter(|&other| other != row));
