@@ -52,9 +52,9 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     kernel : 'auto', a name, an expression, or an object from `dualgp.kernels`
         Such as 'matern52' or 'rbf(t) * periodic(t, period=1y) + matern32'. A bare array has column_1, column_2, …
     auto : bool
-        Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets` and, for a target of 0 and 1,
-        `likelihood` that is left at its default, by how well it predicts left-out rows. `report_["notes"]` has the
-        choice. It implies `unseen="prior"`.
+        Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets` and, for a target of 0 and 1
+        or with wild readings, `likelihood` that is left at its default, by how well it predicts left-out rows.
+        `report_["notes"]` has the choice. It implies `unseen="prior"`.
     trend : 'constant', 'linear', 'quadratic' or None
         A polynomial mean, estimated with its uncertainty.
     sphere : (longitude, latitude) or None
@@ -435,7 +435,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         if not return_cov:
             return mean
         covariance = stacked([target.covariance(rows.x) for target in model.targets()])
-        if observed and self.noise == "constant" and self.likelihood == "gaussian":
+        if observed and not self.auto and self.noise == "constant" and self.likelihood == "gaussian":
             covariance[np.diag_indices(len(rows.x))] += self.noise_variance_
         elif observed:
             stds = self._forecast(rows, exact, None, [])[rows.complete]

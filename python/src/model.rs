@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use dualgp::cli::plot::{self, Measured};
 use dualgp::cli::{json, maybe};
-use dualgp::internal::std_warning;
 use dualgp::ndarray::{Axis, stack};
 use dualgp::{Posterior, Posteriors, Samples, Thompson, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
@@ -200,7 +199,7 @@ impl Model {
             for &probability in &quantiles {
                 columns.push_column(found.quantile(probability)?.view()).expect("one for each query");
             }
-            Ok((columns, Some(found.warnings().join(". ")).filter(|text| !text.is_empty())))
+            Ok((columns, joined(&found.warnings())))
         };
         let found: Vec<_> =
             with_inputs!(x => detached(py, || self.0.predict_with(&x, exact)?.into_iter().map(table).collect()))?;
@@ -237,9 +236,9 @@ impl Model {
         exact: bool,
     ) -> PyResult<Evaluated> {
         let y = y.as_array();
-        let (scores, error) =
+        let (scores, warnings) =
             with_inputs!(x => detached(py, || self.0.evaluate_with((&x, &y), [None, exposures.as_deref()], exact)))?;
-        Ok((scores.iter().map(|scores| (scores.rows(), scores.iter().collect())).collect(), std_warning(error)))
+        Ok((scores.iter().map(|scores| (scores.rows(), scores.iter().collect())).collect(), joined(&warnings)))
     }
 
     fn covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
@@ -303,4 +302,8 @@ impl Paths {
     fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Bound<'py, PyArray3<f64>>> {
         Ok(with_inputs!(x => detached(py, || self.0.gradient(&x)))?.into_pyarray(py))
     }
+}
+
+fn joined(warnings: &[String]) -> Option<String> {
+    (!warnings.is_empty()).then(|| warnings.join(". "))
 }

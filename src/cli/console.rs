@@ -94,7 +94,7 @@ pub fn note(message: &str) {
     say("note", message);
 }
 
-/// Returns the prediction unchanged. It warns, once in a process, if the std's estimate is too uncertain.
+/// Returns the prediction unchanged. It gives its warnings, once in a process.
 pub fn checked(prediction: Prediction) -> Prediction {
     static WARNED: Once = Once::new();
     let warnings = prediction.warnings();

@@ -84,16 +84,21 @@ pub(super) fn quantile(at: Predictive, probability: f64, cdf: impl Fn(f64) -> f6
 /// The expected count, the std of the expected count given f, and the count's own std.
 ///
 /// Where f is very uncertain, the mean of e^f comes from rates far above any that was seen, in a tail where the normal
-/// approximation says nothing. So the mean is at most 1.5 times that of a rate which is cut off at a ceiling: twice the
+/// approximation says nothing. So the mean and the std are at most 1.5 times the mean and the RMS of a rate which is cut
+/// off at a ceiling: twice the
 /// `largest_rate` in the data, or ten times the median if that is more.
 pub(super) fn moments(at: Predictive, largest_rate: f64) -> [f64; 3] {
     let variance = at.std * at.std;
     let log_mean = at.mean + 0.5 * variance;
     let ceiling = (2.0 * largest_rate).ln().max(at.mean + std::f64::consts::LN_10);
     let distance = (ceiling - at.mean) / at.std.max(1e-9);
-    let cut_off = (log_mean + normal_cdf(distance - at.std).ln()).exp() + ceiling.exp() * normal_cdf(-distance);
-    let count = at.exposure * log_mean.exp().min(1.5 * cut_off);
-    let std = count * variance.min(100.0).exp_m1().sqrt();
+    // The moment of this order of the rate that is cut off.
+    let cut_off = |order: f64| {
+        let below = order * (at.mean + 0.5 * order * variance) + normal_cdf(distance - order * at.std).ln();
+        below.exp() + (order * ceiling).exp() * normal_cdf(-distance)
+    };
+    let count = at.exposure * log_mean.exp().min(1.5 * cut_off(1.0));
+    let std = (count * variance.min(100.0).exp_m1().sqrt()).min(1.5 * at.exposure * cut_off(2.0).sqrt());
     [count, std, std.hypot((count + at.noise * (count * count + std * std)).sqrt())]
 }
 

@@ -31,8 +31,8 @@ impl Predictive {
 pub(crate) struct WarpedLikelihood {
     pub likelihood: Likelihood,
     pub warp: Warp,
-    /// Of counts, the largest target over its exposure.
-    pub largest_rate: f64,
+    /// The largest absolute value of a target over its exposure, for counts or under a transform.
+    pub largest: f64,
 }
 
 impl WarpedLikelihood {
@@ -53,7 +53,7 @@ impl WarpedLikelihood {
     /// The mean of a measurement, the std of [`Self::value`], and the std of a measurement.
     pub fn moments(self, at: Predictive) -> [f64; 3] {
         match self.warp {
-            Warp::None => self.likelihood.model().moments(at, self.largest_rate),
+            Warp::None => self.likelihood.model().moments(at, self.largest),
             Warp::Log => {
                 let mean = (at.mean + 0.5 * at.total_std().powi(2)).exp();
                 [mean, log_normal_std(mean, at.std), log_normal_std(mean, at.total_std())]
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn with_a_known_function_the_distributions_are_those_of_the_tables() {
-        let of = |likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest_rate: 100.0 };
+        let of = |likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest: 100.0 };
         let student = Predictive { mean: 1.0, std: 0.0, noise: 4.0, exposure: 1.0 };
         assert!((of(Likelihood::StudentT).quantile(student, 0.975) - (1.0 + 2.0 * 2.776445)).abs() < 1e-4);
         assert!(
@@ -123,9 +123,9 @@ mod tests {
             Warp::YeoJohnson { power: 0.2, centre: 0.0, unit: 1.0 },
         ];
         let others = [Likelihood::StudentT, Likelihood::Bernoulli, Likelihood::Poisson, Likelihood::NegativeBinomial]
-            .map(|likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest_rate: 100.0 });
+            .map(|likelihood| WarpedLikelihood { likelihood, warp: Warp::None, largest: 100.0 });
         for warped in warps
-            .map(|warp| WarpedLikelihood { likelihood: Likelihood::Gaussian, warp, largest_rate: 0.0 })
+            .map(|warp| WarpedLikelihood { likelihood: Likelihood::Gaussian, warp, largest: 0.0 })
             .into_iter()
             .chain(others)
         {

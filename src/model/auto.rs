@@ -1,8 +1,9 @@
 //! Choosing whatever the user left open. From the plainest model on, each change is kept only if it predicts left-out
-//! rows better: an extra noise, a transform, then the kernel's structure and a trend, and then a varying noise.
+//! rows better: an extra noise, a transform or Student's noise, then the kernel's structure and a trend, and then a varying noise.
 
 use std::sync::Arc;
 
+use super::advice::has_wild_readings;
 use super::held_out::HeldOut;
 use super::job::Job;
 use super::shared::{Sharing, learn_shared};
@@ -62,12 +63,25 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// The least or the greatest target, if over a tenth of the rows have it. A transform or a varying noise could gain any
+/// density at all by shrinking onto it.
+fn point_mass(y: &[f64]) -> Option<f64> {
+    let ends = [f64::min, f64::max].map(|extreme| y.iter().copied().reduce(extreme));
+    ends.into_iter().flatten().find(|end| y.iter().filter(|&y| y == end).count() > (y.len() / 10).max(4))
+}
+
 fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<Candidate<'a>> {
     let y = &job.data.y;
     if open.likelihood && y.iter().all(|&y| y == 0.0 || y == 1.0) && y.contains(&0.0) && y.contains(&1.0) {
         job.target_options.likelihood = Likelihood::Bernoulli;
         job.settings.noise_variance = Setting::at(0.0);
-        open = Open { transform: false, noise: false, ..open };
+        open = Open { likelihood: false, transform: false, noise: false, ..open };
+    }
+    if let Some(value) = point_mass(y)
+        .filter(|_| job.target_options.likelihood == Likelihood::Gaussian && (open.transform || open.noise))
+    {
+        context.engine.note(format!("over a tenth of the targets are exactly {value}, which a continuous model cannot match, so its intervals are rough"));
+        open = Open { likelihood: false, transform: false, noise: false, ..open };
     }
     let on_latent_scale = |job: &Job<'a>| {
         let mut job = job.clone();
@@ -75,6 +89,10 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
         job
     };
     let mut best = Candidate::learn(context, on_latent_scale(&job))?;
+    let predicted = best.held_out.cavities.iter().map(|cavity| cavity.mean);
+    let is_wild = open.likelihood && job.data.noise.is_none() && has_wild_readings(&job.data.y, predicted);
+    let mut robust = job.clone();
+    robust.target_options.likelihood = Likelihood::StudentT;
     if open.extra_noise {
         let mut noisier = job.clone();
         (noisier.target_options.has_extra_noise, noisier.settings.noise_variance) = (true, Setting::Free);
@@ -86,6 +104,9 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
     if open.transform {
         job.target_options.transform = Some(Transform::Auto);
         best = best.or(context, on_latent_scale(&job), MARGIN)?;
+    }
+    if is_wild {
+        best = best.or(context, on_latent_scale(&robust), MARGIN)?;
     }
     if open.kernel {
         let searched = Job { searches: true, ..best.job.clone() };

@@ -4,7 +4,7 @@
 use ndarray::Array1;
 
 use super::Prediction;
-use super::advice::advice;
+use super::advice::{advice, has_outliers, interpolates, of_classes};
 use super::posterior::Model;
 use crate::columnwise::{median, moments};
 use crate::condition::leave_one_out;
@@ -21,6 +21,7 @@ use crate::solver::Context;
 const SCORED_ROWS: [usize; 3] = [256, 1024, 4096];
 /// Fewer rows say too little for a warning.
 const LEAST_ROWS: usize = 8;
+const GIVEN_VALUES: &str = "the given hyperparameters may not suit the data; omit them to have them learned";
 /// A gain in NLL over a constant that is of little use.
 const SLIGHT_LEAD: f64 = 0.03;
 
@@ -128,10 +129,14 @@ pub(super) fn check(
     }
     let diagnosis = diagnosis(model, &rows, fit);
     let largest = measured.iter().fold(0.0, |most: f64, row| most.max(row.y.abs()));
-    Ok(Some(match failure(&scores, &prediction, largest, optimism(model)) {
+    let is_bent = model.target_options().is_plain() && interpolates(&rows) && has_outliers(&rows);
+    let failure = failure(&scores, &prediction, largest, optimism(model))
+        .or_else(|| is_bent.then(|| "this model misses some targets by far, and yet assumes next to no noise".into()));
+    Ok(Some(match failure {
         Some(failure) => {
-            let remedy = diagnosis
-                .map_or_else(|| general_remedy(model, fit), |(cause, option)| format!("{cause}; try {option}"));
+            let remedy = given_remedy(model, &rows, fit)
+                .or(diagnosis.map(|(cause, option)| format!("{cause}; try {option}")))
+                .unwrap_or_else(|| general_remedy(model, &scores, fit));
             Check { scores, warning: Some(format!("on rows that are left out, {failure}: {remedy}")), note: None }
         }
         None => {
@@ -143,14 +148,15 @@ pub(super) fn check(
 
 /// How much too low the NLL of a left-out row is, since learning has seen that row: about 1 over all rows for each
 /// hyperparameter beyond a constant's two (Akaike 1974), where a period is the best of many and counts more. Chance can
-/// add two stds of χ², which is held against a slight lead alone.
+/// add two stds of χ², which is held against a slight lead alone. With few rows for each it is more (Hurvich and Tsai
+/// 1989), though the priors undo about half of that.
 fn optimism(model: &Model) -> f64 {
     let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
     let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
     let count: f64 = learned.map(|(role, _)| if let Some(Role::Period(_)) = role { 5.0 } else { 1.0 }).sum();
     let freedom = (count - 2.0).max(0.0);
     let rows = model.data.len() as f64;
-    freedom / rows + (2.0 * (2.0 * freedom).sqrt() / rows).min(SLIGHT_LEAD)
+    freedom / (rows - 0.5 * freedom).max(1.0) + (2.0 * (2.0 * freedom).sqrt() / rows).min(SLIGHT_LEAD)
 }
 
 /// What is plainly wrong with these scores, given the size of the largest target.
@@ -161,14 +167,16 @@ fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64, opt
     let least_gain = 0.01 * if model.has_noise() { 1.0 } else { baseline_nll.min(1.0) };
     // Three standard errors below the 91% that is still near enough.
     let least_coverage = 0.91 - 3.0 * (0.95 * 0.05 / rows as f64).sqrt();
-    if prediction.mean.iter().any(|mean| mean.abs() > 10.0 * largest) || prediction.has_means_beyond_quantiles() {
+    if prediction.mean.iter().any(|mean| mean.abs() > 10.0 * largest) || prediction.has_absurd_means() {
         Some("some of this model's means are out of all proportion".into())
     } else if let Some(coverage) = coverage95.filter(|&coverage| coverage < least_coverage) {
         Some(format!("this model's 95% intervals hold only {:.0}% of the targets", 100.0 * coverage))
     } else if nll > baseline_nll - least_gain && rmse < 0.9 * baseline_rmse {
         Some("this model's intervals are worse than those of a constant".into())
-    } else if nll > baseline_nll - least_gain || rmse > 1.1 * baseline_rmse {
+    } else if nll > baseline_nll - least_gain {
         Some("this model predicts no better than a constant".into())
+    } else if rmse > 1.1 * baseline_rmse {
+        Some("this model's intervals beat those of a constant, but its means do not".into())
     } else if nll > baseline_nll - optimism {
         Some("this model's lead over a constant is so small that it may be chance".into())
     } else {
@@ -176,24 +184,45 @@ fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64, opt
     }
 }
 
+/// The typical size of the errors, over what the model expects of them.
+fn error_size(rows: &[LeftOut]) -> f64 {
+    // The median absolute value of a standard normal variable.
+    median(rows.iter().map(|row| row.standardised_error().abs())) / 0.6745
+}
+
+/// The remedy for a failure that given values may have caused.
+fn given_remedy(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<String> {
+    let is_given = model.target_options().likelihood == Likelihood::Gaussian
+        && model.measured_observations().noise.is_none()
+        && model.settings.noise_variance.fixed().is_some();
+    if is_given && error_size(rows) > 1.2 {
+        let option = Note::Name("noise_variance");
+        Some(format!("the errors are larger than the given noise variance allows; omit {option} to have it learned"))
+    } else {
+        (!fit.has_learned && model.data.noise.is_none()).then(|| GIVEN_VALUES.into())
+    }
+}
+
 /// A cause of misfit that shows in the rows, and the option that addresses it.
 fn diagnosis(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<(&'static str, Note<'static>)> {
     let options = model.target_options();
+    if let Some(found) = of_classes(&model.measured_observations().y).filter(|_| options.likelihood.model().has_noise())
+    {
+        return Some(found);
+    }
     if options.likelihood == Likelihood::Poisson {
         // The kernel then stands in for a noise: rows say little of each other, and far less than each says of itself.
-        let is_white = |row: &LeftOut| {
-            let variance = row.cavity.variance;
-            f64::from(variance > 0.5 * model.values.signal_variance && variance * row.measurement.y > 1.0)
-        };
+        // Zeros say too little of themselves to count.
+        let telling = || rows.iter().filter(|row| row.cavity.variance * row.measurement.y > 1.0);
+        let is_white = |row: &LeftOut| f64::from(row.cavity.variance > 0.5 * model.values.signal_variance);
         let cause = "the counts seem to vary more than Poisson's do";
-        return (median(rows.iter().map(is_white)) > 0.0)
+        return (8 * telling().count() > rows.len() && median(telling().map(is_white)) > 0.0)
             .then_some((cause, Note::Choice("likelihood", "negative-binomial")));
     }
     if !options.is_plain() {
         return None;
     }
-    // The median absolute value of a standard normal variable.
-    let size = median(rows.iter().map(|row| row.standardised_error().abs())) / 0.6745;
+    let size = error_size(rows);
     let is_misscaled = size.ln().abs() > 0.3 + 3.5 / (rows.len() as f64).sqrt();
     if model.data.noise.is_some() {
         let cause = "the errors are larger than the rows' own noise variances allow";
@@ -207,23 +236,23 @@ fn diagnosis(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<(&'s
             Note::Switch("separate_targets"),
         ));
     }
-    // Under `auto`, a transform and a varying noise have been tried.
+    // Under `auto`, a transform and a varying noise have been tried, and Student's noise against the wildest readings.
     found.filter(|found| !fit.is_auto || matches!(found.1, Note::Choice("likelihood", _)))
 }
 
-fn general_remedy(model: &Model, fit: Circumstances) -> String {
+fn general_remedy(model: &Model, scores: &ValidationScores, fit: Circumstances) -> String {
     let options = model.target_options();
     let more = "add rows, or inputs that bear on the target";
     if !fit.has_learned {
-        "the given hyperparameters may not suit the data; omit them to have them learned".into()
-    } else if options.likelihood == Likelihood::Poisson && model.warped().largest_rate > 2.0 {
+        GIVEN_VALUES.into()
+    } else if options.likelihood == Likelihood::Poisson && scores.coverage95 < Some(0.95) {
         format!("try {}, or {more}", Note::Choice("likelihood", "negative-binomial"))
     } else if fit.is_auto {
         more.into()
     } else if model.measured_observations().noise.is_some() && !options.has_extra_noise {
         format!("the rows' own noise variances may be too small; try {}", Note::Choice("extra_noise_variance", "auto"))
     } else if options.transform.is_some() || options.noise == Noise::Varying {
-        format!("try {} in place of the transform and the noise that were given, or {more}", Note::Switch("auto"))
+        format!("try {} in place of the given transform or noise, or {more}", Note::Switch("auto"))
     } else {
         format!("try {}, or {more}", Note::Switch("auto"))
     }

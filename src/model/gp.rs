@@ -104,8 +104,8 @@ impl Gp {
     }
 
     /// Chooses whatever is not given, by how well it predicts rows that are left out: the kernel of [`Gp::default`], a
-    /// trend, a transform, a varying or an extra noise, the Bernoulli likelihood for targets of 0 and 1, and whether several
-    /// targets share a kernel. A note in the report has the choice. Unseen levels of a category get the prior.
+    /// trend, a transform, a varying or an extra noise, the Bernoulli likelihood for targets of 0 and 1, Student's for wild
+    /// readings, and whether several targets share a kernel. A note in the report has the choice. Unseen levels of a category get the prior.
     pub fn with_auto(self, auto: bool) -> Self {
         Self { auto, ..self }
     }

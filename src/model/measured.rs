@@ -49,9 +49,9 @@ impl MeasuredTarget {
 
     pub fn warped(&self) -> WarpedLikelihood {
         let likelihood = self.target_options.likelihood;
-        let rate = |row: usize| self.y[row] / self.exposures.as_ref().map_or(1.0, |exposures| exposures[row]);
-        let rows = if likelihood.model().has_exposure() { self.y.len() } else { 0 };
-        WarpedLikelihood { likelihood, warp: self.warp, largest_rate: (0..rows).map(rate).fold(0.0, f64::max) }
+        let rate = |row: usize| self.y[row].abs() / self.exposures.as_ref().map_or(1.0, |exposures| exposures[row]);
+        let rows = if likelihood.model().has_exposure() || self.warp != Warp::None { self.y.len() } else { 0 };
+        WarpedLikelihood { likelihood, warp: self.warp, largest: (0..rows).map(rate).fold(0.0, f64::max) }
     }
 
     /// Writes the measurements, transformed by `warp`, into `data`, which must have the same inputs.

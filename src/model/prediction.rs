@@ -57,24 +57,26 @@ impl Prediction {
         Self { mean, latent_std, observed_std, latent_std_error, warped, predictives, extra_noise: 0.0 }
     }
 
-    /// Whether some mean is not finite, or lies above its own 99.9% quantile. It then comes from a tail that no data
-    /// supports, as under a transform where the latent function is very uncertain.
-    pub(super) fn has_means_beyond_quantiles(&self) -> bool {
-        let has_tail = self.warped.warp != Warp::None;
-        let is_beyond = |row: usize, at: Predictive| {
-            !self.mean[row].is_finite()
-                || (has_tail
-                    && at.total_std() > 0.0
-                    && self.warped.cdf(at, self.mean[row]) > 0.999
-                    && self.observed_std[row] > self.mean[row].abs())
-        };
-        self.each(is_beyond).iter().any(|&is_beyond| is_beyond)
+    /// Whether a mean is not finite, or comes from a tail that no data supports, as under a transform where the latent
+    /// function is very uncertain. It is then below its std, and above its own 99.9% quantile or ten times every target.
+    fn is_absurd(&self, row: usize, at: Predictive) -> bool {
+        let mean = self.mean[row];
+        let is_far = || mean.abs() > 10.0 * self.warped.largest || self.warped.cdf(at, mean) > 0.999;
+        !mean.is_finite()
+            || (self.warped.warp != Warp::None
+                && at.total_std() > 0.0
+                && self.observed_std[row] > mean.abs()
+                && is_far())
+    }
+
+    pub(super) fn has_absurd_means(&self) -> bool {
+        self.each(|row, at| self.is_absurd(row, at)).iter().any(|&is_absurd| is_absurd)
     }
 
     /// What to tell a user of these results.
     #[doc(hidden)]
     pub fn warnings(&self) -> Vec<String> {
-        let of_means = self.has_means_beyond_quantiles().then(|| {
+        let of_means = self.has_absurd_means().then(|| {
             "some means are out of all proportion to their quantiles, or too large to hold, as happens far from the data under a transform; use the 50% quantile there, or stay nearer to the data".into()
         });
         variance::std_warning(self.latent_std_error).into_iter().chain(of_means).collect()

@@ -139,15 +139,14 @@ impl Posteriors {
         Ok(self.evaluate_with((x, y), [None; 2], false)?.0)
     }
 
-    /// Like [`Self::evaluate`], for rows with known noise variances or exposures. It also returns the error of the
-    /// stds.
+    /// Like [`Self::evaluate`], for rows with known noise variances or exposures. It also returns any warnings.
     #[doc(hidden)]
     pub fn evaluate_with<A: Copy + Into<f64>>(
         &self,
         (x, y): (&ArrayRef2<A>, &ArrayRef2<f64>),
         [noise, exposures]: [Option<&[f64]>; 2],
         exact: bool,
-    ) -> Result<(Vec<Scores>, f64)> {
+    ) -> Result<(Vec<Scores>, Vec<String>)> {
         require!(
             y.dim() == (x.nrows(), self.targets.len()),
             "y is {} × {}, and must be {} × {}; give a row for each row of x, and a column for each target",
@@ -161,7 +160,8 @@ impl Posteriors {
         };
         let predictions =
             if exact || self.targets.iter().all(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };
-        let error = predictions.iter().fold(0.0, |most, prediction| prediction.latent_std_error.max(most));
+        let mut warnings: Vec<_> = predictions.iter().flat_map(Prediction::warnings).collect();
+        warnings.dedup();
         let mut predictions = predictions.into_iter();
         let is_missing = |y: &f64| y.is_nan();
         let has_any = !y.iter().all(is_missing);
@@ -174,6 +174,6 @@ impl Posteriors {
                 scores(&y.select(Axis(0), &rows), &model.predict_mean(x)?.select(Axis(0), &rows), None)
             }
         };
-        Ok((self.targets.iter().zip(y.columns()).map(of_target).collect::<Result<_>>()?, error))
+        Ok((self.targets.iter().zip(y.columns()).map(of_target).collect::<Result<_>>()?, warnings))
     }
 }

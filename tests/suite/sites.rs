@@ -120,3 +120,13 @@ fn a_trend_through_separate_classes_is_confident_and_converges() {
     let model = gp.fit(&x, &x.column(0).mapv(|x| f64::from(x > 0.0))).unwrap();
     assert_near(model.predict_mean(&line([3.0])).unwrap()[0], 0.98, 0.015, "the probability");
 }
+
+#[test]
+fn counts_among_many_zeros_get_the_note_and_stds_in_proportion() {
+    let generator = &mut generator(0);
+    let [x, queries] = [(); 2].map(|()| crate::oracle::uniform(generator, 400, 2));
+    let count = |_| if generator.random_bool(0.25) { f64::from(generator.random_range(15..45)) } else { 0.0 };
+    let model = learn(Likelihood::Poisson, &x, &(0..400).map(count).collect());
+    assert!(model.report().notes.concat().contains("NegativeBinomial"));
+    assert!(model.predict(&queries).unwrap().observed_std.iter().all(|&std| std < 450.0));
+}

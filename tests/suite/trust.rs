@@ -40,7 +40,10 @@ fn a_poor_model_is_warned_of_and_a_good_one_is_not() {
     assert_eq!(fit(Gp::default(), &y), "");
     assert!(fit(Gp::default(), &normals(&mut generator(5), 300)).contains("constant"));
     let overconfident = fit(Spec::new("matern32", 1.0, 1e-4).gp(), &y);
-    assert!(overconfident.contains("95% intervals hold only"), "{overconfident}");
+    assert!(
+        overconfident.contains("95% intervals hold only") && overconfident.contains("omit `with_noise_variance`"),
+        "{overconfident}"
+    );
 }
 
 #[test]
@@ -217,4 +220,25 @@ fn rare_jumps_that_no_input_explains_do_not_pass_for_a_varying_noise() {
         });
         assert!(varying < constant + 0.03, "{varying} against {constant}");
     }
+}
+
+#[test]
+fn wild_readings_are_never_passed_through_in_silence() {
+    for seed in 0..6 {
+        let generator = &mut generator(seed);
+        let x = uniform(generator, 200, 1);
+        let f = (6.0 * &x.column(0)).sin();
+        let mut y = &f + 0.1 * normals(generator, 200);
+        y.slice_mut(s![..6]).scaled_add(10.0, &normals(generator, 6));
+        assert!(notes(&Gp::default().fit(&x, &y).unwrap()).contains("StudentT"), "{seed}");
+        let model = Gp::default().with_auto(true).fit(&x, &y).unwrap();
+        assert!(rms(&(model.predict_mean(&x).unwrap() - f)) < 0.05, "{seed}");
+    }
+}
+
+#[test]
+fn auto_does_not_shrink_onto_a_clipped_targets_limit() {
+    let (x, y) = wavy(0, 400, 2, 0.2);
+    let model = Gp::default().with_auto(true).fit(&x, &y.mapv(|y| y.max(0.0))).unwrap();
+    assert!(notes(&model).contains("exactly 0") && (model.transform(), model.noise()) == (None, Noise::Constant));
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use crate::Result;
-use crate::condition::std_warning;
 use crate::solver::Options as SolverOptions;
 
 use crate::cli::console::{note_range, warn};
@@ -38,8 +37,8 @@ impl Args {
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &models)?;
         with_matrix!(&data.x, x => note_range(first, x))?;
         let known = [data.noise.as_deref(), data.exposures.as_deref()];
-        let (found, error) = with_matrix!(&data.x, x => models.evaluate_with((x, &data.y), known, self.exact_std))?;
-        std_warning(error).iter().for_each(|warning| warn(warning));
+        let (found, warnings) = with_matrix!(&data.x, x => models.evaluate_with((x, &data.y), known, self.exact_std))?;
+        warnings.iter().for_each(|warning| warn(warning));
         print_scores(&models, found, self.json)
     }
 }

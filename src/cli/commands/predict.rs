@@ -111,7 +111,7 @@ impl Args {
                 let prediction = checked(prediction);
                 [vec![prediction.mean, prediction.latent_std, prediction.observed_std], quantiles].concat()
             }
-            Some(prediction) => vec![prediction.mean],
+            Some(prediction) => vec![checked(prediction).mean],
             None => vec![model.predict_mean(x)?],
         };
         let mut parts: Vec<_> = columns.into_iter().map(|column| column.insert_axis(Axis(1))).collect();

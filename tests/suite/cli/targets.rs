@@ -105,8 +105,14 @@ fn predictions_beyond_f64_get_a_warning_and_a_picture() {
     let desk = Desk::new();
     let row = |i: u32| format!("{},{}\n", f64::from(i) / 4.0, (0.1 * (f64::from(i) / 4.0).powi(2)).exp());
     desk.write("steep.csv", format!("x,y\n{}", (0..=40).map(row).collect::<String>()));
-    desk.ok("fit steep.csv --target y --transform log --trend quadratic -o m.dgp");
-    for line in ["predict m.dgp --grid x=0:200:5", "plot m.dgp --range x=0:200 -o m.svg"] {
+    desk.write("far.csv", "x,y\n1,1\n200,1\n")
+        .ok("fit steep.csv --target y --transform log --trend quadratic -o m.dgp");
+    for line in [
+        "predict m.dgp --grid x=0:200:5",
+        "predict m.dgp --grid x=0:200:5 --mean-only",
+        "evaluate m.dgp far.csv",
+        "plot m.dgp --range x=0:200 -o m.svg",
+    ] {
         desk.fails(line, 0, &["out of all proportion"]);
     }
     let picture = String::from_utf8(desk.read("m.svg")).unwrap();
