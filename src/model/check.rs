@@ -146,10 +146,11 @@ pub(super) fn check(
     }))
 }
 
-/// How much too low the NLL of a left-out row is, since learning has seen that row: about 1 over all rows for each
-/// hyperparameter beyond a constant's two (Akaike 1974), where a period is the best of many and counts more. Chance can
-/// add two stds of χ², which is held against a slight lead alone. With few rows for each it is more (Hurvich and Tsai
-/// 1989), though the priors undo about half of that.
+/// How much too low the NLL of a left-out row is, since learning has seen that row.
+///
+/// Over all rows it is about 1 for each hyperparameter beyond a constant's two (Akaike 1974), where a period is the best
+/// of many and counts more. Few rows raise that (Hurvich and Tsai 1989), though the priors undo about half of the rise.
+/// Chance can add two stds of χ², which is held against a slight lead alone.
 fn optimism(model: &Model) -> f64 {
     let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
     let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
