@@ -79,6 +79,8 @@ struct Regression<'a> {
     /// Each row's squared leave-one-out error, and the function's variance there.
     squares: Vec<f64>,
     variances: Vec<f64>,
+    /// The constant noise variance that those were found under.
+    constant: f64,
     /// A squared error counts as at most this many times its variance.
     most: f64,
 }
@@ -92,9 +94,12 @@ impl Regression<'_> {
     /// The pseudo-observations of g, about these values of it. A row that is `hidden` has a huge noise.
     fn readings(&self, logarithms: &[f64], hidden: impl Fn(usize) -> bool) -> Observations {
         let reading = |(row, &logarithm): (usize, &f64)| {
+            // Where the noise is below the constant, the function errs less than that model says. One part of its error
+            // is noise and one is not, so the whole falls about as the root of the noise variance.
+            let variance = self.variances[row] * (logarithm.exp() / self.constant).sqrt().clamp(0.01, 1.0);
             // A noise far below the function's variance cannot be seen.
-            let noise = logarithm.exp().max(0.05 * self.variances[row]);
-            let total = noise + self.variances[row];
+            let noise = logarithm.exp().max(0.05 * variance);
+            let total = noise + variance;
             let step = ((self.squares[row] / total).min(self.most) - 1.0) * (total / noise).min(2.0);
             if hidden(row) { (logarithm, HIDDEN) } else { (noise.ln() + step, (total / noise).powi(2)) }
         };
@@ -177,7 +182,8 @@ pub(super) fn learn_noise_model(
     // To a robust likelihood, an outlier says little of the noise around it.
     let most = if data.likelihood.model().is_robust() { 9.0 } else { f64::INFINITY };
     let rows = Observations { structure, ..data.clone() };
-    let mut regression = Regression { context, rows, squares: Vec::new(), variances: Vec::new(), most };
+    let constant = values.noise_variance.max(f64::MIN_POSITIVE);
+    let mut regression = Regression { context, rows, squares: Vec::new(), variances: Vec::new(), constant, most };
     let under = |logarithms: &[f64], (mean, limits): (f64, NoiseLimits)| {
         let ratios = logarithms.iter().map(|logarithm| limits.ratio(logarithm - mean.ln()));
         Observations { relative_noise: Some(ratios.collect()), ..data.clone() }

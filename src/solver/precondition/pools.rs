@@ -148,11 +148,11 @@ impl Pools {
     }
 
     /// log |A| − log |K + N|, and its error. What a pool's pivots leave counts as noise, though other pools' pivots
-    /// explain some unknown part of it. Half is taken off for that.
+    /// explain a part of it: none under a rough kernel, and most under a smooth one.
     pub fn log_determinant(&self) -> (f64, f64) {
         let summaries = || self.pools.iter().filter_map(|pool| pool.summary.as_ref());
-        let doubt = 0.5 * summaries().map(|summary| summary.unexplained).sum::<f64>();
-        (summaries().map(|summary| summary.log_determinant).sum::<f64>() - doubt, doubt)
+        let error = 0.5 * summaries().map(|summary| summary.unexplained).sum::<f64>();
+        (summaries().map(|summary| summary.log_determinant).sum(), error)
     }
 
     /// Splits a matrix into one view for each pool, of `count(pool)` rows.
