@@ -83,6 +83,7 @@ pub(super) struct Fit<'a> {
     pub merge: &'a Merge,
     /// The merged rows' centred targets, over σ.
     pub targets: &'a Array2<f64>,
+    pub evidence: Evidence,
 }
 
 impl Fit<'_> {
@@ -93,14 +94,22 @@ impl Fit<'_> {
         context: &Context<'_>,
         (rhs, weights): (ArrayView1<'_, f64>, ArrayView1<'_, f64>),
         (log_determinant, error): LogDeterminant,
-    ) {
-        let fit = self.system.factor.get().map_or(rhs.dot(&weights), |factor| {
+    ) -> Result<()> {
+        let mut fit = self.system.factor.get().map_or(rhs.dot(&weights), |factor| {
             let mut whitened = rhs.to_owned().insert_axis(Axis(1));
             factor.whiten(&mut whitened);
             whitened.pow2().sum()
         });
         // An iterative solve leaves a residual r, and then misses yᵀA⁻¹y by about αᵀr.
-        let of_solve = report.residual * (rhs.dot(&rhs) * weights.dot(&weights) / rhs.len() as f64).sqrt();
+        let mut of_solve = report.residual * (rhs.dot(&rhs) * weights.dot(&weights) / rhs.len() as f64).sqrt();
+        if self.evidence == Evidence::Refined && error.is_some() {
+            let all = Vec::from_iter(0..self.system.len() as u32);
+            let [rhs, column] = [rhs.view(), weights.view()].map(|values| values.insert_axis(Axis(1)));
+            let residual = context.matrix(self.system).residual_at(&all, &rhs, &column)?.remove_axis(Axis(1));
+            fit += weights.dot(&residual);
+            // What is left is rᵀA⁻¹r, which the noise alone bounds.
+            of_solve = (residual.pow2() / ndarray::aview1(&self.system.noise)).sum();
+        }
         let constant = self.data.y.len() as f64 * (TAU * self.values.signal_variance).ln();
         let value = -0.5 * (fit + log_determinant + self.of_repeats() + constant);
         if value.is_finite() {
@@ -109,6 +118,7 @@ impl Fit<'_> {
             report.log_marginal_likelihood_error = Some(error.map_or(0.0, |error| 0.5 * error.hypot(of_solve)));
         }
         report.seconds = context.clock.seconds();
+        Ok(())
     }
 
     /// The correction to yᵀA⁻¹y + log |A| for rows that were merged.

@@ -15,7 +15,8 @@ use crate::solver::{Context, System};
 
 const PROBES: usize = 16;
 const MOST_STEPS: usize = 300;
-/// The steps end when the last quarter of them changed the estimate by less than this for each row.
+/// The steps end when the last quarter of them changed the estimate by less than this for each row, and the squared
+/// residual is as small. The estimate can pause while a few large eigenvalues are still to be found, but the residual cannot.
 const SETTLED: f64 = 3e-4;
 /// With this much noise, the rounding of f32 products is far below the least eigenvalue.
 const F32_NOISE: f64 = 1e-3;
@@ -71,7 +72,7 @@ pub(super) fn log_determinant(context: &Context<'_>, system: &System) -> Result<
         }
         (direction, sizes) = (next, next_sizes);
         means.push(traces.sum() / PROBES as f64);
-        change = (means[3 * (means.len() - 1) / 4] - means[means.len() - 1]).abs();
+        change = (means[3 * (means.len() - 1) / 4] - means[means.len() - 1]).abs().max(sizes.sum() / PROBES as f64);
     }
     let sampling = traces.std(1.0) / (PROBES as f64).sqrt();
     Ok((preconditioner.log_determinant() + means[means.len() - 1], sampling.hypot(2.0 * change)))

@@ -159,8 +159,8 @@ impl Conditioned {
         let of_trend = trend.as_ref().map_or(0.0, |(trend, all)| trend.log_occam_factor(all.column(0)));
         for (k, (&(data, values), report)) in all.iter().zip(&mut reports).enumerate() {
             let Some(determinant) = determinant else { break };
-            let fit = Fit { data, values, system: &system, merge: &merge, targets: &targets[k] };
-            fit.add_to(report, context, (detrended.column(k), weights.column(k)), determinant);
+            let fit = Fit { data, values, system: &system, merge: &merge, targets: &targets[k], evidence };
+            fit.add_to(report, context, (detrended.column(k), weights.column(k)), determinant)?;
             report.log_marginal_likelihood.iter_mut().for_each(|value| *value += of_trend);
         }
         drop(detrended);
