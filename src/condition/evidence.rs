@@ -45,7 +45,7 @@ impl Evidence {
         known: Option<f64>,
     ) -> Result<Option<LogDeterminant>> {
         let factors = is_dense(system) || (self == Self::Refined && is_factorable(system));
-        Ok(match (self, known) {
+        Ok(match (self, known.or(system.exact_log_determinant.get().copied())) {
             (Self::None, _) => None,
             (_, Some(known)) => Some((known, None)),
             _ if factors || system.factor.get().is_some() => {

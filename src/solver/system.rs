@@ -31,7 +31,9 @@ pub(crate) struct System {
     pub signal_variance: f64,
     /// The Cholesky factor of the whole matrix, once a solve or a variance has computed it.
     pub factor: OnceLock<Arc<Cholesky>>,
-    /// log |A| as a preconditioner has estimated it.
+    /// log |A| from a factor, which may have been too large to keep.
+    pub exact_log_determinant: OnceLock<f64>,
+    /// log |A| as a preconditioner has estimated it, and the error that pooling brings to that.
     pub log_determinant: OnceLock<(f64, f64)>,
     /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
@@ -94,6 +96,7 @@ impl System {
             noise,
             signal_variance,
             factor: OnceLock::new(),
+            exact_log_determinant: OnceLock::new(),
             log_determinant: OnceLock::new(),
             tree: Mutex::default(),
         }

@@ -50,8 +50,9 @@ impl Args {
                 gp.fit(&problem.x.slice(s![..self.rows, ..]), &problem.train(&problem.y))
                     .map(|model| model.report().clone())
             };
-            let exact =
-                fit(gp.clone().with_solver(Solver::cholesky()))?.log_marginal_likelihood.ok_or("no exact value")?;
+            let dense = fit(gp.clone().with_solver(Solver::cholesky()))?;
+            let is_exact = dense.log_marginal_likelihood_is_exact == Some(true);
+            let exact = dense.log_marginal_likelihood.filter(|_| is_exact).ok_or("no exact value")?;
             let [quick, refined] = [fit(gp.clone())?, fit(gp.with_refine_likelihood(true))?];
             let [(quick_miss, quick_error), (refined_miss, refined_error)] = [&quick, &refined].map(|report| {
                 (

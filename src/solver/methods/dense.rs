@@ -28,6 +28,7 @@ impl Context<'_> {
         // No lock is held while the factor is made, because a waiting thread could be one of its workers.
         let factor =
             Arc::new(self.matrix(system).factor_whole(&mut |share| self.observer.tell(&Progress::new(stage, share)))?);
+        system.exact_log_determinant.get_or_init(|| factor.log_determinant());
         Ok(if keep { system.factor.get_or_init(|| factor).clone() } else { factor })
     }
 
