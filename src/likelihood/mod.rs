@@ -84,7 +84,7 @@ named! {
     /// ```
     /// # use dualgp::{*, ndarray::*};
     /// let x = Array2::from_shape_fn((300, 1), |(i, _)| i as f64 / 300.0);
-    /// let y = x.column(0).mapv(|x| (0.1 + x) * (1e6 * x * x).sin());
+    /// let y = x.column(0).mapv(|x| 3.0 * x + (0.1 + x) * (1e6 * x * x).sin());
     /// let stds = Gp::default().with_noise(Noise::Varying).fit(&x, &y)?.predict(&array![[0.1], [0.9]])?.observed_std;
     /// assert!(stds[1] > 2.0 * stds[0]);
     /// # Ok::<(), Error>(())
