@@ -31,7 +31,10 @@ impl Hyperparameters {
         let kernel = structure.hyperparameters.iter().map(|of| {
             let name = match of.role {
                 Role::Length(k) | Role::Chord(k) => format!("lengthscale[{}]", inputs[k]),
-                Role::Gap(k) => format!("lengthscale[{}]", structure.inputs.owner(k).name),
+                Role::Direction(at) => format!("lengthscale[direction {}]", at + 1),
+                Role::Rise(k, segment) => format!("warp[{}, {}]", inputs[k], segment + 1),
+                Role::Loading(k, at) => format!("loading[{}, {}]", structure.inputs.owner(k).name, at + 1),
+                Role::Gap(k) | Role::Warped(k) => format!("lengthscale[{}]", structure.inputs.owner(k).name),
                 Role::Width => "lengthscale".into(),
                 Role::Period(_) => "period".into(),
                 Role::Shape => "shape".into(),
@@ -69,6 +72,8 @@ pub(crate) struct Settings {
     pub prior_mean: Setting,
     /// Whether free ones get weak priors where the data are few.
     pub priors: bool,
+    /// Whether rough values will do, as for comparing candidates.
+    pub is_draft: bool,
 }
 
 impl Settings {

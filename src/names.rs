@@ -1,5 +1,7 @@
 //! Matching the names that people type to those in a header.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::text::listed;
 
 /// Default names for unnamed columns: `column_1`, `column_2` and so on.
@@ -9,7 +11,9 @@ pub fn numbered(count: usize) -> impl Iterator<Item = String> {
 
 /// Normalises a name for comparison: lower case, with one space for each run of whitespace and underscores.
 pub fn fold(name: &str) -> String {
-    name.to_lowercase()
+    name.nfc()
+        .collect::<String>()
+        .to_lowercase()
         .split(|c: char| c.is_whitespace() || c == '_')
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::columnwise::median;
+use crate::error::{Result, require};
 use crate::kernel::Structure;
 use crate::likelihood::{LatentMoments, Likelihood, Measurement};
 use crate::points::{Coding, Points, first_occurrences};
@@ -21,6 +22,8 @@ pub(crate) struct Observations {
     /// Or else each row's noise variance over the shared one.
     pub relative_noise: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
+    /// How many rows each counts as. Where there is a noise, that divides its variance.
+    pub weights: Option<Vec<f64>>,
     /// Whether the shared noise variance is added to the known ones.
     pub has_extra_noise: bool,
     /// The prior variance of a trend's coefficients, where these are the sites of a likelihood that has one.
@@ -51,6 +54,7 @@ impl Observations {
             noise: None,
             relative_noise: None,
             exposures: None,
+            weights: None,
             has_extra_noise: false,
             trend_variance: None,
         }
@@ -74,6 +78,7 @@ impl Observations {
             noise: self.noise.as_ref().map(pick),
             relative_noise: self.relative_noise.as_ref().map(pick),
             exposures: self.exposures.as_ref().map(pick),
+            weights: self.weights.as_ref().map(pick),
             ..Self::new(self.structure.clone(), self.coding.clone(), self.x.select(rows), pick(&self.y))
         }
     }
@@ -86,7 +91,55 @@ impl Observations {
             Some(known) => known,
             None => shared * of(&self.relative_noise).unwrap_or(1.0),
         };
-        Measurement { y: self.y[row], noise, exposure: of(&self.exposures).unwrap_or(1.0) }
+        let weight = self.weight(row);
+        let (noise, weight) = if self.likelihood.model().has_noise() { (noise / weight, 1.0) } else { (noise, weight) };
+        Measurement { y: self.y[row], noise, exposure: of(&self.exposures).unwrap_or(1.0), weight }
+    }
+
+    pub fn weight(&self, row: usize) -> f64 {
+        self.weights.as_ref().map_or(1.0, |weights| weights[row])
+    }
+
+    pub fn mean_weight(&self) -> f64 {
+        self.weights.as_ref().map_or(1.0, |weights| weights.iter().sum::<f64>() / weights.len() as f64)
+    }
+
+    /// Leaves out the rows of weight 0.
+    pub fn drop_weightless(&mut self) -> Result<()> {
+        let rows = Vec::from_iter((0..self.len() as u32).filter(|&row| self.weight(row as usize) > 0.0));
+        require!(!rows.is_empty(), "every weight is zero; give some row a positive one");
+        if rows.len() < self.len() {
+            *self = self.select(&rows);
+        }
+        Ok(())
+    }
+
+    /// The rows that hyperparameters are learned from, if the weights change them.
+    ///
+    /// Whole weights that add up to at most `few` become copies, since the priors of few rows depend on the data's moments.
+    /// Otherwise a heavy class or count would pass for many measurements that all agree, which only a rough function
+    /// explains. So those weights are scaled down until the rows with half of the total count once at most.
+    pub fn for_learning(&self, few: usize) -> Option<Self> {
+        let weights = self.weights.as_ref()?;
+        let total: f64 = weights.iter().sum();
+        if total <= few as f64 && weights.iter().all(|weight| weight.fract() == 0.0) {
+            let copies = (0..).zip(weights).flat_map(|(row, &weight)| std::iter::repeat_n(row, weight as usize));
+            return Some(Self { weights: None, ..self.select(&Vec::from_iter(copies)) });
+        }
+        if self.likelihood.model().has_noise() {
+            return None;
+        }
+        let mut sorted = weights.clone();
+        sorted.sort_by(|a, b| b.total_cmp(a));
+        let mut above = 0.0;
+        let unit = sorted.into_iter().find(|weight| {
+            above += weight;
+            above >= 0.499 * total
+        })?;
+        Some(Self {
+            weights: Some(weights.iter().map(|weight| (weight / unit.max(1.0)).min(1.0)).collect()),
+            ..self.clone()
+        })
     }
 
     pub fn measurements(&self, shared: f64) -> Vec<Measurement> {
@@ -111,11 +164,11 @@ impl Observations {
         (0..self.len()).map(move |row| self.measurement(row, shared).noise)
     }
 
-    /// Turns any relative or extra noise into known variances, at this shared one.
+    /// Turns any relative or extra noise, and any weights, into known variances, at this shared one.
     pub fn fix_noise(&mut self, shared: f64) {
-        if self.relative_noise.is_some() || self.has_extra_noise {
+        if self.relative_noise.is_some() || self.has_extra_noise || self.weights.is_some() {
             self.noise = Some(self.noise_or(shared).collect());
-            (self.relative_noise, self.has_extra_noise) = (None, false);
+            (self.relative_noise, self.weights, self.has_extra_noise) = (None, None, false);
         }
     }
 

@@ -6,13 +6,14 @@ import copy
 import html
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,10 +31,11 @@ from ._options import (
     read_report,
     runtime,
     seed,
+    weights,
 )
+from ._parameters import Parameters
 from ._paths import SamplePaths, stacked
 from ._rows import Rows, is_table, read, validated
-from .kernels import Kernel
 
 __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 
@@ -41,15 +43,16 @@ __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 _ADOPTION = threading.RLock()
 
 
-class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
+class GaussianProcessRegressor(RegressorMixin, Parameters):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
-    X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name.
+    X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name. An empty cell
+    or NaN is an unknown input.
     y may have several columns, in which NaN is a missing value. Results and attributes then gain an axis of targets.
 
     Parameters
     ----------
-    kernel : 'auto', a name, an expression, or an object from `dualgp.kernels`
+    kernel : 'auto', 'tabular', a name, an expression, or an object from `dualgp.kernels`
         Such as 'matern52' or 'rbf(t) * periodic(t, period=1y) + matern32'. A bare array has column_1, column_2, …
     auto : bool
         Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets` and, for a target of 0 and 1
@@ -86,9 +89,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     missing : a value or a list
         What else stands for an empty cell, such as -999.
     drop_missing : bool
-        Leave out training rows with an empty cell, and predict NaN for such queries. Otherwise they are an error.
-    unseen : 'error' or 'prior'
-        A level that training did not have: refused, or a new one about which the data say nothing.
+        Leave out training rows with an empty cell, and predict NaN for such queries. Otherwise it is unknown.
+    unseen : 'error', 'prior' or None
+        A level that training did not have: refused, or a new one about which the data say nothing. None is 'prior'
+        with a warning.
     solver : 'auto', 'block', 'sdd', 'cg', 'tree' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
@@ -111,6 +115,8 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         The transform in use; and the rows that 'student-t' takes as wild readings.
     log_marginal_likelihood_
         An estimate for large data, as `report_` says.
+    feature_importances_
+        The values of `explain()`, which has their names. They are computed on each use.
     input_names_
         What `lengthscale_` and gradients have an entry for: the columns, with each level of a category.
     report_ : dict
@@ -118,96 +124,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         Its `validation` has the scores on left-out rows, beside a constant's.
     """
 
-    # For pickles from before these parameters existed.
-    no_priors = drop_missing = separate_targets = auto = refine_likelihood = False
-    extra_noise_variance: float | str | None = None
-    extra_noise_variance_bounds: tuple[float, float] | None = None
-    likelihood = "gaussian"
-    noise = "constant"
-    target_transform: str | None = None
-    categorical: str | Sequence[str | int] | None = None
-    log: str | Sequence[str | int] | None = None
-    missing: Any = None
-    unseen = "error"
-    trend: str | None = None
-    sphere: str | Sequence[str | int] | None = None
-
-    def __init__(
-        self,
-        kernel: str | Kernel = "matern32",
-        *,
-        auto: bool = False,
-        trend: str | None = None,
-        sphere: str | Sequence[str | int] | None = None,
-        likelihood: str = "gaussian",
-        target_transform: str | None = None,
-        noise: str = "constant",
-        separate_targets: bool = False,
-        lengthscale: ArrayLike | None = None,
-        signal_variance: float | None = None,
-        noise_variance: float | None = None,
-        extra_noise_variance: float | str | None = None,
-        prior_mean: float | None = None,
-        lengthscale_bounds: ArrayLike | None = None,
-        signal_variance_bounds: tuple[float, float] | None = None,
-        noise_variance_bounds: tuple[float, float] | None = None,
-        extra_noise_variance_bounds: tuple[float, float] | None = None,
-        prior_mean_bounds: tuple[float, float] | None = None,
-        n_samples: int = 64,
-        refinement: int = 0,
-        refine_likelihood: bool = False,
-        no_priors: bool = False,
-        categorical: str | Sequence[str | int] | None = None,
-        log: str | Sequence[str | int] | None = None,
-        missing: Any = None,
-        drop_missing: bool = False,
-        unseen: str = "error",
-        solver: str = "auto",
-        tolerance: float | None = None,
-        max_passes: float | None = None,
-        max_time: float | None = None,
-        solver_options: Mapping[str, Any] | None = None,
-        device: str = "auto",
-        random_state: RandomState = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.auto = auto
-        self.trend = trend
-        self.sphere = sphere
-        self.likelihood = likelihood
-        self.target_transform = target_transform
-        self.noise = noise
-        self.separate_targets = separate_targets
-        self.lengthscale = lengthscale
-        self.signal_variance = signal_variance
-        self.noise_variance = noise_variance
-        self.extra_noise_variance = extra_noise_variance
-        self.prior_mean = prior_mean
-        self.lengthscale_bounds = lengthscale_bounds
-        self.signal_variance_bounds = signal_variance_bounds
-        self.noise_variance_bounds = noise_variance_bounds
-        self.extra_noise_variance_bounds = extra_noise_variance_bounds
-        self.prior_mean_bounds = prior_mean_bounds
-        self.n_samples = n_samples
-        self.refinement = refinement
-        self.refine_likelihood = refine_likelihood
-        self.no_priors = no_priors
-        self.categorical = categorical
-        self.log = log
-        self.missing = missing
-        self.drop_missing = drop_missing
-        self.unseen = unseen
-        self.solver = solver
-        self.tolerance = tolerance
-        self.max_passes = max_passes
-        self.max_time = max_time
-        self.solver_options = solver_options
-        self.device = device
-        self.random_state = random_state
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = True
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -271,7 +191,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
 
     def target(self, which: str | int) -> GaussianProcessRegressor:
         """The fitted estimator of one target, by its name or its position."""
-        models = self._fitted().targets()
+        models = self._fitted().with_classes(None).targets()
         names = self._target_names()
         if isinstance(which, str) and which not in names:
             raise ValueError(f"the model has no target {which!r}; choose from {names}")
@@ -343,27 +263,50 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         width = max(len(name) for name, _ in pairs)
         return "\n".join(f"{name:{width}}  {value}" for name, value in pairs)
 
+    def explain(self) -> dict[str, float]:
+        """Each column's importance: its share of the squared change of the mean when one column at a time is shuffled.
+
+        They add up to 1. Of several targets, they are the average.
+        """
+        return dict(self._fitted().explain())
+
+    @property
+    def feature_importances_(self) -> Floats:
+        return floats([importance for _, importance in self._fitted().explain()])
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² of the mean. Rows with no target are left out, and so are those that `drop_missing` leaves out."""
+        mean, truth = self.predict(X), floats(y)
+        is_known = ~np.isnan(mean.reshape(len(mean), -1) + truth.reshape(len(truth), -1)).any(axis=1)
+        kept = None if sample_weight is None else floats(sample_weight)[is_known]
+        return float(r2_score(truth[is_known], mean[is_known], sample_weight=kept))
+
     def fit(
-        self, X: ArrayLike, y: ArrayLike, noise_variance: ArrayLike | None = None, *, exposure: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        noise_variance: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
 
-        `exposure` multiplies each count's rate.
+        `exposure` multiplies each count's rate. A row whose `sample_weight` is 2 counts as two.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
         if is_table(self, X, y):
             table = frame(X)
-            chosen = options(
-                self.get_params(), *(per_row(column, np.shape(X)[0]) for column in (noise_variance, exposure))
-            )
-            return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
+            rows = np.shape(X)[0]
+            columns = per_row(noise_variance, rows), per_row(exposure, rows), weights(sample_weight, rows)
+            return self._adopt(_core.Model.fit_frame(options(self.get_params(), *columns), table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
         scratch = copy.copy(self)
         x, targets = validated(scratch, X, y, reset=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
-        chosen = options(self.get_params(), per_row(noise_variance, len(x)), per_row(exposure, len(x)))
-        model = _core.Model.fit(chosen, x, targets, names, target_names(y))
+        columns = per_row(noise_variance, len(x)), per_row(exposure, len(x)), weights(sample_weight, len(x))
+        model = _core.Model.fit(options(self.get_params(), *columns), x, targets, names, target_names(y))
         return self._adopt(model, "inputs")
 
     def update(
@@ -373,16 +316,17 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
         noise_variance: ArrayLike | None = None,
         *,
         exposure: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         relearn: bool = False,
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
         rows = read(self, X, y, observed=True)
-        noise, exposures = (rows.kept(per_row(column, len(rows.complete))) for column in (noise_variance, exposure))
+        columns = [rows.kept(per_row(one, len(rows.complete))) for one in (noise_variance, exposure, sample_weight)]
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
-            after = before.on(runtime(self.get_params())).update(rows.x, rows.y, noise, exposures, bool(relearn))
+            after = before.on(runtime(self.get_params())).update(rows.x, rows.y, columns, bool(relearn))
             with _ADOPTION:
                 if self._model is before:
                     return self._adopt(after, None)
@@ -543,7 +487,7 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
             )
         ends = {name: np.broadcast_to(np.asarray(bound), 2)[:, None] for name, bound in bounds.items()}
         table = [(name, frame(values)[0][0][1]) for name, values in ends.items()], True
-        return self._fitted().encode(table, None, False, False)[0].T
+        return self._fitted().encode(table, None, False, False, False)[0].T
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model atomically, in the format of the command line and the Rust library."""
@@ -552,7 +496,10 @@ class GaussianProcessRegressor(RegressorMixin, BaseEstimator):
     @classmethod
     def load(cls, path: str | PathLike[str], *, device: str = "auto") -> GaussianProcessRegressor:
         """Reads a model file. What it keeps of the parameters, such as the kernel and likelihood, is restored."""
-        model = _core.Model.load(path)
+        return cls._of(_core.Model.load(path), device)
+
+    @classmethod
+    def _of(cls, model: _core.Model, device: str) -> GaussianProcessRegressor:
         facts = model.describe()[0]
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
         kept |= {"likelihood": facts["likelihood"], "target_transform": facts["transform"], "noise": facts["noise"]}

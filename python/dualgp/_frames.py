@@ -54,6 +54,16 @@ def has_gaps(values: Any) -> bool:
     return bool(np.ma.is_masked(values)) or (_is(values, "pandas", "Series") and values.hasnans)
 
 
+def is_messy(X: Any) -> bool:
+    """Whether a matrix that is no frame has NaN or text, and so must be read as a table."""
+    array = np.asarray(X) if isinstance(X, np.ndarray | list) else np.empty(0)
+    if array.ndim != 2:
+        return False
+    if array.dtype.kind == "O":
+        return any(cell is None or isinstance(cell, str) or cell != cell for cell in array.flat)
+    return array.dtype.kind in "US" or (array.dtype.kind == "f" and bool(np.isnan(array).any()))
+
+
 def texts(cells: Iterable[Any]) -> Values:
     known: dict[str, int] = {}
     places = [known.setdefault("" if cell is None else str(cell), len(known)) for cell in cells]

@@ -50,12 +50,18 @@ def pairs(bounds: ArrayLike, name: str) -> list[tuple[float, float]]:
 
 
 def per_row(given: ArrayLike | None, rows: int) -> list[float] | None:
-    """A noise variance or an exposure for each row."""
+    """A noise variance, an exposure or a weight for each row."""
     if given is None:
         return None
     # A masked value becomes NaN, which is refused.
     values = np.ma.filled(np.ma.asarray(given, np.float64), np.nan)
     return [float(value) for value in (np.full(rows, values) if values.ndim == 0 else values.ravel())]
+
+
+def weights(given: ArrayLike | None, rows: int) -> list[float] | None:
+    if given is not None and np.asarray(given).ndim > 1:
+        raise ValueError(f"sample_weight has the shape {np.asarray(given).shape}; give one weight for each row")
+    return per_row(given, rows)
 
 
 def texts(values: Any) -> list[str]:
@@ -89,7 +95,7 @@ def runtime(parameters: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"solver_options has no {sorted(repeated)}; give them as arguments of the estimator")
     if "checkpoint" in extra:
         extra["checkpoint"] = os.fspath(extra["checkpoint"])
-    unseen = "prior" if parameters["auto"] else str(parameters["unseen"])
+    unseen = "prior" if parameters["auto"] else str(parameters["unseen"] or "error")
     return {"device": parameters["device"], "unseen": unseen, "solver": named | extra}
 
 
@@ -99,7 +105,10 @@ def _unless_default(value: object, default: str) -> str | None:
 
 
 def options(
-    parameters: Mapping[str, Any], noise_variances: list[float] | None, exposures: list[float] | None = None
+    parameters: Mapping[str, Any],
+    noise_variances: list[float] | None,
+    exposures: list[float] | None = None,
+    row_weights: list[float] | None = None,
 ) -> dict[str, Any]:
     if not isinstance(parameters["kernel"], str | Kernel):
         raise ValueError(
@@ -129,6 +138,7 @@ def options(
         "transform": None if parameters["target_transform"] is None else str(parameters["target_transform"]),
         "noise": _unless_default(parameters["noise"], "constant"),
         "exposures": exposures,
+        "weights": row_weights,
         "separate_targets": bool(parameters["separate_targets"]),
         "samples": count(parameters["n_samples"], "n_samples"),
         "refinement": count(parameters["refinement"], "refinement"),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, validate_data
 
 from . import _core
-from ._frames import frame, has_gaps, is_frame, kinds, target, width
+from ._frames import frame, has_gaps, is_frame, is_messy, kinds, target, width
 from ._options import INPUT_TYPES, Floats, floats, inputs
 
 
@@ -21,6 +21,8 @@ class Estimator(Protocol):
     log: Any
     missing: Any
     drop_missing: bool
+    auto: bool
+    unseen: str | None
     n_features_in_: int
     input_names_: NDArray[Any]
     _columns: list[str] | None
@@ -65,7 +67,7 @@ def validated(estimator: Estimator, X: Any, y: Any, *, reset: bool) -> tuple[NDA
 
 def is_table(estimator: Estimator, X: Any, y: Any) -> bool:
     """Whether training data needs a schema. Fingerprints do not, and so stay bytes."""
-    if estimator.drop_missing or has_gaps(X) or has_gaps(y):
+    if estimator.drop_missing or has_gaps(X) or has_gaps(y) or is_messy(X):
         return True
     if any(option is not None for option in (estimator.categorical, estimator.log, estimator.missing)):
         return True
@@ -83,7 +85,7 @@ def _needs_schema(estimator: Estimator, X: Any, y: Any) -> bool:
             stacklevel=4,
         )
         return False
-    if estimator.drop_missing or estimator.missing is not None or has_gaps(X) or has_gaps(y):
+    if estimator.drop_missing or estimator.missing is not None or has_gaps(X) or has_gaps(y) or is_messy(X):
         return True
     if is_frame(X):
         names = list(getattr(estimator, "feature_names_in_", []))
@@ -132,8 +134,11 @@ def read(estimator: Estimator, X: Any, y: Any = None, *, observed: bool = False)
     if _needs_schema(estimator, X, y):
         table = frame(X, estimator._columns or estimator.input_names_.tolist())
         targets = target(y) if has_targets else None
-        x, y, complete, warning = estimator._fitted().encode(table, targets, bool(estimator.drop_missing), observed)
-        if warning:
+        warns = estimator.unseen is None and not estimator.auto
+        x, y, complete, found = estimator._fitted().encode(
+            table, targets, bool(estimator.drop_missing), observed, warns
+        )
+        for warning in found:
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         return Rows(x, y, complete)
     if has_targets:

@@ -29,6 +29,7 @@ __all__ = [
     "periodic",
     "rbf",
     "rq",
+    "tabular",
     "tanimoto",
 ]
 
@@ -102,6 +103,11 @@ def matern32(*columns: Column, lengthscale: Values = None, variance: Value = Non
 def matern52(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
     """variance · (1 + √5 r + 5r²/3) exp(−√5 r)."""
     return _leaf("matern52", columns, lengthscale=lengthscale, variance=variance)
+
+
+def tabular(*columns: Column) -> Kernel:
+    """The kernel for a table: a smooth and a rough scale, on learned warps of the numbers and directions among them."""
+    return _leaf("tabular", columns)
 
 
 def rq(*columns: Column, lengthscale: Values = None, shape: Value = None, variance: Value = None) -> Kernel:

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use dualgp::cli::plot::{self, Measured};
 use dualgp::cli::{json, maybe};
 use dualgp::ndarray::{Axis, stack};
-use dualgp::{Posterior, Posteriors, Samples, Thompson, Update};
+use dualgp::{Posterior, Posteriors, Samples, Thompson, Unseen, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -17,8 +17,8 @@ use crate::with_inputs;
 type Vector<'py> = Bound<'py, PyArray1<f64>>;
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
-/// A table's complete rows: their inputs and targets, which rows they are, and a warning about the others.
-type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Option<String>);
+/// A table's complete rows: their inputs and targets, which rows they are, and warnings.
+type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Vec<String>);
 
 type Scores = Vec<(&'static str, Option<f64>)>;
 
@@ -104,7 +104,7 @@ impl Model {
         let unseen = options.runtime.unseen()?;
         let gp = options.gp()?;
         let [x, y] = [&x, &y].map(Frame::table);
-        detached(py, || gp.fit_columns(&x, &y, unseen)).map(Self)
+        detached(py, || gp.fit_columns(&x, &y, unseen, false)).map(Self)
     }
 
     fn encode<'py>(
@@ -114,11 +114,15 @@ impl Model {
         y: Option<Frame<'py>>,
         drop_missing: bool,
         observed: bool,
+        warns_of_unseen: bool,
     ) -> PyResult<Encoded<'py>> {
         let x = x.table();
         let y = y.as_ref().map(Frame::table);
-        let rows = detached(py, || self.first().encode_with(&x, y.as_ref(), drop_missing, observed))?;
-        Ok((rows.x.into_pyarray(py), rows.y.into_pyarray(py), rows.complete.into_pyarray(py), rows.warning))
+        let model = maybe(self.first().clone(), warns_of_unseen.then_some(Unseen::Prior), Posterior::with_unseen);
+        let count = self.0.targets().len();
+        let mut rows = detached(py, || model.encode_with(&x, y.as_ref(), drop_missing, (observed, count)))?;
+        rows.warnings.extend(rows.unseen_warning.filter(|_| warns_of_unseen));
+        Ok((rows.x.into_pyarray(py), rows.y.into_pyarray(py), rows.complete.into_pyarray(py), rows.warnings))
     }
 
     fn range_note(&self, py: Python<'_>, x: Inputs<'_>) -> PyResult<Option<String>> {
@@ -144,6 +148,26 @@ impl Model {
             exposures,
         });
         detached(py, || plot::draw(self.first(), test, &view))
+    }
+
+    fn plot_classes(
+        &self,
+        py: Python<'_>,
+        view: &Bound<'_, PyAny>,
+        test: Option<(PyReadonlyArray2<'_, f64>, PyReadonlyArray2<'_, f64>)>,
+    ) -> PyResult<String> {
+        let view = pythonize::depythonize(view)?;
+        let test = test.map(|(x, y)| (x.as_array().to_owned(), y.as_array().to_owned()));
+        detached(py, || plot::draw_classes(&self.0, test, &view))
+    }
+
+    fn explain(&self, py: Python<'_>) -> PyResult<Vec<(String, f64)>> {
+        detached(py, || self.0.explain())
+    }
+
+    /// This model with the name of its target and of its classes, or with none.
+    fn with_classes(&self, named: Option<(String, Vec<String>)>) -> Self {
+        Self(self.0.clone().with_classes(named))
     }
 
     #[staticmethod]
@@ -257,12 +281,12 @@ impl Model {
         py: Python<'_>,
         x: Inputs<'_>,
         y: PyReadonlyArray2<'_, f64>,
-        noise: Option<Vec<f64>>,
-        exposures: Option<Vec<f64>>,
+        columns: [Option<Vec<f64>>; 3],
         relearn: bool,
     ) -> PyResult<Self> {
+        let [noise, exposures, weights] = columns;
         let options = maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances);
-        let options = maybe(options, exposures, Update::with_exposures);
+        let options = maybe(maybe(options, exposures, Update::with_exposures), weights, Update::with_weights);
         let y = y.as_array();
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }

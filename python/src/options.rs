@@ -29,6 +29,7 @@ pub struct Options {
     prior_mean: Option<Bounds>,
     transform: Option<String>,
     exposures: Option<Vec<f64>>,
+    weights: Option<Vec<f64>>,
     separate_targets: bool,
     samples: usize,
     refinement: usize,
@@ -102,7 +103,7 @@ impl Options {
         );
         let gp = maybe(gp, self.trend.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_trend);
         let gp = maybe(gp, self.transform.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_transform);
-        let gp = maybe(gp, self.exposures, Gp::with_exposures)
+        let gp = maybe(maybe(gp, self.weights, Gp::with_weights), self.exposures, Gp::with_exposures)
             .with_auto(self.auto)
             .with_separate_targets(self.separate_targets);
         let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));

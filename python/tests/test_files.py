@@ -102,3 +102,33 @@ def test_what_unpacks_past_a_limit_is_refused(run):
     assert "512 MiB" in run("fit bomb.xlsx --target y -o model", 2)
     pq.write_table(pa.table({"x": ["1" * (17 << 20)], "y": [1]}), "long.parquet", compression="zstd")
     assert "16 MiB" in run("fit long.parquet --target y -o model", 2)
+
+
+def test_durations_wide_decimals_and_parts_are_read_as_their_values(run, tmp_path):
+    days, y = np.array([0.0, 1.0, 2.5, 4.0]), [1.0, 2.0, 0.0, 0.5]
+    pd.DataFrame({"wait": days, "x": [-4.5903, 1, 2, 3], "y": y}).to_csv("clean.csv", index=False)
+    run("fit clean.csv --target y --lengthscale 2 -o clean")
+    wide = pa.array([Decimal(text) for text in ["-4.5903", "1", "2", "3"]], pa.decimal256(76, 38))
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/_SUCCESS").touch()
+    for row, unit in enumerate(["s", "ms", "us", "ns"]):
+        table = pa.table({"wait": (days * 86400).astype("m8[s]").astype(f"m8[{unit}]"), "x": wide, "y": y})
+        pq.write_table(table, f"{unit}.parquet")
+        pq.write_table(table.slice(row, 1), f"parts/part-{8 + row}.parquet")
+    pl.from_arrow(table.drop("x")).with_columns(x=pl.Series([-4.5903, 1, 2, 3])).write_parquet("polars.parquet")
+    run("fit us.parquet --target y --lengthscale 2 -o model")
+
+    def means(line):
+        return pd.read_csv(io.StringIO(run(line)))["mean"]
+
+    for name in ["s.parquet", "ms.parquet", "ns.parquet", "polars.parquet", "parts", "clean.csv"]:
+        np.testing.assert_allclose(means(f"predict model {name}"), means("predict clean clean.csv"), atol=1e-6)
+
+
+def test_a_workbooks_numbers_do_not_depend_on_its_text(run):
+    frame = pd.DataFrame({"x": [2.698, 1.0, 3.125], "remark": ["1,5", "", "ok"], "y": [1.0, 2.125, 0.0]})
+    frame.to_excel("book.xlsx", index=False, startrow=1, startcol=2)
+    frame.drop(columns="remark").to_csv("clean.csv", index=False)
+    run("fit book.xlsx --target y --ignore remark -o book")
+    run("fit clean.csv --target y -o clean")
+    assert run("predict book book.xlsx") == run("predict clean clean.csv")

@@ -22,6 +22,7 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
     fields(json!({
         "rows": model.rows(),
         "target": model.target_name(),
+        "classes": model.classes(),
         "samples": model.samples().len(),
         "kernel": if model.structure().is_simple { model.kernel().name().into() } else { model.kernel().to_string() },
         "trend": model.trend(),

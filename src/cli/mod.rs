@@ -27,7 +27,7 @@ mod settings;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
-use commands::{check, demo, devices, evaluate, fit, info, predict, sample, suggest, update, validate};
+use commands::{check, demo, devices, evaluate, explain, fit, info, predict, sample, suggest, update, validate};
 
 /// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
 #[derive(Parser)]
@@ -54,6 +54,8 @@ enum Command {
     Evaluate(evaluate::Args),
     /// Score a model on its own training rows, by leaving each out or by folds
     Validate(validate::Args),
+    /// Write each input's importance, from the greatest down. They add up to 1
+    Explain(explain::Args),
     /// Write the values of posterior function samples at each query row
     Sample(sample::Args),
     /// Add observations to a model
@@ -94,6 +96,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Predict(args) => args.run(),
         Command::Evaluate(args) => args.run(),
         Command::Validate(args) => args.run(),
+        Command::Explain(args) => args.run(),
         Command::Sample(args) => args.run(),
         Command::Update(args) => args.run(),
         Command::Next(args) => args.run(),

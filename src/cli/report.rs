@@ -42,13 +42,14 @@ pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
     Ok(())
 }
 
-/// Prints each target's number of rows and its scores.
+/// Prints the number of rows and the scores, of each target or of the classes that they make up.
 pub fn print_scores(models: &Posteriors, found: Vec<Scores>, json: bool) -> Result<()> {
     let mut fields = serde_json::Map::new();
     let mut lines = Vec::new();
+    let is_several = found.len() > 1;
     for (scores, target) in found.into_iter().zip(models.names()) {
         let rows = scores.rows();
-        let named = |name: &str| if models.targets().len() > 1 { format!("{target}_{name}") } else { name.into() };
+        let named = |name: &str| if is_several { format!("{target}_{name}") } else { name.into() };
         fields.insert(named("rows"), rows.into());
         lines.push((named("rows"), rows.to_string()));
         for (name, score) in scores.iter() {

@@ -42,6 +42,13 @@ impl<'a> LocalBlocks<'a> {
         })
     }
 
+    /// Far cheaper [`Self::linked`] blocks, for rows whose noise is far above their signal.
+    pub fn coarse(context: &Context<'_>, data: &'a Observations, values: &'a Hyperparameters) -> Result<Self> {
+        Self::with(context, data, values, |points, generator| {
+            Sketch::coarser(4, context.engine.host(), data.structure.covariance, points, generator)
+        })
+    }
+
     fn with(
         context: &Context<'_>,
         data: &'a Observations,

@@ -53,12 +53,23 @@ impl Sketch {
 
     /// Blocks of all the points, linked through inducing rows.
     pub fn linked(host: Host, covariance: Covariance, points: Points, generator: &mut Generator) -> Result<Self> {
+        Self::coarser(1, host, covariance, points, generator)
+    }
+
+    /// [`Self::linked`], with its blocks and its rank smaller by this factor.
+    pub fn coarser(
+        factor: usize,
+        host: Host,
+        covariance: Covariance,
+        points: Points,
+        generator: &mut Generator,
+    ) -> Result<Self> {
         let n = points.len();
-        if n <= EXACT_ROWS {
+        if n <= EXACT_ROWS / factor.pow(2) {
             return Ok(Self::independent(host, covariance, points, vec![Vec::from_iter(0..n as u32)]));
         }
-        let blocks = partition(&points, BLOCK_ROWS, 0.0, generator);
-        let inducing = points.select(&subset(generator, n, (MOST_ENTRIES / n).clamp(16, RANK)));
+        let blocks = partition(&points, BLOCK_ROWS / factor, 0.0, generator);
+        let inducing = points.select(&subset(generator, n, (MOST_ENTRIES / n).clamp(16, RANK / factor)));
         let mut matrix = host.noisy_gram(covariance, &inducing, []);
         matrix.diag_mut().mapv_inplace(|variance| variance + JITTER * variance.max(JITTER));
         let factor = Cholesky::new(matrix).ok_or_else(singular)?;

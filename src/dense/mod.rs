@@ -8,6 +8,7 @@ mod substitution;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt;
 use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::{triangular_inverse, triangular_solve};
 use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{Array2, ArrayRef2, ArrayView2, Axis, s};
@@ -41,6 +42,27 @@ pub(crate) fn multiply(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
     add_product(&mut out, 1.0, a, b);
     out
+}
+
+/// a·b, where that is known to be symmetric, for half the work.
+pub(crate) fn symmetric_product(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
+    use BlockStructure::{Rectangular, TriangularLower};
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    let upper = view_mut(&mut out).transpose_mut();
+    let (left, right) = (view(b).transpose(), view(a).transpose());
+    triangular::matmul(upper, TriangularLower, Accum::Replace, left, Rectangular, right, Rectangular, 1.0, Par::Seq);
+    mirrored(out)
+}
+
+/// The symmetric matrix with these entries on and above the diagonal.
+fn mirrored(mut matrix: Array2<f64>) -> Array2<f64> {
+    let n = matrix.nrows();
+    let flat = matrix.as_slice_mut().expect("in standard layout");
+    for i in 1..n {
+        let (above, row) = flat.split_at_mut(i * n);
+        row.iter_mut().zip(above[i..].iter().step_by(n)).for_each(|(entry, mirror)| *entry = *mirror);
+    }
+    matrix
 }
 
 /// out += scale · a·b.
@@ -215,12 +237,7 @@ impl Cholesky {
             Par::Seq,
             MemStack::new(&mut scratch),
         );
-        for i in 0..n {
-            for j in 0..i {
-                inverse[(i, j)] = inverse[(j, i)];
-            }
-        }
-        inverse
+        mirrored(inverse)
     }
 }
 

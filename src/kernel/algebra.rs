@@ -95,7 +95,13 @@ impl Kernel {
         Self::leaf_of(Family::Categorical)
     }
 
-    /// Searches for the smoothness, a second scale, periods and a trend. [`Posterior::kernel`](crate::Posterior::kernel)
+    /// The kernel for a table: a Matérn-3/2 and a Matérn-1/2 scale, on learned monotone warps of the numbers and three
+    /// learned directions among them, with one lengthscale for each category. It is learned by the leave-one-out loss.
+    pub fn tabular() -> Self {
+        Self::new(Node::tabular(&[]))
+    }
+
+    /// Searches for the smoothness, a second scale, periods and a trend, and on a table tries [`Kernel::tabular`]. [`Posterior::kernel`](crate::Posterior::kernel)
     /// and [`Posterior::trend`](crate::Posterior::trend) give the choice.
     pub fn auto() -> Self {
         Self { is_auto: true, name: "auto".into(), ..Self::default() }

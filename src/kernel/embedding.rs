@@ -152,21 +152,50 @@ impl Embedding {
         out.into()
     }
 
+    /// Adds a gradient in the hyperparameters to `out`, from that in the real coordinates of each row of `x`, which are
+    /// `points`. The function must not change when all rows move alike.
+    pub fn pull_back_to_parameters(
+        &self,
+        x: &ArrayRef2<f64>,
+        points: &Points,
+        gradient: &ArrayRef2<f64>,
+        out: &mut [f64],
+    ) {
+        let structure = &*self.structure;
+        let mut all = vec![0.0; structure.features()];
+        for ((x, z), gradient) in x.rows().into_iter().zip(points.coordinates.rows()).zip(gradient.rows()) {
+            all.fill(0.0);
+            for ((&(feature, scale), derivative), z) in structure.coordinates.iter().zip(gradient).zip(z) {
+                all[feature] += derivative / self.divisor(scale);
+                if let Scale::Learned(lengthscale) = scale {
+                    out[lengthscale] -= derivative * z;
+                }
+            }
+            let x = x.to_vec();
+            structure
+                .maps
+                .iter()
+                .for_each(|(map, features)| map.pull_back_to_parameters(self, &x, &all[features.clone()], out));
+        }
+    }
+
     /// For each of these coordinates and each parameter of its map: the coordinate, the parameter's number, and the
     /// coordinate's derivative in that parameter's logarithm at each row of `x`.
     pub fn tangents(&self, x: &ArrayRef2<f64>, coordinates: Range<usize>) -> Vec<(usize, usize, Array1<f64>)> {
         let mut found = Vec::new();
         for (map, features) in &self.structure.maps {
-            let mut all = vec![0.0; features.len()];
-            for (parameter, k) in
-                map.parameters().flat_map(|parameter| coordinates.clone().map(move |k| (parameter, k)))
-            {
+            for k in coordinates.clone().filter(|&k| features.contains(&self.structure.coordinates[k].0)) {
                 let (feature, scale) = self.structure.coordinates[k];
-                let at_row = |x: ArrayView1<'_, f64>| {
-                    map.tangent(self, &x.to_vec(), parameter, &mut all);
-                    all[feature - features.start] / self.divisor(scale)
-                };
-                found.extend(features.contains(&feature).then(|| (k, parameter, x.map_axis(Axis(1), at_row))));
+                let gradient =
+                    Vec::from_iter(features.clone().map(|at| f64::from(at == feature) / self.divisor(scale)));
+                for parameter in map.parameters() {
+                    let at_row = |x: ArrayView1<'_, f64>| {
+                        let mut out = vec![0.0; self.values.len()];
+                        map.pull_back_to_parameters(self, &x.to_vec(), &gradient, &mut out);
+                        out[parameter]
+                    };
+                    found.push((k, parameter, x.map_axis(Axis(1), at_row)));
+                }
             }
         }
         found
@@ -187,7 +216,13 @@ impl Embedding {
                 Role::Length(k) | Role::Gap(k) => (k, value),
                 Role::Chord(k) => (k, value / EARTH_RADIUS.to_radians()),
                 Role::Period(k) => (k, value * self.values[at - 1].min(1.0) / TAU),
-                Role::Width | Role::Shape | Role::Variance => continue,
+                Role::Warped(k) => (k, value * structure.inputs.knots[k].unit().unwrap_or(1.0)),
+                Role::Width
+                | Role::Shape
+                | Role::Variance
+                | Role::Direction(_)
+                | Role::Rise(..)
+                | Role::Loading(..) => continue,
             };
             least[k] = least[k].min(scale);
         }
@@ -203,7 +238,7 @@ impl Embedding {
 fn code(column: &Input, x: ArrayView1<'_, f64>) -> f64 {
     match column.nature {
         Nature::OneHot => column.places.clone().take_while(|&k| x[k] != 1.0).count() as f64,
-        Nature::Number | Nature::Logarithm | Nature::Date | Nature::Code => x[column.places.start],
+        Nature::Number | Nature::Logarithm | Nature::Date | Nature::Indicator | Nature::Code => x[column.places.start],
     }
 }
 

@@ -6,6 +6,9 @@ use super::{Profile, Setting};
 use crate::points::Overlap;
 use crate::text::exact;
 
+/// The name of [`Node::tabular`].
+pub(super) const TABULAR: &str = "tabular";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
     Stationary(Profile),
@@ -35,7 +38,8 @@ impl Family {
 
     pub fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::Stationary(_) | Self::Categorical => &["lengthscale", "variance"],
+            Self::Stationary(_) => &["lengthscale", "variance", "warp", "directions", "loadings"],
+            Self::Categorical => &["lengthscale", "variance"],
             Self::Similarity(_) | Self::Linear => &["variance"],
             Self::Rational => &["lengthscale", "shape", "variance"],
             Self::Periodic => &["period", "lengthscale", "variance"],
@@ -50,6 +54,16 @@ pub(crate) struct Span {
     pub last: Option<String>,
 }
 
+/// Whether a leaf's numbers go through a learned warp. Its categories are then one coordinate each.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Warping {
+    #[default]
+    None,
+    Own,
+    /// It has the warp and the directions of the last leaf before it that has its own.
+    Shared,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Leaf {
     pub family: Family,
@@ -62,6 +76,11 @@ pub(crate) struct Leaf {
     pub variance: Setting,
     pub period: Setting,
     pub shape: Setting,
+    pub warping: Warping,
+    pub directions: usize,
+    /// The factors of a warp's rises, and the loadings of its directions. Each list is whole and fixed, or empty.
+    pub rises: Vec<f64>,
+    pub loadings: Vec<f64>,
     /// Whether a value was written with a unit of time.
     pub timed: bool,
 }
@@ -76,6 +95,10 @@ impl Leaf {
             variance: Setting::Free,
             period: Setting::Free,
             shape: Setting::Free,
+            warping: Warping::None,
+            directions: 0,
+            rises: Vec::new(),
+            loadings: Vec::new(),
             timed: false,
         }
     }
@@ -86,7 +109,12 @@ impl Leaf {
 
     /// The leaf with its columns and no values.
     pub fn bare(&self) -> Self {
-        Self { columns: self.columns.clone(), ..Self::new(self.family) }
+        Self {
+            columns: self.columns.clone(),
+            warping: self.warping,
+            directions: self.directions,
+            ..Self::new(self.family)
+        }
     }
 
     /// The keys that have been given, with their values.
@@ -111,6 +139,23 @@ pub(crate) enum Node {
 }
 
 impl Node {
+    /// The kernel for a table: a smooth scale and a rough one, on one warp of these columns.
+    pub fn tabular(columns: &[Span]) -> Self {
+        let leaf = |profile, warping, directions| {
+            Self::Leaf(Leaf {
+                columns: columns.to_vec(),
+                warping,
+                directions,
+                ..Leaf::new(Family::Stationary(profile))
+            })
+        };
+        leaf(Profile::Matern32, Warping::Own, 3).plus(leaf(Profile::Matern12, Warping::Shared, 0))
+    }
+
+    pub fn has_warp(&self) -> bool {
+        self.leaves().iter().any(|leaf| leaf.warping != Warping::None)
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self::Sum([self, other].iter().flat_map(Self::summands).cloned().collect())
     }
@@ -189,8 +234,19 @@ impl Display for Leaf {
             [one] => format!("{key}={}", written(one)),
             _ => format!("{key}=[{}]", values.iter().map(written).collect::<Vec<_>>().join(", ")),
         });
-        let arguments: Vec<String> =
-            columns.chain(self.shares_lengthscale.then(|| "lengthscale=shared".into())).chain(values).collect();
+        let list = |values: &[f64]| format!("[{}]", Vec::from_iter(values.iter().copied().map(exact)).join(", "));
+        let of_warp = [
+            match self.warping {
+                Warping::None => None,
+                Warping::Own if self.rises.is_empty() => Some("warp=auto".into()),
+                Warping::Own => Some(format!("warp={}", list(&self.rises))),
+                Warping::Shared => Some("warp=shared".into()),
+            },
+            (self.directions > 0).then(|| format!("directions={}", self.directions)),
+            (!self.loadings.is_empty()).then(|| format!("loadings={}", list(&self.loadings))),
+        ];
+        let shared = self.shares_lengthscale.then(|| "lengthscale=shared".into());
+        let arguments: Vec<String> = columns.chain(shared).chain(values).chain(of_warp.into_iter().flatten()).collect();
         f.write_str(self.family.name())?;
         if arguments.is_empty() { Ok(()) } else { write!(f, "({})", arguments.join(", ")) }
     }
@@ -200,6 +256,7 @@ impl Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (parts, sign) = match self {
             Self::Leaf(leaf) => return leaf.fmt(f),
+            Self::Sum(_) if *self == Self::tabular(&[]) => return f.write_str(TABULAR),
             Self::Sum(parts) => (parts, " + "),
             Self::Product(parts) => (parts, " * "),
         };

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use ndarray::ArrayRef2;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Family, Leaf};
+use super::{Family, Knots, Leaf};
 use crate::choice::named;
 use crate::error::{Result, invalid, require};
 use crate::names::{find, numbered};
@@ -37,6 +39,8 @@ pub(crate) enum Nature {
     Number,
     Logarithm,
     Date,
+    /// 1 where the number before it is missing, and otherwise 0.
+    Indicator,
     /// An input for each level.
     OneHot,
     Code,
@@ -65,6 +69,9 @@ pub(crate) struct Inputs {
     /// The inputs that are longitude and latitude.
     pub sphere: Option<[usize; 2]>,
     pub trend: Option<Trend>,
+    /// One for each input if the kernel has a warp, placed when the model was first fitted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub knots: Vec<Knots>,
 }
 
 impl Inputs {
@@ -76,6 +83,12 @@ impl Inputs {
             nature: if k + levels < count { Nature::Number } else { Nature::Code },
         };
         Self { columns: numbered(count).enumerate().map(input).collect(), sizes: vec![1.0; count], ..Self::default() }
+    }
+
+    /// These inputs, with knots for a warp of these rows.
+    pub fn with_knots(self, x: &ArrayRef2<f64>) -> Self {
+        let of = |k: usize| if self.owner(k).nature.is_category() { Knots::default() } else { Knots::new(x.column(k)) };
+        Self { knots: (0..x.ncols()).into_par_iter().map(of).collect(), ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -93,6 +106,7 @@ impl Inputs {
             && self.len() == count
             && self.sizes.len() == count
             && self.sizes.iter().all(|&size| size > 0.0)
+            && self.knots.iter().all(Knots::is_sound)
             && self.sphere.iter().flatten().all(|&k| k < count)
     }
 
@@ -151,6 +165,12 @@ impl Inputs {
                 require!(!taken[at], "the kernel's {family} names '{}' twice; name it once", names[at]);
                 taken[at] = true;
                 chosen.push(&self.columns[at]);
+            }
+            // A distance needs to know where a number is missing.
+            let indicator = self.columns.get(last + 1).filter(|column| column.nature == Nature::Indicator);
+            if let (Some(indicator), Family::Stationary(_) | Family::Rational) = (indicator, leaf.family) {
+                taken[last + 1] = true;
+                chosen.push(indicator);
             }
         }
         Ok(chosen)

@@ -23,8 +23,8 @@ pub(crate) trait InputMap: std::fmt::Debug + Send + Sync {
         0..0
     }
 
-    /// The features' derivatives in the logarithm of one of those.
-    fn tangent(&self, _at: &Embedding, _x: &[f64], _parameter: usize, _features: &mut [f64]) {}
+    /// [`Self::pull_back`] to the hyperparameters, or to the logarithms of the positive ones. `out` has them all.
+    fn pull_back_to_parameters(&self, _at: &Embedding, _x: &[f64], _gradient: &[f64], _out: &mut [f64]) {}
 
     /// Projects synthetic features onto the set that real inputs map to, and returns whether it did. A feature that no
     /// coordinate reads is NaN.
@@ -89,9 +89,9 @@ impl InputMap for Circle {
         self.period..self.period + 1
     }
 
-    fn tangent(&self, at: &Embedding, x: &[f64], _: usize, features: &mut [f64]) {
+    fn pull_back_to_parameters(&self, at: &Embedding, x: &[f64], gradient: &[f64], out: &mut [f64]) {
         let (turns, (sin, cos)) = self.phase(at, x);
-        features.copy_from_slice(&[TAU * turns * sin, -TAU * turns * cos]);
+        out[self.period] += TAU * turns * (gradient[0] * sin - gradient[1] * cos);
     }
 
     fn project(&self, features: &mut [f64]) -> bool {

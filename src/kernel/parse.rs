@@ -8,9 +8,9 @@
 //! value    = "auto" | NUMBER [ ":" NUMBER ]
 //! ```
 
-use super::expression::{Span, is_plain};
+use super::expression::{Span, TABULAR, is_plain};
 use super::structure::MOST_LEAVES;
-use super::{Family, Leaf, Node, Setting};
+use super::{Family, Leaf, Node, Profile, Setting, Warping};
 use crate::error::{Error, Result, invalid};
 use crate::text::{label, printable};
 
@@ -19,6 +19,7 @@ pub(crate) const YEAR: f64 = 365.25;
 const UNITS: [(&str, f64, f64); 6] =
     [("min", 1.0, 1440.0), ("s", 1.0, 86_400.0), ("h", 1.0, 24.0), ("d", 1.0, 1.0), ("w", 7.0, 1.0), ("y", YEAR, 1.0)];
 const MOST_DEPTH: usize = 32;
+const MOST_DIRECTIONS: usize = 32;
 /// Far more than a model takes. Parsing stops here, since its time grows with the square of their number.
 const MOST_PARSED_LEAVES: usize = 256;
 /// Characters that a message shows on each side of a mistake.
@@ -103,7 +104,11 @@ impl<'a> Parser<'a> {
         if self.leaves > MOST_PARSED_LEAVES {
             return Err(self.mistake(self.rest, &format!("there are too many leaves; use at most {MOST_LEAVES}")));
         }
-        let mut leaf = Leaf::new(self.family()?);
+        let start = self.rest;
+        let name = self.word();
+        let is_tabular = name.eq_ignore_ascii_case(TABULAR);
+        let mut leaf =
+            Leaf::new(if is_tabular { Family::Stationary(Profile::Matern32) } else { self.family(start, name)? });
         if self.eat("(") {
             let mut keys = Vec::new();
             while !self.eat(")") {
@@ -116,14 +121,22 @@ impl<'a> Parser<'a> {
                 }
             }
         }
-        Ok(Node::Leaf(leaf))
+        if !is_tabular {
+            return Ok(Node::Leaf(leaf));
+        }
+        let node = Node::tabular(&leaf.columns);
+        if leaf != (Leaf { columns: leaf.columns.clone(), ..Leaf::new(leaf.family) }) {
+            let leaves = Vec::from_iter(node.leaves().iter().map(ToString::to_string)).join(" + ");
+            return Err(
+                self.mistake(start, &format!("tabular takes columns alone; give values to the leaves of {leaves}"))
+            );
+        }
+        Ok(node)
     }
 
-    fn family(&mut self) -> Result<Family> {
-        let start = self.rest;
-        let name = self.word();
+    fn family(&self, start: &str, name: &str) -> Result<Family> {
         Family::all().find(|family| family.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names = Family::all().map(Family::name).collect::<Vec<_>>().join(", ");
+            let names = Family::all().map(Family::name).chain([TABULAR]).collect::<Vec<_>>().join(", ");
             let reason = match name {
                 "" => format!("a kernel's name belongs here; choose from {names}"),
                 "auto" => "auto chooses the whole kernel, so it stands alone".into(),
@@ -174,6 +187,11 @@ impl<'a> Parser<'a> {
             keys.push(name);
             return Ok(());
         }
+        if ["warp", "directions", "loadings"].contains(&&*name) {
+            self.of_warp(leaf, &name)?;
+            keys.push(name);
+            return Ok(());
+        }
         let list = self.rest;
         let may_be_time = name == "period" || (name == "lengthscale" && leaf.family != Family::Periodic);
         let mut values = Vec::new();
@@ -192,6 +210,39 @@ impl<'a> Parser<'a> {
             _ => return Err(self.mistake(list, &format!("there is one {name} for all columns; give one value"))),
         }
         keys.push(name);
+        Ok(())
+    }
+
+    /// The value of one of a warp's keys.
+    fn of_warp(&mut self, leaf: &mut Leaf, key: &str) -> Result<()> {
+        let start = self.rest;
+        match key {
+            "directions" => {
+                let count = self.word().parse().ok().filter(|&count| count <= MOST_DIRECTIONS);
+                let reason = format!("a whole number of up to {MOST_DIRECTIONS} belongs here");
+                leaf.directions = count.ok_or_else(|| self.mistake(start, &reason))?;
+            }
+            "warp" if self.eat("shared") => leaf.warping = Warping::Shared,
+            "warp" if self.eat("auto") => leaf.warping = Warping::Own,
+            _ => {
+                self.expect("[", "a list of numbers in [ ] belongs here; a warp may also be auto or shared")?;
+                let mut values = Vec::new();
+                while values.is_empty() || self.eat(",") {
+                    values.push(self.number(&mut None)?);
+                }
+                self.expect("]", "a comma or a closing ] belongs here")?;
+                if values
+                    .iter()
+                    .any(|&value| value.is_nan() || value.abs() > 1e100 || (key == "warp" && value < 1e-100))
+                {
+                    return Err(self.mistake(start, "these must be finite, and a warp's must be positive"));
+                }
+                match key {
+                    "warp" => (leaf.warping, leaf.rises) = (Warping::Own, values),
+                    _ => leaf.loadings = values,
+                }
+            }
+        }
         Ok(())
     }
 

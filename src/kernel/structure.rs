@@ -6,8 +6,11 @@
 use std::ops::Range;
 
 use super::maps::{Circle, Globe, Identity, InputMap};
-use super::{Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend};
-use crate::error::{Result, require};
+use super::warp::InputWarp;
+use super::{
+    Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend, Warping,
+};
+use crate::error::{Result, invalid, require};
 
 pub(super) const MOST_LEAVES: usize = 16;
 const MOST_TERMS: usize = 32;
@@ -26,6 +29,13 @@ pub(crate) enum Role {
     Period(usize),
     Shape,
     Variance,
+    /// The lengthscale of a warped input, and that of the direction with this number. Neither has a unit.
+    Warped(usize),
+    Direction(usize),
+    /// The factor of the rise of an input's warp in this segment.
+    Rise(usize, usize),
+    /// An input's weight in this direction, of either sign.
+    Loading(usize, usize),
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +93,8 @@ pub(crate) struct Structure {
     /// The coordinates that the trend is a polynomial in.
     pub trended: Vec<usize>,
     pub covariance: Covariance,
+    /// The last warp's inputs, and its features, of which the last are its directions.
+    warp: Option<(Vec<usize>, Range<usize>)>,
 }
 
 impl Structure {
@@ -97,7 +109,7 @@ impl Structure {
         );
         let columns = leaves.iter().map(|leaf| inputs.of(leaf)).collect::<Result<Vec<_>>>()?;
         let is_simple = match leaves[..] {
-            [Leaf { family: Family::Stationary(_), .. }] => {
+            [Leaf { family: Family::Stationary(_), warping: Warping::None, .. }] => {
                 columns[0].iter().flat_map(|column| column.places.clone()).eq(0..inputs.len())
             }
             [Leaf { family: Family::Similarity(_), columns, .. }] => columns.is_empty(),
@@ -116,10 +128,16 @@ impl Structure {
             counted: Vec::new(),
             trended: Vec::new(),
             covariance: Covariance::Stationary(Profile::Rbf),
+            warp: None,
         };
         structure.add_map(Identity, inputs.len());
         inputs.sphere.map(|both| structure.add_map(Globe(both), 3));
         leaves.iter().zip(&columns).try_for_each(|(leaf, columns)| structure.add_leaf(leaf, columns))?;
+        let mut periods = structure.hyperparameters.iter().filter(|of| matches!(of.role, Role::Period(_)));
+        require!(
+            !node.has_warp() || periods.all(|of| of.setting.fixed().is_some()),
+            "a kernel with a warp cannot search for a period; give each one, as in periodic(t, period=1y)"
+        );
         structure.add_trend()?;
         structure.covariance = structure.join_factors()?;
         Ok(structure)
@@ -169,7 +187,7 @@ impl Structure {
                 None => axes.push(vec![(k, lengthscale)]),
             }
         }
-        (decays && self.levels.is_empty() && !axes.is_empty()).then_some(axes)
+        (decays && self.warp.is_none() && self.levels.is_empty() && !axes.is_empty()).then_some(axes)
     }
 
     fn add_leaf(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<()> {
@@ -177,7 +195,9 @@ impl Structure {
         let [first, reals, levels] = [self.hyperparameters.len(), self.coordinates.len(), self.levels.len()];
         let places = || columns.iter().flat_map(|column| column.places.clone());
         let mut norm = 1.0;
+        let mut own_warp = None;
         match leaf.family {
+            Family::Stationary(_) if leaf.warping != Warping::None => own_warp = self.add_warped(leaf, columns)?,
             Family::Stationary(_) | Family::Rational | Family::Categorical => {
                 columns.iter().for_each(|column| self.add_distance(column, leaf.family == Family::Categorical));
             }
@@ -204,6 +224,7 @@ impl Structure {
         let lengthscales = first..self.hyperparameters.len();
         let settings = lengthscale_settings(leaf, columns, lengthscales.len())?;
         self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
+        own_warp.map_or(Ok(()), |warp| self.add_warp(leaf, warp))?;
         let others = [
             (leaf.family == Family::Periodic).then(|| (Role::Period(columns[0].places.start), &leaf.period)),
             (leaf.family == Family::Rational).then_some((Role::Shape, &leaf.shape)),
@@ -225,6 +246,59 @@ impl Structure {
         Ok(())
     }
 
+    /// Adds the lengthscales and the coordinates of a leaf with a warp, and returns that warp if it is a new one.
+    fn add_warped(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<Option<InputWarp>> {
+        require!(self.inputs.knots.len() == self.inputs.len(), "the kernel has a warp, and the inputs have no knots");
+        let numbers = Vec::from_iter(columns.iter().copied().filter(|column| InputWarp::takes(&self.inputs, column)));
+        let inputs = Vec::from_iter(numbers.iter().map(|column| column.places.start));
+        let directions = InputWarp::directions_of(inputs.len(), leaf.directions);
+        if leaf.warping == Warping::Own {
+            self.warp = Some((inputs.clone(), self.features()..self.features() + inputs.len() + directions));
+        }
+        let shared = self.warp.as_ref().filter(|warp| warp.0 == inputs).map(|warp| warp.1.clone());
+        let mut features = shared.ok_or_else(|| {
+            invalid!("warp=shared needs an earlier leaf with a warp of the same numbers; write warp=auto in its place")
+        })?;
+        let mut add = |structure: &mut Self, role| {
+            let lengthscale = structure.add(role);
+            structure.coordinates.extend(features.next().map(|feature| (feature, Scale::Learned(lengthscale))));
+        };
+        for column in columns {
+            match inputs.contains(&column.places.start) {
+                true => add(self, Role::Warped(column.places.start)),
+                false => self.add_distance(column, column.nature.is_category()),
+            }
+        }
+        let count = self.warp.as_ref().map_or(0, |warp| warp.1.len()) - inputs.len();
+        (0..count).for_each(|direction| add(self, Role::Direction(direction)));
+        let is_new = leaf.warping == Warping::Own && !numbers.is_empty();
+        Ok(is_new.then(|| InputWarp::new(&self.inputs, &numbers, directions, self.hyperparameters.len())))
+    }
+
+    /// Adds a warp's map and its hyperparameters.
+    fn add_warp(&mut self, leaf: &Leaf, warp: InputWarp) -> Result<()> {
+        let rises = warp.numbers.iter().flat_map(|of| (0..of.rises.len()).map(|segment| Role::Rise(of.input, segment)));
+        let loadings =
+            (0..warp.directions).flat_map(|at| warp.numbers.iter().map(move |of| Role::Loading(of.input, at)));
+        for (key, roles, given) in
+            [("warp", Vec::from_iter(rises), &leaf.rises), ("loadings", loadings.collect(), &leaf.loadings)]
+        {
+            require!(
+                given.is_empty() || given.len() == roles.len(),
+                "the kernel's {key} has {} values, and these rows need {}; values suit the rows that they were learned from, so omit them",
+                given.len(),
+                roles.len()
+            );
+            for (place, role) in roles.into_iter().enumerate() {
+                let at = self.add(role);
+                self.hyperparameters[at].setting = given.get(place).copied().map_or(Setting::Free, Setting::at);
+            }
+        }
+        let count = warp.numbers.len() + warp.directions;
+        self.add_map(warp, count);
+        Ok(())
+    }
+
     /// Adds a column to a leaf of distance.
     fn add_distance(&mut self, column: &Input, as_levels: bool) {
         if as_levels || column.nature == Nature::Code {
@@ -239,7 +313,8 @@ impl Structure {
 
     /// The inputs that a trend may slope along.
     pub fn numbers(&self) -> Vec<usize> {
-        let columns = self.inputs.columns.iter().filter(|column| !column.nature.is_category() && !self.holds_counts());
+        let is_number = |column: &&Input| !column.nature.is_category() && column.nature != Nature::Indicator;
+        let columns = self.inputs.columns.iter().filter(is_number).filter(|_| !self.holds_counts());
         columns.map(|column| column.places.start).filter(|k| !self.counted.contains(k)).collect()
     }
 
@@ -372,10 +447,17 @@ impl Structure {
         let mut node = self.node.bare();
         let mut leaves = node.leaves_mut();
         leaves[0].variance = Setting::at(signal_variance);
-        for (of, value) in self.hyperparameters.iter().zip(values.iter().copied().map(Setting::at)) {
-            let leaf = &mut leaves[of.leaf];
+        for (of, &number) in self.hyperparameters.iter().zip(values) {
+            let (leaf, value) = (&mut leaves[of.leaf], Setting::at(number));
             match of.role {
-                Role::Length(_) | Role::Chord(_) | Role::Gap(_) | Role::Width => leaf.lengthscales.push(value),
+                Role::Length(_)
+                | Role::Chord(_)
+                | Role::Gap(_)
+                | Role::Width
+                | Role::Warped(_)
+                | Role::Direction(_) => leaf.lengthscales.push(value),
+                Role::Rise(..) => leaf.rises.push(number),
+                Role::Loading(..) => leaf.loadings.push(number),
                 Role::Period(_) => leaf.period = value,
                 Role::Shape => leaf.shape = value,
                 Role::Variance => leaf.variance = value,
@@ -396,6 +478,14 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
     require!(
         !leaf.shares_lengthscale || leaf.family.keys().contains(&"lengthscale"),
         "the {family} kernel has no lengthscale; omit it"
+    );
+    require!(
+        leaf.warping == Warping::Own || (leaf.directions == 0 && leaf.loadings.is_empty()),
+        "directions belong to a leaf with a warp of its own; add warp=auto, or omit them"
+    );
+    require!(
+        !leaf.timed || leaf.warping == Warping::None,
+        "a warped input's lengthscale has no unit; give a plain number"
     );
     require!(
         !leaf.timed || columns.iter().any(|column| column.nature == Nature::Date),
@@ -421,7 +511,7 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
             Nature::Logarithm => "on a log scale",
             Nature::OneHot => "a category",
             Nature::Code => "a category of over 1,000 levels",
-            Nature::Number | Nature::Date => "on the sphere",
+            Nature::Number | Nature::Date | Nature::Indicator => "on the sphere",
         };
         require!(
             suits,
@@ -440,7 +530,7 @@ fn lengthscale_settings(leaf: &Leaf, columns: &[&Input], count: usize) -> Result
         given if given.len() == count => given.to_vec(),
         given => {
             require!(
-                given.len() == columns.len(),
+                given.len() == columns.len() && leaf.warping == Warping::None,
                 "{} lengthscales were given for {count} inputs; give one for all, or one for each",
                 given.len()
             );

@@ -88,7 +88,7 @@ impl Block {
             let rows =
                 rows.map(|row| Measurement { y: (row.y - origin) / scale, noise: row.noise / scale / scale, ..row });
             return Ok(Self {
-                known_noise: known_noise.iter().map(|noise| noise / scale / scale).collect(),
+                known_noise: (0..data.len()).map(|row| known_noise[row] / data.weight(row) / scale / scale).collect(),
                 ..block(data.x.clone(), rows.collect(), vec![Repeats::default(); data.len()])
             });
         }
@@ -99,11 +99,15 @@ impl Block {
         });
         let embedding = Embedding::new(&data.structure, &data.x, values.collect());
         let points = embedding.apply_checked(data.x.clone())?;
-        let (system, merge) = System::new(&embedding, &points, data.noise_or(variance), variance);
+        let mean_weight = data.mean_weight();
+        let (system, merge) = System::new(&embedding, &points, data.noise_or(variance * mean_weight), variance);
         let targets = merge.average(&((&data.targets() - parameters.origin) / parameters.scale))?;
-        let rows = targets.iter().zip(&system.noise).map(|(&y, &noise)| Measurement { y, noise, exposure: 1.0 });
+        let mut weights = vec![0.0; merge.support.len()];
+        merge.position.iter().enumerate().for_each(|(row, &at)| weights[at as usize] += data.weight(row) / mean_weight);
+        let rows = targets.iter().zip(&system.noise).zip(weights);
+        let rows = rows.map(|((&y, &noise), weight)| Measurement { y, noise, exposure: 1.0, weight });
         let mut repeats = data.repeats(&merge.support, &merge.position);
-        repeats.iter_mut().for_each(|row| row.scatter /= variance);
+        repeats.iter_mut().for_each(|row| row.scatter /= variance * mean_weight);
         Ok(block(data.x.select(&merge.support), rows.collect(), repeats))
     }
 
@@ -113,6 +117,11 @@ impl Block {
 
     pub fn len(&self) -> usize {
         self.rows.len()
+    }
+
+    /// A row, with its learned noise times this factor.
+    pub fn measurement(&self, row: usize, noise_factor: f64) -> Measurement {
+        Measurement { noise: self.rows[row].noise * noise_factor + self.known_noise[row], ..self.rows[row] }
     }
 
     /// The number of observations in the block, counting repeated inputs.
@@ -222,15 +231,13 @@ impl Block {
             Ok::<Vec<Normal>, ()>((0..sites.len()).map(cavity).collect())
         };
         let cavities = sites.converge(sites.schedule.block_tolerance, solve).ok()?;
-        let each = || rows.iter().zip(&sites.states).zip(&cavities);
-        scaled.log_normaliser = each().map(|((&row, &state), &cavity)| model.objective(row, state, cavity)).sum();
+        scaled.log_normaliser = sites.objective(&cavities);
         if model.has_noise() {
             scaled.learned_noise =
                 (&scaled.noise - jitter) * learned / noise.mapv(|noise| noise.max(f64::MIN_POSITIVE));
         } else {
             scaled.learned_noise.fill(0.0);
-            scaled.dispersion_derivatives =
-                each().map(|((&row, &state), &cavity)| model.dispersion_derivative(row, state, cavity)).collect();
+            scaled.dispersion_derivatives = sites.dispersion_derivatives(&cavities).into();
         }
         // The next θ starts one update further on.
         sites.update(&cavities, [0.0; 2]);

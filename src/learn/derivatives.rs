@@ -14,10 +14,10 @@ use crate::points::Points;
 /// One factor's matrices. Those that it has no use for are empty.
 #[derive(Default)]
 pub(super) struct Gram {
-    values: Array2<f64>,
-    derivatives: Array2<f64>,
+    pub values: Array2<f64>,
+    pub derivatives: Array2<f64>,
     /// The derivative in the logarithm of the shape.
-    by_shape: Array2<f64>,
+    pub by_shape: Array2<f64>,
 }
 
 fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
@@ -55,7 +55,11 @@ fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
 }
 
 /// The kernel matrix of these terms: the weighted sum of the products of their factors' matrices.
-fn combine(terms: impl Iterator<Item = (Vec<usize>, usize)>, grams: &[Gram], points: &Points) -> Array2<f64> {
+pub(super) fn combine(
+    terms: impl Iterator<Item = (Vec<usize>, usize)>,
+    grams: &[Gram],
+    points: &Points,
+) -> Array2<f64> {
     let mut out = Array2::zeros((points.len(), points.len()));
     let mut product = Array1::zeros(points.len());
     for (factors, weight) in terms {

@@ -3,8 +3,13 @@
 //! Small data uses the exact likelihood. Large data uses Vecchia's approximation, in which rows are ordered from coarse
 //! to fine, so that it sees every scale. It is a sum over groups of rows, and a bounded sample of those stands for all,
 //! so the cost barely grows with n. They are redrawn as the lengthscales change.
+//!
+//! A kernel with a warp is learned otherwise, as `stochastic` describes.
 
+mod adjoint;
+mod batch;
 mod block;
+mod calibration;
 mod curvature;
 mod derivatives;
 mod newton;
@@ -15,9 +20,12 @@ mod priors;
 mod refinement;
 mod search;
 mod starts;
+mod stochastic;
 mod variances;
 
-pub(crate) use search::search;
+pub(crate) use calibration::{calibrated, optimism};
+pub(crate) use periods::Cycle;
+pub(crate) use search::{search, seasons};
 pub(crate) use variances::{idle_variance_note, rescaled};
 
 use std::ops::Range;
@@ -108,6 +116,9 @@ pub(crate) fn learn(
     if let Some(values) = settings.fixed(&data.structure) {
         return Ok((values, None));
     }
+    let reweighted =
+        data.for_learning(if data.structure.node.has_warp() { 0 } else { SEARCH_ROWS }).filter(|_| peers.is_empty());
+    let data = reweighted.as_ref().unwrap_or(data);
     let parameters = Parameters::new(data, settings)?;
     if parameters.flat {
         context
@@ -116,7 +127,28 @@ pub(crate) fn learn(
         return Ok((parameters.values(&parameters.guess(1.0, 1.0, 0.01)), None));
     }
     let learner = Learner::new(context, data, peers, parameters)?;
+    if settings.is_draft {
+        return Ok((learner.parameters.values(&learner.draft()?), None));
+    }
+    if data.structure.node.has_warp() {
+        let values = learner.parameters.values(&learner.tune(learner.draft()?)?);
+        return Ok((calibrated(context, data, settings, values)?, None));
+    }
     learner.conclude(data, learner.learn(data)?, refinement)
+}
+
+/// The values that a draft of a kernel with a warp leads to.
+pub(crate) fn finish(
+    context: &Context<'_>,
+    data: &Observations,
+    settings: &Settings,
+    draft: &Hyperparameters,
+) -> Result<Hyperparameters> {
+    let reweighted = data.for_learning(0);
+    let rows = reweighted.as_ref().unwrap_or(data);
+    let learner = Learner::new(context, rows, &[], Parameters::new(rows, settings)?)?;
+    let theta = learner.tune(learner.parameters.theta(draft))?;
+    calibrated(context, data, settings, learner.parameters.values(&theta))
 }
 
 impl<'a> Learner<'a> {

@@ -172,7 +172,7 @@ impl Block {
 
 impl ScaledBlock {
     /// The objective without its data-fit term yᵀA⁻¹y.
-    fn complexity(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
+    pub fn complexity(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
         0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
             - self.log_normaliser

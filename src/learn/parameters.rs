@@ -18,6 +18,7 @@ use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, Role, Setting, Structure, on_globe};
 use crate::likelihood::{LatentMoments, Likelihood};
 use crate::observations::Observations;
+use crate::random::{gaussian, mix};
 
 /// How an entry of θ is initialised from a guess. A guess gives each leaf a variance and a *reach*, which is its
 /// lengthscale over the typical distance between rows.
@@ -100,16 +101,30 @@ impl Layout {
         let (length, reach, at_unit) =
             (Prior::Lengthscale { axes }, Start::Reach(of.leaf, axes.sqrt()), Start::At(0.0));
         let (lengths, unitless, large) = ((1e-6, longest), (1.0, 1.0), [false, true]);
+        if let Role::Loading(k, direction) = of.role {
+            // Directions that start alike would stay alike.
+            let start = Start::At(0.03 * gaussian(mix(k as u64, direction as u64)));
+            let parameter = Parameter::positive(&of.setting, 1.0, Prior::LOADING, start);
+            let bounds = of.setting.fixed().is_none().then_some((-100.0, 100.0));
+            self.push(Parameter { origin: Some(0.0), ..parameter }, bounds);
+            return Ok(());
+        }
         // The spread becomes the parameter's unit. It is zero if there is nothing to learn, and the size is then used.
         let ((size, spread), default, prior, start, may_end_at) = match of.role {
             Role::Length(k) => (spread_of(data, k)?, lengths, length, reach, large),
             Role::Chord(_) => ((EARTH_RADIUS, spread_on_globe(data)), lengths, length, reach, large),
             // Two levels are as far apart as two typical values of an input with unit spread.
             Role::Gap(k) => {
-                let start = if data.structure.is_simple { reach } else { Start::At(axes.sqrt().ln()) };
+                let start = if data.structure.is_simple || data.structure.node.has_warp() {
+                    reach
+                } else {
+                    Start::At(axes.sqrt().ln())
+                };
                 ((1.0, f64::from(spread_of(data, k)?.1 > 0.0)), lengths, length, start, large)
             }
             Role::Period(k) => (spread_of(data, k)?, lengths, Prior::Flat, at_unit, [false; 2]),
+            Role::Warped(_) | Role::Direction(_) => (unitless, lengths, length, reach, large),
+            Role::Rise(..) | Role::Loading(..) => (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2]),
             Role::Width => (unitless, (0.02, 100.0), Prior::SHAPE, at_unit, large),
             Role::Shape => (unitless, (0.01, 1e3), Prior::SHAPE, at_unit, large),
             Role::Variance => {
@@ -206,7 +221,8 @@ impl Parameters {
 
         let signal = Parameter::positive(&structure.signal_variance(), variance, Prior::SIGNAL, Start::Variance(0));
         let signal = layout.push(signal.clone(), Some(signal.bounds((1e-6, most_signal))));
-        let (unit, most_noise) = if likelihood.has_dispersion() { (1.0, 100.0) } else { (variance, 10.0) };
+        let (unit, most_noise) =
+            if likelihood.has_dispersion() { (1.0, 100.0) } else { (variance * data.mean_weight(), 10.0) };
         let noise = Parameter {
             may_end_at: [may_interpolate || likelihood.has_dispersion() || data.has_extra_noise, false],
             ..Parameter::positive(&settings.noise_variance, unit, Prior::Noise, Start::Noise)
@@ -223,7 +239,7 @@ impl Parameters {
         let mean = Parameter {
             origin: Some(origin),
             // Under a signal variance far above the targets', the likelihood hardly depends on the mean.
-            may_end_at: [may_interpolate; 2],
+            may_end_at: [may_interpolate || structure.node.has_warp(); 2],
             ..Parameter::positive(&settings.prior_mean, scale, Prior::Flat, Start::At(0.0))
         };
         let mean = layout.push(mean, Some(((low - origin) / scale, (high - origin) / scale)));
@@ -260,6 +276,13 @@ impl Parameters {
     pub fn freedom(&self) -> usize {
         let coefficients = self.trend.as_ref().map_or(0, |trend| trend.0.len());
         self.low.iter().zip(&self.high).filter(|(low, high)| low < high).count() + coefficients
+    }
+
+    /// About how many of the entries the data have determined. One that they leave open stays at its prior's centre, and
+    /// one that they determine lies about a prior std from it (MacKay 1992).
+    pub fn effective_freedom(&self, theta: &ArrayRef1<f64>) -> f64 {
+        let learned = self.all.iter().filter(|parameter| self.low[parameter.slot] < self.high[parameter.slot]);
+        learned.map(|parameter| parameter.prior.surprise(theta[parameter.slot]).powi(2).min(1.0)).sum()
     }
 
     pub fn clamp(&self, mut theta: Array1<f64>) -> Array1<f64> {

@@ -19,7 +19,7 @@ const MOST_CELLS: usize = 1 << 19;
 const PADDING: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cycle {
+pub(crate) struct Cycle {
     pub period: f64,
     /// The variance of its sine wave, in the target's unit squared.
     pub variance: f64,

@@ -42,8 +42,29 @@ pub(super) enum Prior {
 impl Prior {
     pub const SHAPE: Self = Self::Normal(LENGTHSCALE.1, LENGTHSCALE.1);
     pub const SIGNAL: Self = Self::Normal(SIGNAL_SPREAD, SIGNAL_SPREAD);
+    pub const RISE: Self = Self::Normal(0.3, 0.3);
+    pub const LOADING: Self = Self::Normal(0.25, 0.25);
     /// A summand may be small.
     pub const SUMMAND: Self = Self::Normal(3.0 * SIGNAL_SPREAD, SIGNAL_SPREAD);
+
+    /// Its width. It is infinite where there is no centre.
+    pub fn std(self) -> f64 {
+        match self {
+            Self::Flat | Self::Noise => f64::INFINITY,
+            Self::Lengthscale { .. } => LENGTHSCALE.1,
+            Self::Normal(below, above) => below.min(above),
+        }
+    }
+
+    /// An entry's distance from the prior's centre, in its stds. It is 1 where there is no centre.
+    pub fn surprise(self, entry: f64) -> f64 {
+        match self {
+            Self::Flat | Self::Noise => 1.0,
+            // A long lengthscale leaves its input out, and so fits nothing.
+            Self::Lengthscale { axes } => (entry - 0.5 * axes.ln() - LENGTHSCALE.0.ln()).min(0.0) / LENGTHSCALE.1,
+            Self::Normal(below, above) => entry / if entry < 0.0 { below } else { above },
+        }
+    }
 }
 
 /// The weights, for each row, of the restraint and of the priors. By default both are zero.

@@ -131,6 +131,7 @@ impl<'a> Searcher<'a> {
                 noise_variance: Setting::at(noise_variance),
                 prior_mean: Setting::at(prior_mean),
                 priors: false,
+                is_draft: false,
             };
             let start = parameters.theta(&rest.fixed(&valued).expect("a proposal has every value"));
             Ok((self.best.learner.with(parameters), start))
@@ -246,12 +247,12 @@ impl<'a> Searcher<'a> {
 }
 
 /// The cycles worth trying, with their inputs: the strongest first.
-fn seasons(data: &Observations, learner: &Learner<'_>) -> Result<Vec<(usize, Cycle)>> {
+pub(crate) fn seasons(context: &Context<'_>, data: &Observations) -> Result<Vec<(usize, Cycle)>> {
     let inputs = &data.structure.inputs;
     let numbers = data.structure.numbers();
     let mut found = Vec::new();
     for &k in numbers.iter().filter(|&&k| !inputs.is_on_globe(k)).take(SCALED_INPUTS) {
-        learner.has_time(0.0)?;
+        context.check_cancelled()?;
         let least =
             if numbers.len() <= FEW_INPUTS || inputs.owner(k).nature == Nature::Date { 0 } else { SEASON_VALUES };
         let all = cycles(data, k, [0.0, f64::INFINITY], least);
@@ -271,6 +272,21 @@ pub(crate) fn search(
     settings: &Settings,
     refinement: usize,
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    if let Some(mut reweighted) = data.for_learning(0) {
+        let found = search_rows(context, &mut reweighted, peers, settings, refinement)?;
+        data.structure = reweighted.structure;
+        return Ok(found);
+    }
+    search_rows(context, data, peers, settings, refinement)
+}
+
+fn search_rows(
+    context: &Context<'_>,
+    data: &mut Observations,
+    peers: &[Observations],
+    settings: &Settings,
+    refinement: usize,
+) -> Result<(Hyperparameters, Option<Conditioned>)> {
     let under_trend = &settings.under(data);
     let parameters = Parameters::new(data, under_trend)?;
     if parameters.flat {
@@ -284,7 +300,7 @@ pub(crate) fn search(
     plain.progress.1 = 0.2..1.0;
     let is_exact = plain.rows.len() <= EXACT_ROWS;
     let is_few = structure.numbers().len() <= FEW_INPUTS;
-    let mut seasons = seasons(data, &plain)?.into_iter().peekable();
+    let mut seasons = seasons(context, data)?.into_iter().peekable();
     let blocks = if is_exact {
         plain.whole()
     } else if plain.is_low_dimensional()

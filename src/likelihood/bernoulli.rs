@@ -35,8 +35,8 @@ impl ObservationModel for Bernoulli {
     }
 
     fn latent_moments(&self, rows: &[Measurement]) -> LatentMoments {
-        let ones = rows.iter().map(|row| row.y).sum::<f64>() + 0.5;
-        let zeros = rows.len() as f64 + 1.0 - ones;
+        let ones = rows.iter().map(|row| row.weight * row.y).sum::<f64>() + 0.5;
+        let zeros = rows.iter().map(|row| row.weight).sum::<f64>() + 1.0 - ones;
         LatentMoments::around((ones / zeros).ln(), 1.5, ones * zeros / (ones + zeros))
     }
 

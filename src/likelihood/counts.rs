@@ -26,7 +26,8 @@ fn log_rate(row: &Measurement) -> f64 {
 }
 
 fn mean_rate(rows: &[Measurement]) -> f64 {
-    (rows.iter().map(|row| row.y).sum::<f64>() + 0.5) / rows.iter().map(|row| row.exposure).sum::<f64>()
+    let total = |of: fn(&Measurement) -> f64| rows.iter().map(|row| row.weight * of(row)).sum::<f64>();
+    (total(|row| row.y) + 0.5) / total(|row| row.exposure)
 }
 
 pub(super) fn latent_moments(rows: &[Measurement]) -> LatentMoments {

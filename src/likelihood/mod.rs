@@ -178,6 +178,18 @@ pub(crate) fn exposure_refusal(exposure: f64) -> Option<String> {
     })
 }
 
+/// Why this cannot be a weight.
+pub(crate) fn weight_refusal(weight: f64) -> Option<String> {
+    let is_valid = weight == 0.0 || (1e-100..=1e100).contains(&weight);
+    (!is_valid).then(|| format!("the weight is {}, and must be finite and not negative; correct it", exact(weight)))
+}
+
+/// Checks the weights of this many rows.
+pub(crate) fn check_weights(weights: &[f64], rows: usize) -> Result<()> {
+    require!(weights.len() == rows, "there are {} weights for {rows} rows; give one for each row", weights.len());
+    check_rows(weights, weight_refusal)
+}
+
 /// Checks the exposures of this many rows.
 pub(crate) fn check_exposures(likelihood: Likelihood, exposures: &[f64], rows: usize) -> Result<()> {
     require!(

@@ -12,6 +12,8 @@ pub(crate) struct Measurement {
     pub noise: f64,
     /// What a count's rate is multiplied by. It is 1 where there is none.
     pub exposure: f64,
+    /// How many rows it counts as. Where there is a noise, a weight divides that instead.
+    pub weight: f64,
 }
 
 /// Rough figures for the latent function with its noise. Learning takes its units and bounds from them.

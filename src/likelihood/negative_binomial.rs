@@ -14,7 +14,7 @@ pub(super) struct NegativeBinomial;
 const LEAST_DISPERSION: f64 = 1e-8;
 
 /// log p(y | f) and its first three derivatives, as a function of f.
-fn derivatives(Measurement { y, noise, exposure }: Measurement) -> impl Fn(f64) -> Expectations {
+fn derivatives(Measurement { y, noise, exposure, .. }: Measurement) -> impl Fn(f64) -> Expectations {
     let size = noise.max(LEAST_DISPERSION).recip();
     // Two huge log gamma functions would cancel.
     let rising = if y > 1e6 * size.max(1.0) {
@@ -93,7 +93,7 @@ impl ObservationModel for NegativeBinomial {
     }
 
     fn log_density(&self, at: Predictive, y: f64) -> f64 {
-        tilt(at.latent(), 0.5, derivatives(Measurement { y, noise: at.noise, exposure: at.exposure }))[0]
+        tilt(at.latent(), 0.5, derivatives(Measurement { y, noise: at.noise, exposure: at.exposure, weight: 1.0 }))[0]
     }
 
     /// A count is at most y just when dμ is under the ratio of two gamma variables, with the shapes y + 1 and r.

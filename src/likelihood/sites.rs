@@ -1,6 +1,8 @@
 //! A *site* is a Gaussian measurement, with a target and a noise, that stands in for a row's true likelihood. A few
 //! numbers for each row, its *state*, fix it. A row's *cavity* is the posterior of f there given all the other sites.
 //! Solves and site updates take turns until the states stop moving.
+//!
+//! A row of weight w is w copies with one state. Together they are a site with a w-th of the noise.
 
 use super::quadrature::log_normal;
 use super::{Measurement, ObservationModel, Predictive};
@@ -118,18 +120,67 @@ impl<'a> Sites<'a> {
     }
 
     pub fn current(&self) -> Vec<Site> {
-        self.rows.iter().zip(&self.states).map(|(&row, &state)| self.model.site(row, state)).collect()
+        let of = |(&row, &state): (&Measurement, &State)| {
+            let site = self.model.site(row, state);
+            Site { noise: site.noise / row.weight, ..site }
+        };
+        self.rows.iter().zip(&self.states).map(of).collect()
+    }
+
+    /// The cavity of one of a row's copies, which has the others' sites. Under a weight below 1 it may be improper, which
+    /// variational sites can take, since they only multiply it by their own.
+    fn of_copy(&self, at: usize, cavity: Normal, may_be_improper: bool) -> Normal {
+        let row = self.rows[at];
+        if row.weight == 1.0 || (row.weight < 1.0 && !may_be_improper) {
+            return cavity;
+        }
+        let site = self.model.site(row, self.states[at]);
+        Site { noise: site.noise / (row.weight - 1.0), ..site }.marginal(cavity)
+    }
+
+    /// A term of [`ObservationModel`] for each row, summed over its copies.
+    fn terms(
+        &self,
+        cavities: &[Normal],
+        may_be_improper: bool,
+        term: impl Fn(Measurement, State, Normal) -> f64,
+    ) -> Vec<f64> {
+        let of = |(at, &row): (usize, &Measurement)| {
+            row.weight * term(row, self.states[at], self.of_copy(at, cavities[at], may_be_improper))
+        };
+        self.rows.iter().enumerate().map(of).collect()
+    }
+
+    /// The logarithm of the copies' densities over that of the one site that they make, summed over the rows.
+    fn merging(&self) -> f64 {
+        let weighted = self.rows.iter().zip(&self.states).filter(|(row, _)| row.weight != 1.0);
+        let of = |(&row, &state): (&Measurement, &State)| {
+            (row.weight - 1.0) * log_normal(0.0, self.model.site(row, state).noise.sqrt()) - 0.5 * row.weight.ln()
+        };
+        weighted.map(of).sum()
+    }
+
+    /// [`ObservationModel::objective`] of all the rows.
+    pub fn objective(&self, cavities: &[Normal]) -> f64 {
+        let terms =
+            self.terms(cavities, !self.model.is_binary(), |row, state, at| self.model.objective(row, state, at));
+        terms.iter().sum::<f64>() + self.merging()
+    }
+
+    pub fn dispersion_derivatives(&self, cavities: &[Normal]) -> Vec<f64> {
+        self.terms(cavities, true, |row, state, cavity| self.model.dispersion_derivative(row, state, cavity))
     }
 
     /// [`ObservationModel::update`] of each row. It says whether the moves were within the tolerance.
     pub fn update(&mut self, cavities: &[Normal], tolerance: Tolerance) -> bool {
         let [mut squares, mut most] = [0.0f64; 2];
-        for ((&row, state), &cavity) in self.rows.iter().zip(&mut self.states).zip(cavities) {
-            let moved = self.model.update(row, state, cavity, self.step);
-            squares += moved * moved;
+        for (at, &row) in self.rows.iter().enumerate() {
+            let cavity = self.of_copy(at, cavities[at], !self.model.is_binary());
+            let moved = self.model.update(row, &mut self.states[at], cavity, self.step);
+            squares += row.weight * moved * moved;
             most = most.max(moved.abs());
         }
-        let rms = (squares / self.rows.len() as f64).sqrt();
+        let rms = (squares / self.rows.iter().map(|row| row.weight).sum::<f64>()).sqrt();
         let change = if rms >= self.moves[0] { 0.7 } else { 1.1 };
         self.step = (change * self.step).clamp(self.schedule.least_step, self.schedule.first_step);
         self.moves = [rms, most];
@@ -157,12 +208,12 @@ impl<'a> Sites<'a> {
     /// What to add to the sites' Gaussian log marginal likelihood to get that of the observations, by the formula of
     /// expectation propagation, and how far that lies from the variational lower bound.
     pub fn log_normaliser(&self, cavities: &[Normal]) -> (f64, f64) {
-        let [mut estimate, mut bound] = [0.0; 2];
-        for ((&row, &state), &cavity) in self.rows.iter().zip(&self.states).zip(cavities) {
-            let site = self.model.site(row, state);
-            estimate += self.model.log_density(cavity.predictive(row), row.y) - site.log_density(cavity);
-            bound += self.model.lower_bound(row, state, cavity);
-        }
-        (estimate, (estimate - bound).abs())
+        let propagated = |row: Measurement, state: State, cavity: Normal| {
+            self.model.log_density(cavity.predictive(row), row.y) - self.model.site(row, state).log_density(cavity)
+        };
+        let estimate: f64 = self.terms(cavities, false, propagated).iter().sum();
+        let bound: f64 =
+            self.terms(cavities, true, |row, state, at| self.model.lower_bound(row, state, at)).iter().sum();
+        (estimate + self.merging(), (estimate - bound).abs())
     }
 }

@@ -1,5 +1,6 @@
 //! Choosing whatever the user left open. From the plainest model on, each change is kept only if it predicts left-out
 //! rows better: an extra noise, a transform or Student's noise, then the kernel's structure and a trend, and then a varying noise.
+//! `tabular` has the order for a table.
 
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use super::advice::has_wild_readings;
 use super::held_out::HeldOut;
 use super::job::Job;
 use super::shared::{Sharing, learn_shared};
+use super::tabular::{is_table, of_table};
 use crate::error::{Error, Result};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Inputs, Setting, Structure, Trend};
@@ -16,7 +18,7 @@ use crate::note::Note;
 use crate::solver::Context;
 
 /// The standard errors by which a change must win. A search has already paid for its parameters, so it must only not lose.
-const MARGIN: f64 = 1.0;
+pub(super) const MARGIN: f64 = 1.0;
 
 /// What is left to choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,20 +31,20 @@ pub(super) struct Open {
     pub extra_noise: bool,
 }
 
-struct Candidate<'a> {
-    job: Job<'a>,
-    values: Hyperparameters,
-    held_out: HeldOut,
+pub(super) struct Candidate<'a> {
+    pub job: Job<'a>,
+    pub values: Hyperparameters,
+    pub held_out: HeldOut,
 }
 
 impl<'a> Candidate<'a> {
-    fn scored(context: &Context<'_>, job: Job<'a>, values: Hyperparameters) -> Result<Self> {
+    pub fn scored(context: &Context<'_>, job: Job<'a>, values: Hyperparameters) -> Result<Self> {
         let held_out = HeldOut::new(context, (&job.data, &values), job.target())?;
         Ok(Self { job, values, held_out })
     }
 
     /// Learns a job that is on its latent scale, with a constant noise.
-    fn learn(context: &Context<'_>, mut job: Job<'a>) -> Result<Self> {
+    pub fn learn(context: &Context<'_>, mut job: Job<'a>) -> Result<Self> {
         let values = job.learn_kernel(context, &[], 0)?.0;
         // Later changes start from the transform and the kernel that this found.
         job.searches = false;
@@ -51,7 +53,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// The better of this and another job, which must win by `margin` standard errors. One that the data refuse loses.
-    fn or(self, context: &Context<'_>, other: Job<'a>, margin: f64) -> Result<Self> {
+    pub fn or(self, context: &Context<'_>, other: Job<'a>, margin: f64) -> Result<Self> {
         if context.engine.team.any(context.clock.past(TIME_SHARE))? {
             return Ok(self);
         }
@@ -83,6 +85,30 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
         context.engine.note(format!("over a tenth of the targets are exactly {value}, which a continuous model cannot match, so its intervals are rough"));
         open = Open { likelihood: false, transform: false, noise: false, ..open };
     }
+    let Candidate { mut job, mut values, held_out } = if (open.kernel || job.searches) && is_table(&job) {
+        of_table(context, Job { searches: false, ..job }, Open { kernel: true, ..open })?
+    } else {
+        with_kernel(context, with_form(context, job, open)?, open)?
+    };
+    let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE))?;
+    // A warp is not learned again under a varying noise, so that must be seen to keep the means.
+    let constant = (tries_noise && job.data.structure.node.has_warp()).then(|| (job.clone(), values.clone()));
+    if (tries_noise || job.target_options.noise == Noise::Varying) && job.learn_noise(context, &mut values)? {
+        let varying = Candidate::scored(context, job, values)?;
+        let is_worse = context.engine.team.any(!varying.held_out.has_usable_means(&held_out))?;
+        return Ok(match constant {
+            Some((job, values)) if is_worse => Candidate { job, values, held_out },
+            _ => varying,
+        });
+    }
+    if job.refinement > 0 {
+        values = job.learn_kernel(context, &[], job.refinement)?.0;
+    }
+    Ok(Candidate { job, values, held_out })
+}
+
+/// The job's kernel with the best of the extra noise, the transform and Student's noise.
+pub(super) fn with_form<'a>(context: &Context<'_>, mut job: Job<'a>, open: Open) -> Result<Candidate<'a>> {
     let on_latent_scale = |job: &Job<'a>| {
         let mut job = job.clone();
         job.transform();
@@ -108,26 +134,23 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
     if is_wild {
         best = best.or(context, on_latent_scale(&robust), MARGIN)?;
     }
+    Ok(best)
+}
+
+/// The better of this and the kernel that a search finds from it, or under a given kernel of a linear trend.
+pub(super) fn with_kernel<'a>(context: &Context<'_>, best: Candidate<'a>, open: Open) -> Result<Candidate<'a>> {
+    let mut other = Job { searches: open.kernel, ..best.job.clone() };
     if open.kernel {
-        let searched = Job { searches: true, ..best.job.clone() };
-        best = best.or(context, searched, 0.0)?;
-    } else if open.trend && best.job.data.structure.inputs.trend.is_none() {
-        let mut trended = best.job.clone();
-        let Structure { node, inputs, .. } = &*trended.data.structure;
-        if let Ok(structure) = Structure::new(node.clone(), Inputs { trend: Some(Trend::Linear), ..inputs.clone() }) {
-            trended.data.structure = Arc::new(structure);
-            best = best.or(context, trended, MARGIN)?;
+        return best.or(context, other, 0.0);
+    }
+    let Structure { node, inputs, .. } = &*other.data.structure;
+    match Structure::new(node.clone(), Inputs { trend: Some(Trend::Linear), ..inputs.clone() }) {
+        Ok(structure) if open.trend && inputs.trend.is_none() => {
+            other.data.structure = Arc::new(structure);
+            best.or(context, other, MARGIN)
         }
+        _ => Ok(best),
     }
-    let Candidate { mut job, mut values, held_out } = best;
-    let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE))?;
-    if (tries_noise || job.target_options.noise == Noise::Varying) && job.learn_noise(context, &mut values)? {
-        return Candidate::scored(context, job, values);
-    }
-    if job.refinement > 0 {
-        values = job.learn_kernel(context, &[], job.refinement)?.0;
-    }
-    Ok(Candidate { job, values, held_out })
 }
 
 /// The options that give this job's model.
@@ -157,7 +180,9 @@ pub(super) fn choose<'a>(
     jobs.iter().try_for_each(|job| job.inspect(context))?;
     let alone = |job: &Job<'a>| best(&Context { seed: job.seed, ..*context }, job.clone(), open);
     let mut chosen: Vec<Candidate<'a>> = jobs.iter().map(alone).collect::<Result<_>>()?;
-    if sharing != Sharing::Nothing && chosen.iter().all(|alone| alone.job.target_options.is_plain()) {
+    let may_share =
+        |Candidate { job, .. }: &Candidate<'_>| job.target_options.is_plain() && !job.data.structure.node.has_warp();
+    if sharing != Sharing::Nothing && chosen.iter().all(may_share) {
         let values = learn_shared(context, &mut jobs, sharing)?;
         let shared = jobs.into_iter().zip(values).map(|(job, values)| Candidate::scored(context, job, values));
         let shared: Vec<_> = shared.collect::<Result<_>>()?;
@@ -177,7 +202,8 @@ pub(super) fn choose<'a>(
         options
             .extend((!is_alone && sharing == Sharing::Nothing).then(|| Note::Switch("separate_targets").to_string()));
         let whose = job.target.filter(|_| !is_alone).map_or(String::new(), |name| format!(" for '{name}'"));
-        context.engine.note(format!("{} chose{whose}: {}", Note::Name("auto"), options.join(" ")));
+        let who = if job.open.is_some() { Note::Name("auto").to_string() } else { "auto".into() };
+        context.engine.note(format!("{who} chose{whose}: {}", options.join(" ")));
         job.remark(context, &values)?;
         Ok(Job { chosen: Some(values), searches: false, ..job })
     };

@@ -27,8 +27,12 @@ impl Gp {
             self.trend.is_none() || self.prior_mean == Setting::Free,
             "a trend estimates its own level, so it takes no prior mean; give one of them"
         );
-        let mut inputs =
-            Inputs { columns: schema.for_kernels(), sizes: vec![1.0; x.dims()], sphere: None, trend: self.trend };
+        let mut inputs = Inputs {
+            columns: schema.for_kernels(),
+            sizes: vec![1.0; x.dims()],
+            trend: self.trend,
+            ..Inputs::default()
+        };
         if let Some(names) = &self.sphere {
             inputs.put_on_globe(names)?;
         }
@@ -37,7 +41,13 @@ impl Gp {
             let size = if inputs.is_on_globe(k) { EARTH_RADIUS } else { mean.hypot(spread) };
             inputs.sizes[k] = if size.is_normal() { size } else { 1.0 };
         }
-        let structure = Structure::new(self.kernel.node()?.clone(), inputs)?;
+        let node = self.kernel.node()?;
+        require!(
+            !node.has_warp() || self.refinement == 0,
+            "a kernel with a warp is learned from batches of rows, and takes no refinement; omit it"
+        );
+        let inputs = if node.has_warp() { inputs.with_knots(&x.coordinates) } else { inputs };
+        let structure = Structure::new(node.clone(), inputs)?;
         Basis::monomials(&structure)?;
         structure.check(&x.coordinates, "x")?;
         Ok(structure.into())

@@ -2,6 +2,8 @@
 //! remedy where they are poor.
 
 use ndarray::Array1;
+use rand::distr::Distribution;
+use rand::distr::weighted::WeightedIndex;
 
 use super::Prediction;
 use super::advice::{advice, has_outliers, interpolates, of_classes};
@@ -10,6 +12,7 @@ use crate::columnwise::{median, moments};
 use crate::condition::leave_one_out;
 use crate::error::Result;
 use crate::kernel::Role;
+use crate::learn;
 use crate::likelihood::{Likelihood, Measurement, Noise, Normal, Predictive, WarpedLikelihood};
 use crate::note::Note;
 use crate::random::{Stream, subset};
@@ -60,14 +63,15 @@ pub(super) struct Check {
 fn constant(likelihood: Likelihood, all: &[Measurement], rows: &[LeftOut]) -> Prediction {
     let model = likelihood.model();
     let n = all.len() as f64;
-    let (mean, std) = moments(Array1::from_iter(all.iter().map(|row| row.y)).view());
-    let exposure: f64 = all.iter().map(|row| row.exposure).sum();
+    let mean_weight = all.iter().map(|row| row.weight / n).sum::<f64>();
+    let (mean, std) = moments(Array1::from_iter(all.iter().map(|row| row.y * row.weight / mean_weight)).view());
+    let exposure: f64 = all.iter().map(|row| row.exposure * row.weight / mean_weight).sum();
     let expected = |row: &Measurement| row.exposure * n * mean / exposure;
     let excess: f64 = all.iter().map(|row| (row.y - expected(row)).powi(2) - expected(row)).sum();
     let dispersion = (excess / all.iter().map(|row| expected(row).powi(2)).sum::<f64>()).clamp(1e-8, 100.0);
     let of = |left_out: &LeftOut| {
         let row = all[left_out.row];
-        let others = n * mean - row.y;
+        let others = (n * mean - row.y).clamp(0.0, if model.is_binary() { n - 1.0 } else { f64::MAX });
         let (mean, noise) = match () {
             _ if model.is_binary() => (((others + 0.5) / (n - 0.5 - others)).ln(), 0.0),
             _ if model.has_exposure() => (((others + 0.5) / (exposure - row.exposure)).ln(), dispersion),
@@ -96,7 +100,14 @@ pub(super) fn check(
         return Ok(None);
     }
     let count = SCORED_ROWS[if cavities.is_empty() { usize::from(fit.has_learned) } else { 2 }];
-    let rows = subset(&mut Stream::Probes.generator(context.seed, 7), data.len(), count);
+    let generator = &mut Stream::Probes.generator(context.seed, 7);
+    // Weighted classes and counts are judged on the population that the weights describe.
+    let rows = match WeightedIndex::new(measured.iter().map(|row| row.weight)) {
+        Ok(index) if measured.iter().any(|row| row.weight != 1.0) => {
+            index.sample_iter(generator).take(count.min(data.len())).map(|row| row as u32).collect()
+        }
+        _ => subset(generator, data.len(), count),
+    };
     let cavities = match cavities {
         [] => leave_one_out::of_some(context, (conditioned, data, values), &rows)?,
         all => rows.iter().map(|&row| all[row as usize]).collect(),
@@ -130,7 +141,7 @@ pub(super) fn check(
     let diagnosis = diagnosis(model, &rows, fit);
     let largest = measured.iter().fold(0.0, |most: f64, row| most.max(row.y.abs()));
     let is_bent = model.target_options().is_plain() && interpolates(&rows) && has_outliers(&rows);
-    let failure = failure(&scores, &prediction, largest, optimism(model))
+    let failure = failure(&scores, &prediction, largest, optimism(model)?)
         .or_else(|| is_bent.then(|| "this model misses some targets by far, and yet assumes next to no noise".into()));
     Ok(Some(match failure {
         Some(failure) => {
@@ -151,13 +162,16 @@ pub(super) fn check(
 /// Over all rows it is about 1 for each hyperparameter beyond a constant's two (Akaike 1974), where a period is the best
 /// of many and counts more. Few rows raise that (Hurvich and Tsai 1989), though the priors undo about half of the rise.
 /// Chance can add two stds of χ², which is held against a slight lead alone.
-fn optimism(model: &Model) -> f64 {
+fn optimism(model: &Model) -> Result<f64> {
+    if model.data.structure.node.has_warp() {
+        return learn::optimism(&model.transformed_observations(), &model.settings, &model.values);
+    }
     let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
     let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
     let count: f64 = learned.map(|(role, _)| if let Some(Role::Period(_)) = role { 5.0 } else { 1.0 }).sum();
     let freedom = (count - 2.0).max(0.0);
     let rows = model.data.len() as f64;
-    freedom / (rows - 0.5 * freedom).max(1.0) + (2.0 * (2.0 * freedom).sqrt() / rows).min(SLIGHT_LEAD)
+    Ok(freedom / (rows - 0.5 * freedom).max(1.0) + (2.0 * (2.0 * freedom).sqrt() / rows).min(SLIGHT_LEAD))
 }
 
 /// What is plainly wrong with these scores, given the size of the largest target.
@@ -225,7 +239,7 @@ fn diagnosis(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<(&'s
     }
     let size = error_size(rows);
     let is_misscaled = size.ln().abs() > 0.3 + 3.5 / (rows.len() as f64).sqrt();
-    if model.data.noise.is_some() {
+    if model.measured_observations().noise.is_some() {
         let cause = "the errors are larger than the rows' own noise variances allow";
         return (is_misscaled && size > 1.0).then_some((cause, Note::Choice("extra_noise_variance", "auto")));
     }

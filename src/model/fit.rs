@@ -105,6 +105,7 @@ impl Gp {
         let data = Observations {
             noise: self.noise_variances.clone(),
             exposures: self.exposures.clone(),
+            weights: self.weights.clone(),
             ..Observations::new(self.structure(schema, &x)?, coding, x, y)
         };
         Ok(Job {
@@ -133,6 +134,7 @@ impl Gp {
         runtime.solver = runtime.solver.auxiliary();
         let labels = Labels { target: target.map(String::from), ..Labels::default() };
         let posterior = Posterior { model: Arc::new(model), labels, runtime, is_latent: false };
+        let posterior = posterior.with_class_names(schema.classes.as_ref());
         if self.described.is_some() { posterior.with_schema(schema.clone()) } else { posterior }
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::hyperparameters::Settings;
 use crate::kernel::{Kernel, Setting, Trend};
-use crate::likelihood::{Likelihood, Noise, TargetOptions, Transform, check_exposures};
+use crate::likelihood::{Likelihood, Noise, TargetOptions, Transform, check_exposures, check_weights};
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
 use crate::table::{ReadOptions, Schema};
@@ -38,6 +38,7 @@ pub struct Gp {
     pub(super) prior_mean: Setting,
     pub(super) target_options: TargetOptions,
     pub(super) exposures: Option<Vec<f64>>,
+    pub(super) weights: Option<Vec<f64>>,
     pub(super) separate_targets: bool,
     pub(super) trend: Option<Trend>,
     pub(super) sphere: Option<[String; 2]>,
@@ -85,6 +86,7 @@ impl Gp {
             prior_mean: Setting::Free,
             target_options: TargetOptions::default(),
             exposures: None,
+            weights: None,
             separate_targets: false,
             trend: None,
             sphere: None,
@@ -156,6 +158,17 @@ impl Gp {
     /// Gives each row's count its exposure, such as a time or a population, which multiplies its rate.
     pub fn with_exposures(self, exposures: impl IntoIterator<Item = f64>) -> Self {
         Self { exposures: Some(exposures.into_iter().collect()), ..self }
+    }
+
+    /// Gives each row a weight. One of weight 2 counts as two such rows, and one of weight 0 is left out. The noise
+    /// variance, and so `observed_std`, is that of a row of weight 1.
+    pub fn with_weights(self, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self { weights: Some(weights.into_iter().collect()), ..self }
+    }
+
+    /// Whether a target of words may be taken as classes.
+    pub(super) fn takes_classes(&self) -> bool {
+        !self.given.likelihood || self.target_options.likelihood == Likelihood::Bernoulli
     }
 
     /// Whether [`Gp::fit_targets`] learns a kernel for each target. By default they share one.
@@ -272,6 +285,7 @@ impl Gp {
             !has_extra_noise || self.noise_variances.is_some(),
             "an extra noise variance is added to each row's own, and the rows have none; give those, or omit it"
         );
+        self.weights.iter().try_for_each(|weights| check_weights(weights, rows))?;
         self.exposures.iter().try_for_each(|exposures| check_exposures(likelihood, exposures, rows))?;
         require!(
             transform.is_none() || likelihood == Likelihood::Gaussian,
@@ -313,7 +327,7 @@ impl Gp {
             Some(variances) => mean_noise(variances, rows).map(Setting::at)?,
             None => self.noise_variance.clone(),
         };
-        Ok(Settings { noise_variance, prior_mean: self.prior_mean.clone(), priors: self.priors })
+        Ok(Settings { noise_variance, prior_mean: self.prior_mean.clone(), priors: self.priors, is_draft: false })
     }
 }
 

@@ -12,13 +12,17 @@ use crate::solver::{Context, NOISE_FLOOR};
 
 /// A model whose RMSE is this many times another's never wins, whatever its densities: its means cannot be used.
 const WORST_RMSE: f64 = 1.25;
+/// The same where one has a warp. A table is judged by its means, and its densities gain much from a transform.
+const WORST_RMSE_OF_TABLES: f64 = 1.01;
 /// More rows are thinned to about this many.
 const MOST_ROWS: usize = 16_384;
 
 pub(super) struct HeldOut {
     /// The distribution of f at each row without that row.
     pub cavities: Vec<Normal>,
-    rmse: f64,
+    pub rmse: f64,
+    /// The most that its RMSE may be over that of a model which it beats.
+    worst_rmse: f64,
     /// Negative log densities, in the target's own unit.
     losses: Array1<f64>,
 }
@@ -44,7 +48,19 @@ impl HeldOut {
         let prediction =
             Prediction::new(warped, scored().map(|row| cavities[row].predictive(rows[row])).collect(), 0.0);
         let (rmse, losses) = prediction.losses(&scored().map(|row| y[row]).collect());
-        Self { cavities, rmse, losses }
+        let weights = Array1::from_iter(scored().map(|row| rows[row].weight));
+        let worst_rmse = if data.structure.node.has_warp() { WORST_RMSE_OF_TABLES } else { WORST_RMSE };
+        Self { cavities, rmse, worst_rmse, losses: losses * &weights / weights.mean().unwrap_or(1.0) }
+    }
+
+    /// Whether its RMSE is near enough to the other's for it to win.
+    pub fn has_usable_means(&self, other: &Self) -> bool {
+        self.rmse <= self.worst_rmse.min(other.worst_rmse) * other.rmse
+    }
+
+    /// The score with each row's loss raised by this much, for what learning has gained from seeing that row.
+    pub fn less_optimistic(&self, optimism: f64) -> Self {
+        Self { cavities: Vec::new(), rmse: self.rmse * optimism.exp(), losses: &self.losses + optimism, ..*self }
     }
 
     /// Whether its mean loss is below the other's by this many standard errors. All ranks take the root's answer.
@@ -61,7 +77,7 @@ impl HeldOut {
         // can gain understates the gain, and mends that.
         let bounded = gains.mapv(|gain| gain.min(3.0));
         let is_clear = |gains: &Array1<f64>| gains.sum() > errors * gains.std(0.0) * (gains.len() as f64).sqrt();
-        let wins = (is_clear(&gains) || is_clear(&bounded)) && self.rmse <= WORST_RMSE * other.rmse;
+        let wins = (is_clear(&gains) || is_clear(&bounded)) && self.has_usable_means(other);
         Ok(context.engine.team.of_root(&[f64::from(wins)])?[0] > 0.0)
     }
 }

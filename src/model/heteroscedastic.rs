@@ -19,7 +19,7 @@ use super::posterior::Model;
 use crate::condition::{Conditioned, LocalBlocks};
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Inputs, Setting, Structure};
+use crate::kernel::{Inputs, Leaf, Node, Setting, Structure, Warping};
 use crate::learn::learn;
 use crate::likelihood::{Measurement, Normal, Site, WarpedLikelihood};
 use crate::observations::Observations;
@@ -76,7 +76,7 @@ struct Regression<'a> {
     context: &'a Context<'a>,
     /// The rows, under g's kernel.
     rows: Observations,
-    /// Each row's squared leave-one-out error, and the function's variance there.
+    /// Each row's squared leave-one-out error, and the function's variance there, both times its weight.
     squares: Vec<f64>,
     variances: Vec<f64>,
     /// The constant noise variance that those were found under.
@@ -87,8 +87,14 @@ struct Regression<'a> {
 
 impl Regression<'_> {
     fn take_errors(&mut self, values: &Hyperparameters, cavities: &[Normal]) {
-        self.squares = self.rows.y.iter().zip(cavities).map(|(y, cavity)| (y - cavity.mean).powi(2)).collect();
-        self.variances = cavities.iter().map(|cavity| cavity.variance + NOISE_FLOOR * values.signal_variance).collect();
+        let of_row = |(row, cavity): (usize, &Normal)| {
+            let weight = self.rows.weight(row);
+            (
+                weight * (self.rows.y[row] - cavity.mean).powi(2),
+                weight * (cavity.variance + NOISE_FLOOR * values.signal_variance),
+            )
+        };
+        (self.squares, self.variances) = cavities.iter().enumerate().map(of_row).unzip();
     }
 
     /// The pseudo-observations of g, about these values of it. A row that is `hidden` has a huge noise.
@@ -111,7 +117,8 @@ impl Regression<'_> {
     fn step(&self, logarithms: &mut [f64], readings: &Observations, values: &Hyperparameters) -> Result<Vec<f64>> {
         // Errors ten times too large ask for a rise of nine, and a rise of ln 10 is what they need.
         let stepped = |from: f64, to: f64| if to > from { from + (to - from).ln_1p() } else { to };
-        let cavities = LocalBlocks::linked(self.context, readings, values)?.leave_one_out(self.context)?;
+        let blocks = if readings.structure.node.has_warp() { LocalBlocks::coarse } else { LocalBlocks::linked };
+        let cavities = blocks(self.context, readings, values)?.leave_one_out(self.context)?;
         let each = logarithms.iter_mut().zip(cavities).zip(readings.measurements(values.noise_variance));
         let step = |((from, cavity), row): ((&mut f64, Normal), Measurement)| {
             let left_out = stepped(*from, cavity.mean);
@@ -161,13 +168,22 @@ impl Regression<'_> {
     }
 }
 
+/// The kernel of g: the function's own, or if that has a warp, one scale on that warp as it has been learned.
+fn noise_kernel(structure: &Structure, values: &Hyperparameters) -> Node {
+    let learned = structure.fixed_at(&values.kernel, values.signal_variance);
+    let warped = learned.leaves().into_iter().find(|leaf| leaf.warping == Warping::Own);
+    let kept =
+        |leaf: &Leaf| Node::Leaf(Leaf { rises: leaf.rises.clone(), loadings: leaf.loadings.clone(), ..leaf.bare() });
+    warped.map_or_else(|| structure.node.bare(), kept)
+}
+
 /// If a varying noise wins, gives each row its relative noise, replaces the values, and returns its model. `relearn`
-/// learns the hyperparameters under some rows' noise.
+/// learns the hyperparameters under some rows' noise, given the present ones.
 pub(super) fn learn_noise_model(
     context: &Context<'_>,
     (data, values): (&mut Observations, &mut Hyperparameters),
     target: (WarpedLikelihood, &[f64]),
-    relearn: &dyn Fn(&Observations) -> Result<Hyperparameters>,
+    relearn: &dyn Fn(&Observations, Hyperparameters) -> Result<Hyperparameters>,
 ) -> Result<Option<NoiseModel>> {
     if data.len() < LEAST_ROWS {
         return Ok(None);
@@ -176,9 +192,11 @@ pub(super) fn learn_noise_model(
     let options = Options { best_effort: true, tolerance: None, max_passes: None, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
     let inputs = Inputs { trend: None, ..data.structure.inputs.clone() };
-    let structure = Arc::new(Structure::new(data.structure.node.bare(), inputs)?);
+    let has_warp = data.structure.node.has_warp();
+    let structure = Arc::new(Structure::new(noise_kernel(&data.structure, values), inputs)?);
     // A normal error's square over its variance has the variance 2, so a reading has about that much noise or more.
-    let settings = Settings { noise_variance: Setting::Within(1.5, f64::MAX), prior_mean: Setting::Free, priors: true };
+    let noise_variance = Setting::Within(1.5, f64::MAX);
+    let settings = Settings { noise_variance, prior_mean: Setting::Free, priors: true, is_draft: has_warp };
     // To a robust likelihood, an outlier says little of the noise around it.
     let most = if data.likelihood.model().is_robust() { 9.0 } else { f64::INFINITY };
     let rows = Observations { structure, ..data.clone() };
@@ -201,7 +219,7 @@ pub(super) fn learn_noise_model(
     let mut learned = values.clone();
     for round in 0..ROUNDS {
         let readings = regression.readings(&logarithms, |_| false);
-        if LEARNING_ROUNDS.contains(&round) {
+        if LEARNING_ROUNDS[..if has_warp { 2 } else { 3 }].contains(&round) {
             learned = learn(context, &readings, &[], &settings, 0)?.0;
         }
         let left_out = regression.step(&mut logarithms, &readings, &learned)?;
@@ -226,7 +244,7 @@ pub(super) fn learn_noise_model(
     }
     let limits = NoiseLimits { floor, ..limits };
     *data = under(&unseen, (mean, limits));
-    *values = relearn(data)?;
+    *values = relearn(data, Hyperparameters { noise_variance: mean, ..values.clone() })?;
 
     // From here on the model gives the logarithm of the noise over its mean.
     let mut readings = regression.readings(&logarithms, |_| false);

@@ -12,13 +12,13 @@ use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Role, Setting, Structure};
-use crate::learn::{bounds_note, idle_variance_note, learn, search};
+use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, search};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
 use crate::observations::Observations;
 use crate::random::mix;
 use crate::solver::{Algorithm, Context};
-use crate::table::{Schema, remarks};
+use crate::table::{Schema, account, remarks};
 
 /// A large model whose mean needs the latent variance keeps at least this many samples.
 const LEAST_SAMPLES: usize = 32;
@@ -84,7 +84,8 @@ impl<'a> Job<'a> {
     /// The digest of all that the result depends on.
     pub fn digest(&self) -> u64 {
         let Self { data, target_options, settings, samples, refinement, seed, searches, keep, .. } = self;
-        let columns = [&data.noise, &data.relative_noise, &data.exposures].into_iter().flatten().flatten();
+        let columns =
+            [&data.noise, &data.relative_noise, &data.exposures, &data.weights].into_iter().flatten().flatten();
         let options = (identity(&data.structure), target_options, settings, samples, refinement, seed, keep, searches);
         digest(&data.x, data.y.iter().chain(columns).copied(), &options)
     }
@@ -92,6 +93,11 @@ impl<'a> Job<'a> {
     /// Whether the user left nothing to learn.
     pub fn is_fixed(&self) -> bool {
         self.settings.under(&self.data).fixed(&self.data.structure).is_some() && !self.target_options.learns()
+    }
+
+    /// Whether the model's own rows are the measured ones.
+    fn is_plain(&self) -> bool {
+        self.target_options.is_plain() && self.data.weights.is_none()
     }
 
     /// The earlier model, if its hyperparameters are kept.
@@ -129,6 +135,21 @@ impl<'a> Job<'a> {
         remarks(self.schema, &data.x.coordinates, (self.target, &data.y), first_new)
             .into_iter()
             .for_each(|text| engine.warn(text));
+        match account(self.schema, &data.x.coordinates).filter(|_| first_new == 0) {
+            Some((text, true)) => engine.warn(text),
+            Some((text, false)) => engine.note(text),
+            None => {}
+        }
+        let mean_weight = data.mean_weight();
+        if !(0.8..=1.25).contains(&mean_weight)
+            && self.target_options.likelihood.model().has_noise()
+            && !self.is_fixed()
+        {
+            engine.note(format!(
+                "the weights average {}, and the noise and observed_std are those of a row of weight 1; for those of a typical row, divide the weights by their average",
+                crate::text::short(mean_weight)
+            ));
+        }
         unused_note(&data.structure)?.into_iter().for_each(|note| engine.note(note));
         Ok(())
     }
@@ -136,7 +157,7 @@ impl<'a> Job<'a> {
     /// Puts the data on the latent scale. An update that keeps its hyperparameters reuses the earlier transform and
     /// noise model.
     pub fn transform(&mut self) {
-        if self.target_options.is_plain() || self.measured.is_some() {
+        if self.is_plain() || self.measured.is_some() {
             return;
         }
         let mut measured = MeasuredTarget::new(self.target_options, &self.data);
@@ -221,8 +242,14 @@ impl<'a> Job<'a> {
         let (warped, y) = self.target();
         let y = y.to_vec();
         let Self { data, settings, target_options, .. } = self;
-        let relearn = |data: &Observations| {
-            agreed(context, &data.structure, &learn(context, data, &[], &settings.under(data), 0)?.0)
+        let relearn = |data: &Observations, present: Hyperparameters| {
+            let settings = &settings.under(data);
+            // A warp was learned for the mean, which a varying noise hardly changes.
+            let values = match data.structure.node.has_warp() {
+                true => calibrated(context, data, settings, present)?,
+                false => learn(context, data, &[], settings, 0)?.0,
+            };
+            agreed(context, &data.structure, &values)
         };
         let found = learn_noise_model(context, (data, values), (warped, &y), &relearn)?;
         let wins = found.is_some();
@@ -235,7 +262,9 @@ impl<'a> Job<'a> {
             (measured.target_options, measured.noise_model) = (*target_options, found);
             measured.relative_noise.clone_from(&data.relative_noise);
         }
-        self.measured.take_if(|_| target_options.is_plain());
+        if self.is_plain() {
+            self.measured = None;
+        }
         Ok(wins)
     }
 

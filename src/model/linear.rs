@@ -75,7 +75,8 @@ impl Gp {
             self.target_options.is_plain(),
             "a bare solve or product has no target; omit the likelihood, the transform and the varying noise"
         );
-        let none = Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false };
+        let none =
+            Settings { noise_variance: Setting::at(0.0), prior_mean: Setting::at(0.0), priors: false, is_draft: false };
         let values = none.fixed(&structure).ok_or_else(|| {
             invalid!("a bare solve or product learns nothing; give the kernel its lengthscale and signal variance, and each leaf of a sum or product all its values")
         })?;

@@ -23,6 +23,7 @@ pub(crate) struct MeasuredTarget {
     pub y: Vec<f64>,
     pub noise: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
+    pub weights: Option<Vec<f64>>,
     /// Under heteroscedastic noise, each row's variance over the shared one, and the model of its logarithm.
     pub relative_noise: Option<Vec<f64>>,
     pub noise_model: Option<NoiseModel>,
@@ -42,9 +43,9 @@ impl MeasuredTarget {
             .into_iter()
             .map(|candidate| (candidate.0, misfit(&candidate)));
         let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |best| best.0);
-        let Observations { noise, relative_noise, exposures, .. } = data;
-        let [noise, relative_noise, exposures] = [noise, relative_noise, exposures].map(Clone::clone);
-        Self { target_options, warp, y: y.clone(), noise, exposures, relative_noise, noise_model: None }
+        let Observations { noise, relative_noise, exposures, weights, .. } = data;
+        let [noise, relative_noise, exposures, weights] = [noise, relative_noise, exposures, weights].map(Clone::clone);
+        Self { target_options, warp, y: y.clone(), noise, exposures, weights, relative_noise, noise_model: None }
     }
 
     pub fn warped(&self) -> WarpedLikelihood {
@@ -61,6 +62,7 @@ impl MeasuredTarget {
             self.noise.as_ref().map(|all| all.iter().zip(&self.y).map(|(&noise, &y)| warp.noise(noise, y)).collect());
         data.relative_noise.clone_from(&self.relative_noise);
         data.exposures.clone_from(&self.exposures);
+        data.weights.clone_from(&self.weights);
         data.likelihood = self.target_options.likelihood;
         data.has_extra_noise = self.target_options.has_extra_noise;
         data.trend_variance = None;
@@ -137,6 +139,11 @@ impl Posterior {
     /// The rows' exposures, if they were given.
     pub fn exposures(&self) -> Option<&[f64]> {
         self.measured()?.exposures.as_deref()
+    }
+
+    /// The rows' weights, if they were given. Rows of weight 0 are not part of the model.
+    pub fn weights(&self) -> Option<&[f64]> {
+        self.model.measured.as_ref()?.weights.as_deref()
     }
 
     /// The likelihood.

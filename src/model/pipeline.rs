@@ -1,7 +1,7 @@
 //! The steps of every fit and update, for one target or several, on one rank or many: inspect, transform, learn, replace
 //! the likelihood by its sites, solve, and check the result.
 
-use super::auto::choose;
+use super::auto::{Open, choose};
 use super::check::{Circumstances, check};
 use super::fit::digest;
 use super::job::Job;
@@ -9,6 +9,7 @@ use super::measured::MeasuredTarget;
 use super::posterior::Model;
 use super::runtime::Call;
 use super::shared::{Sharing, learn_shared};
+use super::tabular::is_table;
 use crate::condition::{Conditioned, SiteFit, Start, fit_sites};
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
@@ -19,9 +20,12 @@ use crate::report::{Report, Stop};
 use crate::solver::{Context, Identity, Options, checkpoint};
 
 /// The model of each job. Jobs differ in their rows and targets alone.
-pub(super) fn run(jobs: Vec<Job<'_>>, sharing: Sharing, call: &Call) -> Result<Vec<Model>> {
+pub(super) fn run(mut jobs: Vec<Job<'_>>, sharing: Sharing, call: &Call) -> Result<Vec<Model>> {
     let context = call.context(jobs[0].seed);
-    let (jobs, sharing) = match jobs[0].open {
+    jobs.iter_mut().try_for_each(|job| job.data.drop_weightless())?;
+    // On a table, the search for a kernel is a choice between candidates too.
+    let is_choice = jobs[0].searches && sharing == Sharing::Nothing && is_table(&jobs[0]);
+    let (jobs, sharing) = match jobs[0].open.or(is_choice.then(Open::default)) {
         Some(open) => choose(&context, jobs, open, sharing)?,
         None => (jobs, sharing),
     };
@@ -29,7 +33,7 @@ pub(super) fn run(jobs: Vec<Job<'_>>, sharing: Sharing, call: &Call) -> Result<V
     // Targets that share a kernel, their rows and any known noise are columns of one solve.
     let system_of = |(k, Job { data, .. }): (usize, &Job<'_>)| match sharing {
         Sharing::Nothing => k as u64,
-        _ => digest(&data.x, data.noise.iter().flatten().copied(), &()),
+        _ => digest(&data.x, data.noise.iter().chain(&data.weights).flatten().copied(), &()),
     };
     let systems: Vec<u64> = jobs.iter().enumerate().map(system_of).collect();
     let mut options = context.options.clone();
@@ -74,7 +78,7 @@ fn run_together(
     // deterministic.
     let lead = &jobs[0];
     let resumed = checkpoint::hyperparameters(context)?
-        .filter(|_| jobs.len() == 1 && !lead.searches && lead.open.is_none() && !lead.target_options.learns())
+        .filter(|_| jobs.len() == 1 && !lead.searches && lead.chosen.is_none() && !lead.target_options.learns())
         .and_then(|values| Hyperparameters::from_slice(&lead.data.structure, &values));
     let known = resumed.or(lead.kept().map(|model| model.values.clone()));
     let learns = known.is_none() && !is_fixed;

@@ -24,8 +24,8 @@ use crate::likelihood::Likelihood;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scores {
-    rows: usize,
-    values: Vec<(&'static str, Option<f64>)>,
+    pub(super) rows: usize,
+    pub(super) values: Vec<(&'static str, Option<f64>)>,
 }
 
 impl Scores {
@@ -46,7 +46,7 @@ impl Scores {
 }
 
 /// The chance that a random 1 has a higher score than a random 0, with half for a tie.
-fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
+pub(crate) fn area_under_curve(y: &ArrayRef1<f64>, scores: &ArrayRef1<f64>) -> f64 {
     let mut pairs: Vec<(f64, f64)> = scores.iter().copied().zip(y.iter().copied()).collect();
     pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
     let [mut zeros, mut wins] = [0.0; 2];

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayRef2};
 
 use super::{Gp, Posterior, Posteriors};
-use crate::error::{Result, invalid};
-use crate::kernel::{Family, Leaf, Node};
+use crate::error::{Result, invalid, require};
+use crate::kernel::{Family, Leaf, Node, Warping};
+use crate::likelihood::Likelihood;
 use crate::points::Points;
-use crate::table::{Encoded, Encoder, ReadOptions, Schema, Table, Unseen};
+use crate::table::{Classes, Encoded, Encoder, ReadOptions, Schema, Table, Unseen};
 use crate::text::short;
 
 /// The metadata that holds the schema, in JSON.
@@ -35,7 +36,7 @@ impl Gp {
         self
     }
 
-    /// Whether a table's rows with a missing value are left out. By default they are an error.
+    /// Whether a table's rows with a missing value are left out. By default only those with no target are.
     pub fn with_drop_missing(mut self, drop_missing: bool) -> Self {
         self.reading.drop_missing = drop_missing;
         self
@@ -44,19 +45,29 @@ impl Gp {
     /// [`Gp::fit`] to the column `target`, with all the other columns as inputs. The model keeps their names and
     /// kinds, so that [`Posterior::encode`], the command line and Python can all take a table like this one.
     ///
+    /// Text is a category, and an empty input is unknown. A target of two words is a class, and the mean is the probability
+    /// of the second in [`Posterior::classes`].
+    ///
     /// A list of lengthscales may have one for each column, or one for each of the model's inputs.
     pub fn fit_table(&self, table: &Table<'_>, target: &str) -> Result<Posterior> {
-        Ok(self.fit_table_targets(table, [target])?.targets.swap_remove(0))
+        let (inputs, targets) = table.split([target])?;
+        let mut models = self.fit_columns(&inputs, &targets, self.unseen(), true)?;
+        Ok(models.targets.swap_remove(0))
     }
 
-    /// [`Gp::fit_targets`] to some columns of a table, as [`Gp::fit_table`] does to one. A target's empty cell is a missing value.
+    /// [`Gp::fit_targets`] to some columns of a table, as [`Gp::fit_table`] does to one. A target's empty cell is a
+    /// missing value. One column of over two classes gives a target for each class.
     pub fn fit_table_targets(
         &self,
         table: &Table<'_>,
         targets: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Posteriors> {
         let (inputs, targets) = table.split(targets)?;
-        self.fit_columns(&inputs, &targets, if self.auto { Unseen::Prior } else { Unseen::Error })
+        self.fit_columns(&inputs, &targets, self.unseen(), false)
+    }
+
+    fn unseen(&self) -> Unseen {
+        if self.auto { Unseen::Prior } else { Unseen::Error }
     }
 
     /// Names an array's columns, for a kernel or a sphere to refer to.
@@ -65,25 +76,39 @@ impl Gp {
         Self { names: Some(names), ..self }
     }
 
-    /// [`Gp::fit_table_targets`], with the targets in a table of their own.
+    /// [`Gp::fit_table_targets`], with the targets in a table of their own. If the model is to be `single`, over two
+    /// classes are refused.
     #[doc(hidden)]
-    pub fn fit_columns(&self, inputs: &Table<'_>, targets: &Table<'_>, unseen: Unseen) -> Result<Posteriors> {
+    pub fn fit_columns(
+        &self,
+        inputs: &Table<'_>,
+        targets: &Table<'_>,
+        unseen: Unseen,
+        single: bool,
+    ) -> Result<Posteriors> {
         let counts = self.kernel.takes_counts();
         let mut reading = self.reading.clone();
         reading.categorical.extend(self.kernel.categories());
+        let before = reading.categorical.len();
+        reading.categorical.retain(|name| crate::names::find(targets.given_names(), name).is_err());
+        let classes =
+            targets.classes(reading.categorical.len() < before, &reading.missing).filter(|_| self.takes_classes());
         let schema = Schema { unseen, counts, ..inputs.schema(&reading)? };
-        let rows = inputs.encode(
-            Encoder::training(schema, self.reading.drop_missing)
-                .with_domain(self.target_options)
-                .with_yes_and_no(self.open()?.is_some_and(|open| open.likelihood)),
-            Some(targets),
-        )?;
+        let encoder = Encoder::training(schema, self.reading.drop_missing).with_domain(self.target_options);
+        let rows = inputs.encode(encoder.with_classes(classes), Some(targets))?;
+        require!(
+            !single || rows.y.ncols() == 1,
+            "the target has {} classes, and each takes a model; call fit_table_targets",
+            rows.y.ncols()
+        );
         let call = self.runtime.call(self.workload(rows.x.dim()))?;
-        rows.warning.clone().into_iter().for_each(|warning| call.engine.warn(warning));
+        rows.warnings.iter().for_each(|warning| call.engine.warn(warning.clone()));
+        let weights = self.weights.as_deref().map(|all| rows.select(all, "weights")).transpose()?;
         let noise_variances =
             self.noise_variances.as_deref().map(|all| rows.select(all, "noise variances")).transpose()?;
         let exposures = self.exposures.as_deref().map(|all| rows.select(all, "exposures")).transpose()?;
-        let gp = Self { noise_variances, exposures, ..self.clone() }.describing(rows.schema, targets.given_names());
+        let gp =
+            Self { noise_variances, exposures, weights, ..self.clone() }.describing(rows.schema, targets.given_names());
         // Real inputs are moved, so that the table is copied only once.
         let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
         gp.fit_several(&call, x, &rows.y)
@@ -91,14 +116,21 @@ impl Gp {
 
     /// Attaches the schema that encoded the inputs, and expands per-column lengthscales to one for each input.
     pub(crate) fn describing(mut self, schema: Arc<Schema>, targets: &[String]) -> Self {
-        let is_single = matches!(self.kernel.node(), Ok(Node::Leaf(Leaf { family: Family::Stationary(_), .. })));
+        let is_single = matches!(
+            self.kernel.node(),
+            Ok(Node::Leaf(Leaf { family: Family::Stationary(_), warping: Warping::None, .. }))
+        );
         self.kernel = self.kernel.map(|leaf| {
             if is_single && leaf.columns.is_empty() && leaf.lengthscales.len() == schema.columns.len() {
                 leaf.lengthscales =
                     schema.owners().into_iter().map(|column| leaf.lengthscales[column].clone()).collect();
             }
         });
-        Self { described: Some((schema, targets.to_vec())), reading: ReadOptions::default(), ..self }
+        let targets = schema.classes.as_ref().map_or_else(|| targets.to_vec(), Classes::target_names);
+        if schema.classes.is_some() {
+            self = self.with_likelihood(Likelihood::Bernoulli).with_separate_targets(true);
+        }
+        Self { described: Some((schema, targets)), reading: ReadOptions::default(), ..self }
     }
 }
 
@@ -107,24 +139,27 @@ impl Posterior {
     /// and others are ignored.
     ///
     /// Dates become days since 1970, and a category of up to 1,000 levels becomes one-hot inputs. One with more
-    /// becomes a single input that holds the level's number. A log scale is applied later, by the model.
+    /// becomes a single input that holds the level's number. A missing number becomes its column's median. A log scale is applied later, by the model.
     pub fn encode(&self, table: &Table<'_>) -> Result<Array2<f64>> {
         Ok(table.encode(Encoder::new(self.schema()?, false), None)?.x)
     }
 
     /// [`Posterior::encode`], with any targets. Rows that are `observed` may have no new level, since the model has no
-    /// input for it.
+    /// input for it. The model is one of `count` targets.
     #[doc(hidden)]
     pub fn encode_with(
         &self,
         table: &Table<'_>,
         targets: Option<&Table<'_>>,
         drop_missing: bool,
-        observed: bool,
+        (observed, count): (bool, usize),
     ) -> Result<Encoded> {
         let schema = self.schema()?;
         let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
-        table.encode(Encoder::new(schema, drop_missing).with_domain(self.domain()), targets)
+        let classes = self.class_names().filter(|classes| {
+            targets.is_some_and(|table| table.names.len() == 1) && classes.target_names().len() == count
+        });
+        table.encode(Encoder::new(schema, drop_missing).with_domain(self.domain()).with_classes(classes), targets)
     }
 
     /// Sets what a level that training did not have means in a table. It is saved with the model.
@@ -151,6 +186,7 @@ impl Posterior {
             let margin = FAR * if varies { high - low } else { scales[k] };
             let is_far = |&held: &f64| held < low - margin || held > high + margin;
             if column.levels().is_none()
+                && (column.fill.is_none() || schema.places()[owner].start == k)
                 && model.data.structure.inputs.sphere.is_none_or(|[longitude, _]| k != longitude)
                 && let Some(far) = queries.column(k).iter().copied().find(is_far)
             {
@@ -189,7 +225,7 @@ impl Posterior {
             let suits =
                 schema.inputs() == self.inputs() && (!self.has_schema() || schema.coding() == self.model.data.coding);
             suits.then(|| {
-                schema.adapt(&self.scales());
+                schema.adapt(&self.scales(), &self.model.conditioned.embedding.centre);
                 Arc::new(schema)
             })
         };

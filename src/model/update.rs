@@ -15,7 +15,7 @@ use crate::backend::Workload;
 use crate::condition::Evidence;
 use crate::error::{Result, require};
 use crate::kernel::Setting;
-use crate::likelihood::check_exposures;
+use crate::likelihood::{check_exposures, check_weights};
 use crate::limits;
 use crate::table::Schema;
 
@@ -35,6 +35,7 @@ use crate::table::Schema;
 pub struct Update {
     noise_variances: Option<Vec<f64>>,
     exposures: Option<Vec<f64>>,
+    weights: Option<Vec<f64>>,
     pub(super) relearn: bool,
 }
 
@@ -54,9 +55,15 @@ impl Update {
         Self { exposures: Some(exposures.into_iter().collect()), ..self }
     }
 
+    /// The new rows' weights; by default 1.
+    pub fn with_weights(self, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self { weights: Some(weights.into_iter().collect()), ..self }
+    }
+
     /// Refuses lists that are not for this many rows.
     pub(super) fn check(&self, rows: usize) -> Result<()> {
         self.noise_variances.iter().try_for_each(|variances| mean_noise(variances, rows).map(drop))?;
+        self.weights.iter().try_for_each(|weights| check_weights(weights, rows))?;
         self.exposures
             .iter()
             .try_for_each(|exposures| check_exposures(crate::likelihood::Likelihood::Poisson, exposures, rows))
@@ -68,6 +75,7 @@ impl Update {
         Self {
             noise_variances: self.noise_variances.as_ref().map(pick),
             exposures: self.exposures.as_ref().map(pick),
+            weights: self.weights.as_ref().map(pick),
             ..*self
         }
     }
@@ -125,6 +133,7 @@ impl Posterior {
         limits::ROWS.check(rows)?;
         let mut data = model.measured_observations();
         let mut settings = model.settings.clone();
+        let old_weights = data.weights.take();
         if let Some(variances) = &options.noise_variances {
             require!(
                 data.noise.is_some() || target_options.is_plain(),
@@ -152,6 +161,12 @@ impl Posterior {
                 data.relative_noise.filter(|_| !options.relearn).map(|old| old.into_iter().chain(new).collect());
         } else {
             require!(data.exposures.is_none(), "this model's rows have exposures; give those of the new rows too");
+        }
+        options.weights.iter().try_for_each(|weights| check_weights(weights, y.len()))?;
+        if old_weights.is_some() || options.weights.is_some() {
+            let [old, new] = [(old_weights, self.rows()), (options.weights.clone(), y.len())];
+            data.weights =
+                Some([old, new].into_iter().flat_map(|(weights, rows)| weights.unwrap_or(vec![1.0; rows])).collect());
         }
         data.x.append(&model.read(x, "x")?);
         data.y.extend(y);

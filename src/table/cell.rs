@@ -68,6 +68,17 @@ pub fn is_missing(cell: &str) -> bool {
     ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat", "?"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
+/// Whether it is a capital and then small letters, as sodium's `Na` is. No program writes a missing value so.
+pub fn is_name(cell: &str) -> bool {
+    matches!(cell.as_bytes(), [first, rest @ ..] if first.is_ascii_uppercase() && rest.iter().all(u8::is_ascii_lowercase))
+}
+
+/// Whether it is digits with marks of thousands, such as 1,234,567 or 12 345.
+pub fn is_grouped(cell: &str) -> bool {
+    let mut groups = cell.trim_start_matches('-').split([' ', '.', ',', '\'', '\u{a0}', '\u{202f}']);
+    cell.len() > 4 && groups.all(|group| !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 /// A number with either decimal mark. It may be infinite.
 pub fn number(cell: &str) -> Option<f64> {
     let truth = || ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)).map(|value| value as f64);
@@ -112,7 +123,7 @@ pub fn is_local_date(cell: &str) -> bool {
 }
 
 /// Whether `mark` could be separating thousands, as in 1,234.
-fn could_group(cell: &str, mark: char) -> bool {
+pub fn could_group(cell: &str, mark: char) -> bool {
     let digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let parts = cell.trim_start_matches(['-', '+']).split_once(mark);
     parts.is_some_and(|(head, tail)| {

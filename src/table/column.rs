@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::Cell;
-use super::cell::{format_date, is_local_date};
-use super::levels::Levels;
+use super::cell::{format_date, is_grouped, is_local_date};
+use super::levels::{Levels, MISSING};
 use crate::note::Note;
 use crate::text::label;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// A number or a date: the first cell decides.
+    /// Every cell so far was missing, or none has been read. The next one decides.
     Undecided,
     Number,
     /// In days since 1970-01-01 UTC.
@@ -25,22 +25,42 @@ pub struct Column {
     pub kind: Kind,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub log: bool,
+    /// The median that stands in for a missing number, if training had any. The column then has a second input, which is 1 there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fill: Option<f64>,
+    /// The median of a fitted model's column, for a missing number where training had none.
+    #[serde(skip)]
+    pub median: Option<f64>,
+    /// The few words among its numbers in training, in order. They are missing values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<String>,
 }
 
 impl Column {
     pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, log: false }
+        Self { name, kind, log: false, fill: None, median: None, unreadable: Vec::new() }
     }
 
-    /// A training column under the user's `categorical` and `log` options. Without either, it has the `usual` kind.
-    pub fn chosen(name: &str, usual: Kind, categorical: bool, log: bool) -> Result<Self, String> {
-        let kind = if categorical { Kind::Categories(Box::default()) } else { usual };
-        match kind {
+    /// This training column under the user's `categorical` and `log` options.
+    pub fn chosen(self, categorical: bool, log: bool) -> Result<Self, String> {
+        let column = if categorical { Self::new(self.name, Kind::Categories(Box::default())) } else { self };
+        match column.kind {
             Kind::Categories(_) | Kind::Date if log => Err(format!(
-                "'{name}' does not hold numbers, so it has no log scale; leave it out of {}",
+                "'{}' does not hold numbers, so it has no log scale; leave it out of {}",
+                column.name,
                 Note::Name("log")
             )),
-            _ => Ok(Self { name: name.into(), kind: if log { Kind::Number } else { kind }, log }),
+            _ if log => Ok(Self { kind: Kind::Number, log, ..column }),
+            _ => Ok(column),
+        }
+    }
+
+    /// Whether training had missing cells in it.
+    pub fn knows_missing(&self) -> bool {
+        match &self.kind {
+            Kind::Categories(levels) => levels.find(Cell::Text(MISSING)).is_some(),
+            Kind::Undecided => true,
+            Kind::Number | Kind::Date => self.fill.is_some(),
         }
     }
 
@@ -63,7 +83,7 @@ impl Column {
 
     /// The number of model inputs that the column becomes.
     pub fn width(&self) -> usize {
-        self.one_hot().map_or(1, |levels| levels.names.len())
+        self.one_hot().map_or(1 + usize::from(self.fill.is_some()), |levels| levels.names.len())
     }
 
     /// The cell that has this code.
@@ -93,16 +113,30 @@ impl Column {
             }
             (Cell::Number(days), Kind::Date) if days.is_finite() && cell == value => Ok(Some(days)),
             (Cell::Date(days), Kind::Date | Kind::Undecided) if days.is_finite() => Ok(Some(days)),
+            (Cell::Text(text), _) if self.unreadable.binary_search_by(|word| word.as_str().cmp(text)).is_ok() => {
+                Ok(None)
+            }
             _ => Err(self.complaint(&cell.text(), value, training)),
+        }
+    }
+
+    /// The value of a target that is to be a number.
+    pub fn target(&self, cell: Cell<'_>) -> Result<Option<f64>, String> {
+        match cell.value() {
+            Cell::Text(text) if text != "None" && !is_grouped(text) && !is_local_date(text) => Err(format!(
+                "'{}' is not a number; correct the cell, or name it with {}. If this row holds units, remove it, and if the target is a class, name it with {}",
+                label(text, 40),
+                Note::Name("missing"),
+                Note::Name("categorical")
+            )),
+            value => self.number(cell, value, false),
         }
     }
 
     #[cold]
     fn complaint(&self, text: &str, value: Cell<'_>, training: bool) -> String {
         let shown = label(text, 40);
-        let name = &self.name;
         let may_be_date = !matches!(self.kind, Kind::Number) && is_local_date(text);
-        let is_grouped = |c: char| c.is_ascii_digit() || " .,'\u{a0}\u{202f}".contains(c);
         match value {
             Cell::Doubtful(_) => format!(
                 "in '{shown}' the mark could be a decimal mark or separate thousands; write decimal points and no separators"
@@ -128,13 +162,9 @@ impl Column {
             _ if self.is_date() => {
                 format!("'{shown}' is not an ISO date, as this column's other cells are; write it as YYYY-MM-DD")
             }
-            _ if text.len() > 4 && text.trim_start_matches('-').chars().all(is_grouped) => {
+            _ if is_grouped(text) => {
                 format!("'{shown}' is not a plain number; remove its thousands separators")
             }
-            // Only a file, which is read as a stream, has columns whose kind is not known beforehand.
-            _ if matches!(self.kind, Kind::Undecided) => format!(
-                "'{shown}' is text. Leave the column out with --ignore '{name}', or encode it with --categorical '{name}'. If this row holds units, remove it"
-            ),
             _ if training => format!(
                 "'{shown}' is not a number; correct the cell, or name it with {}. If the column is text, leave it out or use {}",
                 Note::Name("missing"),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
-use super::cell::{Marks, is_local_date, plain};
-use super::{Cell, Column, Encoder, Kind, Schema, grow};
+use super::cell::{Marks, plain};
+use super::{Cell, Classes, Column, Encoder, Faults, Kind, Schema, Survey, grow};
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::names;
 
@@ -60,7 +60,7 @@ pub(crate) struct ReadOptions {
     pub drop_missing: bool,
 }
 
-/// The complete rows of a table.
+/// The rows of a table that were not dropped.
 pub struct Encoded {
     pub(crate) schema: Arc<Schema>,
     pub x: Array2<f64>,
@@ -68,7 +68,9 @@ pub struct Encoded {
     pub y: Array2<f64>,
     /// For each of the table's rows.
     pub complete: Vec<bool>,
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
+    /// For a caller who allows new levels without having asked for that.
+    pub unseen_warning: Option<String>,
 }
 
 impl Encoded {
@@ -112,30 +114,22 @@ impl Values<'_> {
         }
     }
 
-    /// Text is a category unless most of it spells numbers or dates, so that one mistyped number is an error.
-    fn kind(&self, missing: &[String]) -> Kind {
-        let texts = match self {
-            Self::Numbers(_) | Self::Singles(_) => return Kind::Number,
-            Self::Dates(_) => return Kind::Date,
-            Self::Text(texts) => texts,
+    /// What its text spells, and whether it was declared a category.
+    fn survey(&self, missing: &[String]) -> Option<(Survey<'_>, bool)> {
+        let Self::Text(texts) = self else { return None };
+        let mut rows = vec![0; texts.distinct.len()];
+        texts.places.iter().for_each(|&place| rows.get_mut(place as usize).into_iter().for_each(|count| *count += 1));
+        Some((Survey::new(texts.distinct.iter().map(|text| &*text.0).zip(rows), missing), texts.declared))
+    }
+
+    fn column(&self, name: &str, missing: &[String]) -> Column {
+        let kind = match self {
+            _ if (0..self.len()).all(|row| self.cell(row).text().is_empty()) => Kind::Undecided,
+            Self::Dates(_) => Kind::Date,
+            _ => Kind::Number,
         };
-        let [mut numbers, mut dates, mut words] = [0; 3];
-        for text in texts.distinct.iter().map(|(text, _)| text).filter(|text| !missing.contains(text)) {
-            match Cell::Text(text).value() {
-                Cell::Missing => {}
-                Cell::Number(_) => numbers += 1,
-                Cell::Date(_) => dates += 1,
-                _ if is_local_date(text) => dates += 1,
-                _ => words += 1,
-            }
-        }
-        if words > 0 && (texts.declared || words >= numbers + dates) {
-            Kind::Categories(Box::default())
-        } else if dates > numbers {
-            Kind::Date
-        } else {
-            Kind::Number
-        }
+        self.survey(missing)
+            .map_or_else(|| Column::new(name.into(), kind), |(survey, declared)| survey.column(name, declared))
     }
 }
 
@@ -242,7 +236,8 @@ impl<'a> Table<'a> {
     }
 
     /// Splits the table into the remaining columns and the named ones, in that order.
-    pub(crate) fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
+    #[doc(hidden)]
+    pub fn split(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Table<'_>, Table<'_>)> {
         let places: Vec<usize> = names
             .into_iter()
             .map(|name| names::find(&self.names, name.as_ref()))
@@ -269,7 +264,7 @@ impl<'a> Table<'a> {
         let categorical = find(&reading.categorical)?;
         let log = find(&reading.log)?;
         let column = |(at, values): (usize, &Values<'_>)| {
-            Column::chosen(&self.names[at], values.kind(&reading.missing), categorical.contains(&at), log.contains(&at))
+            values.column(&self.names[at], &reading.missing).chosen(categorical.contains(&at), log.contains(&at))
         };
         let columns =
             self.columns.iter().enumerate().map(column).collect::<Result<_, _>>().map_err(Error::InvalidInput)?;
@@ -318,22 +313,42 @@ impl<'a> Table<'a> {
         let mut y = Vec::new();
         let mut measured = Vec::new();
         let mut complete = Vec::with_capacity(count);
+        let mut faults = Faults::default();
         for row in 0..count {
             measured.clear();
             for (name, values) in &targets {
-                measured
-                    .push(encoder.target(values.cell(row), targets.len()).map_err(|reason| fault(row, name, reason))?);
+                match encoder.target(values.cell(row)) {
+                    Ok(value) => measured.push(value),
+                    Err(reason) => faults.add(name, || fault(row, name, reason))?,
+                }
             }
-            let found =
-                encoder.row(|k| columns[k].cell(row), targets.is_empty() || measured.iter().any(Option::is_some));
-            let found = found.map_err(|(k, reason)| fault(row, &self.names[positions[k]], reason))?;
-            codes.extend_from_slice(found.unwrap_or_default());
-            y.extend(measured.iter().filter(|_| found.is_some()).map(|value| value.unwrap_or(f64::NAN)));
-            complete.push(found.is_some());
+            match encoder.row(|k| columns[k].cell(row), targets.is_empty() || measured.iter().any(Option::is_some)) {
+                Ok(found) => {
+                    codes.extend_from_slice(found.unwrap_or_default());
+                    y.extend(measured.iter().filter(|_| found.is_some()).map(|value| value.unwrap_or(f64::NAN)));
+                    complete.push(found.is_some());
+                }
+                Err(found) => found.into_iter().try_for_each(|(k, reason)| {
+                    let name = &self.names[positions[k]];
+                    faults.add(name, || fault(row, name, reason))
+                })?,
+            }
         }
+        faults.conclude()?;
         let kept = complete.iter().filter(|&&is_complete| is_complete).count();
-        let warning = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
-        let y = Array2::from_shape_vec((kept, targets.len()), y).expect("whole rows");
-        Ok(Encoded { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warning })
+        let dropped = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
+        let warnings = dropped.into_iter().chain(encoder.missing_warning()).collect();
+        encoder.admit_missing(&codes);
+        let y = encoder.targets(y, targets.len())?;
+        let unseen_warning = encoder.unseen_warning();
+        Ok(Encoded { x: encoder.schema.expand(codes)?, schema: encoder.schema, y, complete, warnings, unseen_warning })
+    }
+
+    /// The classes of this table of targets, before any is known, if it is one column that is `declared` to hold classes
+    /// or has only words.
+    pub(crate) fn classes(&self, declared: bool, missing: &[String]) -> Option<Classes> {
+        let [only] = &self.columns[..] else { return None };
+        let has_words = || only.survey(missing).is_some_and(|(survey, _)| survey.has_only_words());
+        (declared || has_words()).then(|| Classes::new(&self.names[0], Vec::new()))
     }
 }

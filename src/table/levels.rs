@@ -1,13 +1,18 @@
 //! The levels of a category, and finding the one that a cell means.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::Cell;
 
 /// Up to this many levels are one-hot inputs, each with a lengthscale. More are one input of level codes.
 pub const MOST_ONE_HOT: usize = 1000;
+
+/// The name of the level that missing cells have.
+pub const MISSING: &str = "(missing)";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<String>", into = "Vec<String>")]
@@ -22,8 +27,10 @@ pub struct Levels {
 }
 
 /// 2 and 2.0 are one level: a program that meets a gap in a column of whole numbers writes the latter.
-fn key(text: &str) -> &str {
-    text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text)
+/// So are the composed and the decomposed form of é.
+fn key(text: &str) -> Cow<'_, str> {
+    let text = text.strip_suffix(".0").filter(|whole| whole.parse::<i64>().is_ok()).unwrap_or(text);
+    if text.is_ascii() { text.into() } else { text.nfc().collect() }
 }
 
 fn value_key(cell: Cell<'_>) -> Option<u64> {
@@ -46,7 +53,7 @@ impl Levels {
     }
 
     pub fn find(&self, cell: Cell<'_>) -> Option<usize> {
-        self.by_text.get(key(&cell.text())).copied()
+        self.by_text.get(&*key(&cell.text())).copied()
     }
 
     /// The level that another program has spelled otherwise: 7 for `007`, or `TRUE` for `true`. Digits that are

@@ -6,6 +6,8 @@ use ndarray::{ArrayRef2, ArrayView1};
 use rayon::prelude::*;
 
 use super::Schema;
+use super::cell::number;
+use super::levels::MISSING;
 use crate::names::fold;
 use crate::note::Note;
 use crate::text::{exact, label};
@@ -32,13 +34,13 @@ pub(crate) fn remarks(
         let code = missing_code(values).filter(|code| values.iter().skip(first_new).any(|value| value == code))?;
         let count = values.iter().filter(|&&value| value == code).count();
         // A code that was held in f32 is shown as it was typed.
-        let typed = if f64::from(code as f32) == code { (code as f32).to_string().parse().unwrap_or(code) } else { code };
+        let typed =
+            if f64::from(code as f32) == code { (code as f32).to_string().parse().unwrap_or(code) } else { code };
         Some(format!(
-            "{name} is {0} in {count} of {1} rows, far from its other values. If that marks a missing value, pass {2} and {3}",
+            "{name} is {0} in {count} of {1} rows, far from its other values. If that marks a missing value, pass {2}",
             exact(typed),
             values.len(),
-            Note::Item("missing", &exact(typed)),
-            Note::Switch("drop_missing")
+            Note::Item("missing", &exact(typed))
         ))
     });
     found.extend(coded.collect::<Vec<_>>().into_iter().take(3));
@@ -49,6 +51,23 @@ fn odd_levels(name: &str, levels: &[String], rows: usize) -> Option<String> {
     if rows >= 20 && levels.len() == rows {
         return Some(format!(
             "'{name}' has another level in every row, as an ID has, so nothing can be learned from it; leave it out"
+        ));
+    }
+    // A unit, a currency or a mark of thousands keeps a number from being read as one.
+    let bare = |level: &str| {
+        let digits = level.trim_start_matches(['$', '€', '£', '¥', '<', '>', '~', ' ']).replace([',', '\''], "");
+        digits.split([' ', '%', '€']).next().is_some_and(|first| first.parse::<f64>().is_ok())
+    };
+    let mut texts = levels.iter().filter(|level| number(level).is_none() && *level != MISSING);
+    if let Some(text) = texts
+        .next()
+        .filter(|_| levels.len() > 12 && 2 * levels.iter().filter(|level| bare(level)).count() > levels.len())
+    {
+        return Some(format!(
+            "'{name}' looks like numbers, but has text such as '{}', so it was taken as a category of {} levels. If it is numbers, remove that text, or name it with {}",
+            label(text, 40),
+            levels.len(),
+            Note::Name("missing")
         ));
     }
     let mut seen = HashMap::new();

@@ -7,7 +7,8 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayViewMut1};
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Column, Kind};
+use super::levels::MISSING;
+use super::{Cell, Classes, Column, Kind};
 use crate::choice::named;
 use crate::error::Result;
 use crate::kernel::{Input, Nature};
@@ -44,6 +45,15 @@ pub struct Schema {
     /// The column of exposures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exposure: Option<String>,
+    /// The column of weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<String>,
+    /// Whether a Parquet file's durations were read as days. An earlier release's command line read their ticks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_days: bool,
+    /// The target's classes, on their way from the table to the model, which keeps them apart from its schema.
+    #[serde(skip)]
+    pub classes: Option<Classes>,
     /// Every name of the training file, for later files of that shape without a header.
     pub header: Vec<String>,
     /// The values that the user has declared to mean a missing cell.
@@ -72,17 +82,19 @@ impl Schema {
     /// The schema of rows that have been encoded already, so that they have a column for each input.
     pub fn encoded(&self) -> Self {
         let input = |(name, owner): (String, usize)| match &self.columns[owner] {
-            column if column.levels().is_some() => Column::new(name, Kind::Number),
-            column => column.clone(),
+            column if column.levels().is_some() || name != column.name => Column::new(name, Kind::Number),
+            column => Column { fill: None, ..column.clone() },
         };
         let columns = self.input_names().into_iter().zip(self.owners()).map(input).collect();
         Self { columns, header: Vec::new(), ..self.clone() }
     }
 
-    /// Sets the fields that depend on a fitted model's lengthscales. A model with none has a fingerprint kernel.
-    pub fn adapt(&mut self, lengthscales: &[f64]) {
+    /// Sets the fields that depend on a fitted model's lengthscales and on its inputs' medians, as it holds them. A
+    /// model with none has a fingerprint kernel.
+    pub fn adapt(&mut self, lengthscales: &[f64], medians: &[f64]) {
         self.counts = lengthscales.is_empty();
         for (inputs, column) in self.places().into_iter().zip(&mut self.columns) {
+            column.median = medians.get(inputs.start).map(|&held| if column.log { held.exp() } else { held });
             if let Kind::Categories(levels) = &mut column.kind {
                 match lengthscales.get(inputs.clone()) {
                     Some(lengthscales) => levels.place_new_level(lengthscales),
@@ -125,6 +137,7 @@ impl Schema {
     pub fn input_names(&self) -> Vec<String> {
         let of = |column: &Column| match column.one_hot() {
             Some(levels) => levels.names.iter().map(|name| format!("{}={name}", column.name)).collect(),
+            None if column.fill.is_some() => vec![column.name.clone(), format!("{}={MISSING}", column.name)],
             None => vec![column.name.clone()],
         };
         self.order().flat_map(|at| of(&self.columns[at])).collect()
@@ -142,9 +155,13 @@ impl Schema {
                 Kind::Number | Kind::Undecided if column.log => Nature::Logarithm,
                 Kind::Number | Kind::Undecided => Nature::Number,
             };
-            Input { name: column.name.clone(), places: places[at].clone(), nature }
+            let (name, places) = (column.name.clone(), places[at].clone());
+            let Some(next) = column.fill.map(|_| places.start + 1) else { return vec![Input { name, places, nature }] };
+            let indicator =
+                Input { name: format!("{name}={MISSING}"), places: next..places.end, nature: Nature::Indicator };
+            vec![Input { name, places: places.start..next, nature }, indicator]
         };
-        self.order().map(input).collect()
+        self.order().flat_map(input).collect()
     }
 
     pub fn coding(&self) -> Coding {
@@ -165,9 +182,14 @@ impl Schema {
     }
 
     /// Expands rows of codes, one for each column, into rows of model inputs.
-    pub fn expand<T: Code>(&self, codes: Vec<T>) -> Result<Array2<T>> {
+    pub fn expand<T: Code>(&self, mut codes: Vec<T>) -> Result<Array2<T>> {
         let shape = (codes.len() / self.columns.len(), self.inputs());
-        if self.columns.iter().all(|column| column.levels().is_none()) {
+        if self.columns.iter().all(|column| column.levels().is_none() && column.fill.is_none()) {
+            for (code, column) in codes.iter_mut().zip(self.columns.iter().cycle()) {
+                if (*code).into().is_nan() {
+                    *code = T::of(column.stand_in());
+                }
+            }
             return Ok(Array2::from_shape_vec(shape, codes).expect("whole rows"));
         }
         limits::INPUTS.check(shape.1)?;
@@ -182,7 +204,7 @@ impl Schema {
         Ok(x)
     }
 
-    /// The inverse of [`Self::expand`].
+    /// The inverse of [`Self::expand`], with the median for a missing number.
     #[cfg(feature = "cli")]
     pub fn codes(&self, x: &ndarray::ArrayRef2<f64>) -> Array2<f64> {
         let places = self.places();
@@ -194,11 +216,21 @@ impl Schema {
 }
 
 impl Column {
+    /// The code that a missing cell is given.
+    fn stand_in(&self) -> f64 {
+        match self.levels() {
+            Some(levels) => levels.find(Cell::Text(MISSING)).unwrap_or(levels.names.len()) as f64,
+            None => self.fill.or(self.median).unwrap_or(0.0),
+        }
+    }
+
     /// Writes the column's model inputs for this code.
-    fn write<T: Code>(&self, code: f64, mut inputs: ArrayViewMut1<'_, T>) {
+    pub(crate) fn write<T: Code>(&self, code: f64, mut inputs: ArrayViewMut1<'_, T>) {
+        let (is_missing, code) = if code.is_nan() { (true, self.stand_in()) } else { (false, code) };
         let entry = |at: usize| match self.one_hot() {
             Some(levels) if code == levels.names.len() as f64 => levels.new_level[at],
             Some(_) => f64::from(at as f64 == code),
+            None if at == 1 => f64::from(is_missing),
             None => code,
         };
         inputs.iter_mut().enumerate().for_each(|(at, input)| *input = T::of(entry(at)));

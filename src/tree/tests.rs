@@ -21,7 +21,8 @@ fn example(kernel: &str, dims: usize, rows: usize) -> (Embedding, Points, Points
         _ => 0.5 + 0.5 * ((3 + k) as f64 * i as f64 / rows as f64).sin(),
     });
     let structure = Arc::new(Structure::new(parse(kernel).unwrap(), Inputs::numbered(dims, 0)).unwrap());
-    let settings = Settings { noise_variance: Setting::at(1.0), prior_mean: Setting::at(0.0), priors: false };
+    let settings =
+        Settings { noise_variance: Setting::at(1.0), prior_mean: Setting::at(0.0), priors: false, is_draft: false };
     let x = Points::from(x);
     let embedding = Embedding::new(&structure, &x, settings.fixed(&structure).unwrap().kernel);
     let all = embedding.apply(x);

@@ -306,6 +306,22 @@ fn auto_and_the_check_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn weights_classes_and_importances_keep_their_signatures() -> Result<()> {
+    let table = dualgp::Table::new().with_numbers("x", &[0.0, 1.0, 2.0]).with_text("kind", ["b", "a", "c"]);
+    let gp = Gp::new(Kernel::tabular()).with_weights([1.0, 2.0, 1.0]);
+    assert!(gp.fit_table(&table, "kind").unwrap_err().to_string().contains("fit_table_targets"));
+    let models = gp.fit_table_targets(&table, ["kind"])?;
+    let first = &models.targets()[0];
+    let facts: (Option<Vec<String>>, Option<&[f64]>) = (first.classes(), first.weights());
+    assert_eq!(facts, (Some(["a", "b", "c"].map(String::from).into()), Some(&[1.0, 2.0, 1.0][..])));
+    let found: Array2<f64> = models.predict_probabilities(&first.encode(&table)?)?;
+    let importances: [Vec<(String, f64)>; 2] = [models.explain()?, first.explain()?];
+    assert_eq!((found.dim(), &importances[0][0]), ((3, 3), &("x".into(), 1.0)));
+    assert_eq!(first.update_with(&first.x(), &first.y(), &Update::new().with_weights([1.0; 3]))?.rows(), 6);
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {

@@ -20,9 +20,11 @@ mod sites;
 mod structure;
 mod sweeps;
 mod tables;
+mod tabular;
 mod targets;
 mod thompson;
 mod trust;
+mod weights;
 
 #[cfg(feature = "cli")]
 mod cli;

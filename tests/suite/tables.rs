@@ -138,11 +138,8 @@ fn dates_are_days_in_any_form_and_missing_rows_add_no_level() {
         .with_text("day", ["2024-02-28", "2024-02-29T02:00+02:00", "2024-03-05", "2024-03-01", "NA"])
         .with_text("site", ["a", "a", "b", "a", "c"])
         .with_numbers("y", &[1.0, 2.0, -999.0, 0.0, 5.0]);
-    let refusal = gp.clone().with_missing([-999]).fit_table(&table, "y").unwrap_err().to_string();
-    assert!(
-        refusal.contains("row 2") && refusal.contains("-999") && refusal.contains("`with_drop_missing(true)`"),
-        "{refusal}"
-    );
+    let whole = gp.clone().with_missing([-999]).fit_table(&table, "y").unwrap();
+    assert!(whole.rows() == 4 && whole.input_names().unwrap() == ["day", "day=(missing)", "site=a", "site=c"]);
     let model = gp.with_missing([-999]).with_drop_missing(true).fit_table(&table, "y").unwrap();
     assert!(model.input_names().unwrap() == ["day", "site=a"] && model.report().notes[0].contains("dropped 2 of 5"));
     let query = Table::new().with_text("Site", ["a"]).with_dates("day", &[19781.5]).with_numbers("other", &[f64::NAN]);
@@ -151,14 +148,15 @@ fn dates_are_days_in_any_form_and_missing_rows_add_no_level() {
 
 #[test]
 fn text_that_is_mostly_numbers_or_dates_is_never_a_category() {
-    for (cells, phrase) in [
-        (["1.5", "2.5", "2..5"], "not a number"),
-        (["01/02/2024", "02/02/2024", "03/02/2024"], "never guessed"),
-        (["1,234", "2.5", "3.5"], "thousands"),
-    ] {
+    for (cells, phrase) in
+        [(["01/02/2024", "02/02/2024", "03/02/2024"], "never guessed"), (["1,234", "2.5", "3.5"], "thousands")]
+    {
         let table = Table::new().with_text("x", cells).with_numbers("y", &[1.0, 2.0, 0.0]);
         assert!(Gp::default().fit_table(&table, "y").unwrap_err().to_string().contains(phrase), "{cells:?}");
     }
+    let typo = Table::new().with_text("x", ["1.5", "2.5", "2x5"]).with_numbers("y", &[1.0, 2.0, 0.0]);
+    let model = Gp::default().fit_table(&typo, "y").unwrap();
+    assert!(model.inputs() == 2 && model.report().notes[0].contains("typo, and '2x5'"));
     let ragged = Table::new().with_numbers("x", &[1.0]).with_numbers("y", &[1.0, 2.0]);
     assert!(Gp::default().fit_table(&ragged, "y").unwrap_err().to_string().contains("has 2 rows"));
 }

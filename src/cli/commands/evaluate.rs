@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::Result;
 use crate::solver::Options as SolverOptions;
+use crate::{Result, Scores};
 
 use crate::cli::console::{note_range, warn};
 use crate::cli::input::{Observations, ReadArgs, TargetArgs};
@@ -36,6 +36,10 @@ impl Args {
         let first = &models.targets()[0];
         let data = Observations::of_model(&self.test, &self.targets, &self.read, &models)?;
         with_matrix!(&data.x, x => note_range(first, x))?;
+        if models.several_classes().is_some() {
+            let found = with_matrix!(&data.x, x => models.predict_probabilities(x))?;
+            return print_scores(&models, vec![Scores::of_classes(&found, &data.y)], self.json);
+        }
         let known = [data.noise.as_deref(), data.exposures.as_deref()];
         let (found, warnings) = with_matrix!(&data.x, x => models.evaluate_with((x, &data.y), known, self.exact_std))?;
         warnings.iter().for_each(|warning| warn(warning));

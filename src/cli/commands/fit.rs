@@ -11,7 +11,7 @@ use crate::table::{Column, Kind};
 use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, Unseen, names};
 
 use super::saving::SavingArgs;
-use crate::cli::input::{Observations, ReadArgs, Source, TargetArgs};
+use crate::cli::input::{Expected, Observations, ReadArgs, Source, TargetArgs};
 use crate::cli::options::{self, DeviceArgs, Lengthscale};
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ struct InputArgs {
     /// Columns that are not inputs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Columns whose values are levels, such as names
+    /// Numbers that stand for levels, as text does. For the target, they are classes
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     categorical: Vec<String>,
     /// Inputs to use on a log scale
@@ -85,7 +85,8 @@ struct InputArgs {
 )]
 struct PriorArgs {
     /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax [default: matern32]
+    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs
+    /// [default: matern32]
     #[arg(long, value_parser = options::KernelParser)]
     kernel: Option<Kernel>,
     /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty
@@ -149,7 +150,8 @@ impl InputArgs {
             });
         let mut chosen = features?;
         let ignored = ignored?;
-        let categorical = categorical?;
+        // A target that is categorical is a class.
+        let categorical = Vec::from_iter(categorical?.into_iter().filter(|at| taken.first() != Some(at)));
         let logged = logged?;
         if let Some(&at) =
             chosen.iter().chain(&categorical).chain(&logged).find(|at| taken.contains(at) || ignored.contains(at))
@@ -180,8 +182,8 @@ impl InputArgs {
         let categories: Vec<usize> =
             categories.iter().filter_map(|name| source.column(name).ok()).chain(categorical).collect();
         let column = |at: usize| {
-            let column =
-                Column::chosen(&source.names[at], Kind::Undecided, categories.contains(&at), logged.contains(&at));
+            let column = Column::new(source.names[at].clone(), Kind::Undecided);
+            let column = column.chosen(categories.contains(&at), logged.contains(&at));
             Ok((at, column.map_err(Error::InvalidInput)?))
         };
         chosen.into_iter().map(column).collect()
@@ -233,7 +235,12 @@ impl Args {
         let LikelihoodArgs { likelihood, transform, noise, separate_targets } = self.form;
         let target_options =
             TargetOptions { likelihood: likelihood.unwrap_or_default(), transform, ..Default::default() };
-        let kinds = (kernel.takes_counts(), target_options, self.auto && likelihood.is_none());
+        let kinds = Expected {
+            counts: kernel.takes_counts(),
+            domain: target_options,
+            takes_classes: likelihood.is_none_or(|given| given == Likelihood::Bernoulli),
+            categorical: &self.inputs.categorical,
+        };
         let mut read = self.read.clone();
         read.unseen = read.unseen.or(self.auto.then_some(Unseen::Prior));
         let data = Observations::training(&self.train, &self.targets, &read, kinds, |source, taken| {
@@ -252,7 +259,7 @@ impl Args {
         let gp = if prior.kernel.is_none() && kernel == Kernel::default() { Gp::default() } else { Gp::new(kernel) };
         let gp = maybe(gp, prior.noise_variance.clone(), Gp::with_noise_variance_bounds);
         let gp = maybe(gp, data.noise.clone(), Gp::with_noise_variances);
-        let gp = maybe(gp, data.exposures.clone(), Gp::with_exposures);
+        let gp = maybe(maybe(gp, data.exposures.clone(), Gp::with_exposures), data.weights.clone(), Gp::with_weights);
         let gp = maybe(gp, transform, Gp::with_transform).with_auto(self.auto).with_separate_targets(separate_targets);
         let gp = maybe(maybe(gp, likelihood, Gp::with_likelihood), noise, Gp::with_noise);
         let gp = maybe(gp, prior.extra_noise_variance.clone(), Gp::with_extra_noise_variance_bounds);

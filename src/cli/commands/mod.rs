@@ -5,6 +5,7 @@ pub mod check;
 pub mod demo;
 pub mod devices;
 pub mod evaluate;
+pub mod explain;
 pub mod fit;
 pub mod info;
 pub mod plot;

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Result;
 use crate::cli::console;
 use crate::cli::input::{Matrix, Observations, ReadArgs, TargetArgs};
 use crate::cli::options::{ModelArgs, one_target};
 use crate::cli::output::Output;
 use crate::cli::plot::{self, Measured, View};
+use crate::{Posteriors, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,18 +31,42 @@ impl Args {
         let is_png = plot::is_png(&self.output)?;
         let inputs: Vec<&Path> = [&*self.model.path].into_iter().chain(self.test.as_deref()).collect();
         let mut output = Output::open(Some(&self.output), &inputs)?;
-        let model = one_target(&self.model.load()?, &self.targets.target)?;
-        let read = |path| Observations::of_model(path, &self.targets, &self.read, &model.clone().into());
-        let test =
-            self.test.as_deref().map(read).transpose()?.map(|Observations { x, y, noise, exposures, .. }| {
-                let x = match x {
-                    Matrix::Real(x) => x,
-                    Matrix::Counts(x) => x.mapv(f64::from),
+        let models = self.model.load()?;
+        let models =
+            crate::cli::maybe(models, self.read.unseen, |models, unseen| models.map(|one| one.with_unseen(unseen)));
+        let read = |models: &Posteriors, targets: &TargetArgs| {
+            self.test.as_deref().map(|path| Observations::of_model(path, targets, &self.read, models)).transpose()
+        };
+        let real = |x: Matrix| match x {
+            Matrix::Real(x) => x,
+            Matrix::Counts(x) => x.mapv(f64::from),
+        };
+        let classes = models.several_classes();
+        let (svg, warnings) = match (&classes, &self.targets.target[..]) {
+            (Some(classes), names) if names.iter().all(|name| *name == classes.target) => {
+                let test = read(&models, &self.targets)?.map(|test| (real(test.x), test.y));
+                (plot::draw_classes(&models, test, &self.view)?, Vec::new())
+            }
+            (_, names) => {
+                let model = one_target(&models, names)?;
+                // A class has no column of its own in the test file.
+                let (test, column) = match classes {
+                    Some(_) => {
+                        let column =
+                            models.targets().iter().take_while(|other| other.target_name() != model.target_name());
+                        (read(&models, &TargetArgs { target: Vec::new(), ..self.targets.clone() })?, column.count())
+                    }
+                    None => (read(&model.clone().into(), &self.targets)?, 0),
                 };
-                Measured { x, y: y.column(0).to_owned(), noise, exposures }
-            });
-        let model = crate::cli::maybe(model, self.read.unseen, crate::Posterior::with_unseen);
-        let (svg, warnings) = plot::draw(&model, test, &self.view)?;
+                let measured = |Observations { x, y, noise, exposures, .. }| Measured {
+                    x: real(x),
+                    y: y.column(column).to_owned(),
+                    noise,
+                    exposures,
+                };
+                plot::draw(&model, test.map(measured), &self.view)?
+            }
+        };
         warnings.iter().for_each(|warning| console::warn(warning));
         output.write(&if is_png { plot::png(&svg)? } else { svg.into_bytes() })?;
         output.finish()

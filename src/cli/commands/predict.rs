@@ -57,9 +57,18 @@ impl Args {
                 "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"
             );
         }
+        if let Some(classes) = models.several_classes() {
+            if !self.quantiles.is_empty() || self.exact_std {
+                refuse!("a class has probabilities, and no quantiles or stds; omit that option, or add --latent");
+            }
+            let classes = &classes.names.names;
+            let names = Vec::from_iter(classes.iter().map(|class| format!("p_{class}")));
+            let compute = |chunk: &Chunk| models.predict_probabilities(&chunk.x);
+            return self.query.tabulate(first, (&self.grid, &self.read), (&names, classes), compute);
+        }
         let spread = self.exact_std || !self.quantiles.is_empty() || !(self.mean_only || first.samples().is_empty());
         let names = for_each_target(&models, |model| self.names(model, spread))?;
-        self.query.tabulate(first, (&self.grid, &self.read), &names, |chunk| {
+        self.query.tabulate(first, (&self.grid, &self.read), (&names, &[]), |chunk| {
             let mut predictions =
                 if spread || !is_linear { models.predict_with(&chunk.x, self.exact_std)? } else { Vec::new() }
                     .into_iter();

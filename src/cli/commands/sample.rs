@@ -41,7 +41,7 @@ impl Args {
             Ok((1..=count(model)).map(|number| format!("sample_{number}")).collect())
         })?;
         let first = &models.targets()[0];
-        self.query.tabulate(first, (&self.grid, &self.read), &names, |chunk| {
+        self.query.tabulate(first, (&self.grid, &self.read), (&names, &[]), |chunk| {
             let mut results = Array2::zeros((chunk.x.nrows(), 0));
             for samples in &all {
                 results.append(Axis(1), samples.evaluate(&chunk.x)?.view()).expect("one row for each query");

@@ -52,12 +52,14 @@ impl Args {
         }
         let options = maybe(Update::new().with_relearn(self.relearn), data.noise, Update::with_noise_variances);
         let options = maybe(options, data.exposures, Update::with_exposures);
+        let options = maybe(options, data.weights, Update::with_weights);
         let solver = self.saving.solver(&self.solver);
         let models = models.map(|model| model.with_solver(solver.clone()));
         let exposure = schema.exposure.clone().or(self.targets.exposure.clone());
         let noise = schema.noise.clone().or(self.targets.noise_variance_column.clone());
+        let weights = schema.weights.clone().or(self.targets.weights.clone());
         let unseen = self.read.unseen.unwrap_or(schema.unseen);
-        let schema = Arc::new(Schema { noise, exposure, unseen, ..(*schema).clone() });
+        let schema = Arc::new(Schema { noise, exposure, weights, unseen, ..(*schema).clone() });
         let models = with_matrix!(&data.x, x => models.update_with(x, &data.y, &options))?;
         self.saving.finish(&models.map(|model| model.with_schema(schema.clone())), &self.solver)
     }

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use ndarray::{Array2, Axis, stack};
 
-use crate::Result;
 use crate::cli::console;
 use crate::cli::options::{ModelArgs, for_each_target};
 use crate::cli::output::Output;
 use crate::cli::report::print_scores;
 use crate::cli::results::Results;
 use crate::error::refuse;
+use crate::model::classes::probabilities;
 use crate::solver::Options as SolverOptions;
+use crate::{Result, Scores};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +40,7 @@ impl Args {
             refuse!("some targets are missing in some rows, so their rows do not make one table; omit -o");
         }
         let mut table = Array2::zeros((first.rows(), 0));
-        let mut all = Vec::new();
+        let (mut all, mut means) = (Vec::new(), Vec::new());
         for model in models.targets() {
             let found =
                 self.folds.map_or_else(|| model.validate(), |folds| model.validate_folds(folds, self.model.on.seed))?;
@@ -48,9 +49,16 @@ impl Args {
                 table.append(Axis(1), stack![Axis(1), found.mean, found.observed_std].view()).expect("the same rows");
             }
             all.push(found.prediction.scores(&model.y())?);
+            means.push(found.mean);
+        }
+        let mut names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;
+        if let Some(classes) = models.several_classes() {
+            let truth = stack(Axis(1), &Vec::from_iter(models.targets().iter().map(|model| model.y())));
+            table = probabilities(&means);
+            all = vec![Scores::of_classes(&table, &truth.expect("the same rows"))];
+            names = classes.names.names.iter().map(|class| format!("p_{class}")).collect();
         }
         if let Some(output) = output {
-            let names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;
             let mut results = Results::new(output, Vec::new(), &names)?;
             results.write(&vec![Vec::new(); first.rows()], &table)?;
             results.finish()?;

@@ -8,6 +8,8 @@ use crate::{Error, Result};
 
 /// The number of cells in one batch.
 const CELLS: usize = 1 << 17;
+/// The number in the first batch of a training file, which decides the kinds of the columns.
+const SURVEYED_CELLS: usize = 1 << 19;
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -21,10 +23,11 @@ pub(super) struct Batch {
 
 impl Batch {
     /// The next records that are not blank, or none at the end. `positions` are the places of the encoder's columns.
-    pub fn next(&mut self, source: &mut Source, encoder: &Encoder, positions: &[usize]) -> Result<&[Record]> {
+    pub fn next(&mut self, source: &mut Source, encoder: &Encoder, positions: &[usize]) -> Result<&mut [Record]> {
         let width = source.width.unwrap_or(0) + source.names.len();
+        let cells = if self.records.is_empty() { SURVEYED_CELLS } else { CELLS };
         let mut filled = 0;
-        while !self.has_ended && filled * width.max(1) < CELLS {
+        while !self.has_ended && filled * width.max(1) < cells {
             self.records.resize_with(self.records.len().max(filled + 1), Record::default);
             match source.next_filled(&mut self.records[filled]) {
                 Ok(true) => filled += 1,
@@ -32,7 +35,7 @@ impl Batch {
             }
         }
         if filled == 0 {
-            return self.fault.take().map_or(Ok(&[]), Err);
+            return self.fault.take().map_or(Ok(&mut []), Err);
         }
         let records = &mut self.records[..filled];
         let plain: Vec<usize> = (0..positions.len()).filter(|&k| encoder.is_plain(k)).map(|k| positions[k]).collect();

@@ -29,6 +29,8 @@ pub struct Layout {
     pub header: Option<Vec<String>>,
     /// The usual number of fields.
     pub width: usize,
+    /// The columns that are mostly words.
+    pub wordy: Vec<usize>,
 }
 
 impl Dialect {
@@ -154,6 +156,7 @@ pub fn detect(
     let cells = |k: usize| later.iter().filter_map(move |row| row.get(k)).filter(|cell| !is_missing(cell));
     let numeric: Vec<bool> =
         (0..width).map(|k| 2 * cells(k).filter(|cell| is_value(cell)).count() > cells(k).count()).collect();
+    let wordy = (0..width).filter(|&k| !numeric[k] && cells(k).next().is_some()).collect();
     let is_data = |row: &Vec<String>| {
         let mut texts = row.iter().zip(&numeric).filter(|&(cell, &numeric)| numeric && !is_missing(cell)).peekable();
         2 * row.len() > width && texts.peek().is_some() && texts.all(|(cell, _)| is_value(cell))
@@ -188,5 +191,5 @@ pub fn detect(
     let names = |at: usize| {
         rows[at].iter().filter(|&cell| dialect.delimiter != b' ' || cell != "#").map(|cell| clean(cell)).collect()
     };
-    Ok(Layout { dialect, marks, skip, header: header.map(names), width })
+    Ok(Layout { dialect, marks, skip, header: header.map(names), width, wordy })
 }

@@ -34,7 +34,14 @@ pub fn open(stream: Box<dyn Read>, names: Vec<String>) -> Result<Source, String>
     let lines = 2 + names.len() as u64;
     (0..lines).try_for_each(|_| rest.skip_until(b'\n').map(drop)).map_err(unreadable)?;
     let dialect = Dialect { delimiter: b' ', terminator: b'\n' };
-    let layout = Layout { dialect, marks: Default::default(), skip: 0, width: names.len(), header: Some(names) };
+    let layout = Layout {
+        dialect,
+        marks: Default::default(),
+        skip: 0,
+        width: names.len(),
+        header: Some(names),
+        wordy: Vec::new(),
+    };
     // Empty lines take the header's place, so that messages give the file's own line numbers.
     text::with_layout(Box::new(std::io::repeat(b'\n').take(lines).chain(rest)), layout, lines)
 }

@@ -50,8 +50,9 @@ impl Source {
         others: &[usize],
         streamed: bool,
     ) -> Result<()> {
-        let mut wanted =
-            Use { numbers: others.to_vec(), levels: self.hex.iter().map(|hex| hex.at).collect(), streamed };
+        let levels = self.hex.iter().map(|hex| hex.at).collect();
+        let keeps_ticks = !schema.has_days && !schema.header.is_empty();
+        let mut wanted = Use { numbers: others.to_vec(), levels, streamed, keeps_ticks };
         for (column, &at) in schema.columns.iter().zip(positions).filter(|_| self.hex.is_none()) {
             if column.is_date() && matches!(self.types.get(at), Some(Type::Number | Type::Whole)) {
                 refuse!(
@@ -62,13 +63,19 @@ impl Source {
             }
             if column.levels().is_some() { &mut wanted.levels } else { &mut wanted.numbers }.push(at);
         }
+        self.used = Some(Vec::new());
         for &at in wanted.numbers.iter().chain(&wanted.levels) {
-            self.require_readable(at)?;
+            self.will_read(at)?;
         }
         self.records.prepare(wanted).map_err(|reason| self.error(&reason))
     }
 
-    pub(super) fn require_readable(&self, at: usize) -> Result<()> {
+    /// Adds a column to those that are read, or refuses it.
+    pub(super) fn will_read(&mut self, at: usize) -> Result<()> {
+        self.used.iter_mut().for_each(|used| used.push(at));
+        if self.types.is_empty() && self.names.get(at).is_some_and(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+            refuse!("{}: the name of column {} is not UTF-8 text; save the file as UTF-8", self.name, at + 1);
+        }
         if self.types.get(at) == Some(&Type::Other) {
             refuse!(
                 "{}: '{}' holds lists, times of day or something else that is no number, date or text; convert it, or leave it out",

@@ -1,6 +1,7 @@
 //! The one reader of every command: text tables, workbooks, Parquet, `.npy` arrays and FPS fingerprints, as streams
 //! of records.
 
+mod arrow;
 mod batch;
 mod comments;
 mod dialect;
@@ -12,7 +13,9 @@ mod matching;
 mod npy;
 mod observations;
 mod parquet;
+mod parts;
 mod queries;
+mod survey;
 mod text;
 mod whole;
 mod workbook;
@@ -26,7 +29,7 @@ use csv::StringRecord;
 
 pub use dialect::Dialect;
 pub use grid::GridArgs;
-pub use observations::{Matrix, Observations, TargetArgs};
+pub use observations::{Expected, Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
 pub use whole::{Written, read_table};
 
@@ -45,7 +48,7 @@ const MOST_COLUMNS: usize = 16_384;
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Reading tables")]
 pub struct ReadArgs {
-    /// Leave out rows with an empty or NA cell, and say how many. In a query they get empty results
+    /// Leave out rows with an empty or NA input, which by default is unknown. In a query they get empty results
     #[arg(long)]
     pub drop_missing: bool,
     /// Treat this value as empty, such as -999. May be repeated. A fit keeps it for later files
@@ -120,6 +123,8 @@ pub struct Record {
     typed: Vec<Option<Cell<'static>>>,
     /// For each cell of `text`, its value if it has been parsed ahead as a plain number, or else NaN.
     parsed: Vec<f64>,
+    /// The cells of `text` that were not UTF-8.
+    undecoded: Vec<usize>,
 }
 
 impl Record {
@@ -129,11 +134,14 @@ impl Record {
 }
 
 /// The columns of a table that a command reads.
+#[derive(Clone)]
 struct Use {
     numbers: Vec<usize>,
     levels: Vec<usize>,
     /// Whether rows are streamed in chunks and any column may be read. Otherwise all rows are kept in memory.
     streamed: bool,
+    /// Whether durations are read in their own ticks, as a model of an earlier release needs, and not in days.
+    keeps_ticks: bool,
 }
 
 type Refusal = fn(f64) -> Option<String>;
@@ -164,6 +172,8 @@ pub struct Source {
     marks: cell::Marks,
     /// The dialect, if the file is an uncompressed text table.
     dialect: Option<Dialect>,
+    /// The columns that are read, which must be UTF-8. `None` for all.
+    used: Option<Vec<usize>>,
     records: Box<dyn Records>,
 }
 
@@ -209,6 +219,9 @@ impl Source {
     }
 
     fn recognise(path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Self, String> {
+        if path.is_dir() {
+            return parts::open(path);
+        }
         let piped = path == Path::new("-");
         let raw: Box<dyn Read> =
             if piped { Box::new(std::io::stdin()) } else { Box::new(File::open(path).map_err(unreadable)?) };
@@ -262,6 +275,7 @@ impl Source {
             width,
             marks: Default::default(),
             dialect: None,
+            used: None,
             records: Box::new(records),
         }
     }
@@ -271,7 +285,15 @@ impl Source {
             Some(hex) if more => hex.unpack(record).map(|()| true),
             _ => Ok(more),
         });
-        more.map_err(|reason| self.error(&reason))
+        let more = more.map_err(|reason| self.error(&reason))?;
+        if more { self.require_decoded(record).map(|()| true) } else { Ok(false) }
+    }
+
+    fn require_decoded(&self, record: &Record) -> Result<()> {
+        let is_used = |at: &&usize| self.used.as_ref().is_none_or(|used| used.contains(at));
+        let refusal =
+            |at| self.error(&format!("line {} is not UTF-8 text in column {at}; save the file as UTF-8", record.line));
+        record.undecoded.iter().find(is_used).map_or(Ok(()), |at| Err(refusal(at + 1)))
     }
 
     /// Passes over blank rows. In a table of one column, such a row is an empty cell.
@@ -305,7 +327,7 @@ impl Source {
     ) -> Result<Option<&'e [f64]>> {
         encoder
             .row(|k| self.cell(record, positions[k]), wanted)
-            .map_err(|(k, reason)| self.fault(record, positions[k], &reason))
+            .map_err(|faults| self.fault(record, positions[faults[0].0], &faults[0].1))
     }
 
     fn file_cells(&self) -> usize {
@@ -327,7 +349,7 @@ impl Source {
         invalid!("{}: {reason}", self.name)
     }
 
-    /// Reads a noise variance or an exposure. `refusal` says why a value is invalid, if it is.
+    /// Reads a noise variance, an exposure or a weight. `refusal` says why a value is invalid, if it is.
     fn checked_number(&self, record: &Record, at: usize, encoder: &Encoder, refusal: Refusal) -> Result<Option<f64>> {
         let value = encoder.number(self.cell(record, at));
         let checked = value.and_then(|value| value.and_then(refusal).map_or(Ok(value), Err));

@@ -9,12 +9,12 @@ use super::batch::Batch;
 use super::{ReadArgs, Record, Refusal, Source};
 use crate::cli::console;
 use crate::error::refuse;
-use crate::likelihood::{TargetOptions, exposure_refusal};
-use crate::table::{Column, Encoder, Schema, grow};
+use crate::likelihood::{TargetOptions, exposure_refusal, weight_refusal};
+use crate::table::{Classes, Column, Encoder, Faults, Schema, grow};
 use crate::text::listed;
 use crate::{Posteriors, Result, names};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Targets")]
 pub struct TargetArgs {
     /// The target's column. In a file without a header, its number, from 1. Repeat it for several targets
@@ -29,6 +29,9 @@ pub struct TargetArgs {
     /// A column, such as a time or a population, that multiplies the rate of a count
     #[arg(long, value_name = "COLUMN")]
     pub exposure: Option<String>,
+    /// A column of weights. A row of weight 2 counts as two
+    #[arg(long, value_name = "COLUMN")]
+    pub weights: Option<String>,
 }
 
 /// The inputs. Fingerprint counts are held as u16 until the library packs them further.
@@ -45,9 +48,10 @@ pub struct Observations {
     pub y: Array2<f64>,
     pub noise: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
+    pub weights: Option<Vec<f64>>,
 }
 
-/// Where the targets, noise variances and exposures are: in the inputs' file, or in one of their own.
+/// Where the targets, noise variances, exposures and weights are: in the inputs' file, or in one of their own.
 struct Targets {
     /// The targets' own file, if they have one.
     file: Option<Source>,
@@ -55,15 +59,15 @@ struct Targets {
     record: Record,
     names: Vec<String>,
     at: Vec<usize>,
-    noise_at: Option<usize>,
-    exposure_at: Option<usize>,
-    /// The latest record's targets, noise variance and exposure.
+    /// The places of the noise variances, the exposures and the weights.
+    others: [Option<usize>; 3],
+    /// The latest record's targets, and then those three.
     values: Vec<f64>,
 }
 
 impl Targets {
-    /// Finds the columns that the arguments name. By default they are the `usual` targets and the `schema`'s noise and
-    /// exposure columns, of which the noise column may be absent.
+    /// Finds the columns that the arguments name. By default they are the `usual` targets and the `schema`'s other
+    /// columns, of which only the exposures must be present.
     fn find(source: &Source, args: &TargetArgs, options: &ReadArgs, usual: &[String], schema: &Schema) -> Result<Self> {
         let wanted: Vec<&str> =
             if args.target.is_empty() { usual } else { &args.target }.iter().map(String::as_str).collect();
@@ -95,61 +99,80 @@ impl Targets {
         };
         let noise = args.noise_variance_column.as_deref();
         let exposure = args.exposure.as_deref().or(schema.exposure.as_deref());
-        if noise.or(exposure).is_some() && holder.width.is_some() {
+        if noise.or(exposure).or(args.weights.as_deref()).is_some() && holder.width.is_some() {
             refuse!(
-                "{} has no named columns; for --noise-variance-column or --exposure, give them with the targets as a table",
+                "{} has no named columns; for --noise-variance-column, --exposure or --weights, give them with the targets as a table",
                 holder.name
             );
         }
-        let usual_noise =
-            schema.noise.as_deref().filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok());
-        let noise_at = noise.map(|name| holder.column(name)).transpose()?.or(usual_noise);
-        let exposure_at = exposure.map(|name| holder.column(name)).transpose()?;
-        let all: Vec<usize> = at.iter().copied().chain(noise_at).chain(exposure_at).collect();
+        let place = |given: Option<&str>, usual: &Option<String>| {
+            let usual = usual.as_deref().filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok());
+            given.map(|name| holder.column(name)).transpose().map(|given| given.or(usual))
+        };
+        let others =
+            [place(noise, &schema.noise)?, place(exposure, &None)?, place(args.weights.as_deref(), &schema.weights)?];
+        let all: Vec<usize> = at.iter().copied().chain(others.into_iter().flatten()).collect();
         if let Some(k) = (0..all.len()).find(|&k| all[..k].contains(&all[k])) {
             refuse!(
-                "'{}' cannot be both the target and its noise variance, its exposure or another target; name another column",
+                "'{}' cannot be both the target and its noise variance, its exposure, its weight or another target; name another column",
                 holder.names[all[k]]
             );
         }
-        Ok(Self { file, record: Record::default(), names, at, noise_at, exposure_at, values: Vec::new() })
+        Ok(Self { file, record: Record::default(), names, at, others, values: Vec::new() })
     }
 
-    /// The columns that the targets, noise and exposure occupy in the inputs' file.
+    /// The columns that the targets and what goes with them occupy in the inputs' file.
     fn taken(&self) -> Vec<usize> {
         if self.file.is_none() { self.columns() } else { Vec::new() }
     }
 
     fn columns(&self) -> Vec<usize> {
-        self.at.iter().copied().chain(self.noise_at).chain(self.exposure_at).collect()
+        self.at.iter().copied().chain(self.others.into_iter().flatten()).collect()
     }
 
-    /// Reads this record's targets, noise variance and exposure. Returns whether it has at least one target, and
-    /// neither of the others is missing.
-    fn read(&mut self, source: &Source, record: &Record, encoder: &Encoder) -> Result<bool> {
+    /// Reads this record's targets and what goes with them. Returns whether it has at least one target, and none of the
+    /// others is missing.
+    fn read(
+        &mut self,
+        (source, record): (&Source, &Record),
+        encoder: &mut Encoder,
+        faults: &mut Faults,
+    ) -> Result<bool> {
         if let Some(file) = &mut self.file
             && !file.next_filled(&mut self.record)?
         {
             refuse!("{} has fewer rows than {}; give one target for each row", file.name, source.name);
         }
         let (holder, record) = self.file.as_ref().map_or((source, record), |file| (file, &self.record));
+        let mut or_fault = |at: usize, value: Result<Option<f64>>| {
+            value.or_else(|fault| faults.add(&format!("target {at}"), || fault).map(|()| None))
+        };
         self.values.clear();
         for &at in &self.at {
-            let target = encoder
-                .target(holder.cell(record, at), self.at.len())
-                .map_err(|reason| holder.fault(record, at, &reason))?;
-            self.values.push(target.unwrap_or(f64::NAN));
+            let target = encoder.target(holder.cell(record, at)).map_err(|reason| holder.fault(record, at, &reason));
+            self.values.push(or_fault(at, target)?.unwrap_or(f64::NAN));
         }
         let mut is_whole = self.values.iter().any(|value| !value.is_nan());
         let negative: Refusal =
             |noise| (noise < 0.0).then(|| "a noise variance cannot be negative; correct the cell".into());
-        for (at, refusal) in [(self.noise_at, negative), (self.exposure_at, exposure_refusal)] {
-            let value = at.map_or(Ok(Some(0.0)), |at| holder.checked_number(record, at, encoder, refusal))?;
+        for (at, refusal) in self.others.into_iter().zip([negative, exposure_refusal, weight_refusal]) {
+            let read = |at| or_fault(at, holder.checked_number(record, at, encoder, refusal));
+            let value = at.map_or(Ok(Some(0.0)), read)?;
             is_whole &= value.is_some();
             self.values.push(value.unwrap_or(0.0));
         }
         Ok(is_whole)
     }
+}
+
+/// What the options of a fit say of its rows.
+pub struct Expected<'a> {
+    /// Whether the inputs are the counts of fingerprints.
+    pub counts: bool,
+    pub domain: TargetOptions,
+    /// Whether a target of words may be classes, and the names of the columns that are declared to hold levels.
+    pub takes_classes: bool,
+    pub categorical: &'a [String],
 }
 
 impl Observations {
@@ -158,7 +181,7 @@ impl Observations {
         path: &Path,
         args: &TargetArgs,
         options: &ReadArgs,
-        (counts, form, is_open): (bool, TargetOptions, bool),
+        expected: Expected<'_>,
         choose: impl FnOnce(&Source, &[usize]) -> Result<Vec<(usize, Column)>>,
     ) -> Result<Self> {
         let expects: Vec<&str> =
@@ -178,17 +201,25 @@ impl Observations {
             );
         }
         let holder = targets.file.as_ref().unwrap_or(&source);
-        let [noise, exposure] = [targets.noise_at, targets.exposure_at].map(|at| Some(holder.names[at?].clone()));
-        let header = if source.width.is_some() { Vec::new() } else { names };
-        let missing = options.missing.clone();
-        let unseen = options.unseen.unwrap_or_default();
-        let schema = Schema { columns, noise, exposure, header, missing, unseen, counts, unnamed: false };
-        Self::read(
-            source,
-            Encoder::training(schema, options.drop_missing).with_domain(form).with_yes_and_no(is_open),
-            &positions,
-            targets,
-        )
+        let [noise, exposure, weights] = targets.others.map(|at| Some(holder.names[at?].clone()));
+        let schema = Schema {
+            columns,
+            noise,
+            exposure,
+            weights,
+            header: if source.width.is_some() { Vec::new() } else { names },
+            missing: options.missing.clone(),
+            unseen: options.unseen.unwrap_or_default(),
+            counts: expected.counts,
+            has_days: true,
+            ..Schema::default()
+        };
+        let is_declared =
+            expected.categorical.iter().any(|name| holder.column(name).is_ok_and(|at| targets.at == [at]));
+        let classes = (is_declared && expected.takes_classes).then(|| Classes::new(&targets.names[0], Vec::new()));
+        let encoder =
+            Encoder::training(schema, options.drop_missing).with_domain(expected.domain).with_classes(classes);
+        Self::read(source, encoder, &positions, targets, Some(expected.takes_classes))
     }
 
     /// Reads rows of a model's inputs and target.
@@ -197,10 +228,12 @@ impl Observations {
         let mut schema = options.schema(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
         let positions = source.locate(&mut schema)?;
+        let classes = model.class_names().filter(|classes| classes.target_names().len() == models.targets().len());
+        let named = models.targets().iter().filter_map(|target| target.target_name().map(String::from));
         let usual: Vec<String> =
-            models.targets().iter().filter_map(|target| target.target_name().map(String::from)).collect();
+            classes.as_ref().map_or_else(|| named.collect(), |classes| vec![classes.target.clone()]);
         let targets = Targets::find(&source, args, options, &usual, &schema)?;
-        if targets.at.len() != models.targets().len() {
+        if targets.at.len() != if classes.is_some() { 1 } else { models.targets().len() } {
             refuse!(
                 "the model's targets are {}; name a column for each with --target, in that order",
                 listed(&models.names())
@@ -208,10 +241,18 @@ impl Observations {
         }
         let is_alike = models.targets().iter().all(|target| target.domain() == model.domain());
         let domain = if is_alike { model.domain() } else { TargetOptions::default() };
-        Self::read(source, Encoder::new(schema, options.drop_missing).with_domain(domain), &positions, targets)
+        let encoder = Encoder::new(schema, options.drop_missing).with_domain(domain).with_classes(classes);
+        Self::read(source, encoder, &positions, targets, None)
     }
 
-    fn read(mut source: Source, mut encoder: Encoder, positions: &[usize], mut targets: Targets) -> Result<Self> {
+    /// `finds_classes` is given for a training file, and says whether a target that has only words is a class.
+    fn read(
+        mut source: Source,
+        mut encoder: Encoder,
+        positions: &[usize],
+        mut targets: Targets,
+        finds_classes: Option<bool>,
+    ) -> Result<Self> {
         let taken = targets.taken();
         if let Some(&at) = positions.iter().find(|at| taken.contains(at)) {
             refuse!(
@@ -229,14 +270,34 @@ impl Observations {
         let mut real = Vec::<f64>::new();
         let mut whole = Vec::<u16>::new();
         let mut y = Vec::new();
-        let mut noise = Vec::new();
-        let mut exposures = Vec::new();
-        while let records @ [_, ..] = batch.next(&mut source, &encoder, positions)? {
-            for record in records {
-                // A fault in the inputs is reported before one in the targets.
-                let measured = targets.read(&source, record, &encoder);
-                let codes = source.codes(record, &mut encoder, positions, matches!(measured, Ok(true)))?;
-                let (Some(codes), true) = (codes, measured?) else { continue };
+        let mut others = targets.others.map(|at| at.map(|_| Vec::new()));
+        let mut faults = Faults::default();
+        let mut survey = finds_classes;
+        loop {
+            // A line that cannot be read ends the list of faults.
+            let found = batch.next(&mut source, &encoder, positions);
+            let records = found.or_else(|fault| faults.add("", || fault).map(|()| Default::default()))?;
+            if records.is_empty() {
+                break;
+            }
+            if let Some(finds_classes) = survey.take() {
+                source.decide_kinds(records, &mut encoder, positions);
+                if let ([at], None, true) = (&targets.at[..], &targets.file, finds_classes)
+                    && source.survey(records, (*at, &encoder.schema.missing), |found| found.has_only_words())
+                        == Some(true)
+                {
+                    encoder.classes = Some(Classes::new(&targets.names[0], Vec::new()));
+                }
+            }
+            for record in &*records {
+                let is_measured = targets.read((&source, record), &mut encoder, &mut faults)?;
+                let codes = encoder.row(|k| source.cell(record, positions[k]), is_measured).or_else(|found| {
+                    let add = |(k, reason): (usize, String)| {
+                        faults.add(&k.to_string(), || source.fault(record, positions[k], &reason))
+                    };
+                    found.into_iter().try_for_each(add).map(|()| None)
+                });
+                let Some(codes) = codes? else { continue };
                 if counts {
                     grow(&mut whole, codes.len(), &source.name)?;
                     whole.extend(codes.iter().map(|&code| code as u16));
@@ -247,26 +308,22 @@ impl Observations {
                 let (of_targets, rest) = targets.values.split_at(targets.at.len());
                 grow(&mut y, of_targets.len(), &source.name)?;
                 y.extend_from_slice(of_targets);
-                noise.extend(targets.noise_at.map(|_| rest[0]));
-                exposures.extend(targets.exposure_at.map(|_| rest[1]));
+                others.iter_mut().zip(rest).for_each(|(all, &value)| all.iter_mut().for_each(|all| all.push(value)));
             }
         }
+        faults.conclude()?;
         if let Some(file) = &mut targets.file
             && file.next_filled(&mut Record::default())?
         {
             refuse!("{} has more rows than {}; give one target for each row", file.name, source.name);
         }
-        let y = Array2::from_shape_vec((y.len() / targets.at.len(), targets.at.len()), y).expect("whole rows");
-        encoder.conclude(&source.name, y.nrows())?.iter().for_each(|warning| console::warn(warning));
+        let dropped = encoder.conclude(&source.name, y.len() / targets.at.len())?;
+        dropped.into_iter().chain(encoder.missing_warning()).for_each(|warning| console::warn(&warning));
+        encoder.admit_missing(&real);
+        let y = encoder.targets(y, targets.at.len())?;
         let schema = encoder.schema;
         let x = if counts { Matrix::Counts(schema.expand(whole)?) } else { Matrix::Real(schema.expand(real)?) };
-        Ok(Self {
-            schema,
-            targets: targets.names,
-            x,
-            y,
-            noise: targets.noise_at.map(|_| noise),
-            exposures: targets.exposure_at.map(|_| exposures),
-        })
+        let [noise, exposures, weights] = others;
+        Ok(Self { schema, targets: targets.names, x, y, noise, exposures, weights })
     }
 }

@@ -9,7 +9,9 @@ use parquet::data_type::{ByteArray, DataType};
 use parquet::file::reader::{ChunkReader, FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
+use super::arrow::duration_ticks;
 use super::{LINE_BYTES, Record, Records, Source, Type, Use, guarded, unreadable, whole};
+use crate::cli::console;
 use crate::limits;
 use crate::table::Cell;
 use crate::table::cell::DAY;
@@ -30,6 +32,8 @@ enum Meaning {
     Days,
     /// A timestamp with this many ticks in a second.
     Ticks(i64),
+    /// A duration, likewise.
+    Span(i64),
 }
 
 struct Column {
@@ -71,11 +75,16 @@ pub fn open(stream: Box<dyn Read>, file: Option<File>) -> Result<Source, String>
         return Err("it has no columns; give a table with at least one".into());
     }
     let mut types = vec![Type::Other; names.len()];
+    let mut metadata = file.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    let of_arrow = metadata.find(|entry| entry.key == "ARROW:schema").and_then(|entry| entry.value.as_deref());
+    let durations = duration_ticks(of_arrow.unwrap_or_default(), names.len());
     let mut columns = Vec::new();
     for (leaf, column) in schema.columns().iter().enumerate() {
         let is_flat = column.path().parts().len() == 1 && column.max_rep_level() == 0;
         if let Some((kind, meaning)) = describe(column).filter(|_| is_flat) {
             let place = schema.get_column_root_idx(leaf);
+            let span = durations[place].filter(|_| kind == Type::Whole);
+            let (kind, meaning) = span.map_or((kind, meaning), |ticks| (Type::Number, Meaning::Span(ticks)));
             types[place] = kind;
             columns.push(Column { place, leaf, meaning, reader: None, cells: Vec::new(), texts: Default::default() });
         }
@@ -114,14 +123,13 @@ fn describe(column: &ColumnDescriptor) -> Option<(Type, Meaning)> {
 impl Meaning {
     /// The cell of an integer that was stored in this many bits.
     fn whole(self, value: i128, bits: u32) -> Cell<'static> {
+        let days = |each: i64| ((value as i64 / each) as f64 + (value as i64 % each) as f64 / each as f64) / DAY;
         match self {
             Self::Unsigned if value < 0 => Self::Plain.whole(value + (1 << bits), bits),
             Self::Decimal(digits) => Cell::Number(value as f64 / 10f64.powi(digits)),
             Self::Days => Cell::Date(value as f64),
-            Self::Ticks(each) => {
-                let ticks = value as i64;
-                Cell::Date(((ticks / each) as f64 + (ticks % each) as f64 / each as f64) / DAY)
-            }
+            Self::Ticks(each) => Cell::Date(days(each)),
+            Self::Span(each) => Cell::Number(days(each)),
             _ => i64::try_from(value).map_or(Cell::Number(value as f64), Cell::Whole),
         }
     }
@@ -130,11 +138,14 @@ impl Meaning {
     fn bytes(self, bytes: &[u8]) -> Option<Cell<'static>> {
         match (self, bytes) {
             (Self::Half, &[low, high]) => Some(Cell::Number(half::f16::from_le_bytes([low, high]).into())),
-            (Self::Decimal(_), [first, rest @ ..]) => {
-                let value = rest.iter().fold(i128::from(*first as i8), |value, &byte| {
-                    value.saturating_mul(256).saturating_add(byte.into())
-                });
-                Some(self.whole(value, 0))
+            (Self::Decimal(digits), [first, rest @ ..]) => {
+                let sign = *first as i8;
+                let exact = rest
+                    .iter()
+                    .try_fold(i128::from(sign), |value, &byte| Some(value.checked_mul(256)? + i128::from(byte)));
+                // Over 38 digits do not fit 128 bits.
+                let rounded = || rest.iter().fold(f64::from(sign), |value, &byte| 256.0 * value + f64::from(byte));
+                Some(exact.map_or_else(|| Cell::Number(rounded() / 10f64.powi(digits)), |value| self.whole(value, 0)))
             }
             _ => None,
         }
@@ -225,6 +236,14 @@ impl Records for Parquet {
     fn prepare(&mut self, wanted: Use) -> Result<(), String> {
         let used: std::collections::HashSet<_> = wanted.numbers.iter().chain(&wanted.levels).collect();
         self.columns.retain(|column| wanted.streamed || used.contains(&column.place));
+        for column in self.columns.iter_mut().filter(|column| wanted.keeps_ticks && used.contains(&column.place)) {
+            if let Meaning::Span(_) = column.meaning {
+                console::warn(
+                    "this model is from an earlier release, so durations count in the ticks of their own unit, and another unit gives another answer; fit it again",
+                );
+                column.meaning = Meaning::Plain;
+            }
+        }
         let groups = self.file.metadata().row_groups();
         let rows = groups.iter().map(|group| group.num_rows() as usize).fold(0, usize::saturating_add);
         let mut chunks =

@@ -51,15 +51,15 @@ impl Queries {
 
     /// The name and type of a column that is copied to the output. In a text table, an input column takes its type from
     /// the schema.
-    pub fn heading(&self, at: usize) -> Result<(String, Type)> {
-        self.source.require_readable(at)?;
+    pub fn heading(&mut self, at: usize) -> Result<(String, Type)> {
+        self.source.will_read(at)?;
         let input = self.positions.iter().position(|&position| position == at && self.source.width.is_none());
         let by_schema = input.map_or(Type::Text, |k| Type::of(&self.encoder.schema.columns[k]));
         Ok((self.source.names[at].clone(), self.source.types.get(at).copied().unwrap_or(by_schema)))
     }
 
     /// The headings of [`Source::whole`].
-    pub fn whole_headings(&self) -> Result<Vec<(String, Type)>> {
+    pub fn whole_headings(&mut self) -> Result<Vec<(String, Type)>> {
         match self.source.width {
             Some(width) if self.source.names.is_empty() => Ok([("row".into(), Type::Whole)]
                 .into_iter()
@@ -99,6 +99,7 @@ impl Queries {
                 self.blanks -= 1;
                 (Record::default(), false)
             } else if let Some(record) = self.ahead.clone() {
+                self.source.require_decoded(&record)?;
                 let read = |at| self.source.checked_number(&record, at, &self.encoder, exposure_refusal);
                 let exposure = self.exposure_at.filter(|_| outputs > 0).map(read).transpose()?;
                 let codes = self.source.codes(&record, &mut self.encoder, &self.positions, exposure != Some(None))?;
@@ -125,6 +126,7 @@ impl Queries {
         if *missing > 0 {
             console::warn(&format!("{name}: {missing} rows have a missing value, and were not used"));
         }
+        self.encoder.missing_warning().iter().for_each(|warning| console::warn(&format!("{name}: {warning}")));
         if *passed_over > 0 {
             console::warn(&format!(
                 "{name}: {passed_over} blank rows were passed over; with --drop-missing they keep an output row"

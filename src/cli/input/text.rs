@@ -2,6 +2,8 @@
 
 use std::io::{Cursor, Read, Take};
 
+use csv::StringRecord;
+
 use super::comments::is_comment;
 use super::dialect::{Dialect, Layout, detect};
 use super::{LINE_BYTES, ReadArgs, Record, Records, Source, Use, unreadable};
@@ -18,6 +20,8 @@ struct Text {
     last: u64,
     /// The columns that are read as numbers or dates.
     numbers: Vec<usize>,
+    /// The columns whose first cells are mostly words.
+    wordy: Vec<usize>,
 }
 
 /// `start` is the stream's first MiB. The `delimiter` is detected, unless it is given.
@@ -51,6 +55,7 @@ pub fn with_layout(stream: Box<dyn Read>, layout: Layout, emptied: u64) -> Resul
         records: 0,
         last: emptied,
         numbers: Vec::new(),
+        wordy: layout.wordy,
     };
     let mut record = Record::default();
     let mut skipped = 0;
@@ -64,7 +69,14 @@ impl Text {
     fn read(&mut self, record: &mut Record) -> Result<bool, String> {
         self.reader.get_mut().set_limit(LINE_BYTES);
         let first = self.reader.position().line();
-        let outcome = self.reader.read_record(&mut record.text);
+        let mut bytes = std::mem::take(&mut record.text).into_byte_record();
+        let outcome = self.reader.read_byte_record(&mut bytes);
+        record.undecoded.clear();
+        record.text = StringRecord::from_byte_record(bytes).unwrap_or_else(|error| {
+            let bytes = error.into_byte_record();
+            record.undecoded.extend((0..bytes.len()).filter(|&at| str::from_utf8(&bytes[at]).is_err()));
+            StringRecord::from_byte_record_lossy(bytes)
+        });
         self.records += 1;
         record.numbers.clear();
         let inner = if self.reader.position().line() > first + 1 {
@@ -83,10 +95,7 @@ impl Text {
                 LINE_BYTES >> 20
             ));
         }
-        let more = outcome.map_err(|error| match error.kind() {
-            csv::ErrorKind::Utf8 { .. } => format!("line {} is not UTF-8 text; save the file as UTF-8", record.line),
-            _ => unreadable(error),
-        })?;
+        let more = outcome.map_err(unreadable)?;
         if record.text.as_slice() == "\0" {
             record.text.clear();
         } else if record.text.as_slice().trim_end().ends_with('\0')
@@ -95,6 +104,8 @@ impl Text {
             return Err(format!("the quote that opens on line {first} or just after it is never closed; close it"));
         }
         if self.dialect.delimiter == b' ' {
+            // Runs of spaces shift the fields, so a fault in any counts for the first.
+            record.undecoded.iter_mut().for_each(|at| *at = 0);
             record.text =
                 record.text.iter().flat_map(|cell| cell.split('\t')).filter(|cell| !cell.trim().is_empty()).collect();
         }
@@ -104,7 +115,7 @@ impl Text {
 
 impl Records for Text {
     fn prepare(&mut self, wanted: Use) -> Result<(), String> {
-        self.numbers = wanted.numbers;
+        self.numbers = wanted.numbers.into_iter().filter(|at| !self.wordy.contains(at)).collect();
         Ok(())
     }
 

@@ -29,7 +29,7 @@ pub fn read_table<'a>(
     let columns = |levels: bool| {
         expected.iter().filter(|sought| sought.1 == levels).filter_map(|sought| source.column(sought.0).ok()).collect()
     };
-    let wanted = Use { numbers: columns(false), levels: columns(true), streamed: true };
+    let wanted = Use { numbers: columns(false), levels: columns(true), streamed: true, keeps_ticks: false };
     source.records.prepare(wanted).map_err(|reason| source.error(&reason))?;
     let mut columns = vec![Vec::new(); source.names.len()];
     let mut lines = Vec::new();

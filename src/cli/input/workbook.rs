@@ -6,9 +6,10 @@ use std::path::Path;
 
 use calamine::{Data, Reader, SheetType, SheetVisible, Sheets};
 
-use super::{ReadArgs, Source, guarded, text, unreadable, whole};
+use super::{ReadArgs, Record, Records, Source, Use, guarded, text, unreadable, whole};
 use crate::cli::console;
 use crate::names::find;
+use crate::table::cell::{Cell, could_group};
 use crate::text::{exact, listed};
 
 /// The most bytes that a workbook may unpack to, and that a sheet may have as text.
@@ -20,7 +21,7 @@ type Book<'a> = Sheets<Cursor<&'a [u8]>>;
 
 pub fn open(stream: Box<dyn Read>, path: &Path, options: &ReadArgs, expects: &[&str]) -> Result<Source, String> {
     let bytes = whole(stream, MOST_BYTES)?;
-    let table = guarded(|| {
+    let (table, numbers) = guarded(|| {
         check_unpacked_size(&bytes)?;
         let mut book = calamine::open_workbook_auto_from_rs(Cursor::new(&bytes[..])).map_err(|_| {
             "this is an archive, or a workbook that is damaged or locked by a password; save the data as CSV, or one array as .npy"
@@ -29,7 +30,35 @@ pub fn open(stream: Box<dyn Read>, path: &Path, options: &ReadArgs, expects: &[&
         Ok(Cells::of(&mut book, &sheet)?.into_text(options.skip_lines))
     })?;
     let start = table[..table.len().min(1 << 20)].to_vec();
-    text::open(&start, Box::new(Cursor::new(table)), options, expects, Some(b'\t'))
+    let source = text::open(&start, Box::new(Cursor::new(table)), options, expects, Some(b'\t'))?;
+    Ok(Source { records: Box::new(Typed { text: source.records, numbers }), ..source })
+}
+
+/// The row, the column and the value of each number whose text could be read in two ways, such as 2.698.
+type Numbers = Vec<(u32, u32, f64)>;
+
+/// The records of a sheet's text, in which such numbers keep their values.
+struct Typed {
+    text: Box<dyn Records>,
+    numbers: Numbers,
+}
+
+impl Records for Typed {
+    fn prepare(&mut self, wanted: Use) -> Result<(), String> {
+        self.text.prepare(wanted)
+    }
+
+    fn next(&mut self, record: &mut Record) -> Result<bool, String> {
+        record.typed.clear();
+        let more = self.text.next(record)?;
+        let line = |number: &(u32, u32, f64)| u64::from(number.0) + 1;
+        let from_here = &self.numbers[self.numbers.partition_point(|number| line(number) < record.line)..];
+        for &(_, column, value) in from_here.iter().take_while(|number| line(number) == record.line) {
+            record.typed.resize(column as usize, None);
+            record.typed.push(Some(Cell::Number(value)));
+        }
+        Ok(more)
+    }
 }
 
 fn too_large() -> String {
@@ -84,6 +113,7 @@ struct Cells {
     /// A row, a column, and where the cell is in `text`.
     places: Vec<(u32, u32, std::ops::Range<u32>)>,
     text: String,
+    numbers: Numbers,
     rows: u32,
     columns: u32,
 }
@@ -124,6 +154,9 @@ impl Cells {
             },
             other => other.to_string().replace(['\n', '\r', '\0'], " "),
         };
+        if !matches!(value, Data::String(_)) && could_group(&self.text[start as usize..], '.') {
+            self.numbers.extend(self.text[start as usize..].parse().map(|value| (row, column, value)));
+        }
         self.rows = self.rows.max(row.saturating_add(1));
         self.columns = self.columns.max(column.saturating_add(1));
         self.places.push((row, column, start..self.text.len() as u32));
@@ -132,7 +165,7 @@ impl Cells {
     }
 
     /// Tab-separated text, from the first column that is used. Empty and `skipped` rows are empty lines.
-    fn into_text(self, skipped: u32) -> Vec<u8> {
+    fn into_text(mut self, skipped: u32) -> (Vec<u8>, Numbers) {
         let places = &self.places[self.places.partition_point(|place| place.0 < skipped)..];
         let left = places.iter().map(|place| place.1).min().unwrap_or(0);
         let mut out = Vec::new();
@@ -147,6 +180,9 @@ impl Cells {
             let mut writer = csv::WriterBuilder::new().delimiter(b'\t').buffer_capacity(256).from_writer(&mut out);
             writer.write_record(cells).expect("in memory");
         }
-        out
+        self.numbers.retain(|number| number.0 >= skipped);
+        self.numbers.iter_mut().for_each(|number| number.1 -= left);
+        self.numbers.sort_by_key(|number| (number.0, number.1));
+        (out, self.numbers)
     }
 }

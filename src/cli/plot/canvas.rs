@@ -18,6 +18,8 @@ pub(super) const FONT: &str = "DejaVu Sans, sans-serif";
 pub(super) const INK: RGBColor = RGBColor(50, 50, 50);
 pub(super) const MODEL: RGBColor = RGBColor(0, 114, 178);
 pub(super) const TEST: RGBColor = RGBColor(213, 94, 0);
+/// The colours of groups of rows.
+pub(super) const GROUPS: [RGBColor; 3] = [TEST, RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
 pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub(super) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
@@ -68,6 +70,18 @@ impl Underlay {
         let paint = if filled { format!(r#"fill="{colour}""#) } else { line };
         let _ = writeln!(self.0, r#"<polyline {paint} opacity="{opacity}" points="{points}"/>"#);
     }
+}
+
+/// Names some colours, one under the other from this pixel on.
+pub(super) fn key(
+    area: &Area<'_>,
+    (left, top): (i32, i32),
+    entries: impl Iterator<Item = (String, RGBColor)>,
+) -> Drawn {
+    entries.zip((top..).step_by(13)).try_for_each(|((name, colour), y)| {
+        area.draw(&Rectangle::new([(left, y + 3), (left + 16, y + 6)], colour.filled()))?;
+        area.draw(&Text::new(name, (left + 22, y), (FONT, 14)))
+    })
 }
 
 /// The SVG of what `draw` draws.

@@ -1,4 +1,4 @@
-//! Any inputs: predicted against actual, residuals, their quantiles, calibration, and the inputs' relevance.
+//! Any inputs: predicted against actual, residuals, their quantiles, calibration, and the inputs' importance.
 
 use ndarray::{Array1, Axis as Dimension};
 use plotters::prelude::*;
@@ -63,8 +63,8 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
         Box::new(|area| scatter(area, which, target, mean, residuals)),
     ];
     if !subject.schema.counts {
-        let relevance = subject.relevance(&Vec::from_iter(0..subject.schema.columns.len()))?;
-        panels.push(Box::new(move |area| bars(area, subject, &relevance[..relevance.len().min(MOST_BARS)])));
+        let importances = model.explain()?;
+        panels.push(Box::new(move |area| bars(area, &importances)));
     }
     if let Some(scores) = &scores {
         panels.push(Box::new(|area| quantiles(area, which, scores)));
@@ -127,15 +127,17 @@ fn calibration(area: &Area<'_>, which: &str, scores: &Array1<f64>) -> Drawn {
     plot.draw_series(dots.map(|dot| Circle::new(dot, 3, MODEL.filled()))).map(drop)
 }
 
-fn bars(area: &Area<'_>, subject: &Subject<'_>, relevance: &[(usize, f64)]) -> Drawn {
-    let mut across = Axis::over("change of the mean if shuffled", relevance.iter().map(|bar| bar.1).chain([0.0]), 0.05);
+/// The greatest of these inputs' importances.
+pub fn bars(area: &Area<'_>, importances: &[(String, f64)]) -> Drawn {
+    let mut sorted = Vec::from_iter(importances);
+    sorted.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let shown = &sorted[sorted.len().saturating_sub(MOST_BARS)..];
+    let mut across =
+        Axis::over("share of the squared change if shuffled", shown.iter().map(|bar| bar.1).chain([0.0]), 0.05);
     across.low = 0.0;
-    let up =
-        Axis::labelled("", relevance.iter().rev().map(|bar| label(&subject.schema.columns[bar.0].name, 20)).collect());
-    let bar = |(i, bar): (usize, &(usize, f64))| {
+    let up = Axis::labelled("", shown.iter().map(|bar| label(&bar.0, 20)).collect());
+    let bar = |(i, bar): (usize, &&(String, f64))| {
         Rectangle::new([(0.0, i as f64 - 0.35), (bar.1, i as f64 + 0.35)], MODEL.filled())
     };
-    chart(area, "Relevance of the inputs", &across, &up)?
-        .draw_series(relevance.iter().rev().enumerate().map(bar))
-        .map(drop)
+    chart(area, "Importance of the inputs", &across, &up)?.draw_series(shown.iter().enumerate().map(bar)).map(drop)
 }

@@ -2,15 +2,17 @@
 
 mod axis;
 mod canvas;
+mod classes;
 mod components;
 mod curve;
+mod dependence;
 mod diagnostics;
 mod effects;
 mod maps;
 mod progress;
 mod subject;
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
 
 pub use canvas::{is_png, png};
 pub use progress::campaign;
@@ -18,7 +20,7 @@ use subject::Subject;
 
 use crate::error::refuse;
 use crate::names::find;
-use crate::{Error, Posterior, Result};
+use crate::{Error, Likelihood, Posterior, Posteriors, Result};
 
 /// What to draw.
 #[derive(clap::Args, serde::Deserialize)]
@@ -27,19 +29,20 @@ pub struct View {
     /// Draw a slice along these one or two inputs
     #[arg(long, value_name = "A[,B]", value_delimiter = ',')]
     inputs: Vec<String>,
-    /// Hold an input here, in a slice or in effects. By default at its median, or its commonest level
+    /// Hold an input here, in a slice or in effects. By default a slice holds it at its median or commonest level
     #[arg(long, value_name = "NAME=VALUE")]
     at: Vec<String>,
     /// The part of an input's axis to show
     #[arg(long, value_name = "NAME=LOW:HIGH")]
     range: Vec<String>,
-    /// Draw each input's effect with its band: those of --inputs, or else those that matter most
+    /// Draw each input's effect, averaged over the rows, and its strongest interaction: those of --inputs, or else those that matter most
     #[arg(long)]
     effects: bool,
     /// Draw the trend and each summand's share of the mean, along one input
     #[arg(long, conflicts_with = "effects")]
     components: bool,
-    /// Draw predicted against actual, residuals, their quantiles, calibration and relevance
+    /// Draw predicted against actual, residuals, their quantiles, calibration and importance. A classifier has ROC and
+    /// reliability curves
     #[arg(long, conflicts_with_all = ["inputs", "at", "range", "effects", "components"])]
     diagnostics: bool,
 }
@@ -56,13 +59,29 @@ pub struct Measured {
     pub exposures: Option<Vec<f64>>,
 }
 
+/// The diagnostics of a model with a target for each class, as SVG. `test` has inputs, and a column for each target.
+pub fn draw_classes(models: &Posteriors, test: Option<(Array2<f64>, Array2<f64>)>, view: &View) -> Result<String> {
+    if view.is_slice() {
+        refuse!(
+            "a slice or an effect is that of one class; choose a target from {}",
+            crate::text::listed(&models.names())
+        );
+    }
+    classes::diagnostics(models, test)
+}
+
+impl View {
+    fn is_slice(&self) -> bool {
+        self.effects || self.components || !(self.inputs.is_empty() && self.at.is_empty() && self.range.is_empty())
+    }
+}
+
 /// A picture as SVG, and warnings about it.
 pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(String, Vec<String>)> {
     let model = &if view.components { model.latent() } else { model.clone() };
     let subject = Subject::new(model, test, view)?;
     let schema = &subject.schema;
-    let is_slice =
-        view.effects || view.components || !(view.inputs.is_empty() && view.at.is_empty() && view.range.is_empty());
+    let is_slice = view.is_slice();
     if is_slice && (view.diagnostics || schema.counts) {
         refuse!(
             "diagnostics, which are all that a model of fingerprints has, take no slice; omit inputs, at, range, effects and components"
@@ -95,6 +114,10 @@ pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(S
         [only] if is_plain => curve::curve(&subject, only),
         [first, second] if is_plain => maps::maps(&subject, [first, second]),
         _ if is_slice => effects::effects(&subject, shown, view.inputs.is_empty()),
+        _ if model.likelihood() == Likelihood::Bernoulli => {
+            let test = subject.test.as_ref().map(|test| (test.x.clone(), test.y.clone().insert_axis(Axis(1))));
+            classes::diagnostics(&model.clone().into(), test)
+        }
         _ => diagnostics::diagnostics(&subject),
     }?;
     Ok((svg, subject.warnings.into_inner()))

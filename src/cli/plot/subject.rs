@@ -4,8 +4,6 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayRef2};
-use rand::SeedableRng;
-use rand::seq::SliceRandom;
 
 use super::axis::Axis;
 use super::{Measured, View};
@@ -132,27 +130,6 @@ impl<'a> Subject<'a> {
     pub fn predict(&self, x: &ArrayRef2<f64>) -> Result<Option<Prediction>> {
         let found = (!self.model.samples().is_empty()).then(|| self.model.predict(x)).transpose()?;
         self.warnings.borrow_mut().extend(found.iter().flat_map(|found| found.warnings()));
-        Ok(found)
-    }
-
-    /// These columns, with those that matter most first: by the RMS change of the mean when a column takes another row's value.
-    pub fn relevance(&self, columns: &[usize]) -> Result<Vec<(usize, f64)>> {
-        let codes = self.training(DOTS).codes;
-        let mut rows: Vec<usize> = (0..codes.nrows()).collect();
-        rows.shuffle(&mut rand_chacha::ChaCha8Rng::seed_from_u64(0));
-        rows.truncate((20_000 / self.model.inputs()).clamp(8, 1000));
-        let chosen = codes.select(ndarray::Axis(0), &rows);
-        rows.rotate_left(1);
-        let others = codes.select(ndarray::Axis(0), &rows);
-        let mean = |codes: &Array2<f64>| self.model.predict_mean(&self.schema.expand(codes.iter().copied().collect())?);
-        let usual = mean(&chosen)?;
-        let change = |&at: &usize| {
-            let mut changed = chosen.clone();
-            changed.column_mut(at).assign(&others.column(at));
-            Ok((at, ((mean(&changed)? - &usual).pow2().sum() / rows.len() as f64).sqrt()))
-        };
-        let mut found: Vec<(usize, f64)> = columns.iter().map(change).collect::<Result<_>>()?;
-        found.sort_by(|a, b| b.1.total_cmp(&a.1));
         Ok(found)
     }
 }

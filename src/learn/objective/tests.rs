@@ -11,15 +11,21 @@ use crate::random::{Stream, normal};
 use crate::vecchia::Group;
 use rand::RngExt;
 
-/// Rows with three inputs, of which some repeat, and settings that leave everything free.
-pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Observations, Settings) {
+/// Rows with three inputs, of which some repeat.
+pub fn example_rows(n: usize) -> (Array2<f64>, Vec<f64>) {
     let generator = &mut Stream::Check.generator(3, 0);
     let x = Array2::from_shape_fn((n, 3), |_| f64::from(generator.random_range(0..6 + n as u8 / 16)));
     let y = x.rows().into_iter().map(|x| (0.5 * x[0]).sin() + 0.2 * x[1] + 0.3 * normal(generator)).collect();
+    (x, y)
+}
+
+/// Those rows, and settings that leave everything free.
+pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Observations, Settings) {
+    let (x, y) = example_rows(n);
     let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
     let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
     let data = Observations::new(structure, Default::default(), x, y);
-    let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
+    let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true, is_draft: false };
     let settings = settings.under(&data);
     (data, settings)
 }
@@ -155,7 +161,8 @@ fn the_gradient_with_sites_is_that_of_finite_differences() {
         let most = if likelihood == Likelihood::Bernoulli { 1.0 } else { 99.0 };
         data.y.iter_mut().for_each(|y| *y = y.powi(3).floor().clamp(0.0, most));
         data.likelihood = likelihood;
-        let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true };
+        let settings =
+            Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true, is_draft: false };
         let parameters = Parameters::new(&data, &settings.under(&data)).unwrap();
         let theta = parameters.guess(0.8, 1.3, 0.2);
         let blocks = [Block::new(Host::Tuned, &data, &parameters).unwrap()];

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::condition::{Exactness, Functions};
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Family, Inputs, Leaf, Node, Setting, Structure, parse};
+use crate::kernel::{Family, Inputs, Leaf, Node, Role, Setting, Structure, parse};
 use crate::likelihood::{TargetOptions, Warp};
 use crate::limits;
 use crate::model::Posterior;
@@ -61,6 +61,9 @@ pub(super) struct TargetNode {
     /// From format 5: those of a varying noise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noise_limits: Option<NoiseLimits>,
+    /// From format 6.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_weights: bool,
 }
 
 /// A hyperparameter's value, and the bounds that the user gave it.
@@ -166,6 +169,7 @@ impl Header {
                 target_options: measured.target_options,
                 warp: measured.warp,
                 latent: posterior.is_latent,
+                has_weights: measured.weights.is_some(),
                 noise_limits: measured.noise_model.as_ref().and_then(|noise_model| noise_model.limits),
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
@@ -239,7 +243,9 @@ impl Header {
         let ordered =
             [&self.noise_variance, constant].iter().all(|value| value.bounds.is_none_or(|(low, high)| low <= high));
         let is_sound = |values: &Hyperparameters| {
-            let mut positive = values.kernel.iter().chain([&values.signal_variance]);
+            let kernel = values.kernel.iter().zip(&structure.hyperparameters);
+            let positive = kernel.filter(|(_, of)| !matches!(of.role, Role::Loading(..))).map(|(value, _)| value);
+            let mut positive = positive.chain([&values.signal_variance]);
             positive.all(|value| (1e-300..=1e300).contains(value)) && values.noise_variance >= 0.0 && ordered
         };
         let values = Hyperparameters::from_slice(structure, &all).filter(is_sound);
@@ -248,6 +254,7 @@ impl Header {
             noise_variance: self.noise_variance.setting(),
             prior_mean: constant.setting(),
             priors: !self.no_priors,
+            is_draft: false,
         };
         Ok((settings, values.ok_or_else(|| reader.damaged("its hyperparameters are invalid"))?))
     }

@@ -18,14 +18,14 @@ use crate::condition::{Conditioned, Evaluator, Exactness, Functions, Prior};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Embedding, Features, Stored, Structure};
-use crate::likelihood::{Noise, TargetOptions};
+use crate::likelihood::{Noise, TargetOptions, check_weights};
 use crate::observations::Observations;
 use crate::points::{Counts, Geometry, Points};
 use crate::solver::{Columns, System};
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
-pub(super) const FORMAT: Format = Format { kind: "model", version: 5 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 6 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
@@ -58,7 +58,11 @@ impl Posterior {
         let version = if self.model.measured.is_some() || functions.prior.turn > 0 { 4 } else { version };
         let header = Header::new(self, functions);
         let version = if header.needs_format_5() || data.structure.shares_lengthscale() { 5 } else { version };
-        let mut writer = Writer::new(Format { version, ..FORMAT }, &header);
+        let has_indicators =
+            self.schema().is_ok_and(|schema| schema.columns.iter().any(|column| column.fill.is_some()));
+        let is_new = self.weights().is_some() || data.structure.node.has_warp() || has_indicators;
+        let mut writer = Writer::new(Format { version: if is_new { 6 } else { version }, ..FORMAT }, &header);
+        self.weights().into_iter().for_each(|weights| writer.vector("response.weights", weights));
         if let Some(MeasuredTarget { y, noise, exposures, relative_noise, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
             writer.vector("response.noise", noise.as_deref().unwrap_or_default());
@@ -127,7 +131,7 @@ pub(super) fn from_parts(reader: &Reader<'_>, header: serde_json::Value, may_nes
 
 fn measured(
     reader: &Reader<'_>,
-    TargetNode { target_options, warp, noise_limits, .. }: TargetNode,
+    TargetNode { target_options, warp, noise_limits, has_weights, .. }: TargetNode,
     data: &Observations,
     may_nest: bool,
 ) -> Result<MeasuredTarget> {
@@ -135,6 +139,11 @@ fn measured(
     let y = reader.vector::<f64>("response.y")?;
     let optional = |name| reader.vector::<f64>(name).map(|values| Some(values).filter(|values| !values.is_empty()));
     let [noise, scales] = [optional("response.noise")?, optional("response.scales")?];
+    let weights = has_weights.then(|| reader.vector::<f64>("response.weights")).transpose()?;
+    reader.require(
+        weights.iter().all(|all| check_weights(all, rows).is_ok() && !all.contains(&0.0)),
+        "its weights are malformed",
+    )?;
     let in_domain = y.len() == rows
         && y.iter().all(|y| y.is_finite())
         && TargetOptions { transform: warp.domain(), ..target_options }.check(&y).is_ok();
@@ -157,6 +166,7 @@ fn measured(
         y,
         noise,
         exposures,
+        weights,
         relative_noise,
         noise_model: noise_model.map(|noise_model| NoiseModel { model: noise_model.model, limits: noise_limits }),
     })

@@ -10,6 +10,7 @@ mod files;
 mod formats;
 mod grids;
 mod kernels;
+mod raw;
 mod tables;
 mod targets;
 

@@ -19,7 +19,7 @@ fn a_code_for_a_missing_value_is_suspected_and_can_be_named() {
     desk.write("co2.csv", "t,y\n1,315.7\n2,317.4\n3,-99.99\n4,317.1\n5,-99.99\n6,315.9\n");
     failed(&desk.run("fit co2.csv --target y -o model"), 0, &["warning: 'y' is -99.99 in 2 of 6", "--missing -99.99"]);
     assert_eq!(format_of(&desk, "model"), '1');
-    desk.fails("fit co2.csv --target y --missing -99.99 -o model", 2, &["line 4", "(-99.99)", "--drop-missing"]);
+    failed(&desk.run("fit co2.csv --target y --missing -99.99 -o model"), 0, &["dropped 2 of 6", "the target"]);
 
     desk.write("coded.csv", "x;y\nn.d.;4\n0;1\n1;2\n7;-99,990\n2;0\n").write("query.csv", "x\n0.5\n-99.99\n");
     assert_eq!(

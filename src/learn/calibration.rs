@@ -1,0 +1,40 @@
+//! The size of the variances under a kernel with a warp, which the leave-one-out error leaves open.
+
+use super::parameters::Parameters;
+use super::variances::rescaled;
+use crate::condition::LocalBlocks;
+use crate::error::Result;
+use crate::hyperparameters::{Hyperparameters, Settings};
+use crate::kernel::{Role, Setting};
+use crate::likelihood::Likelihood;
+use crate::observations::Observations;
+use crate::solver::Context;
+
+/// How much too low the loss of a left-out row is under these values, since learning has seen that row.
+///
+/// Over all rows it is 1 for each hyperparameter that the data have determined (Akaike 1974). Learning stops short of the
+/// optimum, so their distance from the priors shows only about half of them.
+pub(crate) fn optimism(data: &Observations, settings: &Settings, values: &Hyperparameters) -> Result<f64> {
+    let parameters = Parameters::new(data, settings)?;
+    Ok((2.0 * parameters.effective_freedom(&parameters.theta(values)) / data.len() as f64).min(1.0))
+}
+
+/// The values with every variance scaled alike, which leaves the mean as it is, so that the errors of new rows will have the
+/// size that the model expects. Given variances stay, and so do those of a likelihood that is not Gaussian.
+pub(crate) fn calibrated(
+    context: &Context<'_>,
+    data: &Observations,
+    settings: &Settings,
+    values: Hyperparameters,
+) -> Result<Hyperparameters> {
+    let variances = data.structure.hyperparameters.iter().filter(|of| of.role == Role::Variance);
+    let is_free = variances.map(|of| &of.setting).chain([&settings.noise_variance]).all(|one| *one == Setting::Free);
+    if data.likelihood != Likelihood::Gaussian || data.noise.is_some() || !is_free {
+        return Ok(values);
+    }
+    let cavities = LocalBlocks::linked(context, data, &values)?.leave_one_out(context)?;
+    let each = cavities.iter().zip(&data.y).zip(data.noise_or(values.noise_variance));
+    let squares: f64 = each.map(|((cavity, y), noise)| (y - cavity.mean).powi(2) / (cavity.variance + noise)).sum();
+    let factor = squares / data.len() as f64 * (2.0 * optimism(data, settings, &values)?).exp();
+    Ok(rescaled(&data.structure, &values, values.prior_mean, factor.clamp(1e-6, 1e6).sqrt()))
+}
