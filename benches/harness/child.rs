@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 10] = [
+const SCRIPTS: [(&str, &str); 11] = [
     ("campaigns", include_str!("../peers/campaigns.py")),
     ("problems", include_str!("../peers/problems.py")),
     ("measure", include_str!("../peers/measure.py")),
@@ -18,6 +18,7 @@ const SCRIPTS: [(&str, &str); 10] = [
     ("exact", include_str!("../peers/exact.py")),
     ("series", include_str!("../peers/series.py")),
     ("spatial", include_str!("../peers/spatial.py")),
+    ("tables", include_str!("../peers/tables.py")),
     ("targets", include_str!("../peers/targets.py")),
     ("thompson", include_str!("../peers/thompson.py")),
 ];

@@ -15,6 +15,7 @@ mod screen;
 mod small;
 mod spatial;
 mod table;
+mod tables;
 mod targets;
 mod thompson;
 mod throughput;
@@ -72,6 +73,8 @@ enum Suite {
     Small(small::Args),
     /// RMSE, NLL and time, with given and with learned hyperparameters
     Table(table::Args),
+    /// Real tables under `auto`, beside CatBoost
+    Tables(tables::Args),
     /// Sums and products: their cost, and seasonal series
     Kernels(kernels::Args),
     /// Maps and time series beside GPBoost, and at millions of rows
@@ -114,6 +117,7 @@ fn main() -> std::process::ExitCode {
         Suite::Evidence(args) => args.run(&common),
         Suite::Small(args) => args.run(&common),
         Suite::Table(args) => args.run(&common),
+        Suite::Tables(args) => args.run(&common),
         Suite::Kernels(args) => args.run(&common),
         Suite::Spatial(args) => args.run(&common),
         Suite::SpatialChild(args) => args.run(&common),

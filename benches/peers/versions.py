@@ -4,6 +4,6 @@ from importlib.metadata import distributions
 
 from measure import emit
 
-PEERS = {"torch", "gpytorch", "botorch", "jax", "pykeops", "gpboost", "rlaopt", "scikit-learn", "numpy"}
+PEERS = {"torch", "gpytorch", "botorch", "jax", "pykeops", "gpboost", "rlaopt", "catboost", "scikit-learn", "numpy"}
 
 emit(**{found.name: found.version for found in distributions() if found.name in PEERS})
