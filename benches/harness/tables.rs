@@ -105,14 +105,13 @@ impl Args {
             let mean = |method: usize, key: &str| {
                 splits.iter().map(|split| Some(split[method][key].as_f64()? / splits.len() as f64)).sum::<Option<f64>>()
             };
-            let methods = splits.first().map_or(0, Vec::len);
-            for method in 0..methods {
+            for (method, figures) in splits.first().into_iter().flatten().enumerate() {
                 let ratios = ["error", "seconds"].map(|key| Some(mean(method, key)? / mean(0, key)?));
                 let [error, crps, coverage, seconds] =
                     ["error", "crps", "coverage", "seconds"].map(|key| mean(method, key));
-                let name = &splits[0][method]["method"];
+                let name = &figures["method"];
                 results.add(json!([table, name, error, ratios[0], crps, coverage, seconds, ratios[1]]))?;
-                for (sum, ratio) in logarithms.iter_mut().zip(ratios).filter(|_| method + 1 == methods) {
+                for (sum, ratio) in logarithms.iter_mut().zip(ratios).filter(|_| name == "dualgp") {
                     *sum += ratio.map_or(f64::NAN, f64::ln);
                 }
             }

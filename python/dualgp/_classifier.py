@@ -23,10 +23,16 @@ from ._options import Floats, RandomState, floats, weights
 from .kernels import Kernel
 
 
+def _is_missing(label: Any) -> bool:
+    return label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>"))
+
+
 def _labels(y: ArrayLike | None) -> NDArray[Any]:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     labels: NDArray[Any] = column_or_1d(y, warn=True)
+    if labels.dtype.kind == "O" and (gaps := [row for row, label in enumerate(labels) if _is_missing(label)]):
+        raise ValueError(f"y has no class in row {gaps[0]} (counting from 0); leave such rows out")
     assert_all_finite(labels, input_name="y")
     check_classification_targets(labels)
     return labels
@@ -208,6 +214,21 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
         kept = None if sample_weight is None else floats(sample_weight)[is_known]
         found = self.classes_[probabilities[is_known].argmax(axis=1)]
         return float(accuracy_score(_labels(y)[is_known], found, sample_weight=kept))
+
+    def evaluate(self, X: ArrayLike, y: ArrayLike) -> dict[str, Any]:
+        """The scores of `dualgp evaluate`: accuracy, brier, nll and rows, and for two classes auc."""
+        truth = self._known(y)[1]
+        if truth.ndim == 1:
+            return self._fitted().evaluate(X, truth)
+        found = self.predict_proba(X)
+        is_known = ~np.isnan(found[:, 0])
+        found, truth = found[is_known], truth[is_known]
+        return {
+            "accuracy": float(np.mean(found.argmax(axis=1) == truth.argmax(axis=1))),
+            "brier": float(np.mean(np.sum((found - truth) ** 2, axis=1))),
+            "nll": float(-np.mean(np.log(np.sum(found * truth, axis=1)))),
+            "rows": len(truth),
+        }
 
     def explain(self) -> dict[str, float]:
         """Each column's importance, as `GaussianProcessRegressor.explain` gives it."""

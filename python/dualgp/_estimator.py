@@ -272,7 +272,14 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
 
     @property
     def feature_importances_(self) -> Floats:
-        return floats([importance for _, importance in self._fitted().explain()])
+        model = self._fitted()
+        of_columns = floats([importance for _, importance in model.explain()])
+        facts = model.describe()[0]
+        if list(getattr(self, "feature_names_in_", facts["inputs"][: self.n_features_in_])) != facts["inputs"]:
+            return of_columns
+        # The features of a loaded model are its inputs, of which a category has several.
+        shares: Floats = (of_columns / np.bincount(facts["owners"]))[facts["owners"]]
+        return shares
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of the mean. Rows with no target are left out, and so are those that `drop_missing` leaves out."""

@@ -116,9 +116,11 @@ def test_plain_queries_get_the_answers_and_the_checks_of_any_other():
     for queries in (X[:1], X[::-2], np.asfortranarray(X)):
         assert model.predict(queries).tolist() == model.predict(queries.tolist()).tolist()
     assert model.predict(X[:0]).shape == (0,)
-    for wrong, cause in [(X[:, :1], "features"), (X[0], "2D"), (X * np.nan, "NaN")]:
+    for wrong, cause in [(X[:, :1], "features"), (X[0], "2D"), (X * np.inf, "infinity")]:
         with pytest.raises(ValueError, match=cause):
             model.predict(wrong)
+    with pytest.warns(RuntimeWarning, match="missing in"):
+        model.predict(X * np.nan)
     with pytest.warns(UserWarning, match="far outside"):
         model.predict(X + 100)
     model.device = "nowhere"

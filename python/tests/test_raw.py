@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.feature_selection import SelectFromModel
+from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 import dualgp
@@ -77,6 +78,9 @@ def test_a_classifier_loads_with_its_classes_and_draws_its_curves(classes, tmp_p
     loaded = GaussianProcessClassifier.load(tmp_path / "model")
     assert list(loaded.predict(frame)) == list(fitted.predict(frame))
     np.testing.assert_allclose(loaded.predict_proba(frame), fitted.predict_proba(frame))
+    assert loaded.evaluate(frame, labels)["nll"] == pytest.approx(log_loss(labels, fitted.predict_proba(frame)))
+    assert len(loaded.feature_importances_) == len(loaded.feature_names_in_)
+    assert loaded.feature_importances_[:2].sum() == pytest.approx(fitted.feature_importances_[0])
     for model in (loaded, fitted):
         model.update(frame[:9], labels[:9])
     np.testing.assert_allclose(loaded.predict_proba(frame), fitted.predict_proba(frame), atol=1e-6)

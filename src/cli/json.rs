@@ -50,6 +50,7 @@ pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
         "kernel_as_given": if model.structure().is_simple { model.kernel().name().into() } else { model.structure().node.to_string() },
         "named": model.input_names().is_some(),
         "columns": model.has_schema().then(|| schema.names()),
+        "owners": schema.owners(),
         "missing": schema.missing,
         "unseen": schema.unseen,
     })))

@@ -3,14 +3,15 @@
 //! Coordinates come in this order, which model files rely on: each leaf's, those that only the trend needs, two
 //! constants for each `rq`, a weight for each term of a [`Sum`], level codes, and their gaps.
 
+mod leaves;
+
 use std::ops::Range;
 
-use super::maps::{Circle, Globe, Identity, InputMap};
-use super::warp::InputWarp;
+use super::maps::{Globe, Identity, InputMap};
 use super::{
     Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend, Warping,
 };
-use crate::error::{Result, invalid, require};
+use crate::error::{Result, require};
 
 pub(super) const MOST_LEAVES: usize = 16;
 const MOST_TERMS: usize = 32;
@@ -190,127 +191,6 @@ impl Structure {
         (decays && self.warp.is_none() && self.levels.is_empty() && !axes.is_empty()).then_some(axes)
     }
 
-    fn add_leaf(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<()> {
-        check_leaf(leaf, columns, &self.inputs)?;
-        let [first, reals, levels] = [self.hyperparameters.len(), self.coordinates.len(), self.levels.len()];
-        let places = || columns.iter().flat_map(|column| column.places.clone());
-        let mut norm = 1.0;
-        let mut own_warp = None;
-        match leaf.family {
-            Family::Stationary(_) if leaf.warping != Warping::None => own_warp = self.add_warped(leaf, columns)?,
-            Family::Stationary(_) | Family::Rational | Family::Categorical => {
-                columns.iter().for_each(|column| self.add_distance(column, leaf.family == Family::Categorical));
-            }
-            Family::Periodic => {
-                let width = self.add(Role::Width);
-                let features = self.add_map(Circle { input: columns[0].places.start, period: width + 1 }, 2);
-                self.coordinates.extend(features.map(|feature| (feature, Scale::Learned(width))));
-            }
-            Family::Linear => {
-                norm = places().map(|k| self.inputs.sizes[k].powi(2)).sum();
-                for k in places() {
-                    self.coordinates.extend(self.features_of(k).map(|feature| (feature, Scale::Norm(norm.sqrt()))));
-                }
-            }
-            Family::Similarity(_) if self.is_simple => {}
-            Family::Similarity(_) => {
-                require!(
-                    self.counted.is_empty() || places().eq(self.counted.iter().copied()),
-                    "a kernel takes one fingerprint; give all its tanimoto and minmax leaves the same columns"
-                );
-                self.counted = places().collect();
-            }
-        }
-        let lengthscales = first..self.hyperparameters.len();
-        let settings = lengthscale_settings(leaf, columns, lengthscales.len())?;
-        self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
-        own_warp.map_or(Ok(()), |warp| self.add_warp(leaf, warp))?;
-        let others = [
-            (leaf.family == Family::Periodic).then(|| (Role::Period(columns[0].places.start), &leaf.period)),
-            (leaf.family == Family::Rational).then_some((Role::Shape, &leaf.shape)),
-            (!self.is_simple).then_some((Role::Variance, &leaf.variance)),
-        ];
-        for (role, setting) in others.into_iter().flatten() {
-            let at = self.add(role);
-            self.hyperparameters[at].setting = setting.clone();
-        }
-        self.parts.push(Part {
-            family: leaf.family,
-            all: first..self.hyperparameters.len(),
-            lengthscales,
-            factor: 0,
-            norm,
-            reals: reals..self.coordinates.len(),
-            levels: levels..self.levels.len(),
-        });
-        Ok(())
-    }
-
-    /// Adds the lengthscales and the coordinates of a leaf with a warp, and returns that warp if it is a new one.
-    fn add_warped(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<Option<InputWarp>> {
-        require!(self.inputs.knots.len() == self.inputs.len(), "the kernel has a warp, and the inputs have no knots");
-        let numbers = Vec::from_iter(columns.iter().copied().filter(|column| InputWarp::takes(&self.inputs, column)));
-        let inputs = Vec::from_iter(numbers.iter().map(|column| column.places.start));
-        let directions = InputWarp::directions_of(inputs.len(), leaf.directions);
-        if leaf.warping == Warping::Own {
-            self.warp = Some((inputs.clone(), self.features()..self.features() + inputs.len() + directions));
-        }
-        let shared = self.warp.as_ref().filter(|warp| warp.0 == inputs).map(|warp| warp.1.clone());
-        let mut features = shared.ok_or_else(|| {
-            invalid!("warp=shared needs an earlier leaf with a warp of the same numbers; write warp=auto in its place")
-        })?;
-        let mut add = |structure: &mut Self, role| {
-            let lengthscale = structure.add(role);
-            structure.coordinates.extend(features.next().map(|feature| (feature, Scale::Learned(lengthscale))));
-        };
-        for column in columns {
-            match inputs.contains(&column.places.start) {
-                true => add(self, Role::Warped(column.places.start)),
-                false => self.add_distance(column, column.nature.is_category()),
-            }
-        }
-        let count = self.warp.as_ref().map_or(0, |warp| warp.1.len()) - inputs.len();
-        (0..count).for_each(|direction| add(self, Role::Direction(direction)));
-        let is_new = leaf.warping == Warping::Own && !numbers.is_empty();
-        Ok(is_new.then(|| InputWarp::new(&self.inputs, &numbers, directions, self.hyperparameters.len())))
-    }
-
-    /// Adds a warp's map and its hyperparameters.
-    fn add_warp(&mut self, leaf: &Leaf, warp: InputWarp) -> Result<()> {
-        let rises = warp.numbers.iter().flat_map(|of| (0..of.rises.len()).map(|segment| Role::Rise(of.input, segment)));
-        let loadings =
-            (0..warp.directions).flat_map(|at| warp.numbers.iter().map(move |of| Role::Loading(of.input, at)));
-        for (key, roles, given) in
-            [("warp", Vec::from_iter(rises), &leaf.rises), ("loadings", loadings.collect(), &leaf.loadings)]
-        {
-            require!(
-                given.is_empty() || given.len() == roles.len(),
-                "the kernel's {key} has {} values, and these rows need {}; values suit the rows that they were learned from, so omit them",
-                given.len(),
-                roles.len()
-            );
-            for (place, role) in roles.into_iter().enumerate() {
-                let at = self.add(role);
-                self.hyperparameters[at].setting = given.get(place).copied().map_or(Setting::Free, Setting::at);
-            }
-        }
-        let count = warp.numbers.len() + warp.directions;
-        self.add_map(warp, count);
-        Ok(())
-    }
-
-    /// Adds a column to a leaf of distance.
-    fn add_distance(&mut self, column: &Input, as_levels: bool) {
-        if as_levels || column.nature == Nature::Code {
-            let lengthscale = self.add(Role::Gap(column.places.start));
-            return self.levels.push((column.clone(), lengthscale));
-        }
-        for k in column.places.clone() {
-            let lengthscale = self.add(if self.inputs.is_on_globe(k) { Role::Chord(k) } else { Role::Length(k) });
-            self.coordinates.extend(self.features_of(k).map(|feature| (feature, Scale::Learned(lengthscale))));
-        }
-    }
-
     /// The inputs that a trend may slope along.
     pub fn numbers(&self) -> Vec<usize> {
         let is_number = |column: &&Input| !column.nature.is_category() && column.nature != Nature::Indicator;
@@ -465,76 +345,4 @@ impl Structure {
         }
         node
     }
-}
-
-/// Refuses values and columns that the leaf's family cannot take.
-fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
-    let family = leaf.family.name();
-    for (key, settings) in leaf.given() {
-        let name = if key == "variance" { "signal variance" } else { key };
-        settings.iter().try_for_each(|setting| setting.validate_positive(name))?;
-        require!(leaf.family.keys().contains(&key), "the {family} kernel has no {key}; omit it");
-    }
-    require!(
-        !leaf.shares_lengthscale || leaf.family.keys().contains(&"lengthscale"),
-        "the {family} kernel has no lengthscale; omit it"
-    );
-    require!(
-        leaf.warping == Warping::Own || (leaf.directions == 0 && leaf.loadings.is_empty()),
-        "directions belong to a leaf with a warp of its own; add warp=auto, or omit them"
-    );
-    require!(
-        !leaf.timed || leaf.warping == Warping::None,
-        "a warped input's lengthscale has no unit; give a plain number"
-    );
-    require!(
-        !leaf.timed || columns.iter().any(|column| column.nature == Nature::Date),
-        "the kernel's {family} has a unit of time, and '{}' holds no dates; give a plain number in the column's own unit",
-        columns[0].name
-    );
-    require!(
-        leaf.family != Family::Periodic || columns.len() == 1,
-        "periodic takes one column, and has {}; name it, as in {}",
-        columns.len(),
-        leaf.bare().on([&columns[0].name])
-    );
-    for Input { name, places, nature } in columns {
-        let on_globe = inputs.is_on_globe(places.start);
-        let suits = match leaf.family {
-            Family::Stationary(_) | Family::Rational => true,
-            Family::Linear => *nature != Nature::Code,
-            Family::Periodic => !nature.is_category() && !on_globe,
-            Family::Categorical => *nature != Nature::Logarithm && !on_globe,
-            Family::Similarity(_) => !matches!(nature, Nature::Logarithm | Nature::Code) && !on_globe,
-        };
-        let kind = match nature {
-            Nature::Logarithm => "on a log scale",
-            Nature::OneHot => "a category",
-            Nature::Code => "a category of over 1,000 levels",
-            Nature::Number | Nature::Date | Nature::Indicator => "on the sphere",
-        };
-        require!(
-            suits,
-            "'{name}' is {kind}, which the {family} kernel cannot take; choose a Matérn or RBF kernel for it"
-        );
-    }
-    Ok(())
-}
-
-/// A setting for each of a leaf's `count` lengthscales.
-fn lengthscale_settings(leaf: &Leaf, columns: &[&Input], count: usize) -> Result<Vec<Setting>> {
-    let each = |(setting, column): (&Setting, &&Input)| vec![setting.clone(); column.places.len()];
-    Ok(match &leaf.lengthscales[..] {
-        [] => vec![Setting::Free; count],
-        [one] => vec![one.clone(); count],
-        given if given.len() == count => given.to_vec(),
-        given => {
-            require!(
-                given.len() == columns.len() && leaf.warping == Warping::None,
-                "{} lengthscales were given for {count} inputs; give one for all, or one for each",
-                given.len()
-            );
-            given.iter().zip(columns).flat_map(each).collect()
-        }
-    })
 }

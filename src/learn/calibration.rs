@@ -12,11 +12,14 @@ use crate::solver::Context;
 
 /// How much too low the loss of a left-out row is under these values, since learning has seen that row.
 ///
-/// Over all rows it is 1 for each hyperparameter that the data have determined (Akaike 1974). Learning stops short of the
-/// optimum, so their distance from the priors shows only about half of them.
+/// Over all rows it is 1 for each hyperparameter that the data have determined (Akaike 1974). Stochastic steps stop short of
+/// the optimum, so their distance from the priors shows only about half of them.
 pub(crate) fn optimism(data: &Observations, settings: &Settings, values: &Hyperparameters) -> Result<f64> {
     let parameters = Parameters::new(data, settings)?;
-    Ok((2.0 * parameters.effective_freedom(&parameters.theta(values)) / data.len() as f64).min(1.0))
+    let is_stochastic = data.structure.node.has_warp() || settings.is_draft;
+    let shown = parameters.effective_freedom(&parameters.theta(values));
+    let count = if is_stochastic { 2.0 * shown } else { parameters.freedom() as f64 };
+    Ok((count / data.len() as f64).min(1.0))
 }
 
 /// The values with every variance scaled alike, which leaves the mean as it is, so that the errors of new rows will have the

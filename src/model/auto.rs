@@ -8,10 +8,11 @@ use super::advice::has_wild_readings;
 use super::held_out::HeldOut;
 use super::job::Job;
 use super::shared::{Sharing, learn_shared};
+use super::summary::in_words;
 use super::tabular::{is_table, of_table};
 use crate::error::{Error, Result};
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::{Inputs, Setting, Structure, Trend};
+use crate::kernel::{Family, Inputs, Setting, Structure, Trend};
 use crate::learn::TIME_SHARE;
 use crate::likelihood::{Likelihood, Noise, Transform};
 use crate::note::Note;
@@ -203,7 +204,11 @@ pub(super) fn choose<'a>(
             .extend((!is_alone && sharing == Sharing::Nothing).then(|| Note::Switch("separate_targets").to_string()));
         let whose = job.target.filter(|_| !is_alone).map_or(String::new(), |name| format!(" for '{name}'"));
         let who = if job.open.is_some() { Note::Name("auto").to_string() } else { "auto".into() };
-        context.engine.note(format!("{who} chose{whose}: {}", options.join(" ")));
+        let structure = &job.data.structure;
+        let is_searched =
+            !structure.node.has_warp() && structure.parts.iter().all(|part| part.family != Family::Categorical);
+        let choice = if job.open.is_none() && is_searched { in_words(&job.data, &values) } else { options.join(" ") };
+        context.engine.note(format!("{who} chose{whose}: {choice}"));
         job.remark(context, &values)?;
         Ok(Job { chosen: Some(values), searches: false, ..job })
     };

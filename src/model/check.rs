@@ -193,7 +193,10 @@ fn failure(scores: &ValidationScores, prediction: &Prediction, largest: f64, opt
     } else if rmse > 1.1 * baseline_rmse {
         Some("this model's intervals beat those of a constant, but its means do not".into())
     } else if nll > baseline_nll - optimism {
-        Some("this model's lead over a constant is so small that it may be chance".into())
+        Some(
+            "this model's lead over a constant may be chance, given how many hyperparameters it has for its rows"
+                .into(),
+        )
     } else {
         None
     }

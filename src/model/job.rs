@@ -15,6 +15,7 @@ use crate::kernel::{Role, Setting, Structure};
 use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, search};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
+use crate::note::Note;
 use crate::observations::Observations;
 use crate::random::mix;
 use crate::solver::{Algorithm, Context};
@@ -77,6 +78,22 @@ fn fleeting_season_note(structure: &Structure, values: &Hyperparameters, names: 
     Some(format!(
         "{name} is {}, but its envelope is shorter than one cycle, so it is no evidence of a cycle; bound the period or the envelope's lengthscale",
         crate::text::short(*period)
+    ))
+}
+
+/// A warning of a category whose levels each learn a lengthscale from a handful of rows.
+fn thin_levels_warning(structure: &Structure, rows: usize) -> Option<String> {
+    let is_learned = |k: usize| {
+        structure.hyperparameters.iter().any(|of| of.role == Role::Length(k) && of.setting.fixed().is_none())
+    };
+    let is_thin = |levels: usize| levels >= 20 && rows < 15 * levels;
+    let mut columns = structure.inputs.columns.iter().filter(|_| !structure.shares_lengthscale());
+    let column = columns.find(|column| is_thin(column.places.len()) && is_learned(column.places.start))?;
+    Some(format!(
+        "'{}' has {} levels in {rows} rows, and each level learns a lengthscale of its own, which fits noise. The intervals and the left-out scores will be too good; use {}, or leave the column out",
+        crate::text::label(&column.name, 40),
+        column.places.len(),
+        Note::Kernel("tabular")
     ))
 }
 
@@ -281,6 +298,7 @@ impl<'a> Job<'a> {
             fleeting_season_note(structure, values, &names),
         ];
         notes.into_iter().flatten().for_each(|note| context.engine.note(note));
+        thin_levels_warning(structure, self.data.len()).into_iter().for_each(|warning| context.engine.warn(warning));
         Ok(())
     }
 

@@ -12,25 +12,45 @@ use super::held_out::HeldOut;
 use super::job::{Job, agreed};
 use crate::columnwise::moments;
 use crate::error::Result;
-use crate::kernel::{Family, Leaf, Nature, Node, Profile, Setting, Structure, Warping};
+use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Setting, Structure, Warping};
 use crate::learn::{Cycle, TIME_SHARE, finish, optimism, seasons};
 use crate::likelihood::Likelihood;
 use crate::solver::Context;
 
 /// Up to three numbers are a series or a map, which the usual kernels and their fast solver suit.
 const LEAST_NUMBERS: usize = 4;
-/// Fewer rows cannot pay for a warp, and more columns than these do not fit a sum of two kernels.
+/// Fewer rows seldom pay for a warp, unless they have many levels. More columns than these do not fit a sum of two kernels.
 const LEAST_ROWS: usize = 100;
 const MOST_COLUMNS: usize = 500;
 /// With errors under this share of the targets' std, the rows may be a smooth function without noise.
 const NEARLY_EXACT: f64 = 0.05;
 /// With more inputs than these, as one-hot levels make, the search would take minutes.
 const SEARCHED_INPUTS: usize = 50;
+const ROWS_FOR_AN_INPUT: usize = 8;
 /// The periodogram of one input among many has false peaks. So a cycle that is not the calendar's is tried only from this
 /// share of the variance. Up to this many are tried, and each must win by this many standard errors.
 const STRONG: f64 = 0.2;
 const MOST_SEASONS: usize = 2;
 const SEASON_MARGIN: f64 = 2.0;
+
+/// Whether the usual search can be afforded and trusted. Its kernels give each level a lengthscale, and where those are
+/// many for the rows, they fit single rows so well that left-out scores mean nothing.
+fn has_rows_to_search(job: &Job<'_>) -> bool {
+    job.data.x.dims() <= SEARCHED_INPUTS && job.data.len() >= ROWS_FOR_AN_INPUT * job.data.x.dims()
+}
+
+/// The default kernel, with one lengthscale for each category.
+fn plain_kernel(inputs: &Inputs) -> Node {
+    let matern = Leaf::new(Family::Stationary(Profile::Matern32));
+    if inputs.columns.iter().all(|column| column.nature != Nature::OneHot) {
+        return Node::Leaf(matern);
+    }
+    let numbers =
+        inputs.columns.iter().filter(|column| !column.nature.is_category() && column.nature != Nature::Indicator);
+    let numbers = matern.on(numbers.map(|column| &column.name));
+    let levels = Node::Leaf(Leaf::new(Family::Categorical));
+    if numbers.columns.is_empty() { levels } else { Node::Leaf(numbers).times(levels) }
+}
 
 pub(super) fn is_table(job: &Job<'_>) -> bool {
     let columns = &job.data.structure.inputs.columns;
@@ -38,7 +58,8 @@ pub(super) fn is_table(job: &Job<'_>) -> bool {
     let has_category = columns.iter().any(|column| column.nature.is_category());
     (count >= LEAST_NUMBERS || (has_category && count > 1))
         && columns.len() <= MOST_COLUMNS
-        && job.data.len() >= LEAST_ROWS
+        && (job.data.len() >= LEAST_ROWS
+            || (has_category && !has_rows_to_search(job) && job.data.len() >= LEAST_ROWS / 5))
         && job.refinement == 0
         && job.data.y.iter().any(|&y| y != job.data.y[0])
 }
@@ -75,8 +96,10 @@ impl<'a> Candidate<'a> {
             Leaf { period: Setting::at(period), ..Leaf::new(Family::Periodic).on([&inputs.owner(input).name]) };
         let envelope = Leaf { warping: Warping::Shared, ..Leaf::new(Family::Stationary(Profile::Matern32)) };
         let seasonal = node.clone().plus(Node::Leaf(envelope).times(Node::Leaf(periodic)));
+        // A very wide table has no room for a third scale.
+        let Ok(structure) = Structure::new(seasonal, inputs.clone()) else { return Ok(self) };
         let mut job = self.job.clone();
-        job.data.structure = Arc::new(Structure::new(seasonal, inputs.clone())?);
+        job.data.structure = Arc::new(structure);
         self.or(context, job, SEASON_MARGIN)
     }
 }
@@ -89,9 +112,10 @@ pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> R
     warped.data.structure = Arc::new(Structure::new(Node::tabular(&[]), inputs)?);
     warped.settings.is_draft = true;
     let mut draft = with_form(context, warped, open)?;
-    // The default kernel, with the transform and the likelihood that were chosen.
+    // A plain kernel, with the transform and the likelihood that were chosen.
     let mut rival = draft.job.clone();
-    rival.data.structure = job.data.structure.clone();
+    rival.data.structure =
+        Arc::new(Structure::new(plain_kernel(&job.data.structure.inputs), job.data.structure.inputs.clone())?);
 
     let is_gaussian = draft.job.data.likelihood == Likelihood::Gaussian;
     let mut has_other_period = false;
@@ -113,7 +137,8 @@ pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> R
     let is_nearly_exact = is_gaussian
         && job.data.x.dims() <= SEARCHED_INPUTS
         && score.rmse < NEARLY_EXACT * moments(aview1(&job.data.y)).1;
-    let usual = if team.any(is_nearly_exact || has_other_period)? {
+    let has_levels = job.data.structure.inputs.columns.iter().any(|column| column.nature == Nature::OneHot);
+    let usual = if team.any((is_nearly_exact || has_other_period) && (has_rows_to_search(&job) || !has_levels))? {
         with_kernel(context, with_form(context, job, open)?, open)?
     } else if Candidate::learn(context, rival.clone())?.fair_score()?.beats(context, &score, MARGIN)? {
         rival.settings.is_draft = false;

@@ -86,6 +86,6 @@ pub(crate) fn account(schema: &Schema, x: &ArrayRef2<f64>) -> Option<(String, bo
         (!empty.is_empty()).then(|| format!("empty, and so not used: {}", listed(&empty))),
         (!ids.is_empty()).then(|| format!("like an ID, which is best left out: {}", listed(&ids))),
     ];
-    let parts = Vec::from_iter(parts.into_iter().flatten().chain(typos.iter().take(MOST_NAMED).map(typo)));
+    let parts = Vec::from_iter(typos.iter().take(MOST_NAMED).map(typo).chain(parts.into_iter().flatten()));
     (!parts.is_empty()).then(|| (format!("in the table, {}", parts.join("; ")), !typos.is_empty()))
 }

@@ -20,6 +20,15 @@ pub(crate) fn remarks(
     first_new: usize,
 ) -> Vec<String> {
     let mut found = Vec::new();
+    if let Some(classes) = schema.classes.as_ref().filter(|_| first_new == 0) {
+        found.extend(odd_levels(&classes.target, &classes.names.names, usize::MAX));
+        if y.len() >= 20 && [0.0, 1.0].iter().any(|class| y.iter().filter(|&y| y == class).count() == 1) {
+            found.push(format!(
+                "in '{}', a class has a single row; check its spelling",
+                target.unwrap_or(&classes.target)
+            ));
+        }
+    }
     let mut numbers = vec![(target.map_or("the target".into(), |name| format!("'{name}'")), ndarray::aview1(y))];
     for (column, inputs) in schema.columns.iter().zip(schema.places()) {
         match column.levels() {

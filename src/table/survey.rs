@@ -43,7 +43,7 @@ impl<'a> Survey<'a> {
         // Python's `None` is a missing number, and a number with marks of thousands is refused with its own remedy.
         let odd = Vec::from_iter(self.words.iter().filter(|(text, _)| *text != "None" && !is_grouped(text)));
         let odd_rows: usize = odd.iter().map(|word| word.1).sum();
-        let is_mixed = 10 * odd.len() > values && odd_rows > (self.rows / 100).max(1);
+        let is_mixed = 10 * odd.len() > values && odd_rows > (self.rows / 20).max(1);
         if !self.words.is_empty() && (declared || self.words.len() >= values || is_mixed) {
             return Column::new(name.into(), Kind::Categories(Box::default()));
         }

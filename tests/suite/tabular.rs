@@ -133,6 +133,40 @@ fn classes_and_counts_gain_from_it_too() {
 }
 
 #[test]
+fn a_category_of_noise_does_no_harm_under_auto_and_is_warned_of_without() {
+    let generator = &mut generator(8);
+    let x = uniform(generator, 1200, 2);
+    let y = x.column(0).to_owned() + 0.3 * normals(generator, 1200);
+    for (rows, levels) in [(200, 100_000), (200, 60), (60, 30)] {
+        let towns = Vec::from_iter((0..1200).map(|_| format!("town {}", generator.random_range(0..levels))));
+        let table = |rows: std::ops::Range<usize>| {
+            let table =
+                Table::new().with_text("town", &towns[rows.clone()]).with_numbers("y", y.slice(s![rows.clone()]));
+            table.with_numbers("a", x.slice(s![rows.clone(), 0])).with_numbers("b", x.slice(s![rows, 1]))
+        };
+        let model = Gp::default().with_auto(true).fit_table(&table(0..rows), "y").unwrap();
+        let scores = model.evaluate(&model.encode(&table(200..1200)).unwrap(), &y.slice(s![200..])).unwrap();
+        assert!(scores.get("rmse") < Some(0.35) && scores.get("coverage95") > Some(0.9), "{levels}: {scores:?}");
+        let plain = Gp::default().fit_table(&table(0..rows.min(100)), "y").unwrap();
+        assert!(plain.report().notes.iter().any(|note| note.contains("fits noise")), "{levels}");
+    }
+}
+
+#[test]
+fn a_timestamp_gets_its_day() {
+    let generator = &mut generator(9);
+    let x = uniform(generator, 900, 4);
+    let days = 19_000.0 + 60.0 * &x.column(0);
+    let f = days.mapv(|days| (std::f64::consts::TAU * days).sin()) * (1.0 + &x.column(1));
+    let y = &f + 0.3 * normals(generator, 900);
+    let table = (1..4).fold(Table::new(), |table, k| table.with_numbers(format!("x{k}"), x.column(k)));
+    let table = table.with_dates("t", &days).with_numbers("y", &y);
+    let model = Gp::default().with_auto(true).fit_table(&table, "y").unwrap();
+    let error = rms(&(model.predict_mean(&model.encode(&table).unwrap()).unwrap() - f));
+    assert!(error < 0.12 && model.kernel().to_string().contains("periodic(t, period=1,"), "{error}");
+}
+
+#[test]
 fn a_smooth_function_without_noise_keeps_a_smooth_kernel() {
     let x = uniform(&mut generator(0), 400, 4);
     let y = x.map_axis(Axis(1), |x| (2.0 * x[0] + x[1] * x[2]).sin() + x[3] * x[0]);

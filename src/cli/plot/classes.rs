@@ -43,7 +43,7 @@ impl Curves {
             bin.iter()
                 .fold((0.0, 0.0), |sum, pair| (sum.0 + pair.0 / bin.len() as f64, sum.1 + pair.1 / bin.len() as f64))
         };
-        let bins = (pairs.len() / LEAST_IN_BIN).clamp(1, MOST_BINS);
+        let bins = (pairs.len() / LEAST_IN_BIN).clamp(3, MOST_BINS);
         let reliability = pairs.chunks(pairs.len().div_ceil(bins)).map(mean).collect();
         Self { name: label(name, 24), area: area_under_curve(&truth, &found), roc: roc.collect(), reliability }
     }

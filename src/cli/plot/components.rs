@@ -38,7 +38,7 @@ pub fn components(subject: &Subject<'_>, at: usize) -> Result<String> {
         for ((title, values), panel) in
             panels.iter().zip(area.split_vertically(height).0.split_evenly((panels.len(), 1)))
         {
-            let chart = chart(&panel, title, &across, &Axis::over(subject.target, values.iter().copied(), 0.06))?;
+            let chart = chart(&panel, title, &across, &Axis::over(&subject.target, values.iter().copied(), 0.06))?;
             let line: Vec<_> = positions.iter().copied().zip(values.iter().copied()).collect();
             under.curve(&chart, &line, MODEL.stroke_width(1));
         }

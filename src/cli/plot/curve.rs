@@ -43,7 +43,7 @@ pub fn curve(subject: &Subject<'_>, at: usize) -> Result<String> {
         bands.push(("95% of the function", MODEL.mix(0.25), band(&positions, &found.latent_band())));
     }
     let drawn = [&train, &test, &mean].into_iter().chain(bands.iter().map(|band| &band.2)).chain(&paths);
-    let up = Axis::over(subject.target, drawn.flatten().map(|dot| dot.1), 0.04);
+    let up = Axis::over(&subject.target, drawn.flatten().map(|dot| dot.1), 0.04);
 
     let position = subject.position(&[at]);
     canvas((1040, if position.is_empty() { 480 } else { 504 }), |area, under| {

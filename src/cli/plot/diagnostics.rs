@@ -57,7 +57,7 @@ pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
         })
     });
     let scores = scores.map(|scores| scores.mapv(|score| if score.is_finite() { score } else { 0.0 }));
-    let target = subject.target;
+    let target = &subject.target;
     let mut panels: Vec<Panel<'_>> = vec![
         Box::new(|area| agreement(area, which, target, &data.y, mean)),
         Box::new(|area| scatter(area, which, target, mean, residuals)),

@@ -99,7 +99,7 @@ pub fn effects(subject: &Subject<'_>, mut columns: Vec<usize>, ranked: bool) -> 
     // One scale for all, so that a small effect looks small.
     let curves = effects.iter().map(|effect| &effect.dependence);
     let curves = curves.flat_map(|found| found.groups.iter().map(|group| &group.1).chain(&found.ends));
-    let target = Axis::over(subject.target, curves.flatten().copied(), 0.06);
+    let target = Axis::over(&subject.target, curves.flatten().copied(), 0.06);
     let across = if effects.len() == 4 { 2 } else { effects.len().min(if effects.len() > 9 { 4 } else { 3 }) };
     let down = effects.len().div_ceil(across);
     let width = (PANEL.0 * across as u32).max(640);

@@ -17,7 +17,8 @@ pub const DOTS: usize = 3000;
 pub struct Subject<'a> {
     pub model: &'a Posterior,
     pub schema: Arc<Schema>,
-    pub target: &'a str,
+    /// What the mean is, for an axis.
+    pub target: String,
     pub test: Option<Measured>,
     /// The columns that the user fixed with `--at`. `held` has the fixed or typical code of every column.
     pub given: Vec<usize>,
@@ -50,7 +51,12 @@ impl<'a> Subject<'a> {
             })?;
         Ok(Self {
             model,
-            target: model.target_name().unwrap_or("y"),
+            target: match model.class_names().filter(|_| !model.is_linear()) {
+                Some(classes) if classes.names.names.len() == 2 => {
+                    format!("{}={}", classes.target, classes.names.names[1])
+                }
+                _ => model.target_name().unwrap_or("y").into(),
+            },
             test,
             held: if schema.counts { Vec::new() } else { settings::held(model, &schema, &given) },
             given: given.into_iter().map(|setting| setting.0).collect(),

@@ -159,7 +159,7 @@ fn pictures_carry_the_column_names_as_text() {
     for (options, titles) in [
         ("--ignore x1,x2", ["95% of the function", "test data"]),
         ("--ignore x2", ["Mean of y", "Latent std of y"]),
-        ("--seed 1", ["Calibration", "Relevance"]),
+        ("--seed 1", ["Calibration", "Importance"]),
     ] {
         desk.ok(&format!("fit data.csv --target y -o model {options}"));
         desk.ok("plot model data.csv -o picture.svg");
@@ -239,13 +239,13 @@ fn shaders_are_dumped_with_no_driver() {
 }
 
 #[test]
-fn a_long_files_first_fault_is_the_one_named() {
+fn a_long_files_faults_are_named_in_order() {
     let desk = Desk::new();
     let row = |line: usize| match line {
-        70_000 => "1,oops\n".to_owned(),
+        70_000 => "1,inf\n".to_owned(),
         70_010 => "1,2,3\n".to_owned(),
         _ => format!("{line},{line}\n"),
     };
     desk.write("long.csv", "y,x\n".to_owned() + &(2..80_000).map(row).collect::<String>());
-    desk.fails("fit long.csv --target y -o model", 2, &["line 70000", "oops"]);
+    desk.fails("fit long.csv --target y -o model", 2, &["2 faults:\n  long.csv, line 70000", "infinite", "line 70010"]);
 }

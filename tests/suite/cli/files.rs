@@ -65,11 +65,10 @@ fn every_way_of_saving_a_table_gives_one_result() {
 fn what_cannot_be_read_is_named_with_its_remedy() {
     let desk = Desk::new();
     for (text, phrases) in [
-        (&b"x,y\r\n\r\n1,2\r\n\r\nNA,3\r\n"[..], &["line 5, column 1 ('x')", "--drop-missing"][..]),
-        (b"x,y\n1,2\n3,\n", &["line 3, column 2", "missing"]),
+        (&b"x,y\r\n\r\n1,2\r\n\r\ninf,3\r\n"[..], &["line 5, column 1 ('x')", "infinite"][..]),
+        (b"x,y\n1,\n3,\n", &["all 2 rows", "the target"]),
         (b"x,y\n1,oops\n2,3\n3,4\n", &["line 2", "'oops' is not a number"]),
-        (b"x,y\nkg,m\n2,3\n3,4\n", &["line 2", "'kg'"]),
-        (b"x,town,y\n1,Oslo,2\n", &["'town'", "--ignore", "--categorical"]),
+        (b"x,y\nkg,m\n2,3\n3,4\n", &["line 2", "'m'", "units"]),
         (b"x,y\n1,2\n1e999,3\n", &["line 3", "infinite"]),
         (b"x,y\n01/02/2024,2\n", &["never guessed", "YYYY-MM-DD"]),
         (b"x,y\n\"1,234\",2.5\n", &["'1,234'", "thousands"]),
@@ -80,7 +79,7 @@ fn what_cannot_be_read_is_named_with_its_remedy() {
         (b"x,y,y\n1,2,3\n", &["both named"]),
         (b"x,yy\n1,2\n", &["did you mean 'yy'"]),
         (b"0,1,2\n5,6,7\n", &["--header or --no-header"]),
-        (b"caf\xe9,y\n1,2\n", &["line 1", "UTF-8"]),
+        (b"caf\xe9,y\n1,2\n", &["name of column 1", "UTF-8"]),
         (b"PK\x03\x04", &["save the data as CSV"]),
         (b"x,y\n", &["no rows"]),
         (b"", &["empty"]),

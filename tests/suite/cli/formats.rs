@@ -79,9 +79,9 @@ fn every_format_gives_the_clean_files_result() {
 fn a_faulty_row_is_never_taken_for_a_comment() {
     let (desk, _) = fitted();
     for (text, phrase) in [
-        ("x,y\n0,1\n#N/A,2\n3,4\n", "line 3"),
+        ("x,y\n0,1\n#N/A,inf\n3,4\n", "line 3"),
         ("id,x,y\n#1,0,1\n#2,1\n#3,2,0\n", "line 3 has 2 fields"),
-        ("id,x,y\n#1,0,1\n#2,one,two\n#3,2,0\n", "'one'"),
+        ("id,x,y\n#1,0,1\n#2,one,two\n#3,2,0\n", "'two'"),
         ("x,y\n0,1\n# a,\"b\n1,2\n# c\"\n2,0\n", "opens a quote"),
         ("Title\n2\nx\ny\n0 1\n1\n", "line 6"),
     ] {

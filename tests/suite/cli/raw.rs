@@ -115,6 +115,12 @@ fn a_target_of_words_is_classes() {
         desk.ok(&format!("plot three three.csv --target kind={} --effects -o one.svg", names[2]));
         desk.write("new.csv", "x,z,kind\n1,1,d\n").fails("evaluate three new.csv", 2, &["line 2", "no class 'd'"]);
     }
+    desk.write("slip.csv", rows(&["sick", "fine"]) + "3,3,Sick\n");
+    failed(
+        &desk.run("fit slip.csv --target kind -o slip"),
+        0,
+        &["'Sick' and 'sick'", "'kind=Sick', a class has a single row"],
+    );
 }
 
 #[test]
