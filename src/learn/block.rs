@@ -32,6 +32,8 @@ pub(super) struct Block {
     pub given: usize,
     pub weight: f64,
     pub likelihood: Likelihood,
+    /// The most updates of the sites at one θ, where they need not converge.
+    pub most_rounds: usize,
     /// The sites' states at the last gradient evaluation. They warm-start the sites at the next θ.
     states: Mutex<Vec<State>>,
 }
@@ -76,6 +78,7 @@ impl Block {
                 given: 0,
                 weight: 1.0,
                 likelihood: data.likelihood,
+                most_rounds: usize::MAX,
                 states,
             }
         };
@@ -213,6 +216,7 @@ impl Block {
         let mut gram = self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []);
         add_squares(&mut gram, 1.0, &[scaled.trend_features.view()]);
         let mut sites = Sites::new(model, &rows, std::mem::take(&mut scaled.states));
+        sites.schedule.block_rounds = sites.schedule.block_rounds.min(self.most_rounds);
         let solve = |sites: &[Site]| {
             scaled.targets = sites.iter().map(|site| (site.target - values.prior_mean) / std).collect();
             scaled.noise = sites.iter().map(|site| site.noise / variance + jitter).collect();

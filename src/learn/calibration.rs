@@ -37,7 +37,11 @@ pub(crate) fn calibrated(
     }
     let cavities = LocalBlocks::linked(context, data, &values)?.leave_one_out(context)?;
     let each = cavities.iter().zip(&data.y).zip(data.noise_or(values.noise_variance));
-    let squares: f64 = each.map(|((cavity, y), noise)| (y - cavity.mean).powi(2) / (cavity.variance + noise)).sum();
-    let factor = squares / data.len() as f64 * (2.0 * optimism(data, settings, &values)?).exp();
+    let mut squares =
+        Vec::from_iter(each.map(|((cavity, y), noise)| (y - cavity.mean).powi(2) / (cavity.variance + noise)));
+    // The errors are seldom normal, so both the variance and the 95% interval must be wide enough.
+    let mean = squares.iter().sum::<f64>() / data.len() as f64;
+    let tail = *squares.select_nth_unstable_by(data.len() * 95 / 100, f64::total_cmp).1 / 1.96f64.powi(2);
+    let factor = mean.max(tail) * (2.0 * optimism(data, settings, &values)?).exp();
     Ok(rescaled(&data.structure, &values, values.prior_mean, factor.clamp(1e-6, 1e6).sqrt()))
 }

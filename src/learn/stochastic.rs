@@ -126,7 +126,11 @@ impl Learner<'_> {
             let target = &mut targets[turn];
             let neighbours_at = (step >= phase.scattered_steps).then_some((parameters, &theta));
             let chosen = [(); 2].map(|()| target.draw(neighbours_at, generator));
-            let batches = chosen.each_ref().map(|chosen| target.rows.select(chosen));
+            let mut batches = chosen.each_ref().map(|chosen| target.rows.select(chosen));
+            // The sites of classes are bounded. Few rows come round often and keep their states, so one update is near enough.
+            if target.rows.likelihood.model().is_binary() && target.rows.len() <= SCATTERED_ROWS {
+                batches.iter_mut().for_each(|batch| batch.most_rounds = 1);
+            }
             let at = if phase.share > 0.0 { parameters.drawn(&theta, &information, generator) } else { theta.clone() };
             let found: Vec<_> =
                 batches.par_iter().map(|batch| batch.batch_loss(parameters, &at, phase.share)).collect();

@@ -11,7 +11,7 @@ use super::shared::{Sharing, learn_shared};
 use super::summary::in_words;
 use super::tabular::{is_table, of_table};
 use crate::error::{Error, Result};
-use crate::hyperparameters::Hyperparameters;
+use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Inputs, Setting, Structure, Trend};
 use crate::learn::TIME_SHARE;
 use crate::likelihood::{Likelihood, Noise, Transform};
@@ -92,8 +92,9 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
         with_kernel(context, with_form(context, job, open)?, open)?
     };
     let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE))?;
-    // A warp is not learned again under a varying noise, so that must be seen to keep the means.
-    let constant = (tries_noise && job.data.structure.node.has_warp()).then(|| (job.clone(), values.clone()));
+    // On a table, a varying noise must also be seen to keep the means.
+    let constant = (tries_noise && (job.settings.is_draft || job.data.structure.node.has_warp()))
+        .then(|| (job.clone(), values.clone()));
     if (tries_noise || job.target_options.noise == Noise::Varying) && job.learn_noise(context, &mut values)? {
         let varying = Candidate::scored(context, job, values)?;
         let is_worse = context.engine.team.any(!varying.held_out.has_usable_means(&held_out))?;
@@ -210,7 +211,8 @@ pub(super) fn choose<'a>(
         let choice = if job.open.is_none() && is_searched { in_words(&job.data, &values) } else { options.join(" ") };
         context.engine.note(format!("{who} chose{whose}: {choice}"));
         job.remark(context, &values)?;
-        Ok(Job { chosen: Some(values), searches: false, ..job })
+        let settings = Settings { is_draft: false, ..job.settings.clone() };
+        Ok(Job { chosen: Some(values), searches: false, settings, ..job })
     };
     Ok((chosen.into_iter().map(finish).collect::<Result<_>>()?, sharing))
 }

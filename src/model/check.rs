@@ -163,6 +163,7 @@ pub(super) fn check(
 /// of many and counts more. Few rows raise that (Hurvich and Tsai 1989), though the priors undo about half of the rise.
 /// Chance can add two stds of χ², which is held against a slight lead alone.
 fn optimism(model: &Model) -> Result<f64> {
+    // Stochastic steps leave no stds to count by.
     if model.data.structure.node.has_warp() {
         return learn::optimism(&model.transformed_observations(), &model.settings, &model.values);
     }

@@ -83,6 +83,8 @@ struct Regression<'a> {
     constant: f64,
     /// A squared error counts as at most this many times its variance.
     most: f64,
+    /// Whether g gets drafts and coarse blocks, as suits the many inputs of a table.
+    is_quick: bool,
 }
 
 impl Regression<'_> {
@@ -117,7 +119,7 @@ impl Regression<'_> {
     fn step(&self, logarithms: &mut [f64], readings: &Observations, values: &Hyperparameters) -> Result<Vec<f64>> {
         // Errors ten times too large ask for a rise of nine, and a rise of ln 10 is what they need.
         let stepped = |from: f64, to: f64| if to > from { from + (to - from).ln_1p() } else { to };
-        let blocks = if readings.structure.node.has_warp() { LocalBlocks::coarse } else { LocalBlocks::linked };
+        let blocks = if self.is_quick { LocalBlocks::coarse } else { LocalBlocks::linked };
         let cavities = blocks(self.context, readings, values)?.leave_one_out(self.context)?;
         let each = logarithms.iter_mut().zip(cavities).zip(readings.measurements(values.noise_variance));
         let step = |((from, cavity), row): ((&mut f64, Normal), Measurement)| {
@@ -183,6 +185,7 @@ pub(super) fn learn_noise_model(
     context: &Context<'_>,
     (data, values): (&mut Observations, &mut Hyperparameters),
     target: (WarpedLikelihood, &[f64]),
+    is_quick: bool,
     relearn: &dyn Fn(&Observations, Hyperparameters) -> Result<Hyperparameters>,
 ) -> Result<Option<NoiseModel>> {
     if data.len() < LEAST_ROWS {
@@ -192,16 +195,16 @@ pub(super) fn learn_noise_model(
     let options = Options { best_effort: true, tolerance: None, max_passes: None, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
     let inputs = Inputs { trend: None, ..data.structure.inputs.clone() };
-    let has_warp = data.structure.node.has_warp();
     let structure = Arc::new(Structure::new(noise_kernel(&data.structure, values), inputs)?);
     // A normal error's square over its variance has the variance 2, so a reading has about that much noise or more.
     let noise_variance = Setting::Within(1.5, f64::MAX);
-    let settings = Settings { noise_variance, prior_mean: Setting::Free, priors: true, is_draft: has_warp };
+    let settings = Settings { noise_variance, prior_mean: Setting::Free, priors: true, is_draft: is_quick };
     // To a robust likelihood, an outlier says little of the noise around it.
     let most = if data.likelihood.model().is_robust() { 9.0 } else { f64::INFINITY };
     let rows = Observations { structure, ..data.clone() };
     let constant = values.noise_variance.max(f64::MIN_POSITIVE);
-    let mut regression = Regression { context, rows, squares: Vec::new(), variances: Vec::new(), constant, most };
+    let mut regression =
+        Regression { context, rows, squares: Vec::new(), variances: Vec::new(), constant, most, is_quick };
     let under = |logarithms: &[f64], (mean, limits): (f64, NoiseLimits)| {
         let ratios = logarithms.iter().map(|logarithm| limits.ratio(logarithm - mean.ln()));
         Observations { relative_noise: Some(ratios.collect()), ..data.clone() }
@@ -219,7 +222,7 @@ pub(super) fn learn_noise_model(
     let mut learned = values.clone();
     for round in 0..ROUNDS {
         let readings = regression.readings(&logarithms, |_| false);
-        if LEARNING_ROUNDS[..if has_warp { 2 } else { 3 }].contains(&round) {
+        if LEARNING_ROUNDS[..if is_quick { 2 } else { 3 }].contains(&round) {
             learned = learn(context, &readings, &[], &settings, 0)?.0;
         }
         let left_out = regression.step(&mut logarithms, &readings, &learned)?;

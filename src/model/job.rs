@@ -259,6 +259,7 @@ impl<'a> Job<'a> {
         let (warped, y) = self.target();
         let y = y.to_vec();
         let Self { data, settings, target_options, .. } = self;
+        let is_quick = settings.is_draft || data.structure.node.has_warp();
         let relearn = |data: &Observations, present: Hyperparameters| {
             let settings = &settings.under(data);
             // A warp was learned for the mean, which a varying noise hardly changes.
@@ -268,7 +269,7 @@ impl<'a> Job<'a> {
             };
             agreed(context, &data.structure, &values)
         };
-        let found = learn_noise_model(context, (data, values), (warped, &y), &relearn)?;
+        let found = learn_noise_model(context, (data, values), (warped, &y), is_quick, &relearn)?;
         let wins = found.is_some();
         if !wins && target_options.noise == Noise::Varying {
             context.engine.note("a varying noise predicted left-out rows no better, so the noise is constant".into());

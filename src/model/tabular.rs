@@ -104,7 +104,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// The best model of a table, with a constant noise. `job` has the default kernel.
+/// The best model of a table, with a constant noise. `job` has the default kernel. A plain kernel that wins stays a draft.
 pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> Result<Candidate<'a>> {
     let team = &context.engine.team;
     let inputs = job.data.structure.inputs.clone().with_knots(&job.data.x.coordinates);
@@ -138,13 +138,11 @@ pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> R
         && job.data.x.dims() <= SEARCHED_INPUTS
         && score.rmse < NEARLY_EXACT * moments(aview1(&job.data.y)).1;
     let has_levels = job.data.structure.inputs.columns.iter().any(|column| column.nature == Nature::OneHot);
-    let usual = if team.any((is_nearly_exact || has_other_period) && (has_rows_to_search(&job) || !has_levels))? {
-        with_kernel(context, with_form(context, job, open)?, open)?
-    } else if Candidate::learn(context, rival.clone())?.fair_score()?.beats(context, &score, MARGIN)? {
-        rival.settings.is_draft = false;
-        Candidate::learn(context, rival)?
-    } else {
-        return Ok(tabular);
-    };
-    Ok(if usual.fair_score()?.beats(context, &score, 0.0)? { usual } else { tabular })
+    let (usual, margin) =
+        if team.any((is_nearly_exact || has_other_period) && (has_rows_to_search(&job) || !has_levels))? {
+            (with_kernel(context, with_form(context, job, open)?, open)?, 0.0)
+        } else {
+            (Candidate::learn(context, rival)?, MARGIN)
+        };
+    Ok(if usual.fair_score()?.beats(context, &score, margin)? { usual } else { tabular })
 }
