@@ -81,8 +81,10 @@ pub fn clear() {
 fn say(kind: &str, message: &str) {
     clear();
     if !SILENT.load(Relaxed) {
+        // Indented lines, as in a list of faults, stay lines.
+        let lines = Vec::from_iter(message.split("\n  ").map(printable));
         // There is nowhere left to report a failure of standard error.
-        let _ = writeln!(std::io::stderr(), "{kind}: {}", printable(message));
+        let _ = writeln!(std::io::stderr(), "{kind}: {}", lines.join("\n  "));
     }
 }
 

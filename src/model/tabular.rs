@@ -138,11 +138,15 @@ pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> R
         && job.data.x.dims() <= SEARCHED_INPUTS
         && score.rmse < NEARLY_EXACT * moments(aview1(&job.data.y)).1;
     let has_levels = job.data.structure.inputs.columns.iter().any(|column| column.nature == Nature::OneHot);
-    let (usual, margin) =
-        if team.any((is_nearly_exact || has_other_period) && (has_rows_to_search(&job) || !has_levels))? {
-            (with_kernel(context, with_form(context, job, open)?, open)?, 0.0)
-        } else {
-            (Candidate::learn(context, rival)?, MARGIN)
-        };
-    Ok(if usual.fair_score()?.beats(context, &score, margin)? { usual } else { tabular })
+    let rival = Candidate::learn(context, rival)?;
+    let is_plain = rival.fair_score()?.beats(context, &score, MARGIN)?;
+    // Numbers that need no warp may well be smoother or rougher than the default kernel.
+    let has_chance = is_nearly_exact || has_other_period || (is_plain && !has_levels && has_rows_to_search(&job));
+    if team.any(has_chance && (has_rows_to_search(&job) || !has_levels))? {
+        let usual = with_kernel(context, with_form(context, job, open)?, open)?;
+        if usual.fair_score()?.beats(context, &score, 0.0)? {
+            return Ok(usual);
+        }
+    }
+    Ok(if is_plain { rival } else { tabular })
 }
