@@ -29,6 +29,9 @@ pub(crate) fn remarks(
             ));
         }
     }
+    if is_total(y) {
+        found.push("the last row's target is the sum of all the others; if that row holds totals, remove it".into());
+    }
     let mut numbers = vec![(target.map_or("the target".into(), |name| format!("'{name}'")), ndarray::aview1(y))];
     for (column, inputs) in schema.columns.iter().zip(schema.places()) {
         match column.levels() {
@@ -56,7 +59,32 @@ pub(crate) fn remarks(
     found
 }
 
+/// Whether the last value is the sum of the others, as under a spreadsheet's column.
+fn is_total(values: &[f64]) -> bool {
+    let Some((&last, others)) = values.split_last() else { return false };
+    let is_sum = (others.iter().sum::<f64>() - last).abs() < 1e-9 * last.abs();
+    is_sum
+        && others.iter().filter(|&&value| value != 0.0).count() >= 5
+        && others.iter().all(|value| value.abs() < last.abs())
+}
+
+/// Whether the text has a month's English name and a year, as 5 Jan 2024 does.
+fn is_written_date(text: &str) -> bool {
+    const MONTHS: &str = "january february march april may june july august september october november december";
+    let folded = text.to_lowercase();
+    let words = || folded.split(|c: char| !c.is_alphanumeric());
+    words().any(|word| word.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(word)))
+        && words().any(|word| word.len() == 4 && word.parse::<u16>().is_ok())
+}
+
 fn odd_levels(name: &str, levels: &[String], rows: usize) -> Option<String> {
+    let dates = Vec::from_iter(levels.iter().filter(|level| is_written_date(level)));
+    if 2 * dates.len() > levels.len() {
+        return Some(format!(
+            "'{name}' looks like dates, such as '{}', but was taken as a category; write dates as YYYY-MM-DD",
+            label(dates[0], 40)
+        ));
+    }
     if rows >= 20 && levels.len() == rows {
         return Some(format!(
             "'{name}' has another level in every row, as an ID has, so nothing can be learned from it; leave it out"

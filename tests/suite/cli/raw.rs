@@ -57,6 +57,18 @@ fn typos_ids_and_units_are_named_and_late_text_keeps_its_spelling() {
 }
 
 #[test]
+fn written_dates_and_a_row_of_totals_are_warned_of() {
+    let desk = Desk::new();
+    let rows = String::from_iter((1..=6).map(|day| format!("{day} Jan 2024,{day}\n")));
+    desk.write("data.csv", format!("when,y\n{rows}Total,21\n"));
+    failed(
+        &desk.run("fit data.csv --target y -o model"),
+        0,
+        &["looks like dates, such as '1 Jan 2024'", "holds totals"],
+    );
+}
+
+#[test]
 fn one_error_lists_every_fault() {
     let desk = Desk::new();
     desk.write(
