@@ -39,6 +39,7 @@ pub(crate) fn probabilities(means: &[Array1<f64>]) -> Array2<f64> {
 }
 
 /// The number of the likeliest class.
+#[cfg(feature = "cli")]
 pub(crate) fn likeliest(probabilities: &ndarray::ArrayRef1<f64>) -> usize {
     crate::columnwise::largest(probabilities).0
 }
