@@ -29,9 +29,9 @@ from ._options import (
     pairs,
     per_row,
     read_report,
+    row_columns,
     runtime,
     seed,
-    weights,
 )
 from ._parameters import Parameters
 from ._paths import SamplePaths, stacked
@@ -305,14 +305,13 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         """
         if is_table(self, X, y):
             table = frame(X)
-            rows = np.shape(X)[0]
-            columns = per_row(noise_variance, rows), per_row(exposure, rows), weights(sample_weight, rows)
+            columns = row_columns(np.shape(X)[0], noise_variance, exposure, sample_weight)
             return self._adopt(_core.Model.fit_frame(options(self.get_params(), *columns), table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
         scratch = copy.copy(self)
         x, targets = validated(scratch, X, y, reset=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
-        columns = per_row(noise_variance, len(x)), per_row(exposure, len(x)), weights(sample_weight, len(x))
+        columns = row_columns(len(x), noise_variance, exposure, sample_weight)
         model = _core.Model.fit(options(self.get_params(), *columns), x, targets, names, target_names(y))
         return self._adopt(model, "inputs")
 
@@ -329,7 +328,7 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
         rows = read(self, X, y, observed=True)
-        columns = [rows.kept(per_row(one, len(rows.complete))) for one in (noise_variance, exposure, sample_weight)]
+        columns = [rows.kept(one) for one in row_columns(len(rows.complete), noise_variance, exposure, sample_weight)]
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model

@@ -64,6 +64,13 @@ def weights(given: ArrayLike | None, rows: int) -> list[float] | None:
     return per_row(given, rows)
 
 
+def row_columns(
+    rows: int, noise_variance: ArrayLike | None, exposure: ArrayLike | None, sample_weight: ArrayLike | None
+) -> list[list[float] | None]:
+    """What a fit or an update takes for each row, in the binding's order."""
+    return [per_row(noise_variance, rows), per_row(exposure, rows), weights(sample_weight, rows)]
+
+
 def texts(values: Any) -> list[str]:
     """No value, one, or several, as text."""
     return [] if values is None else [str(values)] if np.ndim(values) == 0 else [str(value) for value in values]
