@@ -38,6 +38,7 @@ impl Hyperparameters {
                 Role::Width => "lengthscale".into(),
                 Role::Period(_) => "period".into(),
                 Role::Shape => "shape".into(),
+                Role::Quality => "quality".into(),
                 Role::Variance => "variance".into(),
             };
             let family = structure.parts[of.leaf].family.name();

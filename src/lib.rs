@@ -23,6 +23,7 @@
 
 mod acquire;
 mod backend;
+mod calendar;
 mod campaign;
 mod choice;
 #[cfg(feature = "cli")]
@@ -32,6 +33,7 @@ mod columnwise;
 mod condition;
 mod dense;
 mod error;
+mod forecast;
 mod hyperparameters;
 mod kernel;
 mod learn;
@@ -47,6 +49,7 @@ mod random;
 mod report;
 mod simd;
 mod solver;
+mod state_space;
 mod storage;
 mod table;
 mod text;
@@ -59,9 +62,13 @@ pub use backend::Cluster;
 pub use backend::{Adapter, Check, Device};
 pub use campaign::{Campaign, Experiment, Predicted};
 pub use error::{Error, Result};
+pub use forecast::{Backtest, Forecast, Forecaster, SeriesForecast};
 pub use kernel::{Kernel, Trend};
 pub use likelihood::{Likelihood, Noise, Transform};
-pub use model::{Gp, Hyperparameter, Posterior, Posteriors, Prediction, Samples, Scores, Solution, Update, Validation};
+pub use model::{
+    Evaluation, Gp, Hyperparameter, LogLikelihood, Posterior, Posteriors, Prediction, Samples, Scores, Solution,
+    Update, Validation,
+};
 pub use ndarray;
 pub use progress::{Progress, Stage};
 pub use report::{Precision, Report, Stop, ValidationScores};
@@ -79,5 +86,5 @@ pub mod internal {
 
 /// Compiles and runs the Rust examples of the README and the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"))]
 struct Manual;

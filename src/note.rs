@@ -32,6 +32,8 @@ pub(crate) enum Note<'a> {
     Switch(&'static str),
     /// An option set to an enum variant, given in its command-line spelling. The enum has the option's name.
     Choice(&'static str, &'a str),
+    /// An option set to this text.
+    Text(&'static str, &'a str),
     /// A list option that holds this one item.
     Item(&'static str, &'a str),
     /// The kernel with this expression.
@@ -47,7 +49,7 @@ impl fmt::Display for Note<'_> {
         use FrontEnd::{CommandLine, Python, Rust};
         match (*FRONT_END.read().unwrap_or_else(PoisonError::into_inner), *self) {
             (CommandLine, Self::Name(name) | Self::Switch(name)) => write!(f, "--{}", name.replace('_', "-")),
-            (CommandLine, Self::Choice(name, value) | Self::Item(name, value)) => {
+            (CommandLine, Self::Choice(name, value) | Self::Text(name, value) | Self::Item(name, value)) => {
                 write!(f, "--{} {value}", name.replace('_', "-"))
             }
             (CommandLine, Self::Kernel(text)) if text.chars().all(char::is_alphanumeric) => {
@@ -61,13 +63,14 @@ impl fmt::Display for Note<'_> {
             (Python, Self::Switch(name)) => write!(f, "`{name}=True`"),
             // scikit-learn reserves `transform` for a method.
             (Python, Self::Choice("transform", value)) => write!(f, "`target_transform={value:?}`"),
-            (Python, Self::Choice(name, value)) => write!(f, "`{name}={value:?}`"),
+            (Python, Self::Choice(name, value) | Self::Text(name, value)) => write!(f, "`{name}={value:?}`"),
             (Python, Self::Item(name, item)) => write!(f, "`{name}=[{item:?}]`"),
             (Rust, Self::Name(name)) => write!(f, "`with_{name}`"),
             (Rust, Self::Switch(name)) => write!(f, "`with_{name}(true)`"),
             (Rust, Self::Choice(name, value)) => {
                 write!(f, "`with_{name}({}::{})`", camel_case(name), camel_case(value))
             }
+            (Rust, Self::Text(name, value)) => write!(f, "`with_{name}({value:?})`"),
             (Rust, Self::Item(name, item)) => write!(f, "`with_{name}([{item:?}])`"),
         }
     }

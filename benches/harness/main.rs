@@ -12,6 +12,7 @@ mod learned;
 mod results;
 mod scaling;
 mod screen;
+mod series;
 mod small;
 mod spatial;
 mod table;
@@ -77,6 +78,8 @@ enum Suite {
     Tables(tables::Args),
     /// Sums and products: their cost, and seasonal series
     Kernels(kernels::Args),
+    /// The state-space solver beside celerite2, and forecasts beside AutoETS, Theta and Prophet
+    Series(series::Args),
     /// Maps and time series beside GPBoost, and at millions of rows
     Spatial(spatial::Args),
     /// Transforms, likelihoods and several targets: accuracy and cost
@@ -119,6 +122,7 @@ fn main() -> std::process::ExitCode {
         Suite::Table(args) => args.run(&common),
         Suite::Tables(args) => args.run(&common),
         Suite::Kernels(args) => args.run(&common),
+        Suite::Series(args) => args.run(&common),
         Suite::Spatial(args) => args.run(&common),
         Suite::SpatialChild(args) => args.run(&common),
         Suite::Targets(args) => args.run(&common),

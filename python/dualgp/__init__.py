@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from ._campaign import Campaign, Experiment, Predicted
     from ._classifier import GaussianProcessClassifier
     from ._estimator import GaussianProcessRegressor, SamplePaths
+    from ._forecast import forecast
     from ._linear import product, solve
+    from ._log_likelihood import LogLikelihood
     from ._plot import Picture, plot
 
 __all__ = [
@@ -23,10 +25,12 @@ __all__ = [
     "Experiment",
     "GaussianProcessClassifier",
     "GaussianProcessRegressor",
+    "LogLikelihood",
     "Picture",
     "Predicted",
     "SamplePaths",
     "devices",
+    "forecast",
     "kernels",
     "plot",
     "product",
@@ -41,9 +45,11 @@ _HOMES = {
     "Experiment": "._campaign",
     "GaussianProcessClassifier": "._classifier",
     "GaussianProcessRegressor": "._estimator",
+    "LogLikelihood": "._log_likelihood",
     "Picture": "._plot",
     "Predicted": "._campaign",
     "SamplePaths": "._estimator",
+    "forecast": "._forecast",
     "plot": "._plot",
     "product": "._linear",
     "solve": "._linear",

@@ -74,6 +74,9 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
     class_weight: Mapping[Any, float] | str | None = None
     _target = "y"
 
+    # For pickles from before this parameter existed.
+    time_zone: str | None = None
+
     def __init__(
         self,
         kernel: str | Kernel = "matern32",
@@ -95,6 +98,7 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
         missing: Any = None,
         drop_missing: bool = False,
         unseen: str | None = None,
+        time_zone: str | None = None,
         solver: str = "auto",
         tolerance: float | None = None,
         max_passes: float | None = None,
@@ -121,6 +125,7 @@ class GaussianProcessClassifier(ClassifierMixin, BaseEstimator):
         self.missing = missing
         self.drop_missing = drop_missing
         self.unseen = unseen
+        self.time_zone = time_zone
         self.solver = solver
         self.tolerance = tolerance
         self.max_passes = max_passes

@@ -93,7 +93,9 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
     unseen : 'error', 'prior' or None
         A level that training did not have: refused, or a new one about which the data say nothing. None is 'prior'
         with a warning.
-    solver : 'auto', 'block', 'sdd', 'cg', 'tree' or 'cholesky'
+    time_zone : str or None
+        The clock that seasons follow, such as 'Europe/Berlin', and that dates with no zone are in. By default UTC.
+    solver : 'auto', 'block', 'sdd', 'cg', 'tree', 'state-space' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
     solver_options : dict or None

@@ -13,8 +13,8 @@ from sklearn.utils import column_or_1d
 
 from ._options import Floats, floats
 
-# f64 with whether they are dates; f32; or distinct texts, each row's place among them, and whether they are a category.
-Values = tuple[Floats, bool] | NDArray[np.float32] | tuple[list[str], NDArray[np.uint32], bool]
+# f64; days with whether they have a zone; f32; or distinct texts, each row's place among them, and whether they are a category.
+Values = Floats | tuple[Floats, bool] | NDArray[np.float32] | tuple[list[str], NDArray[np.uint32], bool]
 # Each column with its name, and whether the names are the user's.
 Frame = tuple[list[tuple[str, Values]], bool]
 
@@ -70,7 +70,7 @@ def texts(cells: Iterable[Any]) -> Values:
     return list(known), np.array(places, np.uint32), False
 
 
-def _from_numpy(array: NDArray[Any]) -> Values:
+def _from_numpy(array: NDArray[Any], has_zone: bool = False) -> Values:
     kind = array.dtype.kind
     if np.ma.is_masked(array):
         mask = np.ma.getmaskarray(array)
@@ -81,16 +81,16 @@ def _from_numpy(array: NDArray[Any]) -> Values:
     if kind == "M":
         # Whole seconds first, so that an instant gives the same days in any unit.
         seconds = array.astype("datetime64[s]")
-        return (seconds.astype(np.int64) + (array - seconds) / np.timedelta64(1, "s")) / _DAY, True
+        return (seconds.astype(np.int64) + (array - seconds) / np.timedelta64(1, "s")) / _DAY, has_zone
     if kind == "m":
-        return array / np.timedelta64(_DAY, "s"), False
+        return floats(array / np.timedelta64(_DAY, "s"))
     if kind == "c":
         raise TypeError("complex data not supported")
     if array.dtype == np.float32:
         return np.require(array, requirements=["ALIGNED"])
     # An ID may have more digits than a float holds.
     if kind in "fb" or (kind in "iu" and max(-int(array.min(initial=0)), int(array.max(initial=0))) <= 2**53):
-        return floats(array), False
+        return floats(array)
     return texts(array.astype(str) if kind == "S" else array)
 
 
@@ -104,11 +104,12 @@ def _from_pandas(series: Any) -> Values:
         return _from_pandas(series.dt.to_timestamp())
     if dtype.kind == "M":
         instants = pandas.DatetimeIndex(series)
-        return _from_numpy((instants if instants.tz is None else instants.tz_convert(None)).to_numpy())
+        has_zone = instants.tz is not None
+        return _from_numpy((instants.tz_convert(None) if has_zone else instants).to_numpy(), has_zone)
     if dtype.kind == "m":
         return _from_numpy(pandas.TimedeltaIndex(series).to_numpy())
     if dtype.kind in "fb" or (dtype.kind in "iu" and not (series.abs() > 2**53).any()):
-        return floats(series.to_numpy(np.float64, na_value=np.nan)), False
+        return floats(series.to_numpy(np.float64, na_value=np.nan))
     places, distinct = pandas.factorize(series)
     return [str(cell) for cell in distinct], places.astype(np.uint32), declared
 
@@ -117,7 +118,7 @@ def _from_polars(series: Any) -> Values:
     polars = sys.modules["polars"]
     dtype = series.dtype
     if dtype in (polars.Float32, polars.Float64, polars.Date, polars.Datetime, polars.Duration):
-        return _from_numpy(series.to_numpy())
+        return _from_numpy(series.to_numpy(), getattr(dtype, "time_zone", None) is not None)
     if dtype == polars.Boolean or (dtype.is_numeric() and not (series.cast(polars.Float64).abs() >= 2**53).any()):
         return _from_numpy(series.cast(polars.Float64).to_numpy())
     if dtype.is_nested() or dtype in (polars.Object, polars.Binary):

@@ -23,7 +23,7 @@ def _columns(values: ArrayLike) -> Floats:
 
 
 def _options(parameters: dict[str, Any], noise_variances: list[float] | None) -> dict[str, Any]:
-    if of_tables := {"categorical", "log", "missing", "drop_missing"} & set(parameters):
+    if of_tables := {"categorical", "log", "missing", "drop_missing", "time_zone"} & set(parameters):
         raise ValueError(f"a bare solve or product takes plain numbers, so it has no {sorted(of_tables)}; omit them")
     return options(GaussianProcessRegressor(**parameters).get_params(), noise_variances)
 

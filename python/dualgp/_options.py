@@ -156,6 +156,7 @@ def options(
         "log": _names(parameters["log"]),
         "missing": texts(parameters["missing"]),
         "drop_missing": bool(parameters["drop_missing"]),
+        "time_zone": None if parameters["time_zone"] is None else str(parameters["time_zone"]),
         "runtime": runtime(parameters),
     }
 

@@ -24,6 +24,7 @@ class Parameters(BaseEstimator):
     log: str | Sequence[str | int] | None = None
     missing: Any = None
     unseen: str | None = "error"
+    time_zone: str | None = None
     trend: str | None = None
     sphere: str | Sequence[str | int] | None = None
 
@@ -57,6 +58,7 @@ class Parameters(BaseEstimator):
         missing: Any = None,
         drop_missing: bool = False,
         unseen: str | None = None,
+        time_zone: str | None = None,
         solver: str = "auto",
         tolerance: float | None = None,
         max_passes: float | None = None,
@@ -92,6 +94,7 @@ class Parameters(BaseEstimator):
         self.missing = missing
         self.drop_missing = drop_missing
         self.unseen = unseen
+        self.time_zone = time_zone
         self.solver = solver
         self.tolerance = tolerance
         self.max_passes = max_passes

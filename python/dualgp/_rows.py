@@ -21,6 +21,7 @@ class Estimator(Protocol):
     log: Any
     missing: Any
     drop_missing: bool
+    time_zone: str | None
     auto: bool
     unseen: str | None
     n_features_in_: int
@@ -69,7 +70,7 @@ def is_table(estimator: Estimator, X: Any, y: Any) -> bool:
     """Whether training data needs a schema. Fingerprints do not, and so stay bytes."""
     if estimator.drop_missing or has_gaps(X) or has_gaps(y) or is_messy(X):
         return True
-    if any(option is not None for option in (estimator.categorical, estimator.log, estimator.missing)):
+    if any(option is not None for option in (estimator.categorical, estimator.log, estimator.missing, estimator.time_zone)):
         return True
     return kinds(X) != {"count"} if is_frame(X) else "time" in kinds(X)
 

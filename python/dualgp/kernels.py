@@ -29,8 +29,10 @@ __all__ = [
     "periodic",
     "rbf",
     "rq",
+    "sho",
     "tabular",
     "tanimoto",
+    "walk",
 ]
 
 Column = str | int
@@ -118,6 +120,16 @@ def rq(*columns: Column, lengthscale: Values = None, shape: Value = None, varian
 def periodic(*columns: Column, period: Value = None, lengthscale: Values = None, variance: Value = None) -> Kernel:
     """variance · exp(−2 sin²(π Δ / period) / lengthscale²), on one column."""
     return _leaf("periodic", columns, period=period, lengthscale=lengthscale, variance=variance)
+
+
+def sho(*columns: Column, period: Value = None, quality: Value = None, variance: Value = None) -> Kernel:
+    """A damped oscillator on one column: celerite2's `SHOTerm`, with `rho`, `Q` and `sigma`²."""
+    return _leaf("sho", columns, period=period, quality=quality, variance=variance)
+
+
+def walk(*columns: Column, variance: Value = None) -> Kernel:
+    """variance · min(t, t′), on one column, with t counted from the first row."""
+    return _leaf("walk", columns, variance=variance)
 
 
 def linear(*columns: Column, variance: Value = None) -> Kernel:

@@ -4,6 +4,7 @@ mod call;
 mod campaign;
 mod model;
 mod options;
+mod series;
 mod table;
 
 use std::ffi::OsString;
@@ -80,6 +81,8 @@ mod _core {
     use super::campaign::Campaign;
     #[pymodule_export]
     use super::model::{Model, Paths};
+    #[pymodule_export]
+    use super::series::{LogLikelihood, forecast};
     #[pymodule_export]
     use super::{devices, drivers_would_chatter, is_png, png, product, run_command, solve};
 

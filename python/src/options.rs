@@ -40,6 +40,7 @@ pub struct Options {
     log: Vec<String>,
     missing: Vec<String>,
     drop_missing: bool,
+    time_zone: Option<String>,
     pub runtime: Runtime,
 }
 
@@ -112,7 +113,7 @@ impl Options {
             .with_refinement(self.refinement)
             .with_refine_likelihood(self.refine_likelihood)
             .with_priors(self.priors);
-        let gp = gp
+        let gp = maybe(gp, self.time_zone, Gp::with_time_zone)
             .with_categorical(self.categorical)
             .with_log(self.log)
             .with_missing(self.missing)

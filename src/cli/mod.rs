@@ -60,6 +60,8 @@ enum Command {
     Sample(sample::Args),
     /// Add observations to a model
     Update(update::Args),
+    /// Forecast one series or thousands, with nothing to tune
+    Forecast(commands::forecast::Args),
     /// Choose a campaign's next experiments, from a space file and a table of results
     Next(commands::campaign::Next),
     /// Show a campaign's best experiments, observed and predicted
@@ -99,6 +101,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Explain(args) => args.run(),
         Command::Sample(args) => args.run(),
         Command::Update(args) => args.run(),
+        Command::Forecast(args) => args.run(),
         Command::Next(args) => args.run(),
         Command::Best(args) => args.run(),
         Command::Suggest(args) => args.run(),

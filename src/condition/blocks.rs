@@ -1,6 +1,6 @@
 //! Leave-one-out predictions and likelihoods from blocks of neighbouring rows: a cheap approximation to a solve on all.
 
-use ndarray::{Array2, Axis, s};
+use ndarray::{Array2, Axis, concatenate, s};
 
 use super::sketch::Sketch;
 use super::trend::Basis;
@@ -11,12 +11,15 @@ use crate::likelihood::{Measurement, Normal, Site, Sites};
 use crate::observations::Observations;
 use crate::points::{Points, partition};
 use crate::random::{Generator, Stream};
-use crate::solver::{Context, NOISE_FLOOR};
+use crate::solver::{Context, FILTERED_ROWS, NOISE_FLOOR, filter_pays};
+use crate::state_space::{Filter, Sequence, StateSpace};
 
 pub(crate) struct LocalBlocks<'a> {
     data: &'a Observations,
     values: &'a Hyperparameters,
     sketch: Sketch,
+    /// All the rows, if a filter takes the place of linked blocks.
+    sequence: Option<Sequence>,
 }
 
 impl<'a> LocalBlocks<'a> {
@@ -35,11 +38,48 @@ impl<'a> LocalBlocks<'a> {
         })
     }
 
-    /// Blocks of all the rows, which inform each other of the long scales. On few rows that is exact.
+    /// Blocks of all the rows, which inform each other of the long scales. On few rows, or on a series, that is exact.
     pub fn linked(context: &Context<'_>, data: &'a Observations, values: &'a Hyperparameters) -> Result<Self> {
+        if let Some(filtered) = Self::filtered(context, data, values)? {
+            return Ok(filtered);
+        }
         Self::with(context, data, values, |points, generator| {
             Sketch::linked(context.engine.host(), data.structure.covariance, points, generator)
         })
+    }
+
+    /// All the rows as one block that a filter solves, if the kernel has one and it pays.
+    fn filtered(context: &Context<'_>, data: &'a Observations, values: &'a Hyperparameters) -> Result<Option<Self>> {
+        let embedding = Embedding::new(&data.structure, &data.x, values.kernel.clone());
+        let pays = |model: &StateSpace| data.len() > FILTERED_ROWS && filter_pays(data.len(), model.states);
+        let Some(mut model) = StateSpace::of(&embedding).ok().filter(pays) else { return Ok(None) };
+        let points = embedding.apply_checked(data.x.clone())?;
+        if model.suits(&points).is_err() {
+            return Ok(None);
+        }
+        let mut coordinates = points.coordinates.clone();
+        if data.structure.inputs.trend.is_some() {
+            let std = (data.proper_trend_variance() / values.signal_variance).sqrt();
+            coordinates = concatenate![Axis(1), coordinates, std * Basis::new(&embedding, &points)?.at(&points)];
+            model = model.plus_linear(points.coordinates.ncols()..coordinates.ncols());
+        }
+        let all = vec![Vec::from_iter(0..data.len() as u32)];
+        let sketch = Sketch::independent(context.engine.host(), data.structure.covariance, points, all);
+        Ok(Some(Self { data, values, sketch, sequence: Some(Sequence::new(model, coordinates)) }))
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.sequence.is_some()
+    }
+
+    /// [`Sketch::leave_one_out`], by the filter if there is one.
+    fn left_out(&self, context: &Context<'_>, targets: &[f64], noise: &[f64]) -> Result<Vec<(f64, f64)>> {
+        let Some(sequence) = &self.sequence else { return self.sketch.leave_one_out(context, targets, noise) };
+        context.check_cancelled()?;
+        let mut column = ndarray::arr1(targets).insert_axis(Axis(1));
+        let filter = Filter::new(sequence.clone(), noise, &mut column);
+        let each = filter.finish_solve(column).into_iter().zip(filter.inverse_diagonal());
+        Ok(each.map(|(weight, precision)| (weight / precision, precision.recip())).collect())
     }
 
     /// Far cheaper [`Self::linked`] blocks, for rows whose noise is far above their signal.
@@ -63,7 +103,7 @@ impl<'a> LocalBlocks<'a> {
             let std = (data.proper_trend_variance() / values.signal_variance).sqrt();
             sketch.add_features(|points| std * basis.at(points));
         }
-        Ok(Self { data, values, sketch })
+        Ok(Self { data, values, sketch, sequence: None })
     }
 
     /// The rows of each block in turn.
@@ -78,9 +118,7 @@ impl<'a> LocalBlocks<'a> {
         let scaled = |site: &Site| ((site.target - prior_mean) / std, (site.noise / signal_variance).max(NOISE_FLOOR));
         let (targets, noise): (Vec<f64>, Vec<f64>) = sites.iter().map(scaled).unzip();
         let mut cavities = vec![Normal::default(); sites.len()];
-        for (row, (error, variance)) in
-            self.rows().into_iter().zip(self.sketch.leave_one_out(context, &targets, &noise)?)
-        {
+        for (row, (error, variance)) in self.rows().into_iter().zip(self.left_out(context, &targets, &noise)?) {
             let row = row as usize;
             cavities[row] = sites[row].cavity_of(std * error, signal_variance * (variance - noise[row]));
         }
@@ -131,7 +169,7 @@ impl<'a> LocalBlocks<'a> {
             columns
         })?;
         let parts = Vec::from_iter(system.parts.iter().map(|part| part.view()));
-        let all = ndarray::concatenate(Axis(0), &parts).expect("equal widths") / signal_variance.sqrt();
+        let all = concatenate(Axis(0), &parts).expect("equal widths") / signal_variance.sqrt();
         let ones = all.slice(s![.., count]);
         let profile = |k: usize| {
             let mean = all.column(k).dot(&ones) / ones.dot(&ones);

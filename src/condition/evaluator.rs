@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::points::Points;
 use crate::report::{Precision, Report};
 use crate::solver::System;
+use crate::state_space::Sums;
 use crate::tree::{Expanded, Tree};
 
 /// The accuracy that sums over some weights need. Large weights cancel, so the sums must be as accurate as their solve
@@ -40,11 +41,13 @@ pub(crate) struct Evaluator {
     resident: Resident,
     /// The tree's expansions of some first columns, and of all. They depend on the model alone.
     prepared: [Prepared; 2],
+    /// Likewise for a series.
+    sums: [OnceLock<Sums>; 2],
 }
 
 impl Evaluator {
     pub fn new(exactness: Exactness) -> Self {
-        Self { exactness, resident: Resident::default(), prepared: Default::default() }
+        Self { exactness, resident: Resident::default(), prepared: Default::default(), sums: Default::default() }
     }
 
     /// Calls `evaluate` with the direct sum over all rows, without a tree.
@@ -68,6 +71,11 @@ impl Evaluator {
         columns: usize,
     ) -> Result<Array2<f64>> {
         let (system, weights) = term;
+        if let Some(sequence) = system.sequence.get() {
+            let slot = &self.sums[usize::from(columns == weights.ncols())];
+            let weights = weights.slice(s![.., ..columns]);
+            return Ok(sequence.values(slot.get_or_init(|| sequence.sums(&weights)), &weights, &points.coordinates));
+        }
         let slot = &self.prepared[usize::from(columns == weights.ncols())];
         // No lock is held while they are made, because a waiting thread could be one of its workers.
         if slot.get().is_none() {

@@ -48,6 +48,7 @@ impl Evidence {
         Ok(match (self, known.or(system.exact_log_determinant.get().copied())) {
             (Self::None, _) => None,
             (_, Some(known)) => Some((known, None)),
+            _ if system.filter().is_some() => system.filter().map(|filter| (filter.log_determinant(), None)),
             _ if factors || system.factor.get().is_some() => {
                 Some((context.factor(system, Stage::Solving, true)?.log_determinant(), None))
             }

@@ -48,11 +48,16 @@ impl Functions {
         self.evaluator.exactness
     }
 
-    /// The precision in which prior draws are evaluated. A tree solve uses f64 only for its long sums, which the draws
+    /// The precision in which prior draws are evaluated. A tree or a filter uses f64 only for its long sums, which the draws
     /// do not need.
     fn prior_precision(&self) -> Precision {
-        let Exactness { precision, tree_error } = self.exactness();
-        tree_error.map_or(precision, |_| Options::default().precision_of_draws(&self.system))
+        let precision = self.exactness().precision;
+        if self.is_near_linear() { Options::default().precision_of_draws(&self.system) } else { precision }
+    }
+
+    /// Whether a query's cost does not grow with the rows.
+    fn is_near_linear(&self) -> bool {
+        self.exactness().tree_error.is_some() || self.system.sequence.get().is_some()
     }
 
     pub fn columns(&self) -> Columns {
@@ -67,16 +72,20 @@ impl Functions {
     pub fn chunk_rows(&self, engine: &Engine) -> usize {
         let pairs: usize = if engine.on_hardware_gpu() { 1 << 36 } else { 1 << 29 };
         let widest = self.weights.ncols().max(self.system.points().dims());
-        let sources = if self.exactness().tree_error.is_some() { 4096 } else { self.system.len() };
+        let sources = match self.system.sequence.get() {
+            Some(_) => 1,
+            None if self.is_near_linear() => 4096,
+            None => self.system.len(),
+        };
         (pairs / (sources * self.system.covariance.factors() + self.prior.weights.nrows()))
             .min((1 << 21) / widest)
             .clamp(256, 1 << 16)
     }
 
     /// The largest batch of queries for a direct sum over all rows. [`Self::chunk_rows`] is too large for that if it
-    /// assumes a tree.
+    /// assumes a tree or a filter.
     pub fn direct_rows(&self) -> usize {
-        self.exactness().tree_error.map_or(usize::MAX, |_| ((1 << 29) / self.system.len()).max(64))
+        if self.is_near_linear() { ((1 << 29) / self.system.len()).max(64) } else { usize::MAX }
     }
 
     /// k(·, X) w plus the trend, for the first `columns` columns. Prior draws are not added.

@@ -6,7 +6,7 @@
 use ndarray::{Array1, Array2, s};
 use rayon::prelude::*;
 
-use super::variance::{GOOD_ERROR, is_dense, is_factorable};
+use super::variance::{GOOD_ERROR, is_dense, is_exact, is_factorable};
 use super::{Conditioned, row_squares};
 use crate::backend::Local;
 use crate::dense::multiply;
@@ -77,7 +77,7 @@ fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(Array1<f64>
     let system = &functions.system;
     let n = system.len();
     let mut best = (0, f64::INFINITY);
-    if !is_dense(system) && functions.draws() > 0 {
+    if !is_exact(system) && functions.draws() > 0 {
         let probes = subset(&mut Stream::Probes.generator(context.seed, 0), n, PROBES);
         for block in BLOCKS {
             if best.1 > 0.5 * GOOD_ERROR {
@@ -88,7 +88,9 @@ fn precisions(context: &Context<'_>, model: &Conditioned) -> Result<(Array1<f64>
     let on_progress = &mut |share| context.observer.tell(&Progress::new(Stage::Evaluating, share));
     let mut diagonal = Vec::with_capacity(n);
     let mut squared_error = 0.0;
-    if is_dense(system) || (best.1 > GOOD_ERROR && is_factorable(system)) {
+    if let Some(filter) = system.filter() {
+        diagonal.extend(filter.inverse_diagonal());
+    } else if is_dense(system) || (best.1 > GOOD_ERROR && is_factorable(system)) {
         diagonal = context.factor(system, Stage::Evaluating, true)?.inverse_diagonal(on_progress)?;
     } else {
         require!(
@@ -165,7 +167,9 @@ pub(crate) fn of_some(context: &Context<'_>, fitted: Fitted<'_>, rows: &[u32]) -
         functions.trend.iter().for_each(|trend| precisions -= &row_squares(&select_rows(&trend.0.weights, &merged)));
         Vec::from_iter(merged.iter().zip(precisions).map(|(&i, precision)| left_out(model, i as usize, precision)))
     };
-    let found = if let Some(factor) = system.factor.get() {
+    let found = if let Some(filter) = system.filter() {
+        from_precisions(merged.iter().map(|&i| filter.inverse_diagonal()[i as usize]).collect())
+    } else if let Some(factor) = system.factor.get() {
         let mut units = Array2::zeros((system.len(), merged.len()));
         merged.iter().enumerate().for_each(|(k, &i)| units[(i as usize, k)] = 1.0);
         factor.whiten(&mut units);

@@ -134,12 +134,14 @@ impl Conditioned {
 
         // The weights: by a cheap update of a solved model if that serves, and otherwise by a solve from any warm start.
         let mut near = earlier.map(|earlier| earlier.carry_over(&merge, rhs.ncols(), values.signal_variance));
+        let is_filtered = context.filter(&system)?.is_some();
         let quick = match (start, &mut near) {
-            (Some(Start::Solved(earlier, _, report)), Some(weights)) if trend.is_none() => earlier.extend(
-                &Increment { context, problem: &problem, changed: &changed, earlier: report },
-                &merge,
-                weights,
-            )?,
+            (Some(Start::Solved(earlier, _, report)), Some(weights)) if trend.is_none() && !is_filtered => earlier
+                .extend(
+                    &Increment { context, problem: &problem, changed: &changed, earlier: report },
+                    &merge,
+                    weights,
+                )?,
             _ => None,
         };
         let (mut weights, mut report, bordered) = match (quick, near) {

@@ -54,7 +54,10 @@ pub(crate) fn fit_sites(
     let schedule = model.schedule();
     let floor = NOISE_FLOOR * values.signal_variance;
     let rows = data.floored_measurements(values.noise_variance, floor);
-    let (mut sites, mut cavities) = LocalBlocks::linked(context, data, values)?.converge_sites(context, &rows)?;
+    let blocks = LocalBlocks::linked(context, data, values)?;
+    let is_filtered = blocks.is_filtered();
+    let (mut sites, mut cavities) = blocks.converge_sites(context, &rows)?;
+    drop(blocks);
     let as_gaussian = |sites: &[Site]| Observations {
         noise: Some(sites.iter().map(|site| site.noise).collect()),
         trend_variance: model.trend_variance(),
@@ -65,6 +68,7 @@ pub(crate) fn fit_sites(
     let mut options = Options { best_effort: true, ..given.auxiliary() };
     if given.algorithm == Algorithm::Auto
         && !given.has_sdd_settings()
+        && !is_filtered
         && (schedule.iterates_from..=DENSE_ROWS).contains(&rows.len())
     {
         options = Options { algorithm: Algorithm::Cg, tolerance: Some(2e-3), ..options };

@@ -19,6 +19,7 @@ use crate::points::{Points, first_occurrences, ranges};
 use crate::random::{gaussian, mix};
 use crate::report::Report;
 use crate::solver::{Algorithm, Context, Options, Problem, System, tolerance_of_forms};
+use crate::state_space::has_state_space;
 
 const MOST_MONOMIALS: usize = 600;
 /// A monomial is left out if those before it explain all but this share of its square. What is left is then a
@@ -193,11 +194,17 @@ impl Solved {
         let basis = Basis::new(&system.embedding, system.points())?;
         basis.note().into_iter().for_each(|note| context.engine.note(note));
         let values = basis.at(system.points());
-        let is_dense = context.algorithm(system.len()) == Algorithm::Cholesky;
+        let algorithm = match context.algorithm(system.len()) {
+            _ if context.filter(system)?.is_some() => Algorithm::StateSpace,
+            Algorithm::Cholesky => Algorithm::Cholesky,
+            _ => Algorithm::Auto,
+        };
+        let has_filter = has_state_space(&system.embedding.structure);
         let options = Options {
-            algorithm: if is_dense { Algorithm::Cholesky } else { Algorithm::Auto },
-            tolerance: (!is_dense).then(|| tolerance_of_forms(context, system)).transpose()?,
-            max_passes: context.options.max_passes,
+            algorithm,
+            tolerance: (algorithm == Algorithm::Auto).then(|| tolerance_of_forms(context, system)).transpose()?,
+            // A budget keeps the solve iterative, as the process's own is.
+            max_passes: context.options.max_passes.or((!context.may_filter() && has_filter).then_some(1000.0)),
             best_effort: true,
             ..Options::default()
         };

@@ -85,6 +85,17 @@ impl Kernel {
         Self::leaf_of(Family::Periodic)
     }
 
+    /// A damped oscillator that noise drives, on one column: celerite2's `SHOTerm`, with `rho` as the period, `Q` as the
+    /// quality and `sigma`² as σ². It keeps its phase for about quality/π cycles, and below a quality of ½ it does not ring.
+    pub fn sho() -> Self {
+        Self::leaf_of(Family::Oscillator)
+    }
+
+    /// σ² min(t, t′), a random walk on one column, where t counts from the first row. σ² is for each unit of t.
+    pub fn walk() -> Self {
+        Self::leaf_of(Family::Walk)
+    }
+
     /// σ² x·x′. For a slope in the mean, [`Gp::with_trend`](crate::Gp::with_trend) is quicker and needs no origin.
     pub fn linear() -> Self {
         Self::leaf_of(Family::Linear)
@@ -172,14 +183,14 @@ impl Kernel {
         self.set(|leaf| leaf.variance = Setting::within(bounds))
     }
 
-    /// Fixes the period of [`Kernel::periodic`], in its column's unit, or in days on dates.
+    /// Fixes the period of [`Kernel::periodic`] or [`Kernel::sho`], in its column's unit, or in days on dates.
     pub fn with_period(self, period: f64) -> Self {
         self.with_period_bounds(period..=period)
     }
 
     /// Learns the period within bounds.
     pub fn with_period_bounds(self, bounds: RangeInclusive<f64>) -> Self {
-        self.set(|leaf| leaf.period = Setting::within(bounds))
+        self.set(|leaf| (leaf.period, leaf.is_monthly) = (Setting::within(bounds), false))
     }
 
     /// Fixes the α of [`Kernel::rq`].
@@ -190,6 +201,16 @@ impl Kernel {
     /// Learns α within bounds.
     pub fn with_shape_bounds(self, bounds: RangeInclusive<f64>) -> Self {
         self.set(|leaf| leaf.shape = Setting::within(bounds))
+    }
+
+    /// Fixes the quality of [`Kernel::sho`].
+    pub fn with_quality(self, quality: f64) -> Self {
+        self.with_quality_bounds(quality..=quality)
+    }
+
+    /// Learns the quality within bounds.
+    pub fn with_quality_bounds(self, bounds: RangeInclusive<f64>) -> Self {
+        self.set(|leaf| leaf.quality = Setting::within(bounds))
     }
 
     /// A name that [`str::parse`] accepts: a leaf's, such as `matern32`, or the whole text of a sum or product.

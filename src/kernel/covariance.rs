@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ndarray::{Array1, Array2, ArrayView1, s};
 
-use super::Profile;
+use super::{Profile, oscillator, walk};
 use crate::points::{Metric, Overlap, Points};
 
 /// A function of two points. Each back end has it once.
@@ -44,10 +44,33 @@ pub(crate) enum Formula {
     Profile(Profile),
     /// (1 + c r²)^−α, with c in this coordinate and α in the next.
     Rational(usize),
+    /// [`oscillator`], with its two constants from this coordinate on.
+    Oscillator(usize),
+    /// [`walk`].
+    Walk,
     /// x·s.
     Dot,
     /// Of the counts.
     Overlap(Overlap),
+}
+
+impl Formula {
+    /// What its slope is multiplied by to give its derivative in a coordinate, where the two points have x and s.
+    #[inline(always)]
+    pub fn direction<T: Copy + std::ops::Sub<Output = T>>(self, x: T, s: T, one: T) -> T {
+        match self {
+            Self::Dot => s,
+            Self::Walk => one,
+            Self::Profile(_) | Self::Rational(_) | Self::Oscillator(_) | Self::Overlap(_) => x - s,
+        }
+    }
+
+    /// The value and the slope of a formula of one coordinate, given the coordinates that all rows share.
+    pub fn of_one_input(self, x: f64, s: f64, constant: impl Fn(usize) -> f64) -> (f64, f64) {
+        let Self::Oscillator(at) = self else { return walk(x, s) };
+        let [value, slope, _] = oscillator(x - s, [constant(at), constant(at + 1)]);
+        (value, slope)
+    }
 }
 
 impl Factor {
@@ -62,7 +85,7 @@ impl Factor {
         Points { levels: self.codes.len(), ..coordinates.into() }
     }
 
-    /// Its value, and the slope g for which its gradient in a's coordinates is g · (aᵢ − bⱼ), or for a dot product g · bⱼ.
+    /// Its value, and the slope that gives its gradient in a's coordinates with [`Formula::direction`].
     fn pair(&self, a: &Points, i: usize, b: &Points, j: usize) -> (f64, f64) {
         let x = a.coordinates.row(i);
         let s = b.coordinates.row(j);
@@ -73,6 +96,9 @@ impl Factor {
             Formula::Rational(at) => {
                 let value = (-x[at + 1] * (x[at] * squared).ln_1p()).exp();
                 (value, -2.0 * x[at] * x[at + 1] * value / (1.0 + x[at] * squared))
+            }
+            Formula::Oscillator(_) | Formula::Walk => {
+                self.formula.of_one_input(x[self.reals.start], s[self.reals.start], |k| x[k])
             }
             Formula::Dot => (self.reals.clone().map(|k| x[k] * s[k]).sum(), 1.0),
             Formula::Overlap(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
@@ -151,13 +177,17 @@ impl Covariance {
         }
     }
 
-    /// The prior variance at row `i`. Only a dot product makes it differ from 1.
+    /// The prior variance at row `i`. Only a dot product or a walk makes it differ from 1.
     pub fn variance(self, points: &Points, i: usize) -> f64 {
         let Self::Sum(sum) = self else { return 1.0 };
         let x = points.coordinates.row(i);
         sum.combine(x, |f| match &sum.factors[f] {
             Factor { formula: Formula::Dot, reals, .. } => x.slice(s![reals.clone()]).pow2().sum(),
-            Factor { formula: Formula::Profile(_) | Formula::Rational(_) | Formula::Overlap(_), .. } => 1.0,
+            Factor { formula: Formula::Walk, reals, .. } => x[reals.start].abs(),
+            Factor {
+                formula: Formula::Profile(_) | Formula::Rational(_) | Formula::Oscillator(_) | Formula::Overlap(_),
+                ..
+            } => 1.0,
         })
     }
 
@@ -195,9 +225,7 @@ impl Covariance {
                 .cofactors(f)
                 .map(|(factors, weight)| x[weight] * factors.iter().map(|&g| pairs[g].0).product::<f64>());
             let pull = pairs[f].1 * terms.sum::<f64>();
-            reals
-                .clone()
-                .for_each(|k| gradient[k] = pull * if *formula == Formula::Dot { source[k] } else { x[k] - source[k] });
+            reals.clone().for_each(|k| gradient[k] = pull * formula.direction(x[k], source[k], 1.0));
         }
         gradient
     }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use ndarray::{Array1, Array2, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
 use super::maps::{EARTH_RADIUS, FARTHEST};
-use super::{Covariance, Input, Nature, Role, Scale, Structure};
+use super::temporal::oscillator_constants;
+use super::{Covariance, Family, Input, Nature, Role, Scale, Structure};
 use crate::columnwise::{in_runs, median, of_columns};
 use crate::error::{Result, invalid, require};
 use crate::points::{CODE_UNIT, Counts, MOST_LEVELS, Points, level_gap};
@@ -46,16 +47,20 @@ impl Embedding {
         let mut centres = vec![0.0; structure.features()];
         self.features(&self.centre, &mut centres);
         let of = |&(feature, scale): &(usize, Scale)| {
-            let is_centred = !matches!(scale, Scale::Norm(_)) && !structure.map_of(feature).wraps();
-            (feature, if is_centred { centres[feature] } else { 0.0 }, self.divisor(scale))
+            let origin = match scale {
+                Scale::Since(start, _) => start,
+                Scale::Learned(_) | Scale::Faint(_) if !structure.map_of(feature).wraps() => centres[feature],
+                Scale::Learned(_) | Scale::Faint(_) | Scale::Norm(_) => 0.0,
+            };
+            (feature, origin, self.divisor(scale))
         };
         structure.coordinates.iter().map(of).collect()
     }
 
-    fn divisor(&self, scale: Scale) -> f64 {
+    pub fn divisor(&self, scale: Scale) -> f64 {
         match scale {
             Scale::Learned(at) => self.values[at],
-            Scale::Norm(size) | Scale::Faint(size) => size,
+            Scale::Norm(size) | Scale::Faint(size) | Scale::Since(_, size) => size,
         }
     }
 
@@ -63,10 +68,14 @@ impl Embedding {
     fn constants(&self) -> Vec<f64> {
         let structure = &*self.structure;
         let Covariance::Sum(_) = structure.covariance else { return Vec::new() };
-        let shapes = structure.hyperparameters.iter().zip(&self.values).filter(|(of, _)| of.role == Role::Shape);
+        let shapes = structure.hyperparameters.iter().zip(&self.values).filter_map(|(of, &shape)| match of.role {
+            Role::Shape => Some([0.5 / shape, shape]),
+            Role::Quality => Some(oscillator_constants(shape)),
+            _ => None,
+        });
         let weights = structure.weights(&self.values);
         let total: f64 = weights.iter().sum();
-        shapes.flat_map(|(_, &shape)| [0.5 / shape, shape]).chain(weights.iter().map(|weight| weight / total)).collect()
+        shapes.flatten().chain(weights.iter().map(|weight| weight / total)).collect()
     }
 
     /// The points must have passed [`Structure::check`].
@@ -215,10 +224,12 @@ impl Embedding {
             let (k, scale) = match of.role {
                 Role::Length(k) | Role::Gap(k) => (k, value),
                 Role::Chord(k) => (k, value / EARTH_RADIUS.to_radians()),
+                Role::Period(k) if structure.parts[of.leaf].family == Family::Oscillator => (k, value / TAU),
                 Role::Period(k) => (k, value * self.values[at - 1].min(1.0) / TAU),
                 Role::Warped(k) => (k, value * structure.inputs.knots[k].unit().unwrap_or(1.0)),
                 Role::Width
                 | Role::Shape
+                | Role::Quality
                 | Role::Variance
                 | Role::Direction(_)
                 | Role::Rise(..)

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::{Profile, Setting};
+use crate::calendar::MONTH;
 use crate::points::Overlap;
 use crate::text::exact;
 
@@ -15,13 +16,15 @@ pub(crate) enum Family {
     Similarity(Overlap),
     Rational,
     Periodic,
+    Oscillator,
+    Walk,
     Linear,
     Categorical,
 }
 
 impl Family {
     pub fn all() -> impl Iterator<Item = Self> {
-        let others = [Self::Rational, Self::Periodic, Self::Linear, Self::Categorical];
+        let others = [Self::Rational, Self::Periodic, Self::Oscillator, Self::Walk, Self::Linear, Self::Categorical];
         Profile::ALL.map(Self::Stationary).into_iter().chain(others).chain(Overlap::ALL.map(Self::Similarity))
     }
 
@@ -31,6 +34,8 @@ impl Family {
             Self::Similarity(overlap) => overlap.name(),
             Self::Rational => "rq",
             Self::Periodic => "periodic",
+            Self::Oscillator => "sho",
+            Self::Walk => "walk",
             Self::Linear => "linear",
             Self::Categorical => "categorical",
         }
@@ -40,7 +45,8 @@ impl Family {
         match self {
             Self::Stationary(_) => &["lengthscale", "variance", "warp", "directions", "loadings"],
             Self::Categorical => &["lengthscale", "variance"],
-            Self::Similarity(_) | Self::Linear => &["variance"],
+            Self::Similarity(_) | Self::Linear | Self::Walk => &["variance"],
+            Self::Oscillator => &["period", "quality", "variance"],
             Self::Rational => &["lengthscale", "shape", "variance"],
             Self::Periodic => &["period", "lengthscale", "variance"],
         }
@@ -75,7 +81,10 @@ pub(crate) struct Leaf {
     pub shares_lengthscale: bool,
     pub variance: Setting,
     pub period: Setting,
+    /// Whether the period counts calendar months, each as [`MONTH`] days.
+    pub is_monthly: bool,
     pub shape: Setting,
+    pub quality: Setting,
     pub warping: Warping,
     pub directions: usize,
     /// The factors of a warp's rises, and the loadings of its directions. Each list is whole and fixed, or empty.
@@ -94,7 +103,9 @@ impl Leaf {
             shares_lengthscale: false,
             variance: Setting::Free,
             period: Setting::Free,
+            is_monthly: false,
             shape: Setting::Free,
+            quality: Setting::Free,
             warping: Warping::None,
             directions: 0,
             rises: Vec::new(),
@@ -113,6 +124,7 @@ impl Leaf {
             columns: self.columns.clone(),
             warping: self.warping,
             directions: self.directions,
+            is_monthly: self.is_monthly,
             ..Self::new(self.family)
         }
     }
@@ -124,6 +136,7 @@ impl Leaf {
             ("period", one(&self.period)),
             ("lengthscale", &self.lengthscales[..]),
             ("shape", one(&self.shape)),
+            ("quality", one(&self.quality)),
             ("variance", one(&self.variance)),
         ];
         all.into_iter().filter(|(_, values)| values.iter().any(|value| *value != Setting::Free))
@@ -154,6 +167,10 @@ impl Node {
 
     pub fn has_warp(&self) -> bool {
         self.leaves().iter().any(|leaf| leaf.warping != Warping::None)
+    }
+
+    pub fn has(&self, family: Family) -> bool {
+        self.leaves().iter().any(|leaf| leaf.family == family)
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -231,6 +248,9 @@ impl Display for Leaf {
             None => quoted(first),
         });
         let values = self.given().map(|(key, values)| match values {
+            [Setting::Within(days, _)] if key == "period" && self.is_monthly => {
+                format!("{key}={}mo", exact(days / MONTH))
+            }
             [one] => format!("{key}={}", written(one)),
             _ => format!("{key}=[{}]", values.iter().map(written).collect::<Vec<_>>().join(", ")),
         });

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Family, Knots, Leaf};
+use crate::calendar::Zone;
 use crate::choice::named;
 use crate::error::{Result, invalid, require};
 use crate::names::{find, numbered};
@@ -72,6 +73,12 @@ pub(crate) struct Inputs {
     /// One for each input if the kernel has a warp, placed when the model was first fitted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub knots: Vec<Knots>,
+    /// If the kernel has a walk: each input's least value when the model was first fitted, and its mean above that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<[f64; 2]>,
+    /// The clock that the seasons of dates follow, if it is not UTC's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<Zone>,
 }
 
 impl Inputs {
@@ -89,6 +96,23 @@ impl Inputs {
     pub fn with_knots(self, x: &ArrayRef2<f64>) -> Self {
         let of = |k: usize| if self.owner(k).nature.is_category() { Knots::default() } else { Knots::new(x.column(k)) };
         Self { knots: (0..x.ncols()).into_par_iter().map(of).collect(), ..self }
+    }
+
+    /// These inputs, with the starts of a walk on these rows.
+    pub fn with_starts(self, x: &ArrayRef2<f64>) -> Self {
+        let of = |column: ndarray::ArrayView1<'_, f64>| {
+            let least = column.iter().copied().reduce(f64::min).unwrap_or(0.0);
+            [least, (&column - least).mean().filter(|size| size.is_normal()).unwrap_or(1.0)]
+        };
+        Self { starts: x.columns().into_iter().map(of).collect(), ..self }
+    }
+
+    /// A value of input `k`, on the clock that its seasons follow.
+    pub fn wall_clock(&self, k: usize, value: f64) -> f64 {
+        match &self.time_zone {
+            Some(zone) if self.owner(k).nature == Nature::Date => zone.wall_clock(value),
+            _ => value,
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use super::Embedding;
+use crate::calendar::in_even_months;
 
 /// Coordinates are clamped here, where every kernel is zero and a square still fits f32.
 pub(super) const FARTHEST: f64 = 1e15;
@@ -65,13 +66,21 @@ pub(super) struct Circle {
     pub input: usize,
     /// The number of a hyperparameter.
     pub period: usize,
+    /// Whether every calendar month counts as equally long.
+    pub is_monthly: bool,
 }
 
 impl Circle {
+    /// The input on the clock that the phase follows, and the rate of that clock.
+    fn clock(&self, at: &Embedding, x: &[f64]) -> (f64, f64) {
+        let time = at.structure.inputs.wall_clock(self.input, x[self.input]);
+        if self.is_monthly { in_even_months(time) } else { (time, 1.0) }
+    }
+
     /// The phase in turns from the input's centre, and its sine and cosine.
     fn phase(&self, at: &Embedding, x: &[f64]) -> (f64, (f64, f64)) {
-        let turns = ((x[self.input] - at.centre[self.input]) / at.values[self.period]).clamp(-FARTHEST, FARTHEST);
-        (turns, (TAU * turns.rem_euclid(1.0)).sin_cos())
+        let turns = ((self.clock(at, x).0 - at.centre[self.input]) / at.values[self.period]).clamp(-FARTHEST, FARTHEST);
+        (turns, (TAU * (turns - turns.floor())).sin_cos())
     }
 }
 
@@ -82,7 +91,7 @@ impl InputMap for Circle {
 
     fn pull_back(&self, at: &Embedding, x: &[f64], gradient: &[f64], out: &mut [f64]) {
         let (sin, cos) = self.phase(at, x).1;
-        out[self.input] += (gradient[1] * cos - gradient[0] * sin) * TAU / at.values[self.period];
+        out[self.input] += (gradient[1] * cos - gradient[0] * sin) * TAU * self.clock(at, x).1 / at.values[self.period];
     }
 
     fn parameters(&self) -> Range<usize> {

@@ -15,6 +15,7 @@ mod profile;
 mod setting;
 mod structure;
 mod summed;
+mod temporal;
 mod warp;
 
 pub use algebra::Kernel;
@@ -26,7 +27,8 @@ pub use inputs::Trend;
 pub(crate) use inputs::{Input, Inputs, Nature};
 pub(crate) use knots::Knots;
 pub(crate) use maps::{EARTH_RADIUS, on_globe};
-pub(crate) use parse::{YEAR, parse};
+pub(crate) use parse::parse;
 pub(crate) use profile::Profile;
 pub(crate) use setting::Setting;
 pub(crate) use structure::{Hyperparameter, Role, Scale, Structure};
+pub(crate) use temporal::{oscillator, walk};

@@ -11,13 +11,20 @@
 use super::expression::{Span, TABULAR, is_plain};
 use super::structure::MOST_LEAVES;
 use super::{Family, Leaf, Node, Profile, Setting, Warping};
+use crate::calendar::{MONTH, YEAR};
 use crate::error::{Error, Result, invalid};
 use crate::text::{label, printable};
 
-/// In days.
-pub(crate) const YEAR: f64 = 365.25;
-const UNITS: [(&str, f64, f64); 6] =
-    [("min", 1.0, 1440.0), ("s", 1.0, 86_400.0), ("h", 1.0, 24.0), ("d", 1.0, 1.0), ("w", 7.0, 1.0), ("y", YEAR, 1.0)];
+/// Each unit of time, as so many days over so many.
+const UNITS: [(&str, f64, f64); 7] = [
+    ("min", 1.0, 1440.0),
+    ("s", 1.0, 86_400.0),
+    ("h", 1.0, 24.0),
+    ("d", 1.0, 1.0),
+    ("w", 7.0, 1.0),
+    ("mo", MONTH, 1.0),
+    ("y", YEAR, 1.0),
+];
 const MOST_DEPTH: usize = 32;
 const MOST_DIRECTIONS: usize = 32;
 /// Far more than a model takes. Parsing stops here, since its time grows with the square of their number.
@@ -204,7 +211,12 @@ impl<'a> Parser<'a> {
         }
         match (&*name, &values[..]) {
             ("lengthscale", _) => leaf.lengthscales = values,
-            ("period", [one]) => leaf.period = one.clone(),
+            ("period", [one]) => {
+                let in_months = list[..list.len() - self.rest.len()].contains("mo");
+                leaf.is_monthly = in_months && leaf.family == Family::Periodic && one.fixed().is_some();
+                leaf.period = one.clone();
+            }
+            ("quality", [one]) => leaf.quality = one.clone(),
             ("shape", [one]) => leaf.shape = one.clone(),
             (_, [one]) => leaf.variance = one.clone(),
             _ => return Err(self.mistake(list, &format!("there is one {name} for all columns; give one value"))),
@@ -274,7 +286,7 @@ impl<'a> Parser<'a> {
                 Ok(days)
             }
             (None, Some(_)) => {
-                Err(self.mistake(start, "a number belongs here; on dates it may end in s, min, h, d, w or y"))
+                Err(self.mistake(start, "a number belongs here; on dates it may end in s, min, h, d, w, mo or y"))
             }
             (_, None) => Err(self.mistake(start, "a number with no unit belongs here")),
         }

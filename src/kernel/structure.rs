@@ -1,7 +1,7 @@
 //! A kernel bound to some inputs: its hyperparameters in one list, its coordinates, and its covariance of those.
 //!
 //! Coordinates come in this order, which model files rely on: each leaf's, those that only the trend needs, two
-//! constants for each `rq`, a weight for each term of a [`Sum`], level codes, and their gaps.
+//! constants for each `rq` and `sho`, a weight for each term of a [`Sum`], level codes, and their gaps.
 
 mod leaves;
 
@@ -29,6 +29,7 @@ pub(crate) enum Role {
     Width,
     Period(usize),
     Shape,
+    Quality,
     Variance,
     /// The lengthscale of a warped input, and that of the direction with this number. Neither has a unit.
     Warped(usize),
@@ -56,18 +57,20 @@ pub(crate) enum Scale {
     /// The feature is centred, and divided by so large a number that it adds nothing to a distance. Only the trend
     /// reads it.
     Faint(f64),
+    /// The feature less this start is divided by this size.
+    Since(f64, f64),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     pub family: Family,
-    /// The numbers of its hyperparameters. Lengthscales come first, and then a period or a shape, and its variance.
+    /// The numbers of its hyperparameters. Lengthscales come first, and then a period, a shape or a quality, and its variance.
     pub all: Range<usize>,
     pub lengthscales: Range<usize>,
     pub factor: usize,
     /// The mean of k(x, x) over the rows, at a variance of 1.
     pub norm: f64,
-    reals: Range<usize>,
+    pub reals: Range<usize>,
     levels: Range<usize>,
 }
 
@@ -219,10 +222,12 @@ impl Structure {
 
     /// Gives each leaf its factor. RBFs that stand side by side in a product share one.
     fn join_factors(&mut self) -> Result<Covariance> {
-        let shapes = self.parts.iter().filter(|part| part.family == Family::Rational).count();
+        let shapes =
+            self.parts.iter().filter(|part| matches!(part.family, Family::Rational | Family::Oscillator)).count();
         let weights = self.coordinates.len() + 2 * shapes;
         let codes = weights + self.terms.len();
-        let mut next_shape = self.coordinates.len();
+        let mut shapes = (self.coordinates.len()..).step_by(2);
+        let mut take_shape = || shapes.next().expect("an open range");
         let mut factors: Vec<Factor> = Vec::new();
         for (leaf, part) in self.parts.iter_mut().enumerate() {
             let formula = match part.family {
@@ -230,10 +235,9 @@ impl Structure {
                 Family::Periodic | Family::Categorical => Formula::Profile(Profile::Rbf),
                 Family::Similarity(overlap) => Formula::Overlap(overlap),
                 Family::Linear => Formula::Dot,
-                Family::Rational => {
-                    next_shape += 2;
-                    Formula::Rational(next_shape - 2)
-                }
+                Family::Walk => Formula::Walk,
+                Family::Rational => Formula::Rational(take_shape()),
+                Family::Oscillator => Formula::Oscillator(take_shape()),
             };
             let factor = Factor {
                 formula,
@@ -279,6 +283,12 @@ impl Structure {
     /// Whether formats 1 and 2 can hold it, and each input has one coordinate.
     pub fn is_plain(&self) -> bool {
         self.is_simple && self.inputs.sphere.is_none() && self.inputs.trend.is_none() && !self.shares_lengthscale()
+    }
+
+    /// Whether it has a leaf or a clock that came with format 7.
+    pub fn is_temporal(&self) -> bool {
+        let is_new = |leaf: &&Leaf| leaf.is_monthly || matches!(leaf.family, Family::Oscillator | Family::Walk);
+        self.node.leaves().iter().any(is_new) || self.inputs.time_zone.is_some()
     }
 
     pub fn shares_lengthscale(&self) -> bool {
@@ -340,6 +350,7 @@ impl Structure {
                 Role::Loading(..) => leaf.loadings.push(number),
                 Role::Period(_) => leaf.period = value,
                 Role::Shape => leaf.shape = value,
+                Role::Quality => leaf.quality = value,
                 Role::Variance => leaf.variance = value,
             }
         }

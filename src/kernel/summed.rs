@@ -2,7 +2,7 @@
 //! independent features of the term's factors: their frequencies add, and their importance weights multiply.
 //!
 //! A term of stationary factors gives plain waves, which a device evaluates. In any other, the host multiplies
-//! each wave by a hash feature for a fingerprint, and by ±x₁ ± x₂ ± … for a dot product.
+//! each wave by a hash feature for a fingerprint, by ±x₁ ± x₂ ± … for a dot product, and by a feature of a walk.
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -14,10 +14,11 @@ use rand_distr::Gamma;
 
 use super::fourier::{Distances, draw_frequencies, level_frequency, with_levels};
 use super::hashed::Hashes;
+use super::temporal::{WalkFeature, oscillator_frequency};
 use super::{Factor, Formula, Profile, Sum};
 use crate::dense::multiply;
 use crate::points::Points;
-use crate::random::{Generator, Stream, mix};
+use crate::random::{Generator, Stream, mix, uniform};
 
 pub(crate) struct Summed {
     /// Rows of (ω, φ): first those that a device evaluates, and then those of each of `hosted`.
@@ -32,11 +33,13 @@ struct Hosted {
     rows: Range<usize>,
     /// For each dot product, its coordinates and their signs: coordinates × features.
     dots: Vec<(Range<usize>, Array2<f64>)>,
+    /// For each walk, its coordinate and its features.
+    walks: Vec<(usize, Vec<WalkFeature>)>,
     hashes: Vec<Hashes>,
 }
 
 fn is_wave(factor: &Factor) -> bool {
-    matches!(factor.formula, Formula::Profile(_) | Formula::Rational(_))
+    matches!(factor.formula, Formula::Profile(_) | Formula::Rational(_) | Formula::Oscillator(_))
 }
 
 /// The terms in the order of their features, and how many of them are plain waves.
@@ -51,6 +54,14 @@ fn ordered(sum: &Sum) -> (Vec<&(Vec<usize>, usize)>, usize) {
 /// A stationary factor's frequencies, in its reals and then its codes, and their importance weights.
 fn draw_factor(factor: &Factor, points: &Points, count: usize, generator: &mut Generator) -> (Array2<f64>, Vec<f64>) {
     let x = points.coordinates.row(0);
+    if let Formula::Oscillator(at) = factor.formula {
+        let draw = |j: usize| {
+            let (turns, weight) = oscillator_frequency([x[at], x[at + 1]], (j as f64 + 0.5) / count as f64, generator);
+            ([f64::from(turns as f32), generator.random::<f32>().into()], weight)
+        };
+        let (waves, weights): (Vec<[f64; 2]>, Vec<f64>) = (0..count).map(draw).unzip();
+        return (waves.into(), weights);
+    }
     let reals = factor.reals.len();
     let gaps: Vec<f64> = factor.codes.clone().map(|k| x[k + points.levels]).collect();
     let profile = if let Formula::Profile(profile) = factor.formula { profile } else { Profile::Rbf };
@@ -112,7 +123,8 @@ impl Summed {
         let each = amplitudes.len() / sum.terms.len();
         let (terms, plain) = ordered(sum);
         let host = |(t, term): (usize, &(Vec<usize>, usize))| {
-            let mut hosted = Hosted { rows: t * each..(t + 1) * each, dots: Vec::new(), hashes: Vec::new() };
+            let mut hosted =
+                Hosted { rows: t * each..(t + 1) * each, dots: Vec::new(), walks: Vec::new(), hashes: Vec::new() };
             for &f in &term.0 {
                 let key = mix(mix(seed, t as u64), f as u64);
                 let Factor { formula, reals, .. } = &sum.factors[f];
@@ -122,7 +134,14 @@ impl Summed {
                     Formula::Overlap(overlap) => {
                         hosted.hashes.push(Hashes::new(overlap, counts, each, key, typical_size))
                     }
-                    Formula::Profile(_) | Formula::Rational(_) => {}
+                    Formula::Walk => {
+                        // A shuffle stratifies the frequencies, and does not tie them to those of another walk.
+                        let mut order = Vec::from_iter(0..each as u64);
+                        order.sort_by_key(|&j| mix(key, j));
+                        let feature = |j: u64| WalkFeature::new((j as f64 + 0.5) / each as f64, uniform(mix(!key, j)));
+                        hosted.walks.push((reals.start, order.into_iter().map(feature).collect()));
+                    }
+                    Formula::Profile(_) | Formula::Rational(_) | Formula::Oscillator(_) => {}
                 }
             }
             hosted
@@ -152,6 +171,9 @@ impl Summed {
             for (reals, signs) in &hosted.dots {
                 features *= &multiply(&x.slice(s![.., reals.clone()]), signs);
             }
+            for (k, walk) in &hosted.walks {
+                features.indexed_iter_mut().for_each(|((i, j), feature)| *feature *= walk[j].value(x[(i, *k)]));
+            }
             let mut of_row = vec![0.0; hosted.rows.len()];
             for hashes in &hosted.hashes {
                 for (i, mut row) in features.rows_mut().into_iter().enumerate() {
@@ -171,17 +193,23 @@ impl Summed {
         let mut out = Array1::zeros(x.len() + 1);
         for hosted in &self.hosted {
             let angles = self.angles(hosted, &x.insert_axis(Axis(0))).remove_axis(Axis(0));
-            let dots: Vec<_> = hosted.dots.iter().map(|(reals, signs)| x.slice(s![reals.clone()]).dot(signs)).collect();
+            let dots = hosted.dots.iter().map(|(reals, signs)| x.slice(s![reals.clone()]).dot(signs));
+            let walks = hosted.walks.iter().map(|(k, walk)| walk.iter().map(|feature| feature.value(x[*k])).collect());
+            let multipliers: Vec<Array1<f64>> = dots.chain(walks).collect();
             let without = |left_out: usize| {
-                let others = dots.iter().enumerate().filter(|entry| entry.0 != left_out);
+                let others = multipliers.iter().enumerate().filter(|entry| entry.0 != left_out);
                 others.fold(weights.slice(s![hosted.rows.clone()]).to_owned(), |product, entry| product * entry.1)
             };
-            let all = without(dots.len());
+            let all = without(multipliers.len());
             let cosines = angles.cos();
             let omegas = self.frequencies.slice(s![hosted.rows.clone(), ..-1]);
             out.slice_mut(s![..-1]).scaled_add(-TAU, &(angles.sin() * &all).dot(&omegas));
             for (d, (reals, signs)) in hosted.dots.iter().enumerate() {
                 out.slice_mut(s![reals.clone()]).scaled_add(1.0, &signs.dot(&(without(d) * &cosines)));
+            }
+            for (d, (k, walk)) in (hosted.dots.len()..).zip(&hosted.walks) {
+                out[*k] += Array1::from_iter(walk.iter().map(|feature| feature.derivative(x[*k])))
+                    .dot(&(without(d) * &cosines));
             }
             out[x.len()] += all.dot(&cosines);
         }

@@ -42,8 +42,8 @@ impl Adjoint<'_> {
                 };
                 for part in structure.parts.iter().filter(|part| part.factor == f) {
                     out[part.all.end - 1] = weight * inner(adjoint, &grams[f].values);
-                    if let Formula::Rational(_) = formula {
-                        out[part.lengthscales.end] = weight * inner(adjoint, &grams[f].by_shape);
+                    if let Formula::Rational(_) | Formula::Oscillator(_) = formula {
+                        out[part.all.end - 2] = weight * inner(adjoint, &grams[f].by_shape);
                     }
                 }
                 let mut slopes = std::mem::take(&mut grams[f].derivatives);

@@ -92,8 +92,9 @@ impl Block {
         let alpha = precision.dot(&scaled.targets);
         let diagonal = precision.diag().to_owned();
         let of_row = (1.0 - share) / self.len() as f64;
-        let mut value =
-            of_row * (0.5 * alpha.dot(&scaled.targets) + scaled.complexity(&factor, 0, theta[parameters.noise]));
+        let mut value = of_row
+            * (0.5 * alpha.dot(&scaled.targets)
+                + scaled.complexity(factor.log_determinant(), 0, theta[parameters.noise]));
         let mut by_noise = of_row * (0.5 * (scaled.freedom - scaled.scatter) - scaled.dispersion_derivatives.sum());
 
         // The gradient in A is P diag(c) P + ½ of_row P + ½ (vαᵀ + αvᵀ).

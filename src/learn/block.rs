@@ -32,6 +32,8 @@ pub(super) struct Block {
     pub given: usize,
     pub weight: f64,
     pub likelihood: Likelihood,
+    /// Whether a Kalman filter takes the place of the dense factorisation.
+    pub is_filtered: bool,
     /// The most updates of the sites at one θ, where they need not converge.
     pub most_rounds: usize,
     /// The sites' states at the last gradient evaluation. They warm-start the sites at the next θ.
@@ -78,6 +80,7 @@ impl Block {
                 given: 0,
                 weight: 1.0,
                 likelihood: data.likelihood,
+                is_filtered: false,
                 most_rounds: usize::MAX,
                 states,
             }

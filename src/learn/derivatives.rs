@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::backend::Host;
 use crate::dense::multiply;
-use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Sum};
+use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Sum, oscillator, walk};
 use crate::points::Points;
 
 /// One factor's matrices. Those that it has no use for are empty.
@@ -16,7 +16,7 @@ use crate::points::Points;
 pub(super) struct Gram {
     pub values: Array2<f64>,
     pub derivatives: Array2<f64>,
-    /// The derivative in the logarithm of the shape.
+    /// The derivative in the logarithm of the shape or the quality.
     pub by_shape: Array2<f64>,
 }
 
@@ -46,6 +46,21 @@ fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
                 }
             }
             Gram { values, derivatives, by_shape }
+        }
+        Formula::Oscillator(at) => {
+            let (z, constants) = (points.coordinates.column(0), [at, at + 1].map(|k| all.coordinates[(0, k)]));
+            let mut matrices = [(); 3].map(|()| Array2::zeros((z.len(), z.len())));
+            for (i, j) in (0..z.len()).flat_map(|i| (i..z.len()).map(move |j| (i, j))) {
+                for (matrix, entry) in matrices.iter_mut().zip(oscillator(z[i] - z[j], constants)) {
+                    (matrix[(i, j)], matrix[(j, i)]) = (entry, entry);
+                }
+            }
+            let [values, derivatives, by_shape] = matrices;
+            Gram { values, derivatives, by_shape }
+        }
+        Formula::Walk => {
+            let z = points.coordinates.column(0);
+            Gram { values: Array2::from_shape_fn((z.len(), z.len()), |(i, j)| walk(z[i], z[j]).0), ..Gram::default() }
         }
         Formula::Dot => Gram { values: multiply(&points.coordinates, &points.coordinates.t()), ..Gram::default() },
         Formula::Overlap(overlap) => {
@@ -112,8 +127,8 @@ impl Factored<'_> {
         let mut found = Vec::new();
         for part in self.embedding.structure.parts.iter().filter(|part| part.factor == f) {
             found.push(self.along(part.all.end - 1, |i| &cofactor.row(i) * &values.row(i)));
-            if let Formula::Rational(_) = formula {
-                found.push(self.along(part.lengthscales.end, |i| &cofactor.row(i) * &by_shape.row(i)));
+            if let Formula::Rational(_) | Formula::Oscillator(_) = formula {
+                found.push(self.along(part.all.end - 2, |i| &cofactor.row(i) * &by_shape.row(i)));
             }
         }
         if !derivatives.is_empty() {

@@ -4,6 +4,7 @@
 //! to fine, so that it sees every scale. It is a sum over groups of rows, and a bounded sample of those stands for all,
 //! so the cost barely grows with n. They are redrawn as the lengthscales change.
 //!
+//! A series with a state-space form uses the exact likelihood at any size, as `series` describes.
 //! A kernel with a warp is learned otherwise, as `stochastic` describes.
 
 mod adjoint;
@@ -12,6 +13,7 @@ mod block;
 mod calibration;
 mod curvature;
 mod derivatives;
+mod evidence;
 mod newton;
 mod objective;
 mod parameters;
@@ -19,12 +21,14 @@ mod periods;
 mod priors;
 mod refinement;
 mod search;
+mod series;
 mod starts;
 mod stochastic;
 mod variances;
 
 pub(crate) use calibration::{calibrated, optimism};
-pub(crate) use periods::Cycle;
+pub(crate) use evidence::{Rows, has_idle_variance};
+pub(crate) use periods::{Cycle, cycles_of};
 pub(crate) use search::{search, seasons};
 pub(crate) use variances::{idle_variance_note, rescaled};
 
@@ -51,6 +55,7 @@ use crate::points::partition;
 use crate::progress::{Progress, Stage};
 use crate::random::Stream;
 use crate::solver::{Context, NOISE_FLOOR};
+use crate::state_space::has_state_space;
 use crate::tree::few_axes;
 use crate::vecchia::{Vecchia, sample_blocks};
 
@@ -178,7 +183,8 @@ impl<'a> Learner<'a> {
 
     /// A learner with other parameters on the same rows.
     fn with(&self, mut parameters: Parameters) -> Self {
-        parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS);
+        let is_filtered = self.rows.likelihood == Likelihood::Gaussian && has_state_space(&parameters.structure);
+        parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS && !is_filtered);
         Self { parameters, ..self.clone() }
     }
 
@@ -187,7 +193,15 @@ impl<'a> Learner<'a> {
     }
 
     /// Each target's rows as one block.
-    fn whole(&self) -> Vec<Block> {
+    fn whole(&self, theta: &Array1<f64>) -> Vec<Block> {
+        if self.is_series(theta) {
+            return self.series_sample(self.rows.len());
+        }
+        self.dense_whole()
+    }
+
+    /// [`Self::whole`], for any kernel.
+    fn dense_whole(&self) -> Vec<Block> {
         self.targets().map(|rows| rows.select(&Vec::from_iter(0..rows.len() as u32))).collect()
     }
 
@@ -205,7 +219,7 @@ impl<'a> Learner<'a> {
         start[noise] = low[noise];
         lengthscale_slots(&self.parameters).into_iter().for_each(|slot| start[slot] = start[slot].min(LONG.ln()));
         let start = self.parameters.clamp(start);
-        let other = self.minimise(&self.whole(), start, Effort { steps: 50, gain: 1e-2 }, 0.95)?;
+        let other = self.minimise(&self.whole(&start), start, Effort { steps: 50, gain: 1e-2 }, 0.95)?;
         Ok(if other.value < found.value - 0.01 { other } else { found })
     }
 
@@ -213,14 +227,21 @@ impl<'a> Learner<'a> {
     fn optimum(&self, data: &Observations) -> Result<Optimum> {
         let n = self.rows.len();
         let is_simple = self.parameters.structure.is_simple;
+        let guess = &self.parameters.guess(1.0, 1.0, 0.01);
+        if self.is_series(guess) {
+            let sample = self.series_sample(series::FIRST_ROWS);
+            return self.polish(self.multistart(data, &sample, 5, Effort { steps: 25, gain: 0.1 })?.theta, 0);
+        }
         if n <= SEARCH_ROWS {
-            return self.multistart(data, &self.whole(), 5, Effort { steps: 100, gain: 1e-5 });
+            return self.multistart(data, &self.whole(guess), 5, Effort { steps: 100, gain: 1e-5 });
         }
         if n <= COMPOSITE_SEARCH_ROWS && !is_simple {
-            return self
-                .polish(self.multistart(data, &self.whole(), 3, Effort { steps: 12, gain: 0.3 })?.theta, ROUNDS.len());
+            return self.polish(
+                self.multistart(data, &self.whole(guess), 3, Effort { steps: 12, gain: 0.3 })?.theta,
+                ROUNDS.len(),
+            );
         }
-        let blocks = self.blocks(&self.parameters.guess(1.0, 1.0, 0.01), BLOCK_ROWS, 3, 0);
+        let blocks = self.blocks(guess, BLOCK_ROWS, 3, 0);
         self.polish(
             self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?.theta,
             0,
@@ -229,6 +250,13 @@ impl<'a> Learner<'a> {
 
     /// Improves θ through [`ROUNDS`] from `first_round` on, and then on the exact likelihood if that is affordable.
     fn polish(&self, mut theta: Array1<f64>, first_round: usize) -> Result<Optimum> {
+        if self.is_series(&theta) {
+            let found = self.polish_series(theta)?;
+            if !self.is_hemmed_in(&found.theta) {
+                return Ok(found);
+            }
+            theta = found.theta;
+        }
         if self.is_low_dimensional() {
             return self.polish_by_vecchia(theta);
         }
@@ -241,7 +269,7 @@ impl<'a> Learner<'a> {
             }
             theta = found.theta;
         }
-        self.minimise(&self.whole(), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)
+        self.minimise(&self.whole(&theta), theta, Effort { steps: 30, gain: 1e-3 }, 0.9)
     }
 
     fn is_low_dimensional(&self) -> bool {

@@ -31,20 +31,24 @@ pub(super) struct Evaluation {
 }
 
 /// The generalised least squares of a trend: its coefficients in units of σ, and the factor of G.
-struct Regression {
-    coefficients: Array1<f64>,
-    factor: Cholesky,
+pub(super) struct Regression {
+    pub coefficients: Array1<f64>,
+    pub factor: Cholesky,
 }
 
 impl Block {
     /// Returns the objective without its data-fit term yᵀA⁻¹y, and [y H]ᵀA⁻¹[y H]. `None` if A is singular in f64.
     fn products(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<(f64, Array2<f64>)> {
+        if self.is_filtered {
+            return self.filtered_products(parameters, theta);
+        }
         let scaled = self.scaled(parameters, theta)?;
         let factor = scaled.factor(self.host.noisy_gram(parameters.structure.covariance, &scaled.points, []))?;
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         let modelled = columns.slice(s![self.given.., ..]);
-        let complexity = scaled.complexity(&factor, self.given, theta[parameters.noise]);
+        let complexity =
+            scaled.complexity(factor.log_determinant_given(self.given), self.given, theta[parameters.noise]);
         Some((self.weight * complexity, self.weight * multiply(&modelled.t(), &modelled)))
     }
 
@@ -80,6 +84,9 @@ impl Block {
         theta: &ArrayRef1<f64>,
         trend: Option<&Regression>,
     ) -> Option<Evaluation> {
+        if self.is_filtered {
+            return self.filtered(parameters, theta, trend);
+        }
         let Parameters { signal: at_signal, noise: at_noise, mean: at_mean, .. } = *parameters;
         let structure = &parameters.structure;
         let scaled = self.scaled(parameters, theta)?;
@@ -163,7 +170,9 @@ impl Block {
         let weight = self.weight.max(0.0);
         let root = images.slice(s![self.given.., ..]).t().to_owned() * (weight * share).sqrt();
         Some(Evaluation {
-            value: self.weight * (0.5 * fit + scaled.complexity(&factor, self.given, theta[at_noise])),
+            value: self.weight
+                * (0.5 * fit
+                    + scaled.complexity(factor.log_determinant_given(self.given), self.given, theta[at_noise])),
             gradient: self.weight * gradient,
             curvature: Curvature::new(root, weight * added),
         })
@@ -172,9 +181,9 @@ impl Block {
 
 impl ScaledBlock {
     /// The objective without its data-fit term yᵀA⁻¹y.
-    pub fn complexity(&self, factor: &Cholesky, given: usize, log_noise: f64) -> f64 {
+    pub fn complexity(&self, log_determinant: f64, given: usize, log_noise: f64) -> f64 {
         let rows = (self.targets.len() - given) as f64;
-        0.5 * (factor.log_determinant_given(given) + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
+        0.5 * (log_determinant + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
             - self.log_normaliser
     }
 }

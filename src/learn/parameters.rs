@@ -127,6 +127,7 @@ impl Layout {
             Role::Rise(..) | Role::Loading(..) => (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2]),
             Role::Width => (unitless, (0.02, 100.0), Prior::SHAPE, at_unit, large),
             Role::Shape => (unitless, (0.01, 1e3), Prior::SHAPE, at_unit, large),
+            Role::Quality => (unitless, (0.02, 1e5), Prior::QUALITY, Start::At(1.0), [true; 2]),
             Role::Variance => {
                 let spread = if duty == Duty::Idle && of.setting == Setting::Free { 0.0 } else { variance };
                 let start = if duty == Duty::Carries { Start::Variance(of.leaf) } else { at_unit };

@@ -9,8 +9,9 @@ use ndarray::{Array1, Array2, ArrayView1};
 use rustfft::FftPlanner;
 use rustfft::num_complex::Complex;
 
+use crate::calendar::YEAR;
 use crate::columnwise::median;
-use crate::kernel::{Nature, YEAR};
+use crate::kernel::Nature;
 use crate::observations::Observations;
 
 const MOST_CYCLES: usize = 5;
@@ -56,8 +57,19 @@ fn periodogram(t: &Array1<f64>, y: &Array1<f64>, cells: usize, length: usize) ->
 
 /// Cycles of the targets along input `k` whose periods are within the bounds: the clear ones first, and then by strength.
 /// An input with fewer distinct values than asked for has none.
-pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2], least_values: usize) -> Vec<Cycle> {
-    let x = data.x.coordinates.column(k);
+pub(super) fn cycles(data: &Observations, k: usize, bounds: [f64; 2], least_values: usize) -> Vec<Cycle> {
+    let is_dated = data.structure.inputs.owner(k).nature == Nature::Date;
+    cycles_of(data.x.coordinates.column(k), &data.y, is_dated, bounds, least_values)
+}
+
+/// [`cycles`] of bare columns.
+pub(crate) fn cycles_of(
+    x: ArrayView1<'_, f64>,
+    y: &[f64],
+    is_dated: bool,
+    [shortest, longest]: [f64; 2],
+    least_values: usize,
+) -> Vec<Cycle> {
     let mut sorted = x.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.dedup();
@@ -73,7 +85,7 @@ pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2
     let cells = ((8.0 * range / step).round() as usize).min(MOST_CELLS);
     let length = (PADDING * cells).next_power_of_two();
     let t = x.mapv(|x| (x - sorted[0]) / range);
-    let power = periodogram(&t, &detrended(&t, ndarray::aview1(&data.y)), cells, length);
+    let power = periodogram(&t, &detrended(&t, ndarray::aview1(y)), cells, length);
     let per_cycle = length as f64 / cells as f64;
     let place = |period: f64| per_cycle * range / period;
     let last = (place(2.0 * step) as usize).min(length / 8);
@@ -88,7 +100,6 @@ pub(super) fn cycles(data: &Observations, k: usize, [shortest, longest]: [f64; 2
     let mut peaks: Vec<usize> = (first..=last.min(place(shortest) as usize)).filter(is_peak).collect();
     peaks.sort_by(|&a, &b| power[b].total_cmp(&power[a]));
     peaks.truncate(2000);
-    let is_dated = data.structure.inputs.owner(k).nature == Nature::Date;
     let calendar: Vec<f64> = [1.0, 7.0, YEAR]
         .into_iter()
         .filter(|&period| is_dated && (shortest.max(2.5 * step)..=longest.min(range / 1.5)).contains(&period))

@@ -41,6 +41,7 @@ pub(super) enum Prior {
 
 impl Prior {
     pub const SHAPE: Self = Self::Normal(LENGTHSCALE.1, LENGTHSCALE.1);
+    pub const QUALITY: Self = Self::Normal(1.0, 3.0);
     pub const SIGNAL: Self = Self::Normal(SIGNAL_SPREAD, SIGNAL_SPREAD);
     pub const RISE: Self = Self::Normal(0.3, 0.3);
     pub const LOADING: Self = Self::Normal(0.25, 0.25);

@@ -5,6 +5,9 @@
 //! redundant scales. Each candidate starts from the best one's values, and takes a few Newton steps on rows that all
 //! share. The lowest BIC wins: the negative log likelihood plus ½ log n for each fitted parameter (Schwarz 1978).
 //!
+//! A dated series also keeps a random walk and a line, whatever their score, and its seasons drift as a Matérn-1/2. The
+//! likelihood of the past cannot tell how far the level may stray, and forecasts without those are far too sure.
+//!
 //! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
 //! kernel in leave-one-out loss, by more than the standard error.
 
@@ -35,6 +38,8 @@ const EXACT_ROWS: usize = 1000;
 const BLOCKS: (usize, usize) = (512, 8);
 /// On large low-dimensional data, candidates are compared on this many Vecchia groups.
 const GROUPS: usize = 300;
+/// On a long series, they are compared on this many rows.
+const FILTERED_ROWS: usize = 6000;
 /// The size and number of the blocks for the final leave-one-out check.
 const VALIDATION_BLOCKS: (usize, usize) = (768, 24);
 /// The leave-one-out log density that each extra scale must gain per row, since it can slow the solve severalfold.
@@ -60,6 +65,7 @@ struct Proposal {
     scales: Vec<Leaf>,
     /// The envelope and the periodic leaf of each, and whether the period is the calendar's.
     seasons: Vec<([Leaf; 2], bool)>,
+    walk: Option<Leaf>,
     trend: Option<Trend>,
     noise_variance: f64,
     prior_mean: f64,
@@ -74,13 +80,17 @@ impl Proposal {
             Node::Leaf(leaf(envelope)).times(Node::Leaf(Leaf { period, ..leaf(periodic) }))
         };
         let scales = self.scales.iter().map(|scale| Node::Leaf(leaf(scale)));
-        scales.chain(self.seasons.iter().map(season)).reduce(Node::plus).expect("one summand at least")
+        let walk = self.walk.iter().map(|walk| Node::Leaf(leaf(walk)));
+        scales.chain(self.seasons.iter().map(season)).chain(walk).reduce(Node::plus).expect("one summand at least")
     }
 
     fn moved_to(mut self, structure: &Structure, values: &Hyperparameters) -> Self {
         let node = structure.fixed_at(&values.kernel, values.signal_variance);
         let proposed = self.scales.iter_mut().chain(self.seasons.iter_mut().flat_map(|season| &mut season.0));
-        proposed.zip(node.leaves()).for_each(|(proposed_leaf, leaf)| proposed_leaf.clone_from(leaf));
+        proposed
+            .chain(&mut self.walk)
+            .zip(node.leaves())
+            .for_each(|(proposed_leaf, leaf)| proposed_leaf.clone_from(leaf));
         Self { noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
     }
 }
@@ -114,12 +124,15 @@ struct Searcher<'a> {
     blocks: Vec<Block>,
     best: Candidate<'a>,
     changes: usize,
+    /// The profile of a season's envelope.
+    envelope: Profile,
 }
 
 impl<'a> Searcher<'a> {
     /// Optimises a proposal. `None` if it is invalid, has too many parameters for the data, or time has run out.
     fn fit(&mut self, proposal: Proposal, fraction: f64) -> Result<Option<Candidate<'a>>> {
         let inputs = Inputs { trend: proposal.trend, ..self.data.structure.inputs.clone() };
+        let inputs = if proposal.walk.is_some() { inputs.with_starts(&self.data.x.coordinates) } else { inputs };
         let mut prepare = || -> Result<_> {
             let valued = Structure::new(proposal.node(true), inputs.clone())?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
@@ -173,11 +186,22 @@ impl<'a> Searcher<'a> {
             variance: Setting::at(variance),
             ..Leaf::new(family).on([name])
         };
-        let envelope = leaf(Family::Stationary(Profile::Rbf), 3.0 * spread, (3.0 * cycle.variance).max(1e-290));
+        // A rough envelope needs a longer lengthscale to change as little from one cycle to the next.
+        let reach = if self.envelope == Profile::Rbf { 3.0 } else { 30.0 };
+        let envelope = leaf(Family::Stationary(self.envelope), reach * spread, (3.0 * cycle.variance).max(1e-290));
         let periodic = Leaf { period: Setting::at(cycle.period), ..leaf(Family::Periodic, 1.0, 1.0) };
         let mut proposal = self.best.proposal.clone();
         proposal.seasons.push(([envelope, periodic], cycle.is_calendar));
         proposal
+    }
+
+    /// The best proposal with a random walk that is a tenth of the signal, and a line if `has_line`.
+    fn with_walk(&self, has_line: bool) -> Proposal {
+        let best = &self.best.proposal;
+        let elapsed = self.data.x.coordinates.column(0).std(0.0);
+        let variance = Setting::at((0.05 * best.scales[0].variance.clamp(1.0) / elapsed).clamp(1e-290, 1e290));
+        let trend = if has_line { Some(Trend::Linear) } else { best.trend };
+        Proposal { walk: Some(Leaf { variance, ..Leaf::new(Family::Walk) }), trend, ..best.clone() }
     }
 
     /// Two proposals: one adds a longer and smoother scale, and the other a shorter one.
@@ -301,8 +325,15 @@ fn search_rows(
     let is_exact = plain.rows.len() <= EXACT_ROWS;
     let is_few = structure.numbers().len() <= FEW_INPUTS;
     let mut seasons = seasons(context, data)?.into_iter().peekable();
-    let blocks = if is_exact {
-        plain.whole()
+    let is_series = data.x.dims() == 1 && data.likelihood == Likelihood::Gaussian && peers.is_empty();
+    let is_dated = is_series && structure.inputs.owner(0).nature == Nature::Date;
+    // A filter scores a long series exactly, but takes no RBF.
+    let is_filtered = is_series && plain.is_series(&theta) && (is_dated || (!is_exact && seasons.peek().is_some()));
+    let envelope = if is_dated || is_filtered { Profile::Matern12 } else { Profile::Rbf };
+    let blocks = if is_filtered {
+        plain.series_sample(FILTERED_ROWS)
+    } else if is_exact {
+        plain.dense_whole()
     } else if plain.is_low_dimensional()
         && seasons.peek().is_none_or(|season| !season.1.is_calendar && structure.numbers().len() > 1)
     {
@@ -311,14 +342,24 @@ fn search_rows(
         plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8)
     };
     let scales = structure.node.leaves().into_iter().cloned().collect();
-    let proposal =
-        Proposal { scales, seasons: Vec::new(), trend: structure.inputs.trend, noise_variance: 0.0, prior_mean: 0.0 }
-            .moved_to(&structure, &plain.parameters.values(&theta));
+    let proposal = Proposal {
+        scales,
+        seasons: Vec::new(),
+        walk: None,
+        trend: structure.inputs.trend,
+        noise_variance: 0.0,
+        prior_mean: 0.0,
+    }
+    .moved_to(&structure, &plain.parameters.values(&theta));
     let best =
         Candidate { proposal: proposal.clone(), learner: plain.clone(), theta: theta.clone(), score: f64::INFINITY };
-    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0 };
+    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0, envelope };
     searcher.offer([proposal], 0.0)?;
     searcher.changes = 0;
+    let is_trend_open = structure.inputs.trend.is_none() && settings.prior_mean == Setting::Free;
+    if is_dated && let Some(found) = searcher.fit(searcher.with_walk(is_trend_open), 0.0)? {
+        (searcher.best, searcher.changes) = (found, 1);
+    }
 
     let mut is_seasonal = is_few;
     if let Some((k, cycle)) = seasons.next() {
@@ -335,13 +376,10 @@ fn search_rows(
     if scaled {
         searcher.try_smoothness(0.7)?;
     }
-    if structure.inputs.trend.is_none()
-        && settings.prior_mean == Setting::Free
-        && searcher.offer(searcher.trends(), 0.85)?
-    {
+    if is_trend_open && searcher.best.proposal.walk.is_none() && searcher.offer(searcher.trends(), 0.85)? {
         searcher.try_smoothness(0.9)?;
     }
-    if is_few || is_exact {
+    if (is_few || is_exact) && searcher.best.proposal.walk.is_none() {
         searcher.offer(searcher.fewer_scales(), 0.95)?;
     }
     if searcher.changes == 0 {

@@ -31,7 +31,12 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
         let ranks = term.iter().filter_map(|&leaf| match structure.parts[leaf].family {
             Family::Stationary(profile) => Some(profile.freedom().map_or(0, |freedom| 8 - freedom)),
             Family::Rational => Some(1),
-            Family::Similarity(_) | Family::Periodic | Family::Linear | Family::Categorical => None,
+            Family::Similarity(_)
+            | Family::Periodic
+            | Family::Oscillator
+            | Family::Walk
+            | Family::Linear
+            | Family::Categorical => None,
         });
         ranks.max().filter(|_| !has(term, Family::Periodic))
     };

@@ -6,7 +6,7 @@ use super::Gp;
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
 use crate::error::{Result, require};
-use crate::kernel::{EARTH_RADIUS, Inputs, Setting, Structure, Trend};
+use crate::kernel::{EARTH_RADIUS, Family, Inputs, Setting, Structure, Trend};
 use crate::points::Points;
 use crate::table::Schema;
 use crate::text::listed;
@@ -27,10 +27,15 @@ impl Gp {
             self.trend.is_none() || self.prior_mean == Setting::Free,
             "a trend estimates its own level, so it takes no prior mean; give one of them"
         );
+        require!(
+            schema.time_zone.is_none() || schema.columns.iter().any(|column| column.is_date()),
+            "a time zone was given, and no input holds dates; omit it, or write the times as ISO dates"
+        );
         let mut inputs = Inputs {
             columns: schema.for_kernels(),
             sizes: vec![1.0; x.dims()],
             trend: self.trend,
+            time_zone: schema.time_zone.clone(),
             ..Inputs::default()
         };
         if let Some(names) = &self.sphere {
@@ -47,6 +52,7 @@ impl Gp {
             "a kernel with a warp is learned from batches of rows, and takes no refinement; omit it"
         );
         let inputs = if node.has_warp() { inputs.with_knots(&x.coordinates) } else { inputs };
+        let inputs = if node.has(Family::Walk) { inputs.with_starts(&x.coordinates) } else { inputs };
         let structure = Structure::new(node.clone(), inputs)?;
         Basis::monomials(&structure)?;
         structure.check(&x.coordinates, "x")?;

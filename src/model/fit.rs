@@ -65,7 +65,7 @@ impl Gp {
     pub(super) fn require_no_table(&self) -> Result<()> {
         require!(
             self.reading == ReadOptions::default(),
-            "categories, log scales and missing values are options of tables; put the data in a Table, and call fit_table"
+            "categories, log scales, missing values and time zones are options of tables; put the data in a Table, and call fit_table"
         );
         Ok(())
     }

@@ -13,6 +13,7 @@ mod held_out;
 mod heteroscedastic;
 mod job;
 mod linear;
+mod log_likelihood;
 mod measured;
 mod pipeline;
 mod posterior;
@@ -30,6 +31,7 @@ mod validation;
 
 pub use gp::Gp;
 pub use linear::Solution;
+pub use log_likelihood::{Evaluation, LogLikelihood};
 pub use posterior::{Hyperparameter, Posterior};
 pub use posteriors::Posteriors;
 pub use prediction::Prediction;

@@ -177,7 +177,7 @@ impl Posteriors {
             let is_twin = |other: &Posterior| {
                 other.trend().is_none() && target.trend().is_none() && other.functions().system.is_like(system)
             };
-            let exact = exact || variance::is_dense(system);
+            let exact = exact || variance::is_exact(system);
             known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
                 Some((_, marginals)) => LatentMarginals { mean: target.unit_mean(x)?, ..marginals.clone() },
                 None => target.marginals(x, exact)?,

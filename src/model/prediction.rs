@@ -182,11 +182,11 @@ impl Prediction {
 impl Posterior {
     /// The mean and standard deviations, in bounded memory. A query's result does not depend on the others.
     ///
-    /// Standard deviations are exact for up to 4,096 distinct rows. Beyond that they are estimated from the model's
+    /// Standard deviations are exact for up to 4,096 distinct rows, and under the state-space solver. Beyond that they are estimated from the model's
     /// samples, and [`Prediction::latent_std_error`] says how well. The first call picks the method, which for a very
     /// smooth kernel may mean factoring the matrix of up to 16,384 rows.
     pub fn predict<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Prediction> {
-        self.prediction(x, &self.marginals(x, variance::is_dense(&self.functions().system))?)
+        self.prediction(x, &self.marginals(x, variance::is_exact(&self.functions().system))?)
     }
 
     pub(super) fn marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<LatentMarginals> {
@@ -202,6 +202,7 @@ impl Posterior {
         // An estimate costs a small factorisation for each query: about a millisecond on the host, and far less on
         // low-dimensional data.
         let most = match functions.exactness().tree_error {
+            _ if functions.system.sequence.get().is_some() => usize::MAX,
             _ if exact => ((1 << 34) / functions.system.len().pow(2)).max(128),
             Some(_) => 16_384,
             None => 1024,
@@ -270,6 +271,14 @@ impl Posterior {
         let weights = functions.columns().outputs_of(&functions.weights);
         let term = Term::kernel(functions.system.points(), &weights);
         let mut out = Array2::zeros((x.nrows(), summands.len()));
+        if let Some(sequence) = functions.system.sequence.get() {
+            let points = self.model.embed(x, "the query")?;
+            for (terms, out) in summands.iter().zip(out.axis_chunks_iter_mut(Axis(1), 1)) {
+                let part = sequence.with_model(sequence.model.part(|term| terms.contains(&term)));
+                part.values(&part.sums(&weights), &weights, &points.coordinates).assign_to(out);
+            }
+            return Ok(out * self.model.signal_std());
+        }
         self.in_chunks(functions, x, functions.direct_rows(), |call, rows, points| {
             for (at, terms) in summands.iter().enumerate() {
                 let part = functions.system.covariance.part(terms.clone());

@@ -3,7 +3,7 @@
 use ndarray::{Array1, ArrayRef1, ArrayRef2, ArrayView1, Axis};
 
 use super::{Posterior, Posteriors, Prediction};
-use crate::condition::variance::is_dense;
+use crate::condition::variance::is_exact;
 use crate::error::{Result, refuse, require};
 use crate::likelihood::Likelihood;
 
@@ -156,7 +156,7 @@ impl Posteriors {
             self.targets.len()
         );
         let has_stds = |model: &Posterior| {
-            is_dense(&model.functions().system) || !model.samples().is_empty() || !model.is_linear()
+            is_exact(&model.functions().system) || !model.samples().is_empty() || !model.is_linear()
         };
         let predictions =
             if exact || self.targets.iter().all(has_stds) { self.predict_with(x, exact)? } else { Vec::new() };

@@ -1,10 +1,11 @@
 //! A model in a few lines for people.
 
 use super::{Hyperparameter, Posterior};
+use crate::calendar::YEAR;
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::{Family, Nature, Node, Profile, Setting, YEAR};
+use crate::kernel::{Family, Nature, Node, Profile, Setting};
 use crate::likelihood::{Likelihood, Noise};
 use crate::observations::Observations;
 use crate::report::Stop;

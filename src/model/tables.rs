@@ -36,6 +36,13 @@ impl Gp {
         self
     }
 
+    /// The seasons of a table's dates follow the clock of this zone, such as `"Europe/Berlin"`, and times with no offset are in
+    /// it. By default both are UTC. The model keeps it for later tables.
+    pub fn with_time_zone(mut self, name: impl Into<String>) -> Self {
+        self.reading.time_zone = Some(name.into());
+        self
+    }
+
     /// Whether a table's rows with a missing value are left out. By default only those with no target are.
     pub fn with_drop_missing(mut self, drop_missing: bool) -> Self {
         self.reading.drop_missing = drop_missing;

@@ -29,7 +29,7 @@ impl Solver {
         Self(Options { algorithm, ..Options::default() })
     }
 
-    /// Cholesky for a few thousand rows, the tree for maps and time series, else block descent, with conjugate
+    /// The state-space solver for a series, Cholesky for a few thousand rows, the tree for maps, else block descent, with conjugate
     /// gradients to finish if that slows down. SDD if one of its own settings is given. The default.
     pub fn auto() -> Self {
         Self::default()
@@ -54,6 +54,12 @@ impl Solver {
     /// their sums, in up to three inputs or on the globe.
     pub fn tree() -> Self {
         Self::new(Algorithm::Tree)
+    }
+
+    /// A Kalman filter on the host: exact, in time and memory that are linear in the rows. It serves Matérn, `sho` and
+    /// `walk` leaves on one input, periodic and linear ones on any, and their sums and products.
+    pub fn state_space() -> Self {
+        Self::new(Algorithm::StateSpace)
     }
 
     /// Dense f64 Cholesky on the host. It stores K.

@@ -21,6 +21,7 @@ pub use builder::Solver;
 pub(crate) use columns::Columns;
 pub(crate) use context::{Context, Identity};
 pub(crate) use methods::dense::FACTORED_ROWS;
+pub(crate) use methods::state_space::{FILTERED_ROWS, filter_pays};
 pub(crate) use options::Algorithm;
 pub use options::Options;
 pub(crate) use precondition::pivoted::Pivoted;
@@ -36,9 +37,10 @@ use crate::report::Report;
 impl Context<'_> {
     /// Solves the problem, from `start` if one is given. Returns the weights and the report.
     pub fn solve(&self, problem: &Problem<'_>, start: Option<Array2<f64>>) -> Result<(Array2<f64>, Report)> {
-        let (weights, report) = match self.algorithm(problem.system.len()) {
-            Algorithm::Cholesky => self.solve_densely(problem)?,
-            iterative => Driver::new(problem, start, iterative, self)?.solve()?,
+        let (weights, report) = match (self.filter(problem.system)?, self.algorithm(problem.system.len())) {
+            (Some(filter), _) => self.solve_by_filter(problem, filter)?,
+            (None, Algorithm::Cholesky) => self.solve_densely(problem)?,
+            (None, iterative) => Driver::new(problem, start, iterative, self)?.solve()?,
         };
         Ok((weights, self.options.accept(report)?))
     }

@@ -18,14 +18,15 @@ named! {
         Sdd = "sdd",
         Cg = "cg",
         Cholesky = "cholesky",
-        Tree = "tree"
+        Tree = "tree",
+        StateSpace = "state-space"
     }
 }
 
 impl Algorithm {
     pub fn usual_budget(self) -> f64 {
         match self {
-            Self::Auto | Self::Block | Self::Cholesky => 300.0,
+            Self::Auto | Self::Block | Self::Cholesky | Self::StateSpace => 300.0,
             Self::Sdd => f64::INFINITY,
             Self::Cg | Self::Tree => 1000.0,
         }
@@ -37,7 +38,7 @@ impl Algorithm {
 #[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None, next_help_heading = "Solver"))]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// auto, block, sdd, cg, tree or cholesky
+    /// auto, block, sdd, cg, tree, state-space or cholesky
     #[cfg_attr(feature = "cli", arg(long = "solver", value_name = "SOLVER", default_value = "auto"))]
     #[serde(rename = "solver", deserialize_with = "parsed")]
     pub(crate) algorithm: Algorithm,
@@ -149,13 +150,21 @@ impl Options {
             self.algorithm != Algorithm::Tree || self.precision != Some(Precision::F32),
             "the tree solver sums far rows in f64; omit the precision, or choose the block solver"
         );
+        require!(
+            self.algorithm != Algorithm::StateSpace || self.precision != Some(Precision::F32),
+            "the state-space solver works in f64; omit the precision, or choose the block solver"
+        );
         if self.fixed_passes.is_some() {
             let decides = self.tolerance.is_some() || self.max_passes.is_some() || self.max_time.is_some();
             require!(
                 !decides && self.checkpoint.is_none(),
                 "fixed passes leave no room for a tolerance, a budget of passes or time, or a checkpoint; omit one or the other"
             );
-            require!(self.algorithm != Algorithm::Cholesky, "cholesky has no passes to fix; choose block, cg or sdd");
+            require!(
+                !matches!(self.algorithm, Algorithm::Cholesky | Algorithm::StateSpace),
+                "{} has no passes to fix; choose block, cg or sdd",
+                self.algorithm
+            );
         }
         limits::STEP_ROWS.check(self.batch_size.unwrap_or(1))
     }

@@ -244,7 +244,7 @@ impl<'a> Planner<'a> {
                 let found = self.survey(accuracy, prices, 0.02 * expected, 2.0 * expected, counter)?;
                 self.cheaper(prices, expected, Some(found), counter)?.unwrap_or(usual)
             }
-            Algorithm::Auto | Algorithm::Block => Route::Block,
+            Algorithm::Auto | Algorithm::Block | Algorithm::StateSpace => Route::Block,
         })
     }
 

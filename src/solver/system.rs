@@ -13,6 +13,7 @@ use crate::dense::Cholesky;
 use crate::error::{Result, require};
 use crate::kernel::{Covariance, Embedding};
 use crate::points::{Geometry, Placement, Points};
+use crate::state_space::{Filter, Sequence};
 use crate::tree::Tree;
 
 /// The least λ/σ² of a row. Below it, f64 cannot keep a smooth kernel's matrix positive definite.
@@ -35,6 +36,9 @@ pub(crate) struct System {
     pub exact_log_determinant: OnceLock<f64>,
     /// log |A| as a preconditioner has estimated it, and the error that pooling brings to that.
     pub log_determinant: OnceLock<(f64, f64)>,
+    /// The rows in order of time, once a solve has chosen a filter, and that filter.
+    pub sequence: OnceLock<Sequence>,
+    filter: OnceLock<Filter>,
     /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
 }
@@ -98,8 +102,18 @@ impl System {
             factor: OnceLock::new(),
             exact_log_determinant: OnceLock::new(),
             log_determinant: OnceLock::new(),
+            sequence: OnceLock::new(),
+            filter: OnceLock::new(),
             tree: Mutex::default(),
         }
+    }
+
+    /// The factor of A, if the system has a [`Self::sequence`].
+    pub fn filter(&self) -> Option<&Filter> {
+        let sequence = self.sequence.get()?;
+        Some(
+            self.filter.get_or_init(|| Filter::new(sequence.clone(), &self.noise, &mut Array2::zeros((self.len(), 0)))),
+        )
     }
 
     fn last_tree(&self) -> MutexGuard<'_, Option<Arc<Tree>>> {

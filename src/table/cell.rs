@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 
 use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
+pub(crate) use crate::calendar::DAY;
 use crate::text::exact;
 
 /// A cell that starts with one of these is a formula to a spreadsheet.
 pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
-pub const DAY: f64 = 86_400.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only files have whole numbers and truth values"))]
@@ -22,6 +23,8 @@ pub enum Cell<'a> {
     Truth(bool),
     /// In days since 1970-01-01 UTC.
     Date(f64),
+    /// A date of a file or a frame that gives no zone, in the same unit.
+    WallClock(f64),
     /// Text, which may spell any of the others.
     Text(&'a str),
     /// Text whose mark could be a decimal mark or separate thousands.
@@ -33,7 +36,8 @@ impl<'a> Cell<'a> {
     #[inline]
     pub fn value(self) -> Self {
         match self {
-            Self::Number(value) | Self::Date(value) if value.is_nan() => Self::Missing,
+            Self::Number(value) | Self::Date(value) | Self::WallClock(value) if value.is_nan() => Self::Missing,
+            Self::WallClock(days) => Self::Date(days),
             Self::Whole(value) => Self::Number(value as f64),
             Self::Truth(value) => Self::Number(value.into()),
             Self::Text(text) => {
@@ -47,12 +51,13 @@ impl<'a> Cell<'a> {
     /// The cell as text that reads back as the same value.
     pub fn text(self) -> Cow<'a, str> {
         match self {
-            Self::Number(value) | Self::Date(value) if value.is_nan() => "".into(),
+            Self::Number(value) | Self::Date(value) | Self::WallClock(value) if value.is_nan() => "".into(),
             Self::Missing => "".into(),
             Self::Number(value) => exact(value).into(),
             Self::Whole(value) => value.to_string().into(),
             Self::Truth(value) => value.to_string().into(),
             Self::Date(days) => format_instant(days, 1).into(),
+            Self::WallClock(days) => format_instant(days, 1).trim_end_matches('Z').to_owned().into(),
             Self::Text(text) | Self::Doubtful(text) => text.into(),
         }
     }
@@ -89,13 +94,28 @@ pub fn number(cell: &str) -> Option<f64> {
         .or_else(truth)
 }
 
+/// A timestamp with ISO's form of the endings ` UTC` and ` +0100`.
+fn with_iso_offset(cell: &str) -> Cow<'_, str> {
+    match cell.rsplit_once(' ').filter(|(time, _)| time.contains(':')) {
+        Some((time, "UTC" | "GMT")) => format!("{time}Z").into(),
+        Some((time, offset)) if offset.starts_with(['+', '-']) => format!("{time}{offset}").into(),
+        _ => cell.into(),
+    }
+}
+
+/// The offset from UTC that a timestamp is written with, in seconds.
+pub fn written_offset(cell: &str) -> Option<i32> {
+    cell.get(10..).filter(|time| time.contains(['Z', 'z', '+', '-', 'C', 'G']))?;
+    Some(Pieces::parse(&*with_iso_offset(cell)).ok()?.to_numeric_offset()?.seconds())
+}
+
 /// Days since 1970-01-01 of an ISO date, month or timestamp. One without an offset counts as UTC.
 pub fn date(cell: &str) -> Option<f64> {
     if cell.as_bytes().get(4) != Some(&b'-') {
         return None;
     }
     let civil = |text: &str| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let instant = cell
+    let instant = with_iso_offset(cell)
         .parse::<Timestamp>()
         .ok()
         .or_else(|| civil(cell))

@@ -34,11 +34,14 @@ pub struct Column {
     /// The few words among its numbers in training, in order. They are missing values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<String>,
+    /// Whether its times in training were written with offsets from UTC.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_offsets: bool,
 }
 
 impl Column {
     pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, log: false, fill: None, median: None, unreadable: Vec::new() }
+        Self { name, kind, log: false, fill: None, median: None, unreadable: Vec::new(), has_offsets: false }
     }
 
     /// This training column under the user's `categorical` and `log` options.

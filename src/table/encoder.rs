@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 use super::cell::is_name;
+use super::clocks::Clock;
 use super::levels::MISSING;
 use super::{Cell, Classes, Column, Kind, Schema, Unseen};
 use crate::columnwise::median;
@@ -35,6 +36,7 @@ pub struct Encoder {
     /// The number of missing cells in each column, and that of levels which training did not have.
     lacking: Vec<usize>,
     unseen: Vec<usize>,
+    clocks: Vec<Clock>,
     pub dropped: usize,
 }
 
@@ -51,6 +53,7 @@ impl Encoder {
             codes: vec![0.0; schema.columns.len()],
             lacking: vec![0; schema.columns.len()],
             unseen: vec![0; schema.columns.len()],
+            clocks: vec![Clock::default(); schema.columns.len()],
             dropped: 0,
             schema,
         }
@@ -123,6 +126,14 @@ impl Encoder {
             Some(NEW) => self.admit(at, cell),
             code => code.ok_or_else(|| "the value is missing; give one".into()),
         }
+        .map(|code| self.on_clock(at, cell, code))
+    }
+
+    /// The code of a cell of column `at`, with a local time moved to its instant.
+    #[inline]
+    fn on_clock(&mut self, at: usize, cell: Cell<'_>, code: f64) -> f64 {
+        let is_date = self.schema.columns[at].is_date() && code.is_finite();
+        if is_date { self.clocks[at].instant(&self.schema, cell, code) } else { code }
     }
 
     /// Whether any finite number in this column is its own code, or will be once the column is decided.
@@ -175,7 +186,8 @@ impl Encoder {
                     Err(reason) => faults.push((at, reason)),
                 }
             }
-            let code = self.codes[at];
+            let code = self.on_clock(at, cell(at), self.codes[at]);
+            self.codes[at] = code;
             if self.schema.counts && code.is_finite() && f64::from(code as u16) != code {
                 let rule = "which fingerprint kernels need; correct it, or choose a Matérn or RBF kernel";
                 faults.push((at, format!("{code} is not a whole count from 0 to 65535, {rule}")));
@@ -219,9 +231,12 @@ impl Encoder {
         }
     }
 
-    /// Gives each training column with missing cells its median, or its level for them. `codes` are those of all rows.
+    /// Gives each training column with missing cells its median, or its level for them, and notes local times. `codes` are those of all rows.
     pub fn admit_missing(&mut self, codes: &[f64]) {
         let width = self.codes.len();
+        for at in (0..width).filter(|&at| self.training && self.clocks[at].is_local()) {
+            Arc::make_mut(&mut self.schema).columns[at].has_offsets = true;
+        }
         for at in (0..width).filter(|&at| self.training && !self.drop_missing && self.lacking[at] > 0) {
             let column = &mut Arc::make_mut(&mut self.schema).columns[at];
             match &mut column.kind {
@@ -255,8 +270,15 @@ impl Encoder {
         (!names.is_empty()).then(|| listed(&names))
     }
 
+    /// Warnings of missing cells and of doubtful clocks.
+    pub fn warnings(&self) -> Vec<String> {
+        let clocks =
+            self.clocks.iter().enumerate().filter_map(|(at, clock)| clock.warning(&self.schema, at, self.training));
+        self.missing_warning().into_iter().chain(clocks).collect()
+    }
+
     /// A warning of missing cells in columns that had none in training.
-    pub fn missing_warning(&self) -> Option<String> {
+    fn missing_warning(&self) -> Option<String> {
         let names =
             self.names_where(&self.lacking, |column| !self.training && !self.drop_missing && !column.knows_missing())?;
         Some(format!(

@@ -7,6 +7,7 @@ use ndarray::{Array2, ArrayView1, CowArray, Ix1};
 
 use super::cell::{Marks, plain};
 use super::{Cell, Classes, Column, Encoder, Faults, Kind, Schema, Survey, grow};
+use crate::calendar::Zone;
 use crate::error::{Error, Result, invalid, refuse, require};
 use crate::names;
 
@@ -37,7 +38,8 @@ pub struct Table<'a> {
 enum Values<'a> {
     Numbers(CowArray<'a, f64, Ix1>),
     Singles(ArrayView1<'a, f32>),
-    Dates(CowArray<'a, f64, Ix1>),
+    /// With whether they are instants, and not the readings of some local clock.
+    Dates(CowArray<'a, f64, Ix1>, bool),
     Text(Arc<Texts>),
 }
 
@@ -58,6 +60,7 @@ pub(crate) struct ReadOptions {
     pub log: Vec<String>,
     pub missing: Vec<String>,
     pub drop_missing: bool,
+    pub time_zone: Option<String>,
 }
 
 /// The rows of a table that were not dropped.
@@ -85,7 +88,7 @@ impl Encoded {
 impl Values<'_> {
     fn len(&self) -> usize {
         match self {
-            Self::Numbers(values) | Self::Dates(values) => values.len(),
+            Self::Numbers(values) | Self::Dates(values, _) => values.len(),
             Self::Singles(values) => values.len(),
             Self::Text(texts) => texts.places.len(),
         }
@@ -96,7 +99,8 @@ impl Values<'_> {
         match self {
             Self::Numbers(values) => Cell::Number(values[row]),
             Self::Singles(values) => Cell::Number(values[row].into()),
-            Self::Dates(days) => Cell::Date(days[row]),
+            Self::Dates(days, true) => Cell::Date(days[row]),
+            Self::Dates(days, false) => Cell::WallClock(days[row]),
             Self::Text(texts) => match texts.distinct.get(texts.places[row] as usize) {
                 Some((text, true)) => Cell::Doubtful(text),
                 Some((text, false)) => Cell::Text(text),
@@ -109,7 +113,7 @@ impl Values<'_> {
         match self {
             Self::Numbers(values) => Values::Numbers(values.view().into()),
             Self::Singles(values) => Values::Singles(values.view()),
-            Self::Dates(days) => Values::Dates(days.view().into()),
+            Self::Dates(days, is_zoned) => Values::Dates(days.view().into(), *is_zoned),
             Self::Text(texts) => Values::Text(texts.clone()),
         }
     }
@@ -125,7 +129,7 @@ impl Values<'_> {
     fn column(&self, name: &str, missing: &[String]) -> Column {
         let kind = match self {
             _ if (0..self.len()).all(|row| self.cell(row).text().is_empty()) => Kind::Undecided,
-            Self::Dates(_) => Kind::Date,
+            Self::Dates(..) => Kind::Date,
             _ => Kind::Number,
         };
         self.survey(missing)
@@ -164,7 +168,13 @@ impl<'a> Table<'a> {
 
     /// Adds a column of instants, in days since 1970-01-01 UTC. NaN is missing.
     pub fn with_dates(self, name: impl Into<String>, days: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
-        self.with(name, Values::Dates(days.into()))
+        self.with(name, Values::Dates(days.into(), true))
+    }
+
+    /// Adds a column of dates that have no zone, in the same unit.
+    #[doc(hidden)]
+    pub fn with_wall_clocks(self, name: impl Into<String>, days: impl Into<CowArray<'a, f64, Ix1>>) -> Self {
+        self.with(name, Values::Dates(days.into(), false))
     }
 
     /// Adds a column of text: the levels of a category, ISO dates, or numbers. Empty text and `NA` are missing.
@@ -268,7 +278,8 @@ impl<'a> Table<'a> {
         };
         let columns =
             self.columns.iter().enumerate().map(column).collect::<Result<_, _>>().map_err(Error::InvalidInput)?;
-        Ok(Schema { columns, missing: reading.missing.clone(), unnamed: self.unnamed, ..Schema::default() })
+        let time_zone = reading.time_zone.clone().map(Zone::try_from).transpose()?;
+        Ok(Schema { columns, time_zone, missing: reading.missing.clone(), unnamed: self.unnamed, ..Schema::default() })
     }
 
     /// Adapts the encoder to this table, and finds the position of each of its schema's columns.
@@ -337,7 +348,7 @@ impl<'a> Table<'a> {
         faults.conclude()?;
         let kept = complete.iter().filter(|&&is_complete| is_complete).count();
         let dropped = if targets.is_empty() { None } else { encoder.conclude("the table", kept)? };
-        let warnings = dropped.into_iter().chain(encoder.missing_warning()).collect();
+        let warnings = dropped.into_iter().chain(encoder.warnings()).collect();
         encoder.admit_missing(&codes);
         let y = encoder.targets(y, targets.len())?;
         let unseen_warning = encoder.unseen_warning();

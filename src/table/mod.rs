@@ -3,6 +3,7 @@
 
 mod account;
 pub(crate) mod cell;
+mod clocks;
 mod column;
 mod encoder;
 mod faults;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::levels::MISSING;
 use super::{Cell, Classes, Column, Kind};
+use crate::calendar::Zone;
 use crate::choice::named;
 use crate::error::Result;
 use crate::kernel::{Input, Nature};
@@ -51,6 +52,9 @@ pub struct Schema {
     /// Whether a Parquet file's durations were read as days. An earlier release's command line read their ticks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_days: bool,
+    /// The zone of the times that have no offset, and of the seasons.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<Zone>,
     /// The target's classes, on their way from the table to the model, which keeps them apart from its schema.
     #[serde(skip)]
     pub classes: Option<Classes>,

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 /// From the bottom up. The command line is on top, and may use anything.
-const LAYERS: &str = "text names report error choice note limits random simd columnwise progress storage dense points kernel \
-    likelihood observations hyperparameters table backend tree vecchia solver condition learn model acquire campaign cli";
+const LAYERS: &str = "text names report error calendar choice note limits random simd columnwise progress storage dense points kernel \
+    likelihood observations hyperparameters table backend tree vecchia state_space solver condition learn model forecast acquire campaign cli";
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

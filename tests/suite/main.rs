@@ -16,6 +16,7 @@ mod maps;
 mod mutation;
 mod oracle;
 mod sampling;
+mod series;
 mod sites;
 mod structure;
 mod sweeps;

@@ -36,6 +36,9 @@ pub struct Args {
     /// Draw maps and time series instead: up to three inputs, with sums, tracks and the globe
     #[arg(long, conflicts_with = "large")]
     maps: bool,
+    /// Draw series for the state-space solver instead, with seasons, oscillators, walks and huge gaps
+    #[arg(long, conflicts_with_all = ["large", "maps"])]
+    series: bool,
 }
 
 /// How the default solver did on one problem.
@@ -158,7 +161,11 @@ impl Args {
             let (name, outcome) = if self.large {
                 Outcome::against_features(index, common, self.seed)?
             } else {
-                let draw = if self.maps { Problem::of_map } else { Problem::draw };
+                let draw = match (self.maps, self.series) {
+                    (true, _) => Problem::of_map,
+                    (_, true) => Problem::of_series,
+                    _ => Problem::draw,
+                };
                 let problem = draw(self.seed, index, 12_000)?;
                 (problem.name.clone(), Outcome::against_cholesky(&problem, common.device)?)
             };

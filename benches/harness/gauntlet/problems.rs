@@ -146,6 +146,35 @@ impl Problem {
         Ok(problem)
     }
 
+    /// Problem `index` of a set of series, for the state-space solver. Every third has a gap of a million spans.
+    pub fn of_series(seed: u64, index: usize, most_rows: usize) -> Result<Self> {
+        let generator = &mut ChaCha8Rng::seed_from_u64(seed ^ 1 << 63);
+        generator.set_stream(index as u64);
+        let layout = [Layout::Uniform, Layout::Clustered, Layout::Gridded, Layout::NearRepeats][index % 4];
+        let shape = (log_uniform(generator, 2000.0, most_rows as f64).round() as usize, 1);
+        let [long, short, quality, width] =
+            [(0.02, 3.0), (0.002, 0.1), (0.1, 1e3), (0.3, 3.0)].map(|(low, high)| log_uniform(generator, low, high));
+        let name = ["matern12", "matern32", "matern52"][generator.random_range(0..3)];
+        let matern = format!("{name}(lengthscale={long:.2e}, variance=1)");
+        let season = format!("periodic(period={short:.2e}, lengthscale={width:.2}, variance=1)");
+        let oscillator = format!("sho(period={short:.2e}, quality={quality:.2e}, variance=1)");
+        let text = match index % 5 {
+            0 => format!("{matern} + {oscillator}"),
+            1 => format!("{matern} * {season}"),
+            2 => format!("{matern} + {season} + walk(variance=0.1)"),
+            3 => format!("{matern} * {oscillator} + {season}"),
+            _ => matern,
+        };
+        let least = log_uniform(generator, 1e-8, 1.0);
+        let noise = if index % 7 == 6 { [least, 1e4 * least] } else { [least; 2] };
+        let mut problem = Self::of_kernel(generator, text.parse()?, &text, layout, shape, noise);
+        if index % 3 == 2 && !text.contains("walk") {
+            problem.x.iter_mut().chain(&mut problem.queries).for_each(|t| *t += 1e6 * f64::from(*t > 0.7));
+            problem.name += " with a gap";
+        }
+        Ok(problem)
+    }
+
     /// Problem `index` of a set, with up to this many rows.
     pub fn draw(seed: u64, index: usize, most_rows: usize) -> Result<Self> {
         let generator = &mut ChaCha8Rng::seed_from_u64(seed);

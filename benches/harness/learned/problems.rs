@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use dualgp::ndarray::{Array1, Array2, ArrayRef2, Axis, s, stack};
+use dualgp::ndarray::{Array1, Array2, ArrayRef2, ArrayView1, Axis, array, s, stack};
 use dualgp::{Kernel, Likelihood, Trend};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -14,6 +14,7 @@ use crate::data::{normals, rms, uniform};
 
 pub const TEST_ROWS: usize = 2000;
 const FEATURES: usize = 2048;
+const QUALITY: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -176,6 +177,28 @@ fn draw(generator: &mut ChaCha8Rng, x: &ArrayRef2<f64>, freedom: Option<usize>) 
     Array1::from((0..x.nrows()).into_par_iter().map(at).collect::<Vec<f64>>()) * (2.0 / FEATURES as f64).sqrt()
 }
 
+/// A draw of a damped oscillator of unit variance, by steps through the times in order. Its state is the position and
+/// the velocity over the natural frequency, which are independent standard normals at rest.
+fn oscillation(generator: &mut ChaCha8Rng, times: ArrayView1<'_, f64>, period: f64) -> Array1<f64> {
+    let mut order = Vec::from_iter(0..times.len());
+    order.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
+    let damping = 0.5 / QUALITY;
+    let frequency = (1.0 - damping * damping).sqrt();
+    let (mut values, mut state, mut last) = (Array1::zeros(times.len()), normals(generator, 2), times[order[0]]);
+    for row in order {
+        let angle = TAU * (times[row] - std::mem::replace(&mut last, times[row])) / period;
+        let (sin, cos) = ((frequency * angle).sin() / frequency, (frequency * angle).cos());
+        let transition = array![[cos + damping * sin, sin], [-sin, cos - damping * sin]] * (-damping * angle).exp();
+        let added = Array2::eye(2) - transition.dot(&transition.t());
+        let second = added[(1, 1)].max(1e-30).sqrt();
+        let shared = added[(0, 1)] / second;
+        let root = array![[(added[(0, 0)] - shared * shared).max(0.0).sqrt(), shared], [0.0, second]];
+        state = transition.dot(&state) + root.dot(&normals(generator, 2));
+        values[row] = state[0];
+    }
+    values
+}
+
 /// A function of this variance, its kernel, and that kernel without its values.
 fn function(
     generator: &mut ChaCha8Rng,
@@ -206,10 +229,21 @@ fn function(
         let t = x.column(0);
         let circle = stack![Axis(1), t.mapv(|t| (TAU * t / period).cos()), t.mapv(|t| (TAU * t / period).sin()), t];
         let periodic = Kernel::periodic().with_period(period).with_lengthscale(1.0).with_signal_variance(1.0);
-        let kernel = Kernel::rbf().with_lengthscale(1.0).with_signal_variance(0.7 * variance) * periodic;
-        let season =
-            (draw(generator, &circle, None) * (0.7 * variance).sqrt(), kernel, Kernel::rbf() * Kernel::periodic());
-        (season, leaf(generator, families[1].clone(), [longest; 2], 0.3 * variance))
+        let mut values = draw(generator, &circle, None) * (0.7 * variance).sqrt();
+        let mut kernels = [
+            Kernel::rbf().with_lengthscale(1.0).with_signal_variance(0.7 * variance) * periodic,
+            Kernel::rbf() * Kernel::periodic(),
+        ];
+        // Every other series has an oscillator in place of the season, and so takes the state-space solver.
+        if x.nrows() % 2 == 0 {
+            values = oscillation(generator, t, period) * (0.7 * variance).sqrt();
+            kernels = [
+                Kernel::sho().with_period(period).with_quality(QUALITY).with_signal_variance(0.7 * variance),
+                Kernel::sho(),
+            ];
+        }
+        let [kernel, family] = kernels;
+        ((values, kernel, family), leaf(generator, families[1].clone(), [longest; 2], 0.3 * variance))
     } else if x.ncols() <= 3 && longest > 4.0 && generator.random_bool(0.3) {
         (
             leaf(generator, families[3].clone(), [longest; 2], 0.7 * variance),

@@ -131,7 +131,9 @@ impl<T: Real> Targets<T> {
 fn laid_out_as(factor: &Factor) -> Covariance {
     match factor.formula {
         Formula::Profile(profile) => Covariance::Stationary(profile),
-        Formula::Rational(_) | Formula::Dot => Covariance::Stationary(Profile::Rbf),
+        Formula::Rational(_) | Formula::Oscillator(_) | Formula::Walk | Formula::Dot => {
+            Covariance::Stationary(Profile::Rbf)
+        }
         Formula::Overlap(overlap) => Covariance::Similarity(overlap),
     }
 }

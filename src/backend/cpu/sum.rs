@@ -115,6 +115,8 @@ impl<T: Real> Square<'_, T> {
                 };
                 if formula == kernel::Formula::Dot {
                     dots(simd, pair, arguments);
+                } else if matches!(formula, kernel::Formula::Oscillator(_) | kernel::Formula::Walk) {
+                    of_one_input(formula, pair, &self.sources.constants, arguments);
                 } else {
                     with_profile!(code, P => {
                         match &sources.centred {
@@ -213,6 +215,19 @@ impl<T: Real> WithSimd for Square<'_, T> {
             written |= if near.len() == TILE { u64::MAX } else { near.iter().fold(0, |bits, j| bits | 1 << j) };
         }
         written
+    }
+}
+
+/// Writes an oscillator's or a walk's values to each near source's line. These are plain loops, since a filter serves
+/// the large problems.
+#[inline(never)]
+fn of_one_input<T: Real>(formula: kernel::Formula, pair: Pair<'_, T>, constants: &[T], out: &mut [Line<T>; TILE]) {
+    for j in pair.near.iter().map(|&j| usize::from(j) % TILE) {
+        let source: f64 = pair.sources[0].0[j].into();
+        out[j] = Line::zeroed();
+        for (out, x) in out[j].0.iter_mut().zip(pair.points[0].0).take(pair.filled) {
+            *out = T::of(formula.of_one_input(x.into(), source, |k| constants[k].into()).0);
+        }
     }
 }
 

@@ -34,6 +34,14 @@ impl<'a, T: Real> SumPoint<'a, T> {
     fn factor<S: Simd>(&self, simd: S, f: usize, tile: usize, [values, derivatives]: &mut [Line<T>; 2]) {
         let (point_tile, sources) = self.lines(f);
         let lines = sources.tiles.tile(tile);
+        if let formula @ (Formula::Oscillator(_) | Formula::Walk) = self.sources.sum.factors[f].formula {
+            let x = point_tile[0].0[self.row % TILE].into();
+            for (j, source) in lines[0].0.iter().enumerate() {
+                let (value, slope) = formula.of_one_input(x, (*source).into(), |k| self.sources.constants[k].into());
+                (values.0[j], derivatives.0[j]) = (T::of(value), T::of(slope));
+            }
+            return;
+        }
         for group in 0..Vector::<T, S>::GROUPS {
             let [squared] = pair_sums::<T, S, SQUARED, 1>(simd, lines, group, point_tile, [(self.row % TILE) as u8]);
             let squared = add_levels(simd, squared, (lines, group), (point_tile, self.row), sources.levels);
@@ -48,6 +56,7 @@ impl<'a, T: Real> SumPoint<'a, T> {
                     let sums = dot(simd, lines, group, point_tile, self.row);
                     each!(i => (sums[i], sums[i].constant(1.0)))
                 }
+                Formula::Oscillator(_) | Formula::Walk => unreachable!("they have returned"),
                 Formula::Overlap(_) => unreachable!("counts have been refused"),
             };
             Vector::store(each!(i => both[i].0), values, group);
@@ -81,11 +90,11 @@ impl<T: Real> WithSimd for SumPoint<'_, T> {
                         continue;
                     };
                     let (point_tile, sources) = self.lines(f);
-                    let is_dot = sum.factors[f].formula == Formula::Dot;
+                    let formula = sum.factors[f].formula;
                     for ((k, x), line) in sum.factors[f].reals.clone().zip(point_tile).zip(sources.tiles.tile(tile)) {
                         let x = x.0[self.row % TILE];
                         for ((total, &s), &pull) in self.totals[k].0.iter_mut().zip(&line.0).zip(&pull) {
-                            *total += pull * if is_dot { s } else { x - s };
+                            *total += pull * formula.direction(x, s, T::of(1.0));
                         }
                     }
                 }

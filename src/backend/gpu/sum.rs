@@ -45,6 +45,11 @@ fn factor_source(factor: &Factor, f: usize, space: Space) -> String {
             constants.push(("SHAPE", at));
             wgsl!("sum/distance", "sum/rational").into()
         }
+        Formula::Oscillator(at) => {
+            constants.push(("SHAPE", at));
+            wgsl!("sum/oscillator").into()
+        }
+        Formula::Walk => wgsl!("sum/walk").into(),
         Formula::Dot => wgsl!("sum/dot").into(),
         Formula::Overlap(overlap) => {
             constants.push(("SIZE", words(space) + overlap as usize));

@@ -77,6 +77,9 @@ struct InputArgs {
     /// Inputs to use on a log scale
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     log: Vec<String>,
+    /// Seasons follow this clock, such as Europe/Berlin, and times with no offset are in it [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -85,7 +88,7 @@ struct InputArgs {
 )]
 struct PriorArgs {
     /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs
+    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs
     /// [default: matern32]
     #[arg(long, value_parser = options::KernelParser)]
     kernel: Option<Kernel>,
@@ -111,7 +114,7 @@ struct PriorArgs {
     /// The constant prior mean
     #[arg(long, value_name = "M", value_parser = options::setting, allow_hyphen_values = true)]
     prior_mean: Option<RangeInclusive<f64>>,
-    /// Posterior function samples to keep. With 0, predict gives only the mean
+    /// Posterior function samples to keep. With 0, a large model that is no series predicts only the mean
     #[arg(long, value_name = "S", default_value_t = 64)]
     samples: usize,
     /// Refine learned hyperparameters on all the data, in 10 steps or this many
@@ -240,6 +243,7 @@ impl Args {
             domain: target_options,
             takes_classes: likelihood.is_none_or(|given| given == Likelihood::Bernoulli),
             categorical: &self.inputs.categorical,
+            time_zone: self.inputs.time_zone.clone().map(TryInto::try_into).transpose()?,
         };
         let mut read = self.read.clone();
         read.unseen = read.unseen.or(self.auto.then_some(Unseen::Prior));

@@ -7,6 +7,7 @@ pub mod devices;
 pub mod evaluate;
 pub mod explain;
 pub mod fit;
+pub mod forecast;
 pub mod info;
 pub mod plot;
 pub mod predict;

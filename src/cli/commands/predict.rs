@@ -37,7 +37,7 @@ pub struct Args {
     solver: SolverOptions,
 }
 
-fn probability(text: &str) -> Result<f64, &'static str> {
+pub(super) fn probability(text: &str) -> Result<f64, &'static str> {
     let value = text.trim().parse().ok().filter(|&value| value > 0.0 && value < 1.0);
     value.ok_or("give probabilities strictly between 0 and 1, such as 0.05,0.95")
 }
@@ -66,7 +66,9 @@ impl Args {
             let compute = |chunk: &Chunk| models.predict_probabilities(&chunk.x);
             return self.query.tabulate(first, (&self.grid, &self.read), (&names, classes), compute);
         }
-        let spread = self.exact_std || !self.quantiles.is_empty() || !(self.mean_only || first.samples().is_empty());
+        let spread = self.exact_std
+            || !self.quantiles.is_empty()
+            || !(self.mean_only || (first.samples().is_empty() && first.functions().system.sequence.get().is_none()));
         let names = for_each_target(&models, |model| self.names(model, spread))?;
         self.query.tabulate(first, (&self.grid, &self.read), (&names, &[]), |chunk| {
             let mut predictions =

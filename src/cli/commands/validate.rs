@@ -39,6 +39,11 @@ impl Args {
         if output.is_some() && models.targets().iter().skip(1).any(|model| model.x() != first.x()) {
             refuse!("some targets are missing in some rows, so their rows do not make one table; omit -o");
         }
+        if first.schema()?.columns.iter().any(|column| column.is_date()) && first.inputs() == 1 {
+            console::note(
+                "these scores are of rows between known ones, and a forecast does far worse; for its scores, run `dualgp forecast --backtest 4`",
+            );
+        }
         let mut table = Array2::zeros((first.rows(), 0));
         let (mut all, mut means) = (Vec::new(), Vec::new());
         for model in models.targets() {

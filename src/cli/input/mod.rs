@@ -311,6 +311,9 @@ impl Source {
     fn cell<'a>(&self, record: &'a Record, at: usize) -> Cell<'a> {
         match record.typed.get(at) {
             _ if self.width.is_some() => Cell::Number(record.numbers[at]),
+            Some(&Some(Cell::Date(days))) if self.types.get(at) == Some(&Type::Date { zoned: false }) => {
+                Cell::WallClock(days)
+            }
             Some(&Some(cell)) => cell,
             _ if record.parsed.get(at).is_some_and(|value| value.is_finite()) => Cell::Number(record.parsed[at]),
             _ => self.marks.cell(&record.text[at]),
@@ -374,7 +377,7 @@ impl Source {
     /// A cell as it is passed through to the output.
     pub fn passed(&self, record: &Record, column: usize) -> String {
         match (record.typed.get(column), record.text.get(column).unwrap_or("")) {
-            (Some(Some(cell)), _) => cell.text().into(),
+            (Some(Some(_)), _) => self.cell(record, column).text().into(),
             (Some(None), text) => text.into(),
             (None, text) => self.marks.with_point(cell::plain(text)).into(),
         }

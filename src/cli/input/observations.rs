@@ -7,6 +7,7 @@ use ndarray::Array2;
 
 use super::batch::Batch;
 use super::{ReadArgs, Record, Refusal, Source};
+use crate::calendar::Zone;
 use crate::cli::console;
 use crate::error::refuse;
 use crate::likelihood::{TargetOptions, exposure_refusal, weight_refusal};
@@ -173,6 +174,7 @@ pub struct Expected<'a> {
     /// Whether a target of words may be classes, and the names of the columns that are declared to hold levels.
     pub takes_classes: bool,
     pub categorical: &'a [String],
+    pub time_zone: Option<Zone>,
 }
 
 impl Observations {
@@ -212,6 +214,7 @@ impl Observations {
             unseen: options.unseen.unwrap_or_default(),
             counts: expected.counts,
             has_days: true,
+            time_zone: expected.time_zone,
             ..Schema::default()
         };
         let is_declared =
@@ -318,7 +321,7 @@ impl Observations {
             refuse!("{} has more rows than {}; give one target for each row", file.name, source.name);
         }
         let dropped = encoder.conclude(&source.name, y.len() / targets.at.len())?;
-        dropped.into_iter().chain(encoder.missing_warning()).for_each(|warning| console::warn(&warning));
+        dropped.into_iter().chain(encoder.warnings()).for_each(|warning| console::warn(&warning));
         encoder.admit_missing(&real);
         let y = encoder.targets(y, targets.at.len())?;
         let schema = encoder.schema;

@@ -126,7 +126,7 @@ impl Queries {
         if *missing > 0 {
             console::warn(&format!("{name}: {missing} rows have a missing value, and were not used"));
         }
-        self.encoder.missing_warning().iter().for_each(|warning| console::warn(&format!("{name}: {warning}")));
+        self.encoder.warnings().iter().for_each(|warning| console::warn(&format!("{name}: {warning}")));
         if *passed_over > 0 {
             console::warn(&format!(
                 "{name}: {passed_over} blank rows were passed over; with --drop-missing they keep an output row"

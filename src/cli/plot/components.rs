@@ -25,9 +25,10 @@ pub fn components(subject: &Subject<'_>, at: usize) -> Result<String> {
     let shares = model.predict_components(&grid)?;
     // Titles keep each period, rounded, because it tells one seasonal component from another.
     let rounded = |period: f64| Setting::at(short(period).parse().unwrap_or(period));
-    let outline = model
-        .kernel()
-        .map(|leaf| *leaf = Leaf { period: leaf.period.fixed().map_or(Setting::Free, rounded), ..leaf.bare() });
+    let outline = model.kernel().map(|leaf| {
+        let period = leaf.period.fixed().map_or(Setting::Free, if leaf.is_monthly { Setting::at } else { rounded });
+        *leaf = Leaf { period, ..leaf.bare() };
+    });
     for ((number, summand), share) in (1..).zip(outline.node()?.summands()).zip(shares.columns()) {
         panels.push((format!("mean_{number}: {}", label(&summand.to_string(), 90)), share.to_owned()));
     }

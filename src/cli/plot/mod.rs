@@ -8,6 +8,7 @@ mod curve;
 mod dependence;
 mod diagnostics;
 mod effects;
+mod forecast;
 mod maps;
 mod progress;
 mod subject;
@@ -15,6 +16,7 @@ mod subject;
 use ndarray::{Array1, Array2, Axis};
 
 pub use canvas::{is_png, png};
+pub use forecast::forecast;
 pub use progress::campaign;
 use subject::Subject;
 

@@ -17,6 +17,11 @@ use crate::report::Precision;
 use crate::solver::{Algorithm, Context, FACTORED_ROWS, Options, Problem, System};
 
 /// Whether a model of this system always gets exact variances.
+pub(crate) fn is_exact(system: &System) -> bool {
+    is_dense(system) || system.sequence.get().is_some()
+}
+
+/// Whether a dense factor of the system costs little.
 pub(crate) fn is_dense(system: &System) -> bool {
     system.len() <= DENSE_ROWS
 }
@@ -37,7 +42,7 @@ fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Resu
             limits::check_memory((n as f64).powi(2), &job, "choose the block solver").map(|()| true)?
         }
         Algorithm::Auto | Algorithm::Cholesky => held || (100 * queries > n && is_factorable(system)),
-        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg | Algorithm::Tree => false,
+        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg | Algorithm::Tree | Algorithm::StateSpace => false,
     };
     dense.then(|| context.factor(system, Stage::Evaluating, true)).transpose()
 }
@@ -56,6 +61,10 @@ pub(super) fn from_factor(factor: &Cholesky, matrix: Matrix<'_>, queries: &Point
 
 /// Exact variances. `total` is the number of queries that the caller will ask for in all.
 pub(crate) fn exact(context: &Context<'_>, system: &System, queries: &Points, total: usize) -> Result<Array1<f64>> {
+    if let Some(filter) = system.filter() {
+        let explained = filter.explained(&queries.coordinates).into_iter().enumerate();
+        return Ok(explained.map(|(i, explained)| system.covariance.left(queries, i, explained)).collect());
+    }
     if let Some(factor) = chosen_factor(context, system, total)? {
         return Ok(from_factor(&factor, context.matrix(system), queries));
     }
@@ -74,7 +83,10 @@ pub(crate) fn covariance(context: &Context<'_>, system: &System, queries: &Point
     let q = queries.len() as f64;
     limits::check_memory(3.0 * q * q + 2.0 * n * q, "this joint covariance", "ask for fewer queries, or use samples")?;
     let mut covariance = context.engine.host().gram(system.covariance, queries, queries);
-    if let Some(factor) = chosen_factor(context, system, queries.len())? {
+    if let Some(filter) = system.filter() {
+        let whitened = filter.whiten(filter.innovations(&context.matrix(system).against(queries)));
+        add_product(&mut covariance, -1.0, &whitened.t(), &whitened);
+    } else if let Some(factor) = chosen_factor(context, system, queries.len())? {
         let mut whitened = context.matrix(system).against(queries);
         factor.whiten(&mut whitened);
         add_product(&mut covariance, -1.0, &whitened.t(), &whitened);

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use ndarray::{Array1, Array2, Zip, s};
 
-pub(crate) use exact::{covariance, exact, is_dense, is_factorable};
+pub(crate) use exact::{covariance, exact, is_dense, is_exact, is_factorable};
 
 use self::local::Neighbours;
 use self::low_rank::LowRank;

@@ -20,8 +20,19 @@ impl Structure {
             }
             Family::Periodic => {
                 let width = self.add(Role::Width);
-                let features = self.add_map(Circle { input: columns[0].places.start, period: width + 1 }, 2);
+                let circle = Circle { input: columns[0].places.start, period: width + 1, is_monthly: leaf.is_monthly };
+                let features = self.add_map(circle, 2);
                 self.coordinates.extend(features.map(|feature| (feature, Scale::Learned(width))));
+            }
+            // Its period is its first hyperparameter.
+            Family::Oscillator => self.coordinates.push((columns[0].places.start, Scale::Learned(first))),
+            Family::Walk => {
+                let k = columns[0].places.start;
+                let start = self.inputs.starts.get(k).filter(|start| start[1] > 0.0);
+                let &[start, size] =
+                    start.ok_or_else(|| invalid!("the kernel has a walk, and the inputs have no start"))?;
+                norm = size;
+                self.coordinates.push((k, Scale::Since(start, size)));
             }
             Family::Linear => {
                 norm = places().map(|k| self.inputs.sizes[k].powi(2)).sum();
@@ -43,8 +54,9 @@ impl Structure {
         self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
         own_warp.map_or(Ok(()), |warp| self.add_warp(leaf, warp))?;
         let others = [
-            (leaf.family == Family::Periodic).then(|| (Role::Period(columns[0].places.start), &leaf.period)),
+            leaf.family.keys().contains(&"period").then(|| (Role::Period(columns[0].places.start), &leaf.period)),
             (leaf.family == Family::Rational).then_some((Role::Shape, &leaf.shape)),
+            (leaf.family == Family::Oscillator).then_some((Role::Quality, &leaf.quality)),
             (!self.is_simple).then_some((Role::Variance, &leaf.variance)),
         ];
         for (role, setting) in others.into_iter().flatten() {
@@ -155,8 +167,8 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
         columns[0].name
     );
     require!(
-        leaf.family != Family::Periodic || columns.len() == 1,
-        "periodic takes one column, and has {}; name it, as in {}",
+        !matches!(leaf.family, Family::Periodic | Family::Oscillator | Family::Walk) || columns.len() == 1,
+        "{family} takes one column, and has {}; name it, as in {}",
         columns.len(),
         leaf.bare().on([&columns[0].name])
     );
@@ -165,7 +177,7 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
         let suits = match leaf.family {
             Family::Stationary(_) | Family::Rational => true,
             Family::Linear => *nature != Nature::Code,
-            Family::Periodic => !nature.is_category() && !on_globe,
+            Family::Periodic | Family::Oscillator | Family::Walk => !nature.is_category() && !on_globe,
             Family::Categorical => *nature != Nature::Logarithm && !on_globe,
             Family::Similarity(_) => !matches!(nature, Nature::Logarithm | Nature::Code) && !on_globe,
         };

@@ -21,11 +21,12 @@ use crate::kernel::{Embedding, Features, Stored, Structure};
 use crate::likelihood::{Noise, TargetOptions, check_weights};
 use crate::observations::Observations;
 use crate::points::{Counts, Geometry, Points};
-use crate::solver::{Columns, System};
+use crate::solver::{Algorithm, Columns, System};
+use crate::state_space::Sequence;
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
-pub(super) const FORMAT: Format = Format { kind: "model", version: 6 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 7 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
@@ -61,7 +62,10 @@ impl Posterior {
         let has_indicators =
             self.schema().is_ok_and(|schema| schema.columns.iter().any(|column| column.fill.is_some()));
         let is_new = self.weights().is_some() || data.structure.node.has_warp() || has_indicators;
-        let mut writer = Writer::new(Format { version: if is_new { 6 } else { version }, ..FORMAT }, &header);
+        let version = if is_new { 6 } else { version };
+        let has_zone = self.schema().is_ok_and(|schema| schema.time_zone.is_some());
+        let version = if data.structure.is_temporal() || has_zone { 7 } else { version };
+        let mut writer = Writer::new(Format { version, ..FORMAT }, &header);
         self.weights().into_iter().for_each(|weights| writer.vector("response.weights", weights));
         if let Some(MeasuredTarget { y, noise, exposures, relative_noise, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
@@ -248,6 +252,11 @@ impl Header {
             Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
         let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
+        if self.report.solver == Algorithm::StateSpace.to_string()
+            && let Ok(sequence) = Sequence::of(&embedding, system.points().clone())
+        {
+            system.sequence.get_or_init(|| sequence);
+        }
         let trend = self.trend(reader, structure, support.len())?;
         let prior = self.prior(reader, structure)?;
         let exactness = checked(reader, Exactness::of(&self.report))?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayRef2};
+use ndarray::{Array2, ArrayRef1, ArrayRef2};
 
 use super::{Method, Temperament, Workspace};
 use crate::backend::{Iterate, Matrix, Readout};
@@ -54,18 +54,29 @@ impl Context<'_> {
         let matrix = self.matrix(system);
         let all: Vec<u32> = (0..system.len() as u32).collect();
         let left = norms(&matrix.residual_at(&all, rhs, weights)?);
-        let residual = largest(&ratios(&left, &norms(rhs))).1;
-        require!(residual.is_finite(), "the targets are too large for the signal variance; check the units of both");
         // The error on the training rows, λα, is less than that on unseen ones.
         let mut errors = Array2::zeros(weights.dim());
         matrix.add_noise(&mut errors, 1.0, weights);
-        let gap = largest(&ratios(&left, &norms(&errors)).slice(ndarray::s![..outputs])).1;
+        let gaps = ratios(&left, &norms(&errors));
+        self.report_direct(Algorithm::Cholesky, &ratios(&left, &norms(rhs)), &gaps.slice(ndarray::s![..outputs]))
+    }
+
+    /// The report of a factorisation, given its residuals over the right-hand sides and over the outputs' errors.
+    pub(super) fn report_direct(
+        &self,
+        algorithm: Algorithm,
+        residuals: &ArrayRef1<f64>,
+        gaps: &ArrayRef1<f64>,
+    ) -> Result<Report> {
+        let (residual, gap) = (largest(residuals).1, largest(gaps).1);
+        require!(residual.is_finite(), "the targets are too large for the signal variance; check the units of both");
         let tolerance = self.options.tolerance.unwrap_or(1e-3);
         let stop = if residual <= tolerance { Stop::Converged } else { Stop::Stalled };
         if self.engine.on_gpu() {
-            self.engine.note("the Cholesky factorisation ran on the host".into());
+            let method = if algorithm == Algorithm::Cholesky { "Cholesky factorisation" } else { "Kalman filter" };
+            self.engine.note(format!("the {method} ran on the host"));
         }
-        let report = self.report(Algorithm::Cholesky, Precision::F64, stop);
+        let report = self.report(algorithm, Precision::F64, stop);
         Ok(Report { passes: 1.0, residual, tolerance, estimated_gap: gap.is_finite().then_some(gap), ..report })
     }
 }

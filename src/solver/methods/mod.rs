@@ -4,6 +4,7 @@ pub(super) mod block;
 pub(super) mod cg;
 pub(super) mod dense;
 pub(super) mod sdd;
+pub(super) mod state_space;
 
 use ndarray::Array1;
 

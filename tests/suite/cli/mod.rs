@@ -7,6 +7,7 @@ mod distributed;
 #[cfg(target_os = "linux")]
 mod durability;
 mod files;
+mod forecasts;
 mod formats;
 mod grids;
 mod kernels;

@@ -1,0 +1,45 @@
+// The factor e^(−γτ) (cos ωτ + γ/ω sin ωτ), with γ in coordinate SHAPE and ω in the next. A negative ω is imaginary.
+// kernel/temporal.rs has the same formulas.
+
+fn arguments_F(x: u32, s: u32) -> Square {
+    return differences(x, s, FIRST_F);
+}
+
+fn cosine_F(turns: quad) -> quad {
+    let part = fraction(turns);
+    return cos_series(part * part);
+}
+
+// The decay times cos ωτ, and times sinc ωτ.
+fn waves_F(lag: quad, s: u32) -> array<quad, 2> {
+    let damping = shared_by_all(s, SHAPE_F);
+    let frequency = shared_by_all(s, SHAPE_F + 1u);
+    let angle = abs(frequency) * lag;
+    let fade = decay(min(damping * lag, quad(100.0)), 1.0);
+    let slow = 0.5 * decay(min(39.47841760435743 / (damping + abs(frequency)) * lag, quad(100.0)), 1.0);
+    let ratio = decay(min(angle, quad(50.0)), 2.0);
+    let turns = angle * 0.15915494309189535;
+    let rings = frequency > 0.0;
+    let even = select(slow * (1.0 + ratio), fade * cosine_F(turns), rings);
+    let odd = select(slow * (1.0 - ratio), fade * cosine_F(turns - 0.25), rings);
+    let q = min(angle, quad(1.0)) * min(angle, quad(1.0)) * sign(frequency);
+    let series = 1.0 - q / 6.0 * (1.0 - q / 20.0 * (1.0 - q / 42.0 * (1.0 - q / 72.0 * (1.0 - q / 110.0))));
+    return array<quad, 2>(even, select(odd / max(angle, quad(0.25)), fade * series, angle < quad(0.3)));
+}
+
+fn value_F(lag: quad, s: u32) -> quad {
+    let both = waves_F(lag, s);
+    return both[0] + shared_by_all(s, SHAPE_F) * lag * both[1];
+}
+
+fn values_F(steps: Square, x: u32, s: u32) -> Square {
+    var out: Square;
+    out[$] = value_F(abs(steps[$]), s); //# each 4
+    return out;
+}
+
+fn gradients_F(steps: Square, x: u32, s: u32, k: u32) -> Square {
+    var out: Square;
+    out[$] = -39.47841760435743 * waves_F(abs(steps[$]), s)[1] * steps[$]; //# each 4
+    return out;
+}

@@ -1,0 +1,150 @@
+//! The forecast of one series: its scale, its seasons, its model, and the way back to its own unit.
+
+use ndarray::{Array1, Array2};
+
+use super::grid::{Season, Step};
+use super::inference::Inference;
+use super::recipe::{Component, Recipe, knob};
+use super::regressors::Regressors;
+use super::times::Time;
+use crate::learn::cycles_of;
+use crate::likelihood::{normal_cdf, normal_quantile};
+
+/// Without a season, the priors count time in this many steps, or in years of the calendar.
+const PLAIN_CYCLE: f64 = 12.0;
+
+/// The distribution of each future value: normal, or the square of a normal that is cut off at zero.
+#[derive(Clone, Debug)]
+pub(super) struct Marginals {
+    mean: Array1<f64>,
+    std: Array1<f64>,
+    pub is_root: bool,
+}
+
+impl Marginals {
+    fn value(&self, latent: f64) -> f64 {
+        if self.is_root { latent.max(0.0).powi(2) } else { latent }
+    }
+
+    pub fn quantile(&self, probability: f64) -> Array1<f64> {
+        (&self.mean + normal_quantile(probability) * &self.std).mapv(|latent| self.value(latent))
+    }
+
+    /// The mean and the std of the values.
+    pub fn moments(&self) -> (Array1<f64>, Array1<f64>) {
+        let of = |(&mean, &std): (&f64, &f64)| {
+            let z = mean / std;
+            if !self.is_root {
+                return (mean, std);
+            } else if z > 8.0 || std == 0.0 {
+                return (mean * mean + std * std, std * (4.0 * mean * mean + 2.0 * std * std).sqrt());
+            }
+            let (above, density) = (normal_cdf(z), (-0.5 * z * z).exp() / std::f64::consts::TAU.sqrt());
+            let second = ((z * z + 1.0) * above + z * density).max(0.0);
+            let fourth = (z.powi(4) + 6.0 * z * z + 3.0) * above + (z * z + 5.0) * z * density;
+            (std * std * second, std * std * (fourth - second * second).max(0.0).sqrt())
+        };
+        let (mean, std): (Vec<f64>, Vec<f64>) = self.mean.iter().zip(&self.std).map(of).unzip();
+        (mean.into(), std.into())
+    }
+}
+
+/// A series' rows with values, and then its future ones.
+pub(super) struct Problem<'a> {
+    pub step: Step,
+    pub times: &'a [Time],
+    pub values: &'a [f64],
+    pub features: &'a Array2<f64>,
+}
+
+pub(super) struct Outcome {
+    pub marginals: Marginals,
+    pub seasons: Vec<Season>,
+    /// At every row, on the latent scale, if they were asked for.
+    pub components: Vec<(Component, Array1<f64>)>,
+}
+
+/// The absolute change of each value from the one a `lag` before, where there is one.
+pub(super) fn changes<'a>(positions: &'a [f64], values: &'a [f64], lag: f64) -> impl Iterator<Item = f64> + 'a {
+    positions.iter().zip(values).filter_map(move |(position, value)| {
+        let earlier = positions.partition_point(|&other| other <= position - lag - 0.5);
+        (positions[earlier] < position - lag + 0.5).then(|| (value - values[earlier]).abs())
+    })
+}
+
+/// The mean of some changes, if there are three or more and it is not zero.
+pub(super) fn usual(changes: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = changes.fold((0.0, 0), |(sum, count), change| (sum + change, count + 1));
+    (count >= 3 && sum > 0.0).then(|| sum / f64::from(count))
+}
+
+impl Problem<'_> {
+    /// The calendar's seasons or, where it has none to offer, the clearest cycle of the values.
+    fn seasons(&self, positions: &[f64], latent: &[f64]) -> Vec<Season> {
+        let mut seasons = self.step.seasons(self.times[0], self.times[latent.len() - 1]);
+        if seasons.is_empty() && matches!(self.step, Step::Number(_) | Step::Elapsed(_)) {
+            let positions = &positions[..latent.len()];
+            let found = cycles_of(ndarray::aview1(positions), latent, false, [2.0, f64::INFINITY], 0);
+            seasons.extend(found.iter().find(|cycle| cycle.is_clear).map(|cycle| {
+                // A peak is placed to within a small part of one cycle in the span.
+                let doubt = 0.25 * cycle.period.powi(2) / (positions[positions.len() - 1] - positions[0]);
+                let is_whole = (cycle.period - cycle.period.round()).abs() < doubt;
+                Season { name: "cycle", steps: if is_whole { cycle.period.round() } else { cycle.period } }
+            }));
+        }
+        seasons
+    }
+
+    pub fn solve(&self, wants_components: bool) -> Result<Outcome, String> {
+        let Self { step, times, values, features } = *self;
+        let n = values.len();
+        let is_root = values.iter().all(|&value| value >= 0.0) && knob("ROOT", 1.0) > 0.0;
+        let latent = Vec::from_iter(values.iter().map(|&value| if is_root { value.sqrt() } else { value }));
+        let positions = Vec::from_iter(times.iter().map(|&time| step.position(time)));
+        let clock = Vec::from_iter(times.iter().map(|&time| step.on_clock(time)));
+        let seasons = self.seasons(&positions, &latent);
+        let plain = match step {
+            Step::Months(..) => knob("YEARLY", 1.0),
+            Step::Number(1.0) if (1000.0..3000.0).contains(&times[0].instant) => knob("YEARLY", 1.0),
+            Step::Days(7..) => crate::calendar::YEAR / step.length(),
+            _ => PLAIN_CYCLE,
+        };
+        let cycle = seasons.last().map_or(plain, |season| season.steps).max(1.0);
+
+        let centre = latent.iter().map(|value| value / n as f64).sum::<f64>();
+        let lag = if seasons.iter().any(|season| season.name == "week") && cycle > 300.0 {
+            (cycle / (7.0 / step.length())).round() * 7.0 / step.length()
+        } else {
+            cycle.round()
+        };
+        let neighbours = latent.windows(2).map(|pair| (pair[1] - pair[0]).abs() * cycle.min(PLAIN_CYCLE).sqrt());
+        // Values that never change leave only their size to go by, and less of it the more there are.
+        let of_size = centre.abs().max(f64::from(centre == 0.0)) * 0.1 / (n * n) as f64;
+        let scale = usual(changes(&positions[..n], &latent, lag)).filter(|&scale| scale > 1e-9 * centre.abs());
+        let scale = scale.or_else(|| usual(neighbours.clone())).unwrap_or(neighbours.fold(of_size, f64::max));
+        let targets = Vec::from_iter(latent.iter().map(|value| (value - centre) / scale));
+
+        let Regressors { groups, day_types } = Regressors::new(step, times, features, &targets);
+        let recipe = Recipe::new([&positions, &clock], (&seasons, cycle), &groups, day_types.view());
+        let states = recipe.at(&[]).0.model.states;
+        if states > crate::state_space::MOST_STATES {
+            return Err(format!(
+                "its features and seasons need {states} states, which is too many; give fewer features, or fewer levels"
+            ));
+        }
+        let unfit = "its values or features span more than f64 can hold; rescale them, and look for outliers";
+        let inference = Inference::new(&recipe, &targets).ok_or(unfit)?;
+        let (mean, variance) = inference.forecast();
+        // Few rows can be fitted by a model that the future then leaves. This widening is empirical.
+        let std = variance.sqrt() * (1.0 + knob("WIDEN", 10.0) / n.max(10) as f64) * scale;
+        let marginals = Marginals { mean: mean * scale + centre, std, is_root };
+        if !marginals.moments().1.iter().all(|std| std.is_finite()) {
+            return Err(unfit.into());
+        }
+        let in_units = |(component, share): (Component, Array1<f64>)| {
+            (component, share * scale + if component == Component::Trend { centre } else { 0.0 })
+        };
+        let components = if wants_components { inference.components() } else { Vec::new() };
+        Ok(Outcome { marginals, seasons, components: components.into_iter().map(in_units).collect() })
+    }
+}

@@ -1,0 +1,154 @@
+//! A kernel's structure as a state-space model on its embedded points, and a gradient as one in its hyperparameters.
+
+use std::f64::consts::TAU;
+use std::fmt;
+
+use ndarray::ArrayRef2;
+
+use super::{Factor, Filter, Gradient, Sequence, StateSpace, spectrum};
+use crate::kernel::{Embedding, Family, Role, Structure};
+use crate::points::Points;
+
+/// A row costs the square of this in work, and a sixty-fourth of that in memory.
+pub(crate) const MOST_STATES: usize = 512;
+
+/// Why a kernel has no state-space form. It prints as the end of a sentence about the solver.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    Family(Family),
+    SeveralInputs,
+    TooManyStates,
+    EarlyRows,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Family(family) => {
+                write!(f, "takes Matérn, periodic, sho, walk and linear leaves, and not {}", family.name())
+            }
+            Self::SeveralInputs => f.write_str("needs all Matérn, sho and walk leaves to be on one number or date"),
+            Self::TooManyStates => write!(f, "takes {MOST_STATES} states, and these seasons or products need more"),
+            Self::EarlyRows => f.write_str("takes no rows from before the start of a walk"),
+        }
+    }
+}
+
+/// Whether a leaf depends on the order of the rows.
+fn is_ordered(family: Family) -> bool {
+    matches!(family, Family::Stationary(_) | Family::Oscillator | Family::Walk)
+}
+
+/// The input that the first ordered leaf reads.
+pub(crate) fn time_input(structure: &Structure) -> Option<usize> {
+    let part = structure.parts.iter().find(|part| is_ordered(part.family))?;
+    structure.coordinates.get(part.reals.start).map(|coordinate| coordinate.0)
+}
+
+/// What keeps this structure from a state-space form, whatever its values and its rows.
+fn obstacle(structure: &Structure) -> Option<Obstacle> {
+    let has_form = |family: Family| match family {
+        Family::Stationary(profile) => profile.freedom().is_some(),
+        Family::Periodic | Family::Oscillator | Family::Walk | Family::Linear => true,
+        Family::Similarity(_) | Family::Rational | Family::Categorical => false,
+    };
+    if let Some(part) = structure.parts.iter().find(|part| !has_form(part.family)) {
+        return Some(Obstacle::Family(part.family));
+    }
+    let ordered = Vec::from_iter(structure.parts.iter().filter(|part| is_ordered(part.family)));
+    let input = |at: usize| structure.coordinates[ordered[at].reals.start].0;
+    let is_one = structure.levels.is_empty()
+        && !structure.node.has_warp()
+        && (0..ordered.len()).all(|at| ordered[at].reals.len() == 1 && input(at) == input(0))
+        && (ordered.is_empty() || input(0) < structure.inputs.len());
+    (!is_one).then_some(Obstacle::SeveralInputs)
+}
+
+/// Whether it has a state-space form, unless its seasons are very sharp.
+pub(crate) fn has_state_space(structure: &Structure) -> bool {
+    obstacle(structure).is_none()
+}
+
+impl StateSpace {
+    /// The covariance of this embedding's points. Its factors are the kernel's leaves, and its terms the structure's.
+    pub fn of(embedding: &Embedding) -> Result<Self, Obstacle> {
+        let (structure, values) = (&*embedding.structure, &embedding.values);
+        obstacle(structure).map_or(Ok(()), Err)?;
+        let time = structure.parts.iter().find(|part| is_ordered(part.family)).map(|part| part.reals.start);
+        let divisor = |coordinate: usize| embedding.divisor(structure.coordinates[coordinate].1);
+        let factors = structure.parts.iter().map(|part| {
+            let coordinate = part.reals.start;
+            let scale = || divisor(coordinate) / time.map_or(1.0, divisor);
+            match part.family {
+                Family::Stationary(profile) => Factor::matern(profile.freedom().unwrap_or(0).div_ceil(2), scale()),
+                Family::Oscillator => Factor::oscillator(scale(), values[part.all.start + 1]),
+                Family::Periodic => {
+                    let radius = divisor(coordinate);
+                    Factor::Harmonics { coordinate, radius, first: 0, harmonics: spectrum(radius) }
+                }
+                Family::Walk => Factor::Walk { coordinate, offset: 0.0 },
+                _ => Factor::Linear(part.reals.clone()),
+            }
+        });
+        let weights = if structure.is_simple { vec![1.0] } else { structure.weights(values) };
+        let total: f64 = weights.iter().sum();
+        let terms = Vec::from_iter(weights.iter().map(|weight| weight / total).zip(structure.terms.iter().cloned()));
+        Self::new(time, factors.collect(), &terms, MOST_STATES).ok_or(Obstacle::TooManyStates)
+    }
+
+    /// This model plus the dot product of some further coordinates.
+    pub fn plus_linear(&self, coordinates: std::ops::Range<usize>) -> Self {
+        let terms = self.terms.iter().map(|term| (term.weight, [&term.dynamic[..], &term.fixed].concat()));
+        let terms = Vec::from_iter(terms.chain([(1.0, vec![self.factors.len()])]));
+        let factors = [&self.factors[..], &[Factor::Linear(coordinates)]].concat();
+        Self::new(self.time, factors, &terms, usize::MAX).expect("no limit on the states")
+    }
+
+    /// Whether it is the covariance of these points with each other.
+    pub fn suits(&self, points: &Points) -> Result<(), Obstacle> {
+        let is_early = |factor: &Factor| match *factor {
+            Factor::Walk { coordinate, .. } => points.coordinates.column(coordinate).iter().any(|&since| since < 0.0),
+            _ => false,
+        };
+        if self.factors.iter().any(is_early) { Err(Obstacle::EarlyRows) } else { Ok(()) }
+    }
+}
+
+impl Sequence {
+    pub fn of(embedding: &Embedding, points: Points) -> Result<Self, Obstacle> {
+        let model = StateSpace::of(embedding)?;
+        model.suits(&points).map(|()| Self::new(model, points.coordinates))
+    }
+}
+
+impl Filter {
+    /// [`Filter::gradient`] in the logarithm of each hyperparameter of this embedding and then of the signal variance,
+    /// and in each row's λ. `x` has the rows' inputs. A period that `is_wanted` denies gets zero.
+    pub fn gradient_in(
+        &self,
+        (embedding, x): (&Embedding, &ArrayRef2<f64>),
+        alphas: &ArrayRef2<f64>,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> (Vec<f64>, Vec<f64>) {
+        let structure = &*embedding.structure;
+        let all = || structure.hyperparameters.iter().enumerate();
+        let is_season = |leaf: usize| structure.parts[leaf].family == Family::Periodic;
+        let periods =
+            all().filter(|(at, of)| matches!(of.role, Role::Period(_)) && is_season(of.leaf) && is_wanted(*at));
+        let phased = Vec::from_iter(periods.map(|(_, of)| of.leaf));
+        let Gradient { weights, scales, shapes, phases, noise } = self.gradient(alphas, &phased);
+        let of = |(at, of): (usize, &crate::kernel::Hyperparameter)| match of.role {
+            Role::Period(k) if is_season(of.leaf) => phased.binary_search(&of.leaf).map_or(0.0, |place| {
+                let turns = |&time: &f64| (time - embedding.centre[k]) / embedding.values[at];
+                let times = x.column(k).mapv(|time| structure.inputs.wall_clock(k, time));
+                -TAU * times.iter().map(turns).zip(&phases[place]).map(|(turns, of)| turns * of).sum::<f64>()
+            }),
+            Role::Variance => {
+                structure.terms.iter().zip(&weights).filter(|pair| pair.0.contains(&of.leaf)).map(|pair| pair.1).sum()
+            }
+            Role::Width | Role::Quality => shapes[of.leaf],
+            _ => scales[of.leaf],
+        };
+        (all().map(of).chain([weights.iter().sum()]).collect(), noise)
+    }
+}
