@@ -38,6 +38,8 @@ pub(crate) enum Note<'a> {
     Item(&'static str, &'a str),
     /// The kernel with this expression.
     Kernel(&'a str),
+    /// The command, function or type that forecasts.
+    Forecast,
 }
 
 fn camel_case(name: &str) -> String {
@@ -56,6 +58,9 @@ impl fmt::Display for Note<'_> {
                 write!(f, "--kernel {text}")
             }
             (CommandLine, Self::Kernel(text)) => write!(f, "--kernel '{}'", text.replace('\'', r"'\''")),
+            (CommandLine, Self::Forecast) => f.write_str("`dualgp forecast`"),
+            (Python, Self::Forecast) => f.write_str("`dualgp.forecast`"),
+            (Rust, Self::Forecast) => f.write_str("`Forecaster`"),
             (Python, Self::Kernel(text)) => write!(f, "`kernel={text:?}`"),
             (Rust, Self::Kernel(text)) => write!(f, "`Gp::new({text:?}.parse()?)`"),
             (Rust, Self::Choice("extra_noise_variance", _)) => f.write_str("`with_extra_noise_variance_bounds`"),

@@ -47,7 +47,7 @@ def classics(path: str, season: str, horizon: str) -> None:
 
 
 def prophet(path: str, zone: str) -> None:
-    """The file has a time, a value that is empty in the future, and any features. Its seasons follow the zone's clock."""
+    """The file has a time, a value that is empty in the future, and any features. Seasons follow the zone."""
     from prophet import Prophet
 
     logging.disable(logging.WARNING)

@@ -13,7 +13,8 @@ from sklearn.utils import column_or_1d
 
 from ._options import Floats, floats
 
-# f64; days with whether they have a zone; f32; or distinct texts, each row's place among them, and whether they are a category.
+# f64; days with whether they have a zone; f32; or distinct texts, each row's place among them, and whether they are
+# a category.
 Values = Floats | tuple[Floats, bool] | NDArray[np.float32] | tuple[list[str], NDArray[np.uint32], bool]
 # Each column with its name, and whether the names are the user's.
 Frame = tuple[list[tuple[str, Values]], bool]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -45,20 +46,23 @@ class LogLikelihood:
     def __init__(
         self, kernel: str | Kernel, X: Any, *, noise_variance: ArrayLike | None = None, **parameters: Any
     ) -> None:
+        self._arguments = {"kernel": kernel, "X": deepcopy(X), "noise_variance": deepcopy(noise_variance), **parameters}
         if not is_frame(X) and np.ndim(X) == 1:
             X = X.to_frame() if isinstance(getattr(X, "name", None), str) else np.asanyarray(X)[:, None]
-        is_shared = np.ndim(noise_variance) == 0 and not any(name.startswith("extra_noise") for name in parameters)
-        given = Parameters(kernel, **parameters).get_params() | {"noise_variance": noise_variance if is_shared else None}
-        self._arguments = options(given, None if is_shared else per_row(noise_variance, len(X))), frame(X)
-        self._core = _core.LogLikelihood(*self._arguments)
+        given = Parameters(kernel, **parameters).get_params()
+        has_extra = given["extra_noise_variance"] is not None or given["extra_noise_variance_bounds"] is not None
+        if noise_variance is not None and np.ndim(noise_variance) == 0 and not has_extra:
+            given["noise_variance"], noise_variance = noise_variance, None
+        self._core = _core.LogLikelihood(options(given, per_row(noise_variance, len(X))), frame(X))
         self.names: list[str] = self._core.names()
         self.is_exact: bool | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_core"}
+        """A pickle holds the arguments alone, which every later release takes."""
+        return self._arguments
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _core=_core.LogLikelihood(*state["_arguments"]))
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        vars(self).update(vars(LogLikelihood(**arguments)))
 
     def _evaluate(self, hyperparameters: Values, y: ArrayLike, gradient: bool) -> tuple[float, Floats, Floats]:
         if isinstance(hyperparameters, Mapping):
@@ -70,7 +74,9 @@ class LogLikelihood:
             raise ValueError(f"y has the shape {targets.shape}; give one value for each row")
         value, is_exact, *gradients = self._core.evaluate(floats(hyperparameters).ravel().tolist(), targets, gradient)
         if not is_exact and self.is_exact is not False:
-            text = "this log likelihood is Vecchia's estimate; for the exact one, at a cubic cost, pass solver='cholesky'"
+            text = (
+                "this log likelihood is Vecchia's estimate; for the exact one, at a cubic cost, pass solver='cholesky'"
+            )
             warnings.warn(text, RuntimeWarning, stacklevel=3)
         self.is_exact = is_exact if np.isfinite(value) else self.is_exact
         return value, gradients[0], gradients[1]

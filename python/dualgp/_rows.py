@@ -70,7 +70,9 @@ def is_table(estimator: Estimator, X: Any, y: Any) -> bool:
     """Whether training data needs a schema. Fingerprints do not, and so stay bytes."""
     if estimator.drop_missing or has_gaps(X) or has_gaps(y) or is_messy(X):
         return True
-    if any(option is not None for option in (estimator.categorical, estimator.log, estimator.missing, estimator.time_zone)):
+    if any(
+        option is not None for option in (estimator.categorical, estimator.log, estimator.missing, estimator.time_zone)
+    ):
         return True
     return kinds(X) != {"count"} if is_frame(X) else "time" in kinds(X)
 

@@ -128,7 +128,7 @@ def sho(*columns: Column, period: Value = None, quality: Value = None, variance:
 
 
 def walk(*columns: Column, variance: Value = None) -> Kernel:
-    """variance · min(t, t′), on one column, with t counted from the first row."""
+    """variance · the earlier of two times, on one column, counted from the first row."""
     return _leaf("walk", columns, variance=variance)
 
 

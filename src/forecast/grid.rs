@@ -55,10 +55,11 @@ fn usual_gap(values: impl Iterator<Item = f64> + Clone) -> Option<f64> {
     let mut gaps = Vec::from_iter(values.clone().zip(values.skip(1)).map(|(a, b)| b - a).filter(|&gap| gap > 0.0));
     gaps.sort_by(f64::total_cmp);
     let least = *gaps.get(gaps.len() / 10)?;
-    let is_multiple = |gap: &&f64| (*gap / least - (*gap / least).round()).abs() < 0.05;
-    let is_even = 10 * gaps.iter().filter(is_multiple).count() >= 8 * gaps.len();
-    let singles = Vec::from_iter(gaps.iter().copied().filter(|gap| (gap / least - 1.0).abs() < 0.05));
-    Some(if is_even { singles.iter().sum::<f64>() / singles.len() as f64 } else { median(gaps) })
+    // Times may be rounded, so single steps differ a little, and their mean is the step.
+    let singles = Vec::from_iter(gaps.iter().copied().filter(|gap| (gap / least - 1.0).abs() < 0.2));
+    let step = singles.iter().sum::<f64>() / singles.len() as f64;
+    let is_multiple = |gap: &&f64| (*gap / step - (*gap / step).round()).abs() < 0.15;
+    Some(if 10 * gaps.iter().filter(is_multiple).count() >= 8 * gaps.len() { step } else { median(gaps) })
 }
 
 /// The day of the week, from 0 for Monday.
@@ -133,9 +134,12 @@ impl Step {
         let span = last.instant - first.instant;
         let calendar: &[(&str, f64)] = match self {
             Self::Number(step) => {
-                let steps = step.recip().round();
-                let is_in_years = (1000.0..3000.0).contains(&first.instant) && (steps * step - 1.0).abs() < 0.02;
-                return Vec::from_iter((is_in_years && steps > 1.0).then_some(Season { name: "year", steps }));
+                // Decimal years are often rounded, and a week is no whole part of a year.
+                let is_whole = (step.recip().round() * step - 1.0).abs() < 2e-3;
+                let steps = if is_whole { step.recip().round() } else { step.recip() };
+                let is_in_years = (1000.0..3000.0).contains(&first.instant)
+                    && [2.0, 4.0, 12.0, 52.0, YEAR].iter().any(|usual| (steps / usual - 1.0).abs() < 0.01);
+                return Vec::from_iter((is_in_years).then_some(Season { name: "year", steps }));
             }
             Self::Elapsed(_) | Self::Days(_) | Self::Months(..) => &[("day", 1.0), ("week", 7.0), ("year", YEAR)],
         };

@@ -7,15 +7,15 @@
 use ndarray::{Array1, Array2, Axis, concatenate, s};
 use rayon::prelude::*;
 
-use super::recipe::{Component, Recipe, knob};
+use super::recipe::{Component, Recipe};
 use crate::dense::Cholesky;
 use crate::random::{Stream, subset};
 use crate::state_space::{Filter, Sequence, log_determinant};
 
 /// The noise variance of a future row, which so tells nothing.
 const UNSEEN: f64 = 1e30;
-/// Hyperparameters are learned from the latest of this many rows, and from half as many earlier ones.
-const LEARNED_ROWS: usize = 4000;
+/// Hyperparameters are learned from the latest of this many rows, and from as many earlier ones.
+const LEARNED_ROWS: usize = 2000;
 const MOST_STEPS: usize = 30;
 /// In prior stds: the step of a difference, the longest step of a search, and the farthest that it goes.
 const DIFFERENCE: f64 = 1e-3;
@@ -75,7 +75,7 @@ fn learn(recipe: &Recipe, sequence: &Sequence, targets: &[f64], count: usize) ->
         let mut direction = gradient.clone().insert_axis(Axis(1));
         factor.solve(&mut direction);
         let direction = direction.remove_axis(Axis(1));
-        let is_near = gradient.dot(&direction) < knob("GAIN", 0.1) * (1.0 + 1e-3 * targets.len() as f64);
+        let is_near = gradient.dot(&direction) < 0.5 + 1e-3 * targets.len() as f64;
         let longest = direction.fold(LONGEST_STEP, |most, change| most.max(change.abs()));
         let before = loss(&normals, &best);
         let better = [1.0, 0.4, 0.1].into_iter().find_map(|share| {
@@ -96,10 +96,10 @@ impl<'a> Inference<'a> {
     pub fn new(recipe: &'a Recipe, targets: &'a [f64]) -> Option<Self> {
         let (candidate, count) = recipe.at(&[]);
         let sequence = Sequence::new(candidate.model.clone(), recipe.coordinates.clone());
-        let earlier = targets.len().saturating_sub(knob("ROWS", LEARNED_ROWS as f64) as usize);
+        let earlier = targets.len().saturating_sub(LEARNED_ROWS);
         let mut rows = Vec::from_iter(earlier..targets.len());
         if earlier > 0 {
-            let some = subset(&mut Stream::Learning.generator(0, 0), earlier, earlier.min(LEARNED_ROWS / 2));
+            let some = subset(&mut Stream::Learning.generator(0, 0), earlier, earlier.min(LEARNED_ROWS));
             rows.extend(some.into_iter().map(|row| row as usize));
             rows.sort_unstable();
         }
@@ -117,16 +117,17 @@ impl<'a> Inference<'a> {
         let mut points = Vec::from_iter(self.axes.rows().into_iter().flat_map(both));
         points.extend(points.is_empty().then(|| self.mode.clone()));
         let future = s![self.targets.len()..];
-        let found = Vec::from_iter(points.iter().map(|normals| {
+        let of_point = |normals: &Array1<f64>| {
             let Innovations { errors, variances } = innovations(self.recipe, &self.sequence, self.targets, normals);
             (-&errors.slice(future), variances.slice(future).to_owned())
-        }));
-        let average = |of: &dyn Fn(&(Array1<f64>, Array1<f64>)) -> Array1<f64>| {
-            found.iter().map(of).reduce(|sum, part| sum + part).expect("one point at least") / found.len() as f64
         };
-        let mean = average(&|part| part.0.clone());
-        let variance = average(&|part| (&part.0 - &mean).pow2() + &part.1);
-        (mean, variance)
+        let (means, variances): (Vec<_>, Vec<_>) = points.iter().map(of_point).unzip();
+        let average = |all: Vec<Array1<f64>>| {
+            all.into_iter().reduce(|sum, part| sum + part).expect("one point at least") / points.len() as f64
+        };
+        let mean = average(means.clone());
+        let spread = average(means.into_iter().map(|of_point| (of_point - &mean).pow2()).collect());
+        (mean, average(variances) + spread)
     }
 
     /// Each component's share of the mean at every row, at the mode.

@@ -4,9 +4,10 @@ use ndarray::{Array1, Array2};
 
 use super::grid::{Season, Step};
 use super::inference::Inference;
-use super::recipe::{Component, Recipe, knob};
+use super::recipe::{Component, Recipe};
 use super::regressors::Regressors;
 use super::times::Time;
+use crate::calendar::YEAR;
 use crate::learn::cycles_of;
 use crate::likelihood::{normal_cdf, normal_quantile};
 
@@ -78,50 +79,58 @@ pub(super) fn usual(changes: impl Iterator<Item = f64>) -> Option<f64> {
     (count >= 3 && sum > 0.0).then(|| sum / f64::from(count))
 }
 
+/// The mean of some values, and their usual change over a `lag`. Without enough such changes, those between neighbours
+/// stand in, as a random walk's would.
+fn standardisation(positions: &[f64], values: &[f64], lag: f64) -> (f64, f64) {
+    let n = values.len() as f64;
+    let centre = values.iter().map(|value| value / n).sum::<f64>();
+    let neighbours = values.windows(2).map(|pair| (pair[1] - pair[0]).abs() * lag.min(PLAIN_CYCLE).sqrt());
+    // Values that never change leave only their size to go by, and less of it the more there are.
+    let of_size = 0.1 * centre.abs().max(f64::from(centre == 0.0)) / (n * n);
+    let seasonal = usual(changes(positions, values, lag)).filter(|&scale| scale > 1e-9 * centre.abs());
+    (centre, seasonal.or_else(|| usual(neighbours.clone())).unwrap_or(neighbours.fold(of_size, f64::max)))
+}
+
 impl Problem<'_> {
-    /// The calendar's seasons or, where it has none to offer, the clearest cycle of the values.
+    /// The calendar's seasons or, where it has none to offer, the two clearest cycles of the values.
     fn seasons(&self, positions: &[f64], latent: &[f64]) -> Vec<Season> {
         let mut seasons = self.step.seasons(self.times[0], self.times[latent.len() - 1]);
         if seasons.is_empty() && matches!(self.step, Step::Number(_) | Step::Elapsed(_)) {
             let positions = &positions[..latent.len()];
             let found = cycles_of(ndarray::aview1(positions), latent, false, [2.0, f64::INFINITY], 0);
-            seasons.extend(found.iter().find(|cycle| cycle.is_clear).map(|cycle| {
+            seasons.extend(found.iter().filter(|cycle| cycle.is_clear).take(2).map(|cycle| {
                 // A peak is placed to within a small part of one cycle in the span.
                 let doubt = 0.25 * cycle.period.powi(2) / (positions[positions.len() - 1] - positions[0]);
                 let is_whole = (cycle.period - cycle.period.round()).abs() < doubt;
                 Season { name: "cycle", steps: if is_whole { cycle.period.round() } else { cycle.period } }
             }));
+            seasons.sort_by(|a, b| a.steps.total_cmp(&b.steps));
         }
         seasons
+    }
+
+    /// The steps that the priors count time in.
+    fn cycle(&self, seasons: &[Season]) -> f64 {
+        let plain = match self.step {
+            Step::Number(1.0) if (1000.0..3000.0).contains(&self.times[0].instant) => 1.0,
+            Step::Months(..) | Step::Days(7..) => YEAR / self.step.length(),
+            Step::Number(_) | Step::Elapsed(_) | Step::Days(_) => PLAIN_CYCLE,
+        };
+        seasons.last().map_or(plain, |season| season.steps).max(1.0)
     }
 
     pub fn solve(&self, wants_components: bool) -> Result<Outcome, String> {
         let Self { step, times, values, features } = *self;
         let n = values.len();
-        let is_root = values.iter().all(|&value| value >= 0.0) && knob("ROOT", 1.0) > 0.0;
+        let is_root = values.iter().all(|&value| value >= 0.0);
         let latent = Vec::from_iter(values.iter().map(|&value| if is_root { value.sqrt() } else { value }));
         let positions = Vec::from_iter(times.iter().map(|&time| step.position(time)));
         let clock = Vec::from_iter(times.iter().map(|&time| step.on_clock(time)));
         let seasons = self.seasons(&positions, &latent);
-        let plain = match step {
-            Step::Months(..) => knob("YEARLY", 1.0),
-            Step::Number(1.0) if (1000.0..3000.0).contains(&times[0].instant) => knob("YEARLY", 1.0),
-            Step::Days(7..) => crate::calendar::YEAR / step.length(),
-            _ => PLAIN_CYCLE,
-        };
-        let cycle = seasons.last().map_or(plain, |season| season.steps).max(1.0);
-
-        let centre = latent.iter().map(|value| value / n as f64).sum::<f64>();
-        let lag = if seasons.iter().any(|season| season.name == "week") && cycle > 300.0 {
-            (cycle / (7.0 / step.length())).round() * 7.0 / step.length()
-        } else {
-            cycle.round()
-        };
-        let neighbours = latent.windows(2).map(|pair| (pair[1] - pair[0]).abs() * cycle.min(PLAIN_CYCLE).sqrt());
-        // Values that never change leave only their size to go by, and less of it the more there are.
-        let of_size = centre.abs().max(f64::from(centre == 0.0)) * 0.1 / (n * n) as f64;
-        let scale = usual(changes(&positions[..n], &latent, lag)).filter(|&scale| scale > 1e-9 * centre.abs());
-        let scale = scale.or_else(|| usual(neighbours.clone())).unwrap_or(neighbours.fold(of_size, f64::max));
+        let cycle = self.cycle(&seasons);
+        // A year is compared over whole weeks, where those are a season too.
+        let unit = seasons.iter().find(|season| season.name == "week").map_or(1.0, |week| week.steps);
+        let (centre, scale) = standardisation(&positions[..n], &latent, (cycle / unit).round() * unit);
         let targets = Vec::from_iter(latent.iter().map(|value| (value - centre) / scale));
 
         let Regressors { groups, day_types } = Regressors::new(step, times, features, &targets);
@@ -136,7 +145,7 @@ impl Problem<'_> {
         let inference = Inference::new(&recipe, &targets).ok_or(unfit)?;
         let (mean, variance) = inference.forecast();
         // Few rows can be fitted by a model that the future then leaves. This widening is empirical.
-        let std = variance.sqrt() * (1.0 + knob("WIDEN", 10.0) / n.max(10) as f64) * scale;
+        let std = variance.sqrt() * (1.0 + 10.0 / n.max(10) as f64) * scale;
         let marginals = Marginals { mean: mean * scale + centre, std, is_root };
         if !marginals.moments().1.iter().all(|std| std.is_finite()) {
             return Err(unfit.into());

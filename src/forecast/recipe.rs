@@ -11,13 +11,6 @@ use ndarray::{Array2, ArrayView2};
 use super::grid::Season;
 use crate::state_space::{Factor, Harmonic, StateSpace, spectrum};
 
-pub(super) fn knob(name: &str, default: f64) -> f64 {
-    static ALL: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect()
-    });
-    ALL.iter().find(|pair| pair.0 == name).map_or(default, |pair| pair.1)
-}
-
 /// The level's variance, which is wide enough to be flat, and the slope's.
 const LEVEL: f64 = 1e4;
 const SLOPE: f64 = 0.25;
@@ -108,7 +101,7 @@ impl Recipe {
         let mut flat = Vec::with_capacity(positions.len() * width);
         for (row, (position, clock)) in positions.iter().zip(clock).enumerate() {
             let time = (position - positions[0]) / cycle;
-            flat.extend([time, LEVEL.sqrt(), knob("SLOPE", SLOPE).sqrt() * time]);
+            flat.extend([time, LEVEL.sqrt(), SLOPE.sqrt() * time]);
             let phases = seasons.iter().map(|season| (TAU * (clock / season.steps).fract()).sin_cos());
             flat.extend(phases.flat_map(|(sin, cos)| [cos, sin]));
             groups.iter().for_each(|group| flat.extend(group.row(row)));
@@ -116,6 +109,42 @@ impl Recipe {
         }
         let coordinates = Array2::from_shape_vec((positions.len(), width), flat).expect("whole rows");
         Self { coordinates, seasons: seasons.into(), cycle, regressors: places, day_types: of_day_types }
+    }
+
+    /// The harmonics of the season of this rank. They cost the square of their number, so a longer season has only
+    /// enough for what the shorter ones cannot show.
+    fn most_harmonics(&self, rank: usize) -> usize {
+        match (self.seasons[0].name, self.seasons[rank].name) {
+            ("day", "day") => 16,
+            ("day", "week") => 10,
+            ("day", _) => 4,
+            _ if rank == 0 => 26,
+            _ => 20,
+        }
+    }
+
+    /// Adds a season, whose shape drifts as a random walk. The shortest of several also changes in other ways.
+    fn add_season(&self, all: &mut Builder<'_>, rank: usize) {
+        let (season, longest) = (self.seasons[rank], self.seasons.len() - 1);
+        let shape =
+            |rank: usize, lengthscale, most| cycle_shape(3 + 2 * rank, self.seasons[rank].steps, lengthscale, most);
+        let component = Component::Season(season.name);
+        let (size, drift, lengthscale) = (all.next(0.36, 1.3), all.next(0.12, 1.0), all.next(0.5, 0.55));
+        let walk = Factor::Walk { coordinate: 0, offset: (size / drift).powi(2) };
+        all.add(component, drift, [walk, shape(rank, lengthscale, self.most_harmonics(rank))]);
+        if rank == 0 && longest > 0 {
+            // The shape strays for a while, as with the weather, and then returns.
+            let (std, cycles, width) = (all.next(0.2, 1.0), all.next(3.0, 1.0), all.next(0.7, 0.55));
+            all.add(component, std, [Factor::matern(1, cycles * season.steps / self.cycle), shape(0, width, 8)]);
+        }
+        if rank == 0 && longest > 0 && self.seasons[longest].name == "year" {
+            let (std, of_year) = (all.next(0.2, 1.3), shape(longest, 1.0, if season.name == "day" { 1 } else { 2 }));
+            all.add(component, std, [of_year, shape(0, lengthscale, 4)]);
+        }
+        if season.name == "day" && !self.day_types.is_empty() {
+            let std = all.next(0.2, 1.3);
+            all.add(Component::Season("week"), std, [Factor::Linear(self.day_types.clone()), shape(0, lengthscale, 8)]);
+        }
     }
 
     /// The model whose hyperparameters are this many prior stds from their medians, and the number of those.
@@ -127,43 +156,12 @@ impl Recipe {
         all.add(Component::Trend, drift, [Factor::Walk { coordinate: 0, offset: 0.0 }]);
         let (std, lengthscale) = (all.next(0.6, 0.7), all.next(1.8, 0.7));
         all.add(Component::Trend, std, [Factor::matern(2, lengthscale)]);
-        if self.cycle > knob("FINE", 20.0) {
+        if self.cycle > 20.0 {
             // Where a cycle has many steps, the errors of neighbouring rows are alike.
-            let (std, steps) = (all.next(0.3, 1.0), all.next(knob("ARL", 5.0), 1.5));
+            let (std, steps) = (all.next(0.3, 1.0), all.next(5.0, 1.5));
             all.add(Component::Trend, std, [Factor::matern(1, steps / self.cycle)]);
         }
-        for (rank, season) in self.seasons.iter().enumerate() {
-            let (component, coordinate) = (Component::Season(season.name), 3 + 2 * rank);
-            let is_day = season.name == "day";
-            let most = match rank {
-                0 => knob("H0", 26.0) as usize,
-                _ if season.name == "week" => knob("HW", 10.0) as usize,
-                _ if self.seasons[0].name == "day" => knob("HYD", 4.0) as usize,
-                _ => knob("HY", 20.0) as usize,
-            };
-            let most = if is_day { knob("HD", 16.0) as usize } else { most };
-            let (size, drift) = (all.next(0.36, 1.3), all.next(0.12, 1.0));
-            // The more steps in a cycle, the sharper the shapes that they can show.
-            let lengthscale =
-                all.next(0.5 * (12.0 / season.steps.min(2.0 * most as f64)).min(1.0).powf(knob("SHARP", 0.5)), 0.55);
-            let shape = |most: usize| cycle_shape(coordinate, season.steps, lengthscale, most);
-            all.add(component, drift, [Factor::Walk { coordinate: 0, offset: (size / drift).powi(2) }, shape(most)]);
-            if is_day && knob("DAYS", 1.0) > 0.0 && self.cycle > season.steps {
-                // A day's shape also strays for a few days, as with the weather, and then returns.
-                let (std, days) = (all.next(0.2, 1.0), all.next(3.0, 1.0));
-                let width = all.next(0.7, 0.55);
-                let strays = cycle_shape(coordinate, season.steps, width, knob("HS", 8.0) as usize);
-                all.add(component, std, [Factor::matern(1, days * season.steps / self.cycle), strays]);
-            }
-            if is_day && !self.day_types.is_empty() {
-                let std = all.next(0.2, 1.3);
-                all.add(
-                    Component::Season("week"),
-                    std,
-                    [Factor::Linear(self.day_types.clone()), shape(knob("HT", 8.0) as usize)],
-                );
-            }
-        }
+        (0..self.seasons.len()).for_each(|rank| self.add_season(&mut all, rank));
         for group in &self.regressors {
             let std = all.next(0.5, 1.3);
             all.add(Component::Features, std, [Factor::Linear(group.clone())]);

@@ -319,11 +319,12 @@ impl<'a> Learner<'a> {
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
         let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };
         curvature.scale(self.targets().map(Block::len).sum::<usize>() as f64);
-        let (mut values, refined) = if refinement > 0 && self.rows.len() > EXACT_ROWS && value.is_finite() {
-            refine(self.context, data, plain, theta, curvature.clone(), refinement)?
-        } else {
-            (plain.values(&theta), None)
-        };
+        let (mut values, refined) =
+            if refinement > 0 && self.rows.len() > EXACT_ROWS && !self.is_series(&theta) && value.is_finite() {
+                refine(self.context, data, plain, theta, curvature.clone(), refinement)?
+            } else {
+                (plain.values(&theta), None)
+            };
         values.stds = plain.stds(&values, &curvature);
         // The objective's jitter is part of the noise that was learned.
         if plain.all[plain.all.len() - 2].setting == Setting::Free {

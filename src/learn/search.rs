@@ -20,6 +20,7 @@ use super::newton::Effort;
 use super::objective::{leave_one_out_losses, profiled_value, weighted_rows};
 use super::parameters::Parameters;
 use super::periods::{Cycle, cycles};
+use super::series::least_walk;
 use super::{Learner, ROUNDS, learn};
 use crate::condition::Conditioned;
 use crate::error::{Error, Result};
@@ -126,6 +127,7 @@ struct Searcher<'a> {
     changes: usize,
     /// The profile of a season's envelope.
     envelope: Profile,
+    least_walk: f64,
 }
 
 impl<'a> Searcher<'a> {
@@ -139,6 +141,11 @@ impl<'a> Searcher<'a> {
             let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
             let widths: Vec<_> = parameters.of_kernel().filter(|&(_, role, _)| role == Role::Width).collect();
             widths.into_iter().for_each(|(.., slot)| parameters.high[slot] = MOST_WIDTH.ln());
+            // The walk is the last leaf, and has one hyperparameter.
+            if let Some((at, _, slot)) = parameters.of_kernel().last().filter(|_| proposal.walk.is_some()) {
+                let least = (self.least_walk / parameters.all[at].unit).ln();
+                parameters.low[slot] = least.clamp(parameters.low[slot], parameters.high[slot]);
+            }
             let Proposal { noise_variance, prior_mean, .. } = proposal;
             let rest = Settings {
                 noise_variance: Setting::at(noise_variance),
@@ -353,7 +360,8 @@ fn search_rows(
     .moved_to(&structure, &plain.parameters.values(&theta));
     let best =
         Candidate { proposal: proposal.clone(), learner: plain.clone(), theta: theta.clone(), score: f64::INFINITY };
-    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0, envelope };
+    let least_walk = if is_dated { least_walk(data) } else { 0.0 };
+    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0, envelope, least_walk };
     searcher.offer([proposal], 0.0)?;
     searcher.changes = 0;
     let is_trend_open = structure.inputs.trend.is_none() && settings.prior_mean == Setting::Free;

@@ -12,11 +12,13 @@ use super::newton::{Effort, Optimum};
 use super::objective::{Evaluation, Regression};
 use super::parameters::Parameters;
 use super::{Learner, Result};
-use crate::kernel::{Embedding, Role};
+use crate::calendar::YEAR;
+use crate::kernel::{Embedding, Role, Scale};
 use crate::likelihood::Likelihood;
+use crate::observations::Observations;
 use crate::random::{Stream, subset};
 use crate::solver::filter_pays;
-use crate::state_space::{Filter, MOST_STATES, Sequence, StateSpace, log_determinant};
+use crate::state_space::{Filter, MOST_STATES, Sequence, StateSpace, log_determinant, time_input};
 
 /// The rows that starts are tried on. Each later round has this many times those of the last.
 pub(super) const FIRST_ROWS: usize = 3000;
@@ -25,6 +27,22 @@ const GROWTH: usize = 8;
 const RUNS: usize = 6;
 /// The step in θ of the differences that give the curvature.
 const STEP: f64 = 1e-7;
+
+/// The least variance in a day of a dated series' walk. Over a tenth of the span, in whole years, weeks or days, its level
+/// may stray by the usual change over that time.
+pub(super) fn least_walk(data: &Observations) -> f64 {
+    let mut rows = Vec::from_iter(data.x.coordinates.column(0).into_iter().copied().zip(data.y.iter().copied()));
+    rows.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let span = rows[rows.len() - 1].0 - rows[0].0;
+    let whole = [YEAR, 7.0, 1.0].into_iter().find(|season| span >= 2.0 * season);
+    let lag = whole.map_or(0.1 * span, |season| (0.1 * span / season).round().max(1.0) * season);
+    let change = |&(time, y): &(f64, f64)| {
+        let earlier = rows.partition_point(|row| row.0 < time - 1.01 * lag);
+        (time - rows[0].0 >= 0.99 * lag).then(|| (y - rows[earlier].1).abs())
+    };
+    let changes = Array1::from_iter(rows.iter().filter_map(change));
+    Some(changes.mean().unwrap_or(0.0).powi(2) / lag).filter(|least| least.is_finite()).unwrap_or(0.0)
+}
 
 impl ScaledBlock {
     fn sequence(&mut self) -> Option<Sequence> {
@@ -122,8 +140,8 @@ impl Learner<'_> {
         let embedding = self.rows.embedding(&self.parameters, theta);
         let model = StateSpace::of(&embedding).ok()?;
         let mut walks = self.parameters.structure.coordinates.iter();
-        let is_early = |&(k, scale): &(usize, crate::kernel::Scale)| match scale {
-            crate::kernel::Scale::Since(start, _) => self.rows.points.coordinates.column(k).iter().any(|&t| t < start),
+        let is_early = |&(k, scale): &(usize, Scale)| match scale {
+            Scale::Since(start, _) => self.rows.points.coordinates.column(k).iter().any(|&t| t < start),
             _ => false,
         };
         (!walks.any(is_early)).then_some(model.states)
@@ -146,7 +164,7 @@ impl Learner<'_> {
     pub fn series_sample(&self, size: usize) -> Vec<Block> {
         let generator = &mut Stream::Learning.generator(self.context.seed, size as u64);
         let structure = &self.parameters.structure;
-        let time = crate::state_space::time_input(structure).unwrap_or(0);
+        let time = time_input(structure).unwrap_or(0);
         let of = |rows: &Block| {
             let (n, times) = (rows.len(), rows.points.coordinates.column(time));
             let mut order = Vec::from_iter(0..n as u32);

@@ -11,7 +11,7 @@ use crate::condition::{Conditioned, Evidence, Prior, Start};
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Role, Setting, Structure};
+use crate::kernel::{Family, Role, Setting, Structure};
 use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, search};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
@@ -286,6 +286,11 @@ impl<'a> Job<'a> {
         Ok(wins)
     }
 
+    /// Whether the kernel was left to `auto` on a dated series, as it is by someone who wants its future.
+    fn forecasts(&self) -> bool {
+        (self.searches || self.open.is_some_and(|open| open.kernel)) && self.data.structure.node.has(Family::Walk)
+    }
+
     /// Notes on learned values that do not mean what a user would take them to.
     pub fn remark(&self, context: &Context<'_>, values: &Hyperparameters) -> Result<()> {
         if self.is_fixed() {
@@ -298,6 +303,12 @@ impl<'a> Job<'a> {
             idle_variance_note(structure, &names),
             fleeting_season_note(structure, values, &names),
         ];
+        if self.forecasts() {
+            context.engine.note(format!(
+                "for a forecast, {} is more accurate, and its intervals allow for the doubt in the hyperparameters",
+                Note::Forecast
+            ));
+        }
         notes.into_iter().flatten().for_each(|note| context.engine.note(note));
         thin_levels_warning(structure, self.data.len()).into_iter().for_each(|warning| context.engine.warn(warning));
         Ok(())

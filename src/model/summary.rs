@@ -92,7 +92,10 @@ impl Posterior {
             )
         }));
         pairs.extend(lengthscales(self, whole)?);
-        let with_std = |one: Hyperparameter| Some((format!("std of {}", one.name), short(one.std.filter(|_| whole)?)));
+        // A period is often the very thing that a fit is for.
+        let with_std = |one: Hyperparameter| {
+            Some((format!("std of {}", one.name), short(one.std.filter(|_| whole || one.name.ends_with(".period"))?)))
+        };
         pairs.extend(self.hyperparameters().into_iter().filter_map(with_std));
         // A short summary follows a fit, which has given its warnings already.
         let notes = report.notes.iter().filter(|note| whole || !report.alarms.contains(note));
@@ -115,8 +118,11 @@ fn kernel(model: &Posterior, whole: bool) -> String {
         *setting = rounded.map_or(Setting::Free, Setting::at);
     };
     let rounded = kernel.map(|leaf| {
-        leaf.lengthscales.iter_mut().chain([&mut leaf.variance, &mut leaf.shape]).for_each(|setting| round(setting, 3));
-        round(&mut leaf.period, 7);
+        leaf.lengthscales
+            .iter_mut()
+            .chain([&mut leaf.variance, &mut leaf.shape, &mut leaf.quality])
+            .for_each(|setting| round(setting, 3));
+        round(&mut leaf.period, if leaf.is_monthly { 16 } else { 7 });
     });
     let text = rounded.to_string();
     if text.len() <= MOST_KERNEL {
@@ -147,6 +153,9 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
             let lasts = envelope.lengthscales[0].clamp(1.0) > STEADY * spread;
             let shape = if lasts { "a steady shape".into() } else { format!("a shape that lasts about {drift}") };
             return format!("a cycle of {period} in '{}' with {shape}", label(&column.name, 32));
+        }
+        if leaves[0].family == Family::Walk {
+            return format!("a level that strays by {std} in a day");
         }
         let texture = match leaves[0].family {
             Family::Stationary(Profile::Matern12) => "rough",

@@ -3,6 +3,7 @@
 //! Forward, S is the states' covariance that the rows so far explain: dᵢ = λᵢ + uᵢᵀ(vᵢ − S uᵢ), wᵢ = (vᵢ − S uᵢ)/dᵢ, and
 //! S gains dᵢ wᵢ wᵢᵀ. Backward, N = Σ Φᵀuⱼ (A⁻¹)ⱼₖ uₖᵀΦ over the later rows, and (A⁻¹)ᵢᵢ = 1/dᵢ + wᵢᵀ N wᵢ.
 
+use std::array::from_fn;
 use std::sync::OnceLock;
 
 use ndarray::{Array2, ArrayRef2};
@@ -63,11 +64,38 @@ impl Sequence {
         }
     }
 
+    /// [`Self::sweep`] of one column under one or two states. Each row then waits on the last one's few operations, and
+    /// keeping those in registers halves the time.
+    fn short_sweep<const J: usize>(&self, noise: &[f64], column: &mut [f64], latent: &mut [f64]) {
+        let times = |a: &[f64; J], b: &[f64; J]| (1..J).fold(a[0] * b[0], |sum, k| sum + a[k] * b[k]);
+        let mut step = Step::new(&self.model);
+        let (mut explained, mut mean) = ([[0.0; J]; J], [0.0; J]);
+        for i in 0..self.len() {
+            let row = self.source(i);
+            step.span(self.gap(i));
+            step.load(self.row(i));
+            let (transition, u): (_, [f64; J]) = (step.matrix::<J>(), from_fn(|a| step.u[a]));
+            let half: [[f64; J]; J] = from_fn(|a| from_fn(|b| times(&transition[a], &explained[b])));
+            let carried: [[f64; J]; J] = from_fn(|a| from_fn(|b| times(&half[a], &transition[b])));
+            let left: [f64; J] = from_fn(|a| step.v[a] - times(&carried[a], &u));
+            let predicted: [f64; J] = from_fn(|a| times(&transition[a], &mean));
+            latent[row] = times(&left, &u).max(0.0);
+            column[row] -= times(&predicted, &u);
+            let precision = (latent[row] + noise[row]).recip();
+            explained = from_fn(|a| from_fn(|b| carried[a][b] + left[a] * left[b] * precision));
+            mean = from_fn(|a| predicted[a] + left[a] * column[row] * precision);
+        }
+    }
+
     /// Replaces each entry of the columns by its error when predicted from the earlier rows, and returns the variance
     /// of each row's function value given those. Nothing else is kept.
     pub fn innovations(&self, noise: &[f64], columns: &mut Array2<f64>) -> Vec<f64> {
         let mut latent = vec![0.0; self.len()];
-        self.sweep(noise, columns, |i, variance, _, _| latent[self.source(i)] = variance);
+        match (self.model.states, columns.ncols(), columns.as_slice_mut()) {
+            (1, 1, Some(column)) => self.short_sweep::<1>(noise, column, &mut latent),
+            (2, 1, Some(column)) => self.short_sweep::<2>(noise, column, &mut latent),
+            _ => self.sweep(noise, columns, |i, variance, _, _| latent[self.source(i)] = variance),
+        }
         latent
     }
 }

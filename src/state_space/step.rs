@@ -45,7 +45,7 @@ impl<'a> Step<'a> {
     }
 
     /// Sets u and v to those of a row with these coordinates.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, row: &[f64]) {
         for term in self.model.terms.iter().filter(|term| !term.fixed.is_empty()) {
             let u = &mut self.u[term.first..][..term.copies];
@@ -69,7 +69,7 @@ impl<'a> Step<'a> {
     }
 
     /// Sets Φ to the transition over this gap.
-    #[inline]
+    #[inline(always)]
     pub fn span(&mut self, gap: f64) {
         if gap == self.gap {
             return;
@@ -99,6 +99,17 @@ impl<'a> Step<'a> {
                 }
             }
         }
+    }
+
+    /// Φ as a matrix, if the model has just these J ≤ 2 states.
+    #[inline]
+    pub fn matrix<const J: usize>(&self) -> [[f64; J]; J] {
+        let entry = |i: usize, j: usize| match self.matrices.first() {
+            Some((_, matrix)) => matrix[i * J + j],
+            None if i == j => self.scale[i],
+            None => 0.0,
+        };
+        std::array::from_fn(|i| std::array::from_fn(|j| entry(i, j)))
     }
 
     /// Multiplies each vector of a stack by Φ or Φᵀ.

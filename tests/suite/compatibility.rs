@@ -322,6 +322,33 @@ fn weights_classes_and_importances_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn series_keep_their_signatures() -> Result<()> {
+    use dualgp::{Backtest, Evaluation, Forecast, Forecaster, LogLikelihood, SeriesForecast, Table};
+
+    shareable::<(Backtest, Evaluation, Forecast, Forecaster, LogLikelihood, SeriesForecast)>();
+    let (days, values) = (Array1::range(0.0, 12.0, 1.0), Array1::range(0.0, 12.0, 1.0).sin());
+    let inputs = Table::new().with_dates("t", days.view());
+    let kernel = Kernel::sho().with_quality_bounds(1.0..=9.0).with_quality(2.0) + Kernel::walk();
+    let gp = Gp::new(kernel).with_time_zone("Asia/Tokyo").with_solver(Solver::state_space());
+    let function = LogLikelihood::of_table(&gp, &inputs)?;
+    let at = vec![1.0; function.names().len()];
+    let Evaluation { value, is_exact, gradient, y_gradient, .. } = function.with_gradient(&at, &values)?;
+    assert!(is_exact && (value - function.evaluate(&at, &values)?.value).abs() < 1e-9);
+    assert_eq!((gradient.len(), y_gradient.len()), (5, 12));
+
+    let table = inputs.with_numbers("y", values.view()).with_text("shop", ["a"; 12]);
+    let forecaster =
+        Forecaster::new("t", "y", 2).with_series(["shop"]).with_features(Vec::<String>::new()).with_time_zone("UTC");
+    let Forecast { series, failures, warnings: _, notes, .. } =
+        forecaster.with_backtest(1).with_progress(|_| ControlFlow::Continue(())).forecast(&table)?;
+    let SeriesForecast { key, last_row, times, labels, mean, observed_std, backtest, .. } = &series[0];
+    assert!(failures.is_empty() && !notes.is_empty() && series[0].quantile(0.9)?[0] > mean[0] + observed_std[0]);
+    assert_eq!((&*key[0], *last_row, times[0], &*labels[0]), ("a", 11, 12.0, "1970-01-13T00:00:00Z"));
+    assert_eq!(backtest.as_ref().map(|scores| scores.all()[1]), Some(("rows", 2.0)));
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {

@@ -189,7 +189,7 @@ fn oscillation(generator: &mut ChaCha8Rng, times: ArrayView1<'_, f64>, period: f
         let angle = TAU * (times[row] - std::mem::replace(&mut last, times[row])) / period;
         let (sin, cos) = ((frequency * angle).sin() / frequency, (frequency * angle).cos());
         let transition = array![[cos + damping * sin, sin], [-sin, cos - damping * sin]] * (-damping * angle).exp();
-        let added = Array2::eye(2) - transition.dot(&transition.t());
+        let added = Array2::<f64>::eye(2) - transition.dot(&transition.t());
         let second = added[(1, 1)].max(1e-30).sqrt();
         let shared = added[(0, 1)] / second;
         let root = array![[(added[(0, 0)] - shared * shared).max(0.0).sqrt(), shared], [0.0, second]];
