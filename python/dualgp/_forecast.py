@@ -1,5 +1,6 @@
 """Forecasts of a frame's series."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Sequence
@@ -57,7 +58,8 @@ def forecast(
     """The future of each series in a pandas or polars frame, as a frame of the same kind. There is nothing to tune.
 
     It has the series' columns, the time, `mean`, `observed_std`, and a column `q_P` for each quantile. A series that
-    cannot be forecast is left out, with a warning.
+    cannot be forecast is left out, with a warning. The steps and seasons that were found go to the `dualgp` logger,
+    and to a pandas result's `attrs["notes"]`.
 
     Parameters
     ----------
@@ -94,6 +96,8 @@ def forecast(
     answer = _core.forecast(_frames.frame(frame, wanted), request)
     for text in answer["warnings"]:
         warnings.warn(text, RuntimeWarning, stacklevel=2)
+    for text in answer["notes"]:
+        logging.getLogger("dualgp").info(text)
     if plot is not None:
         Picture(answer["svg"]).save(plot)
 
@@ -108,4 +112,7 @@ def forecast(
         columns[time_name] = _times(frame[time_name], answer, library)
     counts = ("origins", "rows")
     columns |= {name: values.astype(np.int64) if name in counts else values for name, values in answer["numbers"]}
-    return library.DataFrame(columns)
+    result = library.DataFrame(columns)
+    if library.__name__ == "pandas":
+        result.attrs["notes"] = answer["notes"]
+    return result

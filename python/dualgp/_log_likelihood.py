@@ -49,6 +49,8 @@ class LogLikelihood:
         self._arguments = {"kernel": kernel, "X": deepcopy(X), "noise_variance": deepcopy(noise_variance), **parameters}
         if not is_frame(X) and np.ndim(X) == 1:
             X = X.to_frame() if isinstance(getattr(X, "name", None), str) else np.asanyarray(X)[:, None]
+        if unknown := sorted(set(parameters) - set(Parameters().get_params())):
+            raise TypeError(f"LogLikelihood has no {unknown}; error bars go in noise_variance, as their squares")
         given = Parameters(kernel, **parameters).get_params()
         has_extra = given["extra_noise_variance"] is not None or given["extra_noise_variance_bounds"] is not None
         if noise_variance is not None and np.ndim(noise_variance) == 0 and not has_extra:

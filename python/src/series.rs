@@ -37,6 +37,7 @@ pub struct Answer<'py> {
     labels: Vec<String>,
     numbers: Vec<(String, Floats<'py>)>,
     warnings: Vec<String>,
+    notes: Vec<String>,
     svg: Option<String>,
 }
 
@@ -75,6 +76,7 @@ pub fn forecast<'py>(py: Python<'py>, frame: Frame<'py>, request: Request) -> Py
         numbers: numbers.into_iter().map(|(name, column)| (name, column.into_pyarray(py))).collect(),
         svg: request.plot.then(|| plot::forecast(&found)).transpose().map_err(raise)?,
         warnings: found.warnings,
+        notes: found.notes,
     })
 }
 

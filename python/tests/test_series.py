@@ -25,6 +25,7 @@ def test_a_forecast_keeps_the_kind_of_frame_and_of_its_columns(tmp_path):
     assert list(found.columns) == ["store", "month", "mean", "observed_std", "q_0.1"]
     assert found["store"].tolist() == [7] * 4 + [3] * 4 and found["month"].dtype == frame["month"].dtype
     assert found["month"][3] == pd.Timestamp("2022-04-01") and found["mean"][3] == pytest.approx(840, rel=0.02)
+    assert "1 month" in found.attrs["notes"][0]
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
     for other, last in [
         (frame.set_index(["store", "month"]), pd.Timestamp("2022-04-01")),

@@ -7,7 +7,7 @@ fn arguments_F(x: u32, s: u32) -> Square {
 
 fn cosine_F(turns: quad) -> quad {
     let part = fraction(turns);
-    return cos_series(part * part);
+    return ring_series(part * part);
 }
 
 // The decay times cos ωτ, and times sinc ωτ.

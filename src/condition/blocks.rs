@@ -51,7 +51,7 @@ impl<'a> LocalBlocks<'a> {
     /// All the rows as one block that a filter solves, if the kernel has one and it pays.
     fn filtered(context: &Context<'_>, data: &'a Observations, values: &'a Hyperparameters) -> Result<Option<Self>> {
         let embedding = Embedding::new(&data.structure, &data.x, values.kernel.clone());
-        let pays = |model: &StateSpace| data.len() > FILTERED_ROWS && filter_pays(data.len(), model.states);
+        let pays = |model: &StateSpace| data.len() > FILTERED_ROWS && filter_pays(data.len(), model);
         let Some(mut model) = StateSpace::of(&embedding).ok().filter(pays) else { return Ok(None) };
         let points = embedding.apply_checked(data.x.clone())?;
         if model.suits(&points).is_err() {

@@ -48,7 +48,11 @@ impl Evidence {
         Ok(match (self, known.or(system.exact_log_determinant.get().copied())) {
             (Self::None, _) => None,
             (_, Some(known)) => Some((known, None)),
-            _ if system.filter().is_some() => system.filter().map(|filter| (filter.log_determinant(), None)),
+            _ if system.filter().is_some() => system.filter().map(|filter| {
+                // An error of ε in each entry of K moves log |A| by about ε Σ 1/λ at most.
+                let error = filter.sequence.model.error * system.noise.iter().map(|noise| noise.recip()).sum::<f64>();
+                (filter.log_determinant(), (error > 0.0).then_some(error))
+            }),
             _ if factors || system.factor.get().is_some() => {
                 Some((context.factor(system, Stage::Solving, true)?.log_determinant(), None))
             }

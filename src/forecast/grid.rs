@@ -1,6 +1,6 @@
 //! A series' step, the seasons that follow from it, and the times that come next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::{Date, DateTime};
 use jiff::{Span, ToSpan};
@@ -67,7 +67,7 @@ pub(super) fn weekday(wall_clock: f64) -> i64 {
     ((wall_clock + 1e-7).floor() as i64 + 3).rem_euclid(7)
 }
 
-fn second_of_day(wall_clock: f64) -> i64 {
+pub(super) fn second_of_day(wall_clock: f64) -> i64 {
     ((wall_clock * DAY).round() as i64).rem_euclid(DAY as i64)
 }
 
@@ -193,7 +193,11 @@ impl Step {
         let last = history[history.len() - 1];
         let is_fine = matches!(self, Self::Elapsed(_) | Self::Days(1));
         let seen = |of: fn(f64) -> i64, days: f64| {
-            let seen = BTreeSet::from_iter(history.iter().map(|time| of(time.wall_clock)));
+            let mut visits = BTreeMap::new();
+            history.iter().for_each(|time| *visits.entry(of(time.wall_clock)).or_insert(0) += 1);
+            // A stray row, as on one Saturday, does not open its slot.
+            let most = visits.values().copied().max().unwrap_or(0);
+            let seen = BTreeSet::from_iter(visits.into_iter().filter(|slot| 5 * slot.1 > most).map(|slot| slot.0));
             // A slot may be missing by chance, unless those that are there are nearly always there.
             let span = (last.instant - history[0].instant) / days;
             (is_fine && span >= 3.0 && history.len() as f64 >= 0.6 * span * seen.len() as f64).then_some(seen)
@@ -206,8 +210,25 @@ impl Step {
             weekdays.as_ref().is_none_or(|seen| seen.contains(&weekday(time.wall_clock)))
                 && seconds.as_ref().is_none_or(|seen| seen.contains(&second_of_day(time.wall_clock)))
         };
+        // Months that are dated by a working day stay so.
+        let is_on_weekdays = matches!(self, Self::Months(..))
+            && history.len() >= 8
+            && history.iter().all(|time| weekday(time.wall_clock) < 5);
+        let off_weekend = |time: Time| {
+            let days = match (self, weekday(time.wall_clock)) {
+                (Self::Months(_, 28..), day @ 5..) if is_on_weekdays => 4 - day,
+                (_, day @ 5..) if is_on_weekdays => 7 - day,
+                _ => return time,
+            } as f64;
+            let wall_clock = time.wall_clock + days;
+            Time { instant: zone.map_or(time.instant + days, |zone| zone.instant(wall_clock)), wall_clock }
+        };
         let (most, end) = match (horizon, self) {
             (Horizon::Steps(steps), _) => (steps, f64::INFINITY),
+            (Horizon::Span(span), Self::Number(step)) if !self.seasons(history[0], last).is_empty() => {
+                let years = span.total((jiff::Unit::Year, Date::constant(2001, 1, 1))).unwrap_or(f64::INFINITY);
+                (MOST_STEPS + 1, last.instant + years + 0.5 * step)
+            }
             (Horizon::Span(_), Self::Number(_)) => {
                 return Err("its times are plain numbers, so the horizon takes no unit; give a number of steps".into());
             }
@@ -218,10 +239,13 @@ impl Step {
                 (MOST_STEPS + 1, end.map_or(f64::INFINITY, days_of) + slack)
             }
         };
-        let all = (1..20 * MOST_STEPS).map_while(|count| self.after(last, count, zone));
+        let all = (1..20 * MOST_STEPS).map_while(|count| self.after(last, count, zone)).map(off_weekend);
         let future = Vec::from_iter(all.take_while(|time| time.wall_clock <= end).filter(is_open).take(most));
         if future.is_empty() && end.is_finite() {
-            return Err(format!("the horizon is shorter than its step of {}; give a longer one", self.in_words()));
+            return Err(format!(
+                "the horizon is shorter than its step of {}; give a longer one, in which months are mo and minutes are min",
+                self.in_words()
+            ));
         }
         if future.len() > MOST_STEPS || (end.is_infinite() && future.len() < most) {
             return Err(format!(

@@ -7,7 +7,7 @@
 use ndarray::{Array1, Array2, Axis, concatenate, s};
 use rayon::prelude::*;
 
-use super::recipe::{Component, Recipe};
+use super::recipe::{Candidate, Component, Recipe};
 use crate::dense::Cholesky;
 use crate::random::{Stream, subset};
 use crate::state_space::{Filter, Sequence, log_determinant};
@@ -39,12 +39,17 @@ struct Innovations {
     variances: Array1<f64>,
 }
 
-/// Rows past the targets are the future's. Their errors are the negatives of their forecasts.
+/// The noise variances and the targets of this many rows, of which those past the targets are the future's.
+fn with_future(targets: &[f64], noise_variance: f64, rows: usize) -> (Vec<f64>, Array2<f64>) {
+    let mut noise = vec![UNSEEN; rows];
+    noise[..targets.len()].fill(noise_variance);
+    (noise, Array2::from_shape_fn((rows, 1), |(row, _)| targets.get(row).copied().unwrap_or(0.0)))
+}
+
+/// The error of a future row is the negative of its forecast.
 fn innovations(recipe: &Recipe, sequence: &Sequence, targets: &[f64], normals: &Array1<f64>) -> Innovations {
     let candidate = recipe.at(normals.as_slice().expect("a new array")).0;
-    let mut noise = vec![UNSEEN; sequence.len()];
-    noise[..targets.len()].fill(candidate.noise_variance);
-    let mut column = Array2::from_shape_fn((sequence.len(), 1), |(row, _)| targets.get(row).copied().unwrap_or(0.0));
+    let (noise, mut column) = with_future(targets, candidate.noise_variance, sequence.len());
     let latent = sequence.with_model(candidate.model).innovations(&noise, &mut column);
     Innovations { errors: column.remove_axis(Axis(1)), variances: Array1::from(latent) + candidate.noise_variance }
 }
@@ -130,15 +135,25 @@ impl<'a> Inference<'a> {
         (mean, average(variances) + spread)
     }
 
+    /// The model at the mode, its filter, and the weights of all rows.
+    fn solved(&self) -> (Candidate, Filter, Array2<f64>) {
+        let candidate = self.recipe.at(self.mode.as_slice().expect("a new array")).0;
+        let (noise, mut column) = with_future(self.targets, candidate.noise_variance, self.sequence.len());
+        let filter = Filter::new(self.sequence.with_model(candidate.model.clone()), &noise, &mut column);
+        let weights = filter.finish_solve(column);
+        (candidate, filter, weights)
+    }
+
+    /// Each target's error when it is predicted from all the others, and the std of that error.
+    pub fn left_out(&self) -> Vec<(f64, f64)> {
+        let (_, filter, weights) = self.solved();
+        let each = weights.iter().zip(filter.inverse_diagonal()).take(self.targets.len());
+        each.map(|(weight, precision)| (weight / precision, precision.sqrt().recip())).collect()
+    }
+
     /// Each component's share of the mean at every row, at the mode.
     pub fn components(&self) -> Vec<(Component, Array1<f64>)> {
-        let candidate = self.recipe.at(self.mode.as_slice().expect("a new array")).0;
-        let n = self.sequence.len();
-        let noise =
-            Vec::from_iter((0..n).map(|row| if row < self.targets.len() { candidate.noise_variance } else { UNSEEN }));
-        let mut column = Array2::from_shape_fn((n, 1), |(row, _)| self.targets.get(row).copied().unwrap_or(0.0));
-        let weights =
-            Filter::new(self.sequence.with_model(candidate.model.clone()), &noise, &mut column).finish_solve(column);
+        let (candidate, _, weights) = self.solved();
         let all = &candidate.components;
         let distinct = (0..all.len()).filter(|&at| !all[..at].contains(&all[at]));
         let share = |at: usize| {

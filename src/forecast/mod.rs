@@ -4,6 +4,7 @@
 //! scales the values, [`recipe`] is their model, and [`inference`] learns it and forecasts.
 
 mod backtest;
+mod doubts;
 mod grid;
 mod inference;
 mod problem;
@@ -13,6 +14,7 @@ mod results;
 mod series;
 mod times;
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use ndarray::Axis;
@@ -22,7 +24,7 @@ pub use backtest::Backtest;
 pub(crate) use results::History;
 pub use results::{Forecast, SeriesForecast};
 
-use self::grid::{Horizon, MOST_STEPS, Step};
+use self::grid::{Horizon, MOST_STEPS, Step, second_of_day};
 use self::problem::Problem;
 use self::recipe::Component;
 use self::series::{Features, Series};
@@ -183,6 +185,20 @@ impl Forecaster {
             }
         }
         require!(!forecast.series.is_empty(), "{}", forecast.failures[0].1);
+        require!(
+            self.backtest == 0
+                || forecast.series.iter().flat_map(|series| &series.backtest).any(|scores| scores.origins > 0),
+            "no series is long enough for a backtest, which cuts one horizon off its end; shorten the horizon"
+        );
+        if shared.style == Style::Zoned
+            && zone.is_none()
+            && all.iter().flat_map(|series| &series.times).all(|time| time.instant == time.wall_clock)
+        {
+            let advice = Note::Text("time_zone", "Europe/Berlin");
+            forecast.notes.push(format!(
+                "the times are in UTC; if the series follows a local clock, name its zone, as in {advice}"
+            ));
+        }
         forecast.remark(self.backtest);
         Ok(forecast)
     }
@@ -205,9 +221,16 @@ impl Shared<'_> {
     fn clock_warning(&self, all: &[Series]) -> Option<String> {
         let offset = |time: &Time| ((time.wall_clock - time.instant) * 1440.0).round();
         let changes = |series: &Series| series.times.iter().any(|time| offset(time) != offset(&series.times[0]));
-        (self.zone.is_none() && all.iter().any(changes)).then(|| {
+        // Local days that are written in UTC fall at two times of day, an hour apart.
+        let shifts = |series: &Series| {
+            let seconds = BTreeSet::from_iter(series.times.iter().map(|time| second_of_day(time.wall_clock)));
+            let is_daily = || self.step(series).is_some_and(|step| step.length() >= 1.0);
+            matches!(Vec::from_iter(seconds)[..], [a, b] if [3600, 82_800].contains(&(b - a))) && is_daily()
+        };
+        let is_local = self.style == Style::Zoned && all.iter().any(|series| changes(series) || shifts(series));
+        (self.zone.is_none() && is_local).then(|| {
             format!(
-                "the times change their offset, and the forecast keeps the last one; name their zone, as in {}",
+                "the times follow a clock that changes its offset, and the forecast keeps the last one; name their zone, as in {}",
                 Note::Text("time_zone", "Europe/Berlin")
             )
         })
@@ -251,6 +274,7 @@ impl Shared<'_> {
         };
         let step = self.usual_step.filter(fits).or_else(|| self.step(series));
         let step = step.ok_or("it has one time alone, so its step is unknown; give at least two")?;
+        observed.check_numbering(step)?;
         let mut future = step.future(&observed.times, self.horizon, self.zone)?;
         let backtest = (origins > 0).then(|| backtest::backtest(&observed, &self.features, (step, &future), origins));
         let future_rows = match self.future_rows(series, step, &future) {
@@ -265,6 +289,13 @@ impl Shared<'_> {
         let times = &[&observed.times[..], &future].concat();
         let features = &self.features.values.select(Axis(0), &[&observed.rows[..], &future_rows].concat());
         let found = Problem { step, times, values: &observed.values, features }.solve(is_pictured)?;
+        let doubts = [
+            observed.wild_doubt(&found.wild, &self.style),
+            observed.time_doubt(step, &self.style),
+            observed.zeros_doubt(),
+            doubts::feature_doubt(features, &self.features.names, observed.len()),
+        ];
+        let kept = || (0..times.len()).filter(|row| !found.wild.contains(row));
         let (mean, observed_std) = found.marginals.moments();
         let seasons = found.seasons.iter().map(|season| match season.name {
             "cycle" => format!("{} steps", short(season.steps)),
@@ -288,10 +319,11 @@ impl Shared<'_> {
             mean,
             observed_std,
             backtest: backtest.transpose()?,
+            doubts: doubts.map(|doubt| doubt.map(|text| format!("{} {text}", series.title()))),
             rhythm: format!("a step of {}, and {seasons}", step.in_words()),
             history: is_pictured.then(|| History {
-                times: times.iter().map(|time| time.wall_clock).collect(),
-                values: observed.values,
+                times: kept().map(|row| times[row].wall_clock).collect(),
+                values: kept().filter_map(|row| observed.values.get(row).copied()).collect(),
                 components: found.components.into_iter().map(named).collect(),
                 is_root: found.marginals.is_root,
             }),

@@ -1,6 +1,6 @@
 //! The forecast of one series: its scale, its seasons, its model, and the way back to its own unit.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
 
 use super::grid::{Season, Step};
 use super::inference::Inference;
@@ -8,11 +8,16 @@ use super::recipe::{Component, Recipe};
 use super::regressors::Regressors;
 use super::times::Time;
 use crate::calendar::YEAR;
+use crate::columnwise::median;
 use crate::learn::cycles_of;
 use crate::likelihood::{normal_cdf, normal_quantile};
 
 /// Without a season, the priors count time in this many steps, or in years of the calendar.
 const PLAIN_CYCLE: f64 = 12.0;
+
+/// A value is wild at this many robust stds from its prediction, and they are sought at most this often.
+const WILD: f64 = 6.0;
+const ROUNDS: usize = 2;
 
 /// The distribution of each future value: normal, or the square of a normal that is cut off at zero.
 #[derive(Clone, Debug)]
@@ -61,7 +66,9 @@ pub(super) struct Problem<'a> {
 pub(super) struct Outcome {
     pub marginals: Marginals,
     pub seasons: Vec<Season>,
-    /// At every row, on the latent scale, if they were asked for.
+    /// The rows with wild values, which [`Problem::solve`] leaves out.
+    pub wild: Vec<usize>,
+    /// At every other row, on the latent scale, if they were asked for.
     pub components: Vec<(Component, Array1<f64>)>,
 }
 
@@ -89,6 +96,27 @@ fn standardisation(positions: &[f64], values: &[f64], lag: f64) -> (f64, f64) {
     let of_size = 0.1 * centre.abs().max(f64::from(centre == 0.0)) / (n * n);
     let seasonal = usual(changes(positions, values, lag)).filter(|&scale| scale > 1e-9 * centre.abs());
     (centre, seasonal.or_else(|| usual(neighbours.clone())).unwrap_or(neighbours.fold(of_size, f64::max)))
+}
+
+/// The rows whose leave-one-out errors are far beyond the usual one, and that stand alone: at a change of level, one
+/// neighbour agrees. In a long series, only those count that could move the noise variance by 2%, or that are recent.
+fn wild_rows(targets: &[f64], left_out: &[(f64, f64)]) -> Vec<usize> {
+    let n = targets.len();
+    // Where most values repeat, as zeros do, every other would seem wild.
+    if n < 12 || median(targets.windows(2).map(|pair| (pair[1] - pair[0]).abs())) == 0.0 {
+        return Vec::new();
+    }
+    let scores = Vec::from_iter(left_out.iter().map(|(error, std)| (error / std).abs()));
+    let usual = 1.4826 * median(scores.iter().copied());
+    let is_wild = |&row: &usize| {
+        let bar = if row + 3 < n { WILD.max((0.02 * n as f64).sqrt()) } else { WILD };
+        let mut neighbours = [row.wrapping_sub(1), row + 1].into_iter().filter(|&other| other < n);
+        scores[row] > bar * usual
+            && scores[row] > 3.0
+            && neighbours
+                .all(|other| (targets[row] - targets[other]) / left_out[row].0 > 0.5 && scores[other] < scores[row])
+    };
+    (0..n).filter(is_wild).collect()
 }
 
 impl Problem<'_> {
@@ -119,7 +147,31 @@ impl Problem<'_> {
         seasons.last().map_or(plain, |season| season.steps).max(1.0)
     }
 
+    /// The forecast without any wild values. The wildest hide the others, so they are sought again once they are gone.
     pub fn solve(&self, wants_components: bool) -> Result<Outcome, String> {
+        let n = self.values.len();
+        let whole = self.solve_as_it_is(wants_components)?;
+        let (mut last, mut wild) = (None, Vec::new());
+        let mut kept = Vec::from_iter(0..self.times.len());
+        for _ in 0..ROUNDS {
+            let found = &last.as_ref().unwrap_or(&whole).wild;
+            if found.is_empty() {
+                break;
+            }
+            wild.extend(found.iter().rev().map(|&at| kept.remove(at)));
+            // So many are the series' nature.
+            if wild.len() > (n / 50).max(2) {
+                return Ok(Outcome { wild: Vec::new(), ..whole });
+            }
+            let times = &Vec::from_iter(kept.iter().map(|&row| self.times[row]));
+            let values = &Vec::from_iter(kept.iter().filter_map(|&row| self.values.get(row).copied()));
+            let features = &self.features.select(Axis(0), &kept);
+            last = Some(Problem { step: self.step, times, values, features }.solve_as_it_is(wants_components)?);
+        }
+        Ok(Outcome { wild, ..last.unwrap_or(whole) })
+    }
+
+    fn solve_as_it_is(&self, wants_components: bool) -> Result<Outcome, String> {
         let Self { step, times, values, features } = *self;
         let n = values.len();
         let is_root = values.iter().all(|&value| value >= 0.0);
@@ -154,6 +206,11 @@ impl Problem<'_> {
             (component, share * scale + if component == Component::Trend { centre } else { 0.0 })
         };
         let components = if wants_components { inference.components() } else { Vec::new() };
-        Ok(Outcome { marginals, seasons, components: components.into_iter().map(in_units).collect() })
+        Ok(Outcome {
+            marginals,
+            seasons,
+            wild: wild_rows(&targets, &inference.left_out()),
+            components: components.into_iter().map(in_units).collect(),
+        })
     }
 }

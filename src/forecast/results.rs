@@ -12,6 +12,9 @@ use crate::text::short;
 
 /// Faults of this many series are given in full.
 const MOST_FAULTS: usize = 5;
+/// The kinds of warning about one series, and how many of each kind are given in full.
+const KINDS: usize = 4;
+const MOST_DOUBTS: usize = 3;
 
 /// The futures of a table's series, from [`Forecaster::forecast`](crate::Forecaster::forecast).
 #[derive(Clone, Debug)]
@@ -50,6 +53,8 @@ pub struct SeriesForecast {
     /// Its scores, if a backtest was asked for.
     pub backtest: Option<Backtest>,
     pub(super) marginals: Marginals,
+    /// A warning of each kind that applies.
+    pub(super) doubts: [Option<String>; KINDS],
     /// Its step and its seasons, in words.
     pub(super) rhythm: String,
     /// What a picture needs, for the first few series.
@@ -68,6 +73,11 @@ pub(crate) struct History {
 }
 
 impl SeriesForecast {
+    /// The warnings about this series. [`Forecast::warnings`] has only the first few series' of each kind.
+    pub fn warnings(&self) -> Vec<&str> {
+        self.doubts.iter().flatten().map(String::as_str).collect()
+    }
+
     /// For each future time, the value that the measurement is at or under with this probability.
     pub fn quantile(&self, probability: f64) -> Result<Array1<f64>> {
         require!(
@@ -98,6 +108,16 @@ impl Forecast {
                 format!(": those above, and {}", crate::text::listed(&rest))
             };
             self.warnings.push(format!("{failed} of {all} series have no forecast{rest}"));
+        }
+        for kind in 0..KINDS {
+            let doubted = Vec::from_iter(self.series.iter().filter(|series| series.doubts[kind].is_some()));
+            let (named, rest) = doubted.split_at(doubted.len().min(MOST_DOUBTS));
+            self.warnings.extend(named.iter().filter_map(|series| series.doubts[kind].clone()));
+            let keys = Vec::from_iter(rest.iter().map(|series| series.key.join(", ")));
+            self.warnings.extend(
+                (!keys.is_empty())
+                    .then(|| format!("the like holds for {} more: {}", keys.len(), crate::text::listed(&keys))),
+            );
         }
         let mut rhythms = BTreeMap::new();
         self.series.iter().for_each(|series| *rhythms.entry(&series.rhythm).or_insert(0) += 1);

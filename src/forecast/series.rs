@@ -27,6 +27,7 @@ pub(super) struct Series {
 /// The known inputs of every row of a table. A category has a column for each level.
 pub(super) struct Features {
     pub values: Array2<f64>,
+    pub names: Vec<String>,
     /// For each row, the name of a column whose cell is empty.
     pub lacking: Vec<Option<String>>,
 }
@@ -34,7 +35,11 @@ pub(super) struct Features {
 impl Features {
     pub fn read(table: &Table<'_>, names: &[String]) -> Result<Self> {
         if names.is_empty() {
-            return Ok(Self { values: Array2::zeros((table.rows(), 0)), lacking: vec![None; table.rows()] });
+            return Ok(Self {
+                values: Array2::zeros((table.rows(), 0)),
+                names: Vec::new(),
+                lacking: vec![None; table.rows()],
+            });
         }
         let mut columns = table.split(names)?.1;
         (columns.title, columns.lines) = (table.title.clone(), table.lines.clone());
@@ -45,7 +50,11 @@ impl Features {
             let mut numbers = (0..names.len()).filter(|&at| encoded.schema.columns[at].levels().is_none());
             numbers.find(is_empty).map(|at| columns.names[at].clone())
         };
-        Ok(Self { lacking: (0..table.rows()).map(lacks).collect(), values: encoded.x })
+        Ok(Self {
+            lacking: (0..table.rows()).map(lacks).collect(),
+            names: encoded.schema.input_names(),
+            values: encoded.x,
+        })
     }
 }
 

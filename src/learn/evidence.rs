@@ -62,8 +62,7 @@ impl Rows<'_> {
             }
             (Ok(model), _)
                 if algorithm == Algorithm::StateSpace
-                    || (algorithm == Algorithm::Auto
-                        && (4 * model.states < n.min(256) || filter_pays(n, model.states))) =>
+                    || (algorithm == Algorithm::Auto && (4 * model.states < n.min(256) || filter_pays(n, &model))) =>
             {
                 (self.filtered(Sequence::new(model, points.coordinates), is_free), Some(Algorithm::StateSpace))
             }

@@ -135,8 +135,8 @@ impl Block {
 }
 
 impl Learner<'_> {
-    /// The states of a filter at θ, if it has one.
-    fn states(&self, theta: &Array1<f64>) -> Option<usize> {
+    /// The model at θ, if it has an exact one.
+    fn state_space(&self, theta: &Array1<f64>) -> Option<StateSpace> {
         let embedding = self.rows.embedding(&self.parameters, theta);
         let model = StateSpace::of(&embedding).ok()?;
         let mut walks = self.parameters.structure.coordinates.iter();
@@ -144,19 +144,21 @@ impl Learner<'_> {
             Scale::Since(start, _) => self.rows.points.coordinates.column(k).iter().any(|&t| t < start),
             _ => false,
         };
-        (!walks.any(is_early)).then_some(model.states)
+        (!walks.any(is_early)).then_some(model)
     }
 
     /// Whether the likelihood at about this θ is best found by a filter.
     pub fn is_series(&self, theta: &Array1<f64>) -> bool {
         self.rows.likelihood == Likelihood::Gaussian
             && self.rows.len() > super::SEARCH_ROWS
-            && self.states(theta).is_some_and(|states| 2 * states < MOST_STATES && filter_pays(self.rows.len(), states))
+            && self
+                .state_space(theta)
+                .is_some_and(|model| 2 * model.states < MOST_STATES && filter_pays(self.rows.len(), &model))
     }
 
     /// Whether θ lies so near the most states that this limit may have stopped a season from growing sharper.
     pub fn is_hemmed_in(&self, theta: &Array1<f64>) -> bool {
-        self.states(theta).is_none_or(|states| 5 * states > 4 * MOST_STATES)
+        self.state_space(theta).is_none_or(|model| 5 * model.states > 4 * MOST_STATES)
     }
 
     /// About `size` rows of each target, in order of time, to be filtered. Half lie in a few runs and show the short

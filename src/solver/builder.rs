@@ -57,7 +57,7 @@ impl Solver {
     }
 
     /// A Kalman filter on the host: exact, in time and memory that are linear in the rows. It serves Matérn, `sho` and
-    /// `walk` leaves on one input, periodic and linear ones on any, and their sums and products.
+    /// `walk` leaves on one input, periodic and linear ones on any, and their sums and products. An RBF is approximated.
     pub fn state_space() -> Self {
         Self::new(Algorithm::StateSpace)
     }

@@ -5,12 +5,15 @@ use std::fmt;
 
 use ndarray::ArrayRef2;
 
+use super::modes::modes;
 use super::{Factor, Filter, Gradient, Sequence, StateSpace, spectrum};
-use crate::kernel::{Embedding, Family, Role, Structure};
+use crate::kernel::{Embedding, Family, Profile, Role, Structure};
 use crate::points::Points;
 
 /// A row costs the square of this in work, and a sixty-fourth of that in memory.
 pub(crate) const MOST_STATES: usize = 512;
+
+const RBF: Family = Family::Stationary(Profile::Rbf);
 
 /// Why a kernel has no state-space form. It prints as the end of a sentence about the solver.
 #[derive(Clone, Copy, Debug)]
@@ -19,15 +22,21 @@ pub(crate) enum Obstacle {
     SeveralInputs,
     TooManyStates,
     EarlyRows,
+    TooLittleNoise,
 }
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Family(family) => {
-                write!(f, "takes Matérn, periodic, sho, walk and linear leaves, and not {}", family.name())
+                write!(f, "takes Matérn, rbf, periodic, sho, walk and linear leaves, and not {}", family.name())
             }
-            Self::SeveralInputs => f.write_str("needs all Matérn, sho and walk leaves to be on one number or date"),
+            Self::TooLittleNoise => f.write_str(
+                "only approximates an rbf, and here not well enough: a likelihood needs it exact, and a fit more noise",
+            ),
+            Self::SeveralInputs => {
+                f.write_str("needs all Matérn, rbf, sho and walk leaves to be on one number or date")
+            }
             Self::TooManyStates => write!(f, "takes {MOST_STATES} states, and these seasons or products need more"),
             Self::EarlyRows => f.write_str("takes no rows from before the start of a walk"),
         }
@@ -46,10 +55,9 @@ pub(crate) fn time_input(structure: &Structure) -> Option<usize> {
 }
 
 /// What keeps this structure from a state-space form, whatever its values and its rows.
-fn obstacle(structure: &Structure) -> Option<Obstacle> {
+fn obstacle(structure: &Structure, takes_rbf: bool) -> Option<Obstacle> {
     let has_form = |family: Family| match family {
-        Family::Stationary(profile) => profile.freedom().is_some(),
-        Family::Periodic | Family::Oscillator | Family::Walk | Family::Linear => true,
+        Family::Stationary(_) | Family::Periodic | Family::Oscillator | Family::Walk | Family::Linear => true,
         Family::Similarity(_) | Family::Rational | Family::Categorical => false,
     };
     if let Some(part) = structure.parts.iter().find(|part| !has_form(part.family)) {
@@ -61,39 +69,83 @@ fn obstacle(structure: &Structure) -> Option<Obstacle> {
         && !structure.node.has_warp()
         && (0..ordered.len()).all(|at| ordered[at].reals.len() == 1 && input(at) == input(0))
         && (ordered.is_empty() || input(0) < structure.inputs.len());
-    (!is_one).then_some(Obstacle::SeveralInputs)
+    let has_rbf = structure.node.has(RBF) && !takes_rbf;
+    (!is_one).then_some(Obstacle::SeveralInputs).or(has_rbf.then_some(Obstacle::TooLittleNoise))
 }
 
-/// Whether it has a state-space form, unless its seasons are very sharp.
+/// Whether it has an exact state-space form, unless its seasons are very sharp.
 pub(crate) fn has_state_space(structure: &Structure) -> bool {
-    obstacle(structure).is_none()
+    obstacle(structure, false).is_none()
 }
 
 impl StateSpace {
     /// The covariance of this embedding's points. Its factors are the kernel's leaves, and its terms the structure's.
     pub fn of(embedding: &Embedding) -> Result<Self, Obstacle> {
+        Self::within(embedding, 0.0)
+    }
+
+    /// The model of these points under this noise. An RBF is approximated: an error of ε in each entry moves the matrix
+    /// by at most nε, which is kept to a hundredth of the noise.
+    pub fn of_rows(embedding: &Embedding, points: &Points, noise: &[f64]) -> Result<Self, Obstacle> {
+        let error = 0.01 / noise.iter().map(|noise| noise.recip()).sum::<f64>();
+        let model = Self::within(embedding, if embedding.structure.node.has(RBF) { error.min(1e-7) } else { 0.0 })?;
+        model.suits(points).map(|()| model)
+    }
+
+    /// [`Self::of`], in which each term with an RBF is a sum of several, to within this error.
+    fn within(embedding: &Embedding, error: f64) -> Result<Self, Obstacle> {
         let (structure, values) = (&*embedding.structure, &embedding.values);
-        obstacle(structure).map_or(Ok(()), Err)?;
+        let modes = modes(error).unwrap_or_default();
+        obstacle(structure, !modes.is_empty()).map_or(Ok(()), Err)?;
         let time = structure.parts.iter().find(|part| is_ordered(part.family)).map(|part| part.reals.start);
         let divisor = |coordinate: usize| embedding.divisor(structure.coordinates[coordinate].1);
-        let factors = structure.parts.iter().map(|part| {
+        let mut factors = Vec::new();
+        // Each leaf is a sum of factors, as their weights and their numbers.
+        let mut leaves: Vec<Vec<(f64, usize)>> = Vec::new();
+        for part in &structure.parts {
             let coordinate = part.reals.start;
             let scale = || divisor(coordinate) / time.map_or(1.0, divisor);
-            match part.family {
-                Family::Stationary(profile) => Factor::matern(profile.freedom().unwrap_or(0).div_ceil(2), scale()),
-                Family::Oscillator => Factor::oscillator(scale(), values[part.all.start + 1]),
+            let wave = |&[damping, frequency, cos, sin]: &[f64; 4]| {
+                (
+                    cos,
+                    Factor::Oscillator { damping: damping / scale(), frequency: frequency / scale(), ratio: sin / cos },
+                )
+            };
+            let one = |factor| vec![(1.0, factor)];
+            let sum = match part.family {
+                Family::Stationary(profile) => match profile.freedom() {
+                    Some(freedom) => one(Factor::matern(freedom.div_ceil(2), scale())),
+                    None => modes.iter().map(wave).collect(),
+                },
+                Family::Oscillator => one(Factor::oscillator(scale(), values[part.all.start + 1])),
                 Family::Periodic => {
-                    let radius = divisor(coordinate);
-                    Factor::Harmonics { coordinate, radius, first: 0, harmonics: spectrum(radius) }
+                    let mut harmonics = spectrum(divisor(coordinate));
+                    harmonics.retain(|harmonic| harmonic.share > error);
+                    one(Factor::Harmonics { coordinate, radius: divisor(coordinate), first: 0, harmonics })
                 }
-                Family::Walk => Factor::Walk { coordinate, offset: 0.0 },
-                _ => Factor::Linear(part.reals.clone()),
-            }
-        });
+                Family::Walk => one(Factor::Walk { coordinate, offset: 0.0 }),
+                _ => one(Factor::Linear(part.reals.clone())),
+            };
+            leaves.push(sum.iter().map(|pair| pair.0).zip(factors.len()..).collect());
+            factors.extend(sum.into_iter().map(|pair| pair.1));
+        }
         let weights = if structure.is_simple { vec![1.0] } else { structure.weights(values) };
         let total: f64 = weights.iter().sum();
-        let terms = Vec::from_iter(weights.iter().map(|weight| weight / total).zip(structure.terms.iter().cloned()));
-        Self::new(time, factors.collect(), &terms, MOST_STATES).ok_or(Obstacle::TooManyStates)
+        let (mut terms, mut origins) = (Vec::new(), Vec::new());
+        for (origin, (weight, of_term)) in weights.iter().zip(&structure.terms).enumerate() {
+            let mut products = vec![(weight / total, Vec::new())];
+            for sum in of_term.iter().map(|&leaf| &leaves[leaf]) {
+                let times = |(weight, so_far): (f64, Vec<usize>)| {
+                    sum.iter().map(move |&(by, f)| (weight * by, [&so_far[..], &[f]].concat()))
+                };
+                products = products.into_iter().flat_map(times).take(MOST_STATES + 1).collect();
+            }
+            origins.resize(origins.len() + products.len(), origin);
+            terms.extend(products);
+        }
+        let mut model = Self::new(time, factors, &terms, MOST_STATES).ok_or(Obstacle::TooManyStates)?;
+        model.terms.iter_mut().zip(origins).for_each(|(term, origin)| term.origin = origin);
+        Ok(Self { error, ..model })
     }
 
     /// This model plus the dot product of some further coordinates.

@@ -11,7 +11,7 @@ use ndarray::{Array2, ArrayRef2};
 use super::states::{States, add_scaled, dot};
 use super::step::Direction::{Backward, Forward};
 use super::step::Step;
-use super::{SEGMENT, Sequence};
+use super::{Sequence, StateSpace};
 
 pub(crate) struct Filter {
     pub sequence: Sequence,
@@ -133,9 +133,10 @@ impl Smoother {
 }
 
 impl Filter {
-    /// The numbers that a filter of this many rows and states holds.
-    pub fn values(rows: usize, states: usize) -> f64 {
-        rows as f64 * (3 + states + 2 * states * states.next_multiple_of(8) / SEGMENT) as f64
+    /// The numbers that a filter of this many rows holds.
+    pub fn values(rows: usize, model: &StateSpace) -> f64 {
+        let states = model.states;
+        rows as f64 * (3 + states + 2 * states * states.next_multiple_of(8) / model.segment()) as f64
     }
 
     /// Factors A, and replaces the columns by L⁻¹ times them.
@@ -146,7 +147,7 @@ impl Filter {
         sequence.sweep(noise, columns, |i, latent, gain, so_far| {
             pivots.push(latent + noise[sequence.source(i)]);
             gains.extend_from_slice(gain);
-            if (i + 1) % SEGMENT == 0 {
+            if (i + 1) % sequence.model.segment() == 0 {
                 explained.push(so_far.clone());
             }
         });

@@ -9,7 +9,7 @@ use super::filter::Smoother;
 use super::states::{States, add_scaled, dot};
 use super::step::Direction::Backward;
 use super::step::Step;
-use super::{Factor, Filter, SEGMENT, StateSpace};
+use super::{Factor, Filter, StateSpace};
 
 /// Derivatives in logarithms, but for the phases and the noise.
 pub(crate) struct Gradient {
@@ -86,7 +86,7 @@ impl Filter {
         let mut later = States::zeros(columns, states);
         let mut work = [(); 2].map(|()| States::zeros(1, states));
         let mut of_v = vec![0.0; states];
-        let mut saved = vec![(States::zeros(states, states), later.clone()); n.min(SEGMENT)];
+        let mut saved = vec![(States::zeros(states, states), later.clone()); sequence.segment(0).len()];
         for (segment, mut earlier) in sequence.earlier_sums(alphas).into_iter().enumerate().rev() {
             let mut explained = self.explained[segment].clone();
             for (i, saved) in sequence.segment(segment).zip(&mut saved) {

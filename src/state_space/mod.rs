@@ -15,6 +15,7 @@ mod binding;
 mod filter;
 mod gradient;
 mod model;
+mod modes;
 mod queries;
 mod spectrum;
 mod states;
@@ -31,9 +32,6 @@ pub(crate) use gradient::Gradient;
 pub(crate) use model::{Factor, StateSpace};
 pub(crate) use queries::Sums;
 pub(crate) use spectrum::{Harmonic, spectrum};
-
-/// A sweep keeps its state once in this many rows, and later work repeats the sweep from there.
-const SEGMENT: usize = 128;
 
 /// A model on some rows. Cloning it does not copy them.
 #[derive(Clone)]
@@ -97,11 +95,12 @@ impl Sequence {
 
     /// The number of segments. The last may be empty, so that every place between rows has one.
     fn segments(&self) -> usize {
-        self.len() / SEGMENT + 1
+        self.len() / self.model.segment() + 1
     }
 
     fn segment(&self, number: usize) -> Range<usize> {
-        number * SEGMENT..self.len().min((number + 1) * SEGMENT)
+        let length = self.model.segment();
+        number * length..self.len().min((number + 1) * length)
     }
 }
 

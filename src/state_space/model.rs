@@ -17,8 +17,9 @@ const FORGOTTEN: f64 = 60.0;
 pub(crate) enum Factor {
     /// A Matérn kernel of ν = order − ½. The rate is √(2ν)/ℓ, in the unit of the time coordinate.
     Matern { order: usize, rate: f64 },
-    /// e^(−γΔ) (cos ωΔ + γ/ω sin ωΔ). A negative ω stands for the imaginary one of an overdamped oscillator.
-    Oscillator { damping: f64, frequency: f64 },
+    /// e^(−γΔ) (cos ωΔ + ratio × sin ωΔ), where an oscillator's ratio is γ/ω. A negative ω stands for the imaginary one
+    /// of an overdamped oscillator.
+    Oscillator { damping: f64, frequency: f64, ratio: f64 },
     /// Σ share × cos kθ, for k from `first` (0 or 1) on. This coordinate and the next, times `radius`, are the cosine and
     /// the sine of a row's phase.
     Harmonics { coordinate: usize, radius: f64, first: usize, harmonics: Vec<Harmonic> },
@@ -38,7 +39,8 @@ impl Factor {
     pub fn oscillator(period: f64, quality: f64) -> Self {
         let damping = std::f64::consts::PI / (period * quality);
         let excess = (2.0 * quality - 1.0) * (2.0 * quality + 1.0);
-        Self::Oscillator { damping, frequency: damping * excess.abs().sqrt().max(1e-5).copysign(excess) }
+        let root = excess.abs().sqrt().max(1e-5);
+        Self::Oscillator { damping, frequency: damping * root.copysign(excess), ratio: root.recip() }
     }
 
     pub(super) fn is_dynamic(&self) -> bool {
@@ -60,10 +62,7 @@ impl Factor {
     pub(super) fn loading(&self, at: usize) -> (f64, f64) {
         match *self {
             Self::Matern { .. } if at == 2 => (2.0 / 3.0, 0.0),
-            Self::Oscillator { damping, frequency } if at == 1 => {
-                let ratio = damping / frequency.abs();
-                (ratio, -1.0 - (ratio * ratio).copysign(frequency))
-            }
+            Self::Oscillator { frequency, ratio, .. } if at == 1 => (ratio, -1.0 - (ratio * ratio).copysign(frequency)),
             Self::Harmonics { first, ref harmonics, .. } => {
                 let Harmonic { share, derivative } = harmonics[(at + 1 - first) / 2];
                 (share, derivative / share)
@@ -77,7 +76,7 @@ impl Factor {
         match *self {
             Self::Matern { rate, .. } => (rate * (f64::from(column == row + 1) - f64::from(column == row)), 0.0),
             Self::Oscillator { damping, .. } if row == column => (-damping, damping),
-            Self::Oscillator { damping, frequency } => {
+            Self::Oscillator { damping, frequency, .. } => {
                 let sign = if row > column && frequency > 0.0 { -1.0 } else { 1.0 };
                 (sign * frequency.abs(), sign * damping * damping / frequency)
             }
@@ -100,11 +99,11 @@ impl Factor {
                     _ => out[..9].copy_from_slice(&[a, b, 0.5 * b * lag, 0.0, a, b, 0.0, 0.0, a]),
                 }
             }
-            Self::Oscillator { damping, frequency } if frequency > 0.0 => {
+            Self::Oscillator { damping, frequency, .. } if frequency > 0.0 => {
                 let (size, (sin, cos)) = (decay(damping * gap), (frequency * gap).sin_cos());
                 out[..4].copy_from_slice(&[cos, sin, -sin, cos].map(|entry| size * entry));
             }
-            Self::Oscillator { damping, frequency } => {
+            Self::Oscillator { damping, frequency, .. } => {
                 let slow = decay((damping + frequency) * gap);
                 let sinh = -0.5 * slow * (2.0 * frequency * gap).exp_m1();
                 out[..4].copy_from_slice(&[slow - sinh, sinh, sinh, slow - sinh]);
@@ -144,6 +143,8 @@ impl Factor {
 #[derive(Clone, Debug)]
 pub(super) struct Term {
     pub weight: f64,
+    /// The number of the caller's term that it is, or is a part of.
+    pub origin: usize,
     /// The numbers of its factors, from the slowest axis of its states to the fastest.
     pub dynamic: Vec<usize>,
     pub fixed: Vec<usize>,
@@ -166,29 +167,37 @@ pub(crate) struct StateSpace {
     /// The coordinate that orders the rows. With only harmonics and linear factors, any order will do.
     pub(super) time: Option<usize>,
     pub states: usize,
+    /// How far an RBF factor may be from its own values, or zero if the model has none.
+    pub error: f64,
 }
 
 impl StateSpace {
     /// `terms` has each term's weight and the numbers of its factors. `None` if there would be over `most` states.
     pub fn new(time: Option<usize>, factors: Vec<Factor>, terms: &[(f64, Vec<usize>)], most: usize) -> Option<Self> {
-        let mut model = Self { factors, terms: Vec::new(), time, states: 0 };
-        for (weight, numbers) in terms {
+        let mut model = Self { factors, terms: Vec::new(), time, states: 0, error: 0.0 };
+        for (origin, (weight, numbers)) in terms.iter().enumerate() {
             let (dynamic, fixed): (Vec<usize>, Vec<usize>) =
                 numbers.iter().partition(|&&f| model.factors[f].is_dynamic());
             let size =
                 |some: &[usize]| some.iter().try_fold(1usize, |size, &f| size.checked_mul(model.factors[f].size()));
             let (order, copies) = (size(&dynamic)?, size(&fixed)?);
             (order <= MOST_ORDER && copies <= (most - model.states) / order).then_some(())?;
-            model.terms.push(Term { weight: *weight, dynamic, fixed, first: model.states, order, copies });
+            model.terms.push(Term { weight: *weight, origin, dynamic, fixed, first: model.states, order, copies });
             model.states += order * copies;
         }
         Some(model)
     }
 
+    /// A sweep keeps its state once in this many rows, and later work repeats the sweep from there. A model with an RBF
+    /// has many states, and takes no gradient, which would hold a state for each of a segment's rows.
+    pub(super) fn segment(&self) -> usize {
+        if self.error > 0.0 { 1024 } else { 128 }
+    }
+
     /// The model of only some of its terms.
     pub fn part(&self, keeps: impl Fn(usize) -> bool) -> Self {
-        let kept = self.terms.iter().enumerate().filter(|term| keeps(term.0));
-        let terms = Vec::from_iter(kept.map(|(_, term)| (term.weight, [&term.dynamic[..], &term.fixed].concat())));
+        let kept = self.terms.iter().filter(|term| keeps(term.origin));
+        let terms = Vec::from_iter(kept.map(|term| (term.weight, [&term.dynamic[..], &term.fixed].concat())));
         Self::new(self.time, self.factors.clone(), &terms, self.states).expect("no more states than the whole")
     }
 

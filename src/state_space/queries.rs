@@ -8,7 +8,7 @@ use super::filter::Smoother;
 use super::states::{States, add_scaled, dot};
 use super::step::Direction::{Backward, Forward};
 use super::step::Step;
-use super::{Filter, SEGMENT, Sequence};
+use super::{Filter, Sequence};
 
 /// What the rows before and after each segment add to a sum over some weights: Σ Φ vⱼ wⱼ and Σ Φᵀuⱼ wⱼ.
 pub(crate) struct Sums {
@@ -109,9 +109,10 @@ impl Sequence {
         };
         let mut slots = Vec::from_iter((0..queries.nrows()).map(slot));
         slots.sort_by_key(|slot| slot.place);
-        let groups = slots.chunk_by(|a, b| a.place / SEGMENT == b.place / SEGMENT);
-        let groups = Vec::from_iter(groups.flat_map(|group| group.chunks(32 * SEGMENT)));
-        let found: Vec<Vec<f64>> = groups.par_iter().map(|group| work(group[0].place / SEGMENT, group)).collect();
+        let length = self.model.segment();
+        let groups = slots.chunk_by(|a, b| a.place / length == b.place / length);
+        let groups = Vec::from_iter(groups.flat_map(|group| group.chunks(32 * length)));
+        let found: Vec<Vec<f64>> = groups.par_iter().map(|group| work(group[0].place / length, group)).collect();
         let mut out = Array2::zeros((queries.nrows(), width));
         for (slot, values) in slots.iter().zip(found.iter().flat_map(|values| values.chunks(width))) {
             out.row_mut(slot.query).assign(&ndarray::aview1(values));

@@ -78,6 +78,31 @@ fn a_filter_gives_all_that_a_dense_factor_gives() {
 }
 
 #[test]
+fn an_rbf_is_approximated_within_the_rule_or_refused() {
+    let (t, y) = series(1500, 7);
+    let kernel = "rbf(lengthscale=9, variance=1) * periodic(period=1.3, lengthscale=1, variance=1) + rbf(lengthscale=2, variance=1)";
+    let gp = Gp::new(kernel.parse().unwrap()).with_prior_mean(0.0).with_samples(0);
+    let queries = array![[-3.0], [0.2], [17.77], [39.99], [45.0]];
+    for noise in [1.0, 1e-2, 1e-4] {
+        let [found, dense] = [Solver::state_space(), Solver::cholesky()]
+            .map(|solver| gp.clone().with_noise_variance(noise).with_solver(solver).fit(&t, &y).unwrap());
+        assert_eq!(found.report().log_marginal_likelihood_is_exact, Some(false));
+        let found = Posterior::from_bytes(&found.to_bytes().unwrap()).unwrap();
+        assert_all_near(
+            &found.predict_components(&queries).unwrap(),
+            &dense.predict_components(&queries).unwrap(),
+            0.01,
+            "shares",
+        );
+        let [found, dense] = [found, dense].map(|model| model.predict(&queries).unwrap());
+        assert!(rms(&((found.mean - dense.mean) / dense.observed_std)) < 0.01, "{noise}");
+        assert!(rms(&(found.latent_std / dense.latent_std - 1.0)) < 1e-3, "{noise}");
+    }
+    let error = gp.with_noise_variance(1e-8).with_solver(Solver::state_space()).fit(&t, &y).unwrap_err();
+    assert!(error.to_string().contains("only approximates an rbf"), "{error}");
+}
+
+#[test]
 fn an_update_is_a_fit_of_all_the_rows_even_from_before_a_walk_starts() {
     let (t, y) = series(1300, 1);
     let gp = Gp::new(SEASONAL.parse().unwrap()).with_noise_variance(0.04).with_prior_mean(0.0).with_samples(0);
@@ -100,7 +125,8 @@ fn the_new_leaves_have_their_closed_forms_and_their_samples_have_those_covarianc
     let critical = |lag: f64| (1.0 + TAU / 2.0 * lag) * (-TAU / 2.0 * lag).exp();
     // A quality of 0.4 has the rates ω/2 and 2ω.
     let overdamped = |lag: f64| (4.0 * (-TAU / 4.0 * lag).exp() - (-TAU * lag).exp()) / 3.0;
-    let forms: [(Kernel, &dyn Fn(f64, f64) -> f64); 4] = [
+    type Form<'a> = &'a dyn Fn(f64, f64) -> f64;
+    let forms: [(Kernel, Form<'_>); 4] = [
         (Kernel::sho().with_period(2.0).with_quality(2.0), &|a, b| underdamped((a - b).abs())),
         (Kernel::sho().with_period(2.0).with_quality(0.5), &|a, b| critical((a - b).abs())),
         (Kernel::sho().with_period(2.0).with_quality(0.4), &|a, b| overdamped((a - b).abs())),
@@ -136,9 +162,10 @@ fn learning_by_a_filter_finds_the_maximum_of_the_exact_likelihood() {
     let found = Vec::from_iter(function.names().iter().map(|name| all.iter().find(|of| of.name == *name).unwrap()));
     let at = function.with_gradient(&Vec::from_iter(found.iter().map(|of| of.value)), &y).unwrap();
     assert_near(at.value, model.report().log_marginal_likelihood.unwrap(), 1e-5, "the fit's own");
+    assert!(found.iter().filter(|of| of.std.is_some()).count() >= 5, "{found:?}");
     // A value that is one std from its best has a gradient of about 1/std.
     for (of, derivative) in found.iter().zip(&at.gradient) {
-        assert!((derivative * of.std.unwrap()).abs() < 1.0, "{of:?}: {derivative}");
+        assert!(of.std.is_none_or(|std| (derivative * std).abs() < 1.0), "{of:?}: {derivative}");
     }
     let period = found.iter().find(|of| of.name.ends_with("period")).unwrap();
     assert!((period.value - 1.3).abs() < 4.0 * period.std.unwrap() && period.std < Some(1e-3), "{period:?}");
@@ -165,7 +192,7 @@ fn the_sites_of_counts_take_the_filter() {
 fn what_has_no_state_space_form_is_refused_with_its_cause() {
     let (x, y) = wavy(0, 30, 2, 0.1);
     for (kernel, cause) in [
-        ("rbf(column_1) * periodic(column_1, period=1)", "not rbf"),
+        ("rq(column_1) * periodic(column_1, period=1)", "not rq"),
         ("matern32", "one number or date"),
         ("periodic(column_1, period=1, lengthscale=0.01)", "512 states"),
         ("sho", "sho takes one column"),
@@ -184,7 +211,7 @@ fn a_log_likelihood_is_that_of_a_plain_factorisation() {
         let function = LogLikelihood::new(&spec.gp(), &t).unwrap();
         let found = function.evaluate(&[], &y).unwrap();
         assert!(found.is_exact && function.names().is_empty());
-        assert_near(found.value, spec.log_likelihood(&t, &y), 1e-8, kernel);
+        assert_near(found.value, spec.log_likelihood(&t, &y) - 150.0 * TAU.ln(), 1e-8, kernel);
     }
 }
 
@@ -199,7 +226,7 @@ fn its_gradients_are_those_of_differences_by_every_solver() {
     ] {
         let (t, y) = series(rows, 5);
         let function = LogLikelihood::new(&Gp::new(kernel.parse().unwrap()), &t).unwrap();
-        let values = Vec::from_iter((0..function.names().len()).map(|at| 0.9 + 0.1 * at as f64));
+        let values = Vec::from_iter((0..function.names().len()).map(|at| 0.4 + 0.1 * at as f64));
         let found = function.with_gradient(&values, &y).unwrap();
         assert_eq!(found.is_exact, is_exact, "{kernel}");
         let moved = |at: usize, step: f64| {

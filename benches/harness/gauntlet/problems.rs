@@ -160,7 +160,8 @@ impl Problem {
         let oscillator = format!("sho(period={short:.2e}, quality={quality:.2e}, variance=1)");
         let text = match index % 5 {
             0 => format!("{matern} + {oscillator}"),
-            1 => format!("{matern} * {season}"),
+            1 if index % 2 == 1 => format!("{matern} * {season}"),
+            1 => format!("rbf(lengthscale={long:.2e}, variance=1) * {season}"),
             2 => format!("{matern} + {season} + walk(variance=0.1)"),
             3 => format!("{matern} * {oscillator} + {season}"),
             _ => matern,

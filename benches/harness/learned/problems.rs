@@ -235,7 +235,7 @@ fn function(
             Kernel::rbf() * Kernel::periodic(),
         ];
         // Every other series has an oscillator in place of the season, and so takes the state-space solver.
-        if x.nrows() % 2 == 0 {
+        if x.nrows().is_multiple_of(2) {
             values = oscillation(generator, t, period) * (0.7 * variance).sqrt();
             kernels = [
                 Kernel::sho().with_period(period).with_quality(QUALITY).with_signal_variance(0.7 * variance),

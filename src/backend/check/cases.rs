@@ -133,12 +133,14 @@ pub(super) fn all() -> impl Iterator<Item = Case> {
         (Product, 0, 130, 600, 1),
         (Product, 1, 70, 130, 9),
         (Product, 2, 70, 130, 2),
+        (Product, 3, 70, 130, 2),
         (Descend, 0, 300, 100, 1),
         (Descend, 2, 200, 65, 2),
         (Condition, 0, 300, 5, 40),
         (Nearest, 0, 300, 5, 40),
         (Paths, 0, 70, 600, 3),
         (Paths, 1, 5, 130, 1),
+        (Paths, 3, 70, 130, 2),
     ];
     single.chain(sums.map(|(operation, sum, rows, sources, columns)| {
         let (text, dims) = SUMS[sum];

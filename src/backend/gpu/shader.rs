@@ -301,7 +301,8 @@ impl ShaderText {
                     Covariance::Similarity(overlap) => similarity(overlap),
                     Covariance::Sum(summed) => {
                         let logarithm: &[f64] = if self.double { &log_series::<11>() } else { &log_series::<5>() };
-                        sum::source(summed, space) + &series("log_series", logarithm)
+                        let cosine: &[f64] = if self.double { &COS_F64 } else { &COS_F32 };
+                        sum::source(summed, space) + &series("log_series", logarithm) + &series("ring_series", cosine)
                     }
                 };
             }

@@ -22,7 +22,7 @@ use crate::likelihood::{Noise, TargetOptions, check_weights};
 use crate::observations::Observations;
 use crate::points::{Counts, Geometry, Points};
 use crate::solver::{Algorithm, Columns, System};
-use crate::state_space::Sequence;
+use crate::state_space::{Sequence, StateSpace};
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
@@ -253,9 +253,9 @@ impl Header {
         let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
         let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
         if self.report.solver == Algorithm::StateSpace.to_string()
-            && let Ok(sequence) = Sequence::of(&embedding, system.points().clone())
+            && let Ok(model) = StateSpace::of_rows(&embedding, system.points(), &system.noise)
         {
-            system.sequence.get_or_init(|| sequence);
+            system.sequence.get_or_init(|| Sequence::new(model, system.points().coordinates.clone()));
         }
         let trend = self.trend(reader, structure, support.len())?;
         let prior = self.prior(reader, structure)?;

@@ -3,22 +3,31 @@
 use ndarray::Array2;
 
 use crate::columnwise::{norms, ratios};
+use crate::dense::DENSE_ROWS;
 use crate::error::{Result, refuse};
 use crate::limits;
 use crate::progress::{Progress, Stage};
-use crate::report::{Precision, Report};
+use crate::random::{Stream, subset};
+use crate::report::{Precision, Report, Stop};
 use crate::solver::context::Context;
 use crate::solver::options::Algorithm;
 use crate::solver::problem::Problem;
 use crate::solver::system::System;
 use crate::state_space::{Filter, Sequence, StateSpace};
+use crate::tree::few_axes;
 
 /// Up to this many rows, a dense factorisation takes no time either, and serves more of the later work.
 pub(crate) const FILTERED_ROWS: usize = 1024;
 
-/// Whether a filter is quicker than the other methods. Its work for a row is about that of 3J² kernel entries.
-pub(crate) fn filter_pays(rows: usize, states: usize) -> bool {
-    8 * states <= rows && limits::has_room(Filter::values(rows, states))
+/// The rows on which a filter's solution for an RBF is checked against the kernel itself.
+const PROBES: usize = 256;
+
+/// Whether a filter is quicker than the other methods. Its work for a row is about that of J²/4 kernel entries, which
+/// only matters with the many states of an RBF.
+pub(crate) fn filter_pays(rows: usize, model: &StateSpace) -> bool {
+    let is_quicker =
+        if model.error > 0.0 { rows > DENSE_ROWS && model.states.pow(2) <= 4 * rows } else { 8 * model.states <= rows };
+    is_quicker && limits::has_room(Filter::values(rows, model))
 }
 
 impl Context<'_> {
@@ -40,15 +49,16 @@ impl Context<'_> {
             return Ok(None);
         }
         if system.sequence.get().is_none() {
-            let model =
-                StateSpace::of(&system.embedding).and_then(|model| model.suits(system.points()).map(|()| model));
-            let model = match model {
-                Ok(model) if is_asked || !self.engine.team.any(!filter_pays(system.len(), model.states))? => model,
+            // The tree is as quick, and takes any noise.
+            let has_tree = |model: &StateSpace| model.error > 0.0 && few_axes(&system.embedding.structure).is_some();
+            let model = match StateSpace::of_rows(&system.embedding, system.points(), &system.noise) {
+                Ok(model) if is_asked => model,
+                Ok(model) if !self.engine.team.any(has_tree(&model) || !filter_pays(system.len(), &model))? => model,
                 Err(obstacle) if is_asked => refuse!("the state-space solver {obstacle}; choose the auto solver"),
                 _ => return Ok(None),
             };
             let job = format!("a filter of {} rows and {} states", system.len(), model.states);
-            limits::check_memory(Filter::values(system.len(), model.states), &job, "choose the block solver")?;
+            limits::check_memory(Filter::values(system.len(), &model), &job, "choose the block solver")?;
             system.sequence.get_or_init(|| Sequence::new(model, system.points().coordinates.clone()));
         }
         Ok(system.filter())
@@ -63,9 +73,17 @@ impl Context<'_> {
         let (rhs, of_outputs) = (rhs.slice(checked), weights.slice(checked));
         let mut errors = Array2::zeros(rhs.dim());
         self.matrix(system).add_noise(&mut errors, 1.0, &of_outputs);
-        let left = norms(&(&rhs - filter.sequence.product(&of_outputs) - &errors));
+        let is_exact = filter.sequence.model.error == 0.0;
+        let left = if is_exact {
+            norms(&(&rhs - filter.sequence.product(&of_outputs) - &errors))
+        } else {
+            let probes = subset(&mut Stream::Probes.generator(self.seed, 0), system.len(), PROBES.min(system.len()));
+            norms(&self.matrix(system).residual_at(&probes, &rhs, &of_outputs)?)
+                * (system.len() as f64 / probes.len() as f64).sqrt()
+        };
         let gaps = ratios(&left, &norms(&errors));
         let report = self.report_direct(Algorithm::StateSpace, &ratios(&left, &norms(&rhs)), &gaps)?;
-        Ok((weights, report))
+        let is_off = !is_exact && report.estimated_gap.is_some_and(|gap| gap > 0.01);
+        Ok((weights, Report { stop: if is_off { Stop::Stalled } else { report.stop }, ..report }))
     }
 }

@@ -8,7 +8,7 @@ use jiff::civil::date;
 use super::*;
 use crate::oracle::{assert_near, generator, normals};
 
-fn texts<'a>(table: &'a str, at: usize) -> Vec<&'a str> {
+fn texts(table: &str, at: usize) -> Vec<&str> {
     table.lines().skip(1).map(|line| line.split(',').nth(at).unwrap()).collect()
 }
 
@@ -137,6 +137,69 @@ fn zeros_negative_values_constants_and_any_unit_are_forecast() {
 }
 
 #[test]
+fn a_wild_value_is_left_out_aloud_and_a_new_level_is_followed() {
+    let desk = Desk::new();
+    let line = "forecast a.csv --time t --target y --horizon 3";
+    let with = |changes: &[(usize, f64)]| {
+        let mut rows = monthly(72, 3);
+        changes.iter().for_each(|&(row, factor)| rows[row] = format!("{},{}\n", &rows[row][..7], factor * sales(row)));
+        desk.write("a.csv", format!("t,y\n{}", rows.concat()));
+        (column(&desk.ok(line), "mean")[0], stderr(&desk, line))
+    };
+    assert!(!with(&[]).1.contains("warning"));
+    for (changes, time) in
+        [(&[(71, 0.0)][..], "2015-12"), (&[(30, 100.0)], "2012-07"), (&[(20, -9.0), (60, 10.0)], "2015-01")]
+    {
+        let (mean, said) = with(changes);
+        assert!((mean - sales(72)).abs() < 6.0 && said.contains("wild value") && said.contains(time), "{mean} {said}");
+    }
+    let (mean, said) = with(&[(68, 2.0), (69, 2.0), (70, 2.0), (71, 2.0)]);
+    assert!(mean > 1.6 * sales(72) && !said.contains("wild"), "{mean} {said}");
+    assert!(with(&[(69, 0.0), (70, 0.0), (71, 0.0)]).1.contains("ends in 3 zeros"));
+}
+
+#[test]
+fn odd_calendars_are_followed_or_named() {
+    let desk = Desk::new();
+    let line = "forecast a.csv --time t --target y --horizon 2";
+    let write = |times: Vec<String>| {
+        desk.write(
+            "a.csv",
+            format!(
+                "t,y\n{}",
+                String::from_iter(times.iter().zip(0..).map(|(t, i)| format!("{t},{}\n", 9 + i * i % 7)))
+            ),
+        )
+    };
+    let is_weekday = |day: &jiff::civil::Date| day.weekday().to_monday_zero_offset() < 5;
+    let months = || date(2019, 1, 1).series(1.month()).take(24);
+    write(months().map(|month| month.last_of_month().series(-1.day()).find(is_weekday).unwrap().to_string()).collect());
+    assert_eq!(texts(&desk.ok(line), 0), ["2021-01-29", "2021-02-26"]);
+    let days = date(2024, 1, 1).series(1.day()).take(82).filter(|day| is_weekday(day) || *day == date(2024, 2, 3));
+    write(days.map(|day| day.to_string()).collect());
+    assert_eq!(texts(&desk.ok(line), 0), ["2024-03-25", "2024-03-26"]);
+    write(months().flat_map(|month| [month.to_string(), (month + 14.days()).to_string()]).collect());
+    assert!(stderr(&desk, line).contains("uneven times"));
+    write(months().map(|month| month.to_string().replace("2019-05", "2091-05")).collect());
+    assert!(stderr(&desk, line).contains("to 2091-05-01"));
+    write(
+        date(2024, 3, 20)
+            .series(1.day())
+            .take(20)
+            .map(|day| day.in_tz("Europe/Berlin").unwrap().timestamp().to_string())
+            .collect(),
+    );
+    assert!(stderr(&desk, line).contains("changes its offset"));
+    write((202_240..=202_252).chain(202_301..=202_320).map(|week| week.to_string()).collect()).fails(
+        line,
+        2,
+        &["a week or a month", "ISO"],
+    );
+    write((0..16).map(|quarter| (1990.0 + 0.25 * f64::from(quarter)).to_string()).collect());
+    assert_eq!(texts(&desk.ok(&line.replace("horizon 2", "horizon 6mo")), 0), ["1994", "1994.25"]);
+}
+
+#[test]
 fn a_known_future_input_counts_and_must_be_given() {
     let noise = normals(&mut generator(1), 130);
     let row = |(i, day): (usize, jiff::civil::Date)| {
@@ -154,6 +217,11 @@ fn a_known_future_input_counts_and_must_be_given() {
     assert!((mean[1] - 100.0).abs() < 1.5 && (mean[2] - 60.0).abs() < 1.5, "{mean:?}");
     let svg = String::from_utf8(desk.read("f.svg")).unwrap();
     assert!(svg.contains("the season of the week") && svg.contains("the features"));
+    let typed = String::from_utf8(desk.read("a.csv")).unwrap().replace(",,true", ",,50");
+    assert!(
+        stderr(desk.write("b.csv", typed), "forecast b.csv --time t --target y --features holiday --horizon 4")
+            .contains("'holiday' at 50")
+    );
     desk.fails(&format!("{line} --horizon 5"), 2, &["unknown at 2024-05-04", "empty target"]);
 }
 
