@@ -22,9 +22,15 @@ fn waves_F(lag: quad, s: u32) -> array<quad, 2> {
     let rings = frequency > 0.0;
     let even = select(slow * (1.0 + ratio), fade * cosine_F(turns), rings);
     let odd = select(slow * (1.0 - ratio), fade * cosine_F(turns - 0.25), rings);
+    // Near critical damping the closed forms divide zero by zero, and their series do not.
     let q = min(angle, quad(1.0)) * min(angle, quad(1.0)) * sign(frequency);
-    let series = 1.0 - q / 6.0 * (1.0 - q / 20.0 * (1.0 - q / 42.0 * (1.0 - q / 72.0 * (1.0 - q / 110.0))));
-    return array<quad, 2>(even, select(odd / max(angle, quad(0.25)), fade * series, angle < quad(0.3)));
+    let cos_tail = 1.0 - q / 56.0 * (1.0 - q / 90.0 * (1.0 - q / 132.0));
+    let sinc_tail = 1.0 - q / 72.0 * (1.0 - q / 110.0 * (1.0 - q / 156.0));
+    let near_cos = 1.0 - q / 2.0 * (1.0 - q / 12.0 * (1.0 - q / 30.0 * cos_tail));
+    let near_sinc = 1.0 - q / 6.0 * (1.0 - q / 20.0 * (1.0 - q / 42.0 * sinc_tail));
+    let is_near = abs(q) < quad(0.1);
+    let sinc = odd / max(angle, quad(0.25));
+    return array<quad, 2>(select(even, fade * near_cos, is_near), select(sinc, fade * near_sinc, is_near));
 }
 
 fn value_F(lag: quad, s: u32) -> quad {

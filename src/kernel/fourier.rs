@@ -22,6 +22,19 @@ const MOST_WIDE: f64 = 4.0;
 /// Averages are over a span, an area or a volume. With more coordinates, low frequencies would be wasted.
 const MOST_AVERAGED: usize = 3;
 
+/// cos 2πx to 10⁻¹³, by Taylor's series. Unlike the standard library's, a loop over it is vectorised.
+#[inline(always)]
+pub(super) fn cos_turns(turns: f64) -> f64 {
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let fraction = turns - ((turns + ROUNDER) - ROUNDER);
+    let square = TAU * TAU * (fraction * fraction).min(0.25);
+    let mut sum = 1.0;
+    for k in (1..13).rev() {
+        sum = 1.0 - square * sum * f64::from(2 * k * (2 * k - 1)).recip();
+    }
+    sum
+}
+
 /// The least and the greatest distance that matter in some data, in lengthscales.
 #[derive(Clone, Copy)]
 pub(super) struct Distances {

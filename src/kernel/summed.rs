@@ -8,17 +8,19 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use ndarray::{Array1, Array2, ArrayRef2, ArrayView1, Axis, s};
+use pulp::Arch;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_distr::Gamma;
 
-use super::fourier::{Distances, draw_frequencies, level_frequency, with_levels};
+use super::fourier::{Distances, cos_turns, draw_frequencies, level_frequency, with_levels};
 use super::hashed::Hashes;
 use super::temporal::{WalkFeature, oscillator_frequency};
 use super::{Factor, Formula, Profile, Sum};
 use crate::dense::multiply;
 use crate::points::Points;
 use crate::random::{Generator, Stream, mix, uniform};
+use crate::simd::vectorised;
 
 pub(crate) struct Summed {
     /// Rows of (ω, φ): first those that a device evaluates, and then those of each of `hosted`.
@@ -155,11 +157,10 @@ impl Summed {
         !self.hosted.is_empty()
     }
 
-    /// The angles of a term's waves: points × features.
-    fn angles(&self, hosted: &Hosted, x: &ArrayRef2<f64>) -> Array2<f64> {
+    /// The phases of a term's waves, in turns: points × features.
+    fn turns(&self, hosted: &Hosted, x: &ArrayRef2<f64>) -> Array2<f64> {
         let frequencies = self.frequencies.slice(s![hosted.rows.clone(), ..]);
-        (multiply(x, &frequencies.slice(s![.., ..-1]).t()) + frequencies.column(x.ncols()))
-            .mapv_into(|turns| TAU * turns.fract())
+        multiply(x, &frequencies.slice(s![.., ..-1]).t()) + frequencies.column(x.ncols()).to_owned()
     }
 
     /// Φ(points) · weights, over the features that the host evaluates.
@@ -167,12 +168,27 @@ impl Summed {
         let x = &points.coordinates;
         let mut out = Array2::zeros((points.len(), weights.ncols()));
         for hosted in &self.hosted {
-            let mut features = self.angles(hosted, x).mapv_into(f64::cos);
+            let mut features = self.turns(hosted, x);
+            for (mut row, x) in features.rows_mut().into_iter().zip(x.rows()) {
+                let row = row.as_slice_mut().expect("a new array");
+                vectorised(
+                    Arch::new(),
+                    #[inline(always)]
+                    || {
+                        for feature in row.iter_mut() {
+                            *feature = cos_turns(*feature);
+                        }
+                        for (k, walk) in &hosted.walks {
+                            let since = x[*k];
+                            for (feature, of_walk) in row.iter_mut().zip(walk) {
+                                *feature *= of_walk.value(since);
+                            }
+                        }
+                    },
+                );
+            }
             for (reals, signs) in &hosted.dots {
                 features *= &multiply(&x.slice(s![.., reals.clone()]), signs);
-            }
-            for (k, walk) in &hosted.walks {
-                features.indexed_iter_mut().for_each(|((i, j), feature)| *feature *= walk[j].value(x[(i, *k)]));
             }
             let mut of_row = vec![0.0; hosted.rows.len()];
             for hashes in &hosted.hashes {
@@ -192,7 +208,8 @@ impl Summed {
     pub fn derivatives(&self, x: ArrayView1<'_, f64>, weights: ArrayView1<'_, f64>) -> Array1<f64> {
         let mut out = Array1::zeros(x.len() + 1);
         for hosted in &self.hosted {
-            let angles = self.angles(hosted, &x.insert_axis(Axis(0))).remove_axis(Axis(0));
+            let angles =
+                self.turns(hosted, &x.insert_axis(Axis(0))).remove_axis(Axis(0)).mapv(|turns| TAU * turns.fract());
             let dots = hosted.dots.iter().map(|(reals, signs)| x.slice(s![reals.clone()]).dot(signs));
             let walks = hosted.walks.iter().map(|(k, walk)| walk.iter().map(|feature| feature.value(x[*k])).collect());
             let multipliers: Vec<Array1<f64>> = dots.chain(walks).collect();

@@ -7,6 +7,7 @@ use std::f64::consts::{PI, TAU};
 
 use rand::RngExt;
 
+use super::fourier::cos_turns;
 use crate::random::Generator;
 
 /// The least and the greatest frequency of random features, in radians for each unit of the coordinate.
@@ -70,27 +71,30 @@ pub(crate) fn walk(x: f64, other: f64) -> (f64, f64) {
     (value, if x * other > 0.0 && x.abs() < other.abs() { x.signum() } else { 0.0 })
 }
 
-/// A random feature of the walk, a (cos(ωx + φ) − cos φ), whose products have the mean [`walk`].
+/// A random feature of the walk, a (cos 2π(ωx + φ) − cos 2πφ), whose products have the mean [`walk`].
 #[derive(Clone, Copy)]
 pub(super) struct WalkFeature {
     frequency: f64,
     phase: f64,
+    at_start: f64,
     amplitude: f64,
 }
 
 impl WalkFeature {
     /// From two uniform numbers. Model files rely on what they give.
-    pub fn new(quantile: f64, turns: f64) -> Self {
+    pub fn new(quantile: f64, phase: f64) -> Self {
         let span = (BAND[1] / BAND[0]).ln();
-        let frequency = BAND[0] * (span * quantile).exp();
-        Self { frequency, phase: TAU * turns, amplitude: (2.0 * span / (PI * frequency)).sqrt() }
+        let radians = BAND[0] * (span * quantile).exp();
+        let amplitude = (2.0 * span / (PI * radians)).sqrt();
+        Self { frequency: radians / TAU, phase, at_start: cos_turns(phase), amplitude }
     }
 
+    #[inline(always)]
     pub fn value(self, x: f64) -> f64 {
-        self.amplitude * ((self.frequency * x + self.phase).cos() - self.phase.cos())
+        self.amplitude * (cos_turns(self.frequency * x + self.phase) - self.at_start)
     }
 
     pub fn derivative(self, x: f64) -> f64 {
-        -self.amplitude * self.frequency * (self.frequency * x + self.phase).sin()
+        self.amplitude * TAU * self.frequency * cos_turns(self.frequency * x + self.phase + 0.25)
     }
 }

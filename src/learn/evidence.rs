@@ -19,7 +19,7 @@ use crate::solver::{Algorithm, filter_pays};
 use crate::state_space::{Filter, Sequence, StateSpace, log_determinant};
 use crate::vecchia::{Group, sample_blocks};
 
-const GROUP_ROWS: usize = 256;
+const GROUP_ROWS: usize = 768;
 
 /// −log p(y), where the signal variance is 1 and the mean is 0.
 #[derive(Default)]
