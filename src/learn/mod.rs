@@ -314,7 +314,7 @@ impl<'a> Learner<'a> {
     fn conclude(
         &self,
         data: &Observations,
-        Optimum { theta, value, mut curvature }: Optimum,
+        Optimum { theta, value, mut curvature, .. }: Optimum,
         refinement: usize,
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
         let plain = &Parameters { penalty: Penalty::default(), ..self.parameters.clone() };

@@ -34,12 +34,14 @@ pub(super) struct Optimum {
     pub theta: Array1<f64>,
     pub value: f64,
     pub curvature: Curvature,
+    /// Where the step that was too small to be worth evaluating would have led, if the search ended so.
+    pub next: Option<Array1<f64>>,
 }
 
 impl Optimum {
     pub fn new(theta: Array1<f64>, Evaluation { value, mut curvature, .. }: Evaluation, blocks: &[Block]) -> Self {
         curvature.scale((weighted_rows(blocks).max(1) as f64).recip());
-        Self { theta, value, curvature }
+        Self { theta, value, curvature, next: None }
     }
 }
 
@@ -52,14 +54,23 @@ pub(super) fn minimise(
     has_time: &dyn Fn() -> Result<bool>,
 ) -> Result<Optimum> {
     let Some(mut best) = evaluate(blocks, parameters, &start, true) else {
-        return Ok(Optimum { curvature: Curvature::zeros(start.len()), theta: start, value: f64::INFINITY });
+        return Ok(Optimum {
+            curvature: Curvature::zeros(start.len()),
+            theta: start,
+            value: f64::INFINITY,
+            next: None,
+        });
     };
     let mut theta = start;
     let mut radius = 1.5;
     for _ in 0..effort.steps {
         let next = step(parameters, &theta, &best, radius);
         let predicted_gain = best.gradient.dot(&(&theta - &next));
-        if predicted_gain.abs() < effort.gain || !has_time()? {
+        if predicted_gain.abs() < effort.gain {
+            let next = step(parameters, &theta, &best, radius.min(0.15));
+            return Ok(Optimum { next: Some(next), ..Optimum::new(theta, best, blocks) });
+        }
+        if !has_time()? {
             break;
         }
         let length = (&next - &theta).fold(0.0, |most: f64, change| most.max(change.abs()));

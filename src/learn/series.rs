@@ -23,6 +23,8 @@ use crate::state_space::{Filter, MOST_STATES, Sequence, StateSpace, log_determin
 /// The rows that starts are tried on. Each later round has this many times those of the last.
 pub(super) const FIRST_ROWS: usize = 3000;
 const GROWTH: usize = 8;
+/// Beyond this many rows, the last step is not checked.
+const LONG_ROWS: usize = 50_000;
 /// The runs of consecutive rows in a sample.
 const RUNS: usize = 6;
 /// The step in θ of the differences that give the curvature.
@@ -193,8 +195,13 @@ impl Learner<'_> {
         for size in Vec::from_iter(sizes.skip(1)).into_iter().rev() {
             theta = self.minimise(&self.series_sample(size), theta, Effort { steps: 20, gain: 1.0 }, 0.4)?.theta;
         }
-        // A gain of a thousandth is lost in a long series' rounding, and one of a tenth moves no value by half its std.
-        let gain = (1e-6 * n as f64).clamp(1e-3, 0.2);
-        self.minimise(&self.series_sample(n), theta, Effort { steps: 40, gain }, 0.8)
+        if n <= LONG_ROWS {
+            return self.minimise(&self.series_sample(n), theta, Effort { steps: 40, gain: 1e-6 * n as f64 }, 0.8);
+        }
+        // The optimum of an eighth of the rows is a few stds from that of all, and there the objective is quadratic.
+        // So the step that covers that distance needs no further pass to check it.
+        let gain = 2.0 * (GROWTH * self.parameters.freedom()) as f64;
+        let found = self.minimise(&self.series_sample(n), theta, Effort { steps: 40, gain }, 0.8)?;
+        Ok(Optimum { theta: found.next.clone().unwrap_or(found.theta), ..found })
     }
 }

@@ -110,7 +110,9 @@ pub fn kepler(common: &Common, files: &Path) -> Result {
     let rows = super::read(files, "kepler", &["t", "y", "var"])?;
     let [t, y, noise] = [0, 1, 2].map(|k| Array1::from_iter(rows.iter().map(|row| row[k].parse().unwrap_or(f64::NAN))));
     let t = t.insert_axis(Axis(1));
-    for kernel in ["sho + matern12", "sho + sho", "matern12 * periodic + matern12", "auto"] {
+    for kernel in
+        ["sho + sho + matern12", "sho + sho + sho", "sho + matern12", "matern12 * periodic + matern12", "auto"]
+    {
         let gp = Gp::new(kernel.parse()?)
             .with_noise_variances(noise.to_vec())
             .with_extra_noise_variance_bounds(0.0..=f64::INFINITY);
