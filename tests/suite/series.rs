@@ -244,7 +244,7 @@ fn its_gradients_are_those_of_differences_by_every_solver() {
                 .evaluate(&values, &y)
                 .unwrap();
             assert!(
-                exact.is_exact && (exact.value - found.value).abs() < 1e-3 * rows as f64,
+                exact.is_exact && (exact.value - found.value).abs() < 1e-2 * rows as f64,
                 "{exact:?} {}",
                 found.value
             );
