@@ -36,6 +36,7 @@ impl Hyperparameters {
                 Role::Loading(k, at) => format!("loading[{}, {}]", structure.inputs.owner(k).name, at + 1),
                 Role::Gap(k) | Role::Warped(k) => format!("lengthscale[{}]", structure.inputs.owner(k).name),
                 Role::Width => "lengthscale".into(),
+                Role::Angle => "angle".into(),
                 Role::Period(_) => "period".into(),
                 Role::Shape => "shape".into(),
                 Role::Quality => "quality".into(),

@@ -20,6 +20,19 @@ pub fn fold(name: &str) -> String {
         .join(" ")
 }
 
+/// 0 for a name of the eastward coordinate and 1 for one of the northward, and whether it is in degrees.
+pub fn bearing(name: &str) -> Option<(usize, bool)> {
+    let name = fold(name);
+    // x1 and y2 number some variables, and name no coordinate.
+    name.split(|c: char| !c.is_alphanumeric()).find_map(|word| match word {
+        "lon" | "long" | "lng" | "longitude" => Some((0, true)),
+        "lat" | "latitude" => Some((1, true)),
+        "x" | "east" | "easting" | "xloc" | "xlocation" | "xcoord" => Some((0, false)),
+        "y" | "north" | "northing" | "yloc" | "ylocation" | "ycoord" => Some((1, false)),
+        _ => None,
+    })
+}
+
 /// [`find`] for each of many names.
 pub fn find_all(names: &[String], wanted: &[impl AsRef<str>]) -> Result<Vec<usize>, String> {
     let mut places = std::collections::HashMap::new();

@@ -38,6 +38,8 @@ pub(crate) enum Note<'a> {
     Item(&'static str, &'a str),
     /// The kernel with this expression.
     Kernel(&'a str),
+    /// The trend with this text, which may have columns.
+    Trend(&'a str),
     /// The command, function or type that forecasts.
     Forecast,
 }
@@ -49,7 +51,8 @@ fn camel_case(name: &str) -> String {
 impl fmt::Display for Note<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use FrontEnd::{CommandLine, Python, Rust};
-        match (*FRONT_END.read().unwrap_or_else(PoisonError::into_inner), *self) {
+        let front_end = *FRONT_END.read().unwrap_or_else(PoisonError::into_inner);
+        match (front_end, *self) {
             (CommandLine, Self::Name(name) | Self::Switch(name)) => write!(f, "--{}", name.replace('_', "-")),
             (CommandLine, Self::Choice(name, value) | Self::Text(name, value) | Self::Item(name, value)) => {
                 write!(f, "--{} {value}", name.replace('_', "-"))
@@ -58,6 +61,10 @@ impl fmt::Display for Note<'_> {
                 write!(f, "--kernel {text}")
             }
             (CommandLine, Self::Kernel(text)) => write!(f, "--kernel '{}'", text.replace('\'', r"'\''")),
+            (_, Self::Trend(text)) if !text.contains('(') => Self::Choice("trend", text).fmt(f),
+            (CommandLine, Self::Trend(text)) => write!(f, "--trend '{}'", text.replace('\'', r"'\''")),
+            (Python, Self::Trend(text)) => Self::Text("trend", text).fmt(f),
+            (Rust, Self::Trend(text)) => write!(f, "the trend {text}"),
             (CommandLine, Self::Forecast) => f.write_str("`dualgp forecast`"),
             (Python, Self::Forecast) => f.write_str("`dualgp.forecast`"),
             (Rust, Self::Forecast) => f.write_str("`Forecaster`"),

@@ -24,6 +24,8 @@ pub(crate) struct Observations {
     pub exposures: Option<Vec<f64>>,
     /// How many rows each counts as. Where there is a noise, that divides its variance.
     pub weights: Option<Vec<f64>>,
+    /// Each row's group, as [`group_of`] keys it.
+    pub groups: Option<Vec<f64>>,
     /// Whether the shared noise variance is added to the known ones.
     pub has_extra_noise: bool,
     /// The prior variance of a trend's coefficients, where these are the sites of a likelihood that has one.
@@ -41,6 +43,21 @@ pub(crate) struct Repeats {
     pub scatter: f64,
 }
 
+/// A hash of a group's label that an f64 holds. A number has one key however it is written. Model files rely on it.
+pub(crate) fn group_of(label: &str) -> f64 {
+    use crate::random::{mix, uniform};
+    let label = label.trim();
+    // Long whole numbers are IDs, which f64 would round into each other.
+    let number = label.parse::<f64>().ok().filter(|number| number.abs() < 1e15);
+    let text = number.map_or_else(|| label.into(), crate::text::exact);
+    uniform(text.bytes().map(u64::from).fold(mix(0, 0), mix))
+}
+
+pub(crate) fn check_groups(groups: &[f64], rows: usize) -> Result<()> {
+    require!(groups.len() == rows, "there are {} groups for {rows} rows; give one label for each row", groups.len());
+    Ok(())
+}
+
 impl Observations {
     /// Observations with constant Gaussian noise.
     pub fn new(structure: Arc<Structure>, coding: Coding, x: Points, y: Vec<f64>) -> Self {
@@ -55,6 +72,7 @@ impl Observations {
             relative_noise: None,
             exposures: None,
             weights: None,
+            groups: None,
             has_extra_noise: false,
             trend_variance: None,
         }
@@ -79,6 +97,7 @@ impl Observations {
             relative_noise: self.relative_noise.as_ref().map(pick),
             exposures: self.exposures.as_ref().map(pick),
             weights: self.weights.as_ref().map(pick),
+            groups: self.groups.as_ref().map(pick),
             ..Self::new(self.structure.clone(), self.coding.clone(), self.x.select(rows), pick(&self.y))
         }
     }

@@ -114,14 +114,14 @@ pub struct ValidationScores {
 pub struct Report {
     /// The device that finished the work.
     pub device: String,
-    /// The method that ran: `block`, `sdd`, `cg`, `tree` or `cholesky`.
+    /// The method that ran: `block`, `sdd`, `cg`, `tree`, `kronecker`, `state-space` or `cholesky`.
     pub solver: String,
     /// The precision that the solve ended in.
     pub precision: Precision,
     /// Why the solve ended.
     pub stop: Stop,
     /// Products with the kernel matrix, checks included. Each is n² kernel evaluations for n distinct rows, except
-    /// under the tree solver.
+    /// under the tree and Kronecker solvers.
     pub passes: f64,
     /// ‖b − (K + λI)α‖ / ‖b‖ of the worst column, checked against the returned weights. An update by a
     /// few rows adds its own solve's to the earlier model's.

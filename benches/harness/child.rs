@@ -9,8 +9,9 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 12] = [
+const SCRIPTS: [(&str, &str); 13] = [
     ("campaigns", include_str!("../peers/campaigns.py")),
+    ("clouds", include_str!("../peers/clouds.py")),
     ("problems", include_str!("../peers/problems.py")),
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),

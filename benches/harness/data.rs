@@ -99,20 +99,29 @@ pub fn drawn(rows: usize, inputs: usize) -> (Array2<f64>, Array1<f64>) {
     (x, y)
 }
 
-pub fn read_csv(path: &Path, header: bool) -> Result<Array2<f64>> {
+fn open(path: &Path) -> Result<Box<dyn Read>> {
     let file = std::fs::File::open(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let stream: Box<dyn Read> = if path.extension().is_some_and(|end| end == "gz") {
-        Box::new(flate2::read::GzDecoder::new(file))
-    } else {
-        Box::new(file)
-    };
+    let is_zipped = path.extension().is_some_and(|end| end == "gz");
+    Ok(if is_zipped { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) })
+}
+
+pub fn read_csv(path: &Path, header: bool) -> Result<Array2<f64>> {
     let mut values = Vec::new();
     let mut rows = 0;
-    for record in csv::ReaderBuilder::new().has_headers(header).from_reader(stream).records() {
+    for record in csv::ReaderBuilder::new().has_headers(header).from_reader(open(path)?).records() {
         record?.iter().try_for_each(|cell| cell.trim().parse().map(|value: f64| values.push(value)))?;
         rows += 1;
     }
     Ok(Array2::from_shape_vec((rows, values.len() / rows.max(1)), values)?)
+}
+
+/// These columns of a table with a header, by rows.
+pub fn read_columns(path: &Path, columns: &[&str]) -> Result<Vec<Vec<String>>> {
+    let mut reader = csv::Reader::from_reader(open(path)?);
+    let header = reader.headers()?.clone();
+    let places = columns.iter().map(|&name| header.iter().position(|other| other == name).ok_or("a column is missing"));
+    let places: Vec<usize> = places.collect::<std::result::Result<_, _>>()?;
+    reader.records().map(|row| Ok(row.map(|row| places.iter().map(|&at| row[at].into()).collect())?)).collect()
 }
 
 pub fn write_csv(path: &Path, rows: &ArrayRef2<f64>) -> Result {

@@ -9,6 +9,7 @@ mod gauntlet;
 mod gpu;
 mod kernels;
 mod learned;
+mod maps;
 mod results;
 mod scaling;
 mod screen;
@@ -82,6 +83,8 @@ enum Suite {
     Series(series::Args),
     /// Maps and time series beside GPBoost, and at millions of rows
     Spatial(spatial::Args),
+    /// Block kriging, cloudy rasters beside GDAL, and stations by days
+    Maps(maps::Args),
     /// Transforms, likelihoods and several targets: accuracy and cost
     Targets(targets::Args),
     /// The three comparisons of the SDD paper
@@ -102,6 +105,8 @@ enum Suite {
     ScalingChild(scaling::Child),
     #[command(hide = true)]
     SpatialChild(spatial::Child),
+    #[command(hide = true)]
+    MapsChild(maps::Child),
 }
 
 fn main() -> std::process::ExitCode {
@@ -125,6 +130,8 @@ fn main() -> std::process::ExitCode {
         Suite::Series(args) => args.run(&common),
         Suite::Spatial(args) => args.run(&common),
         Suite::SpatialChild(args) => args.run(&common),
+        Suite::Maps(args) => args.run(&common),
+        Suite::MapsChild(args) => args.run(&common),
         Suite::Targets(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),

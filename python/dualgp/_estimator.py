@@ -19,12 +19,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _core
 from ._frames import frame, target, target_names
+from ._maps import Maps
 from ._options import (
     RUNTIME_PARAMETERS,
     Floats,
     RandomState,
     count,
     floats,
+    labels,
+    numbered,
     options,
     pairs,
     per_row,
@@ -43,7 +46,7 @@ __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 _ADOPTION = threading.RLock()
 
 
-class GaussianProcessRegressor(RegressorMixin, Parameters):
+class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
     X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name. An empty cell
@@ -59,7 +62,7 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         or with wild readings, `likelihood` that is left at its default, by how well it predicts left-out rows.
         `report_["notes"]` has the choice. It implies `unseen="prior"`.
     trend : 'constant', 'linear', 'quadratic' or None
-        A polynomial mean, estimated with its uncertainty.
+        A polynomial mean, estimated with its uncertainty. 'linear(A, B)' is on those columns alone.
     sphere : (longitude, latitude) or None
         Columns that are degrees on the globe. Their lengthscales are then in km.
     likelihood : 'gaussian', 'student-t' for wild readings, 'bernoulli' for 0 and 1, 'poisson' for counts, or
@@ -95,7 +98,7 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         with a warning.
     time_zone : str or None
         The clock that seasons follow, such as 'Europe/Berlin', and that dates with no zone are in. By default UTC.
-    solver : 'auto', 'block', 'sdd', 'cg', 'tree', 'state-space' or 'cholesky'
+    solver : 'auto', 'block', 'sdd', 'cg', 'tree', 'kronecker', 'state-space' or 'cholesky'
     tolerance, max_passes, max_time : float or None
         When a solve stops: a relative residual, passes over K, seconds. By default it stops within 1% of exact.
     solver_options : dict or None
@@ -113,6 +116,8 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         and its standard error, or None. Several targets give a list.
     kernel_, trend_
         The kernel as text, which for a sum or product has every value; and the given or chosen trend.
+    trend_coefficients_ : list of dict
+        The name, value and std of each, in the data's own units.
     target_transform_, outliers_
         The transform in use; and the rows that 'student-t' takes as wild readings.
     log_marginal_likelihood_
@@ -191,6 +196,11 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
     def hyperparameter_stds_(self) -> Any:
         return self._by_name("std")
 
+    @property
+    def trend_coefficients_(self) -> Any:
+        each = [model.describe()[0]["trend_coefficients"] for model in self._fitted().targets()]
+        return each[0] if len(each) == 1 else each
+
     def target(self, which: str | int) -> GaussianProcessRegressor:
         """The fitted estimator of one target, by its name or its position."""
         models = self._fitted().with_classes(None).targets()
@@ -217,9 +227,12 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         models, rows = self._fitted().targets(), self._queries(X, stacklevel=4)
         return rows.spread(stacked([compute(model, rows.x) for model in models]))
 
-    def _forecast(self, rows: Rows, exact: bool, exposure: ArrayLike | None, quantiles: list[float]) -> Floats:
-        """Queries × (mean, latent std, observed std, quantiles), and for several × targets."""
-        found = self._fitted().predict(rows.x, bool(exact), rows.kept(per_row(exposure, len(rows.complete))), quantiles)
+    def _forecast(
+        self, rows: Rows, exact: bool, exposure: ArrayLike | None, quantiles: ArrayLike, exceed: ArrayLike = ()
+    ) -> Floats:
+        """Queries × (mean, latent std, observed std, quantiles, chances of exceeding), and for several × targets."""
+        further = [floats(values).ravel().tolist() for values in (quantiles, exceed)]
+        found = self._fitted().predict(rows.x, bool(exact), rows.kept(per_row(exposure, len(rows.complete))), *further)
         if doubt := next((doubt for _, doubt in found if doubt), None):
             warnings.warn(doubt, RuntimeWarning, stacklevel=3)
         return rows.spread(stacked([columns for columns, _ in found]))
@@ -298,23 +311,27 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         *,
         exposure: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        group: ArrayLike | None = None,
     ) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
 
-        `exposure` multiplies each count's rate. A row whose `sample_weight` is 2 counts as two.
+        `exposure` multiplies each count's rate. A row whose `sample_weight` is 2 counts as two. `group` keeps each
+        row's station or track for `validate`, and on a map `auto` then judges by whole groups.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
         if is_table(self, X, y):
             table = frame(X)
             columns = row_columns(np.shape(X)[0], noise_variance, exposure, sample_weight)
-            return self._adopt(_core.Model.fit_frame(options(self.get_params(), *columns), table, target(y)), "columns")
+            chosen = options(self.get_params(), *columns) | {"group": labels(group)}
+            return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
         scratch = copy.copy(self)
         x, targets = validated(scratch, X, y, reset=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
         columns = row_columns(len(x), noise_variance, exposure, sample_weight)
-        model = _core.Model.fit(options(self.get_params(), *columns), x, targets, names, target_names(y))
+        chosen = options(self.get_params(), *columns) | {"group": labels(group)}
+        model = _core.Model.fit(chosen, x, targets, names, target_names(y))
         return self._adopt(model, "inputs")
 
     def update(
@@ -325,6 +342,7 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         *,
         exposure: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        group: ArrayLike | None = None,
         relearn: bool = False,
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
@@ -334,7 +352,9 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
-            after = before.on(runtime(self.get_params())).update(rows.x, rows.y, columns, bool(relearn))
+            after = before.on(runtime(self.get_params())).update(
+                rows.x, rows.y, columns, rows.kept(labels(group)), bool(relearn)
+            )
             with _ADOPTION:
                 if self._model is before:
                     return self._adopt(after, None)
@@ -399,7 +419,7 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
     ) -> Floats:
         """Those of a new measurement, such as [0.05, 0.95]: queries × quantiles."""
         check_is_fitted(self)
-        return self._forecast(self._queries(X), exact, exposure, floats(quantiles).ravel().tolist())[:, 3:]
+        return self._forecast(self._queries(X), exact, exposure, quantiles)[:, 3:]
 
     def predict_gradient(self, X: ArrayLike) -> Floats:
         """The gradient of the mean: queries × inputs."""
@@ -427,16 +447,24 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
     def _target_names(self) -> list[str]:
         return [target.describe()[0]["target"] for target in self._model.targets()]
 
-    def validate(self, folds: int | None = None, random_state: RandomState = 0) -> dict[str, Any]:
+    def validate(
+        self, folds: int | None = None, random_state: RandomState = 0, *, group: str | ArrayLike | None = None
+    ) -> dict[str, Any]:
         """Scores from the training rows, with each left out alone or in random folds. Hyperparameters are kept.
+
+        `group` leaves out whole groups. It is an input's name,
+        'group' for those that `fit` kept, or each row's label.
 
         The keys are the scores of `dualgp evaluate`, rows, and each row's mean and observed_std. With several targets,
         each has such a dictionary under its name.
         """
         if len(self._fitted().targets()) > 1:
-            return {name: self.target(name).validate(folds, random_state) for name in self._target_names()}
+            return {name: self.target(name).validate(folds, random_state, group=group) for name in self._target_names()}
         number = None if folds is None else count(folds, "folds")
-        scores, mean, observed_std, doubt = self._fitted().validate(number, seed(random_state))
+        groups = group if group is None or isinstance(group, str) else numbered(group)[1]
+        scores, mean, observed_std, doubt, note = self._fitted().validate(number, groups, seed(random_state))
+        if note:
+            warnings.warn(note, UserWarning, stacklevel=2)
         if doubt:
             warnings.warn(doubt, RuntimeWarning, stacklevel=2)
         return {**dict(scores), "rows": len(mean), "mean": mean, "observed_std": observed_std}
@@ -448,9 +476,16 @@ class GaussianProcessRegressor(RegressorMixin, Parameters):
         number = None if wanted is None else count(wanted, "n_samples", least=1)
         return SamplePaths(self, *(target.paths(number, chosen) for target in model.targets()))
 
-    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0) -> Floats:
-        """Values of new posterior samples, without noise: queries × samples, or queries × targets × samples."""
-        return self.sample_paths(n_samples, random_state)(X)
+    def sample_y(
+        self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0, *, observed: bool = False
+    ) -> Floats:
+        """Values of new posterior samples: queries × samples, or queries × targets × samples.
+
+        They have no noise, unless they are `observed`.
+        """
+        chosen = seed(random_state)
+        paths = self.sample_paths(n_samples, chosen)
+        return paths.observed(X, chosen) if observed else paths(X)
 
     def suggest(
         self,

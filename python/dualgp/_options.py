@@ -71,6 +71,21 @@ def row_columns(
     return [per_row(noise_variance, rows), per_row(exposure, rows), weights(sample_weight, rows)]
 
 
+def labels(group: Any) -> list[str] | None:
+    """Each row's group as text. Rows of several columns make one label each."""
+    if isinstance(group, str):
+        raise ValueError(f"group is a label for each row; give the column itself, as in group=table[{group!r}]")
+    return None if group is None else [str(label) for label in np.asarray(group).tolist()]
+
+
+def numbered(group: Any) -> tuple[list[Any], list[int]]:
+    """The distinct labels in the order of their first rows, and each row's place among them."""
+    firsts: dict[str, tuple[int, Any]] = {}
+    pairs = zip(labels(group) or [], np.asarray(group), strict=True)
+    places = [firsts.setdefault(text, (len(firsts), label))[0] for text, label in pairs]
+    return [label for _, label in firsts.values()], places
+
+
 def texts(values: Any) -> list[str]:
     """No value, one, or several, as text."""
     return [] if values is None else [str(values)] if np.ndim(values) == 0 else [str(value) for value in values]
@@ -146,6 +161,7 @@ def options(
         "noise": _unless_default(parameters["noise"], "constant"),
         "exposures": exposures,
         "weights": row_weights,
+        "group": None,
         "separate_targets": bool(parameters["separate_targets"]),
         "samples": count(parameters["n_samples"], "n_samples"),
         "refinement": count(parameters["refinement"], "refinement"),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._options import Floats
+from ._options import Floats, RandomState, seed
 from ._rows import Estimator, read
 
 
@@ -36,6 +36,11 @@ class SamplePaths:
         """The values, without noise: queries × samples."""
         rows = read(self._estimator, X)
         return rows.spread(stacked([paths.evaluate(rows.x) for paths in (self._paths, *self._others)], 1))
+
+    def observed(self, X: ArrayLike, random_state: RandomState = 0) -> Floats:
+        """Simulated measurements: the values with noise, or classes or counts drawn from them."""
+        rows, chosen = read(self._estimator, X), seed(random_state)
+        return rows.spread(stacked([paths.observed(rows.x, chosen) for paths in (self._paths, *self._others)], 1))
 
     def gradient(self, X: ArrayLike) -> Floats:
         """The gradients in the inputs: queries × samples × inputs."""

@@ -42,6 +42,7 @@ def plot(
     effects: bool = False,
     components: bool = False,
     diagnostics: bool = False,
+    variogram: bool = False,
     output: str | PathLike[str] | None = None,
 ) -> Picture:
     """Draws a fitted model: a curve for one input, maps for two, and otherwise diagnostics.
@@ -59,6 +60,7 @@ def plot(
     components : the trend and each summand's share of the mean, along one input
     diagnostics : predicted against actual, residuals, their quantiles, calibration and importance; or a
         classifier's ROC and reliability curves
+    variogram : the data's, with the model's over it: by distance, by direction, and for stations by time
     output : a .svg or .png file to write it to
     """
     if (X is None) != (y is None):
@@ -70,6 +72,7 @@ def plot(
         "effects": bool(effects),
         "components": bool(components),
         "diagnostics": bool(diagnostics),
+        "variogram": bool(variogram),
     }
     remarks: list[str] = []
     if isinstance(model, GaussianProcessClassifier):

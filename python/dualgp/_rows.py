@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_array, validate_data
 from . import _core
 from ._frames import frame, has_gaps, is_frame, is_messy, kinds, target, width
 from ._options import INPUT_TYPES, Floats, floats, inputs
+
+T = TypeVar("T")
 
 
 class Estimator(Protocol):
@@ -50,7 +52,7 @@ class Rows(NamedTuple):
         every[self.complete] = results
         return every
 
-    def kept(self, values: list[float] | None) -> list[float] | None:
+    def kept(self, values: list[T] | None) -> list[T] | None:
         """The complete rows' values. A list of the wrong length is left for the library to refuse."""
         if values is None or len(values) != len(self.complete):
             return values

@@ -2,7 +2,7 @@
 
 A leaf takes columns by name, or by position in a bare array, and with none it acts on all. A number fixes a
 hyperparameter, a tuple (low, high) bounds it, and None has it learned. A list gives a lengthscale for each column,
-and "shared" learns one for all.
+and "shared" learns one for all. On a map, `angle` turns the first axis by some degrees from east, and "auto" learns it.
 
 >>> from dualgp.kernels import matern32, periodic, rbf
 >>> rbf("year") * periodic("year", period=1) + matern32("year")
@@ -87,24 +87,24 @@ def _leaf(name: str, columns: tuple[Column, ...], **values: Values) -> Kernel:
     return Kernel(f"{name}({arguments})" if arguments else name)
 
 
-def rbf(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
+def rbf(*columns: Column, lengthscale: Values = None, angle: Value = None, variance: Value = None) -> Kernel:
     """variance · exp(−r²/2), with r the distance in lengthscales."""
-    return _leaf("rbf", columns, lengthscale=lengthscale, variance=variance)
+    return _leaf("rbf", columns, lengthscale=lengthscale, angle=angle, variance=variance)
 
 
-def matern12(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
+def matern12(*columns: Column, lengthscale: Values = None, angle: Value = None, variance: Value = None) -> Kernel:
     """variance · exp(−r)."""
-    return _leaf("matern12", columns, lengthscale=lengthscale, variance=variance)
+    return _leaf("matern12", columns, lengthscale=lengthscale, angle=angle, variance=variance)
 
 
-def matern32(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
+def matern32(*columns: Column, lengthscale: Values = None, angle: Value = None, variance: Value = None) -> Kernel:
     """variance · (1 + √3 r) exp(−√3 r)."""
-    return _leaf("matern32", columns, lengthscale=lengthscale, variance=variance)
+    return _leaf("matern32", columns, lengthscale=lengthscale, angle=angle, variance=variance)
 
 
-def matern52(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
+def matern52(*columns: Column, lengthscale: Values = None, angle: Value = None, variance: Value = None) -> Kernel:
     """variance · (1 + √5 r + 5r²/3) exp(−√5 r)."""
-    return _leaf("matern52", columns, lengthscale=lengthscale, variance=variance)
+    return _leaf("matern52", columns, lengthscale=lengthscale, angle=angle, variance=variance)
 
 
 def tabular(*columns: Column) -> Kernel:
@@ -112,9 +112,11 @@ def tabular(*columns: Column) -> Kernel:
     return _leaf("tabular", columns)
 
 
-def rq(*columns: Column, lengthscale: Values = None, shape: Value = None, variance: Value = None) -> Kernel:
+def rq(
+    *columns: Column, lengthscale: Values = None, angle: Value = None, shape: Value = None, variance: Value = None
+) -> Kernel:
     """variance · (1 + r² / (2 shape))^−shape."""
-    return _leaf("rq", columns, lengthscale=lengthscale, shape=shape, variance=variance)
+    return _leaf("rq", columns, lengthscale=lengthscale, angle=angle, shape=shape, variance=variance)
 
 
 def periodic(*columns: Column, period: Value = None, lengthscale: Values = None, variance: Value = None) -> Kernel:

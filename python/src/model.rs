@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use dualgp::cli::plot::{self, Measured};
 use dualgp::cli::{json, maybe};
 use dualgp::ndarray::{Axis, stack};
-use dualgp::{Posterior, Posteriors, Samples, Thompson, Unseen, Update};
+use dualgp::{Averages, Posterior, Posteriors, Samples, Thompson, Unseen, Update};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -22,8 +22,20 @@ type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Vec<S
 
 type Scores = Vec<(&'static str, Option<f64>)>;
 
-/// The scores, each row's mean and observed std, and a warning.
-type Validated<'py> = (Scores, Vector<'py>, Vector<'py>, Option<String>);
+/// The scores, each row's mean and observed std, a warning and a note.
+type Validated<'py> = (Scores, Vector<'py>, Vector<'py>, Option<String>, Option<String>);
+
+/// A column's name, or each row's number.
+#[derive(FromPyObject)]
+enum Groups {
+    Column(String),
+    Numbers(Vec<usize>),
+}
+
+/// The mean and the latent std of some averages as columns, and a warning.
+fn of_averages(py: Python<'_>, found: Averages) -> (Matrix<'_>, Option<String>) {
+    (stack![Axis(1), found.mean, found.latent_std].into_pyarray(py), joined(&found.warnings))
+}
 
 /// Each target's rows and scores, and a warning.
 type Evaluated = (Vec<(usize, Scores)>, Option<String>);
@@ -206,7 +218,7 @@ impl Model {
         Ok(with_inputs!(x => detached(py, || self.first().predict_mean(&x)))?.into_pyarray(py))
     }
 
-    /// For each target: the mean, the two stds and the quantiles as columns, and a warning.
+    /// For each target: the mean, the two stds, the quantiles and the chances of exceeding the thresholds as columns, and a warning.
     fn predict<'py>(
         &self,
         py: Python<'py>,
@@ -214,6 +226,7 @@ impl Model {
         exact: bool,
         exposures: Option<Vec<f64>>,
         quantiles: Vec<f64>,
+        thresholds: Vec<f64>,
     ) -> PyResult<Vec<(Matrix<'py>, Option<String>)>> {
         let table = |mut found: dualgp::Prediction| {
             if let Some(exposures) = &exposures {
@@ -222,6 +235,9 @@ impl Model {
             let mut columns = stack![Axis(1), found.mean, found.latent_std, found.observed_std];
             for &probability in &quantiles {
                 columns.push_column(found.quantile(probability)?.view()).expect("one for each query");
+            }
+            for &threshold in &thresholds {
+                columns.push_column(found.exceedance(threshold)?.view()).expect("one for each query");
             }
             Ok((columns, joined(&found.warnings())))
         };
@@ -242,13 +258,40 @@ impl Model {
         Ok(with_inputs!(x => detached(py, || self.first().predict_trend(&x)))?.into_pyarray(py))
     }
 
-    fn validate<'py>(&self, py: Python<'py>, folds: Option<usize>, seed: u64) -> PyResult<Validated<'py>> {
-        let found = detached(py, || {
-            folds.map_or_else(|| self.first().validate(), |folds| self.first().validate_folds(folds, seed))
+    fn average_by<'py>(
+        &self,
+        py: Python<'py>,
+        x: Inputs<'py>,
+        groups: Vec<usize>,
+    ) -> PyResult<(Matrix<'py>, Option<String>)> {
+        Ok(of_averages(py, with_inputs!(x => detached(py, || self.first().predict_average_by(&x, &groups)))?))
+    }
+
+    fn block<'py>(&self, py: Python<'py>, x: Inputs<'py>, sides: Vec<f64>) -> PyResult<(Matrix<'py>, Option<String>)> {
+        Ok(of_averages(py, with_inputs!(x => detached(py, || self.first().predict_block(&x, &sides)))?))
+    }
+
+    fn validate<'py>(
+        &self,
+        py: Python<'py>,
+        folds: Option<usize>,
+        groups: Option<Groups>,
+        seed: u64,
+    ) -> PyResult<Validated<'py>> {
+        let model = self.first();
+        let (found, note) = detached(py, || {
+            let found = match (&groups, folds) {
+                (Some(Groups::Column(name)), _) => model.validate_groups(&model.groups(name)?, folds, seed),
+                (Some(Groups::Numbers(numbers)), _) => model.validate_groups(numbers, folds, seed),
+                (None, Some(folds)) => model.validate_folds(folds, seed),
+                (None, None) => model.validate(),
+            }?;
+            let note = if groups.is_some() { found.note.clone() } else { model.gaps_note() };
+            Ok((found, note))
         })?;
         let scores = found.prediction.scores(&self.first().y()).map_err(raise)?.iter().collect();
         let warning = found.warning();
-        Ok((scores, found.mean.into_pyarray(py), found.observed_std.into_pyarray(py), warning))
+        Ok((scores, found.mean.into_pyarray(py), found.observed_std.into_pyarray(py), warning, note))
     }
 
     fn evaluate(
@@ -282,11 +325,13 @@ impl Model {
         x: Inputs<'_>,
         y: PyReadonlyArray2<'_, f64>,
         columns: [Option<Vec<f64>>; 3],
+        group: Option<Vec<String>>,
         relearn: bool,
     ) -> PyResult<Self> {
         let [noise, exposures, weights] = columns;
         let options = maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances);
         let options = maybe(maybe(options, exposures, Update::with_exposures), weights, Update::with_weights);
+        let options = maybe(options, group, Update::with_group);
         let y = y.as_array();
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }
@@ -321,6 +366,10 @@ impl Paths {
 
     fn evaluate<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
         Ok(with_inputs!(x => detached(py, || self.0.evaluate(&x)))?.into_pyarray(py))
+    }
+
+    fn observed<'py>(&self, py: Python<'py>, x: Inputs<'py>, seed: u64) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.0.observed(&x, seed)))?.into_pyarray(py))
     }
 
     fn gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Bound<'py, PyArray3<f64>>> {

@@ -30,6 +30,7 @@ pub struct Options {
     transform: Option<String>,
     exposures: Option<Vec<f64>>,
     weights: Option<Vec<f64>>,
+    group: Option<Vec<String>>,
     separate_targets: bool,
     samples: usize,
     refinement: usize,
@@ -102,7 +103,8 @@ impl Options {
             self.noise_variances,
             Gp::with_noise_variances,
         );
-        let gp = maybe(gp, self.trend.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_trend);
+        let gp = self.trend.iter().try_fold(gp, |gp, text| gp.with_trend_text(text)).map_err(raise)?;
+        let gp = maybe(gp, self.group, Gp::with_group);
         let gp = maybe(gp, self.transform.map(|name| name.parse()).transpose().map_err(raise)?, Gp::with_transform);
         let gp = maybe(maybe(gp, self.weights, Gp::with_weights), self.exposures, Gp::with_exposures)
             .with_auto(self.auto)

@@ -1,8 +1,6 @@
 """The command line on files that other programs write, and models that cross between it and Python."""
 
 import io
-import subprocess
-import sys
 import zipfile
 from decimal import Decimal
 
@@ -16,18 +14,6 @@ import pytest
 from dualgp import GaussianProcessRegressor
 
 FIT = "--target y --categorical site --log dose --ignore id --drop-missing"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line, code=0):
-        done = subprocess.run([sys.executable, "-m", "dualgp", *line.split()], capture_output=True, text=True)
-        assert done.returncode == code, done.stderr
-        return done.stderr if code else done.stdout
-
-    return command
 
 
 def runs():

@@ -24,9 +24,11 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "target": model.target_name(),
         "classes": model.classes(),
         "samples": model.samples().len(),
-        "kernel": if model.structure().is_simple { model.kernel().name().into() } else { model.kernel().to_string() },
-        "trend": model.trend(),
+        "kernel": model.kernel_text(),
+        "trend": model.structure().inputs.trend_text(),
+        "trend_coefficients": Vec::from_iter(model.trend_coefficients().into_iter().map(hyperparameter)),
         "sphere": model.sphere(),
+        "crs": model.schema().ok().and_then(|schema| schema.crs.as_ref()?.code()).map(|code| format!("EPSG:{code}")),
         "likelihood": model.likelihood(),
         "transform": model.transform(),
         "power": model.warped().warp.power(),
@@ -45,9 +47,11 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
 /// The names of a model's inputs, and how it takes tables. `columns` is null unless it was fitted to one.
 pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
     let schema = model.schema()?;
+    let structure = model.structure();
     Ok(fields(json!({
+        "compass": structure.inputs.compass(),
         "inputs": schema.input_names(),
-        "kernel_as_given": if model.structure().is_simple { model.kernel().name().into() } else { model.structure().node.to_string() },
+        "kernel_as_given": if structure.is_simple && !structure.node.has_angle() { model.kernel().name().into() } else { structure.node.to_string() },
         "named": model.input_names().is_some(),
         "columns": model.has_schema().then(|| schema.names()),
         "owners": schema.owners(),

@@ -20,6 +20,7 @@ mod options;
 pub use options::maybe;
 mod output;
 pub mod plot;
+mod raster;
 mod report;
 mod results;
 mod settings;

@@ -1,7 +1,7 @@
 //! Results: to standard output, or to a file that appears only once it is whole.
 
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crate::error::{invalid, refuse};
@@ -9,6 +9,10 @@ use crate::{Error, Result};
 use atomic_write_file::AtomicWriteFile;
 
 use crate::cli::console;
+
+/// The endings of formats that other programs would fail to read as CSV.
+const FOREIGN_ENDINGS: &str = "tif tiff geotiff nc nc4 cdf grib grb gpkg shp geojson kml zarr h5 hdf5 xlsx xlsm xls ods npy npz \
+                               json feather arrow sqlite pkl mat rds gz zip png jpg svg pdf";
 
 enum Sink {
     Stream(Box<dyn Write>),
@@ -55,6 +59,17 @@ impl Output {
         Ok(Self { path: path.into(), sink: sink.map_err(|error| failed(path, &error))? })
     }
 
+    /// [`Self::open`] for a table of results. It refuses a name that promises some other format.
+    pub fn for_table(path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        if let Some(path) = path.filter(|path| FOREIGN_ENDINGS.split(' ').any(|ending| has_extension(path, ending))) {
+            refuse!(
+                "{} is named as a format that these results cannot be written in; end its name in .csv or .parquet. Results on a grid or a raster may also go to a .tif",
+                path.display()
+            );
+        }
+        Self::open(path, inputs)
+    }
+
     /// Refuses a file that could not be written, before any long work.
     pub fn probe(path: &Path, inputs: &[&Path]) -> Result<()> {
         if path == Path::new("-") {
@@ -68,19 +83,34 @@ impl Output {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let written = match &mut self.sink {
-            Sink::Stream(stream) => {
-                console::clear();
-                stream.write_all(bytes).and_then(|()| stream.flush())
-            }
-            Sink::Atomic(file) => file.write_all(bytes),
-        };
-        written.map_err(|error| failed(&self.path, &error))
+        self.write_all(bytes).and_then(|()| self.flush()).map_err(|error| failed(&self.path, &error))
     }
 
     pub fn finish(self) -> Result<()> {
         let Sink::Atomic(file) = self.sink else { return Ok(()) };
         file.commit().map_err(|error| failed(&self.path, &error))
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        match &mut self.sink {
+            Sink::Stream(stream) => {
+                console::clear();
+                stream.write(bytes)
+            }
+            Sink::Atomic(file) => file.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        if let Sink::Stream(stream) = &mut self.sink { stream.flush() } else { Ok(()) }
+    }
+}
+
+impl Seek for Output {
+    fn seek(&mut self, to: SeekFrom) -> std::io::Result<u64> {
+        if let Sink::Atomic(file) = &mut self.sink { file.seek(to) } else { Err(ErrorKind::NotSeekable.into()) }
     }
 }
 

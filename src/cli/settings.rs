@@ -93,7 +93,9 @@ pub fn commonest(codes: impl Iterator<Item = f64>) -> Vec<f64> {
 
 /// These columns' codes in words, such as `depth = 10, site = north`.
 pub fn describe(schema: &Schema, codes: &[f64], columns: impl Iterator<Item = usize>) -> String {
-    let each = columns
-        .map(|at| format!("{} = {}", schema.columns[at].name, schema.columns[at].show(codes[at], crate::text::short)));
+    // A coordinate or a day's number has many digits that matter.
+    let number = |value: f64| crate::text::exact(format!("{value:.7e}").parse().unwrap_or(value));
+    let each =
+        columns.map(|at| format!("{} = {}", schema.columns[at].name, schema.columns[at].show(codes[at], number)));
     each.collect::<Vec<_>>().join(", ")
 }

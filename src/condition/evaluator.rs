@@ -5,10 +5,11 @@ use std::sync::{Arc, OnceLock};
 use ndarray::{Array2, ArrayRef2, s};
 
 use crate::backend::{Engine, Expansion, Resident, Space, Term};
+use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::points::Points;
 use crate::report::{Precision, Report};
-use crate::solver::System;
+use crate::solver::{Kronecker, System};
 use crate::state_space::Sums;
 use crate::tree::{Expanded, Tree};
 
@@ -62,6 +63,11 @@ impl Evaluator {
         self.resident.with(engine, self.exactness.precision, space, Term::kernel(system.points(), weights), evaluate)
     }
 
+    /// The product on sites by times, if that serves this system's queries.
+    pub fn kronecker<'s>(&self, system: &'s System) -> Option<&'s Kronecker> {
+        (system.len() > DENSE_ROWS && self.exactness.tree_error.is_none()).then(|| system.kronecker()).flatten()
+    }
+
     /// The first `columns` functions at the points. Every call that leaves some out must ask for the same ones.
     pub fn values(
         &self,
@@ -75,6 +81,9 @@ impl Evaluator {
             let slot = &self.sums[usize::from(columns == weights.ncols())];
             let weights = weights.slice(s![.., ..columns]);
             return Ok(sequence.values(slot.get_or_init(|| sequence.sums(&weights)), &weights, &points.coordinates));
+        }
+        if let Some(kronecker) = self.kronecker(system) {
+            return kronecker.at(engine, points, &weights.slice(s![.., ..columns]));
         }
         let slot = &self.prepared[usize::from(columns == weights.ncols())];
         // No lock is held while they are made, because a waiting thread could be one of its workers.

@@ -55,9 +55,11 @@ impl Functions {
         if self.is_near_linear() { Options::default().precision_of_draws(&self.system) } else { precision }
     }
 
-    /// Whether a query's cost does not grow with the rows.
-    fn is_near_linear(&self) -> bool {
-        self.exactness().tree_error.is_some() || self.system.sequence.get().is_some()
+    /// Whether each further query costs far less than a sum over all rows.
+    pub fn is_near_linear(&self) -> bool {
+        self.exactness().tree_error.is_some()
+            || self.system.sequence.get().is_some()
+            || self.evaluator.kronecker(&self.system).is_some()
     }
 
     pub fn columns(&self) -> Columns {

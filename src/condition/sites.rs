@@ -61,6 +61,7 @@ pub(crate) fn fit_sites(
     let as_gaussian = |sites: &[Site]| Observations {
         noise: Some(sites.iter().map(|site| site.noise).collect()),
         trend_variance: model.trend_variance(),
+        groups: data.groups.clone(),
         ..data.with_targets(sites.iter().map(|site| site.target).collect())
     };
 

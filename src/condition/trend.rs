@@ -132,6 +132,28 @@ impl Basis {
         self.transform.ncols()
     }
 
+    /// The monomials, and the matrix that turns the polynomials' coefficients into those of the same monomials in the
+    /// features themselves, with no centre or scale.
+    pub fn in_features(&self, embedding: &Embedding) -> (&[[usize; 2]], Array2<f64>) {
+        let scaling = embedding.scaling();
+        // Each factor is a constant plus a multiple of its feature, as pairs of a factor's number and its coefficient.
+        let expanded = |factor: usize| {
+            let Some(at) = factor.checked_sub(1) else { return vec![(0, 1.0)] };
+            let ((_, origin, divisor), row) = (scaling[self.coordinates[at]], self.scaling.row(at));
+            vec![(0, -(origin / divisor + row[0]) * row[1]), (factor, row[1] / divisor)]
+        };
+        let mut expansion = Array2::zeros((self.monomials.len(), self.monomials.len()));
+        for (column, &[first, second]) in self.monomials.iter().enumerate() {
+            for (i, left) in expanded(first) {
+                for (j, right) in expanded(second) {
+                    let row = self.monomials.binary_search(&[i.min(j), i.max(j)]).expect("every lower monomial");
+                    expansion[(row, column)] += left * right;
+                }
+            }
+        }
+        (&self.monomials, multiply(&expansion, &self.transform))
+    }
+
     fn factors(&self, x: ArrayView1<'_, f64>) -> Vec<f64> {
         let standardised =
             self.coordinates.iter().zip(self.scaling.rows()).map(|(&k, scaling)| (x[k] - scaling[0]) * scaling[1]);

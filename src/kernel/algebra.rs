@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Mul, RangeInclusive};
 
-use super::{Family, Leaf, Node, Profile, Setting, parse};
+use super::{Angle, Family, Leaf, Node, Profile, Setting, parse};
 use crate::error::{Error, Result};
 use crate::points::Overlap;
 
@@ -171,6 +171,20 @@ impl Kernel {
     /// A range with equal ends fixes that input's lengthscale, and an end at zero or infinity is open.
     pub fn with_lengthscale_bounds(self, bounds: impl IntoIterator<Item = RangeInclusive<f64>>) -> Self {
         self.with_lengthscale_settings(bounds.into_iter().map(Setting::within).collect(), false)
+    }
+
+    /// Turns the leaf's two axes on a map. Its first lengthscale is then along this angle, in degrees from its first column
+    /// towards its second, and its second lengthscale is across that. On the globe the angle is from east towards north,
+    /// and the longitude's lengthscale is the one along it.
+    pub fn with_angle(self, degrees: f64) -> Self {
+        self.with_angle_bounds(degrees..=degrees)
+    }
+
+    /// Learns the angle within bounds. Those that span 180 degrees or more leave it free.
+    pub fn with_angle_bounds(self, bounds: RangeInclusive<f64>) -> Self {
+        let (low, high) = bounds.into_inner();
+        let setting = if high - low >= 180.0 { Setting::Free } else { Setting::Within(low, high) };
+        self.set(|leaf| leaf.angle = Angle::Own(setting))
     }
 
     /// Fixes σ², in the target's unit squared. That of a product is the product of its leaves'.

@@ -42,7 +42,7 @@ impl Embedding {
     }
 
     /// For each real coordinate: its feature, what is taken from that, and what it is then divided by.
-    fn scaling(&self) -> Vec<(usize, f64, f64)> {
+    pub fn scaling(&self) -> Vec<(usize, f64, f64)> {
         let structure = &*self.structure;
         let mut centres = vec![0.0; structure.features()];
         self.features(&self.centre, &mut centres);
@@ -81,7 +81,7 @@ impl Embedding {
     /// The points must have passed [`Structure::check`].
     pub fn apply(&self, mut points: Points) -> Points {
         let structure = &*self.structure;
-        if structure.is_simple && structure.inputs.sphere.is_none() && structure.levels.is_empty() {
+        if structure.is_simple && structure.maps.len() == 1 && structure.levels.is_empty() {
             in_runs(&mut points.coordinates, |_, mut run| {
                 for mut row in run.rows_mut() {
                     for ((value, centre), lengthscale) in row.iter_mut().zip(&self.centre).zip(&self.values) {
@@ -228,6 +228,7 @@ impl Embedding {
                 Role::Period(k) => (k, value * self.values[at - 1].min(1.0) / TAU),
                 Role::Warped(k) => (k, value * structure.inputs.knots[k].unit().unwrap_or(1.0)),
                 Role::Width
+                | Role::Angle
                 | Role::Shape
                 | Role::Quality
                 | Role::Variance

@@ -43,11 +43,11 @@ impl Family {
 
     pub fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::Stationary(_) => &["lengthscale", "variance", "warp", "directions", "loadings"],
+            Self::Stationary(_) => &["lengthscale", "angle", "variance", "warp", "directions", "loadings"],
             Self::Categorical => &["lengthscale", "variance"],
             Self::Similarity(_) | Self::Linear | Self::Walk => &["variance"],
             Self::Oscillator => &["period", "quality", "variance"],
-            Self::Rational => &["lengthscale", "shape", "variance"],
+            Self::Rational => &["lengthscale", "angle", "shape", "variance"],
             Self::Periodic => &["period", "lengthscale", "variance"],
         }
     }
@@ -70,6 +70,17 @@ pub(crate) enum Warping {
     Shared,
 }
 
+/// The direction of a leaf's first axis on a map, in degrees from east towards north.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Angle {
+    /// Its axes are its inputs.
+    #[default]
+    None,
+    Own(Setting),
+    /// It has the axes of the last leaf before it that has an angle of its own.
+    Shared,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Leaf {
     pub family: Family,
@@ -79,6 +90,7 @@ pub(crate) struct Leaf {
     pub lengthscales: Vec<Setting>,
     /// Whether one lengthscale is learned for all its inputs.
     pub shares_lengthscale: bool,
+    pub angle: Angle,
     pub variance: Setting,
     pub period: Setting,
     /// Whether the period counts calendar months, each as [`MONTH`] days.
@@ -101,6 +113,7 @@ impl Leaf {
             columns: Vec::new(),
             lengthscales: Vec::new(),
             shares_lengthscale: false,
+            angle: Angle::None,
             variance: Setting::Free,
             period: Setting::Free,
             is_monthly: false,
@@ -122,6 +135,7 @@ impl Leaf {
     pub fn bare(&self) -> Self {
         Self {
             columns: self.columns.clone(),
+            angle: if let Angle::Own(_) = self.angle { Angle::Own(Setting::Free) } else { self.angle.clone() },
             warping: self.warping,
             directions: self.directions,
             is_monthly: self.is_monthly,
@@ -129,7 +143,7 @@ impl Leaf {
         }
     }
 
-    /// The keys that have been given, with their values.
+    /// The keys of positive numbers that have been given, with their values.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &[Setting])> {
         let one = std::slice::from_ref;
         let all = [
@@ -145,6 +159,7 @@ impl Leaf {
 
 /// A sum or a product has two or more parts, none of its own kind.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most nodes are leaves")]
 pub(crate) enum Node {
     Leaf(Leaf),
     Sum(Vec<Node>),
@@ -167,6 +182,10 @@ impl Node {
 
     pub fn has_warp(&self) -> bool {
         self.leaves().iter().any(|leaf| leaf.warping != Warping::None)
+    }
+
+    pub fn has_angle(&self) -> bool {
+        self.leaves().iter().any(|leaf| leaf.angle != Angle::None)
     }
 
     pub fn has(&self, family: Family) -> bool {
@@ -227,7 +246,7 @@ pub(super) fn is_plain(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '.'
 }
 
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     let plain = !name.is_empty() && name.chars().all(is_plain) && name.split('.').all(|part| !part.is_empty());
     if plain { name.into() } else { format!("`{}`", name.replace('`', "``")) }
 }
@@ -255,7 +274,12 @@ impl Display for Leaf {
             _ => format!("{key}=[{}]", values.iter().map(written).collect::<Vec<_>>().join(", ")),
         });
         let list = |values: &[f64]| format!("[{}]", Vec::from_iter(values.iter().copied().map(exact)).join(", "));
-        let of_warp = [
+        let others = [
+            match &self.angle {
+                Angle::None => None,
+                Angle::Own(setting) => Some(format!("angle={}", written(setting))),
+                Angle::Shared => Some("angle=shared".into()),
+            },
             match self.warping {
                 Warping::None => None,
                 Warping::Own if self.rises.is_empty() => Some("warp=auto".into()),
@@ -266,7 +290,7 @@ impl Display for Leaf {
             (!self.loadings.is_empty()).then(|| format!("loadings={}", list(&self.loadings))),
         ];
         let shared = self.shares_lengthscale.then(|| "lengthscale=shared".into());
-        let arguments: Vec<String> = columns.chain(shared).chain(values).chain(of_warp.into_iter().flatten()).collect();
+        let arguments: Vec<String> = columns.chain(shared).chain(values).chain(others.into_iter().flatten()).collect();
         f.write_str(self.family.name())?;
         if arguments.is_empty() { Ok(()) } else { write!(f, "({})", arguments.join(", ")) }
     }

@@ -6,11 +6,12 @@ use ndarray::ArrayRef2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::expression::quoted;
 use super::{Family, Knots, Leaf};
 use crate::calendar::Zone;
 use crate::choice::named;
 use crate::error::{Result, invalid, require};
-use crate::names::{find, numbered};
+use crate::names::{bearing, find, numbered};
 
 named! {
     /// A polynomial in the inputs that is added to the Gaussian process. Its coefficients have a flat prior, so
@@ -69,7 +70,13 @@ pub(crate) struct Inputs {
     pub sizes: Vec<f64>,
     /// The inputs that are longitude and latitude.
     pub sphere: Option<[usize; 2]>,
+    /// The longitude and the latitude at which an angle's axes are east and north, from the rows of the first fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frame: Option<[f64; 2]>,
     pub trend: Option<Trend>,
+    /// The columns that the trend is on, if they were chosen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trend_columns: Vec<String>,
     /// One for each input if the kernel has a warp, placed when the model was first fitted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub knots: Vec<Knots>,
@@ -145,6 +152,39 @@ impl Inputs {
 
     pub fn is_on_globe(&self, k: usize) -> bool {
         self.sphere.is_some_and(|both| both.contains(&k))
+    }
+
+    /// The inputs that point east and north, where the globe or their names say so.
+    pub fn compass(&self) -> Option<[usize; 2]> {
+        let named = |axis: usize| {
+            let is_it = |column: &&Input| bearing(&column.name).is_some_and(|bearing| bearing.0 == axis);
+            let mut found = self.columns.iter().filter(|column| column.nature == Nature::Number).filter(is_it);
+            found.next().filter(|_| found.next().is_none()).map(|column| column.places.start)
+        };
+        self.sphere.or_else(|| Some([named(0)?, named(1)?]))
+    }
+
+    /// The trend as it is written, with any chosen columns.
+    pub fn trend_text(&self) -> Option<String> {
+        let columns = Vec::from_iter(self.trend_columns.iter().map(|name| quoted(name))).join(", ");
+        self.trend.map(|trend| if columns.is_empty() { trend.to_string() } else { format!("{trend}({columns})") })
+    }
+
+    /// The inputs of the columns that were chosen for the trend. A category has all its levels but the first, which the
+    /// others are measured against.
+    pub fn of_trend(&self) -> Result<Vec<usize>> {
+        let mut chosen = Vec::new();
+        for name in &self.trend_columns {
+            let column =
+                &self.columns[find(&self.names(), name).map_err(|reason| invalid!("in the trend, {reason}"))?];
+            require!(
+                column.nature != Nature::Code,
+                "'{name}' has too many levels for a trend; give it a categorical leaf"
+            );
+            require!(!chosen.contains(&(column.places.end - 1)), "the trend names '{name}' twice; name it once");
+            chosen.extend(column.places.clone().skip(usize::from(column.nature == Nature::OneHot)));
+        }
+        Ok(chosen)
     }
 
     /// Takes these columns as longitude and latitude.

@@ -24,7 +24,7 @@ pub(crate) trait InputMap: std::fmt::Debug + Send + Sync {
         0..0
     }
 
-    /// [`Self::pull_back`] to the hyperparameters, or to the logarithms of the positive ones. `out` has them all.
+    /// [`Self::pull_back`] to the hyperparameters, to the logarithms of the positive ones, or to an angle in radians. `out` has them all.
     fn pull_back_to_parameters(&self, _at: &Embedding, _x: &[f64], _gradient: &[f64], _out: &mut [f64]) {}
 
     /// Projects synthetic features onto the set that real inputs map to, and returns whether it did. A feature that no

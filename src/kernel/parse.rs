@@ -10,7 +10,7 @@
 
 use super::expression::{Span, TABULAR, is_plain};
 use super::structure::MOST_LEAVES;
-use super::{Family, Leaf, Node, Profile, Setting, Warping};
+use super::{Angle, Family, Leaf, Node, Profile, Setting, Trend, Warping};
 use crate::calendar::{MONTH, YEAR};
 use crate::error::{Error, Result, invalid};
 use crate::text::{label, printable};
@@ -40,6 +40,23 @@ pub(crate) fn parse(text: &str) -> Result<Node> {
     }
     let reason = if parser.rest.starts_with(')') { "this bracket was never opened" } else { "join kernels by + or *" };
     Err(parser.mistake(parser.rest, reason))
+}
+
+/// A trend, and the columns in brackets after it, as in `linear(height, slope)`.
+pub(crate) fn parse_trend(text: &str) -> Result<(Trend, Vec<String>)> {
+    let Some((name, rest)) = text.split_once('(') else { return Ok((text.trim().parse()?, Vec::new())) };
+    let mut parser = Parser { text, rest: rest.trim_start(), leaves: 0 };
+    let mistake = || {
+        invalid!(
+            "a trend on chosen columns is written as linear(A, B), with any odd name in backticks, and not as '{}'",
+            label(text, 60)
+        )
+    };
+    let mut columns = Vec::new();
+    while columns.is_empty() || parser.eat(",") {
+        columns.push(parser.name().map_err(|_| mistake())?);
+    }
+    if parser.eat(")") && parser.rest.is_empty() { Ok((name.trim().parse()?, columns)) } else { Err(mistake()) }
 }
 
 struct Parser<'a> {
@@ -194,6 +211,11 @@ impl<'a> Parser<'a> {
             keys.push(name);
             return Ok(());
         }
+        if name == "angle" {
+            leaf.angle = self.angle()?;
+            keys.push(name);
+            return Ok(());
+        }
         if ["warp", "directions", "loadings"].contains(&&*name) {
             self.of_warp(leaf, &name)?;
             keys.push(name);
@@ -223,6 +245,21 @@ impl<'a> Parser<'a> {
         }
         keys.push(name);
         Ok(())
+    }
+
+    fn angle(&mut self) -> Result<Angle> {
+        let start = self.rest;
+        if self.eat("shared") {
+            return Ok(Angle::Shared);
+        }
+        if self.eat("auto") {
+            return Ok(Angle::Own(Setting::Free));
+        }
+        let low = self.number(&mut None)?;
+        let high = if self.eat(":") { self.number(&mut None)? } else { low };
+        let setting = Setting::Within(low, high);
+        setting.validate_angle().map_err(|error| self.mistake(start, &error.to_string()))?;
+        Ok(Angle::Own(setting))
     }
 
     /// The value of one of a warp's keys.
@@ -318,6 +355,7 @@ mod tests {
             ("rbf(variance=|[1, 2])", "one value"),
             ("rbf(variance=|1d)", "no unit"),
             ("periodic(period=|1m)", "min, h"),
+            ("rbf(angle=|400)", "degrees"),
             ("|2 * rbf", "variance="),
         ] {
             let message = parse(&text.replace('|', "")).unwrap_err().to_string();

@@ -45,6 +45,12 @@ impl Setting {
         self.validate(name, "positive and finite", |value| (1e-300..=1e300).contains(&value))
     }
 
+    pub fn validate_angle(&self) -> Result<()> {
+        let is_open = matches!(*self, Self::Within(_, f64::MAX));
+        crate::error::require!(!is_open, "an angle's bounds are from −360 to 360 degrees; omit them to leave it free");
+        self.validate("angle", "from −360 to 360 degrees", |value| value.abs() <= 360.0)
+    }
+
     /// Checks that both ends are finite, ordered and `allowed`, which `rule` puts in words.
     pub fn validate(&self, name: &str, rule: &str, allowed: impl Fn(f64) -> bool) -> Result<()> {
         let Self::Within(low, high) = *self else { return Ok(()) };

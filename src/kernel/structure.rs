@@ -4,12 +4,14 @@
 //! constants for each `rq` and `sho`, a weight for each term of a [`Sum`], level codes, and their gaps.
 
 mod leaves;
+mod split;
 
 use std::ops::Range;
 
 use super::maps::{Globe, Identity, InputMap};
 use super::{
-    Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend, Warping,
+    Angle, Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend,
+    Warping,
 };
 use crate::error::{Result, require};
 
@@ -27,6 +29,8 @@ pub(crate) enum Role {
     Gap(usize),
     /// The lengthscale of a periodic leaf.
     Width,
+    /// In degrees, of either sign.
+    Angle,
     Period(usize),
     Shape,
     Quality,
@@ -64,9 +68,11 @@ pub(crate) enum Scale {
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     pub family: Family,
-    /// The numbers of its hyperparameters. Lengthscales come first, and then a period, a shape or a quality, and its variance.
+    /// The numbers of its hyperparameters. Lengthscales come first, and then an angle, a period, a shape or a quality, and its variance.
     pub all: Range<usize>,
     pub lengthscales: Range<usize>,
+    /// Under an angle, the numbers of the lengthscales along it and across it.
+    pub axes: Option<[usize; 2]>,
     pub factor: usize,
     /// The mean of k(x, x) over the rows, at a variance of 1.
     pub norm: f64,
@@ -79,7 +85,7 @@ pub(crate) struct Structure {
     pub node: Node,
     pub inputs: Inputs,
     /// Whether it is one stationary or fingerprint leaf on all inputs. Its hyperparameters are then a lengthscale
-    /// for each, and its variance is the model's signal variance.
+    /// for each and any angle, and its variance is the model's signal variance.
     pub is_simple: bool,
     pub hyperparameters: Vec<Hyperparameter>,
     /// One for each leaf.
@@ -99,6 +105,8 @@ pub(crate) struct Structure {
     pub covariance: Covariance,
     /// The last warp's inputs, and its features, of which the last are its directions.
     warp: Option<(Vec<usize>, Range<usize>)>,
+    /// The last rotation's inputs, angle and features.
+    rotation: Option<([usize; 2], Setting, Range<usize>)>,
 }
 
 impl Structure {
@@ -133,6 +141,7 @@ impl Structure {
             trended: Vec::new(),
             covariance: Covariance::Stationary(Profile::Rbf),
             warp: None,
+            rotation: None,
         };
         structure.add_map(Identity, inputs.len());
         inputs.sphere.map(|both| structure.add_map(Globe(both), 3));
@@ -201,9 +210,23 @@ impl Structure {
         columns.map(|column| column.places.start).filter(|k| !self.counted.contains(k)).collect()
     }
 
+    /// The inputs that a linear or quadratic trend slopes along.
+    pub fn sloped(&self) -> Result<Vec<usize>> {
+        if self.inputs.trend_columns.is_empty() || self.holds_counts() {
+            return Ok(self.numbers());
+        }
+        self.inputs.of_trend()
+    }
+
     fn add_trend(&mut self) -> Result<()> {
-        let Some(trend @ (Trend::Linear | Trend::Quadratic)) = self.inputs.trend else { return Ok(()) };
-        let numbers = self.numbers();
+        let Some(trend @ (Trend::Linear | Trend::Quadratic)) = self.inputs.trend else {
+            require!(
+                self.inputs.trend_columns.is_empty(),
+                "columns were chosen for a trend that has no slopes; choose the linear or the quadratic one"
+            );
+            return Ok(());
+        };
+        let numbers = self.sloped()?;
         require!(
             !numbers.is_empty(),
             "a {trend} trend needs an input that is no category or fingerprint; choose the constant trend"
@@ -282,13 +305,18 @@ impl Structure {
 
     /// Whether formats 1 and 2 can hold it, and each input has one coordinate.
     pub fn is_plain(&self) -> bool {
-        self.is_simple && self.inputs.sphere.is_none() && self.inputs.trend.is_none() && !self.shares_lengthscale()
+        self.is_simple && self.maps.len() == 1 && self.inputs.trend.is_none() && !self.shares_lengthscale()
     }
 
     /// Whether it has a leaf or a clock that came with format 7.
     pub fn is_temporal(&self) -> bool {
         let is_new = |leaf: &&Leaf| leaf.is_monthly || matches!(leaf.family, Family::Oscillator | Family::Walk);
         self.node.leaves().iter().any(is_new) || self.inputs.time_zone.is_some()
+    }
+
+    /// Whether it has an angle or a trend on chosen columns, which came with format 8.
+    pub fn needs_format_8(&self) -> bool {
+        self.node.has_angle() || !self.inputs.trend_columns.is_empty()
     }
 
     pub fn shares_lengthscale(&self) -> bool {
@@ -348,6 +376,7 @@ impl Structure {
                 | Role::Direction(_) => leaf.lengthscales.push(value),
                 Role::Rise(..) => leaf.rises.push(number),
                 Role::Loading(..) => leaf.loadings.push(number),
+                Role::Angle => leaf.angle = Angle::Own(value),
                 Role::Period(_) => leaf.period = value,
                 Role::Shape => leaf.shape = value,
                 Role::Quality => leaf.quality = value,

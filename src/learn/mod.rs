@@ -29,7 +29,7 @@ mod variances;
 pub(crate) use calibration::{calibrated, optimism};
 pub(crate) use evidence::{Rows, has_idle_variance};
 pub(crate) use periods::{Cycle, cycles_of};
-pub(crate) use search::{search, seasons};
+pub(crate) use search::{search, seasons, station_kernel};
 pub(crate) use variances::{idle_variance_note, rescaled};
 
 use std::ops::Range;
@@ -51,13 +51,13 @@ use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::Setting;
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
-use crate::points::partition;
+use crate::points::{Panel, partition};
 use crate::progress::{Progress, Stage};
 use crate::random::Stream;
 use crate::solver::{Context, NOISE_FLOOR};
 use crate::state_space::has_state_space;
 use crate::tree::few_axes;
-use crate::vecchia::{Vecchia, sample_blocks};
+use crate::vecchia::{Boxes, Vecchia, sample_blocks};
 
 /// Up to this many distinct rows, the starts are optimised on the exact likelihood. The second limit is for kernels
 /// that are not simple.
@@ -79,6 +79,8 @@ pub(super) const ROUNDS: [(usize, usize, usize); 4] =
 /// `LAST_GROUPS`, which covers all groups up to a million rows.
 const VECCHIA_ROUNDS: [(usize, usize); 2] = [(96, 10), (400, 6)];
 const LAST_GROUPS: usize = 56_000;
+/// The rows in a box of sites by times, the number of groups that one is worth, and the most boxes in a round.
+const BOXES: (usize, usize, usize) = (160, 4, 600);
 
 /// The share of a time limit after which learning stops.
 pub(crate) const TIME_SHARE: f64 = 0.5;
@@ -90,6 +92,8 @@ struct Learner<'a> {
     rows: Rc<Block>,
     /// The rows of further targets that share the hyperparameters. The blocks are divided evenly among all targets.
     peers: Rc<[Block]>,
+    /// Whether the rows are sites by times under the kernel that the learner began with.
+    is_panel: bool,
     /// The stage that progress is reported under, and the fraction of that stage which this learner covers.
     progress: (Stage, Range<f64>),
 }
@@ -171,13 +175,17 @@ impl<'a> Learner<'a> {
             Ok(rows)
         };
         let peers = peers.iter().map(rows_of).collect::<Result<_>>()?;
-        let learner = Self {
+        let mut learner = Self {
+            is_panel: false,
             context,
             parameters: parameters.clone(),
             rows: rows_of(data)?.into(),
             peers,
             progress: (Stage::Learning, 0.0..1.0),
         };
+        let may_be_panel = learner.rows.len() > EXACT_ROWS && learner.rows.likelihood == Likelihood::Gaussian;
+        let guess = &parameters.guess(1.0, 1.0, 0.01);
+        learner.is_panel = may_be_panel && learner.targets().all(|rows| learner.panel(rows, guess).is_some());
         Ok(learner.with(parameters))
     }
 
@@ -186,6 +194,12 @@ impl<'a> Learner<'a> {
         let is_filtered = self.rows.likelihood == Likelihood::Gaussian && has_state_space(&parameters.structure);
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS && !is_filtered);
         Self { parameters, ..self.clone() }
+    }
+
+    /// Some rows as sites by times, if they and the kernel have that form.
+    fn panel(&self, rows: &Block, theta: &Array1<f64>) -> Option<Panel> {
+        let splits = Vec::from_iter(self.parameters.structure.splits().into_iter().map(|split| split.coordinates));
+        (!splits.is_empty()).then(|| Panel::find(&rows.embedded(&self.parameters, theta), &splits)).flatten()
     }
 
     fn targets(&self) -> impl Iterator<Item = &Block> {
@@ -241,7 +255,8 @@ impl<'a> Learner<'a> {
                 ROUNDS.len(),
             );
         }
-        let blocks = self.blocks(guess, BLOCK_ROWS, 3, 0);
+        let blocks =
+            if self.is_panel { self.vecchia_groups(guess, 32, 0.0)? } else { self.blocks(guess, BLOCK_ROWS, 3, 0) };
         self.polish(
             self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?.theta,
             0,
@@ -257,7 +272,7 @@ impl<'a> Learner<'a> {
             }
             theta = found.theta;
         }
-        if self.is_low_dimensional() {
+        if self.is_panel || self.is_low_dimensional() {
             return self.polish_by_vecchia(theta);
         }
         let is_exact = self.rows.len() <= EXACT_ROWS;
@@ -282,6 +297,10 @@ impl<'a> Learner<'a> {
         let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
         let count = count.div_ceil(1 + self.peers.len());
         let of = |rows: &Block| {
+            if let Some(panel) = self.is_panel.then(|| self.panel(rows, theta)).flatten() {
+                let boxes = Boxes::new(&panel, BOXES.0).sample(count.div_ceil(BOXES.1).min(BOXES.2), generator)?;
+                return Ok(boxes.iter().map(|(group, weight)| rows.group(group, *weight)).collect());
+            }
             let vecchia = Vecchia { points: &rows.embedded(&self.parameters, theta), group: 32, width: 96 };
             vecchia.sample(count, generator, &mut |_| self.has_time(fraction).map(drop), |group, weight| {
                 rows.group(group, weight)

@@ -15,7 +15,7 @@ use crate::condition::trend::Basis;
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, Role, Setting, Structure, on_globe};
+use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, RADIAN, Role, Setting, Structure, on_globe};
 use crate::likelihood::{LatentMoments, Likelihood};
 use crate::observations::Observations;
 use crate::random::{gaussian, mix};
@@ -46,17 +46,29 @@ pub(super) struct Parameter {
     /// Whether ending on the default lower and upper bound is normal and needs no note: there an input, a summand
     /// or the noise drops out, or `rq` is an RBF.
     may_end_at: [bool; 2],
+    /// Whether it is a free angle, which half a turn leaves the same.
+    wraps: bool,
 }
 
 impl Parameter {
     fn positive(setting: &Setting, unit: f64, prior: Prior, start: Start) -> Self {
-        Self { setting: setting.clone(), slot: 0, unit, origin: None, prior, start, may_end_at: [false; 2] }
+        Self {
+            setting: setting.clone(),
+            slot: 0,
+            unit,
+            origin: None,
+            prior,
+            start,
+            may_end_at: [false; 2],
+            wraps: false,
+        }
     }
 
     /// The value at θ in the user's units. A fixed value is returned exactly.
     fn value(&self, theta: &ArrayRef1<f64>) -> f64 {
         let entry = theta[self.slot];
-        self.setting.clamp(self.origin.map_or_else(|| self.unit * entry.exp(), |origin| origin + self.unit * entry))
+        let value = self.origin.map_or_else(|| self.unit * entry.exp(), |origin| origin + self.unit * entry);
+        if self.wraps { value.rem_euclid(180.0) } else { self.setting.clamp(value) }
     }
 
     /// The bounds on a positive hyperparameter's entry of θ. Ends that the user left open come from `default`, in
@@ -109,6 +121,15 @@ impl Layout {
             self.push(Parameter { origin: Some(0.0), ..parameter }, bounds);
             return Ok(());
         }
+        if of.role == Role::Angle {
+            let (bounds, wraps) = match of.setting {
+                Setting::Within(low, high) => ((low < high).then_some((low / RADIAN, high / RADIAN)), false),
+                Setting::Free => (Some((-100.0, 100.0)), true),
+            };
+            let parameter = Parameter::positive(&of.setting, RADIAN, Prior::Flat, at_unit);
+            self.push(Parameter { origin: Some(0.0), may_end_at: [wraps; 2], wraps, ..parameter }, bounds);
+            return Ok(());
+        }
         // The spread becomes the parameter's unit. It is zero if there is nothing to learn, and the size is then used.
         let ((size, spread), default, prior, start, may_end_at) = match of.role {
             Role::Length(k) => (spread_of(data, k)?, lengths, length, reach, large),
@@ -124,7 +145,9 @@ impl Layout {
             }
             Role::Period(k) => (spread_of(data, k)?, lengths, Prior::Flat, at_unit, [false; 2]),
             Role::Warped(_) | Role::Direction(_) => (unitless, lengths, length, reach, large),
-            Role::Rise(..) | Role::Loading(..) => (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2]),
+            Role::Rise(..) | Role::Loading(..) | Role::Angle => {
+                (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2])
+            }
             Role::Width => (unitless, (0.02, 100.0), Prior::SHAPE, at_unit, large),
             Role::Shape => (unitless, (0.01, 1e3), Prior::SHAPE, at_unit, large),
             Role::Quality => (unitless, (0.02, 1e5), Prior::QUALITY, Start::At(1.0), [true; 2]),
@@ -146,6 +169,16 @@ impl Layout {
         let bounds = is_learned.then(|| parameter.bounds(default));
         self.push(parameter, bounds);
         Ok(())
+    }
+
+    /// Gives the free lengthscales along an angle and across it one unit, since neither belongs to one input.
+    fn level_axes(&mut self, structure: &Structure) {
+        for axes in structure.parts.iter().filter_map(|part| part.axes) {
+            if axes.iter().all(|&at| self.all[at].slot > 0 && self.all[at].setting == Setting::Free) {
+                let unit = self.all[axes[0]].unit.hypot(self.all[axes[1]].unit) / 2f64.sqrt();
+                axes.into_iter().for_each(|at| self.all[at].unit = unit);
+            }
+        }
     }
 
     /// Gives the lengthscales of each leaf that shares one the same entry of θ, and their RMS unit. The entries that
@@ -217,6 +250,7 @@ impl Parameters {
         for of in &structure.hyperparameters {
             layout.push_kernel(data, of, duties[of.leaf], [most_variance, longest])?;
         }
+        layout.level_axes(structure);
         layout.share_lengthscales(structure);
         let units = layout.all.iter().map(|parameter| parameter.unit).collect();
 

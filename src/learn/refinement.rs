@@ -80,7 +80,7 @@ fn gradient(
         let noise_variance = merged * (1.0 + repeats.twins) * system.signal_variance;
         gradient[at_noise] += 0.5 * (repeats.freedom - repeats.scatter / noise_variance);
     }
-    let is_plain = data.structure.is_simple && data.structure.inputs.sphere.is_none();
+    let is_plain = data.structure.is_simple && data.structure.maps.len() == 1;
     let is_direct = |at: usize| is_plain && at < system.points().codes().start;
     let mut sums = Array1::<f64>::zeros(system.points().dims());
     if parameters.of_kernel().any(|(at, ..)| is_direct(at)) {
@@ -116,7 +116,12 @@ fn by_difference(context: &Context<'_>, data: &Observations, model: &Conditioned
     let energy = |step: f64| {
         context.check_cancelled()?;
         let mut embedding = model.embedding.clone();
-        embedding.values[at] *= step.exp();
+        let value = &mut embedding.values[at];
+        *value = if structure.hyperparameters[at].role == Role::Angle {
+            *value + step.to_degrees()
+        } else {
+            *value * step.exp()
+        };
         let growth = structure.total(&embedding.values).map_or(1.0, |total| total / system.signal_variance);
         let points = embedding.apply(held.clone());
         let term = Term::kernel(&points, weights);
@@ -141,9 +146,10 @@ mod tests {
         let trended = Inputs { trend: Some(Trend::Linear), ..Inputs::numbered(3, 0) };
         let others =
             [("matern32", 0), ("minmax", 0), ("matern32", 1)].map(|(name, levels)| (name, Inputs::numbered(3, levels)));
-        for (covariance, inputs) in
-            others.into_iter().chain([("rq(column_1) * periodic(column_2) + matern12", trended)])
-        {
+        for (covariance, inputs) in others.into_iter().chain([
+            ("rq(column_1) * periodic(column_2) + matern12", trended),
+            ("rbf(column_1..column_3, angle=auto)", Inputs::numbered(3, 0)),
+        ]) {
             let (data, settings) = example(covariance, inputs, 150);
             let parameters = Parameters::new(&data, &settings).unwrap();
             let mut theta = parameters.guess(0.4, 2.0, 0.4);

@@ -8,13 +8,21 @@
 //! A dated series also keeps a random walk and a line, whatever their score, and its seasons drift as a Matérn-1/2. The
 //! likelihood of the past cannot tell how far the level may stray, and forecasts without those are far too sure.
 //!
+//! On two numbers it also tries one lengthscale for both, and an angle. [`stations`] has the moves for stations by days.
+//!
 //! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
 //! kernel in leave-one-out loss, by more than the standard error.
 
+mod directions;
+mod stations;
+
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ndarray::Array1;
 
+use self::directions::Axes;
+pub(crate) use self::stations::station_kernel;
 use super::block::Block;
 use super::newton::Effort;
 use super::objective::{leave_one_out_losses, profiled_value, weighted_rows};
@@ -64,9 +72,12 @@ const SMOOTHNESS: [Profile; 4] = [Profile::Matern12, Profile::Matern32, Profile:
 struct Proposal {
     /// Leaves on all inputs, from the longest scale to the shortest.
     scales: Vec<Leaf>,
+    /// The leaves in space and in time of each product.
+    products: Vec<[Leaf; 2]>,
     /// The envelope and the periodic leaf of each, and whether the period is the calendar's.
     seasons: Vec<([Leaf; 2], bool)>,
     walk: Option<Leaf>,
+    axes: Axes,
     trend: Option<Trend>,
     noise_variance: f64,
     prior_mean: f64,
@@ -82,16 +93,21 @@ impl Proposal {
         };
         let scales = self.scales.iter().map(|scale| Node::Leaf(leaf(scale)));
         let walk = self.walk.iter().map(|walk| Node::Leaf(leaf(walk)));
-        scales.chain(self.seasons.iter().map(season)).chain(walk).reduce(Node::plus).expect("one summand at least")
+        let products = self.products.iter().map(|[space, time]| Node::Leaf(leaf(space)).times(Node::Leaf(leaf(time))));
+        let summands = scales.chain(products).chain(self.seasons.iter().map(season)).chain(walk);
+        self.axes.applied(summands.reduce(Node::plus).expect("one summand at least"), valued)
+    }
+
+    /// The leaves in the order of [`Self::node`]. The first are the scales, and then come those of the products.
+    fn leaves_mut(&mut self) -> impl Iterator<Item = &mut Leaf> {
+        let seasons = self.seasons.iter_mut().flat_map(|season| &mut season.0);
+        self.scales.iter_mut().chain(self.products.iter_mut().flatten()).chain(seasons).chain(&mut self.walk)
     }
 
     fn moved_to(mut self, structure: &Structure, values: &Hyperparameters) -> Self {
         let node = structure.fixed_at(&values.kernel, values.signal_variance);
-        let proposed = self.scales.iter_mut().chain(self.seasons.iter_mut().flat_map(|season| &mut season.0));
-        proposed
-            .chain(&mut self.walk)
-            .zip(node.leaves())
-            .for_each(|(proposed_leaf, leaf)| proposed_leaf.clone_from(leaf));
+        self.leaves_mut().zip(node.leaves()).for_each(|(proposed, leaf)| proposed.clone_from(leaf));
+        self.axes.follow(&node);
         Self { noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
     }
 }
@@ -165,6 +181,7 @@ impl<'a> Searcher<'a> {
         if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.has_time(fraction)?) {
             return Ok(None);
         }
+        let start = if self.best.proposal.axes.is_learned() { start } else { self.turned(parameters, start) };
         let theta = learner.minimise(&self.blocks, start, EFFORT, fraction)?.theta;
         let Some(value) = profiled_value(&self.blocks, parameters, &theta) else { return Ok(None) };
         let score = value + 0.5 * (rows as f64).ln() * parameters.freedom() as f64;
@@ -236,14 +253,14 @@ impl<'a> Searcher<'a> {
         (0..best.scales.len()).filter(|_| best.scales.len() + best.seasons.len() > 1).map(without).collect()
     }
 
-    /// Raises or lowers each scale's smoothness, a step at a time, while the score improves.
+    /// Raises or lowers the smoothness of each scale and of each leaf of a product, a step at a time, while the score improves.
     fn try_smoothness(&mut self, fraction: f64) -> Result<()> {
-        for at in 0..self.best.proposal.scales.len() {
+        for at in 0..self.best.proposal.scales.len() + 2 * self.best.proposal.products.len() {
             for step in [1, -1] {
                 let before = self.changes;
                 loop {
                     let mut proposal = self.best.proposal.clone();
-                    let leaf = &mut proposal.scales[at];
+                    let leaf = proposal.leaves_mut().nth(at).expect("one of its leaves");
                     let place = SMOOTHNESS.iter().position(|&profile| profile == profile_of(leaf));
                     let Some(&next) = place.and_then(|place| SMOOTHNESS.get(place.wrapping_add_signed(step))) else {
                         break;
@@ -275,6 +292,39 @@ impl<'a> Searcher<'a> {
         };
         all.flat_map(with).collect()
     }
+
+    /// The moves for any rows but stations by days.
+    fn try_sums(
+        &mut self,
+        mut seasons: impl Iterator<Item = (usize, Cycle)>,
+        is_trend_open: bool,
+        is_exact: bool,
+    ) -> Result<()> {
+        let is_few = self.data.structure.numbers().len() <= FEW_INPUTS;
+        let mut is_seasonal = is_few;
+        if let Some((k, cycle)) = seasons.next() {
+            is_seasonal |= self.offer([self.season(k, cycle)], 0.05)?;
+        }
+        self.try_smoothness(0.15)?;
+        self.try_directions(0.2)?;
+        let scaled = self.data.x.dims() <= SCALED_INPUTS && self.offer(self.further_scales(), 0.25)?;
+        if scaled && is_few {
+            self.offer(self.further_scales(), 0.4)?;
+        }
+        for (k, cycle) in seasons.filter(|season| is_seasonal || season.1.is_calendar) {
+            self.offer([self.season(k, cycle)], 0.55)?;
+        }
+        if scaled {
+            self.try_smoothness(0.7)?;
+        }
+        if is_trend_open && self.best.proposal.walk.is_none() && self.offer(self.trends(), 0.85)? {
+            self.try_smoothness(0.9)?;
+        }
+        if (is_few || is_exact) && self.best.proposal.walk.is_none() {
+            self.offer(self.fewer_scales(), 0.95)?;
+        }
+        Ok(())
+    }
 }
 
 /// The cycles worth trying, with their inputs: the strongest first.
@@ -295,20 +345,24 @@ pub(crate) fn seasons(context: &Context<'_>, data: &Observations) -> Result<Vec<
 }
 
 /// Like [`learn`], but also chooses the kernel's structure and stores it in `data`. Trends are tried only if the user
-/// gave neither a trend nor a prior mean.
+/// gave neither a trend nor a prior mean, and seasons only if `has_seasons`.
 pub(crate) fn search(
     context: &Context<'_>,
     data: &mut Observations,
     peers: &[Observations],
     settings: &Settings,
-    refinement: usize,
+    (refinement, has_seasons): (usize, bool),
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+    let mut peers = Cow::Borrowed(peers);
+    if let Some(structure) = station_kernel(data) {
+        peers.to_mut().iter_mut().chain([&mut *data]).for_each(|data| data.structure = structure.clone());
+    }
     if let Some(mut reweighted) = data.for_learning(0) {
-        let found = search_rows(context, &mut reweighted, peers, settings, refinement)?;
+        let found = search_rows(context, &mut reweighted, &peers, settings, (refinement, has_seasons))?;
         data.structure = reweighted.structure;
         return Ok(found);
     }
-    search_rows(context, data, peers, settings, refinement)
+    search_rows(context, data, &peers, settings, (refinement, has_seasons))
 }
 
 fn search_rows(
@@ -316,7 +370,7 @@ fn search_rows(
     data: &mut Observations,
     peers: &[Observations],
     settings: &Settings,
-    refinement: usize,
+    (refinement, has_seasons): (usize, bool),
 ) -> Result<(Hyperparameters, Option<Conditioned>)> {
     let under_trend = &settings.under(data);
     let parameters = Parameters::new(data, under_trend)?;
@@ -331,7 +385,7 @@ fn search_rows(
     plain.progress.1 = 0.2..1.0;
     let is_exact = plain.rows.len() <= EXACT_ROWS;
     let is_few = structure.numbers().len() <= FEW_INPUTS;
-    let mut seasons = seasons(context, data)?.into_iter().peekable();
+    let mut seasons = if has_seasons { seasons(context, data)? } else { Vec::new() }.into_iter().peekable();
     let is_series = data.x.dims() == 1 && data.likelihood == Likelihood::Gaussian && peers.is_empty();
     let is_dated = is_series && structure.inputs.owner(0).nature == Nature::Date;
     // A filter scores a long series exactly, but takes no RBF.
@@ -341,6 +395,8 @@ fn search_rows(
         plain.series_sample(FILTERED_ROWS)
     } else if is_exact {
         plain.dense_whole()
+    } else if plain.is_panel {
+        plain.vecchia_groups(&theta, stations::GROUPS, 0.0)?
     } else if plain.is_low_dimensional()
         && seasons.peek().is_none_or(|season| !season.1.is_calendar && structure.numbers().len() > 1)
     {
@@ -348,9 +404,15 @@ fn search_rows(
     } else {
         plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8)
     };
-    let scales = structure.node.leaves().into_iter().cloned().collect();
+    let (scales, products) = match structure.node.leaves()[..] {
+        [space, time] => (Vec::new(), vec![[space.clone(), time.clone()]]),
+        ref leaves => (leaves.iter().copied().cloned().collect(), Vec::new()),
+    };
+    let is_stations = !products.is_empty();
     let proposal = Proposal {
         scales,
+        products,
+        axes: Axes::of(data),
         seasons: Vec::new(),
         walk: None,
         trend: structure.inputs.trend,
@@ -369,26 +431,10 @@ fn search_rows(
         (searcher.best, searcher.changes) = (found, 1);
     }
 
-    let mut is_seasonal = is_few;
-    if let Some((k, cycle)) = seasons.next() {
-        is_seasonal |= searcher.offer([searcher.season(k, cycle)], 0.05)?;
-    }
-    searcher.try_smoothness(0.15)?;
-    let scaled = data.x.dims() <= SCALED_INPUTS && searcher.offer(searcher.further_scales(), 0.25)?;
-    if scaled && is_few {
-        searcher.offer(searcher.further_scales(), 0.4)?;
-    }
-    for (k, cycle) in seasons.filter(|season| is_seasonal || season.1.is_calendar) {
-        searcher.offer([searcher.season(k, cycle)], 0.55)?;
-    }
-    if scaled {
-        searcher.try_smoothness(0.7)?;
-    }
-    if is_trend_open && searcher.best.proposal.walk.is_none() && searcher.offer(searcher.trends(), 0.85)? {
-        searcher.try_smoothness(0.9)?;
-    }
-    if (is_few || is_exact) && searcher.best.proposal.walk.is_none() {
-        searcher.offer(searcher.fewer_scales(), 0.95)?;
+    if is_stations {
+        searcher.try_products(seasons)?;
+    } else {
+        searcher.try_sums(seasons, is_trend_open, is_exact)?;
     }
     if searcher.changes == 0 {
         return plain.conclude(data, optimum, refinement);
@@ -396,7 +442,7 @@ fn search_rows(
     let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
     let found = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
-    if !is_exact && !is_few && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
+    if !is_exact && !is_few && !is_stations && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
         let validation = plain.neighbourhoods(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1);
         let before = leave_one_out_losses(&validation, &plain.parameters, &theta);
         let after = leave_one_out_losses(&validation, &learner.parameters, &found.theta);

@@ -72,6 +72,26 @@ pub(super) fn lengthscale_slots(parameters: &Parameters) -> Vec<usize> {
     slots
 }
 
+/// Copies of θ whose axes are stretched along each of four directions, for the angle with this entry. With equal
+/// lengthscales the likelihood is flat in the angle.
+pub(super) fn directions(parameters: &Parameters, theta: &Array1<f64>, slot: usize) -> Vec<Array1<f64>> {
+    let turned = |eighths: u8| {
+        let mut theta = theta.clone();
+        // Bounds on the angle may lie in any half of the circle.
+        let low = parameters.low[slot].max(-std::f64::consts::TAU);
+        theta[slot] = low + f64::from(eighths) * std::f64::consts::FRAC_PI_4;
+        for axes in parameters.structure.parts.iter().filter_map(|part| part.axes) {
+            let [along, across] = axes.map(|at| parameters.all[at].slot);
+            let middle = 0.5 * (theta[along] + theta[across]);
+            if along != across && along.min(across) > 0 {
+                (theta[along], theta[across]) = (middle + 0.4, middle - 0.4);
+            }
+        }
+        parameters.clamp(theta)
+    };
+    (0..4).map(turned).collect()
+}
+
 /// The entry of θ of each period that is learned, with the values worth trying, likeliest first.
 fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>)> {
     let of = |(at, role, slot): (usize, Role, usize)| {
@@ -131,6 +151,13 @@ pub(super) fn starts(
     }
     best.sort_by(|a, b| a.1.total_cmp(&b.1));
     best.dedup_by(|a, b| a.0 == b.0);
+    for (.., slot) in parameters.of_kernel().filter(|&(_, role, _)| role == Role::Angle) {
+        best.truncate(5);
+        for start in &mut best {
+            *start = ranked(directions(parameters, &start.0, slot))?.swap_remove(0);
+        }
+        best.sort_by(|a, b| a.1.total_cmp(&b.1));
+    }
     if periods.is_empty() {
         return Ok(best);
     }

@@ -74,6 +74,19 @@ impl WarpedLikelihood {
         self.likelihood.model().cdf(at, self.warp.apply(y))
     }
 
+    /// The probability of a measurement above y, which may be outside the transform's range.
+    pub fn exceedance(self, at: Predictive, y: f64) -> f64 {
+        match self.warp {
+            Warp::Log | Warp::Logit if y <= 0.0 => 1.0,
+            Warp::Logit if y >= 1.0 => 0.0,
+            _ => {
+                let at_most = self.cdf(at, y);
+                // With no spread at all, a value that equals y is not above it.
+                if at_most.is_nan() { 0.0 } else { (1.0 - at_most).clamp(0.0, 1.0) }
+            }
+        }
+    }
+
     /// The probabilities of a measurement under y, and of one of at most y. They differ for classes and counts.
     pub fn ranks(self, at: Predictive, y: f64) -> [f64; 2] {
         let at_most = self.cdf(at, y);

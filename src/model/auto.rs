@@ -1,19 +1,22 @@
 //! Choosing whatever the user left open. From the plainest model on, each change is kept only if it predicts left-out
 //! rows better: an extra noise, a transform or Student's noise, then the kernel's structure and a trend, and then a varying noise.
-//! `tabular` has the order for a table.
+//! `tabular` has the order for a table, and `gaps` the score for a map.
 
 use std::sync::Arc;
 
 use super::advice::has_wild_readings;
+use super::gaps::Gaps;
 use super::held_out::HeldOut;
 use super::job::Job;
 use super::shared::{Sharing, learn_shared};
 use super::summary::in_words;
 use super::tabular::{is_table, of_table};
+use crate::columnwise::median;
+use crate::condition::LocalBlocks;
 use crate::error::{Error, Result};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Family, Inputs, Setting, Structure, Trend};
-use crate::learn::TIME_SHARE;
+use crate::kernel::{Family, Inputs, Profile, Setting, Structure, Trend};
+use crate::learn::{TIME_SHARE, station_kernel};
 use crate::likelihood::{Likelihood, Noise, Transform};
 use crate::note::Note;
 use crate::solver::Context;
@@ -40,8 +43,24 @@ pub(super) struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn scored(context: &Context<'_>, job: Job<'a>, values: Hyperparameters) -> Result<Self> {
-        let held_out = HeldOut::new(context, (&job.data, &values), job.target())?;
+        let held_out = match &job.gaps {
+            Some(gaps) => HeldOut::in_gaps(context, gaps, (&job.data, &values), job.target()),
+            None => HeldOut::new(context, (&job.data, &values), job.target()),
+        }?;
         Ok(Self { job, values, held_out })
+    }
+
+    /// The mean at each row without that row.
+    fn left_out_means(&self, context: &Context<'_>) -> Result<Vec<f64>> {
+        let blocks = self.job.gaps.as_ref().map(|_| LocalBlocks::coarse(context, &self.job.data, &self.values));
+        let cavities = blocks.map(|blocks| blocks?.leave_one_out(context)).transpose()?;
+        Ok(cavities.as_ref().unwrap_or(&self.held_out.cavities).iter().map(|cavity| cavity.mean).collect())
+    }
+
+    /// Whether the noise is too small a part of the errors in a map's gaps for its variation to matter.
+    fn hides_noise(&self) -> bool {
+        let latent = || median(self.held_out.cavities.iter().map(|cavity| cavity.variance));
+        self.job.gaps.is_some() && latent() > 2.0 * self.values.noise_variance
     }
 
     /// Learns a job that is on its latent scale, with a constant noise.
@@ -86,12 +105,16 @@ fn best<'a>(context: &Context<'_>, mut job: Job<'a>, mut open: Open) -> Result<C
         context.engine.note(format!("over a tenth of the targets are exactly {value}, which a continuous model cannot match, so its intervals are rough"));
         open = Open { likelihood: false, transform: false, noise: false, ..open };
     }
-    let Candidate { mut job, mut values, held_out } = if (open.kernel || job.searches) && is_table(&job) {
+    if let Some(structure) = (open.kernel || job.searches).then(|| station_kernel(&job.data)).flatten() {
+        job.data.structure = structure;
+    }
+    let best = if (open.kernel || job.searches) && is_table(&job) {
         of_table(context, Job { searches: false, ..job }, Open { kernel: true, ..open })?
     } else {
         with_kernel(context, with_form(context, job, open)?, open)?
     };
-    let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE))?;
+    let tries_noise = open.noise && !context.engine.team.any(context.clock.past(TIME_SHARE) || best.hides_noise())?;
+    let Candidate { mut job, mut values, held_out } = best;
     // On a table, a varying noise must also be seen to keep the means.
     let constant = (tries_noise && (job.settings.is_draft || job.data.structure.node.has_warp()))
         .then(|| (job.clone(), values.clone()));
@@ -117,8 +140,9 @@ pub(super) fn with_form<'a>(context: &Context<'_>, mut job: Job<'a>, open: Open)
         job
     };
     let mut best = Candidate::learn(context, on_latent_scale(&job))?;
-    let predicted = best.held_out.cavities.iter().map(|cavity| cavity.mean);
-    let is_wild = open.likelihood && job.data.noise.is_none() && has_wild_readings(&job.data.y, predicted);
+    let is_wild = open.likelihood
+        && job.data.noise.is_none()
+        && has_wild_readings(&job.data.y, best.left_out_means(context)?.into_iter());
     let mut robust = job.clone();
     robust.target_options.likelihood = Likelihood::StudentT;
     if open.extra_noise {
@@ -139,11 +163,22 @@ pub(super) fn with_form<'a>(context: &Context<'_>, mut job: Job<'a>, open: Open)
     Ok(best)
 }
 
+/// The job with a Matérn-1/2 in place of its kernel. That reaches across gaps, though a smoother one may be likelier.
+fn roughened<'a>(job: &Job<'a>) -> Result<Job<'a>> {
+    let mut node = job.data.structure.node.clone();
+    node.leaves_mut().into_iter().for_each(|leaf| leaf.family = Family::Stationary(Profile::Matern12));
+    let mut rough = Job { searches: false, ..job.clone() };
+    rough.data.structure = Arc::new(Structure::new(node, job.data.structure.inputs.clone())?);
+    Ok(rough)
+}
+
 /// The better of this and the kernel that a search finds from it, or under a given kernel of a linear trend.
 pub(super) fn with_kernel<'a>(context: &Context<'_>, best: Candidate<'a>, open: Open) -> Result<Candidate<'a>> {
     let mut other = Job { searches: open.kernel, ..best.job.clone() };
     if open.kernel {
-        return best.or(context, other, 0.0);
+        let rough = other.gaps.is_some().then(|| roughened(&other)).transpose()?;
+        let best = best.or(context, other, 0.0)?;
+        return rough.into_iter().try_fold(best, |best, rough| best.or(context, rough, MARGIN));
     }
     let Structure { node, inputs, .. } = &*other.data.structure;
     match Structure::new(node.clone(), Inputs { trend: Some(Trend::Linear), ..inputs.clone() }) {
@@ -162,7 +197,7 @@ fn options(job: &Job<'_>) -> Vec<String> {
     let choice = |name, value: &dyn ToString| Note::Choice(name, &value.to_string()).to_string();
     let all = [
         Some(Note::Kernel(&structure.node.to_string()).to_string()),
-        structure.inputs.trend.map(|trend| choice("trend", &trend)),
+        structure.inputs.trend_text().map(|text| Note::Trend(&text).to_string()),
         (options.likelihood != Likelihood::Gaussian).then(|| choice("likelihood", &options.likelihood)),
         warped.warp.transform().map(|transform| choice("transform", &transform)),
         (options.noise != Noise::Constant).then(|| choice("noise", &options.noise)),
@@ -180,6 +215,17 @@ pub(super) fn choose<'a>(
     mut sharing: Sharing,
 ) -> Result<(Vec<Job<'a>>, Sharing)> {
     jobs.iter().try_for_each(|job| job.inspect(context))?;
+    for job in jobs.iter_mut().filter(|job| job.refinement == 0 && !job.is_fixed()) {
+        job.gaps = Gaps::of(&job.data, job.seed).map(Arc::new);
+    }
+    if let Some(job) = jobs.iter().find(|job| job.gaps.is_some()) {
+        let way = if job.data.groups.is_some() {
+            "with their whole group left out"
+        } else {
+            "across gaps as wide as the map's own"
+        };
+        context.engine.note(format!("models were compared by how they predict rows {way}"));
+    }
     let alone = |job: &Job<'a>| best(&Context { seed: job.seed, ..*context }, job.clone(), open);
     let mut chosen: Vec<Candidate<'a>> = jobs.iter().map(alone).collect::<Result<_>>()?;
     let may_share =

@@ -6,7 +6,7 @@ use super::Gp;
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
 use crate::error::{Result, require};
-use crate::kernel::{EARTH_RADIUS, Family, Inputs, Setting, Structure, Trend};
+use crate::kernel::{EARTH_RADIUS, Family, Inputs, Setting, Structure, Trend, eastward};
 use crate::points::Points;
 use crate::table::Schema;
 use crate::text::listed;
@@ -35,6 +35,7 @@ impl Gp {
             columns: schema.for_kernels(),
             sizes: vec![1.0; x.dims()],
             trend: self.trend,
+            trend_columns: self.trend_columns.clone(),
             time_zone: schema.time_zone.clone(),
             ..Inputs::default()
         };
@@ -46,14 +47,17 @@ impl Gp {
             let size = if inputs.is_on_globe(k) { EARTH_RADIUS } else { mean.hypot(spread) };
             inputs.sizes[k] = if size.is_normal() { size } else { 1.0 };
         }
-        let node = self.kernel.node()?;
+        let mut node = self.kernel.node()?.clone();
+        if x.coordinates.ncols() > 0 {
+            eastward(&mut node, &mut inputs, &x.coordinates);
+        }
         require!(
             !node.has_warp() || self.refinement == 0,
             "a kernel with a warp is learned from batches of rows, and takes no refinement; omit it"
         );
         let inputs = if node.has_warp() { inputs.with_knots(&x.coordinates) } else { inputs };
         let inputs = if node.has(Family::Walk) { inputs.with_starts(&x.coordinates) } else { inputs };
-        let structure = Structure::new(node.clone(), inputs)?;
+        let structure = Structure::new(node, inputs)?;
         Basis::monomials(&structure)?;
         structure.check(&x.coordinates, "x")?;
         Ok(structure.into())
@@ -68,7 +72,7 @@ pub(super) fn unused_note(structure: &Structure) -> Result<Option<String>> {
         inputs.of(leaf)?.iter().for_each(|column| used[column.places.start] = true);
     }
     if matches!(inputs.trend, Some(Trend::Linear | Trend::Quadratic)) {
-        structure.numbers().into_iter().for_each(|k| used[k] = true);
+        structure.sloped()?.into_iter().for_each(|k| used[inputs.owner(k).places.start] = true);
     }
     let unused = inputs.columns.iter().filter(|column| !used[column.places.start]);
     let names: Vec<String> = unused.map(|column| column.name.clone()).collect();

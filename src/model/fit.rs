@@ -14,7 +14,7 @@ use crate::backend::Workload;
 use crate::condition::Evidence;
 use crate::error::{Result, require};
 use crate::kernel::Structure;
-use crate::observations::Observations;
+use crate::observations::{Observations, check_groups};
 use crate::points::{Points, require_finite};
 use crate::random::mix;
 use crate::table::{ReadOptions, Schema};
@@ -34,7 +34,7 @@ pub(super) fn digest(x: &Points, values: impl Iterator<Item = f64>, settings: &i
 
 /// What tells one structure from another on the same data.
 pub(super) fn identity(structure: &Structure) -> impl std::fmt::Debug {
-    (structure.node.to_string(), structure.width(), structure.inputs.sphere, structure.inputs.trend)
+    (structure.node.to_string(), structure.width(), structure.inputs.sphere, structure.inputs.trend_text())
 }
 
 impl Gp {
@@ -95,6 +95,7 @@ impl Gp {
     /// Checks the options, and binds them to these rows.
     pub(super) fn job<'a>(&'a self, schema: &'a Schema, x: Points, y: Vec<f64>) -> Result<Job<'a>> {
         let settings = self.settings(x.len())?;
+        self.groups.iter().try_for_each(|groups| check_groups(groups, x.len()))?;
         let coding = schema.coding();
         require!(
             coding.suits(x.coordinates.ncols()),
@@ -106,6 +107,7 @@ impl Gp {
             noise: self.noise_variances.clone(),
             exposures: self.exposures.clone(),
             weights: self.weights.clone(),
+            groups: self.groups.clone(),
             ..Observations::new(self.structure(schema, &x)?, coding, x, y)
         };
         Ok(Job {
@@ -121,6 +123,7 @@ impl Gp {
             is_warp_open: false,
             open: self.open()?,
             chosen: None,
+            gaps: None,
             evidence: if self.refine_likelihood || self.refinement > 0 { Evidence::Refined } else { Evidence::Quick },
             checks: self.checks,
             measured: None,

@@ -8,8 +8,9 @@ use super::runtime::Runtime;
 use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::hyperparameters::Settings;
-use crate::kernel::{Kernel, Setting, Trend};
+use crate::kernel::{Kernel, Setting, Trend, parse_trend};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, Transform, check_exposures, check_weights};
+use crate::observations::group_of;
 use crate::progress::{Observer, Progress};
 use crate::solver::Solver;
 use crate::table::{ReadOptions, Schema};
@@ -40,7 +41,9 @@ pub struct Gp {
     pub(super) exposures: Option<Vec<f64>>,
     pub(super) weights: Option<Vec<f64>>,
     pub(super) separate_targets: bool,
+    pub(super) groups: Option<Vec<f64>>,
     pub(super) trend: Option<Trend>,
+    pub(super) trend_columns: Vec<String>,
     pub(super) sphere: Option<[String; 2]>,
     pub(super) samples: usize,
     pub(super) refinement: usize,
@@ -88,7 +91,9 @@ impl Gp {
             exposures: None,
             weights: None,
             separate_targets: false,
+            groups: None,
             trend: None,
+            trend_columns: Vec::new(),
             sphere: None,
             samples: 64,
             refinement: 0,
@@ -166,6 +171,16 @@ impl Gp {
         Self { weights: Some(weights.into_iter().collect()), ..self }
     }
 
+    /// Keeps each row's group, such as its station or its track, for [`Posterior::groups`](crate::Posterior::groups). The
+    /// group is no input. On a map, [`Gp::with_auto`] then judges a model by rows whose whole group is left out.
+    pub fn with_group(self, labels: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.with_group_keys(labels.into_iter().map(|label| group_of(&label.to_string())).collect())
+    }
+
+    pub(crate) fn with_group_keys(self, keys: Vec<f64>) -> Self {
+        Self { groups: Some(keys), ..self }
+    }
+
     /// Whether a target of words may be taken as classes.
     pub(super) fn takes_classes(&self) -> bool {
         !self.given.likelihood || self.target_options.likelihood == Likelihood::Bernoulli
@@ -200,7 +215,20 @@ impl Gp {
         Self { trend: Some(trend), ..self }
     }
 
-    /// Takes these columns as degrees on the globe. Distance is then the chord, in km. The longitude's lengthscale
+    /// Puts a linear or quadratic trend on these columns alone. A category among them gets a coefficient for each level
+    /// after its first.
+    pub fn with_trend_columns(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { trend_columns: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// A trend as a flag or a keyword gives it, such as `linear(height)`.
+    #[doc(hidden)]
+    pub fn with_trend_text(self, text: &str) -> Result<Self> {
+        parse_trend(text).map(|(trend, columns)| self.with_trend(trend).with_trend_columns(columns))
+    }
+
+    /// Takes these columns as degrees on the globe. Distance is then the chord, in km. In one region, learned lengthscales
+    /// are those east and north, and the kernel says so by `angle=0`. Without an angle, the longitude's lengthscale
     /// scales the two equatorial coordinates, and the latitude's the polar one.
     /// The columns of an array are `column_1`, `column_2`, …
     pub fn with_sphere(self, longitude: impl Into<String>, latitude: impl Into<String>) -> Self {

@@ -1,8 +1,10 @@
-//! The one score by which models of a target are compared: the density of each row's target when that row is left out.
+//! The one score by which models of a target are compared: the density of each row's target when that row is left out,
+//! or on a map with wide gaps, when the rows around it are too.
 
 use ndarray::Array1;
 
 use super::Prediction;
+use super::gaps::Gaps;
 use crate::condition::LocalBlocks;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
@@ -18,7 +20,7 @@ const WORST_RMSE_OF_TABLES: f64 = 1.01;
 const MOST_ROWS: usize = 16_384;
 
 pub(super) struct HeldOut {
-    /// The distribution of f at each row without that row.
+    /// The distribution of f at each row without that row, or at each of the scored rows of some [`Gaps`].
     pub cavities: Vec<Normal>,
     pub rmse: f64,
     /// The most that its RMSE may be over that of a model which it beats.
@@ -43,14 +45,36 @@ impl HeldOut {
         (data, values): (&Observations, &Hyperparameters),
         (warped, y): (WarpedLikelihood, &[f64]),
     ) -> Self {
+        let scored = (0..y.len()).step_by(y.len().div_ceil(MOST_ROWS)).map(|row| (row, cavities[row]));
+        let score = Self::of_rows(&Vec::from_iter(scored), (data, values), (warped, y));
+        Self { cavities, ..score }
+    }
+
+    pub fn in_gaps(
+        context: &Context<'_>,
+        gaps: &Gaps,
+        (data, values): (&Observations, &Hyperparameters),
+        target: (WarpedLikelihood, &[f64]),
+    ) -> Result<Self> {
+        let cavities = gaps.predict(context, data, values)?;
+        let scored = Vec::from_iter(gaps.rows.iter().copied().zip(cavities.iter().copied()));
+        Ok(Self { cavities, ..Self::of_rows(&scored, (data, values), target) })
+    }
+
+    /// The score of some rows, each with its distribution of f.
+    fn of_rows(
+        pairs: &[(usize, Normal)],
+        (data, values): (&Observations, &Hyperparameters),
+        (warped, y): (WarpedLikelihood, &[f64]),
+    ) -> Self {
         let rows = data.floored_measurements(values.noise_variance, NOISE_FLOOR * values.signal_variance);
-        let scored = || (0..y.len()).step_by(y.len().div_ceil(MOST_ROWS));
+        let scored = || pairs.iter().map(|pair| pair.0);
         let prediction =
-            Prediction::new(warped, scored().map(|row| cavities[row].predictive(rows[row])).collect(), 0.0);
+            Prediction::new(warped, pairs.iter().map(|&(row, at)| at.predictive(rows[row])).collect(), 0.0);
         let (rmse, losses) = prediction.losses(&scored().map(|row| y[row]).collect());
         let weights = Array1::from_iter(scored().map(|row| rows[row].weight));
         let worst_rmse = if data.structure.node.has_warp() { WORST_RMSE_OF_TABLES } else { WORST_RMSE };
-        Self { cavities, rmse, worst_rmse, losses: losses * &weights / weights.mean().unwrap_or(1.0) }
+        Self { cavities: Vec::new(), rmse, worst_rmse, losses: losses * &weights / weights.mean().unwrap_or(1.0) }
     }
 
     /// Whether its RMSE is near enough to the other's for it to win.

@@ -194,7 +194,7 @@ pub(super) fn learn_noise_model(
     // These solves are part of learning. The user's limits on passes are for the model's solve, which can resume.
     let options = Options { best_effort: true, tolerance: None, max_passes: None, ..context.options.auxiliary() };
     let context = &Context { options: &options, ..*context };
-    let inputs = Inputs { trend: None, ..data.structure.inputs.clone() };
+    let inputs = Inputs { trend: None, trend_columns: Vec::new(), ..data.structure.inputs.clone() };
     let structure = Arc::new(Structure::new(noise_kernel(&data.structure, values), inputs)?);
     // A normal error's square over its variance has the variance 2, so a reading has about that much noise or more.
     let noise_variance = Setting::Within(1.5, f64::MAX);

@@ -1,8 +1,11 @@
 //! One target's part in a fit: its checks, its transform, its hyperparameters, and what it takes from an earlier model.
 
+use std::sync::Arc;
+
 use super::auto::Open;
 use super::binding::unused_note;
 use super::fit::{digest, identity};
+use super::gaps::Gaps;
 use super::heteroscedastic::learn_noise_model;
 use super::measured::MeasuredTarget;
 use super::posterior::Model;
@@ -45,6 +48,8 @@ pub(super) struct Job<'a> {
     /// What `auto` has to choose, and the values that it ends with. It leaves the job on its latent scale.
     pub open: Option<Open>,
     pub chosen: Option<Hyperparameters>,
+    /// What `auto` judges a map by, in place of single rows.
+    pub gaps: Option<Arc<Gaps>>,
     /// How much the log marginal likelihood may cost, and whether the fit checks itself.
     pub evidence: Evidence,
     pub checks: bool,
@@ -231,8 +236,12 @@ impl<'a> Job<'a> {
         peers: &[Observations],
         refinement: usize,
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
-        let Self { data, measured, settings, .. } = self;
-        let plainly = |data: &Observations, refinement| learn(context, data, peers, &settings.under(data), refinement);
+        let Self { data, measured, settings, gaps, .. } = self;
+        let sample = gaps.as_ref().and_then(|gaps| gaps.sample.as_deref());
+        let plainly = |data: &Observations, refinement| {
+            let sampled = sample.map(|rows| data.select(rows));
+            learn(context, sampled.as_ref().unwrap_or(data), peers, &settings.under(data), refinement)
+        };
         let mut known = None;
         if let Some(measured) = measured.as_mut().filter(|_| self.is_warp_open) {
             let first = plainly(data, 0)?;
@@ -241,10 +250,17 @@ impl<'a> Job<'a> {
             measured.warp = warp;
             measured.fill(data, warp);
         }
-        let (values, refined) = match known {
-            _ if self.searches => search(context, data, peers, settings, refinement)?,
-            Some(first) => first,
-            None => plainly(data, refinement)?,
+        let (values, refined) = match (known, sample) {
+            (_, Some(rows)) if self.searches => {
+                // A periodogram would find the patches.
+                let mut sampled = data.select(rows);
+                let found = search(context, &mut sampled, peers, settings, (refinement, false))?;
+                data.structure = sampled.structure;
+                found
+            }
+            _ if self.searches => search(context, data, peers, settings, (refinement, true))?,
+            (Some(first), _) => first,
+            (None, _) => plainly(data, refinement)?,
         };
         let chosen = || digest(&data.x.slice(0..0), std::iter::empty(), &identity(&data.structure));
         require!(

@@ -194,7 +194,7 @@ impl Posterior {
     }
 
     /// The training rows on this model's scale. On the latent scale of classes or counts, those are their sites.
-    pub(super) fn training_rows(&self) -> Vec<Measurement> {
+    pub(crate) fn training_rows(&self) -> Vec<Measurement> {
         let likelihood = self.model.target_options().likelihood.model();
         if self.model.measured.is_none() || (self.is_latent && !likelihood.has_noise()) {
             return self.model.data.measurements(self.model.values.noise_variance);

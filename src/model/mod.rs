@@ -2,12 +2,14 @@
 
 mod advice;
 mod auto;
+mod averages;
 mod binding;
 mod check;
 pub(crate) mod classes;
 mod explain;
 mod file;
 mod fit;
+pub(crate) mod gaps;
 mod gp;
 mod held_out;
 mod heteroscedastic;
@@ -29,6 +31,7 @@ mod tabular;
 mod update;
 mod validation;
 
+pub use averages::Averages;
 pub use gp::Gp;
 pub use linear::Solution;
 pub use log_likelihood::{Evaluation, LogLikelihood};

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::measured::MeasuredTarget;
 use super::runtime::{Call, Runtime};
 use crate::backend::{Device, Workload};
-use crate::condition::{Conditioned, Functions, Variance};
+use crate::condition::{Conditioned, Functions, Variance, row_squares};
 use crate::error::{Result, invalid, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{Family, Kernel, Structure, Trend};
+use crate::kernel::{Family, Kernel, Leaf, Structure, Trend};
 use crate::observations::Observations;
 use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
@@ -42,7 +42,8 @@ pub struct Posterior {
     pub(crate) is_latent: bool,
 }
 
-/// A given or learned hyperparameter, from [`Posterior::hyperparameters`].
+/// A given or learned hyperparameter, from [`Posterior::hyperparameters`], or one of the
+/// [`Posterior::trend_coefficients`].
 ///
 /// ```
 /// # use dualgp::{*, ndarray::*};
@@ -79,6 +80,8 @@ pub(crate) struct Model {
     pub seed: u64,
     pub report: Report,
     pub variance: Variance,
+    /// The samples that the stds of averages come from, once they have been drawn.
+    pub further_samples: OnceLock<Vec<Functions>>,
     /// The least and the greatest training value of each coordinate, once they have been asked for.
     pub ranges: OnceLock<Vec<(f64, f64)>>,
 }
@@ -114,6 +117,7 @@ impl Model {
             seed,
             report,
             variance: Variance::default(),
+            further_samples: OnceLock::new(),
             ranges: OnceLock::new(),
         }
     }
@@ -212,6 +216,17 @@ impl Posterior {
         Kernel::new(self.structure().fixed_at(&values.kernel, values.signal_variance))
     }
 
+    /// The kernel as a report gives it. A simple one's lengthscales and variance stand apart, so it has only any angle.
+    pub(crate) fn kernel_text(&self) -> String {
+        let is_simple = self.structure().is_simple;
+        let kernel = self.kernel().map(|leaf| {
+            if is_simple {
+                *leaf = Leaf { angle: leaf.angle.clone(), ..Leaf::new(leaf.family) };
+            }
+        });
+        kernel.to_string()
+    }
+
     /// The kernel's hyperparameters in its own order, and then `signal_variance`, `noise_variance` and `prior_mean`.
     /// A `dispersion` or an `extra_noise_variance` takes the noise variance's place.
     pub fn hyperparameters(&self) -> Vec<Hyperparameter> {
@@ -232,6 +247,32 @@ impl Posterior {
         self.structure().inputs.trend
     }
 
+    /// The trend's coefficients with their standard errors, in the data's own units and on the latent scale. Their names
+    /// are `intercept`, `height`, `height^2`, `height*slope` or `soil=clay`. Without a trend there are none.
+    pub fn trend_coefficients(&self) -> Vec<Hyperparameter> {
+        let Some((trend, coefficients)) = &self.functions().trend else { return Vec::new() };
+        let (structure, model) = (self.structure(), &*self.model);
+        let inputs = self.schema().unwrap_or_else(|_| Schema::numbered(self.inputs()).into()).input_names();
+        let factor = |factor: usize| match structure.coordinates[structure.trended[factor - 1]].0 {
+            k if model.data.coding.logs.contains(&k) => format!("log({})", inputs[k]),
+            k if k < inputs.len() => inputs[k].clone(),
+            k => ["globe_x", "globe_y", "globe_z"][k - inputs.len()].into(),
+        };
+        let (monomials, expansion) = trend.basis.in_features(&model.conditioned.embedding);
+        let values = expansion.dot(&coefficients.column(0)) * model.signal_std();
+        let stds = row_squares(&expansion.dot(&trend.root)).sqrt() * model.signal_std();
+        let coefficient = |(at, &monomial): (usize, &[usize; 2])| {
+            let (name, offset) = match monomial {
+                [0, 0] => ("intercept".into(), model.values.prior_mean),
+                [0, j] => (factor(j), 0.0),
+                [i, j] if i == j => (factor(j) + "^2", 0.0),
+                [i, j] => (format!("{}*{}", factor(i), factor(j)), 0.0),
+            };
+            Hyperparameter { name, value: offset + values[at], std: Some(stds[at]).filter(|&std| std > 0.0) }
+        };
+        monomials.iter().enumerate().map(coefficient).collect()
+    }
+
     /// The names of the longitude and the latitude, if the model is on the globe.
     pub fn sphere(&self) -> Option<[&str; 2]> {
         let inputs = &self.structure().inputs;
@@ -239,9 +280,10 @@ impl Posterior {
     }
 
     /// Each input's lengthscale: in its own unit, on a log scale in that of its natural logarithm, and on the globe
-    /// in km. It is empty unless the kernel is one RBF or Matérn leaf on all inputs; [`Posterior::kernel`] has any other's.
+    /// in km. Under an angle, two of them are along it and across it. It is empty unless the kernel is one RBF or Matérn leaf on all inputs; [`Posterior::kernel`] has any other's.
     pub fn lengthscales(&self) -> &[f64] {
-        if self.structure().is_simple { &self.model.values.kernel } else { &[] }
+        let structure = self.structure();
+        if structure.is_simple { &self.model.values.kernel[structure.parts[0].lengthscales.clone()] } else { &[] }
     }
 
     /// σ², in the target's unit squared. Of a sum it is the total, and with a linear leaf its mean over the first fit's rows.

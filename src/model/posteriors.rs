@@ -107,6 +107,7 @@ impl Gp {
                 settings: whole.settings.clone(),
                 measured: None,
                 chosen: None,
+                gaps: None,
                 ..whole
             })
         };

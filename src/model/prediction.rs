@@ -101,6 +101,12 @@ impl Prediction {
         Ok(self.each(|_, at| self.warped.quantile(at, probability)))
     }
 
+    /// For each query, the probability that a new measurement is above this threshold, in the target's own unit.
+    pub fn exceedance(&self, threshold: f64) -> Result<Array1<f64>> {
+        require!(threshold.is_finite(), "the threshold is {threshold}; give a finite number");
+        Ok(self.each(|_, at| self.warped.exceedance(at, threshold)))
+    }
+
     /// The log density of each query's measurement, in the target's own unit. For a class or a count it is a log
     /// probability.
     pub fn log_density(&self, y: &ndarray::ArrayRef1<f64>) -> Result<Array1<f64>> {
@@ -201,11 +207,11 @@ impl Posterior {
         let mut squared_error = 0.0;
         // An estimate costs a small factorisation for each query: about a millisecond on the host, and far less on
         // low-dimensional data.
-        let most = match functions.exactness().tree_error {
+        let most = match functions.is_near_linear() {
             _ if functions.system.sequence.get().is_some() => usize::MAX,
             _ if exact => ((1 << 34) / functions.system.len().pow(2)).max(128),
-            Some(_) => 16_384,
-            None => 1024,
+            true => 16_384,
+            false => 1024,
         };
         self.in_chunks(functions, x, most, |call, rows, points| {
             let context = &call.context(model.seed);
@@ -229,14 +235,18 @@ impl Posterior {
         self.prediction(x, &self.marginals(x, true)?)
     }
 
+    /// The noise variance or the dispersion of a new measurement at each query.
+    pub(super) fn noise_at<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        Ok(self.relative_noise(x)? * self.dispersion().filter(|_| !self.is_latent).unwrap_or(self.noise_variance()))
+    }
+
     pub(super) fn prediction<A: Copy + Into<f64>>(
         &self,
         x: &ArrayRef2<A>,
         marginals: &LatentMarginals,
     ) -> Result<Prediction> {
         let (signal_std, prior_mean) = (self.model.signal_std(), self.model.values.prior_mean);
-        let noise =
-            self.relative_noise(x)? * self.dispersion().filter(|_| !self.is_latent).unwrap_or(self.noise_variance());
+        let noise = self.noise_at(x)?;
         let at = |row: usize| Predictive {
             mean: marginals.mean[row] * signal_std + prior_mean,
             std: signal_std * marginals.variance[row].sqrt(),

@@ -10,8 +10,9 @@ use super::Posterior;
 use crate::backend::Workload;
 use crate::condition::{Functions, Prior, draw};
 use crate::error::{Result, require};
+use crate::likelihood::{Predictive, check_exposures};
 use crate::limits;
-use crate::random::mix;
+use crate::random::{mix, uniform};
 use crate::storage::Writer;
 
 /// Functions drawn from a posterior. Each gives the same values wherever and whenever it is evaluated.
@@ -81,6 +82,47 @@ impl Samples {
 
     /// The functions' values, without noise: queries × samples. Each is the mean of a measurement, were the sample true.
     pub fn evaluate<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
+        let mut out = self.latent(x)?;
+        let warped = self.posterior.warped();
+        if !warped.is_linear() {
+            let noise = self.posterior.relative_noise(x)? * self.posterior.noise_variance();
+            Vec::from_iter(out.rows_mut().into_iter().zip(noise))
+                .into_par_iter()
+                .for_each(|(mut row, noise)| row.mapv_inplace(|latent| warped.value(latent, noise, 1.0)));
+        }
+        Ok(out)
+    }
+
+    /// Simulated measurements: queries × samples. Each value has a noise of its own, or is a class or a count, drawn from
+    /// this seed. Counts are for an exposure of 1.
+    pub fn observed<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, seed: u64) -> Result<Array2<f64>> {
+        self.observed_with(x, None, seed)
+    }
+
+    /// [`Self::observed`], with an exposure for each query.
+    #[doc(hidden)]
+    pub fn observed_with<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        exposures: Option<&[f64]>,
+        seed: u64,
+    ) -> Result<Array2<f64>> {
+        let (warped, noise) = (self.posterior.warped(), self.posterior.noise_at(x)?);
+        exposures.iter().try_for_each(|exposures| check_exposures(warped.likelihood, exposures, x.nrows()))?;
+        let mut out = self.latent(x)?;
+        let seed = mix(seed, self.functions.prior.seed ^ self.functions.prior.turn as u64);
+        Vec::from_iter(out.rows_mut()).into_par_iter().enumerate().for_each(|(row, mut values)| {
+            let (key, exposure) = (mix(seed, row as u64), exposures.map_or(1.0, |exposures| exposures[row]));
+            for (sample, value) in values.indexed_iter_mut() {
+                let at = Predictive { mean: *value, std: 0.0, noise: noise[row], exposure };
+                *value = warped.quantile(at, uniform(mix(key, sample as u64)));
+            }
+        });
+        Ok(out)
+    }
+
+    /// The values on the latent scale.
+    fn latent<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         limits::check_memory(
             x.nrows() as f64 * self.len() as f64,
             "these sample values",
@@ -91,18 +133,7 @@ impl Samples {
             out.slice_mut(s![rows, ..]).assign(&self.functions.samples(&call.engine, &points)?);
             Ok(())
         })?;
-        let mut out = self.posterior.model.in_units(out);
-        let warped = self.posterior.warped();
-        if !warped.is_linear() {
-            let rows: Vec<_> = out
-                .rows_mut()
-                .into_iter()
-                .zip(self.posterior.relative_noise(x)? * self.posterior.noise_variance())
-                .collect();
-            rows.into_par_iter()
-                .for_each(|(mut row, noise)| row.mapv_inplace(|latent| warped.value(latent, noise, 1.0)));
-        }
-        Ok(out)
+        Ok(self.posterior.model.in_units(out))
     }
 
     /// The functions' gradients in the inputs: queries × samples × inputs.

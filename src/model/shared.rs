@@ -41,8 +41,14 @@ pub(super) fn learn_shared(
     let is_constant = |data: &Observations| data.y.iter().all(|&y| y == data.y[0]);
     let mut peers: Vec<Observations> = jobs.iter().map(standardised).collect();
     peers.sort_by_key(|data| (is_constant(data), std::cmp::Reverse(data.len())));
-    let mut lead =
-        Job { data: peers.remove(0), measured: None, chosen: None, settings: jobs[0].settings.clone(), ..jobs[0] };
+    let mut lead = Job {
+        data: peers.remove(0),
+        measured: None,
+        chosen: None,
+        gaps: None,
+        settings: jobs[0].settings.clone(),
+        ..jobs[0]
+    };
     lead.settings.prior_mean = Setting::at(0.0);
     peers.retain(|data| !is_constant(data));
     let (shared, _) = lead.learn(context, &peers)?;

@@ -5,7 +5,7 @@ use crate::calendar::YEAR;
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::{Family, Nature, Node, Profile, Setting};
+use crate::kernel::{Angle, Family, Leaf, Nature, Node, Profile, Setting};
 use crate::likelihood::{Likelihood, Noise};
 use crate::observations::Observations;
 use crate::report::Stop;
@@ -69,7 +69,15 @@ impl Posterior {
             let list = format!("{}: rows {} (counting from 0){more}", rows.len(), rows[..shown].join(", "));
             pairs.push(("outliers".into(), if rows.is_empty() { "none".into() } else { list }));
         }
-        pairs.extend(self.trend().map(|trend| ("trend".into(), trend.to_string())));
+        pairs.extend(self.structure().inputs.trend_text().map(|trend| ("trend".into(), trend)));
+        let coefficients = self.trend_coefficients();
+        for Hyperparameter { name, value, std } in
+            coefficients.iter().filter(|_| whole || coefficients.len() <= MOST_COLUMNS)
+        {
+            let error = std.map_or(String::new(), |std| format!(" ± {}", short(std)));
+            pairs.push((format!("trend {}", label(name, 32)), short(*value) + &error));
+        }
+        pairs.extend(self.schema()?.crs.as_ref().map(|crs| ("crs".into(), crs.to_string())));
         pairs.extend(self.sphere().map(|names| ("sphere".into(), names.join(", "))));
         pairs.extend(report.log_marginal_likelihood.map(|value| {
             let is_exact = report.log_marginal_likelihood_is_exact == Some(true);
@@ -92,9 +100,10 @@ impl Posterior {
             )
         }));
         pairs.extend(lengthscales(self, whole)?);
-        // A period is often the very thing that a fit is for.
+        // A period or a direction is often the very thing that a fit is for.
+        let is_telling = |name: &str| name.ends_with(".period") || name.ends_with("angle");
         let with_std = |one: Hyperparameter| {
-            Some((format!("std of {}", one.name), short(one.std.filter(|_| whole || one.name.ends_with(".period"))?)))
+            Some((format!("std of {}", one.name), short(one.std.filter(|_| whole || is_telling(&one.name))?)))
         };
         pairs.extend(self.hyperparameters().into_iter().filter_map(with_std));
         // A short summary follows a fit, which has given its warnings already.
@@ -107,11 +116,8 @@ impl Posterior {
 /// Unless it is `whole`, values are rounded, and a long kernel's are left out.
 fn kernel(model: &Posterior, whole: bool) -> String {
     let kernel = model.kernel();
-    if model.structure().is_simple {
-        return kernel.name().into();
-    }
     if whole {
-        return kernel.to_string();
+        return model.kernel_text();
     }
     let round = |setting: &mut Setting, digits: usize| {
         let rounded = setting.fixed().and_then(|value| format!("{value:.digits$e}").parse().ok());
@@ -122,6 +128,13 @@ fn kernel(model: &Posterior, whole: bool) -> String {
             .iter_mut()
             .chain([&mut leaf.variance, &mut leaf.shape, &mut leaf.quality])
             .for_each(|setting| round(setting, 3));
+        if let Angle::Own(angle) = &mut leaf.angle {
+            round(angle, 3);
+        }
+        if model.structure().is_simple {
+            *leaf = Leaf { angle: leaf.angle.clone(), ..Leaf::new(leaf.family) };
+            return;
+        }
         round(&mut leaf.period, if leaf.is_monthly { 16 } else { 7 });
     });
     let text = rounded.to_string();
@@ -132,7 +145,7 @@ fn kernel(model: &Posterior, whole: bool) -> String {
     }
 }
 
-/// What a search chose, as an expression and as a sentence. Its summands are single leaves and seasons.
+/// What a search chose, as an expression and as a sentence. Its summands are single leaves, seasons, and products of space and time.
 pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String {
     let structure = &data.structure;
     let inputs = &structure.inputs;
@@ -148,6 +161,14 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
                 (Nature::Date, days) => format!("{} days", short(days)),
                 (_, value) => short(value),
             };
+            if envelope.columns != periodic.columns {
+                return match periodic.family {
+                    Family::Periodic => {
+                        format!("a cycle of {} that varies from place to place", span(&periodic.period))
+                    }
+                    _ => format!("variation of size {std} that lasts about {}", span(&periodic.lengthscales[0])),
+                };
+            }
             let [period, drift] = [&periodic.period, &envelope.lengthscales[0]].map(span);
             let spread = moments(data.x.coordinates.column(column.places.start)).1;
             let lasts = envelope.lengthscales[0].clamp(1.0) > STEADY * spread;
@@ -167,7 +188,7 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
     };
     let node = structure.fixed_at(&values.kernel, values.signal_variance);
     let parts = node.summands().iter().map(words).collect::<Vec<_>>().join(", plus ");
-    match inputs.trend {
+    match inputs.trend_text() {
         Some(trend) => format!("{} with a {trend} trend: about the trend, {parts}", structure.node),
         None => format!("{}: {parts}", structure.node),
     }

@@ -114,8 +114,9 @@ impl Gp {
         let noise_variances =
             self.noise_variances.as_deref().map(|all| rows.select(all, "noise variances")).transpose()?;
         let exposures = self.exposures.as_deref().map(|all| rows.select(all, "exposures")).transpose()?;
-        let gp =
-            Self { noise_variances, exposures, weights, ..self.clone() }.describing(rows.schema, targets.given_names());
+        let groups = self.groups.as_deref().map(|all| rows.select(all, "groups")).transpose()?;
+        let gp = Self { noise_variances, exposures, weights, groups, ..self.clone() }
+            .describing(rows.schema, targets.given_names());
         // Real inputs are moved, so that the table is copied only once.
         let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
         gp.fit_several(&call, x, &rows.y)

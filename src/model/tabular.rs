@@ -13,7 +13,7 @@ use super::job::{Job, agreed};
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Setting, Structure, Warping};
-use crate::learn::{Cycle, TIME_SHARE, finish, optimism, seasons};
+use crate::learn::{Cycle, TIME_SHARE, finish, optimism, seasons, station_kernel};
 use crate::likelihood::Likelihood;
 use crate::solver::Context;
 
@@ -62,6 +62,7 @@ pub(super) fn is_table(job: &Job<'_>) -> bool {
             || (has_category && !has_rows_to_search(job) && job.data.len() >= LEAST_ROWS / 5))
         && job.refinement == 0
         && job.data.y.iter().any(|&y| y != job.data.y[0])
+        && station_kernel(&job.data).is_none()
 }
 
 impl<'a> Candidate<'a> {

@@ -17,6 +17,7 @@ use crate::error::{Result, require};
 use crate::kernel::Setting;
 use crate::likelihood::{check_exposures, check_weights};
 use crate::limits;
+use crate::observations::{check_groups, group_of};
 use crate::table::Schema;
 
 /// The options of [`Posterior::update_with`].
@@ -36,6 +37,7 @@ pub struct Update {
     noise_variances: Option<Vec<f64>>,
     exposures: Option<Vec<f64>>,
     weights: Option<Vec<f64>>,
+    groups: Option<Vec<f64>>,
     pub(super) relearn: bool,
 }
 
@@ -60,10 +62,20 @@ impl Update {
         Self { weights: Some(weights.into_iter().collect()), ..self }
     }
 
+    /// The new rows' groups, for a model that keeps them. By default the new rows are one further group.
+    pub fn with_group(self, labels: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.with_group_keys(labels.into_iter().map(|label| group_of(&label.to_string())).collect())
+    }
+
+    pub(crate) fn with_group_keys(self, keys: Vec<f64>) -> Self {
+        Self { groups: Some(keys), ..self }
+    }
+
     /// Refuses lists that are not for this many rows.
     pub(super) fn check(&self, rows: usize) -> Result<()> {
         self.noise_variances.iter().try_for_each(|variances| mean_noise(variances, rows).map(drop))?;
         self.weights.iter().try_for_each(|weights| check_weights(weights, rows))?;
+        self.groups.iter().try_for_each(|groups| check_groups(groups, rows))?;
         self.exposures
             .iter()
             .try_for_each(|exposures| check_exposures(crate::likelihood::Likelihood::Poisson, exposures, rows))
@@ -76,6 +88,7 @@ impl Update {
             noise_variances: self.noise_variances.as_ref().map(pick),
             exposures: self.exposures.as_ref().map(pick),
             weights: self.weights.as_ref().map(pick),
+            groups: self.groups.as_ref().map(pick),
             ..*self
         }
     }
@@ -168,6 +181,15 @@ impl Posterior {
             data.weights =
                 Some([old, new].into_iter().flat_map(|(weights, rows)| weights.unwrap_or(vec![1.0; rows])).collect());
         }
+        options.groups.iter().try_for_each(|groups| check_groups(groups, y.len()))?;
+        require!(
+            data.groups.is_some() || options.groups.is_none(),
+            "this model's rows have no groups; omit those of the new rows, or fit again with them for all"
+        );
+        if let Some(groups) = &mut data.groups {
+            // No label has a key above 1.
+            groups.extend(options.groups.clone().unwrap_or(vec![rows as f64; y.len()]));
+        }
         data.x.append(&model.read(x, "x")?);
         data.y.extend(y);
         Ok(Job {
@@ -183,6 +205,7 @@ impl Posterior {
             is_warp_open: false,
             open: None,
             chosen: None,
+            gaps: None,
             evidence: Evidence::Quick,
             checks: options.relearn,
             measured: None,

@@ -10,12 +10,26 @@ use super::{Posterior, Prediction};
 use crate::condition::variance::POOR_ERROR;
 use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
 use crate::dense::DENSE_ROWS;
-use crate::error::{Result, require};
+use crate::error::{Result, invalid, require};
 use crate::likelihood::Normal;
-use crate::random::Stream;
+use crate::names::find;
+use crate::note::Note;
+use crate::random::{Stream, mix};
 
 /// Samples that a large fold's standard deviations come from, if the model has none.
 const SAMPLES: usize = 64;
+/// The folds that many groups are dealt into.
+const USUAL_FOLDS: usize = 20;
+
+/// Numbers the distinct keys from 0, in the order that they first come in.
+fn numbered(keys: impl Iterator<Item = u64>) -> Vec<usize> {
+    let mut known = std::collections::HashMap::new();
+    let number = |key| {
+        let next = known.len();
+        *known.entry(key).or_insert(next)
+    };
+    keys.map(number).collect()
+}
 
 /// What the model says of each training row when it has not seen it. Rows are in the order of [`Posterior::y`].
 ///
@@ -39,6 +53,9 @@ pub struct Validation {
     pub error: f64,
     /// The same in full, with quantiles and densities.
     pub prediction: Prediction,
+    /// What to tell a user of its folds.
+    #[doc(hidden)]
+    pub note: Option<String>,
 }
 
 impl Validation {
@@ -57,7 +74,13 @@ impl Posterior {
     fn validation(&self, latent: Vec<Normal>, error: f64) -> Validation {
         let predictives = latent.iter().zip(self.training_rows()).map(|(at, row)| at.predictive(row)).collect();
         let prediction = Prediction::new(self.warped(), predictives, error);
-        Validation { mean: prediction.mean.clone(), observed_std: prediction.observed_std.clone(), error, prediction }
+        Validation {
+            mean: prediction.mean.clone(),
+            observed_std: prediction.observed_std.clone(),
+            error,
+            prediction,
+            note: None,
+        }
     }
 
     /// Leaves out each row in turn, with the hyperparameters kept and no new solve. It is exact for up to 4,096
@@ -80,15 +103,106 @@ impl Posterior {
         );
         let mut places = Vec::from_iter(0..rows);
         places.shuffle(&mut Stream::Folds.generator(seed, 0));
-        let mut latent = vec![Normal::default(); rows];
+        self.by_folds(&Vec::from_iter(places.iter().map(|place| place % folds)), folds)
+    }
+
+    /// Each row's group, numbered from 0 in the order of their first rows. `column` is an input, or the name of what
+    /// [`Gp::with_group`](crate::Gp::with_group) kept, which is `group` unless it was a column of a file.
+    pub fn groups(&self, column: &str) -> Result<Vec<usize>> {
+        let (schema, data) = (self.schema()?, &self.model.data);
+        let mut names = Vec::from_iter(schema.names().into_iter().map(String::from));
+        names.extend(data.groups.iter().map(|_| schema.group.clone().unwrap_or("group".into())));
+        let at = find(&names, column).map_err(|reason| {
+            invalid!("{reason}. A group is an input, or a column that the fit kept with {}", Note::Name("group"))
+        })?;
+        let places = schema.places();
+        let key = |row: usize| match (places.get(at), &data.groups) {
+            (None, Some(groups)) => groups[row].to_bits(),
+            (inputs, _) => {
+                let values = data.x.dense_row(row);
+                inputs
+                    .into_iter()
+                    .flat_map(|inputs| &values[inputs.clone()])
+                    .fold(0, |key, x| mix(key, (x + 0.0).to_bits()))
+            }
+        };
+        Ok(numbered((0..self.rows()).map(key)))
+    }
+
+    /// Predicts each row with its whole group left out, such as its station, its track or its year. The hyperparameters are
+    /// kept. `groups` has a number for each row, as [`Posterior::groups`] gives them.
+    ///
+    /// Whole groups are dealt at random into `folds`, and each fold takes a solve. By default each group is a fold, unless
+    /// there are over 20 and that would take long.
+    pub fn validate_groups(&self, groups: &[usize], folds: Option<usize>, seed: u64) -> Result<Validation> {
+        let rows = self.rows();
+        require!(
+            groups.len() == rows,
+            "there are {} groups for the model's {rows} rows; give one for each",
+            groups.len()
+        );
+        let groups = numbered(groups.iter().map(|&group| group as u64));
+        let count = groups.iter().max().map_or(0, |last| last + 1);
+        require!(count > 1, "all rows are in one group, so none can be left out; choose another column");
+        let affordable = USUAL_FOLDS as f64 * (DENSE_ROWS as f64 / rows.clamp(512, DENSE_ROWS) as f64).powi(2);
+        let chosen = folds.unwrap_or(if count as f64 <= affordable { count } else { USUAL_FOLDS });
+        require!(
+            (2..=count).contains(&chosen),
+            "{chosen} folds were asked of {count} groups; ask for at least 2, and at most one for each group"
+        );
+        let mut places = Vec::from_iter(0..count);
+        places.shuffle(&mut Stream::Folds.generator(seed, 0));
+        let found = self.by_folds(&Vec::from_iter(groups.iter().map(|&group| places[group] % chosen)), chosen)?;
+        let note = (folds.is_none() && chosen < count).then(|| {
+            format!("the {count} groups were dealt into {chosen} folds, since each fold takes a solve; ask for more folds to leave out fewer at a time")
+        });
+        Ok(Validation { note, ..found })
+    }
+
+    /// Predicts each fold from the others, given each row's.
+    fn by_folds(&self, of_row: &[usize], folds: usize) -> Result<Validation> {
+        let mut latent = vec![Normal::default(); of_row.len()];
         let mut error: f64 = 0.0;
         for fold in 0..folds {
-            let (held, kept): (Vec<usize>, Vec<usize>) = (0..rows).partition(|&row| places[row] % folds == fold);
+            let (held, kept): (Vec<usize>, Vec<usize>) = (0..of_row.len()).partition(|&row| of_row[row] == fold);
             let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
             held.iter().zip(prediction.predictives).for_each(|(&row, at)| latent[row] = at.latent());
             error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
         }
         Ok(self.validation(latent, error))
+    }
+
+    /// [`Posterior::validate`] at some rows, for a small share of its cost.
+    #[cfg(feature = "cli")]
+    pub(crate) fn left_out(&self, rows: &[usize]) -> Result<Prediction> {
+        let Model { data, values, conditioned, seed, .. } = &*self.model;
+        let call = self.runtime.strict().call(self.workload())?;
+        let context = &call.context(*seed);
+        if crate::condition::variance::is_exact(&conditioned.functions.system) {
+            return Ok(self.validate()?.prediction.select(rows));
+        }
+        let cavities = leave_one_out::of_some(
+            context,
+            (conditioned, data, values),
+            &Vec::from_iter(rows.iter().map(|&row| row as u32)),
+        )?;
+        let all = self.training_rows();
+        Ok(Prediction::new(
+            self.warped(),
+            cavities.iter().zip(rows).map(|(at, &row)| at.predictive(all[row])).collect(),
+            0.0,
+        ))
+    }
+
+    /// A note for a map whose gaps are far wider than the distance from a left-out row to the others.
+    #[doc(hidden)]
+    pub fn gaps_note(&self) -> Option<String> {
+        super::gaps::has_wide_gaps(&self.model.data).then(|| {
+            format!(
+                "these scores are of rows right beside known ones, and the map has far wider gaps, where it does worse; to leave out whole tracks, stations or tiles, use {}",
+                Note::Name("group")
+            )
+        })
     }
 
     /// The latent function with these hyperparameters, given some of the rows.

@@ -1,14 +1,17 @@
 //! Distinct points in spatial order, with a shared nearest-neighbour index.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::neighbours::{Metric, Neighbours};
-use super::{Points, first_occurrences, spatial_order};
+use super::{Panel, Points, first_occurrences, spatial_order};
 
 pub(crate) struct Geometry {
     pub points: Points,
     metric: Metric,
+    /// The ways in which the kernel parts into time and space, as the coordinates of the time.
+    splits: Vec<Vec<usize>>,
     /// Made on first use.
+    panel: OnceLock<Option<Arc<Panel>>>,
     index: OnceLock<Neighbours>,
 }
 
@@ -38,14 +41,33 @@ impl Geometry {
 
     /// The geometry of points that are already distinct and in spatial order.
     pub fn arranged(metric: Metric, points: Points) -> Self {
-        Self { points, metric, index: OnceLock::new() }
+        Self { points, metric, splits: Vec::new(), panel: OnceLock::new(), index: OnceLock::new() }
+    }
+
+    pub fn with_splits(self, splits: impl IntoIterator<Item = Vec<usize>>) -> Self {
+        Self { splits: splits.into_iter().collect(), ..self }
+    }
+
+    /// The points as sites by times, if they and the kernel have that form.
+    pub fn panel(&self) -> Option<&Arc<Panel>> {
+        let found = self.panel.get().unwrap_or_else(|| {
+            let made = Panel::find(&self.points, &self.splits).map(Arc::new);
+            self.panel.get_or_init(|| made)
+        });
+        found.as_ref()
     }
 
     /// The neighbour index, built on first use. Call this before a parallel loop, or each thread may build one.
     pub fn index(&self) -> &Neighbours {
         // No lock is held while it is made, because a thread that waited could be one of its workers.
         self.index.get().unwrap_or_else(|| {
-            let made = Neighbours::new(self.metric, &self.points);
+            let made = match self.panel() {
+                Some(panel) => {
+                    panel.prepare();
+                    Neighbours::Panel(panel.clone())
+                }
+                None => Neighbours::new(self.metric, &self.points),
+            };
             self.index.get_or_init(|| made)
         })
     }

@@ -6,6 +6,7 @@ mod geometry;
 mod levels;
 mod neighbours;
 mod overlap;
+mod panel;
 mod partition;
 mod repeats;
 mod tree;
@@ -21,6 +22,7 @@ pub(crate) use geometry::{Geometry, Placement};
 pub(crate) use levels::{CODE_UNIT, MOST_LEVELS, code_places, level_gap};
 pub(crate) use neighbours::{Metric, Neighbours};
 pub(crate) use overlap::Overlap;
+pub(crate) use panel::Panel;
 pub(crate) use partition::{partition, partition_rows};
 pub(crate) use repeats::first_occurrences;
 pub(crate) use tree::{LEAF, order_down_to, spatial_order, split_point};
@@ -129,6 +131,11 @@ impl Points {
     pub fn select(&self, rows: &[u32]) -> Self {
         let counts = self.counts.select(rows.iter().map(|&row| row as usize));
         Self { coordinates: select_rows(&self.coordinates, rows), counts, levels: self.levels }
+    }
+
+    /// Some of the coordinates, as plain points.
+    pub fn columns(&self, chosen: &[usize]) -> Self {
+        Array2::from_shape_fn((self.len(), chosen.len()), |(row, at)| self.coordinates[(row, chosen[at])]).into()
     }
 
     pub fn slice(&self, rows: Range<usize>) -> Self {

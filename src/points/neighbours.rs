@@ -1,4 +1,4 @@
-//! Nearest neighbours: a k-d tree for real points, an inverted index for fingerprints.
+//! Nearest neighbours: a k-d tree for real points, an inverted index for fingerprints, and ranks for a panel.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -34,6 +34,7 @@ pub(crate) enum Neighbours {
         postings: Vec<Vec<(u32, u16)>>,
         sizes: Vec<f64>,
     },
+    Panel(std::sync::Arc<super::Panel>),
 }
 
 pub(crate) struct Node {
@@ -203,6 +204,7 @@ impl Neighbours {
                 let query = Query { at: &queries.dense_row(i), levels: queries.levels };
                 root.search(leaves, query, &mut best, most_leaves);
             }
+            Self::Panel(panel) => return panel.nearest(queries, i, count, admits),
             Self::Postings { overlap, postings, sizes } => {
                 let query = queries.counts.row(i);
                 let mut shared = vec![0.0; sizes.len()];

@@ -29,7 +29,7 @@ impl Solver {
         Self(Options { algorithm, ..Options::default() })
     }
 
-    /// The state-space solver for a series, Cholesky for a few thousand rows, the tree for maps, else block descent, with conjugate
+    /// The state-space solver for a series, Cholesky for a few thousand rows, the tree for maps, Kronecker's product for stations by days, else block descent, with conjugate
     /// gradients to finish if that slows down. SDD if one of its own settings is given. The default.
     pub fn auto() -> Self {
         Self::default()
@@ -54,6 +54,12 @@ impl Solver {
     /// their sums, in up to three inputs or on the globe.
     pub fn tree() -> Self {
         Self::new(Algorithm::Tree)
+    }
+
+    /// Conjugate gradients on Kronecker products. It serves sums of a kernel in one input, such as time, times a kernel in
+    /// the others, on rows that fill at least an eighth of a grid of sites by times.
+    pub fn kronecker() -> Self {
+        Self::new(Algorithm::Kronecker)
     }
 
     /// A Kalman filter on the host: exact, in time and memory that are linear in the rows. It serves Matérn, `sho` and

@@ -75,7 +75,7 @@ impl Context<'_> {
             Algorithm::Cg => {
                 (n * (BLOCK_ROWS + 32 + 3 * columns) as f64, "keep fewer samples, or choose the block solver")
             }
-            Algorithm::Tree => (n * (TREE_VALUES + 4 * columns) as f64, "keep fewer samples"),
+            Algorithm::Tree | Algorithm::Kronecker => (n * (TREE_VALUES + 4 * columns) as f64, "keep fewer samples"),
             Algorithm::Sdd => (n * 3.0 * columns as f64, "keep fewer samples, or choose the block solver"),
             Algorithm::StateSpace => (0.0, "keep fewer samples"),
             _ => (batch * batch * rayon::current_num_threads() as f64, "keep fewer samples, or use smaller blocks"),

@@ -11,7 +11,7 @@ use super::methods::cg::ConjugateGradients;
 use super::methods::dense::Refinement;
 use super::methods::sdd::StochasticDualDescent;
 use super::methods::{Method, Workspace};
-use super::operator::{Direct, Hierarchical, Operator};
+use super::operator::{Direct, Gridded, Hierarchical, Operator};
 use super::options::Algorithm;
 use super::planner::{Planner, Route};
 use super::precondition::LowRank;
@@ -26,9 +26,13 @@ use crate::columnwise::{all, assign, ratios};
 use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
 use crate::tree::{Tree, few_axes};
+use crate::vecchia::Boxes;
 
 /// The most times that a solve may replace its tree with a more accurate one.
 const SHARPENINGS: usize = 3;
+/// The least and the most rows in a box of the preconditioner on sites by times, and the values that it should stay under.
+const BOX_ROWS: (usize, usize) = (96, 256);
+const BOX_VALUES: usize = 1 << 28;
 
 pub(super) struct Driver<'a> {
     problem: &'a Problem<'a>,
@@ -74,12 +78,12 @@ impl<'a> Driver<'a> {
         let mut planner = Planner::new(context, system, rhs.ncols());
         let likely = precision.wider(options.precision_to_finish(&accuracy));
         let route = planner.first(algorithm, iterate.is_cold(), &accuracy, likely, &mut counter)?;
-        if starts_wide && route != Route::Tree {
+        if starts_wide && !route.is_structured() {
             context.engine.note(
                 "solved in f64: the noise is too small, or the inputs span too many lengthscales, for f32".into(),
             );
         }
-        let precision = if route == Route::Tree { Precision::F64 } else { precision };
+        let precision = if route.is_structured() { Precision::F64 } else { precision };
         let residual_check = ResidualCheck::new(problem, matrix, accuracy, options)?;
         Ok(Self {
             problem,
@@ -128,7 +132,8 @@ impl<'a> Driver<'a> {
             let fallbacks = Fallbacks {
                 widen: options.may_widen(self.precision) || (self.route == Route::Tree && sharpenings < SHARPENINGS),
                 suspect: options.may_widen(self.precision) && self.likely_precision() == Precision::F64,
-                change_method: options.algorithm == Algorithm::Auto && matches!(self.route, Route::Block | Route::Tree),
+                change_method: options.algorithm == Algorithm::Auto
+                    && (self.route == Route::Block || self.route.is_structured()),
                 trusts_probe: self.route == Route::Block && options.tolerance.is_none(),
             };
             let mut rule = StoppingRule::new(method.temperament(), fallbacks);
@@ -192,13 +197,15 @@ impl<'a> Driver<'a> {
         self.planner.tree.clone().filter(|_| self.route == Route::Tree)
     }
 
-    /// Calls `work` with the operator of the current route: the tree or the direct product.
+    /// Calls `work` with the operator of the current route: the tree, the Kronecker product or the direct one.
     fn with_operator<R>(&mut self, backend: &dyn Backend, work: impl FnOnce(&mut Self, &dyn Operator) -> R) -> R {
         let matrix = self.context.matrix(self.problem.system);
         let engine = self.context.engine;
-        match &self.tree() {
-            Some(tree) => work(self, &Hierarchical { engine, tree, matrix }),
-            None => work(self, &Direct { backend, matrix }),
+        let system = self.problem.system;
+        match (&self.tree(), (self.route == Route::Kronecker).then(|| system.kronecker()).flatten()) {
+            (Some(tree), _) => work(self, &Hierarchical { engine, tree, matrix }),
+            (None, Some(kronecker)) => work(self, &Gridded { engine, kronecker, matrix }),
+            (None, None) => work(self, &Direct { backend, matrix }),
         }
     }
 
@@ -244,6 +251,18 @@ impl<'a> Driver<'a> {
                 problem.system.log_determinant.get_or_init(|| preconditioner.log_determinant);
                 self.extend_budget();
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))
+            }
+            Route::Kronecker => {
+                let panel = &problem.system.kronecker().expect("the planner has found it").panel;
+                let rows = (BOX_VALUES / matrix.len()).clamp(BOX_ROWS.0, BOX_ROWS.1);
+                let rows = std::env::var("BOX").map_or(rows, |v| v.parse().unwrap());
+                let gram = |rows: &[u32]| {
+                    matrix.host.noisy_gram(matrix.space.covariance, &matrix.points.select(rows), matrix.noise_at(rows))
+                };
+                let inverse = Boxes::new(panel, rows).inverse(gram, &mut |_| self.counter.check_cancelled())?;
+                problem.system.log_determinant.get_or_init(|| (inverse.log_determinant, 0.0));
+                self.extend_budget();
+                Box::new(ConjugateGradients::new(Box::new(inverse)))
             }
             Route::Sdd => Box::new(StochasticDualDescent::new(problem.system, context)),
             Route::Dense => {
@@ -310,8 +329,8 @@ impl<'a> Driver<'a> {
                 }
                 Action::Probe => Event::Probed(self.residual_check.probe(&self.iterate, &mut self.counter)?),
                 Action::Verify => {
-                    // With a tree, the recomputed residual equals the recursive one, so CG need not restart.
-                    if method.temperament().tracks_residual && self.route != Route::Tree {
+                    // With a structured product, the recomputed residual equals the recursive one, so CG need not restart.
+                    if method.temperament().tracks_residual && !self.route.is_structured() {
                         method.restart();
                     }
                     let proposed = self.residual_check.readout.norms.clone();

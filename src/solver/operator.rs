@@ -2,6 +2,7 @@
 
 use ndarray::{Array2, ArrayRef2, s};
 
+use super::kronecker::Kronecker;
 use super::stopping::passes::{Halt, PassCounter};
 use crate::backend;
 use crate::backend::{Backend, Engine, Matrix, Term};
@@ -57,6 +58,30 @@ impl Operator for Hierarchical<'_> {
 
     fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
         self.tree.once(self.engine, points, Term::kernel(self.matrix.points, values))
+    }
+}
+
+/// The product on sites by times, in f64. It counts as one pass.
+pub(super) struct Gridded<'a> {
+    pub engine: &'a Engine,
+    pub kronecker: &'a Kronecker,
+    pub matrix: Matrix<'a>,
+}
+
+impl Operator for Gridded<'_> {
+    fn subtract_image(
+        &self,
+        values: &ArrayRef2<f64>,
+        out: &mut ArrayRef2<f64>,
+        counter: &mut PassCounter<'_>,
+    ) -> Result<()> {
+        self.kronecker.add_image(self.engine, (-1.0, values), out, &mut || counter.check_cancelled())?;
+        self.matrix.add_noise(out, -1.0, values);
+        counter.spend(1.0).map(drop)
+    }
+
+    fn at(&self, points: &Points, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
+        self.kronecker.at(self.engine, points, values)
     }
 }
 

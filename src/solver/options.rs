@@ -19,6 +19,7 @@ named! {
         Cg = "cg",
         Cholesky = "cholesky",
         Tree = "tree",
+        Kronecker = "kronecker",
         StateSpace = "state-space"
     }
 }
@@ -28,7 +29,7 @@ impl Algorithm {
         match self {
             Self::Auto | Self::Block | Self::Cholesky | Self::StateSpace => 300.0,
             Self::Sdd => f64::INFINITY,
-            Self::Cg | Self::Tree => 1000.0,
+            Self::Cg | Self::Tree | Self::Kronecker => 1000.0,
         }
     }
 }
@@ -38,7 +39,7 @@ impl Algorithm {
 #[cfg_attr(feature = "cli", derive(clap::Args), command(about = None, long_about = None, next_help_heading = "Solver"))]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// auto, block, sdd, cg, tree, state-space or cholesky
+    /// auto, block, sdd, cg, tree, kronecker, state-space or cholesky
     #[cfg_attr(feature = "cli", arg(long = "solver", value_name = "SOLVER", default_value = "auto"))]
     #[serde(rename = "solver", deserialize_with = "parsed")]
     pub(crate) algorithm: Algorithm,
@@ -151,8 +152,10 @@ impl Options {
             "the tree solver sums far rows in f64; omit the precision, or choose the block solver"
         );
         require!(
-            self.algorithm != Algorithm::StateSpace || self.precision != Some(Precision::F32),
-            "the state-space solver works in f64; omit the precision, or choose the block solver"
+            !matches!(self.algorithm, Algorithm::StateSpace | Algorithm::Kronecker)
+                || self.precision != Some(Precision::F32),
+            "the {} solver works in f64; omit the precision, or choose the block solver",
+            self.algorithm
         );
         if self.fixed_passes.is_some() {
             let decides = self.tolerance.is_some() || self.max_passes.is_some() || self.max_time.is_some();

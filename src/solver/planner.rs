@@ -30,11 +30,14 @@ const FACTOR_VALUES: usize = 3 << 26;
 pub(super) const TREE_VALUES: usize = 70;
 const TREE_SET_UP: f64 = 1e5;
 const TREE_ITERATIONS: f64 = 16.0;
+const KRONECKER_ITERATIONS: f64 = 20.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Route {
     /// Conjugate gradients on [`Planner::tree`].
     Tree,
+    /// Conjugate gradients on [`System::kronecker`].
+    Kronecker,
     Block,
     Sdd,
     Cg {
@@ -48,11 +51,17 @@ impl Route {
     pub fn algorithm(self) -> Algorithm {
         match self {
             Self::Tree => Algorithm::Tree,
+            Self::Kronecker => Algorithm::Kronecker,
             Self::Block => Algorithm::Block,
             Self::Sdd => Algorithm::Sdd,
             Self::Cg { .. } => Algorithm::Cg,
             Self::Dense => Algorithm::Cholesky,
         }
+    }
+
+    /// Whether its product costs far less than n², and is in f64 whatever the rows need.
+    pub fn is_structured(self) -> bool {
+        matches!(self, Self::Tree | Self::Kronecker)
     }
 }
 
@@ -111,14 +120,32 @@ impl<'a> Planner<'a> {
         tree.cost(self.columns) + (self.matrix.len() * (1500 + 300 * self.columns)) as f64
     }
 
+    fn kronecker_iteration(&self, prices: Prices) -> Option<f64> {
+        let preconditioner = (self.matrix.len() * (1500 + 400 * self.columns)) as f64;
+        Some(self.system.kronecker()?.cost(self.columns, prices.entry) + preconditioner)
+    }
+
+    /// Whether the options and the memory leave room for a structured product and Vecchia's preconditioner.
+    fn may_structure(&self) -> Result<bool> {
+        let Context { engine, options, .. } = *self.context;
+        let is_free =
+            engine.team.ranks() == 1 && options.batch_size.is_none() && options.precision != Some(Precision::F32);
+        Ok(is_free && self.has_room((self.matrix.len() * (TREE_VALUES + 2 * self.columns)) as f64)?)
+    }
+
+    /// The work of the route on sites by times, if it may be taken and is less than the `rival`'s.
+    fn try_kronecker(&self, accuracy: &HeldOutError, prices: Prices, rival: f64) -> Result<Option<f64>> {
+        let Some(iteration) = self.kronecker_iteration(prices) else { return Ok(None) };
+        let iterations = KRONECKER_ITERATIONS * accuracy.smoothness.sqrt().min(3.0);
+        let work = TREE_SET_UP * self.matrix.len() as f64 + iterations * iteration;
+        Ok((work < rival && self.may_structure()?).then_some(work))
+    }
+
     /// The work of the tree's route, if it may be taken and is less than the `rival`'s.
     fn try_tree(&mut self, accuracy: &HeldOutError, rival: f64) -> Result<Option<f64>> {
         let Context { engine, options, .. } = *self.context;
-        let n = self.matrix.len();
-        let is_free =
-            engine.team.ranks() == 1 && options.batch_size.is_none() && options.precision != Some(Precision::F32);
-        let set_up = TREE_SET_UP * n as f64;
-        if !is_free || set_up > rival || !self.has_room((n * (TREE_VALUES + 2 * self.columns)) as f64)? {
+        let set_up = TREE_SET_UP * self.matrix.len() as f64;
+        if set_up > rival || !self.may_structure()? {
             return Ok(None);
         }
         let tree = self.system.tree(engine, options.error_of_tree(accuracy), 0.1 * rival);
@@ -234,10 +261,23 @@ impl<'a> Planner<'a> {
                 self.tree = tree;
                 Route::Tree
             }
+            Algorithm::Kronecker if self.context.engine.team.ranks() > 1 => {
+                refuse!("the kronecker solver runs on one rank; choose auto or block")
+            }
+            Algorithm::Kronecker if self.system.kronecker().is_none() => refuse!(
+                "the kronecker solver takes sums of products such as matern32(x, y) * matern12(t), on rows that fill at least an eighth of a grid of sites by times; choose auto or block"
+            ),
+            Algorithm::Kronecker => Route::Kronecker,
             Algorithm::Block if options.algorithm == Algorithm::Auto && options.fixed_passes.is_none() => {
                 let block_work = USUAL_SWEEPS * accuracy.smoothness.sqrt().min(3.0) * prices.sweep;
-                let (usual, expected) =
-                    self.try_tree(accuracy, block_work)?.map_or((Route::Block, block_work), |work| (Route::Tree, work));
+                let gridded = self.try_kronecker(accuracy, prices, block_work)?;
+                // The tree's preconditioner does poorly on a product kernel, so there it must promise far less work.
+                let tree = self.try_tree(accuracy, gridded.map_or(block_work, |work| 0.2 * work))?;
+                let (usual, expected) = match (tree, gridded) {
+                    (Some(work), _) => (Route::Tree, work),
+                    (None, Some(work)) => (Route::Kronecker, work),
+                    (None, None) => (Route::Block, block_work),
+                };
                 if !cold || expected < prices.pass {
                     return Ok(usual);
                 }
@@ -270,9 +310,10 @@ impl<'a> Planner<'a> {
                 self.cheaper(prices, rest, Some(found), counter)
             }
             Route::Cg { rank, .. } => self.cheaper(prices, checks * prices.iteration(rank), None, counter),
-            Route::Tree => {
-                let rest = self.tree.as_ref().map_or(0.0, |tree| checks * self.tree_iteration(tree));
-                // What is hard for the tree is hard for block descent too.
+            Route::Tree | Route::Kronecker => {
+                let of_tree = self.tree.as_ref().map(|tree| self.tree_iteration(tree));
+                let rest = checks * of_tree.or_else(|| self.kronecker_iteration(prices)).unwrap_or(0.0);
+                // What is hard for these is hard for block descent too.
                 self.cheaper(prices, rest, Some((Route::Block, 10.0 * USUAL_SWEEPS * prices.sweep)), counter)
             }
             Route::Block | Route::Sdd | Route::Dense => Ok(None),

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ndarray::{Array2, ArrayRef2};
 
+use super::kronecker::Kronecker;
 use crate::backend::{Engine, Host, Matrix, Space};
 use crate::dense::Cholesky;
 use crate::error::{Result, require};
@@ -39,6 +40,7 @@ pub(crate) struct System {
     /// The rows in order of time, once a solve has chosen a filter, and that filter.
     pub sequence: OnceLock<Sequence>,
     filter: OnceLock<Filter>,
+    kronecker: OnceLock<Option<Kronecker>>,
     /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
 }
@@ -64,6 +66,7 @@ impl System {
         signal_variance: f64,
     ) -> (Self, Merge) {
         let (geometry, placement) = Geometry::new(embedding.structure.covariance.metric(), points);
+        let geometry = geometry.with_splits(embedding.structure.splits().into_iter().map(|split| split.coordinates));
         Self::arranged(embedding, geometry.into(), Vec::new(), signal_variance).with_noise(
             placement,
             noise,
@@ -104,6 +107,7 @@ impl System {
             log_determinant: OnceLock::new(),
             sequence: OnceLock::new(),
             filter: OnceLock::new(),
+            kronecker: OnceLock::new(),
             tree: Mutex::default(),
         }
     }
@@ -114,6 +118,17 @@ impl System {
         Some(
             self.filter.get_or_init(|| Filter::new(sequence.clone(), &self.noise, &mut Array2::zeros((self.len(), 0)))),
         )
+    }
+
+    /// The product on sites by times, if the rows and the kernel have that form.
+    pub fn kronecker(&self) -> Option<&Kronecker> {
+        // No lock is held while it is made, because a waiting thread could be one of its workers.
+        let found = self.kronecker.get().unwrap_or_else(|| {
+            let made =
+                self.geometry.panel().and_then(|panel| Kronecker::new(&self.embedding, self.points(), panel.clone()));
+            self.kronecker.get_or_init(|| made)
+        });
+        found.as_ref()
     }
 
     fn last_tree(&self) -> MutexGuard<'_, Option<Arc<Tree>>> {

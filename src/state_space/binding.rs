@@ -78,7 +78,41 @@ pub(crate) fn has_state_space(structure: &Structure) -> bool {
     obstacle(structure, false).is_none()
 }
 
+/// A leaf's lengthscale or period, in units of the coordinate that orders the rows.
+fn scale_of(embedding: &Embedding, leaf: usize, time: Option<usize>) -> f64 {
+    let structure = &*embedding.structure;
+    let divisor = |coordinate: usize| embedding.divisor(structure.coordinates[coordinate].1);
+    divisor(structure.parts[leaf].reals.start) / time.map_or(1.0, divisor)
+}
+
+/// A leaf as one factor, if it is one. A season loses the harmonics that have under this `error` of its variance.
+fn factor_of(embedding: &Embedding, leaf: usize, time: Option<usize>, error: f64) -> Option<Factor> {
+    let part = &embedding.structure.parts[leaf];
+    let (coordinate, scale) = (part.reals.start, || scale_of(embedding, leaf, time));
+    Some(match part.family {
+        Family::Stationary(profile) => Factor::matern(profile.freedom()?.div_ceil(2), scale()),
+        Family::Oscillator => Factor::oscillator(scale(), embedding.values[part.all.start + 1]),
+        Family::Periodic => {
+            let radius = scale_of(embedding, leaf, None);
+            let mut harmonics = spectrum(radius);
+            harmonics.retain(|harmonic| harmonic.share > error);
+            Factor::Harmonics { coordinate, radius, first: 0, harmonics }
+        }
+        Family::Walk => Factor::Walk { coordinate, offset: 0.0 },
+        Family::Linear => Factor::Linear(part.reals.clone()),
+        Family::Similarity(_) | Family::Rational | Family::Categorical => return None,
+    })
+}
+
 impl StateSpace {
+    /// The product of these leaves, which read one input, if it has an exact form.
+    pub fn of_product(embedding: &Embedding, leaves: &[usize]) -> Option<Self> {
+        let mut parts = leaves.iter().map(|&leaf| &embedding.structure.parts[leaf]);
+        let time = parts.find(|part| is_ordered(part.family)).map(|part| part.reals.start);
+        let factors = leaves.iter().map(|&leaf| factor_of(embedding, leaf, time, 0.0)).collect::<Option<_>>()?;
+        Self::new(time, factors, &[(1.0, (0..leaves.len()).collect())], MOST_STATES)
+    }
+
     /// The covariance of this embedding's points. Its factors are the kernel's leaves, and its terms the structure's.
     pub fn of(embedding: &Embedding) -> Result<Self, Obstacle> {
         Self::within(embedding, 0.0)
@@ -98,33 +132,20 @@ impl StateSpace {
         let modes = modes(error).unwrap_or_default();
         obstacle(structure, !modes.is_empty()).map_or(Ok(()), Err)?;
         let time = structure.parts.iter().find(|part| is_ordered(part.family)).map(|part| part.reals.start);
-        let divisor = |coordinate: usize| embedding.divisor(structure.coordinates[coordinate].1);
         let mut factors = Vec::new();
         // Each leaf is a sum of factors, as their weights and their numbers.
         let mut leaves: Vec<Vec<(f64, usize)>> = Vec::new();
-        for part in &structure.parts {
-            let coordinate = part.reals.start;
-            let scale = || divisor(coordinate) / time.map_or(1.0, divisor);
+        for leaf in 0..structure.parts.len() {
+            let scale = || scale_of(embedding, leaf, time);
             let wave = |&[damping, frequency, cos, sin]: &[f64; 4]| {
                 (
                     cos,
                     Factor::Oscillator { damping: damping / scale(), frequency: frequency / scale(), ratio: sin / cos },
                 )
             };
-            let one = |factor| vec![(1.0, factor)];
-            let sum = match part.family {
-                Family::Stationary(profile) => match profile.freedom() {
-                    Some(freedom) => one(Factor::matern(freedom.div_ceil(2), scale())),
-                    None => modes.iter().map(wave).collect(),
-                },
-                Family::Oscillator => one(Factor::oscillator(scale(), values[part.all.start + 1])),
-                Family::Periodic => {
-                    let mut harmonics = spectrum(divisor(coordinate));
-                    harmonics.retain(|harmonic| harmonic.share > error);
-                    one(Factor::Harmonics { coordinate, radius: divisor(coordinate), first: 0, harmonics })
-                }
-                Family::Walk => one(Factor::Walk { coordinate, offset: 0.0 }),
-                _ => one(Factor::Linear(part.reals.clone())),
+            let sum: Vec<_> = match factor_of(embedding, leaf, time, error) {
+                Some(factor) => vec![(1.0, factor)],
+                None => modes.iter().map(wave).collect(),
             };
             leaves.push(sum.iter().map(|pair| pair.0).zip(factors.len()..).collect());
             factors.extend(sum.into_iter().map(|pair| pair.1));

@@ -20,6 +20,7 @@ mod queries;
 mod spectrum;
 mod states;
 mod step;
+mod wide;
 
 use std::ops::Range;
 use std::sync::Arc;

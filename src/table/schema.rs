@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayViewMut1};
 use serde::{Deserialize, Serialize};
 
 use super::levels::MISSING;
-use super::{Cell, Classes, Column, Kind};
+use super::{Cell, Classes, Column, Crs, Kind};
 use crate::calendar::Zone;
 use crate::choice::named;
 use crate::error::Result;
@@ -49,6 +49,12 @@ pub struct Schema {
     /// The column of weights.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights: Option<String>,
+    /// The column of the rows' groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The system that a map's coordinates are in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crs: Option<Crs>,
     /// Whether a Parquet file's durations were read as days. An earlier release's command line read their ticks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_days: bool,

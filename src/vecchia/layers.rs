@@ -6,6 +6,7 @@ use crate::points::{Metric, Neighbours, Points, order_down_to};
 use crate::random::mix;
 
 /// Some rows, and before them the earlier rows that they are conditioned on.
+#[derive(Clone)]
 pub(crate) struct Group {
     pub rows: Vec<u32>,
     pub given: usize,
@@ -37,6 +38,10 @@ impl Vecchia<'_> {
 }
 
 impl Layer {
+    pub fn rows(&self) -> &[u32] {
+        &self.rows
+    }
+
     pub fn groups(&self) -> usize {
         if self.rows.len() <= self.width { 1 } else { (self.rows.len() / 2).div_ceil(self.group) }
     }

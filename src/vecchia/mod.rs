@@ -3,9 +3,10 @@
 //!
 //! In a few inputs those are its nearest, in the order of [`layers`]. That serves learning, the tree's preconditioner
 //! and its log determinant. In many inputs, learning takes them from [`blocks`] of neighbours, and
-//! [`log_determinant`] picks them by their covariance.
+//! [`log_determinant`] picks them by their covariance. Sites by times have [`boxes`].
 
 mod blocks;
+mod boxes;
 mod determinant;
 mod layers;
 
@@ -13,6 +14,7 @@ use ndarray::{Array2, ArrayRef2};
 use rayon::prelude::*;
 
 pub(crate) use blocks::sample_blocks;
+pub(crate) use boxes::Boxes;
 pub(crate) use determinant::log_determinant;
 pub(crate) use layers::{Group, Layer};
 
@@ -32,6 +34,7 @@ pub(crate) struct Vecchia<'a> {
 }
 
 /// A⁻¹ ≈ UUᵀ, where U's columns are the standardised errors of predicting each row from its predecessors.
+#[derive(Default)]
 pub(crate) struct SparseInverse {
     /// Each group's rows, and U there.
     groups: Vec<(Vec<u32>, Array2<f32>)>,
@@ -71,25 +74,38 @@ impl Vecchia<'_> {
         gram: impl Fn(&[u32]) -> Array2<f64> + Sync,
         on_progress: &mut OnProgress<'_>,
     ) -> Result<SparseInverse> {
-        let factor = |Group { rows, given }| {
-            let factor = Cholesky::new(gram(&rows)).ok_or_else(singular)?;
-            Ok(((rows, factor.innovations(given).mapv(|value| value as f32)), factor.log_determinant_given(given)))
-        };
-        let mut inverse = SparseInverse { groups: Vec::new(), log_determinant: 0.0 };
+        let mut inverse = SparseInverse::default();
         for layer in self.layers() {
-            for some in ranges(layer.groups(), (1 << 26) / self.width.pow(2)) {
-                on_progress(0.0)?;
-                let (groups, parts): (Vec<_>, Vec<f64>) =
-                    some.into_par_iter().map(|number| factor(layer.group(number))).collect::<Result<_>>()?;
-                inverse.groups.extend(groups);
-                inverse.log_determinant += parts.iter().sum::<f64>();
-            }
+            inverse.extend(layer.groups(), self.width, |number| layer.group(number), &gram, on_progress)?;
         }
         Ok(inverse)
     }
 }
 
 impl SparseInverse {
+    /// Factors `count` further groups of about `width` rows.
+    fn extend(
+        &mut self,
+        count: usize,
+        width: usize,
+        group: impl Fn(usize) -> Group + Sync,
+        gram: &(impl Fn(&[u32]) -> Array2<f64> + Sync),
+        on_progress: &mut OnProgress<'_>,
+    ) -> Result<()> {
+        let factor = |Group { rows, given }| {
+            let factor = Cholesky::new(gram(&rows)).ok_or_else(singular)?;
+            Ok(((rows, factor.innovations(given).mapv(|value| value as f32)), factor.log_determinant_given(given)))
+        };
+        for some in ranges(count, ((1 << 26) / width.pow(2)).max(1)) {
+            on_progress(0.0)?;
+            let filled = some.into_par_iter().map(&group).filter(|group| group.given < group.rows.len());
+            let (groups, parts): (Vec<_>, Vec<f64>) = filled.map(factor).collect::<Result<_>>()?;
+            self.groups.extend(groups);
+            self.log_determinant += parts.iter().sum::<f64>();
+        }
+        Ok(())
+    }
+
     pub fn apply(&self, values: &ArrayRef2<f64>) -> Array2<f64> {
         let width = values.ncols();
         let image = |(rows, factor): &(Vec<u32>, Array2<f32>)| {

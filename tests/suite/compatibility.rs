@@ -349,6 +349,27 @@ fn series_keep_their_signatures() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn maps_keep_their_signatures() -> Result<()> {
+    use dualgp::{Averages, Hyperparameter, Trend, Validation};
+
+    shareable::<Averages>();
+    assert_eq!(Solver::kronecker(), "kronecker".parse()?);
+    let (x, y) = wavy(0, 20, 2, 0.1);
+    let gp = Gp::new(Kernel::rbf().with_angle_bounds(0.0..=9.0).with_angle(5.0)).with_trend(Trend::Linear);
+    let model = gp.with_trend_columns(["column_2"]).with_group((0..20).map(|row| row % 2)).fit(&x, &y)?;
+    let groups: Vec<usize> = model.groups("group")?;
+    let Validation { mean, .. } = model.validate_groups(&groups, Some(2), 0)?;
+    let [Averages { mean: averages, .. }, Averages { latent_std, latent_std_error, .. }] =
+        [model.predict_average_by(&x, &groups)?, model.predict_block(&x, &[0.1, 0.0])?];
+    assert_eq!((mean.len(), averages.len(), latent_std.len(), latent_std_error), (20, 2, 20, 0.0));
+    let found: (Vec<Hyperparameter>, Array1<f64>, Array2<f64>) =
+        (model.trend_coefficients(), model.predict(&x)?.exceedance(0.0)?, model.samples().observed(&x, 0)?);
+    assert_eq!((found.0.len(), found.1.len(), found.2.dim()), (2, 20, (20, 64)));
+    assert_eq!(model.update_with(&x, &y, &Update::new().with_group(["new"; 20]))?.groups("group")?[20], 2);
+    Ok(())
+}
+
 /// Each fixture's expected values are mean, latent std and the samples, for each query.
 #[test]
 fn models_of_every_format_predict_what_they_did() {

@@ -37,12 +37,7 @@ pub struct Args {
 
 /// These columns of a compressed table, by rows.
 fn read(folder: &Path, name: &str, columns: &[&str]) -> Result<Vec<Vec<String>>> {
-    let file = std::fs::File::open(folder.join(format!("{name}.csv.gz")))?;
-    let mut reader = csv::Reader::from_reader(flate2::read::GzDecoder::new(file));
-    let header = reader.headers()?.clone();
-    let places = columns.iter().map(|&name| header.iter().position(|other| other == name).ok_or("a column is missing"));
-    let places: Vec<usize> = places.collect::<std::result::Result<_, _>>()?;
-    reader.records().map(|row| Ok(row.map(|row| places.iter().map(|&at| row[at].into()).collect())?)).collect()
+    crate::data::read_columns(&folder.join(format!("{name}.csv.gz")), columns)
 }
 
 impl Args {

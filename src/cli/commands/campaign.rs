@@ -75,7 +75,7 @@ impl Common {
                 "a campaign takes neither --drop-missing nor --unseen: an empty outcome is pending, and any level is learned from"
             );
         }
-        Output::open(self.output.as_deref(), &inputs)
+        Output::for_table(self.output.as_deref(), &inputs)
     }
 
     /// Opens the campaign and, unless the results file `is_blank`, tells it that table and returns it too.

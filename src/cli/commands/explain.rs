@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let output = Output::open(self.output.as_deref(), &[&self.model.path])?;
+        let output = Output::for_table(self.output.as_deref(), &[&self.model.path])?;
         let models = self.model.load()?;
         let mut found = match self.target.as_slice() {
             [] => models.explain()?,

@@ -7,8 +7,8 @@ use crate::cli::{console, maybe};
 use crate::error::refuse;
 use crate::likelihood::TargetOptions;
 use crate::solver::Options as SolverOptions;
-use crate::table::{Column, Kind};
-use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Trend, Unseen, names};
+use crate::table::{Column, Crs, Kind, Schema};
+use crate::{Error, Gp, Kernel, Likelihood, Noise, Result, Transform, Unseen, names};
 
 use super::saving::SavingArgs;
 use crate::cli::input::{Expected, Observations, ReadArgs, Source, TargetArgs};
@@ -16,7 +16,7 @@ use crate::cli::options::{self, DeviceArgs, Lengthscale};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A text table, a workbook, Parquet, a .npy array or an FPS file. - is standard input
+    /// A text table, a workbook, Parquet, a GeoTIFF, a .npy array or an FPS file. - is standard input
     train: PathBuf,
     #[command(flatten)]
     saving: SavingArgs,
@@ -80,6 +80,12 @@ struct InputArgs {
     /// Seasons follow this clock, such as Europe/Berlin, and times with no offset are in it [default: UTC]
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
+    /// Keep each row's station, track or year, for validate --group. It is no input. On a map, --auto then judges by whole groups
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
+    /// The CRS of a table's coordinates, for the rasters that predict writes. One in degrees implies --sphere
+    #[arg(long, value_name = "EPSG:CODE")]
+    crs: Option<Crs>,
 }
 
 #[derive(clap::Args)]
@@ -88,13 +94,13 @@ struct InputArgs {
 )]
 struct PriorArgs {
     /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs
+    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs, and matern32(angle=auto) a map with a direction
     /// [default: matern32]
     #[arg(long, value_parser = options::KernelParser)]
     kernel: Option<Kernel>,
-    /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty
+    /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty. "linear(A, B)" is on those columns alone
     #[arg(long, conflicts_with = "prior_mean")]
-    trend: Option<Trend>,
+    trend: Option<String>,
     /// These inputs are degrees on the globe. Their lengthscales are then in km
     #[arg(long, value_name = "LON,LAT", value_delimiter = ',')]
     sphere: Vec<String>,
@@ -193,6 +199,33 @@ impl InputArgs {
     }
 }
 
+impl PriorArgs {
+    /// The longitude and the latitude: those that are given, or that a CRS in degrees implies.
+    fn sphere(&self, schema: &Schema) -> Result<Option<[String; 2]>> {
+        let given = self.sphere.clone().try_into().ok();
+        let Some(crs) = &schema.crs else { return Ok(given) };
+        if given.is_some() && !crs.is_degrees() {
+            refuse!("{crs} is a projection, so its coordinates are no degrees; omit --sphere");
+        }
+        if given.is_some() || !crs.is_degrees() {
+            return Ok(given);
+        }
+        let named =
+            |axis| schema.names().into_iter().find(|name| names::bearing(name).is_some_and(|found| found.0 == axis));
+        match [named(0), named(1)] {
+            [Some(longitude), Some(latitude)] => {
+                console::note(&format!(
+                    "{crs} is in degrees, so the model is on the globe, and its lengthscales are in km"
+                ));
+                Ok(Some([longitude.into(), latitude.into()]))
+            }
+            // A model of some bands on others has no place.
+            _ if schema.names().iter().all(|name| name.starts_with("band_")) => Ok(None),
+            _ => refuse!("{crs} is in degrees; name the longitude and the latitude with --sphere LON,LAT"),
+        }
+    }
+}
+
 impl Args {
     pub fn run(&self) -> Result<()> {
         if self.distributed {
@@ -230,10 +263,12 @@ impl Args {
         self.saving.probe(&inputs)?;
         let prior = &self.model;
         let kernel = &prior.kernel.clone().unwrap_or_default();
-        let sphere = match &prior.sphere[..] {
-            [] => None,
-            [longitude, latitude] => Some([longitude, latitude]),
-            _ => refuse!("--sphere takes two columns; give LON,LAT"),
+        if ![0, 2].contains(&prior.sphere.len()) {
+            refuse!("--sphere takes two columns; give LON,LAT");
+        }
+        // A group that is an input needs no keeping.
+        let is_input = |name: &String| {
+            [&self.inputs.features, &self.inputs.categorical].iter().any(|list| names::find(list, name).is_ok())
         };
         let LikelihoodArgs { likelihood, transform, noise, separate_targets } = self.form;
         let target_options =
@@ -244,6 +279,8 @@ impl Args {
             takes_classes: likelihood.is_none_or(|given| given == Likelihood::Bernoulli),
             categorical: &self.inputs.categorical,
             time_zone: self.inputs.time_zone.clone().map(TryInto::try_into).transpose()?,
+            group: self.inputs.group.clone().filter(|name| !is_input(name)),
+            crs: self.inputs.crs.as_ref(),
         };
         let mut read = self.read.clone();
         read.unseen = read.unseen.or(self.auto.then_some(Unseen::Prior));
@@ -267,8 +304,10 @@ impl Args {
         let gp = maybe(gp, transform, Gp::with_transform).with_auto(self.auto).with_separate_targets(separate_targets);
         let gp = maybe(maybe(gp, likelihood, Gp::with_likelihood), noise, Gp::with_noise);
         let gp = maybe(gp, prior.extra_noise_variance.clone(), Gp::with_extra_noise_variance_bounds);
-        let gp = maybe(gp, prior.trend, Gp::with_trend);
-        let gp = maybe(gp, sphere, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
+        let gp = prior.trend.iter().try_fold(gp, |gp, text| gp.with_trend_text(text))?;
+        let gp = maybe(gp, data.groups.clone(), Gp::with_group_keys);
+        let gp =
+            maybe(gp, prior.sphere(&data.schema)?, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, prior.prior_mean.clone(), Gp::with_prior_mean_bounds)
             .with_samples(prior.samples)
             .with_refinement(prior.refinement)

@@ -52,7 +52,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let output = Output::open(self.output.as_deref(), &[&self.table])?;
+        let output = Output::for_table(self.output.as_deref(), &[&self.table])?;
         let open =
             |path: &PathBuf| -> Result<_> { Ok((plot::is_png(path)?, Output::open(Some(path), &[&self.table])?)) };
         let picture = self.plot.as_ref().map(open).transpose()?;

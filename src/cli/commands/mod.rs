@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod averages;
 pub mod campaign;
 pub mod check;
 pub mod demo;

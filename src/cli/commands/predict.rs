@@ -5,6 +5,7 @@ use crate::solver::Options as SolverOptions;
 use crate::{Posterior, Prediction, Result};
 use ndarray::{Array2, Axis, s};
 
+use super::averages::AverageArgs;
 use super::query::QueryArgs;
 use crate::cli::console::checked;
 use crate::cli::input::{Chunk, GridArgs, ReadArgs};
@@ -23,12 +24,17 @@ pub struct Args {
     /// Add these quantiles of a new measurement, as columns q_P
     #[arg(long, value_name = "P,P", value_delimiter = ',', value_parser = probability, conflicts_with = "mean_only")]
     quantiles: Vec<f64>,
+    /// Add the chance that a new measurement is above each of these values, as columns p_above_T
+    #[arg(long, value_name = "T,T", value_delimiter = ',', allow_hyphen_values = true, conflicts_with = "mean_only")]
+    exceed: Vec<f64>,
     /// Add the mean's gradient, as columns d_NAME
     #[arg(long)]
     gradient: bool,
     /// Add each summand's share of the mean, as mean_1, mean_2, …, and any trend as trend
     #[arg(long)]
     components: bool,
+    #[command(flatten)]
+    averages: AverageArgs,
     #[command(flatten)]
     grid: GridArgs,
     #[command(flatten)]
@@ -57,20 +63,24 @@ impl Args {
                 "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"
             );
         }
+        let rows = (self.query.open(first, &self.grid, &self.read)?, &self.grid);
+        if self.averages.are_asked_for() {
+            return self.averages.run(&models, &self.query, rows);
+        }
+        let needs_spread = self.exact_std || !self.quantiles.is_empty() || !self.exceed.is_empty();
         if let Some(classes) = models.several_classes() {
-            if !self.quantiles.is_empty() || self.exact_std {
+            if needs_spread {
                 refuse!("a class has probabilities, and no quantiles or stds; omit that option, or add --latent");
             }
             let classes = &classes.names.names;
             let names = Vec::from_iter(classes.iter().map(|class| format!("p_{class}")));
             let compute = |chunk: &Chunk| models.predict_probabilities(&chunk.x);
-            return self.query.tabulate(first, (&self.grid, &self.read), (&names, classes), compute);
+            return self.query.tabulate(first, rows, (&names, classes), compute);
         }
-        let spread = self.exact_std
-            || !self.quantiles.is_empty()
+        let spread = needs_spread
             || !(self.mean_only || (first.samples().is_empty() && first.functions().system.sequence.get().is_none()));
         let names = for_each_target(&models, |model| self.names(model, spread))?;
-        self.query.tabulate(first, (&self.grid, &self.read), (&names, &[]), |chunk| {
+        self.query.tabulate(first, rows, (&names, &[]), |chunk| {
             let mut predictions =
                 if spread || !is_linear { models.predict_with(&chunk.x, self.exact_std)? } else { Vec::new() }
                     .into_iter();
@@ -88,6 +98,7 @@ impl Args {
             names.extend(["latent_std".into(), "observed_std".into()]);
         }
         names.extend(self.quantiles.iter().map(|probability| format!("q_{probability}")));
+        names.extend(self.exceed.iter().map(|&threshold| format!("p_above_{}", crate::text::exact(threshold))));
         if self.gradient {
             names.extend(model.schema()?.input_names()[..derivatives(model)?].iter().map(|name| format!("d_{name}")));
         }
@@ -114,13 +125,11 @@ impl Args {
         };
         let columns = match prediction {
             Some(prediction) if spread => {
-                let quantiles: Vec<_> = self
-                    .quantiles
-                    .iter()
-                    .map(|&probability| prediction.quantile(probability))
-                    .collect::<Result<_>>()?;
+                let quantiles = self.quantiles.iter().map(|&probability| prediction.quantile(probability));
+                let chances = self.exceed.iter().map(|&threshold| prediction.exceedance(threshold));
+                let further: Vec<_> = quantiles.chain(chances).collect::<Result<_>>()?;
                 let prediction = checked(prediction);
-                [vec![prediction.mean, prediction.latent_std, prediction.observed_std], quantiles].concat()
+                [vec![prediction.mean, prediction.latent_std, prediction.observed_std], further].concat()
             }
             Some(prediction) => vec![checked(prediction).mean],
             None => vec![model.predict_mean(x)?],

@@ -17,6 +17,9 @@ pub struct Args {
     /// Draw this many new samples from --seed. Without this, seed 0 gives the model's own
     #[arg(long, value_name = "S")]
     samples: Option<usize>,
+    /// Simulate measurements: add the noise, or draw classes and counts
+    #[arg(long)]
+    observed: bool,
     #[command(flatten)]
     grid: GridArgs,
     #[command(flatten)]
@@ -41,12 +44,22 @@ impl Args {
             Ok((1..=count(model)).map(|number| format!("sample_{number}")).collect())
         })?;
         let first = &models.targets()[0];
-        self.query.tabulate(first, (&self.grid, &self.read), (&names, &[]), |chunk| {
+        let rows = (self.query.open(first, &self.grid, &self.read)?, &self.grid);
+        // Each chunk of rows has a noise of its own.
+        let mut noise_seed = seed;
+        self.query.tabulate(first, rows, (&names, &[]), |chunk| {
+            let exposures = chunk.exposures.as_deref().filter(|_| first.exposures().is_some());
             let mut results = Array2::zeros((chunk.x.nrows(), 0));
             for samples in &all {
-                results.append(Axis(1), samples.evaluate(&chunk.x)?.view()).expect("one row for each query");
+                let values = if self.observed {
+                    samples.observed_with(&chunk.x, exposures, noise_seed)
+                } else {
+                    samples.evaluate(&chunk.x)
+                };
+                results.append(Axis(1), values?.view()).expect("one row for each query");
             }
-            if let Some(exposures) = chunk.exposures.as_ref().filter(|_| first.exposures().is_some()) {
+            noise_seed = crate::random::mix(noise_seed, 1);
+            if let Some(exposures) = exposures.filter(|_| !self.observed) {
                 results *= &ndarray::aview1(exposures).insert_axis(Axis(1));
             }
             Ok(results)

@@ -64,7 +64,7 @@ impl Args {
     pub fn run(&self) -> Result<()> {
         let files = self.candidates.iter().chain(&self.pending).chain([&self.model.path]);
         let inputs: Vec<&Path> = files.map(PathBuf::as_path).collect();
-        let output = Output::open(self.output.as_deref(), &inputs)?;
+        let output = Output::for_table(self.output.as_deref(), &inputs)?;
         let model = one_target(&self.model.load_with(&self.solver)?, self.target.as_slice())?;
         let thompson = if self.maximize { Thompson::maximize() } else { Thompson::minimize() };
         let thompson = thompson.with_batch_size(self.batch).with_seed(self.model.on.seed);

@@ -53,6 +53,7 @@ impl Args {
         let options = maybe(Update::new().with_relearn(self.relearn), data.noise, Update::with_noise_variances);
         let options = maybe(options, data.exposures, Update::with_exposures);
         let options = maybe(options, data.weights, Update::with_weights);
+        let options = maybe(options, data.groups, Update::with_group_keys);
         let solver = self.saving.solver(&self.solver);
         let models = models.map(|model| model.with_solver(solver.clone()));
         let exposure = schema.exposure.clone().or(self.targets.exposure.clone());

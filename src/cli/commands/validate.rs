@@ -21,6 +21,9 @@ pub struct Args {
     /// Predict this many random folds, each from the others. By default each row is left out alone
     #[arg(long, value_name = "K")]
     folds: Option<usize>,
+    /// Leave out whole stations, tracks or years: an input, or the column that fit --group kept. With --folds, the groups are dealt into that many
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
     /// Print the scores as JSON
     #[arg(long)]
     json: bool,
@@ -33,22 +36,30 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self) -> Result<()> {
-        let output = self.output.as_deref().map(|path| Output::open(Some(path), &[&self.model.path])).transpose()?;
+        let output =
+            self.output.as_deref().map(|path| Output::for_table(Some(path), &[&self.model.path])).transpose()?;
         let models = self.model.load_with(&self.solver)?;
         let first = &models.targets()[0];
         if output.is_some() && models.targets().iter().skip(1).any(|model| model.x() != first.x()) {
             refuse!("some targets are missing in some rows, so their rows do not make one table; omit -o");
         }
-        if first.schema()?.columns.iter().any(|column| column.is_date()) && first.inputs() == 1 {
+        if self.group.is_none() && first.schema()?.columns.iter().any(|column| column.is_date()) && first.inputs() == 1
+        {
             console::note(
                 "these scores are of rows between known ones, and a forecast does far worse; for its scores, run `dualgp forecast --backtest 4`",
             );
         }
+        first.gaps_note().filter(|_| self.group.is_none()).iter().for_each(|note| console::note(note));
         let mut table = Array2::zeros((first.rows(), 0));
         let (mut all, mut means) = (Vec::new(), Vec::new());
         for model in models.targets() {
-            let found =
-                self.folds.map_or_else(|| model.validate(), |folds| model.validate_folds(folds, self.model.on.seed))?;
+            let seed = self.model.on.seed;
+            let found = match (&self.group, self.folds) {
+                (Some(column), folds) => model.validate_groups(&model.groups(column)?, folds, seed),
+                (None, Some(folds)) => model.validate_folds(folds, seed),
+                (None, None) => model.validate(),
+            }?;
+            found.note.iter().for_each(|note| console::note(note));
             found.warning().iter().for_each(|warning| console::warn(warning));
             if output.is_some() {
                 table.append(Axis(1), stack![Axis(1), found.mean, found.observed_std].view()).expect("the same rows");

@@ -1,8 +1,9 @@
-//! The one reader of every command: text tables, workbooks, Parquet, `.npy` arrays and FPS fingerprints, as streams
+//! The one reader of every command: text tables, workbooks, Parquet, GeoTIFF, `.npy` arrays and FPS fingerprints, as streams
 //! of records.
 
 mod arrow;
 mod batch;
+mod cells;
 mod comments;
 mod dialect;
 mod fps;
@@ -28,11 +29,12 @@ use std::sync::Arc;
 use csv::StringRecord;
 
 pub use dialect::Dialect;
-pub use grid::GridArgs;
+pub use grid::{GridArgs, Gridded};
 pub use observations::{Expected, Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
 pub use whole::{Written, read_table};
 
+use super::raster::{Layout, is_tiff};
 use crate::error::invalid;
 use crate::names::find;
 use crate::table::cell::Cell;
@@ -113,8 +115,8 @@ impl Type {
 /// One row of a file. A table has only text, an array only numbers, and an FPS file both.
 #[derive(Clone, Default)]
 pub struct Record {
-    /// The line, or for an array the row, counting from 1.
-    line: u64,
+    /// The line, or an array's row or a raster's cell, counting from 1.
+    pub line: u64,
     /// The empty lines just above it.
     gap: u64,
     text: StringRecord,
@@ -169,6 +171,9 @@ pub struct Source {
     named: bool,
     /// For an array or fingerprints, the count of numbers in a record.
     pub width: Option<usize>,
+    /// For a raster, where its cells lie, and the descriptions of its bands.
+    pub layout: Option<Layout>,
+    descriptions: Vec<String>,
     marks: cell::Marks,
     /// The dialect, if the file is an uncompressed text table.
     dialect: Option<Dialect>,
@@ -189,7 +194,7 @@ fn unreadable(error: impl std::fmt::Display) -> String {
 }
 
 /// Runs another library's decoder, which may panic on a damaged file.
-fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+pub(super) fn guarded<T>(decode: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(|_| {}));
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode));
@@ -234,6 +239,9 @@ impl Source {
         if start.starts_with(b"\x93NUMPY") {
             return npy::open(&start, stream, file()?);
         }
+        if is_tiff(&start) {
+            return cells::open(stream, file()?);
+        }
         // The first page or the footer of a Parquet file starts with a byte that a column's name would not have.
         if start.starts_with(b"PAR1")
             && start.get(4).is_none_or(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
@@ -273,6 +281,8 @@ impl Source {
             hex: None,
             named: true,
             width,
+            layout: None,
+            descriptions: Vec::new(),
             marks: Default::default(),
             dialect: None,
             used: None,
@@ -366,7 +376,13 @@ impl Source {
             None => format!(
                 "{}, {} {}, column {} ('{}'): {reason}",
                 self.name,
-                if self.types.is_empty() { "line" } else { "row" },
+                if self.layout.is_some() {
+                    "cell"
+                } else if self.types.is_empty() {
+                    "line"
+                } else {
+                    "row"
+                },
                 record.line,
                 column + 1,
                 self.names[column]

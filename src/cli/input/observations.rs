@@ -9,9 +9,11 @@ use super::batch::Batch;
 use super::{ReadArgs, Record, Refusal, Source};
 use crate::calendar::Zone;
 use crate::cli::console;
+use crate::cli::raster::common_crs;
 use crate::error::refuse;
 use crate::likelihood::{TargetOptions, exposure_refusal, weight_refusal};
-use crate::table::{Classes, Column, Encoder, Faults, Schema, grow};
+use crate::observations::group_of;
+use crate::table::{Classes, Column, Crs, Encoder, Faults, Schema, grow};
 use crate::text::listed;
 use crate::{Posteriors, Result, names};
 
@@ -50,9 +52,11 @@ pub struct Observations {
     pub noise: Option<Vec<f64>>,
     pub exposures: Option<Vec<f64>>,
     pub weights: Option<Vec<f64>>,
+    /// As [`group_of`] keys them.
+    pub groups: Option<Vec<f64>>,
 }
 
-/// Where the targets, noise variances, exposures and weights are: in the inputs' file, or in one of their own.
+/// Where the targets, noise variances, exposures, weights and groups are: in the inputs' file, or in one of their own.
 struct Targets {
     /// The targets' own file, if they have one.
     file: Option<Source>,
@@ -60,9 +64,9 @@ struct Targets {
     record: Record,
     names: Vec<String>,
     at: Vec<usize>,
-    /// The places of the noise variances, the exposures and the weights.
-    others: [Option<usize>; 3],
-    /// The latest record's targets, and then those three.
+    /// The places of the noise variances, the exposures, the weights and the groups.
+    others: [Option<usize>; 4],
+    /// The latest record's targets, and then those four.
     values: Vec<f64>,
 }
 
@@ -110,12 +114,12 @@ impl Targets {
             let usual = usual.as_deref().filter(|_| holder.width.is_none()).and_then(|name| holder.column(name).ok());
             given.map(|name| holder.column(name)).transpose().map(|given| given.or(usual))
         };
-        let others =
-            [place(noise, &schema.noise)?, place(exposure, &None)?, place(args.weights.as_deref(), &schema.weights)?];
+        let weights = place(args.weights.as_deref(), &schema.weights)?;
+        let others = [place(noise, &schema.noise)?, place(exposure, &None)?, weights, place(None, &schema.group)?];
         let all: Vec<usize> = at.iter().copied().chain(others.into_iter().flatten()).collect();
         if let Some(k) = (0..all.len()).find(|&k| all[..k].contains(&all[k])) {
             refuse!(
-                "'{}' cannot be both the target and its noise variance, its exposure, its weight or another target; name another column",
+                "'{}' cannot be both the target and its noise variance, its exposure, its weight, its group or another target; name another column",
                 holder.names[all[k]]
             );
         }
@@ -162,6 +166,7 @@ impl Targets {
             is_whole &= value.is_some();
             self.values.push(value.unwrap_or(0.0));
         }
+        self.values.push(self.others[3].map_or(0.0, |at| group_of(&holder.passed(record, at))));
         Ok(is_whole)
     }
 }
@@ -175,6 +180,8 @@ pub struct Expected<'a> {
     pub takes_classes: bool,
     pub categorical: &'a [String],
     pub time_zone: Option<Zone>,
+    pub group: Option<String>,
+    pub crs: Option<&'a Crs>,
 }
 
 impl Observations {
@@ -189,7 +196,11 @@ impl Observations {
         let expects: Vec<&str> =
             args.target.iter().map(String::as_str).filter(|_| args.target_file.is_none()).collect();
         let source = Source::open(path, options, &expects)?;
-        let targets = Targets::find(&source, args, options, &[], &Schema::default())?;
+        let targets =
+            Targets::find(&source, args, options, &[], &Schema { group: expected.group.clone(), ..Schema::default() })?;
+        expected.group.iter().try_for_each(|name| targets.file.as_ref().unwrap_or(&source).column(name).map(drop))?;
+        let of_raster = source.layout.as_ref().and_then(|layout| layout.crs.as_ref());
+        let crs = common_crs([(of_raster, &source.name), (expected.crs, "--crs")])?;
         let names = source.width.map_or_else(|| source.names.clone(), |width| names::numbered(width).collect());
         let (positions, columns): (Vec<usize>, _) = choose(&source, &targets.taken())?.into_iter().unzip();
         if let Some(file) = &targets.file
@@ -203,12 +214,14 @@ impl Observations {
             );
         }
         let holder = targets.file.as_ref().unwrap_or(&source);
-        let [noise, exposure, weights] = targets.others.map(|at| Some(holder.names[at?].clone()));
+        let [noise, exposure, weights, group] = targets.others.map(|at| Some(holder.names[at?].clone()));
         let schema = Schema {
             columns,
             noise,
             exposure,
             weights,
+            group,
+            crs,
             header: if source.width.is_some() { Vec::new() } else { names },
             missing: options.missing.clone(),
             unseen: options.unseen.unwrap_or_default(),
@@ -230,6 +243,7 @@ impl Observations {
         let model = &models.targets()[0];
         let mut schema = options.schema(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
+        source.align_raster(model)?;
         let positions = source.locate(&mut schema)?;
         let classes = model.class_names().filter(|classes| classes.target_names().len() == models.targets().len());
         let named = models.targets().iter().filter_map(|target| target.target_name().map(String::from));
@@ -326,7 +340,7 @@ impl Observations {
         let y = encoder.targets(y, targets.at.len())?;
         let schema = encoder.schema;
         let x = if counts { Matrix::Counts(schema.expand(whole)?) } else { Matrix::Real(schema.expand(real)?) };
-        let [noise, exposures, weights] = others;
-        Ok(Self { schema, targets: targets.names, x, y, noise, exposures, weights })
+        let [noise, exposures, weights, groups] = others;
+        Ok(Self { schema, targets: targets.names, x, y, noise, exposures, weights, groups })
     }
 }

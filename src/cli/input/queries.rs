@@ -35,7 +35,9 @@ pub struct Chunk {
 impl Queries {
     pub fn open(path: &Path, options: &ReadArgs, model: &Posterior) -> Result<Self> {
         let schema = options.schema(model)?;
-        Self::new(Source::open(path, options, &schema.names())?, schema, options.drop_missing)
+        let mut source = Source::open(path, options, &schema.names())?;
+        source.align_raster(model)?;
+        Self::new(source, schema, options.drop_missing)
     }
 
     pub(super) fn new(mut source: Source, mut schema: Arc<Schema>, drop_missing: bool) -> Result<Self> {

@@ -7,11 +7,11 @@ use super::Measured;
 use super::axis::{Axis, chart};
 use super::canvas::{Area, Drawn, INK, MODEL, canvas};
 use super::subject::{DOTS, Subject};
-use crate::Result;
 use crate::cli::settings::thinned;
 use crate::likelihood::normal_quantile;
 use crate::random::{mix, uniform};
 use crate::text::label;
+use crate::{Prediction, Result};
 
 /// The probabilities of the central intervals whose coverage is drawn.
 const INTERVALS: [f64; 12] = [0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99];
@@ -22,22 +22,23 @@ type Panel<'a> = Box<dyn Fn(&Area<'_>) -> Drawn + 'a>;
 pub fn diagnostics(subject: &Subject<'_>) -> Result<String> {
     let model = subject.model;
     let training;
-    let (data, which) = match &subject.test {
-        Some(test) => (test, "test rows"),
+    let (data, which, found) = match &subject.test {
+        Some(test) => {
+            let found = subject.predict(&test.x)?;
+            let of_rows = |found: Prediction| found.of_rows(&test.y, test.noise.as_deref(), test.exposures.as_deref());
+            (test, "test rows", found.map(of_rows).transpose()?)
+        }
         None => {
-            subject.warn("no test rows were given, so the picture shows training rows, which flatter a model".into());
             let rows = thinned(model.rows(), DOTS);
-            let [noise, exposures] = [model.noise_variances(), model.exposures()]
-                .map(|all| all.map(|all| rows.iter().map(|&row| all[row]).collect()));
-            training =
-                Measured { x: model.inputs_of(&rows), y: model.y().select(Dimension(0), &rows), noise, exposures };
-            (&training, "training rows")
+            training = Measured {
+                x: model.inputs_of(&rows),
+                y: model.y().select(Dimension(0), &rows),
+                noise: None,
+                exposures: None,
+            };
+            (&training, "left-out rows", Some(model.left_out(&rows)?))
         }
     };
-    let found = subject
-        .predict(&data.x)?
-        .map(|found| found.of_rows(&data.y, data.noise.as_deref(), data.exposures.as_deref()))
-        .transpose()?;
     let mean = &match (&found, &data.exposures) {
         (Some(found), _) => found.mean.clone(),
         (None, Some(exposures)) => model.predict_mean(&data.x)? * ndarray::aview1(exposures),

@@ -8,7 +8,7 @@ use super::canvas::{Area, Drawn, FONT, INK, TEST, Underlay, canvas};
 use super::subject::{CodedRows, DOTS, Subject};
 use crate::Result;
 use crate::cli::settings::thinned;
-use crate::names::fold;
+use crate::names::bearing;
 
 /// The pixels of a square map's side, and of its colour bar with the labels.
 const SIDE: f64 = 440.0;
@@ -24,8 +24,25 @@ struct Layer {
     /// Rows from the top. NaN is no value.
     values: Array2<f64>,
     scale: Axis,
+    /// Whether some values lie under its scale, and over it.
+    is_clipped: [bool; 2],
     colour: Colour,
     is_data: bool,
+}
+
+impl Layer {
+    /// Narrows its scale to these values, unless nothing of it would be left.
+    fn limit(&mut self, low: f64, high: f64) {
+        let [low, high] = [self.scale.low.max(low), self.scale.high.min(high)];
+        if low < high {
+            self.is_clipped = [low > self.scale.low, high < self.scale.high];
+            self.scale = Axis::over("", [low, high], 0.0);
+        }
+    }
+}
+
+fn span<'a>(values: impl Iterator<Item = &'a f64>) -> [f64; 2] {
+    values.fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], &value| [low.min(value), high.max(value)])
 }
 
 fn brightening(share: f64) -> RGBColor {
@@ -36,17 +53,6 @@ fn brightening(share: f64) -> RGBColor {
 fn darkening(share: f64) -> RGBColor {
     let stops = [RGBColor(255, 247, 230), RGBColor(245, 165, 90), RGBColor(190, 60, 60), RGBColor(70, 15, 60)];
     DerivedColorMap::new(&stops).get_color(share.clamp(0.0, 1.0))
-}
-
-/// 0 for a name of the eastward coordinate and 1 for one of the northward, and whether it is in degrees.
-fn bearing(name: &str) -> Option<(usize, bool)> {
-    fold(name).split(|c: char| !c.is_alphabetic()).find_map(|word| match word {
-        "lon" | "long" | "lng" | "longitude" => Some((0, true)),
-        "lat" | "latitude" => Some((1, true)),
-        "x" | "east" | "easting" | "xlocation" => Some((0, false)),
-        "y" | "north" | "northing" | "ylocation" => Some((1, false)),
-        _ => None,
-    })
 }
 
 /// A map's width over its height. Coordinates that share a unit get one scale, and other inputs a square.
@@ -93,6 +99,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
         title: format!("{name} of {}", subject.target),
         scale: Axis::over("", values.iter().copied(), 0.0),
         values: values.into_shape_with_order(shape).expect("one for each cell"),
+        is_clipped: [false; 2],
         colour,
         is_data: false,
     };
@@ -107,6 +114,15 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
     let coarse = shape(coarse);
     layers
         .extend(subject.predict(&grid(coarse)?)?.map(|found| layer("Latent std", coarse, found.latent_std, darkening)));
+
+    // The scales are those of the map where the data are. Far from them, a transform can give any value.
+    let near = subject.slice(&columns, &subject.training(DOTS).codes.select(ndarray::Axis(1), &columns))?;
+    let measured = subject.training(DOTS).y;
+    let [low, high] = span(model.predict_mean(&near)?.iter().chain(&measured));
+    layers[0].limit(low, high);
+    if let Some(layer) = layers.get_mut(1).filter(|_| !model.is_linear()) {
+        layer.limit(0.0, 0.5 * (high - low));
+    }
 
     let training = subject.training(usize::MAX);
     let others = subject.others(&columns);
@@ -128,6 +144,7 @@ pub fn maps(subject: &Subject<'_>, mut columns: [usize; 2]) -> Result<String> {
             title: format!("Measured {}", subject.target),
             values,
             scale,
+            is_clipped: [false; 2],
             colour: brightening,
             is_data: true,
         });
@@ -168,7 +185,7 @@ fn binned(rows: &[([f64; 2], f64)], axes: &[Axis; 2], shape: impl Fn(usize) -> (
 type Marks<'a> = (RGBColor, &'a [([f64; 2], f64)]);
 
 fn map(area: &Area<'_>, layer: &Layer, [across, up]: &[Axis; 2], marks: [Marks<'_>; 2], under: &mut Underlay) -> Drawn {
-    let Layer { title, values, scale, colour, is_data } = layer;
+    let Layer { title, values, scale, is_clipped, colour, is_data } = layer;
     let (area, key) = area.split_horizontally(area.dim_in_pixel().0 - KEY);
     let mut plot = chart(&area, title, across, up)?;
     let colours = values.mapv(|value| (!value.is_nan()).then(|| colour(scale.share(value))));
@@ -182,6 +199,12 @@ fn map(area: &Area<'_>, layer: &Layer, [across, up]: &[Axis; 2], marks: [Marks<'
     let bar = key.margin(TOP, BOTTOM, 0, KEY - 16);
     let colours = Array2::from_shape_fn((256, 1), |(row, _)| Some(colour(1.0 - row as f64 / 255.0)));
     under.image(bar.get_pixel_range(), &colours, true);
+    // A pointed end says that the map goes beyond the scale.
+    for (end, y, rise) in
+        [(0, (TOP + bar.dim_in_pixel().1) as i32, 10), (1, TOP as i32, -10)].into_iter().filter(|end| is_clipped[end.0])
+    {
+        key.draw(&Polygon::new([(0, y), (15, y), (8, y + rise)], colour(end as f64).filled()))?;
+    }
     scale.ticks().into_iter().try_for_each(|tick| {
         let y = (f64::from(TOP) + (1.0 - scale.share(tick)) * f64::from(bar.dim_in_pixel().1)) as i32;
         key.draw(&PathElement::new([(16, y), (20, y)], INK))?;

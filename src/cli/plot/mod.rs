@@ -12,6 +12,7 @@ mod forecast;
 mod maps;
 mod progress;
 mod subject;
+mod variogram;
 
 use ndarray::{Array1, Array2, Axis};
 
@@ -47,6 +48,9 @@ pub struct View {
     /// reliability curves
     #[arg(long, conflicts_with_all = ["inputs", "at", "range", "effects", "components"])]
     diagnostics: bool,
+    /// Draw the data's variogram with the model's over it: by distance, by direction, and for stations by time. --inputs names the coordinates
+    #[arg(long, conflicts_with_all = ["at", "range", "effects", "components", "diagnostics"])]
+    variogram: bool,
 }
 
 /// Rows with known targets.
@@ -74,7 +78,10 @@ pub fn draw_classes(models: &Posteriors, test: Option<(Array2<f64>, Array2<f64>)
 
 impl View {
     fn is_slice(&self) -> bool {
-        self.effects || self.components || !(self.inputs.is_empty() && self.at.is_empty() && self.range.is_empty())
+        self.effects
+            || self.components
+            || self.variogram
+            || !(self.inputs.is_empty() && self.at.is_empty() && self.range.is_empty())
     }
 }
 
@@ -98,6 +105,9 @@ pub fn draw(model: &Posterior, test: Option<Measured>, view: &View) -> Result<(S
         .find_map(|(k, at)| (subject.given.contains(at) || shown[..k].contains(at)).then_some(at))
     {
         refuse!("'{}' is named twice, or is both drawn and held; name it once", names[at]);
+    }
+    if view.variogram {
+        return Ok((variogram::variogram(&subject, shown)?, subject.warnings.into_inner()));
     }
     let is_continuous = |columns: &[usize]| columns.iter().all(|&at| schema.columns[at].levels().is_none());
     if shown.is_empty() {

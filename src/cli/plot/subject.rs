@@ -66,10 +66,6 @@ impl<'a> Subject<'a> {
         })
     }
 
-    pub fn warn(&self, warning: String) {
-        self.warnings.borrow_mut().push(warning);
-    }
-
     /// The training rows, thinned to about `most`.
     pub fn training(&self, most: usize) -> CodedRows {
         let rows = thinned(self.model.rows(), most.min((1 << 25) / self.model.inputs()));

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::limits;
 use crate::points::{Points, ranges};
 use crate::progress::Stage;
-use crate::report::Precision;
+use crate::report::{Precision, Report};
 use crate::solver::{Algorithm, Context, FACTORED_ROWS, Options, Problem, System};
 
 /// Whether a model of this system always gets exact variances.
@@ -32,7 +32,7 @@ pub(crate) fn is_factorable(system: &System) -> bool {
 }
 
 /// The dense Cholesky factor, unless iterative solves are to be used for this many queries.
-fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Result<Option<Arc<Cholesky>>> {
+pub(super) fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Result<Option<Arc<Cholesky>>> {
     let n = system.len();
     let held = system.factor.get().is_some();
     let dense = match context.options.algorithm {
@@ -42,7 +42,12 @@ fn chosen_factor(context: &Context<'_>, system: &System, queries: usize) -> Resu
             limits::check_memory((n as f64).powi(2), &job, "choose the block solver").map(|()| true)?
         }
         Algorithm::Auto | Algorithm::Cholesky => held || (100 * queries > n && is_factorable(system)),
-        Algorithm::Block | Algorithm::Sdd | Algorithm::Cg | Algorithm::Tree | Algorithm::StateSpace => false,
+        Algorithm::Block
+        | Algorithm::Sdd
+        | Algorithm::Cg
+        | Algorithm::Tree
+        | Algorithm::Kronecker
+        | Algorithm::StateSpace => false,
     };
     dense.then(|| context.factor(system, Stage::Evaluating, true)).transpose()
 }
@@ -122,14 +127,27 @@ fn solve(context: &Context<'_>, system: &System, queries: &Points) -> Result<(Ar
         ..context.options.auxiliary()
     };
     let (weights, report) = Context { options: &options, ..*context }.solve(&Problem::new(system, &kernel), None)?;
-    let term = Term::kernel(system.points(), &weights);
-    let image = match report.tree_error.and_then(|error| system.tree(context.engine, error, f64::INFINITY)) {
-        Some(tree) => tree.once(context.engine, system.points(), term)?,
-        None => context
-            .engine
-            .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term))?,
-    };
+    let image = image(context, system, &weights, &report)?;
     kernel.zip_mut_with(&image, |kernel, image| *kernel = 2.0 * *kernel - image);
     matrix.add_noise(&mut kernel, -1.0, &weights);
     Ok((weights, kernel))
+}
+
+/// K times the weights, by the product that the solve of this report used.
+pub(super) fn image(
+    context: &Context<'_>,
+    system: &System,
+    weights: &Array2<f64>,
+    report: &Report,
+) -> Result<Array2<f64>> {
+    let (engine, term) = (context.engine, Term::kernel(system.points(), weights));
+    if let Some(tree) = report.tree_error.and_then(|error| system.tree(engine, error, f64::INFINITY)) {
+        return tree.once(engine, system.points(), term);
+    }
+    let Some(kronecker) = system.kronecker() else {
+        return engine
+            .run(Precision::F64, |backend| backend::product(backend, system.covariance, system.points(), term));
+    };
+    let mut image = Array2::zeros(weights.dim());
+    kronecker.add_image(engine, (1.0, weights), &mut image, &mut || context.check_cancelled()).map(|()| image)
 }

@@ -5,6 +5,7 @@
 //! v · Σe² / (Σe² + Σδ²). With S samples, its root errs by about s/√S, where s is δ's share of v. The approximation is
 //! chosen by that error, measured at probe points.
 
+mod averages;
 mod exact;
 mod local;
 mod low_rank;
@@ -14,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 
 use ndarray::{Array1, Array2, Zip, s};
 
+pub(crate) use averages::WeightedSums;
 pub(crate) use exact::{covariance, exact, is_dense, is_exact, is_factorable};
 
 use self::local::Neighbours;
@@ -143,7 +145,8 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Method, f64)> {
     let queries = typical_queries(system, PROBES, context.seed);
     let sampled = Sampled::new(context, model, &queries)?;
     let mut best = (Method::Dense, f64::INFINITY);
-    if few_axes(&system.embedding.structure).is_some() {
+    let is_panel = system.geometry.panel().is_some();
+    if few_axes(&system.embedding.structure).is_some() && !is_panel {
         let pooled = Arc::new(Pooled::new(context, model));
         for method in WIDTHS.map(|width| Method::Pooled(pooled.clone(), width)) {
             let error = sampled.estimate(&method)?.1;
@@ -164,7 +167,7 @@ fn choose(context: &Context<'_>, model: &Conditioned) -> Result<(Method, f64)> {
     let precision = Precision::of_variances(least).wider(model.functions.exactness().precision);
     if error < best.1 {
         best = (Method::Neighbours(Neighbours { precision, resident: None }), error);
-        if context.engine.on_gpu() {
+        if context.engine.on_gpu() && !is_panel {
             // A GPU's own search misses a few neighbours, which seldom costs anything.
             let method = Method::Neighbours(Neighbours { precision, resident: Some(Resident::default()) });
             let measured_error = sampled.estimate(&method)?.1;

@@ -1,10 +1,13 @@
 //! Binding one leaf to its columns: its checks, its hyperparameters, its input maps and its coordinates.
 
+use std::ops::Range;
+
 use super::{Part, Role, Scale, Structure};
 use crate::error::{Result, invalid, require};
 use crate::kernel::maps::Circle;
+use crate::kernel::rotation::Rotation;
 use crate::kernel::warp::InputWarp;
-use crate::kernel::{Family, Input, Inputs, Leaf, Nature, Setting, Warping};
+use crate::kernel::{Angle, Family, Input, Inputs, Leaf, Nature, Setting, Warping};
 
 impl Structure {
     pub(super) fn add_leaf(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<()> {
@@ -12,9 +15,12 @@ impl Structure {
         let [first, reals, levels] = [self.hyperparameters.len(), self.coordinates.len(), self.levels.len()];
         let places = || columns.iter().flat_map(|column| column.places.clone());
         let mut norm = 1.0;
-        let mut own_warp = None;
+        let (mut own_warp, mut axes) = (None, None);
         match leaf.family {
             Family::Stationary(_) if leaf.warping != Warping::None => own_warp = self.add_warped(leaf, columns)?,
+            Family::Stationary(_) | Family::Rational if leaf.angle != Angle::None => {
+                axes = Some(self.add_turned(leaf, columns)?);
+            }
             Family::Stationary(_) | Family::Rational | Family::Categorical => {
                 columns.iter().for_each(|column| self.add_distance(column, leaf.family == Family::Categorical));
             }
@@ -54,6 +60,7 @@ impl Structure {
         self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
         own_warp.map_or(Ok(()), |warp| self.add_warp(leaf, warp))?;
         let others = [
+            if let Angle::Own(setting) = &leaf.angle { Some((Role::Angle, setting)) } else { None },
             leaf.family.keys().contains(&"period").then(|| (Role::Period(columns[0].places.start), &leaf.period)),
             (leaf.family == Family::Rational).then_some((Role::Shape, &leaf.shape)),
             (leaf.family == Family::Oscillator).then_some((Role::Quality, &leaf.quality)),
@@ -67,12 +74,55 @@ impl Structure {
             family: leaf.family,
             all: first..self.hyperparameters.len(),
             lengthscales,
+            axes,
             factor: 0,
             norm,
             reals: reals..self.coordinates.len(),
             levels: levels..self.levels.len(),
         });
         Ok(())
+    }
+
+    /// Adds the lengthscales and the coordinates of a leaf with an angle, and returns the numbers of the lengthscales
+    /// along it and across it.
+    fn add_turned(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<[usize; 2]> {
+        let pair = turned_inputs(leaf, columns, &self.inputs)?;
+        let angle = self.hyperparameters.len() + columns.iter().map(|column| column.places.len()).sum::<usize>();
+        let features = self.rotation_of(leaf, pair, angle)?;
+        let last = features.end - 1;
+        let mut axes = [0; 2];
+        for column in columns {
+            let Some(axis) = pair.iter().position(|&k| k == column.places.start) else {
+                self.add_distance(column, false);
+                continue;
+            };
+            let k = pair[axis];
+            axes[axis] = self.add(if self.inputs.is_on_globe(k) { Role::Chord(k) } else { Role::Length(k) });
+            let read = if axis == 0 { features.start..last } else { last..features.end };
+            self.coordinates.extend(read.map(|feature| (feature, Scale::Learned(axes[axis]))));
+        }
+        Ok(axes)
+    }
+
+    /// The features of a leaf's rotation. Leaves with one angle read the same ones, so that the tree can serve their sum.
+    fn rotation_of(&mut self, leaf: &Leaf, pair: [usize; 2], angle: usize) -> Result<Range<usize>> {
+        let last = self.rotation.clone().filter(|last| last.0 == pair);
+        match (&leaf.angle, last) {
+            (Angle::Own(setting), Some((_, earlier, features))) if setting.fixed().is_some() && *setting == earlier => {
+                Ok(features)
+            }
+            (Angle::Own(setting), _) => {
+                let centre = self.inputs.is_on_globe(pair[0]).then(|| self.inputs.frame.unwrap_or_default());
+                let rotation = Rotation::new(pair, angle, setting.fixed().is_some(), centre);
+                let count = rotation.features();
+                let features = self.add_map(rotation, count);
+                self.rotation = Some((pair, setting.clone(), features.clone()));
+                Ok(features)
+            }
+            (_, last) => last.map(|last| last.2).ok_or_else(|| {
+                invalid!("angle=shared needs an earlier leaf with an angle on the same columns; write angle=auto in its place")
+            }),
+        }
     }
 
     /// Adds the lengthscales and the coordinates of a leaf with a warp, and returns that warp if it is a new one.
@@ -141,6 +191,21 @@ impl Structure {
     }
 }
 
+/// The two inputs that a leaf's angle turns: the globe's, or else its first two.
+fn turned_inputs(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<[usize; 2]> {
+    let on_globe = columns.iter().filter(|column| inputs.is_on_globe(column.places.start)).count();
+    if let (Some(both), 2) = (inputs.sphere, on_globe) {
+        return Ok(both);
+    }
+    let is_named = columns.len() == 2 || (columns.len() > 2 && !leaf.columns.is_empty());
+    require!(
+        is_named && on_globe == 0 && columns[..2].iter().all(|column| column.nature == Nature::Number),
+        "an angle turns two columns of plain numbers, or both of the sphere's; name them first, as in {}(x, y, angle=auto)",
+        leaf.family.name()
+    );
+    Ok([0, 1].map(|axis| columns[axis].places.start))
+}
+
 /// Refuses values and columns that the leaf's family cannot take.
 fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
     let family = leaf.family.name();
@@ -153,6 +218,13 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
         !leaf.shares_lengthscale || leaf.family.keys().contains(&"lengthscale"),
         "the {family} kernel has no lengthscale; omit it"
     );
+    require!(
+        leaf.angle == Angle::None || (leaf.family.keys().contains(&"angle") && leaf.warping == Warping::None),
+        "an angle goes with an RBF, Matérn or rq leaf that has no warp; omit it"
+    );
+    if let Angle::Own(setting) = &leaf.angle {
+        setting.validate_angle()?;
+    }
     require!(
         leaf.warping == Warping::Own || (leaf.directions == 0 && leaf.loadings.is_empty()),
         "directions belong to a leaf with a warp of its own; add warp=auto, or omit them"

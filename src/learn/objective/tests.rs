@@ -103,6 +103,8 @@ fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
         ("rbf", Inputs::numbered(3, 3)),
         ("rq", Inputs::numbered(3, 1)),
         ("matern32(lengthscale=shared)", usual.clone()),
+        ("rq(column_2, column_1, angle=auto) + matern12(column_2, column_1, column_3, angle=shared)", usual.clone()),
+        ("matern32(angle=auto)", Inputs { frame: Some([4.0, 3.0]), ..with(Some([2, 0]), Some(Trend::Linear)) }),
         ("rbf * periodic(column_2)", usual.clone()),
         ("matern52(column_1) * periodic(column_2) + linear", usual.clone()),
         ("(rq(column_1) + matern12) * categorical(column_3) * (linear(column_2) + minmax)", usual.clone()),

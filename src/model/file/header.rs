@@ -47,6 +47,9 @@ pub(super) struct Header {
     /// The std of each hyperparameter that has one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     stds: Vec<Option<f64>>,
+    /// Whether each row's group is kept. A reader that does not know of groups loses nothing else.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_groups: bool,
     pub labels: Labels,
     pub report: Report,
 }
@@ -174,6 +177,7 @@ impl Header {
             }),
             turn: Some(functions.prior.turn as u32).filter(|&turn| turn > 0),
             stds: values.stds.clone(),
+            has_groups: data.groups.is_some(),
             labels: posterior.labels.clone(),
             report: Report {
                 precision: functions.exactness().precision,
@@ -244,7 +248,8 @@ impl Header {
             [&self.noise_variance, constant].iter().all(|value| value.bounds.is_none_or(|(low, high)| low <= high));
         let is_sound = |values: &Hyperparameters| {
             let kernel = values.kernel.iter().zip(&structure.hyperparameters);
-            let positive = kernel.filter(|(_, of)| !matches!(of.role, Role::Loading(..))).map(|(value, _)| value);
+            let positive =
+                kernel.filter(|(_, of)| !matches!(of.role, Role::Loading(..) | Role::Angle)).map(|(value, _)| value);
             let mut positive = positive.chain([&values.signal_variance]);
             positive.all(|value| (1e-300..=1e300).contains(value)) && values.noise_variance >= 0.0 && ordered
         };

@@ -26,7 +26,7 @@ use crate::state_space::{Sequence, StateSpace};
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
-pub(super) const FORMAT: Format = Format { kind: "model", version: 7 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 8 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
@@ -65,7 +65,9 @@ impl Posterior {
         let version = if is_new { 6 } else { version };
         let has_zone = self.schema().is_ok_and(|schema| schema.time_zone.is_some());
         let version = if data.structure.is_temporal() || has_zone { 7 } else { version };
+        let version = if data.structure.needs_format_8() { 8 } else { version };
         let mut writer = Writer::new(Format { version, ..FORMAT }, &header);
+        data.groups.iter().for_each(|groups| writer.vector("groups", groups));
         self.weights().into_iter().for_each(|weights| writer.vector("response.weights", weights));
         if let Some(MeasuredTarget { y, noise, exposures, relative_noise, noise_model, .. }) = &self.model.measured {
             writer.vector("response.y", y);
@@ -198,7 +200,9 @@ impl Header {
         let sound_noise = noise.as_ref().is_none_or(|noise| mean_noise(noise, rows).is_ok());
         let sound = [x.len(), y.len()] == [rows; 2] && y.iter().all(|y| y.is_finite()) && sound_noise;
         reader.require(sound && structure.check(&x.coordinates, "x").is_ok(), "its observations are malformed")?;
-        Ok(Observations { noise, ..Observations::new(structure, self.coding.clone(), x, y) })
+        let groups = self.has_groups.then(|| reader.vector::<f64>("groups")).transpose()?;
+        reader.require(groups.iter().all(|groups| groups.len() == rows), "its groups are malformed")?;
+        Ok(Observations { noise, groups, ..Observations::new(structure, self.coding.clone(), x, y) })
     }
 
     fn prior(&self, reader: &Reader<'_>, structure: &Structure) -> Result<Prior> {
@@ -238,7 +242,6 @@ impl Header {
 
     fn conditioned(&self, reader: &Reader<'_>, data: &Observations, values: &Hyperparameters) -> Result<Conditioned> {
         let structure = &data.structure;
-        let covariance = structure.covariance;
         let support = reader.vector::<u32>("support")?;
         let noise = reader.vector::<f64>("support.noise")?;
         let placed = (1..=self.rows).contains(&support.len()) && support.iter().all(|&row| (row as usize) < self.rows);
@@ -250,7 +253,8 @@ impl Header {
         let weights = reader.matrix("weights", shape)?;
         let embedding =
             Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
-        let geometry = Geometry::arranged(covariance.metric(), embedding.apply(data.x.select(&support)));
+        let geometry = Geometry::arranged(structure.covariance.metric(), embedding.apply(data.x.select(&support)));
+        let geometry = geometry.with_splits(structure.splits().into_iter().map(|split| split.coordinates));
         let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
         if self.report.solver == Algorithm::StateSpace.to_string()
             && let Ok(model) = StateSpace::of_rows(&embedding, system.points(), &system.noise)

@@ -51,6 +51,12 @@ impl PooledVecchia {
     }
 }
 
+impl Preconditioner for SparseInverse {
+    fn apply(&self, residual: &ArrayRef2<f64>) -> Array2<f64> {
+        Self::apply(self, residual)
+    }
+}
+
 impl Inverse {
     fn apply(&self, values: &ArrayRef2<f64>) -> Array2<f64> {
         match self {

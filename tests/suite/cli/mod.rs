@@ -11,6 +11,7 @@ mod forecasts;
 mod formats;
 mod grids;
 mod kernels;
+mod maps;
 mod raw;
 mod tables;
 mod targets;
