@@ -65,6 +65,7 @@ impl fmt::Display for Note<'_> {
             (CommandLine, Self::Trend(text)) => write!(f, "--trend '{}'", text.replace('\'', r"'\''")),
             (Python, Self::Trend(text)) => Self::Text("trend", text).fmt(f),
             (Rust, Self::Trend(text)) => write!(f, "the trend {text}"),
+            (Python, Self::Name("samples")) => f.write_str("`n_samples`"),
             (CommandLine, Self::Forecast) => f.write_str("`dualgp forecast`"),
             (Python, Self::Forecast) => f.write_str("`dualgp.forecast`"),
             (Rust, Self::Forecast) => f.write_str("`Forecaster`"),

@@ -148,6 +148,7 @@ def options(
         shared[name] = ranges[0] if ranges else None
     if noise_variances is not None and shared["noise_variance"] is not None:
         raise ValueError("noise_variance was given both to the estimator and for each row; give one of them")
+    samples = count(parameters["n_samples"], "n_samples")
     return shared | {
         "auto": bool(parameters["auto"]),
         "kernel": _unless_default(parameters["kernel"], "matern32"),
@@ -163,7 +164,7 @@ def options(
         "weights": row_weights,
         "group": None,
         "separate_targets": bool(parameters["separate_targets"]),
-        "samples": count(parameters["n_samples"], "n_samples"),
+        "samples": None if samples == 64 else samples,
         "refinement": count(parameters["refinement"], "refinement"),
         "refine_likelihood": bool(parameters["refine_likelihood"]),
         "priors": not parameters["no_priors"],

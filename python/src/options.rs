@@ -14,7 +14,7 @@ type Bounds = (f64, f64);
 #[pyo3(from_item_all)]
 pub struct Options {
     auto: bool,
-    /// These three are `None` where they are left at their defaults.
+    /// These three, and `samples`, are `None` where they are left at their defaults.
     kernel: Option<String>,
     likelihood: Option<String>,
     noise: Option<String>,
@@ -32,7 +32,7 @@ pub struct Options {
     weights: Option<Vec<f64>>,
     group: Option<Vec<String>>,
     separate_targets: bool,
-    samples: usize,
+    samples: Option<usize>,
     refinement: usize,
     refine_likelihood: bool,
     priors: bool,
@@ -110,8 +110,8 @@ impl Options {
             .with_auto(self.auto)
             .with_separate_targets(self.separate_targets);
         let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));
+        let gp = maybe(gp, self.samples, Gp::with_samples);
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)
-            .with_samples(self.samples)
             .with_refinement(self.refinement)
             .with_refine_likelihood(self.refine_likelihood)
             .with_priors(self.priors);

@@ -64,7 +64,7 @@ impl Evaluator {
     }
 
     /// The product on sites by times, if that serves this system's queries.
-    pub fn kronecker<'s>(&self, system: &'s System) -> Option<&'s Kronecker> {
+    pub fn kronecker<'s>(&self, system: &'s System) -> Option<&'s Arc<Kronecker>> {
         (system.len() > DENSE_ROWS && self.exactness.tree_error.is_none()).then(|| system.kronecker()).flatten()
     }
 

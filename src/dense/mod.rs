@@ -44,6 +44,12 @@ pub(crate) fn multiply(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
     out
 }
 
+/// A symmetric matrix's eigenvectors, as columns.
+pub(crate) fn eigenvectors(matrix: &ArrayRef2<f64>) -> Option<Array2<f64>> {
+    let found = view(matrix).self_adjoint_eigen(faer::Side::Lower).ok()?;
+    Some(Array2::from_shape_fn(matrix.dim(), |(row, column)| found.U()[(row, column)]))
+}
+
 /// a·b, where that is known to be symmetric, for half the work.
 pub(crate) fn symmetric_product(a: &ArrayRef2<f64>, b: &ArrayRef2<f64>) -> Array2<f64> {
     use BlockStructure::{Rectangular, TriangularLower};

@@ -92,8 +92,8 @@ struct Learner<'a> {
     rows: Rc<Block>,
     /// The rows of further targets that share the hyperparameters. The blocks are divided evenly among all targets.
     peers: Rc<[Block]>,
-    /// Whether the rows are sites by times under the kernel that the learner began with.
-    is_panel: bool,
+    /// If the rows are sites by times under the kernel that the learner began with: the input of the time, and its mean step.
+    steps: Option<(usize, f64)>,
     /// The stage that progress is reported under, and the fraction of that stage which this learner covers.
     progress: (Stage, Range<f64>),
 }
@@ -176,7 +176,7 @@ impl<'a> Learner<'a> {
         };
         let peers = peers.iter().map(rows_of).collect::<Result<_>>()?;
         let mut learner = Self {
-            is_panel: false,
+            steps: None,
             context,
             parameters: parameters.clone(),
             rows: rows_of(data)?.into(),
@@ -185,7 +185,12 @@ impl<'a> Learner<'a> {
         };
         let may_be_panel = learner.rows.len() > EXACT_ROWS && learner.rows.likelihood == Likelihood::Gaussian;
         let guess = &parameters.guess(1.0, 1.0, 0.01);
-        learner.is_panel = may_be_panel && learner.targets().all(|rows| learner.panel(rows, guess).is_some());
+        let panels = || learner.targets().map(|rows| learner.panel(rows, guess)).collect::<Option<Vec<_>>>();
+        learner.steps = may_be_panel.then(panels).flatten().map(|panels| {
+            let time = data.structure.splits()[panels[0].split].input;
+            let (first, last) = data.x.ranges()[time];
+            (time, (last - first) / panels[0].times.len() as f64)
+        });
         Ok(learner.with(parameters))
     }
 
@@ -194,6 +199,10 @@ impl<'a> Learner<'a> {
         let is_filtered = self.rows.likelihood == Likelihood::Gaussian && has_state_space(&parameters.structure);
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS && !is_filtered);
         Self { parameters, ..self.clone() }
+    }
+
+    fn is_panel(&self) -> bool {
+        self.steps.is_some()
     }
 
     /// Some rows as sites by times, if they and the kernel have that form.
@@ -256,7 +265,7 @@ impl<'a> Learner<'a> {
             );
         }
         let blocks =
-            if self.is_panel { self.vecchia_groups(guess, 32, 0.0)? } else { self.blocks(guess, BLOCK_ROWS, 3, 0) };
+            if self.is_panel() { self.vecchia_groups(guess, 32, 0.0)? } else { self.blocks(guess, BLOCK_ROWS, 3, 0) };
         self.polish(
             self.multistart(data, &blocks, 3, Effort { steps: if is_simple { 8 } else { 12 }, gain: 1.0 })?.theta,
             0,
@@ -272,7 +281,7 @@ impl<'a> Learner<'a> {
             }
             theta = found.theta;
         }
-        if self.is_panel || self.is_low_dimensional() {
+        if self.is_panel() || self.is_low_dimensional() {
             return self.polish_by_vecchia(theta);
         }
         let is_exact = self.rows.len() <= EXACT_ROWS;
@@ -297,7 +306,7 @@ impl<'a> Learner<'a> {
         let generator = &mut Stream::Learning.generator(self.context.seed, count as u64);
         let count = count.div_ceil(1 + self.peers.len());
         let of = |rows: &Block| {
-            if let Some(panel) = self.is_panel.then(|| self.panel(rows, theta)).flatten() {
+            if let Some(panel) = self.is_panel().then(|| self.panel(rows, theta)).flatten() {
                 let boxes = Boxes::new(&panel, BOXES.0).sample(count.div_ceil(BOXES.1).min(BOXES.2), generator)?;
                 return Ok(boxes.iter().map(|(group, weight)| rows.group(group, *weight)).collect());
             }
@@ -394,7 +403,8 @@ impl<'a> Learner<'a> {
 
     /// The best of the optima reached from several starts.
     fn multistart(&self, data: &Observations, blocks: &[Block], count: usize, effort: Effort) -> Result<Optimum> {
-        let mut guesses = starts(data, &self.parameters, blocks, &|| self.has_time(0.0))?.into_iter().take(count);
+        let mut guesses =
+            starts(data, &self.parameters, blocks, self.steps, &|| self.has_time(0.0))?.into_iter().take(count);
         let mut best = self.minimise(blocks, guesses.next().expect("one start at least").0, effort, 0.0)?;
         for (i, (start, _)) in guesses.enumerate() {
             let found = self.minimise(blocks, start, effort, 0.05 * (1 + i) as f64)?;

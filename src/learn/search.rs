@@ -395,7 +395,7 @@ fn search_rows(
         plain.series_sample(FILTERED_ROWS)
     } else if is_exact {
         plain.dense_whole()
-    } else if plain.is_panel {
+    } else if plain.is_panel() {
         plain.vecchia_groups(&theta, stations::GROUPS, 0.0)?
     } else if plain.is_low_dimensional()
         && seasons.peek().is_none_or(|season| !season.1.is_calendar && structure.numbers().len() > 1)

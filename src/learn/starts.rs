@@ -64,6 +64,23 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
     orders.flat_map(|reversed| [0.3, 0.05, 0.008].map(|bottom| kind(bottom, reversed))).collect()
 }
 
+/// Groups of guesses for sites by times, where the input `time` moves in this `step`. A memory of some steps is far shorter
+/// than any share of the whole span would suggest. Each further term lasts longer, and is more local or wider.
+fn panel_starts(parameters: &Parameters, (time, step): (usize, f64)) -> Vec<Vec<Array1<f64>>> {
+    let structure = &parameters.structure;
+    let rank = |leaf: usize| structure.terms.iter().position(|term| term.contains(&leaf)).unwrap_or(0) as i32;
+    let guess = |steps: f64, (reach, widening): (f64, f64)| {
+        let mut theta =
+            parameters.guess_by_leaf(|leaf| (reach * widening.powi(rank(leaf)), 0.3f64.powi(rank(leaf))), 0.1);
+        for (at, _, slot) in parameters.of_kernel().filter(|&(_, role, _)| role == Role::Length(time)) {
+            theta[slot] =
+                (steps * step * 10f64.powi(rank(structure.hyperparameters[at].leaf)) / parameters.all[at].unit).ln();
+        }
+        parameters.clamp(theta)
+    };
+    [2.0, 20.0].map(|steps| [(1.0, 1.0), (1.0, 0.2), (0.2, 2.0)].map(|space| guess(steps, space)).into()).into()
+}
+
 /// The entries of θ that are lengthscales of a distance.
 pub(super) fn lengthscale_slots(parameters: &Parameters) -> Vec<usize> {
     let lengths = parameters.of_kernel().filter(|(_, role, _)| matches!(role, Role::Length(_) | Role::Chord(_)));
@@ -108,11 +125,13 @@ fn periods(data: &Observations, parameters: &Parameters) -> Vec<(usize, Vec<f64>
     parameters.of_kernel().filter_map(of).collect()
 }
 
-/// Distinct starts with their values, the best first. `has_time` is called only to allow cancellation.
+/// Distinct starts with their values, the best first. `steps` are those of [`panel_starts`], if the rows are sites by
+/// times. `has_time` is called only to allow cancellation.
 pub(super) fn starts(
     data: &Observations,
     parameters: &Parameters,
     blocks: &[Block],
+    steps: Option<(usize, f64)>,
     has_time: &dyn Fn() -> Result<bool>,
 ) -> Result<Vec<Scored>> {
     let ranked = |guesses: Vec<Array1<f64>>| -> Result<Vec<Scored>> {
@@ -141,6 +160,7 @@ pub(super) fn starts(
     if parameters.structure.terms.len() > 1 {
         kinds.extend(graded_starts(parameters));
     }
+    kinds.extend(steps.into_iter().flat_map(|steps| panel_starts(parameters, steps)));
     let periods = periods(data, parameters);
     let mut best = Vec::new();
     for mut kind in kinds {

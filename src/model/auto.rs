@@ -20,9 +20,14 @@ use crate::learn::{TIME_SHARE, station_kernel};
 use crate::likelihood::{Likelihood, Noise, Transform};
 use crate::note::Note;
 use crate::solver::Context;
+use crate::state_space::has_state_space;
+use crate::tree::few_axes;
 
 /// The standard errors by which a change must win. A search has already paid for its parameters, so it must only not lose.
 pub(super) const MARGIN: f64 = 1.0;
+/// On a map, neighbours give nearly all of the std, while samples take most of the solve's time. So a large one keeps few.
+const MANY_ROWS: usize = 1 << 16;
+const FEW_SAMPLES: usize = 16;
 
 /// What is left to choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -33,6 +38,7 @@ pub(super) struct Open {
     pub trend: bool,
     pub noise: bool,
     pub extra_noise: bool,
+    pub samples: bool,
 }
 
 pub(super) struct Candidate<'a> {
@@ -243,6 +249,19 @@ pub(super) fn choose<'a>(
         }
     } else {
         sharing = Sharing::Nothing;
+    }
+    let needs_few = |Candidate { job, .. }: &Candidate<'_>| {
+        let data = &job.data;
+        data.len() > MANY_ROWS
+            && !has_state_space(&data.structure)
+            && (few_axes(&data.structure).is_some() || station_kernel(data).is_some())
+    };
+    if open.samples && chosen.iter().all(needs_few) {
+        chosen.iter_mut().for_each(|candidate| candidate.job.samples = FEW_SAMPLES);
+        context.engine.note(format!(
+            "{FEW_SAMPLES} samples were kept, which is enough for a large map's std; for more, use {}",
+            Note::Name("samples")
+        ));
     }
     let is_alone = chosen.len() == 1;
     let finish = |Candidate { job, values, .. }: Candidate<'a>| {

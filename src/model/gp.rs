@@ -68,6 +68,7 @@ pub(super) struct Given {
     kernel: bool,
     likelihood: bool,
     noise: bool,
+    samples: bool,
 }
 
 impl Default for Gp {
@@ -237,7 +238,8 @@ impl Gp {
 
     /// The number of posterior function samples to keep; by default 64. A large model's standard
     /// deviations come from them, so with none it predicts only the mean, several times sooner.
-    pub fn with_samples(self, samples: usize) -> Self {
+    pub fn with_samples(mut self, samples: usize) -> Self {
+        self.given.samples = true;
         Self { samples, ..self }
     }
 
@@ -302,6 +304,7 @@ impl Gp {
             transform: options.transform.is_none() && options.likelihood == Likelihood::Gaussian && is_unscaled,
             extra_noise: noise && self.noise_variances.is_some() && !options.has_extra_noise && self.refinement == 0,
             kernel,
+            samples: !self.given.samples,
             trend: self.trend.is_none() && self.prior_mean == Setting::Free,
             noise: noise && has_shared_noise && self.noise_variance == Setting::Free && self.refinement == 0,
         }))

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::held_out::HeldOut;
 use super::posterior::Model;
 use crate::condition::{Conditioned, LocalBlocks};
+use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Inputs, Leaf, Node, Setting, Structure, Warping};
@@ -36,6 +37,7 @@ const HIDDEN: f64 = 1e6;
 const FLOORS: [f64; 5] = [0.6, 0.3, 0.1, 0.03, 0.0];
 /// Fewer rows cannot show how their noise varies.
 const LEAST_ROWS: usize = 30;
+const COARSE_ROWS: usize = 8 * DENSE_ROWS;
 /// The standard errors by which it must beat a constant noise.
 const MARGIN: f64 = 2.0;
 /// No row's noise variance is above the mean of this share of the squared errors, the largest.
@@ -83,8 +85,8 @@ struct Regression<'a> {
     constant: f64,
     /// A squared error counts as at most this many times its variance.
     most: f64,
-    /// Whether g gets drafts and coarse blocks, as suits the many inputs of a table.
-    is_quick: bool,
+    /// Whether g gets coarse blocks, as suits the many inputs of a table, or rows so many that each has enough close by.
+    is_coarse: bool,
 }
 
 impl Regression<'_> {
@@ -119,7 +121,7 @@ impl Regression<'_> {
     fn step(&self, logarithms: &mut [f64], readings: &Observations, values: &Hyperparameters) -> Result<Vec<f64>> {
         // Errors ten times too large ask for a rise of nine, and a rise of ln 10 is what they need.
         let stepped = |from: f64, to: f64| if to > from { from + (to - from).ln_1p() } else { to };
-        let blocks = if self.is_quick { LocalBlocks::coarse } else { LocalBlocks::linked };
+        let blocks = if self.is_coarse { LocalBlocks::coarse } else { LocalBlocks::linked };
         let cavities = blocks(self.context, readings, values)?.leave_one_out(self.context)?;
         let each = logarithms.iter_mut().zip(cavities).zip(readings.measurements(values.noise_variance));
         let step = |((from, cavity), row): ((&mut f64, Normal), Measurement)| {
@@ -203,8 +205,9 @@ pub(super) fn learn_noise_model(
     let most = if data.likelihood.model().is_robust() { 9.0 } else { f64::INFINITY };
     let rows = Observations { structure, ..data.clone() };
     let constant = values.noise_variance.max(f64::MIN_POSITIVE);
+    let is_coarse = is_quick || data.len() > COARSE_ROWS;
     let mut regression =
-        Regression { context, rows, squares: Vec::new(), variances: Vec::new(), constant, most, is_quick };
+        Regression { context, rows, squares: Vec::new(), variances: Vec::new(), constant, most, is_coarse };
     let under = |logarithms: &[f64], (mean, limits): (f64, NoiseLimits)| {
         let ratios = logarithms.iter().map(|logarithm| limits.ratio(logarithm - mean.ln()));
         Observations { relative_noise: Some(ratios.collect()), ..data.clone() }
@@ -222,7 +225,7 @@ pub(super) fn learn_noise_model(
     let mut learned = values.clone();
     for round in 0..ROUNDS {
         let readings = regression.readings(&logarithms, |_| false);
-        if LEARNING_ROUNDS[..if is_quick { 2 } else { 3 }].contains(&round) {
+        if LEARNING_ROUNDS[..if is_coarse { 2 } else { 3 }].contains(&round) {
             learned = learn(context, &readings, &[], &settings, 0)?.0;
         }
         let left_out = regression.step(&mut logarithms, &readings, &learned)?;

@@ -26,13 +26,9 @@ use crate::columnwise::{all, assign, ratios};
 use crate::error::{Error, Result};
 use crate::report::{Precision, Report, Stop};
 use crate::tree::{Tree, few_axes};
-use crate::vecchia::Boxes;
 
 /// The most times that a solve may replace its tree with a more accurate one.
 const SHARPENINGS: usize = 3;
-/// The least and the most rows in a box of the preconditioner on sites by times, and the values that it should stay under.
-const BOX_ROWS: (usize, usize) = (96, 256);
-const BOX_VALUES: usize = 1 << 28;
 
 pub(super) struct Driver<'a> {
     problem: &'a Problem<'a>,
@@ -253,16 +249,10 @@ impl<'a> Driver<'a> {
                 Box::new(ConjugateGradients::new(Box::new(preconditioner)))
             }
             Route::Kronecker => {
-                let panel = &problem.system.kronecker().expect("the planner has found it").panel;
-                let rows = (BOX_VALUES / matrix.len()).clamp(BOX_ROWS.0, BOX_ROWS.1);
-                let rows = std::env::var("BOX").map_or(rows, |v| v.parse().unwrap());
-                let gram = |rows: &[u32]| {
-                    matrix.host.noisy_gram(matrix.space.covariance, &matrix.points.select(rows), matrix.noise_at(rows))
-                };
-                let inverse = Boxes::new(panel, rows).inverse(gram, &mut |_| self.counter.check_cancelled())?;
-                problem.system.log_determinant.get_or_init(|| (inverse.log_determinant, 0.0));
+                let kronecker = problem.system.kronecker().expect("the planner has found it");
+                let preconditioner = kronecker.preconditioner(context, problem.system, problem.rhs)?;
                 self.extend_budget();
-                Box::new(ConjugateGradients::new(Box::new(inverse)))
+                Box::new(ConjugateGradients::new(preconditioner))
             }
             Route::Sdd => Box::new(StochasticDualDescent::new(problem.system, context)),
             Route::Dense => {

@@ -6,6 +6,8 @@
 //!
 //! The two kernels come from the term itself and one *anchor* row a: k(s, t; s′, t′) = k(s, tₐ; s′, tₐ) k(sₐ, t; sₐ, t′) / k(a; a).
 
+mod preconditioner;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,6 +30,8 @@ const PIECE: usize = 256;
 
 struct Product {
     covariance: Covariance,
+    /// Its leaves in time.
+    timed: Vec<usize>,
     /// Its kernel in time, if that has a state-space form.
     model: Option<StateSpace>,
     /// One over the kernel in time at the anchor.
@@ -87,11 +91,12 @@ impl Kronecker {
         all.times = all.at_anchor_site(&points.select(&all.panel.times.support));
         for (covariance, leaves) in parts.into_iter().zip(&structure.terms) {
             let timed = Vec::from_iter(leaves.iter().copied().filter(|leaf| split.leaves.contains(leaf)));
-            let model = StateSpace::of_product(embedding, &timed).filter(|model| model.suits(&all.times).is_ok());
+            let model = StateSpace::of_products(embedding, std::slice::from_ref(&timed), 0.0)
+                .filter(|model| model.suits(&all.times).is_ok());
             let at_anchor = model.clone().map_or(covariance.variance(&all.anchor, 0), |model| {
                 Sequence::new(model, all.anchor.coordinates.clone()).wide_product(&Array2::ones((1, 1)), 0)[(0, 0)]
             });
-            all.terms.push(Product { covariance, model, scale: at_anchor.recip() });
+            all.terms.push(Product { covariance, timed, model, scale: at_anchor.recip() });
         }
         Some(all)
     }
@@ -138,6 +143,17 @@ impl Kronecker {
             }
         });
         grid
+    }
+
+    /// out += sign · the rows' cells of a grid that is (times × columns) × sites.
+    fn add_cells(&self, sign: f64, grid: &Array2<f64>, out: &mut ArrayRef2<f64>) {
+        let columns = out.ncols();
+        in_runs(out, |rows, mut run| {
+            for (row, mut out) in rows.zip(run.rows_mut()) {
+                let [site, time] = [&self.panel.sites, &self.panel.times].map(|side| side.position[row] as usize);
+                out.indexed_iter_mut().for_each(|(c, out)| *out += sign * grid[(time * columns + c, site)]);
+            }
+        });
     }
 
     /// A term's kernel in time times the grid, at other times or else at its own.
@@ -187,12 +203,7 @@ impl Kronecker {
                     .expect("as many values");
                 dense_product(engine, term.covariance, [&self.sites; 2], half.t(), image.view_mut().reversed_axes())?;
             }
-            in_runs(&mut out.slice_mut(s![.., columns.clone()]), |rows, mut run| {
-                for (row, mut out) in rows.zip(run.rows_mut()) {
-                    let [site, time] = [&self.panel.sites, &self.panel.times].map(|side| side.position[row] as usize);
-                    out.indexed_iter_mut().for_each(|(c, out)| *out += sign * image[(time * columns.len() + c, site)]);
-                }
-            });
+            self.add_cells(sign, &image, &mut out.slice_mut(s![.., columns]));
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub(crate) struct System {
     /// The rows in order of time, once a solve has chosen a filter, and that filter.
     pub sequence: OnceLock<Sequence>,
     filter: OnceLock<Filter>,
-    kronecker: OnceLock<Option<Kronecker>>,
+    kronecker: OnceLock<Option<Arc<Kronecker>>>,
     /// The most recently built tree.
     tree: Mutex<Option<Arc<Tree>>>,
 }
@@ -121,12 +121,12 @@ impl System {
     }
 
     /// The product on sites by times, if the rows and the kernel have that form.
-    pub fn kronecker(&self) -> Option<&Kronecker> {
+    pub fn kronecker(&self) -> Option<&Arc<Kronecker>> {
         // No lock is held while it is made, because a waiting thread could be one of its workers.
         let found = self.kronecker.get().unwrap_or_else(|| {
             let made =
                 self.geometry.panel().and_then(|panel| Kronecker::new(&self.embedding, self.points(), panel.clone()));
-            self.kronecker.get_or_init(|| made)
+            self.kronecker.get_or_init(|| made.map(Arc::new))
         });
         found.as_ref()
     }

@@ -105,12 +105,16 @@ fn factor_of(embedding: &Embedding, leaf: usize, time: Option<usize>, error: f64
 }
 
 impl StateSpace {
-    /// The product of these leaves, which read one input, if it has an exact form.
-    pub fn of_product(embedding: &Embedding, leaves: &[usize]) -> Option<Self> {
+    /// The sum of these products of leaves, which all read one input, if it has a form. Each has the weight 1, and seasons
+    /// lose the harmonics that have under this `error` of their variance.
+    pub fn of_products(embedding: &Embedding, products: &[Vec<usize>], error: f64) -> Option<Self> {
+        let leaves = products.concat();
         let mut parts = leaves.iter().map(|&leaf| &embedding.structure.parts[leaf]);
         let time = parts.find(|part| is_ordered(part.family)).map(|part| part.reals.start);
-        let factors = leaves.iter().map(|&leaf| factor_of(embedding, leaf, time, 0.0)).collect::<Option<_>>()?;
-        Self::new(time, factors, &[(1.0, (0..leaves.len()).collect())], MOST_STATES)
+        let factors = leaves.iter().map(|&leaf| factor_of(embedding, leaf, time, error)).collect::<Option<_>>()?;
+        let mut numbers = 0..;
+        let terms = Vec::from_iter(products.iter().map(|leaves| (1.0, numbers.by_ref().take(leaves.len()).collect())));
+        Self::new(time, factors, &terms, MOST_STATES)
     }
 
     /// The covariance of this embedding's points. Its factors are the kernel's leaves, and its terms the structure's.

@@ -194,6 +194,13 @@ impl StateSpace {
         if self.error > 0.0 { 1024 } else { 128 }
     }
 
+    /// The same terms with these weights.
+    pub fn with_weights(&self, weights: impl Iterator<Item = f64>) -> Self {
+        let mut model = self.clone();
+        model.terms.iter_mut().zip(weights).for_each(|(term, weight)| term.weight = weight);
+        model
+    }
+
     /// The model of only some of its terms.
     pub fn part(&self, keeps: impl Fn(usize) -> bool) -> Self {
         let kept = self.terms.iter().filter(|term| keeps(term.origin));

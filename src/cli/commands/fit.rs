@@ -120,9 +120,9 @@ struct PriorArgs {
     /// The constant prior mean
     #[arg(long, value_name = "M", value_parser = options::setting, allow_hyphen_values = true)]
     prior_mean: Option<RangeInclusive<f64>>,
-    /// Posterior function samples to keep. With 0, a large model that is no series predicts only the mean
-    #[arg(long, value_name = "S", default_value_t = 64)]
-    samples: usize,
+    /// Posterior function samples to keep. With 0, a large model that is no series predicts only the mean [default: 64]
+    #[arg(long, value_name = "S")]
+    samples: Option<usize>,
     /// Refine learned hyperparameters on all the data, in 10 steps or this many
     #[arg(long, value_name = "STEPS", default_value_t = 0, default_missing_value = "10", num_args = 0..=1, require_equals = true)]
     refinement: usize,
@@ -308,8 +308,8 @@ impl Args {
         let gp = maybe(gp, data.groups.clone(), Gp::with_group_keys);
         let gp =
             maybe(gp, prior.sphere(&data.schema)?, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));
+        let gp = maybe(gp, prior.samples, Gp::with_samples);
         let gp = maybe(gp, prior.prior_mean.clone(), Gp::with_prior_mean_bounds)
-            .with_samples(prior.samples)
             .with_refinement(prior.refinement)
             .with_refine_likelihood(prior.refine_likelihood)
             .with_priors(!prior.no_priors)

@@ -138,19 +138,29 @@ impl Variogram {
     }
 }
 
-/// Sets of rows that are alike in these columns, thinned to about [`PAIRS`] pairs in all.
-fn sets(codes: &Array2<f64>, alike: &[usize]) -> Vec<Vec<usize>> {
+/// Sets of rows that are alike in these columns, thinned to about [`PAIRS`] pairs in all. A set that runs `along`
+/// a column is cut short instead, so that it keeps its shortest lags.
+fn sets(codes: &Array2<f64>, alike: &[usize], along: Option<usize>) -> Vec<Vec<usize>> {
     let firsts = if alike.is_empty() {
         vec![0; codes.nrows()]
     } else {
         first_occurrences(&Points::from(codes.clone()).columns(alike))
     };
     let mut order = Vec::from_iter(0..codes.nrows());
+    along.into_iter().for_each(|at| order.sort_by(|&a, &b| codes[(a, at)].total_cmp(&codes[(b, at)])));
     order.sort_by_key(|&row| firsts[row]);
     let all = Vec::from_iter(order.chunk_by(|&a, &b| firsts[a] == firsts[b]));
     let most_rows = ((2 * PAIRS / all.len().min(8)) as f64).sqrt() as usize;
     let pairs: usize = all.iter().map(|set| set.len().min(most_rows).pow(2) / 2).sum();
-    let some = |at: usize| thinned(all[at].len(), most_rows).into_iter().map(|place| all[at][place]).collect();
+    let some = |at: usize| match along {
+        Some(_) => all[at]
+            .iter()
+            .copied()
+            .skip(all[at].len().saturating_sub(most_rows) * at / all.len())
+            .take(most_rows)
+            .collect(),
+        None => thinned(all[at].len(), most_rows).into_iter().map(|place| all[at][place]).collect(),
+    };
     thinned(all.len(), (all.len() * PAIRS).div_ceil(pairs.max(1))).into_iter().map(some).collect()
 }
 
@@ -178,15 +188,16 @@ pub fn variogram(subject: &Subject<'_>, mut space: Vec<usize>) -> Result<String>
     };
     let places = places_in(&space);
     // Stations are compared with each other at one time, and with themselves at another.
-    let at_places = sets(&codes, &space);
+    let at_places = sets(&codes, &space, None);
     let is_station = at_places.iter().map(Vec::len).sum::<usize>() >= 4 * at_places.len();
     let varies =
         |&at: &usize| at_places.iter().any(|set| set.iter().any(|&row| codes[(row, at)] != codes[(set[0], at)]));
     let others =
         subject.others(&space).into_iter().filter(|&at| is_station && columns[at].levels().is_none()).filter(varies);
-    let at_times = others.map(|at| (at, sets(&codes, &[at]))).filter(|(_, sets)| sets.iter().any(|set| set.len() > 2));
+    let at_times =
+        others.map(|at| (at, sets(&codes, &[at], None))).filter(|(_, sets)| sets.iter().any(|set| set.len() > 2));
     let time = at_times.max_by_key(|&(at, _)| columns[at].is_date());
-    let all = time.as_ref().map_or_else(|| sets(&codes, &[]), |time| time.1.clone());
+    let all = time.as_ref().map_or_else(|| sets(&codes, &[], None), |time| time.1.clone());
     let in_space = Variogram::new(model, &places, &all, places.diagonal() / 3.0)?;
     if in_space.bins[0].iter().all(|bin| bin.distance == 0.0) {
         refuse!("no two rows are within a third of the map's diagonal of each other; a variogram needs more rows");
@@ -194,10 +205,12 @@ pub fn variogram(subject: &Subject<'_>, mut space: Vec<usize>) -> Result<String>
     let by_lag = |&(at, _): &(usize, _)| {
         let times = places_in(&[at]);
         // Three times the kernel's shortest scale in time shows its rise, which the whole span would hide.
-        let step = times.diagonal() / at_places.iter().map(Vec::len).max().unwrap_or(1) as f64;
+        let runs = sets(&codes, &space, Some(at));
+        let steps = runs.iter().flat_map(|run| run.windows(2)).map(|pair| times.between(pair[0], pair[1]).0);
+        let step = crate::columnwise::median(steps.filter(|&step| step > 0.0).chain([times.diagonal()]));
         let scale = model.scales()[subject.schema.places()[at].start];
         let reach = (3.0 * scale).max(BINS as f64 * step).min(times.diagonal() / 3.0);
-        Variogram::new(model, &times, &at_places, reach).map(|found| (format!("lag in {}", columns[at].name), found))
+        Variogram::new(model, &times, &runs, reach).map(|found| (format!("lag in {}", columns[at].name), found))
     };
     let in_time = time.as_ref().map(by_lag).transpose()?;
     let scale = model.warped().warp.transform().map_or(String::new(), |transform| format!("{transform} "));

@@ -6,6 +6,7 @@ use crate::kernel::Nature;
 /// One way to part a kernel into time and space. Each of its terms is then a kernel in time times one in space.
 #[derive(Clone, Debug)]
 pub(crate) struct Split {
+    pub input: usize,
     /// The leaves that read the time, and the coordinates that depend on it.
     pub leaves: Vec<usize>,
     pub coordinates: Vec<usize>,
@@ -26,8 +27,11 @@ impl Structure {
                 self.coordinates[at].0 == k || leaves.iter().any(|&leaf| self.parts[leaf].reals.contains(&at))
             };
             let coordinates = (0..self.coordinates.len()).filter(is_timed).collect();
-            ((1..read.len()).contains(&leaves.len()) && leaves.iter().all(is_apart))
-                .then_some(Split { leaves, coordinates })
+            ((1..read.len()).contains(&leaves.len()) && leaves.iter().all(is_apart)).then_some(Split {
+                input: k,
+                leaves,
+                coordinates,
+            })
         };
         let mut inputs = self.numbers();
         inputs.retain(|&k| !self.inputs.is_on_globe(k));

@@ -1,7 +1,7 @@
 //! The search on stations by days: sums of a kernel in space times one in time, which the Kronecker solver takes.
 //!
-//! From one such product it tries other smoothnesses, a level for each place, weather of each station's own, a slower and
-//! wider product, seasons that vary from place to place, and the axes of a map.
+//! From one such product it tries other smoothnesses, slow and local products, such as a station's own drift or its level, a
+//! slow and wide one, seasons that vary from place to place, and the axes of a map.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::observations::Observations;
 use crate::points::{Panel, Points, first_occurrences};
 
 /// Candidates are compared on boxes that are worth this many Vecchia groups.
-pub(super) const GROUPS: usize = 128;
+pub(super) const GROUPS: usize = 512;
 /// With fewer rows or times, a grid is more likely an experiment's design, and any kernel is quick.
 const LEAST_ROWS: usize = 2048;
 const LEAST_TIMES: usize = 30;
@@ -72,12 +72,6 @@ impl Searcher<'_> {
         proposal
     }
 
-    /// The best proposal with a level for each place, which never changes.
-    fn with_levels(&self) -> Proposal {
-        let scales = vec![stretched(&self.first_product()[0], Profile::Matern12, 0.5, 0.3)];
-        Proposal { scales, ..self.best.proposal.clone() }
-    }
-
     fn with_season(&self, cycle: Cycle) -> Proposal {
         let [space, time] = self.first_product();
         let variance = Setting::at((3.0 * cycle.variance).max(1e-290));
@@ -97,14 +91,18 @@ impl Searcher<'_> {
 
     pub(super) fn try_products(&mut self, seasons: impl Iterator<Item = (usize, Cycle)>) -> Result<()> {
         self.try_smoothness(0.1)?;
-        self.try_directions(0.2)?;
-        self.offer([self.with_levels()], 0.3)?;
+        // A level that never changes is a product with an endless memory. Boxes could take a slow one for it, if it came first.
+        for (memory, fraction) in [(30.0, 0.2), (1000.0, 0.3)] {
+            if !self.offer([self.with_product([0.1, memory], 0.1)], fraction)? {
+                break;
+            }
+        }
+        self.offer([self.with_product([1.0, 10.0], 0.3)], 0.4)?;
         let inputs = self.data.structure.inputs.clone();
         let time = inputs.of(&self.first_product()[1])?[0].places.start;
         for (_, cycle) in seasons.filter(|season| season.0 == time).take(2) {
             self.offer([self.with_season(cycle)], 0.5)?;
         }
-        self.offer([self.with_product([0.1, 10.0], 0.05)], 0.7)?;
-        self.offer([self.with_product([2.0, 20.0], 0.2)], 0.85).map(drop)
+        self.try_directions(0.8)
     }
 }
