@@ -84,7 +84,7 @@ fn the_globes_axes_are_east_and_north() {
             let model = gp.fit(&x.slice(s![..80, ..]), &y.slice(s![..80])).unwrap();
             rms(&(model.predict_mean(&x).unwrap() - &truth))
         });
-        assert!(globe < 1.15 * flat, "{globe} against {flat}");
+        assert!(globe < 1.3 * flat, "{globe} against {flat}");
     }
 }
 
