@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long)]
     files: Option<PathBuf>,
     /// The samples that the largest model keeps
-    #[arg(long, default_value_t = 8)]
+    #[arg(long, default_value_t = 12)]
     samples: usize,
 }
 

@@ -44,7 +44,7 @@ impl<'a> LocalBlocks<'a> {
             return Ok(filtered);
         }
         Self::with(context, data, values, |points, generator| {
-            Sketch::linked(context.engine.host(), data.structure.covariance, points, generator)
+            Sketch::linked(context.engine.host(), &data.structure, points, generator)
         })
     }
 
@@ -85,7 +85,7 @@ impl<'a> LocalBlocks<'a> {
     /// Far cheaper [`Self::linked`] blocks, for rows whose noise is far above their signal.
     pub fn coarse(context: &Context<'_>, data: &'a Observations, values: &'a Hyperparameters) -> Result<Self> {
         Self::with(context, data, values, |points, generator| {
-            Sketch::coarser(4, context.engine.host(), data.structure.covariance, points, generator)
+            Sketch::coarser(4, context.engine.host(), &data.structure, points, generator)
         })
     }
 

@@ -67,8 +67,9 @@ impl Evidence {
 
 fn by_vecchia(context: &Context<'_>, system: &System, merge: &Merge) -> Result<LogDeterminant> {
     // Shuffle from the data's row order with a fixed seed, so that the estimates for two kernels have correlated errors.
-    let mut order: Vec<u32> = (0..system.len() as u32).collect();
-    order.sort_by_key(|&row| merge.support[row as usize]);
+    let mut order = vec![u32::MAX; merge.support.iter().max().map_or(0, |&last| last as usize + 1)];
+    (0..).zip(&merge.support).for_each(|(row, &first)| order[first as usize] = row);
+    order.retain(|&row| row != u32::MAX);
     order.shuffle(&mut Stream::Evidence.generator(0, 0));
     let of_tree = system.log_determinant.get();
     let count = if of_tree.is_some() { PROBES[2] } else { (system.len() / 48).clamp(PROBES[0], PROBES[1]) };

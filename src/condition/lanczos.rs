@@ -40,7 +40,7 @@ fn quadrature(steps: &[[f64; 2]]) -> f64 {
 pub(super) fn log_determinant(context: &Context<'_>, system: &System) -> Result<(f64, f64)> {
     let generator = &mut Stream::Evidence.generator(0, 1);
     let points = system.points();
-    let sketch = Sketch::linked(context.engine.host(), system.covariance, points.clone(), generator)?;
+    let sketch = Sketch::linked(context.engine.host(), &system.embedding.structure, points.clone(), generator)?;
     let preconditioner = sketch.eliminate(context, &system.noise, |_, factor| factor)?;
     let precision = if system.noise.iter().all(|&noise| noise >= F32_NOISE) { Precision::F32 } else { Precision::F64 };
     let times = |columns: &Array2<f64>| -> Result<_> {

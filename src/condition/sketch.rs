@@ -10,9 +10,9 @@ use rayon::prelude::*;
 
 use super::row_squares;
 use crate::backend::{Host, singular};
-use crate::dense::{Cholesky, add_product, add_squares, multiply};
+use crate::dense::{Cholesky, DENSE_ROWS, add_product, add_squares, multiply};
 use crate::error::Result;
-use crate::kernel::Covariance;
+use crate::kernel::{Covariance, Structure};
 use crate::points::{Points, partition, place_rows, select_rows};
 use crate::random::{Generator, subset};
 use crate::solver::{Context, NOISE_FLOOR};
@@ -52,24 +52,28 @@ impl Sketch {
     }
 
     /// Blocks of all the points, linked through inducing rows.
-    pub fn linked(host: Host, covariance: Covariance, points: Points, generator: &mut Generator) -> Result<Self> {
-        Self::coarser(1, host, covariance, points, generator)
+    pub fn linked(host: Host, structure: &Structure, points: Points, generator: &mut Generator) -> Result<Self> {
+        Self::coarser(1, host, structure, points, generator)
     }
 
     /// [`Self::linked`], with its blocks and its rank smaller by this factor.
     pub fn coarser(
         factor: usize,
         host: Host,
-        covariance: Covariance,
+        structure: &Structure,
         points: Points,
         generator: &mut Generator,
     ) -> Result<Self> {
-        let n = points.len();
+        let (n, covariance) = (points.len(), structure.covariance);
         if n <= EXACT_ROWS / factor.pow(2) {
             return Ok(Self::independent(host, covariance, points, vec![Vec::from_iter(0..n as u32)]));
         }
-        let blocks = partition(&points, BLOCK_ROWS / factor, 0.0, generator);
-        let inducing = points.select(&subset(generator, n, (MOST_ENTRIES / n).clamp(16, RANK / factor)));
+        // Among sites by times, distance would follow whichever term is the most local, and few rows stand for many others.
+        let (blocks, rank) = match (n > DENSE_ROWS).then(|| structure.panel(&points)).flatten() {
+            Some(panel) => (panel.blocks(BLOCK_ROWS / factor), RANK / 8),
+            None => (partition(&points, BLOCK_ROWS / factor, 0.0, generator), RANK),
+        };
+        let inducing = points.select(&subset(generator, n, (MOST_ENTRIES / n).max(16).min(rank / factor)));
         let mut matrix = host.noisy_gram(covariance, &inducing, []);
         matrix.diag_mut().mapv_inplace(|variance| variance + JITTER * variance.max(JITTER));
         let factor = Cholesky::new(matrix).ok_or_else(singular)?;

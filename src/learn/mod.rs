@@ -207,8 +207,8 @@ impl<'a> Learner<'a> {
 
     /// Some rows as sites by times, if they and the kernel have that form.
     fn panel(&self, rows: &Block, theta: &Array1<f64>) -> Option<Panel> {
-        let splits = Vec::from_iter(self.parameters.structure.splits().into_iter().map(|split| split.coordinates));
-        (!splits.is_empty()).then(|| Panel::find(&rows.embedded(&self.parameters, theta), &splits)).flatten()
+        let structure = &self.parameters.structure;
+        (!structure.splits().is_empty()).then(|| structure.panel(&rows.embedded(&self.parameters, theta))).flatten()
     }
 
     fn targets(&self) -> impl Iterator<Item = &Block> {

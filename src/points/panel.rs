@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
-use super::{Geometry, Metric, Points};
+use super::{Geometry, Metric, Points, ranges};
 
 /// The least share of the grid's cells that have a row.
 const LEAST_FILL: f64 = 0.125;
@@ -80,6 +81,21 @@ impl Panel {
 
     pub fn row(&self, site: u32, time: u32) -> Option<u32> {
         Some(self.rows[time as usize * self.sites.len() + site as usize]).filter(|&row| row != EMPTY)
+    }
+
+    /// All rows, in blocks of about this many that are neighbouring sites at neighbouring times.
+    pub fn blocks(&self, rows: usize) -> Vec<Vec<u32>> {
+        let cells = rows as f64 / self.fill();
+        let most_sites = (1.6 * cells.sqrt()).max(cells / self.times.len() as f64);
+        let sites = self.sites.len().div_ceil(self.sites.len().div_ceil(most_sites as usize));
+        let runs = ranges(self.times.len(), (cells as usize / sites).max(1));
+        let pairs = runs.flat_map(|times| ranges(self.sites.len(), sites).map(move |sites| (times.clone(), sites)));
+        let block = |(times, sites): (Range<usize>, Range<usize>)| {
+            Vec::from_iter(
+                times.flat_map(|time| sites.clone().filter_map(move |site| self.row(site as u32, time as u32))),
+            )
+        };
+        pairs.map(block).filter(|rows| !rows.is_empty()).collect()
     }
 
     /// The `count` rows that say most of row `i` of the queries, each with its rank, among those that are admitted.

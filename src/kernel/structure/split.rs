@@ -2,6 +2,7 @@
 
 use super::Structure;
 use crate::kernel::Nature;
+use crate::points::{Panel, Points};
 
 /// One way to part a kernel into time and space. Each of its terms is then a kernel in time times one in space.
 #[derive(Clone, Debug)]
@@ -13,6 +14,11 @@ pub(crate) struct Split {
 }
 
 impl Structure {
+    /// These embedded points as sites by times, if they are distinct, and they and the kernel have that form.
+    pub fn panel(&self, points: &Points) -> Option<Panel> {
+        Panel::find(points, &Vec::from_iter(self.splits().into_iter().map(|split| split.coordinates)))
+    }
+
     /// Every split, with the input that is likeliest to be a time first: a date, or else the last.
     pub fn splits(&self) -> Vec<Split> {
         if self.parts.len() < 2 || self.warp.is_some() || !self.counted.is_empty() {
