@@ -49,7 +49,7 @@ pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
     let schema = model.schema()?;
     let structure = model.structure();
     Ok(fields(json!({
-        "compass": structure.inputs.compass(),
+        "compass": model.compass(),
         "inputs": schema.input_names(),
         "kernel_as_given": if structure.is_simple && !structure.node.has_angle() { model.kernel().name().into() } else { structure.node.to_string() },
         "named": model.input_names().is_some(),

@@ -66,7 +66,7 @@ fn in_space(places: &Array2<f64>, is_globe: bool) -> Points {
 
 impl Map {
     /// Two numbers are a map if the globe or their names say so, or if the rows are cells of a raster.
-    fn of(data: &Observations) -> Option<Self> {
+    fn of(data: &Observations, compass: Option<[usize; 2]>) -> Option<Self> {
         let (inputs, x) = (&data.structure.inputs, &data.x.coordinates);
         let is_pair = x.ncols() == 2 && inputs.columns.iter().all(|column| column.nature == Nature::Number);
         let is_raster = || {
@@ -79,7 +79,7 @@ impl Map {
             (data.len()..=8 * data.len()).contains(&(count(0) * count(1))) && (0.05..=20.0).contains(&spreads)
         };
         (is_pair && data.len() >= LEAST_ROWS).then_some(())?;
-        let both = inputs.compass().or_else(|| is_raster().then_some([0, 1]))?;
+        let both = compass.or_else(|| is_raster().then_some([0, 1]))?;
         let mut places = Array2::from_shape_fn(x.dim(), |(row, axis)| x[(row, both[axis])]);
         if let (Some(_), [middle, _]) = (inputs.sphere, inputs.frame.unwrap_or_default()) {
             places.column_mut(0).mapv_inplace(|longitude| (longitude - middle + 180.0).rem_euclid(360.0) - 180.0);
@@ -122,8 +122,8 @@ impl Map {
     }
 }
 
-pub(crate) fn has_wide_gaps(data: &Observations) -> bool {
-    Map::of(data).and_then(|map| map.radii(&mut Stream::Folds.generator(0, 1))).is_some()
+pub(crate) fn has_wide_gaps(data: &Observations, compass: Option<[usize; 2]>) -> bool {
+    Map::of(data, compass).and_then(|map| map.radii(&mut Stream::Folds.generator(0, 1))).is_some()
 }
 
 /// Patches of neighbours from each layer, down to one that is small enough to take whole.
@@ -146,7 +146,7 @@ fn patches(points: &Points, layers: &[Layer], generator: &mut Generator) -> Vec<
 impl Gaps {
     /// `None` unless the rows are a map with wide gaps, or with groups, which are then left out whole.
     pub fn of(data: &Observations, seed: u64) -> Option<Self> {
-        let map = Map::of(data)?;
+        let map = Map::of(data, data.structure.inputs.compass())?;
         let generator = &mut Stream::Folds.generator(seed, 1);
         let groups = data.groups.as_ref().filter(|groups| groups.iter().any(|&group| group != groups[0]));
         let radii = if groups.is_some() { vec![0.0] } else { map.radii(generator)? };

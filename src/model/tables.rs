@@ -6,7 +6,7 @@ use ndarray::{Array2, ArrayRef2};
 
 use super::{Gp, Posterior, Posteriors};
 use crate::error::{Result, invalid, require};
-use crate::kernel::{Family, Leaf, Node, Warping};
+use crate::kernel::{Family, Inputs, Leaf, Node, Warping};
 use crate::likelihood::Likelihood;
 use crate::points::Points;
 use crate::table::{Classes, Encoded, Encoder, ReadOptions, Schema, Table, Unseen};
@@ -215,6 +215,16 @@ impl Posterior {
         let model = &*self.model;
         let (low, high) = model.ranges.get_or_init(|| model.data.x.ranges())[k];
         [low, high].map(|held| model.data.coding.release(k, held))
+    }
+
+    /// [`Inputs::compass`]. A file of a simple kernel has the columns' names in its schema alone.
+    pub(crate) fn compass(&self) -> Option<[usize; 2]> {
+        Inputs {
+            columns: self.schema().ok()?.for_kernels(),
+            sphere: self.structure().inputs.sphere,
+            ..Inputs::default()
+        }
+        .compass()
     }
 
     /// Whether it was fitted to a table.

@@ -197,7 +197,7 @@ impl Posterior {
     /// A note for a map whose gaps are far wider than the distance from a left-out row to the others.
     #[doc(hidden)]
     pub fn gaps_note(&self) -> Option<String> {
-        super::gaps::has_wide_gaps(&self.model.data).then(|| {
+        super::gaps::has_wide_gaps(&self.model.data, self.compass()).then(|| {
             format!(
                 "these scores are of rows right beside known ones, and the map has far wider gaps, where it does worse; to leave out whole tracks, stations or tiles, use {}",
                 Note::Name("group")

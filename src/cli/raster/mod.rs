@@ -50,7 +50,7 @@ impl Layout {
 /// The columns of a model that are a map's x and y: those that the globe or their names say, or else its only two numbers.
 pub fn map_columns(model: &Posterior) -> Result<[usize; 2]> {
     let schema = model.schema()?;
-    if let Some(inputs) = model.structure().inputs.compass() {
+    if let Some(inputs) = model.compass() {
         return Ok(inputs.map(|input| schema.owners()[input]));
     }
     let is_number = |&at: &usize| schema.columns[at].levels().is_none() && !schema.columns[at].is_date();
