@@ -23,12 +23,16 @@ pub fn fold(name: &str) -> String {
 /// 0 for a name of the eastward coordinate and 1 for one of the northward, and whether it is in degrees.
 pub fn bearing(name: &str) -> Option<(usize, bool)> {
     let name = fold(name);
+    // One letter is a bearing only where it is the whole name.
+    if let Some(axis) = ["e", "n"].iter().position(|letter| *letter == name) {
+        return Some((axis, false));
+    }
     // x1 and y2 number some variables, and name no coordinate.
     name.split(|c: char| !c.is_alphanumeric()).find_map(|word| match word {
         "lon" | "long" | "lng" | "longitude" => Some((0, true)),
         "lat" | "latitude" => Some((1, true)),
-        "x" | "east" | "easting" | "xloc" | "xlocation" | "xcoord" => Some((0, false)),
-        "y" | "north" | "northing" | "yloc" | "ylocation" | "ycoord" => Some((1, false)),
+        "x" | "east" | "easting" | "xloc" | "xlocation" | "xcoord" | "rechtswert" => Some((0, false)),
+        "y" | "north" | "northing" | "yloc" | "ylocation" | "ycoord" | "hochwert" => Some((1, false)),
         _ => None,
     })
 }

@@ -56,6 +56,9 @@ class Maps:
 
     def _sides(self, sides: Mapping[str, float] | ArrayLike) -> list[float]:
         names = list(self.input_names_)
+        if not isinstance(sides, Mapping) and np.ndim(sides) == 0:
+            square = self._fitted().describe()[0]["compass"] or range(len(names))
+            return [float(floats(sides)) if at in square else 0.0 for at in range(len(names))]
         if not isinstance(sides, Mapping):
             return [float(side) for side in floats(sides).ravel()]
         if unknown := [name for name in sides if name not in names]:
@@ -78,7 +81,8 @@ class Maps:
     def predict_block(self, X: ArrayLike, sides: Mapping[str, float] | ArrayLike) -> tuple[Floats, Floats]:
         """Block kriging: the mean and the std of the average over a block around each row.
 
-        `sides` has the block's lengths by name, or one for each input, which is zero for one that is held.
+        `sides` has the block's lengths by name, or one for each input, which is zero for one that is held. One number
+        is the side of a square on the map.
         """
         rows = self._queries(X)
         found = rows.spread(self._averages(lambda target: target.block(rows.x, self._sides(sides))))
@@ -104,6 +108,7 @@ class Maps:
         model = self._fitted()
         facts = model.describe()[0]
         known = self._columns or list(self.input_names_)
+        known = [name for name in known if name in grid or name not in facts["optional"]]
         if set(grid) != set(known):
             raise ValueError(f"grid names {list(grid)}, and the model has {known}; give each an axis or a value")
         given = {name: _axis(name, values) for name, values in grid.items()}

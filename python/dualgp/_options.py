@@ -73,7 +73,7 @@ def row_columns(
 
 def labels(group: Any) -> list[str] | None:
     """Each row's group as text. Rows of several columns make one label each."""
-    if isinstance(group, str):
+    if group is not None and np.ndim(group) == 0:
         raise ValueError(f"group is a label for each row; give the column itself, as in group=table[{group!r}]")
     return None if group is None else [str(label) for label in np.asarray(group).tolist()]
 

@@ -159,3 +159,17 @@ def test_a_grid_is_a_data_array_where_there_is_xarray(soil, monkeypatch):
     monkeypatch.setitem(sys.modules, "xarray", None)
     plain = model.predict_grid(grid, exceed=[1])
     assert type(plain) is np.ndarray and (plain == found.values).all()
+
+
+def test_cells_with_no_data_stay_empty(run):
+    values = bands(2)
+    values[1, :4] = 7
+    write("two.tif", values)
+    run(f"fit two.tif --target band_1 --drop-missing {GIVEN} -o model")
+    run("predict model two.tif -o drift.tif")
+    write("untagged.tif", values[:1], nodata=None)
+    run(f"fit untagged.tif --target band_1 --missing 7 {GIVEN} -o model")
+    run("predict model --like untagged.tif --mask -o masked.tif")
+    for name, band in [("drift.tif", 1), ("masked.tif", 0)]:
+        with rasterio.open(name) as raster:
+            assert_array_equal(np.isnan(raster.read(1)), values[band] == 7)

@@ -54,6 +54,7 @@ pub fn table(model: &Posterior) -> Result<Map<String, Value>> {
         "kernel_as_given": if structure.is_simple && !structure.node.has_angle() { model.kernel().name().into() } else { structure.node.to_string() },
         "named": model.input_names().is_some(),
         "columns": model.has_schema().then(|| schema.names()),
+        "optional": Vec::from_iter(schema.columns.iter().filter(|column| column.when_absent.is_some()).map(|column| &column.name)),
         "owners": schema.owners(),
         "missing": schema.missing,
         "unseen": schema.unseen,

@@ -173,9 +173,9 @@ impl Kernel {
         self.with_lengthscale_settings(bounds.into_iter().map(Setting::within).collect(), false)
     }
 
-    /// Turns the leaf's two axes on a map. Its first lengthscale is then along this angle, in degrees from its first column
-    /// towards its second, and its second lengthscale is across that. On the globe the angle is from east towards north,
-    /// and the longitude's lengthscale is the one along it.
+    /// Turns the leaf's two axes on a map. Its first lengthscale is then along this angle, and its second is across that.
+    /// The angle is in degrees from east towards north, or where no names say which those are, from the first column
+    /// towards the second. On the globe the longitude's lengthscale is the one along it.
     pub fn with_angle(self, degrees: f64) -> Self {
         self.with_angle_bounds(degrees..=degrees)
     }

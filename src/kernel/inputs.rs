@@ -175,8 +175,8 @@ impl Inputs {
     pub fn of_trend(&self) -> Result<Vec<usize>> {
         let mut chosen = Vec::new();
         for name in &self.trend_columns {
-            let column =
-                &self.columns[find(&self.names(), name).map_err(|reason| invalid!("in the trend, {reason}"))?];
+            let column = &self.columns[find(&self.names(), name)
+                .map_err(|reason| invalid!("in the trend, {reason}. A trend's columns must be among the inputs"))?];
             require!(
                 column.nature != Nature::Code,
                 "'{name}' has too many levels for a trend; give it a categorical leaf"

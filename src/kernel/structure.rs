@@ -218,6 +218,17 @@ impl Structure {
         self.inputs.of_trend()
     }
 
+    /// For each input that starts a column, whether the kernel or the trend reads that column.
+    pub fn used_inputs(&self) -> Vec<bool> {
+        let inputs = &self.inputs;
+        let has_slopes = matches!(inputs.trend, Some(Trend::Linear | Trend::Quadratic));
+        let sloped = self.sloped().unwrap_or_default().into_iter().filter(|_| has_slopes).map(|k| inputs.owner(k));
+        let read = self.node.leaves().into_iter().flat_map(|leaf| inputs.of(leaf).unwrap_or_default());
+        let mut used = vec![false; inputs.len()];
+        read.chain(sloped).for_each(|column| used[column.places.start] = true);
+        used
+    }
+
     fn add_trend(&mut self) -> Result<()> {
         let Some(trend @ (Trend::Linear | Trend::Quadratic)) = self.inputs.trend else {
             require!(

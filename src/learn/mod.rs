@@ -198,6 +198,10 @@ impl<'a> Learner<'a> {
     fn with(&self, mut parameters: Parameters) -> Self {
         let is_filtered = self.rows.likelihood == Likelihood::Gaussian && has_state_space(&parameters.structure);
         parameters.penalty = Penalty::new(&parameters, self.rows.len(), self.rows.len() > EXACT_ROWS && !is_filtered);
+        // Boxes see changes from day to day and hardly the level, of which the mean of so many rows says far more.
+        if self.is_panel() {
+            (parameters.low[parameters.mean], parameters.high[parameters.mean]) = (0.0, 0.0);
+        }
         Self { parameters, ..self.clone() }
     }
 

@@ -230,7 +230,9 @@ pub(super) fn choose<'a>(
         } else {
             "across gaps as wide as the map's own"
         };
-        context.engine.note(format!("models were compared by how they predict rows {way}"));
+        context.engine.note(format!(
+            "models were compared by how they predict rows {way}. The report's scores are of single rows beside known ones, which are far easier"
+        ));
     }
     let alone = |job: &Job<'a>| best(&Context { seed: job.seed, ..*context }, job.clone(), open);
     let mut chosen: Vec<Candidate<'a>> = jobs.iter().map(alone).collect::<Result<_>>()?;

@@ -6,7 +6,7 @@ use super::Gp;
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
 use crate::error::{Result, require};
-use crate::kernel::{EARTH_RADIUS, Family, Inputs, Setting, Structure, Trend, eastward};
+use crate::kernel::{EARTH_RADIUS, Family, Input, Inputs, Nature, Node, Setting, Structure, eastward};
 use crate::points::Points;
 use crate::table::Schema;
 use crate::text::listed;
@@ -48,6 +48,9 @@ impl Gp {
             inputs.sizes[k] = if size.is_normal() { size } else { 1.0 };
         }
         let mut node = self.kernel.node()?.clone();
+        if self.chooses_kernel() {
+            beside_drift(&mut node, &inputs)?;
+        }
         if x.coordinates.ncols() > 0 {
             eastward(&mut node, &mut inputs, &x.coordinates);
         }
@@ -64,18 +67,23 @@ impl Gp {
     }
 }
 
+/// On a map, a column that the trend was put on is an external drift. The default kernel is then on the other columns.
+fn beside_drift(node: &mut Node, inputs: &Inputs) -> Result<()> {
+    let (Some(coordinates), Node::Leaf(leaf)) = (inputs.compass(), node) else { return Ok(()) };
+    let mut drift = inputs.of_trend()?;
+    drift.retain(|k| !coordinates.contains(k));
+    let is_kept = |column: &&Input| column.nature != Nature::Indicator && !drift.contains(&(column.places.end - 1));
+    if !drift.is_empty() {
+        *leaf = leaf.clone().on(inputs.columns.iter().filter(is_kept).map(|column| &column.name));
+    }
+    Ok(())
+}
+
 /// A note on the columns that neither the kernel nor the trend uses.
-pub(super) fn unused_note(structure: &Structure) -> Result<Option<String>> {
-    let inputs = &structure.inputs;
-    let mut used = vec![false; inputs.len()];
-    for leaf in structure.node.leaves() {
-        inputs.of(leaf)?.iter().for_each(|column| used[column.places.start] = true);
-    }
-    if matches!(inputs.trend, Some(Trend::Linear | Trend::Quadratic)) {
-        structure.sloped()?.into_iter().for_each(|k| used[inputs.owner(k).places.start] = true);
-    }
+pub(super) fn unused_note(structure: &Structure) -> Option<String> {
+    let (inputs, used) = (&structure.inputs, structure.used_inputs());
     let unused = inputs.columns.iter().filter(|column| !used[column.places.start]);
     let names: Vec<String> = unused.map(|column| column.name.clone()).collect();
-    Ok((!names.is_empty())
-        .then(|| format!("the kernel does not use {}; name each in a leaf, or leave it out", listed(&names))))
+    (!names.is_empty())
+        .then(|| format!("the kernel does not use {}; name each in a leaf, or leave it out", listed(&names)))
 }

@@ -182,6 +182,11 @@ impl Gp {
         Self { groups: Some(keys), ..self }
     }
 
+    /// Whether the caller left the kernel at its default, or to a search.
+    pub(super) fn chooses_kernel(&self) -> bool {
+        !self.given.kernel || self.kernel.is_auto()
+    }
+
     /// Whether a target of words may be taken as classes.
     pub(super) fn takes_classes(&self) -> bool {
         !self.given.likelihood || self.target_options.likelihood == Likelihood::Bernoulli

@@ -172,7 +172,7 @@ impl<'a> Job<'a> {
                 crate::text::short(mean_weight)
             ));
         }
-        unused_note(&data.structure)?.into_iter().for_each(|note| engine.note(note));
+        unused_note(&data.structure).into_iter().for_each(|note| engine.note(note));
         Ok(())
     }
 

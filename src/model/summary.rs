@@ -197,6 +197,8 @@ pub(crate) fn in_words(data: &Observations, values: &Hyperparameters) -> String 
 fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>> {
     let schema = model.schema()?;
     let values = model.lengthscales();
+    let structure = model.structure();
+    let turned = structure.parts[0].axes.filter(|_| structure.node.leaves()[0].angle != Angle::Own(Setting::at(0.0)));
     let line = |name: &str, owner: usize, values: &[f64]| {
         let column = &schema.columns[owner];
         let [least, most] = [f64::min, f64::max].map(|pick| short(values.iter().copied().fold(values[0], pick)));
@@ -207,6 +209,8 @@ fn lengthscales(model: &Posterior, whole: bool) -> Result<Vec<(String, String)>>
             None if column.log => " (log scale)".into(),
             _ => String::new(),
         };
+        let axis = turned.and_then(|axes| axes.iter().position(|&at| schema.owners()[at] == owner));
+        let name = axis.map_or(name, |axis| ["along the angle", "across the angle"][axis]);
         (format!("lengthscale {name}"), if least == most { least } else { format!("{least} to {most}") } + &unit)
     };
     if whole || values.is_empty() {

@@ -163,7 +163,7 @@ impl Posterior {
         (observed, count): (bool, usize),
     ) -> Result<Encoded> {
         let schema = self.schema()?;
-        let schema = if observed { Schema { unseen: Unseen::Error, ..(*schema).clone() }.into() } else { schema };
+        let schema = if observed { schema.of_observations().into() } else { schema };
         let classes = self.class_names().filter(|classes| {
             targets.is_some_and(|table| table.names.len() == 1) && classes.target_names().len() == count
         });
@@ -244,6 +244,11 @@ impl Posterior {
                 schema.inputs() == self.inputs() && (!self.has_schema() || schema.coding() == self.model.data.coding);
             suits.then(|| {
                 schema.adapt(&self.scales(), &self.model.conditioned.embedding.centre);
+                let used = self.structure().used_inputs();
+                for (inputs, column) in schema.places().into_iter().zip(&mut schema.columns) {
+                    let is_idle = column.levels().is_some() && !used[inputs.start];
+                    column.when_absent = is_idle.then_some(0.0);
+                }
                 Arc::new(schema)
             })
         };

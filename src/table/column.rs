@@ -31,6 +31,9 @@ pub struct Column {
     /// The median of a fitted model's column, for a missing number where training had none.
     #[serde(skip)]
     pub median: Option<f64>,
+    /// The code that a fitted model takes where a query has no such column, if it can do without.
+    #[serde(skip)]
+    pub when_absent: Option<f64>,
     /// The few words among its numbers in training, in order. They are missing values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<String>,
@@ -41,7 +44,8 @@ pub struct Column {
 
 impl Column {
     pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, log: false, fill: None, median: None, unreadable: Vec::new(), has_offsets: false }
+        let (fill, median, when_absent) = (None, None, None);
+        Self { name, kind, log: false, fill, median, when_absent, unreadable: Vec::new(), has_offsets: false }
     }
 
     /// This training column under the user's `categorical` and `log` options.

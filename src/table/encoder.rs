@@ -10,7 +10,7 @@ use ndarray::Array2;
 use super::cell::is_name;
 use super::clocks::Clock;
 use super::levels::MISSING;
-use super::{Cell, Classes, Column, Kind, Schema, Unseen};
+use super::{ABSENT, Cell, Classes, Column, Kind, Schema, Unseen};
 use crate::columnwise::median;
 use crate::error::{Error, Result, require};
 use crate::likelihood::TargetOptions;
@@ -37,6 +37,8 @@ pub struct Encoder {
     lacking: Vec<usize>,
     unseen: Vec<usize>,
     clocks: Vec<Clock>,
+    /// The code of each column that the table does not have.
+    absent: Vec<Option<f64>>,
     pub dropped: usize,
 }
 
@@ -54,6 +56,7 @@ impl Encoder {
             lacking: vec![0; schema.columns.len()],
             unseen: vec![0; schema.columns.len()],
             clocks: vec![Clock::default(); schema.columns.len()],
+            absent: vec![None; schema.columns.len()],
             dropped: 0,
             schema,
         }
@@ -66,6 +69,12 @@ impl Encoder {
     pub fn with_schema(self, schema: Schema) -> Self {
         let Self { training, domain, classes, .. } = self;
         Self { training, domain, classes, ..Self::new(Arc::new(schema), self.drop_missing) }
+    }
+
+    /// `positions` are the places of its columns in the table.
+    pub fn with_positions(self, positions: &[usize]) -> Self {
+        let each = self.schema.columns.iter().zip(positions);
+        Self { absent: each.map(|(column, &at)| column.when_absent.filter(|_| at == ABSENT)).collect(), ..self }
     }
 
     pub fn with_domain(self, domain: TargetOptions) -> Self {
@@ -153,6 +162,10 @@ impl Encoder {
     ) -> Result<Option<&[f64]>, Vec<(usize, String)>> {
         let mut faults = Vec::new();
         for (at, column) in self.schema.columns.iter().enumerate() {
+            if let Some(code) = self.absent[at] {
+                self.codes[at] = code;
+                continue;
+            }
             let found = cell(at);
             // Nearly every cell is a plain number.
             if matches!(column.kind, Kind::Number) && self.is_plain(at) {
@@ -180,6 +193,9 @@ impl Encoder {
             }
         }
         for at in (0..self.codes.len()).filter(|_| wanted) {
+            if self.absent[at].is_some() {
+                continue;
+            }
             if self.codes[at] == NEW {
                 match self.admit(at, cell(at)) {
                     Ok(code) => self.codes[at] = code,
@@ -282,7 +298,8 @@ impl Encoder {
         let names =
             self.names_where(&self.lacking, |column| !self.training && !self.drop_missing && !column.knows_missing())?;
         Some(format!(
-            "cells are missing in {names}, and training had none there. Such a number was taken as the median, which the stds do not allow for, and such a level as a new one"
+            "cells are missing in {names}, and training had none there. Such a number was taken as the median, which the stds do not allow for, and such a level as a new one. {} gives those rows no result",
+            Note::Switch("drop_missing")
         ))
     }
 

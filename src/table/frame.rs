@@ -300,8 +300,8 @@ impl<'a> Table<'a> {
             );
             return Ok((encoder, (0..count).collect()));
         }
-        match names::find_all(&self.names, &schema.names()) {
-            Ok(positions) => Ok((encoder, positions)),
+        match schema.places_among(&self.names) {
+            Ok(positions) => Ok((encoder.with_positions(&positions), positions)),
             Err(reason) => {
                 let encoded = schema.encoded();
                 let positions =
@@ -314,13 +314,12 @@ impl<'a> Table<'a> {
     /// Encodes the complete rows as model inputs, together with their `targets`.
     pub(crate) fn encode(&self, encoder: Encoder, targets: Option<&Table<'_>>) -> Result<Encoded> {
         let (mut encoder, positions) = self.locate(encoder)?;
-        let columns: Vec<&Values<'_>> = positions.iter().map(|&at| &self.columns[at]).collect();
         let targets: Vec<_> = targets.iter().flat_map(|table| table.names.iter().zip(&table.columns)).collect();
-        let lengths = positions.iter().map(|&at| (&self.names[at], self.columns[at].len()));
+        let lengths = positions.iter().filter_map(|&at| Some((self.names.get(at)?, self.columns[at].len())));
         let count = common_length(lengths.chain(targets.iter().map(|&(name, values)| (name, values.len()))))?;
         let fault = |row: usize, name: &str, reason: String| invalid!("{}, column '{name}': {reason}", self.place(row));
         let mut codes = Vec::new();
-        grow(&mut codes, count * columns.len(), "the table")?;
+        grow(&mut codes, count * positions.len(), "the table")?;
         let mut y = Vec::new();
         let mut measured = Vec::new();
         let mut complete = Vec::with_capacity(count);
@@ -333,7 +332,8 @@ impl<'a> Table<'a> {
                     Err(reason) => faults.add(name, || fault(row, name, reason))?,
                 }
             }
-            match encoder.row(|k| columns[k].cell(row), targets.is_empty() || measured.iter().any(Option::is_some)) {
+            let is_wanted = targets.is_empty() || measured.iter().any(Option::is_some);
+            match encoder.row(|k| self.cell(row, positions[k]), is_wanted) {
                 Ok(found) => {
                     codes.extend_from_slice(found.unwrap_or_default());
                     y.extend(measured.iter().filter(|_| found.is_some()).map(|value| value.unwrap_or(f64::NAN)));

@@ -25,7 +25,7 @@ pub(crate) use faults::Faults;
 pub(crate) use frame::ReadOptions;
 pub use frame::{Encoded, Table};
 pub(crate) use remarks::remarks;
-pub(crate) use schema::Schema;
 pub use schema::Unseen;
+pub(crate) use schema::{ABSENT, Schema};
 pub(crate) use survey::Survey;
 pub(crate) use targets::Classes;

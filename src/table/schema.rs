@@ -16,6 +16,9 @@ use crate::kernel::{Input, Nature};
 use crate::points::Coding;
 use crate::{limits, names};
 
+/// The place of a column that a table does not have.
+pub const ABSENT: usize = usize::MAX;
+
 named! {
     /// What a level that training did not have means in a later table.
     ///
@@ -120,6 +123,23 @@ impl Schema {
 
     pub fn names(&self) -> Vec<&str> {
         self.columns.iter().map(|column| &*column.name).collect()
+    }
+
+    /// The place of each column among these names. One that a query may omit, and does, is at [`ABSENT`].
+    pub fn places_among(&self, names: &[String]) -> Result<Vec<usize>, String> {
+        names::find_all(names, &self.names()).or_else(|_| {
+            let is_absent = |column: &Column| {
+                column.when_absent.is_some() && names.iter().all(|name| names::fold(name) != names::fold(&column.name))
+            };
+            let place = |column: &Column| if is_absent(column) { Ok(ABSENT) } else { names::find(names, &column.name) };
+            self.columns.iter().map(place).collect()
+        })
+    }
+
+    /// The schema of new observations, which must have every column.
+    pub fn of_observations(&self) -> Self {
+        let columns = self.columns.iter().map(|column| Column { when_absent: None, ..column.clone() }).collect();
+        Self { columns, unseen: Unseen::Error, ..self.clone() }
     }
 
     /// The columns in the order of their inputs.

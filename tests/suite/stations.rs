@@ -99,3 +99,20 @@ fn what_it_cannot_serve_is_named() {
         assert!(error.to_string().contains("grid of sites by times"), "{error}");
     }
 }
+
+#[test]
+fn a_yearly_cycle_and_the_level_carry_into_the_future() {
+    let (x, weather) = weather(8, 730);
+    let season = |day: f64| 11.0 + 9.0 * (std::f64::consts::TAU * day / 365.25).sin();
+    let table = |x: &Array2<f64>| {
+        let [east, north, day] = [0, 1, 2].map(|k| x.column(k).to_owned());
+        dualgp::Table::new().with_numbers("x", east).with_numbers("y", north).with_dates("day", day)
+    };
+    let y = 0.3 * weather + x.column(2).mapv(season);
+    let model = Gp::default().with_auto(true).with_samples(0).fit_table(&table(&x).with_numbers("t", y), "t").unwrap();
+    let days = [821.0, 1004.0];
+    let queries = Array2::from(days.map(|day| [x[(0, 0)], x[(0, 1)], day]).to_vec());
+    let means = model.predict_mean(&model.encode(&table(&queries)).unwrap()).unwrap();
+    means.iter().zip(days).for_each(|(&mean, day)| assert_near(mean, season(day), 2.0, "the season"));
+    assert_near(model.prior_mean(), 11.0, 1.0, "the level");
+}

@@ -21,7 +21,7 @@ pub struct AverageArgs {
     /// Write one row for each value of this query column, with the mean and latent_std of its rows' average
     #[arg(long, value_name = "COLUMN", conflicts_with = "keep")]
     average_by: Option<String>,
-    /// Average over each cell of a grid or a raster, or with a side, over a square around each point of a map
+    /// Average over each cell of a grid or a raster, or with a side, over a square around each point of a map. The side is in the coordinates' unit, which on the globe is degrees
     #[arg(long, value_name = "SIDE", num_args = 0..=1, require_equals = true)]
     block: Option<Option<f64>>,
 }
@@ -106,7 +106,14 @@ impl AverageArgs {
             (Some(side), _) if !(side > 0.0 && side.is_finite()) => {
                 refuse!("a block's side is {side}; give a positive length")
             }
-            (Some(side), _) => map_columns(model)?.map(|at| (at, side)).into(),
+            (Some(side), _) => {
+                let (columns, places) = (map_columns(model)?, model.schema()?.places());
+                if columns.iter().map(|&at| model.range_of(places[at].start)).all(|[low, high]| side > high - low) {
+                    let unit = if model.sphere().is_some() { "degrees" } else { "the coordinates' unit" };
+                    console::warn(&format!("a block of side {side} is wider than all the data; its side is in {unit}"));
+                }
+                columns.map(|at| (at, side)).into()
+            }
             (None, Some(sides)) => Vec::from_iter(rows.varied.iter().copied().zip(sides.iter().copied())),
             (None, None) => refuse!(
                 "these queries are no cells of an upright grid; give the side of a square block, as in --block=40"

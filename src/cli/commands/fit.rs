@@ -203,6 +203,18 @@ impl PriorArgs {
     /// The longitude and the latitude: those that are given, or that a CRS in degrees implies.
     fn sphere(&self, schema: &Schema) -> Result<Option<[String; 2]>> {
         let given = self.sphere.clone().try_into().ok();
+        let named =
+            |axis| schema.names().into_iter().find(|name| names::bearing(name).is_some_and(|found| found.0 == axis));
+        let in_degrees = |axis| named(axis).filter(|name| names::bearing(name) == Some((axis, true)));
+        match (&schema.crs, [0, 1].map(in_degrees)) {
+            (None, [Some(east), Some(north)]) if given.is_none() => console::note(&format!(
+                "'{east}' and '{north}' are taken as plain numbers; for distances on the globe, use --sphere {east},{north}"
+            )),
+            (Some(crs), [Some(east), Some(north)]) if !crs.is_degrees() => console::warn(&format!(
+                "{crs} is a projection, and '{east}' and '{north}' sound like degrees, which are never converted; for degrees, give --crs EPSG:4326"
+            )),
+            _ => {}
+        }
         let Some(crs) = &schema.crs else { return Ok(given) };
         if given.is_some() && !crs.is_degrees() {
             refuse!("{crs} is a projection, so its coordinates are no degrees; omit --sphere");
@@ -210,8 +222,6 @@ impl PriorArgs {
         if given.is_some() || !crs.is_degrees() {
             return Ok(given);
         }
-        let named =
-            |axis| schema.names().into_iter().find(|name| names::bearing(name).is_some_and(|found| found.0 == axis));
         match [named(0), named(1)] {
             [Some(longitude), Some(latitude)] => {
                 console::note(&format!(

@@ -7,7 +7,7 @@ use crate::cli::maybe;
 use crate::error::refuse;
 use crate::solver::Options as SolverOptions;
 use crate::table::Schema;
-use crate::{Result, Unseen, Update};
+use crate::{Result, Update};
 
 use super::saving::SavingArgs;
 use crate::cli::input::{Observations, ReadArgs, TargetArgs};
@@ -39,10 +39,7 @@ impl Args {
         let models = self.model.load()?;
         let model = &models.targets()[0];
         let schema = model.schema()?;
-        // The model has no input for a new level.
-        let mut read = self.read.clone();
-        read.unseen = Some(Unseen::Error);
-        let data = Observations::of_model(&self.new_rows, &self.targets, &read, &models)?;
+        let data = Observations::for_update(&self.new_rows, &self.targets, &self.read, &models)?;
         if data.noise.is_none() && model.noise_variances().is_some() {
             let usual = schema.noise.as_ref().map_or(String::new(), |name| format!("add the column '{name}', or "));
             refuse!(

@@ -56,6 +56,8 @@ pub struct Gridded {
 struct Grid {
     schema: Arc<Schema>,
     places: Places,
+    /// The values that the user has declared to mean no data.
+    missing: Vec<Cell<'static>>,
     /// A code for each column.
     codes: Vec<f64>,
     rows: std::ops::Range<usize>,
@@ -178,13 +180,18 @@ impl GridArgs {
         let codes = settings::held(model, &schema, &given);
         let typical =
             (0..codes.len()).filter(|at| !varied.contains(at) && given.iter().all(|setting| setting.0 != *at));
-        let typical = settings::describe(&schema, &codes, typical);
+        let typical =
+            settings::describe(&schema, &codes, typical.filter(|&at| schema.columns[at].when_absent.is_none()));
         if !typical.is_empty() {
-            console::note(&format!("the grid is at {}; --at sets other values", crate::text::label(&typical, 300)));
+            console::note(&format!(
+                "the grid is at {}; --at sets other values{}",
+                crate::text::label(&typical, 300),
+                if self.like.is_some() { ", and a raster as the query gives its bands" } else { "" }
+            ));
         }
         let types = schema.columns.iter().map(Type::of).collect();
         let names = schema.names().into_iter().map(String::from).collect();
-        let grid = Grid { schema: schema.clone(), places, codes, rows: 0..rows };
+        let grid = Grid { schema: schema.clone(), places, missing: schema.missing_values(), codes, rows: 0..rows };
         let name = self.like.as_ref().map_or("the grid".into(), |path| path.display().to_string());
         let source = Source { name, types, layout, ..Source::new(names, None, grid) };
         // A point of a grid is never a code for a missing value.
@@ -206,7 +213,10 @@ impl Grid {
                     }
                 }
                 Places::Cells(layout, [x, y], mask) => {
-                    if mask.as_mut().map(|mask| mask.cell(row)).transpose()? == Some(None) {
+                    let is_empty = |&value: &f64| value.is_nan() || self.missing.contains(&Cell::Number(value));
+                    if let Some(mask) = mask
+                        && mask.cell(row)?.is_none_or(|bands| bands.iter().all(is_empty))
+                    {
                         continue;
                     }
                     [self.codes[*x], self.codes[*y]] = layout.centre(row);

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::{Source, Type, Use, fps};
 use crate::Result;
 use crate::error::refuse;
-use crate::names::find_all;
-use crate::table::Schema;
+use crate::table::{ABSENT, Schema};
 use crate::text::listed;
 
 impl Source {
@@ -39,7 +38,7 @@ impl Source {
             self.names.extend(names());
             return Ok((count..self.names.len()).collect());
         }
-        find_all(&self.names, &schema.names()).or_else(|_| names().map(|name| self.column(&name)).collect())
+        schema.places_among(&self.names).or_else(|_| names().map(|name| self.column(&name)).collect())
     }
 
     /// Tells the reader that the schema's columns are at `positions`, and that `others` are numbers too.
@@ -53,7 +52,8 @@ impl Source {
         let levels = self.hex.iter().map(|hex| hex.at).collect();
         let keeps_ticks = !schema.has_days && !schema.header.is_empty();
         let mut wanted = Use { numbers: others.to_vec(), levels, streamed, keeps_ticks };
-        for (column, &at) in schema.columns.iter().zip(positions).filter(|_| self.hex.is_none()) {
+        for (column, &at) in schema.columns.iter().zip(positions).filter(|&(_, &at)| self.hex.is_none() && at != ABSENT)
+        {
             if column.is_date() && matches!(self.types.get(at), Some(Type::Number | Type::Whole)) {
                 refuse!(
                     "{}: '{}' holds numbers, and the model has dates there; save it as dates",

@@ -352,8 +352,9 @@ impl Source {
         let number =
             name.trim().parse::<usize>().ok().filter(|number| !self.named && (1..=self.names.len()).contains(number));
         let hint = if self.named { "" } else { ". The file has no header; if its first row is one, pass --header" };
+        let described = |reason| find(&self.descriptions, name).map(|band| 2 + band).map_err(|_| reason);
         number
-            .map_or_else(|| find(&self.names, name), |number| Ok(number - 1))
+            .map_or_else(|| find(&self.names, name).or_else(described), |number| Ok(number - 1))
             .map_err(|reason| self.error(&(reason + hint)))
     }
 

@@ -238,10 +238,24 @@ impl Observations {
         Self::read(source, encoder, &positions, targets, Some(expected.takes_classes))
     }
 
-    /// Reads rows of a model's inputs and target.
+    /// Reads rows of a model's inputs and target, to be scored.
     pub fn of_model(path: &Path, args: &TargetArgs, options: &ReadArgs, models: &Posteriors) -> Result<Self> {
+        Self::under(options.schema(&models.targets()[0])?, path, args, options, models)
+    }
+
+    /// Reads rows that a model is to take in. It has no input for a new level.
+    pub fn for_update(path: &Path, args: &TargetArgs, options: &ReadArgs, models: &Posteriors) -> Result<Self> {
+        Self::under(options.schema(&models.targets()[0])?.of_observations().into(), path, args, options, models)
+    }
+
+    fn under(
+        mut schema: Arc<Schema>,
+        path: &Path,
+        args: &TargetArgs,
+        options: &ReadArgs,
+        models: &Posteriors,
+    ) -> Result<Self> {
         let model = &models.targets()[0];
-        let mut schema = options.schema(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
         source.align_raster(model)?;
         let positions = source.locate(&mut schema)?;
@@ -259,6 +273,7 @@ impl Observations {
         let is_alike = models.targets().iter().all(|target| target.domain() == model.domain());
         let domain = if is_alike { model.domain() } else { TargetOptions::default() };
         let encoder = Encoder::new(schema, options.drop_missing).with_domain(domain).with_classes(classes);
+        let encoder = encoder.with_positions(&positions);
         Self::read(source, encoder, &positions, targets, None)
     }
 

@@ -37,7 +37,9 @@ impl Queries {
         let schema = options.schema(model)?;
         let mut source = Source::open(path, options, &schema.names())?;
         source.align_raster(model)?;
-        Self::new(source, schema, options.drop_missing)
+        // A cell of a raster that lacks one band has no data in the map.
+        let drop_missing = options.drop_missing || source.layout.is_some();
+        Self::new(source, schema, drop_missing)
     }
 
     pub(super) fn new(mut source: Source, mut schema: Arc<Schema>, drop_missing: bool) -> Result<Self> {
@@ -45,7 +47,7 @@ impl Queries {
         let exposure_at =
             schema.exposure.as_deref().filter(|_| source.width.is_none()).and_then(|name| source.column(name).ok());
         source.prepare(&schema, &positions, exposure_at.as_slice(), true)?;
-        let encoder = Encoder::new(schema, drop_missing);
+        let encoder = Encoder::new(schema, drop_missing).with_positions(&positions);
         let mut queries =
             Self { positions, exposure_at, source, encoder, missing: 0, blanks: 0, ahead: None, passed_over: 0 };
         queries.advance().map(|()| queries)

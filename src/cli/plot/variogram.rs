@@ -19,6 +19,9 @@ use crate::{Likelihood, Posterior, Result};
 /// The most pairs in a picture. Its bins reach a third of the data's diagonal, as gstat's do.
 const PAIRS: usize = 4_000_000;
 const BINS: usize = 15;
+/// The nearest bin is halved up to this often, so that the nugget can be judged, as long as each part keeps this many pairs.
+const HALVINGS: usize = 5;
+const LEAST_PAIRS: f64 = 100.0;
 const DIRECTIONS: [&str; 4] = ["0°, east", "45°", "90°, north", "135°"];
 
 /// Sums over the pairs at about one distance.
@@ -32,7 +35,7 @@ struct Bin {
 
 /// The bins of all pairs, and then those of each direction.
 struct Variogram {
-    bins: [[Bin; BINS]; 5],
+    bins: [[Bin; HALVINGS + BINS]; 5],
     nugget: f64,
 }
 
@@ -88,13 +91,25 @@ impl Variogram {
                     continue;
                 }
                 let expected = 0.5 * (own[i] + own[j]) - variance * covariance.pair(&points, i, &points, j).0;
-                let at = ((distance / reach * BINS as f64).ceil() as usize).clamp(1, BINS) - 1;
+                let steps = distance / reach * BINS as f64;
+                let halved = (-steps.log2()).clamp(0.0, HALVINGS as f64) as usize;
+                let at = HALVINGS - halved + (steps.ceil() as usize).clamp(1, BINS) - 1;
                 for kind in [0, 1 + (direction / 45.0).round().rem_euclid(4.0) as usize] {
                     let bin = &mut found.bins[kind][at];
                     bin.pairs += 1.0;
                     bin.distance += distance;
                     bin.data += 0.5 * (values[i] - values[j]).powi(2);
                     bin.model += expected;
+                }
+            }
+        }
+        for bins in &mut found.bins {
+            for at in 0..HALVINGS {
+                if bins[at].pairs < LEAST_PAIRS {
+                    let Bin { pairs, distance, data, model } = std::mem::take(&mut bins[at]);
+                    let next = &mut bins[at + 1];
+                    (next.pairs, next.distance) = (next.pairs + pairs, next.distance + distance);
+                    (next.data, next.model) = (next.data + data, next.model + model);
                 }
             }
         }

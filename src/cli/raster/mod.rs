@@ -55,7 +55,16 @@ pub fn map_columns(model: &Posterior) -> Result<[usize; 2]> {
     }
     let is_number = |&at: &usize| schema.columns[at].levels().is_none() && !schema.columns[at].is_date();
     match Vec::from_iter((0..schema.columns.len()).filter(is_number))[..] {
-        [x, y] => Ok([x, y]),
+        [x, y] => {
+            let [east, north] = [x, y].map(|at| &schema.columns[at].name);
+            static SAID: std::sync::Once = std::sync::Once::new();
+            SAID.call_once(|| {
+                crate::cli::console::note(&format!(
+                    "'{east}' is taken as east and '{north}' as north, by their order; to change that, name them x and y"
+                ));
+            });
+            Ok([x, y])
+        }
         _ => refuse!(
             "no two of the model's inputs are known to be a map's coordinates; name them x and y, or lon and lat, and fit again"
         ),
@@ -68,7 +77,7 @@ pub fn common_crs<const N: usize>(all: [(Option<&Crs>, &str); N]) -> Result<Opti
     for (at, (crs, origin)) in known.iter().enumerate() {
         if let Some((other, of_other)) = known[..at].iter().find(|other| other.0.differs_from(crs)) {
             refuse!(
-                "{of_other} is in {other} and {origin} in {crs}, and coordinates are never converted; reproject one, as gdalwarp does"
+                "{of_other} is in {other} and {origin} in {crs}. They differ, and coordinates are never converted; reproject one, as gdalwarp does"
             );
         }
     }

@@ -88,7 +88,7 @@ impl Structure {
     fn add_turned(&mut self, leaf: &Leaf, columns: &[&Input]) -> Result<[usize; 2]> {
         let pair = turned_inputs(leaf, columns, &self.inputs)?;
         let angle = self.hyperparameters.len() + columns.iter().map(|column| column.places.len()).sum::<usize>();
-        let features = self.rotation_of(leaf, pair, angle)?;
+        let features = self.rotation_of(leaf, self.eastward_first(pair), angle)?;
         let last = features.end - 1;
         let mut axes = [0; 2];
         for column in columns {
@@ -102,6 +102,11 @@ impl Structure {
             self.coordinates.extend(read.map(|feature| (feature, Scale::Learned(axes[axis]))));
         }
         Ok(axes)
+    }
+
+    /// These inputs, the other way round if their names say that they are north and east.
+    fn eastward_first(&self, [first, second]: [usize; 2]) -> [usize; 2] {
+        self.inputs.compass().filter(|both| *both == [second, first]).unwrap_or([first, second])
     }
 
     /// The features of a leaf's rotation. Leaves with one angle read the same ones, so that the tree can serve their sum.

@@ -16,6 +16,8 @@ pub(super) const GROUPS: usize = 512;
 /// With fewer rows or times, a grid is more likely an experiment's design, and any kernel is quick.
 const LEAST_ROWS: usize = 2048;
 const LEAST_TIMES: usize = 30;
+/// A cycle of the calendar with this share of the targets' variance is always in the kernel.
+const STRONG_SEASON: f64 = 0.1;
 
 /// The kernel that a search starts from, if the rows are stations by days. A station is two or three numbers. Any category
 /// must only name it.
@@ -91,6 +93,18 @@ impl Searcher<'_> {
 
     pub(super) fn try_products(&mut self, seasons: impl Iterator<Item = (usize, Cycle)>) -> Result<()> {
         self.try_smoothness(0.1)?;
+        let inputs = self.data.structure.inputs.clone();
+        let time = inputs.of(&self.first_product()[1])?[0].places.start;
+        // Boxes span some days, and there a year's cycle looks like any slow drift. So the periodogram decides on a strong one.
+        let strong = STRONG_SEASON * self.data.latent_moments().std.powi(2);
+        let cycles = seasons.filter(|season| season.0 == time).take(2).map(|season| season.1);
+        let (certain, doubtful): (Vec<_>, Vec<_>) =
+            cycles.partition(|cycle| cycle.is_calendar && cycle.variance > strong);
+        for cycle in certain {
+            if let Some(found) = self.fit(self.with_season(cycle), 0.15)? {
+                (self.best, self.changes) = (found, self.changes + 1);
+            }
+        }
         // A level that never changes is a product with an endless memory. Boxes could take a slow one for it, if it came first.
         for (memory, fraction) in [(30.0, 0.2), (1000.0, 0.3)] {
             if !self.offer([self.with_product([0.1, memory], 0.1)], fraction)? {
@@ -98,9 +112,7 @@ impl Searcher<'_> {
             }
         }
         self.offer([self.with_product([1.0, 10.0], 0.3)], 0.4)?;
-        let inputs = self.data.structure.inputs.clone();
-        let time = inputs.of(&self.first_product()[1])?[0].places.start;
-        for (_, cycle) in seasons.filter(|season| season.0 == time).take(2) {
+        for cycle in doubtful {
             self.offer([self.with_season(cycle)], 0.5)?;
         }
         self.try_directions(0.8)

@@ -78,3 +78,18 @@ fn pictures_judge_a_map() {
         assert!(texts.iter().all(|text| found.contains(text)), "{options}");
     }
 }
+
+#[test]
+fn the_order_of_east_and_north_changes_nothing_and_an_idle_category_may_be_omitted() {
+    let desk = fitted();
+    desk.write("query.csv", "x,y\n0.2,0.7\n0.9,0.4\n");
+    let means = ["x,y", "y,x"].map(|order| {
+        let kernel = format!("matern32({order},lengthscale=[0.9,0.2],angle=20)");
+        desk.ok(&format!("fit soil.csv --target zinc --features {order},track --kernel {kernel} -o turned"));
+        column(&desk.ok("predict turned query.csv"), "mean")
+    });
+    assert_near(means[0][1], means[1][1], 1e-6, "a mean");
+    desk.write("more.csv", "x,y,zinc\n0.2,0.7,3\n");
+    desk.ok("evaluate turned more.csv");
+    desk.fails("update turned more.csv -o other", 2, &["'track'"]);
+}
