@@ -74,7 +74,7 @@ struct Proposal {
     scales: Vec<Leaf>,
     /// The leaves in space and in time of each product.
     products: Vec<[Leaf; 2]>,
-    /// The envelope and the periodic leaf of each, and whether the period is the calendar's.
+    /// The envelope and the periodic leaf of each, and whether the period is known, as the calendar's are.
     seasons: Vec<([Leaf; 2], bool)>,
     walk: Option<Leaf>,
     axes: Axes,
@@ -84,11 +84,11 @@ struct Proposal {
 }
 
 impl Proposal {
-    /// The kernel expression: with every value fixed if `valued`, and otherwise with only calendar periods fixed.
+    /// The kernel expression: with every value fixed if `valued`, and otherwise with only known periods fixed.
     fn node(&self, valued: bool) -> Node {
         let leaf = |original: &Leaf| if valued { original.clone() } else { original.bare() };
-        let season = |([envelope, periodic], is_calendar): &([Leaf; 2], bool)| {
-            let period = if *is_calendar || valued { periodic.period.clone() } else { Setting::Free };
+        let season = |([envelope, periodic], is_known): &([Leaf; 2], bool)| {
+            let period = if *is_known || valued { periodic.period.clone() } else { Setting::Free };
             Node::Leaf(leaf(envelope)).times(Node::Leaf(Leaf { period, ..leaf(periodic) }))
         };
         let scales = self.scales.iter().map(|scale| Node::Leaf(leaf(scale)));

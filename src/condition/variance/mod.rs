@@ -100,6 +100,32 @@ impl<'a> Sampled<'a> {
 
     /// Each query's variance, and the RMS relative error of their roots.
     fn estimate(&self, method: &Method) -> Result<(Array1<f64>, f64)> {
+        let (variances, squared_errors) = self.each(method)?;
+        Ok((variances, method.error(&squared_errors)))
+    }
+
+    /// [`Self::estimate`], where a query for which a few pooled rows are enough is spared the method's many. On a raster
+    /// that holds for every cell that has a value.
+    fn estimate_thriftily(&self, method: &Method) -> Result<(Array1<f64>, f64)> {
+        let pooled = match method {
+            Method::Pooled(pooled, width) if *width > WIDTHS[0] => pooled,
+            _ => return self.estimate(method),
+        };
+        let (mut variances, mut squared_errors) = self.each(&Method::Pooled(pooled.clone(), WIDTHS[0] / 2))?;
+        let hard =
+            Vec::from_iter((0..variances.len() as u32).filter(|&i| squared_errors[i as usize] > POOLING_ERROR.powi(2)));
+        let queries = &self.queries.select(&hard);
+        let [parts, prior, trend_factor] =
+            [&self.parts, &self.prior, &self.trend_factor].map(|all| select_rows(all, &hard));
+        let (found, errors) = Sampled { queries, parts, prior, trend_factor, ..*self }.each(method)?;
+        for (at, &i) in hard.iter().enumerate() {
+            (variances[i as usize], squared_errors[i as usize]) = (found[at], errors[at]);
+        }
+        Ok((variances, method.error(&squared_errors)))
+    }
+
+    /// Each query's variance, and the squared relative error of its root.
+    fn each(&self, method: &Method) -> Result<(Array1<f64>, Vec<f64>)> {
         let Self { context, model, queries, .. } = *self;
         // The low-rank variance is not exactly that of its own samples, and errs by a part of √s.
         let (Approximation { variances, updates }, bias) = match method {
@@ -109,7 +135,7 @@ impl<'a> Sampled<'a> {
             Method::Dense => {
                 let system = &model.functions.system;
                 let factor = context.factor(system, Stage::Evaluating, true)?;
-                return Ok((exact::from_factor(&factor, context.matrix(system), queries), 0.0));
+                return Ok((exact::from_factor(&factor, context.matrix(system), queries), vec![0.0; queries.len()]));
             }
         };
         let columns = model.functions.columns();
@@ -125,17 +151,24 @@ impl<'a> Sampled<'a> {
         });
         let lacking = LEAST_SAMPLES.saturating_sub(columns.draws) as f64;
         let share = |sample_squares: f64, rest: f64| if rest > 0.0 { rest / (sample_squares + rest) } else { 0.0 };
-        let mut squared_error = 0.0;
+        let mut squared_errors = Vec::with_capacity(queries.len());
         let estimates =
             Zip::from(&variances).and(&squares).and(&rest).map_collect(|&variance, &sample_squares, &rest| {
                 let plain = share(sample_squares, rest);
                 let padded = share(sample_squares + lacking * variance, rest);
                 let padding = 0.5 * (plain - padded) / (1.0 - 0.5 * (plain + padded)).max(1e-3);
-                squared_error += plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding;
+                squared_errors.push(plain * plain / columns.draws as f64 + bias * bias * plain + padding * padding);
                 variance * (1.0 - padded)
             });
-        let unseen = if let Method::Pooled(..) = method { POOLING_ERROR } else { 0.0 };
-        Ok((estimates, (squared_error / queries.len() as f64).sqrt().hypot(unseen)))
+        Ok((estimates, squared_errors))
+    }
+}
+
+impl Method {
+    /// The RMS of these errors, with what the samples cannot show.
+    fn error(&self, squared_errors: &[f64]) -> f64 {
+        let unseen = if let Self::Pooled(..) = self { POOLING_ERROR } else { 0.0 };
+        (squared_errors.iter().sum::<f64>() / squared_errors.len() as f64).sqrt().hypot(unseen)
     }
 }
 
@@ -217,7 +250,7 @@ impl Variance {
     ) -> Result<(Array2<f64>, Array1<f64>, f64)> {
         let (method, error) = self.chosen(context, model)?;
         let sampled = Sampled::new(context, model, queries)?;
-        let (variances, measured_error) = sampled.estimate(method)?;
+        let (variances, measured_error) = sampled.estimate_thriftily(method)?;
         let error = if queries.len() >= ENOUGH_QUERIES { measured_error } else { *error };
         Ok((
             model.functions.columns().outputs_of(&sampled.parts).to_owned(),

@@ -16,7 +16,7 @@ pub(super) const GROUPS: usize = 512;
 /// With fewer rows or times, a grid is more likely an experiment's design, and any kernel is quick.
 const LEAST_ROWS: usize = 2048;
 const LEAST_TIMES: usize = 30;
-/// A cycle of the calendar with this share of the targets' variance is always in the kernel.
+/// A clear cycle with this share of the targets' variance is always in the kernel.
 const STRONG_SEASON: f64 = 0.1;
 
 /// The kernel that a search starts from, if the rows are stations by days. A station is two or three numbers. Any category
@@ -85,9 +85,7 @@ impl Searcher<'_> {
             ..Leaf::new(Family::Periodic)
         };
         let mut proposal = self.best.proposal.clone();
-        proposal
-            .seasons
-            .push(([Leaf { variance, ..stretched(space, Profile::Matern32, 2.0, 1.0) }, periodic], cycle.is_calendar));
+        proposal.seasons.push(([Leaf { variance, ..stretched(space, Profile::Matern32, 2.0, 1.0) }, periodic], true));
         proposal
     }
 
@@ -95,11 +93,11 @@ impl Searcher<'_> {
         self.try_smoothness(0.1)?;
         let inputs = self.data.structure.inputs.clone();
         let time = inputs.of(&self.first_product()[1])?[0].places.start;
-        // Boxes span some days, and there a year's cycle looks like any slow drift. So the periodogram decides on a strong one.
+        // Boxes span some days, and there a year's cycle looks like any slow drift. So the periodogram decides on a strong one,
+        // and on every period.
         let strong = STRONG_SEASON * self.data.latent_moments().std.powi(2);
         let cycles = seasons.filter(|season| season.0 == time).take(2).map(|season| season.1);
-        let (certain, doubtful): (Vec<_>, Vec<_>) =
-            cycles.partition(|cycle| cycle.is_calendar && cycle.variance > strong);
+        let (certain, doubtful): (Vec<_>, Vec<_>) = cycles.partition(|cycle| cycle.variance > strong);
         for cycle in certain {
             if let Some(found) = self.fit(self.with_season(cycle), 0.15)? {
                 (self.best, self.changes) = (found, self.changes + 1);
