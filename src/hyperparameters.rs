@@ -13,7 +13,7 @@ pub(crate) struct Hyperparameters {
     pub kernel: Vec<f64>,
     /// σ². For a kernel that is not simple, it is the total over the terms.
     pub signal_variance: f64,
-    /// The shared noise variance, or the mean of the rows' known ones. An extra noise or a dispersion takes its place.
+    /// The shared noise variance, or the mean of the rows' known ones or of the outputs' own. An extra noise or a dispersion takes its place.
     pub noise_variance: f64,
     /// The constant prior mean. Under a trend, it only centres the targets.
     pub prior_mean: f64,
@@ -28,6 +28,10 @@ impl Hyperparameters {
 
     /// The name of each entry of [`Self::to_vec`], given those of the inputs and of the noise's.
     pub fn names(structure: &Structure, inputs: &[String], noise: &str) -> Vec<String> {
+        let output = |task: usize| match structure.fidelities() {
+            Some(tasks) => format!("{}={}", inputs[tasks.places.start], crate::text::exact(tasks.values[task])),
+            None => (task + 1).to_string(),
+        };
         let kernel = structure.hyperparameters.iter().map(|of| {
             let name = match of.role {
                 Role::Length(k) | Role::Chord(k) => format!("lengthscale[{}]", inputs[k]),
@@ -35,6 +39,10 @@ impl Hyperparameters {
                 Role::Rise(k, segment) => format!("warp[{}, {}]", inputs[k], segment + 1),
                 Role::Loading(k, at) => format!("loading[{}, {}]", structure.inputs.owner(k).name, at + 1),
                 Role::Gap(k) | Role::Warped(k) => format!("lengthscale[{}]", structure.inputs.owner(k).name),
+                Role::Weight(task, column) => format!("weight[{}, {}]", task + 1, column + 1),
+                Role::Diagonal(task) => format!("diagonal[{}]", task + 1),
+                Role::Multiple(task) => return format!("multiple[{}]", output(task)),
+                Role::Noise(task) => return format!("noise_variance[{}]", output(task)),
                 Role::Width => "lengthscale".into(),
                 Role::Angle => "angle".into(),
                 Role::Period(_) => "period".into(),
@@ -60,7 +68,7 @@ impl Hyperparameters {
         (kernel.len() == structure.hyperparameters.len()).then(|| Self {
             kernel: kernel.to_vec(),
             signal_variance: structure.total(kernel).unwrap_or(signal_variance),
-            noise_variance,
+            noise_variance: structure.mean_noise(kernel).unwrap_or(noise_variance),
             prior_mean,
             stds: Vec::new(),
         })
@@ -89,7 +97,8 @@ impl Settings {
     /// The values, if nothing is left to learn.
     pub fn fixed(&self, structure: &Structure) -> Option<Hyperparameters> {
         let kernel = structure.hyperparameters.iter().map(|hyperparameter| hyperparameter.setting.fixed());
-        let others = [structure.signal_variance().fixed(), self.noise_variance.fixed(), self.prior_mean.fixed()];
+        let noise = if structure.noises().is_empty() { self.noise_variance.fixed() } else { Some(0.0) };
+        let others = [structure.signal_variance().fixed(), noise, self.prior_mean.fixed()];
         let values: Option<Vec<f64>> = kernel.chain(others).collect();
         Hyperparameters::from_slice(structure, &values?)
     }

@@ -67,7 +67,7 @@ pub use kernel::{Kernel, Trend};
 pub use likelihood::{Likelihood, Noise, Transform};
 pub use model::{
     Averages, Evaluation, Gp, Hyperparameter, LogLikelihood, Posterior, Posteriors, Prediction, Samples, Scores,
-    Solution, Update, Validation,
+    SobolIndex, Solution, Update, Validation,
 };
 pub use ndarray;
 pub use progress::{Progress, Stage};
@@ -86,5 +86,5 @@ pub mod internal {
 
 /// Compiles and runs the Rust examples of the README and the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"), include_str!("../docs/maps.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"), include_str!("../docs/maps.md"), include_str!("../docs/outputs.md"))]
 struct Manual;

@@ -16,6 +16,7 @@ pub(crate) const INPUTS: Limit = Limit { what: "inputs", most: 16_384 };
 pub(crate) const COLUMNS: Limit = Limit { what: "samples or right-hand sides", most: 65_000 };
 pub(crate) const STEP_ROWS: Limit = Limit { what: "rows in a solver's batch", most: 16_384 };
 pub(crate) const SUGGESTIONS: Limit = Limit { what: "suggestions in a batch", most: 16_384 };
+pub(crate) const DERIVATIVE_ROWS: Limit = Limit { what: "values and derivatives", most: 16_384 };
 pub(crate) const COVARIANCE_ROWS: Limit = Limit { what: "queries in a joint covariance", most: 16_384 };
 
 impl Limit {

@@ -9,13 +9,14 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 13] = [
+const SCRIPTS: [(&str, &str); 14] = [
     ("campaigns", include_str!("../peers/campaigns.py")),
     ("clouds", include_str!("../peers/clouds.py")),
     ("problems", include_str!("../peers/problems.py")),
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),
     ("throughput", include_str!("../peers/throughput.py")),
+    ("emulators", include_str!("../peers/emulators.py")),
     ("exact", include_str!("../peers/exact.py")),
     ("forecasts", include_str!("../peers/forecasts.py")),
     ("series", include_str!("../peers/series.py")),

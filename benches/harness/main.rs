@@ -4,6 +4,7 @@ mod ablation;
 mod campaigns;
 mod child;
 mod data;
+mod emulators;
 mod exact;
 mod gauntlet;
 mod gpu;
@@ -85,6 +86,8 @@ enum Suite {
     Spatial(spatial::Args),
     /// Block kriging, cloudy rasters beside GDAL, and stations by days
     Maps(maps::Args),
+    /// Emulators and correlated targets, beside SMT, scikit-learn and GPyTorch
+    Emulators(emulators::Args),
     /// Transforms, likelihoods and several targets: accuracy and cost
     Targets(targets::Args),
     /// The three comparisons of the SDD paper
@@ -132,6 +135,7 @@ fn main() -> std::process::ExitCode {
         Suite::SpatialChild(args) => args.run(&common),
         Suite::Maps(args) => args.run(&common),
         Suite::MapsChild(args) => args.run(&common),
+        Suite::Emulators(args) => args.run(&common),
         Suite::Targets(args) => args.run(&common),
         Suite::Ablation => ablation::run(&common),
         Suite::Scaling(args) => args.run(&common),

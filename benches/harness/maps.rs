@@ -39,7 +39,7 @@ pub struct Args {
     samples: usize,
 }
 
-fn numbers(path: &Path, columns: &[&str]) -> Result<Array2<f64>> {
+pub fn numbers(path: &Path, columns: &[&str]) -> Result<Array2<f64>> {
     let cells = read_columns(path, columns)?.concat();
     let values: Vec<f64> = cells.iter().map(|cell| cell.parse()).collect::<std::result::Result<_, _>>()?;
     Ok(Array2::from_shape_vec((values.len() / columns.len(), columns.len()), values)?)

@@ -36,6 +36,7 @@ from ._options import (
     runtime,
     seed,
 )
+from ._outputs import Gradient, Outputs, derivatives
 from ._parameters import Parameters
 from ._paths import SamplePaths, stacked
 from ._rows import Rows, is_table, read, validated
@@ -46,7 +47,7 @@ __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 _ADOPTION = threading.RLock()
 
 
-class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
+class GaussianProcessRegressor(RegressorMixin, Maps, Outputs, Parameters):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
     X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name. An empty cell
@@ -58,9 +59,9 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
     kernel : 'auto', 'tabular', a name, an expression, or an object from `dualgp.kernels`
         Such as 'matern52' or 'rbf(t) * periodic(t, period=1y) + matern32'. A bare array has column_1, column_2, …
     auto : bool
-        Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets` and, for a target of 0 and 1
-        or with wild readings, `likelihood` that is left at its default, by how well it predicts left-out rows.
-        `report_["notes"]` has the choice. It implies `unseen="prior"`.
+        Choose each of `kernel`, `trend`, `target_transform`, `noise`, `separate_targets`, `correlate_targets` and, for
+        a target of 0 and 1 or with wild readings, `likelihood` that is left at its default, by how well it predicts
+        left-out rows. `report_["notes"]` has the choice. It implies `unseen="prior"`.
     trend : 'constant', 'linear', 'quadratic' or None
         A polynomial mean, estimated with its uncertainty. 'linear(A, B)' is on those columns alone.
     sphere : (longitude, latitude) or None
@@ -72,6 +73,10 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
     noise : 'constant', or 'varying' to learn the noise variance as a function of the inputs, where that predicts better
     separate_targets : bool
         Learn a kernel for each of several targets. By default they share one.
+    correlate_targets : bool
+        Let several targets inform each other. They may be NaN in different rows, or be the hundreds of a field.
+    fidelity : a column's name, a position in a bare array, or None
+        The input that is higher for a better simulation. A frame of queries without it gets the best level.
     lengthscale, signal_variance, noise_variance, prior_mean : float or None
         A value stays fixed, and None is learned. `lengthscale` may have one value for each input, or be 'shared'
         to learn one for all.
@@ -118,6 +123,8 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
         The kernel as text, which for a sum or product has every value; and the given or chosen trend.
     trend_coefficients_ : list of dict
         The name, value and std of each, in the data's own units.
+    target_correlation_
+        Targets × targets, or None unless they are correlated.
     target_transform_, outliers_
         The transform in use; and the rows that 'student-t' takes as wild readings.
     log_marginal_likelihood_
@@ -181,6 +188,8 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
         # Of several, the first that did not converge.
         report, alarms = min((outcome for _, outcome in described), key=lambda outcome: outcome[0]["converged"])
         self.report_ = read_report(report, alarms if warns else [])
+        if (correlation := model.correlation()) is not None:
+            self.report_["target_correlation"] = correlation.tolist()
         return self
 
     def _by_name(self, field: str) -> Any:
@@ -312,25 +321,28 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
         exposure: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         group: ArrayLike | None = None,
+        gradient: Gradient = None,
     ) -> GaussianProcessRegressor:
         """Learns the omitted hyperparameters and solves. `noise_variance` gives each row a known one.
 
         `exposure` multiplies each count's rate. A row whose `sample_weight` is 2 counts as two. `group` keeps each
-        row's station or track for `validate`, and on a map `auto` then judges by whole groups.
+        row's station or track for `validate`, and on a map `auto` then judges by whole groups. `gradient` has the
+        observed derivatives of y, as an array like X or by the inputs' names. NaN is not observed.
 
         A solve that misses its tolerance keeps its best model, and issues a `ConvergenceWarning`.
         """
+        further = {"group": labels(group), "gradient": derivatives(gradient, X)}
         if is_table(self, X, y):
             table = frame(X)
             columns = row_columns(np.shape(X)[0], noise_variance, exposure, sample_weight)
-            chosen = options(self.get_params(), *columns) | {"group": labels(group)}
+            chosen = options(self.get_params(), *columns) | further
             return self._adopt(_core.Model.fit_frame(chosen, table, target(y)), "columns")
         # Checking on a copy leaves a fitted estimator whole if this fit fails.
         scratch = copy.copy(self)
         x, targets = validated(scratch, X, y, reset=True)
         names = list(scratch.feature_names_in_) if hasattr(scratch, "feature_names_in_") else None
         columns = row_columns(len(x), noise_variance, exposure, sample_weight)
-        chosen = options(self.get_params(), *columns) | {"group": labels(group)}
+        chosen = options(self.get_params(), *columns) | further
         model = _core.Model.fit(chosen, x, targets, names, target_names(y))
         return self._adopt(model, "inputs")
 
@@ -343,17 +355,19 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
         exposure: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         group: ArrayLike | None = None,
+        gradient: Gradient = None,
         relearn: bool = False,
     ) -> GaussianProcessRegressor:
         """Adds observations in place, starting from the present weights. `relearn` learns again what `fit` learned."""
         check_is_fitted(self)
         rows = read(self, X, y, observed=True)
         columns = [rows.kept(one) for one in row_columns(len(rows.complete), noise_variance, exposure, sample_weight)]
+        further = rows.kept(labels(group)), [(name, rows.kept(one) or []) for name, one in derivatives(gradient, X)]
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
             after = before.on(runtime(self.get_params())).update(
-                rows.x, rows.y, columns, rows.kept(labels(group)), bool(relearn)
+                rows.x, rows.y, columns, further, bool(relearn)
             )
             with _ADOPTION:
                 if self._model is before:
@@ -547,5 +561,6 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Parameters):
         kept = {"n_samples": facts["samples"], "missing": facts["missing"] or None, "unseen": facts["unseen"]}
         kept |= {"likelihood": facts["likelihood"], "target_transform": facts["transform"], "noise": facts["noise"]}
         kept["extra_noise_variance"] = None if facts["extra_noise_variance"] is None else "auto"
+        kept |= {"fidelity": facts["fidelity"], "correlate_targets": model.correlation() is not None}
         kernel = facts["kernel_as_given"]
         return cls(kernel, trend=facts["trend"], sphere=facts["sphere"], device=device, **kept)._adopt(model, "inputs")

@@ -91,7 +91,7 @@ def texts(values: Any) -> list[str]:
     return [] if values is None else [str(values)] if np.ndim(values) == 0 else [str(value) for value in values]
 
 
-def _names(columns: Any) -> list[str]:
+def column_names(columns: Any) -> list[str]:
     """Columns by name. A whole number is the position of one in a bare array, from 0."""
     listed = [] if columns is None else [columns] if isinstance(columns, str | Integral) else columns
     return [f"column_{int(name) + 1}" if isinstance(name, Integral) else str(name) for name in listed]
@@ -137,7 +137,7 @@ def options(
             "kernel is a name, such as 'matern32' or 'auto', an expression, or an object from dualgp.kernels"
         )
     sphere = parameters["sphere"]
-    sphere = _names(sphere.split(",") if isinstance(sphere, str) else sphere)
+    sphere = column_names(sphere.split(",") if isinstance(sphere, str) else sphere)
     if len(sphere) not in (0, 2):
         raise ValueError(f"sphere takes two columns, not {sphere}; give (longitude, latitude)")
     shared: dict[str, Any] = {}
@@ -164,13 +164,16 @@ def options(
         "weights": row_weights,
         "group": None,
         "separate_targets": bool(parameters["separate_targets"]),
+        "correlate_targets": bool(parameters["correlate_targets"]),
+        "fidelity": next(iter(column_names(parameters["fidelity"])), None),
+        "gradient": [],
         "samples": None if samples == 64 else samples,
         "refinement": count(parameters["refinement"], "refinement"),
         "refine_likelihood": bool(parameters["refine_likelihood"]),
         "priors": not parameters["no_priors"],
         "seed": seed(parameters["random_state"]),
-        "categorical": _names(parameters["categorical"]),
-        "log": _names(parameters["log"]),
+        "categorical": column_names(parameters["categorical"]),
+        "log": column_names(parameters["log"]),
         "missing": texts(parameters["missing"]),
         "drop_missing": bool(parameters["drop_missing"]),
         "time_zone": None if parameters["time_zone"] is None else str(parameters["time_zone"]),

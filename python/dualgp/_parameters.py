@@ -14,7 +14,7 @@ class Parameters(BaseEstimator):
     """`GaussianProcessRegressor` describes them."""
 
     # For pickles from before these parameters existed.
-    no_priors = drop_missing = separate_targets = auto = refine_likelihood = False
+    no_priors = drop_missing = separate_targets = correlate_targets = auto = refine_likelihood = False
     extra_noise_variance: float | str | None = None
     extra_noise_variance_bounds: tuple[float, float] | None = None
     likelihood = "gaussian"
@@ -25,6 +25,7 @@ class Parameters(BaseEstimator):
     missing: Any = None
     unseen: str | None = "error"
     time_zone: str | None = None
+    fidelity: str | int | None = None
     trend: str | None = None
     sphere: str | Sequence[str | int] | None = None
 
@@ -39,6 +40,8 @@ class Parameters(BaseEstimator):
         target_transform: str | None = None,
         noise: str = "constant",
         separate_targets: bool = False,
+        correlate_targets: bool = False,
+        fidelity: str | int | None = None,
         lengthscale: ArrayLike | None = None,
         signal_variance: float | None = None,
         noise_variance: float | None = None,
@@ -75,6 +78,8 @@ class Parameters(BaseEstimator):
         self.target_transform = target_transform
         self.noise = noise
         self.separate_targets = separate_targets
+        self.correlate_targets = correlate_targets
+        self.fidelity = fidelity
         self.lengthscale = lengthscale
         self.signal_variance = signal_variance
         self.noise_variance = noise_variance

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 __all__ = [
     "Kernel",
     "categorical",
+    "coregion",
     "linear",
     "matern12",
     "matern32",
@@ -142,6 +143,11 @@ def linear(*columns: Column, variance: Value = None) -> Kernel:
 def categorical(*columns: Column, lengthscale: Values = None, variance: Value = None) -> Kernel:
     """variance, times exp(−1 / lengthscale²) for each column in which the levels differ."""
     return _leaf("categorical", columns, lengthscale=lengthscale, variance=variance)
+
+
+def coregion(*columns: Column, rank: int | None = None, variance: Value = None) -> Kernel:
+    """variance times a learned covariance between one column's levels, WWᵀ + diag(κ), where W has `rank` columns."""
+    return _leaf("coregion", columns, rank=None if rank is None else str(rank), variance=variance)
 
 
 def tanimoto(*columns: Column, variance: Value = None) -> Kernel:

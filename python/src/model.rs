@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use dualgp::cli::plot::{self, Measured};
 use dualgp::cli::{json, maybe};
 use dualgp::ndarray::{Axis, stack};
-use dualgp::{Averages, Posterior, Posteriors, Samples, Thompson, Unseen, Update};
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
+use dualgp::{Averages, Posterior, Posteriors, Samples, SobolIndex, Thompson, Unseen, Update};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyArray4, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
 use crate::call::{Inputs, Outcome, detached, outcome, raise, watch_signals};
@@ -19,6 +19,11 @@ type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// A table's complete rows: their inputs and targets, which rows they are, and warnings.
 type Encoded<'py> = (Matrix<'py>, Matrix<'py>, Bound<'py, PyArray1<bool>>, Vec<String>);
+
+/// Inputs by name, with the derivatives in each.
+type Gradients = Vec<(String, Vec<f64>)>;
+
+type Indices = Vec<(String, [f64; 4])>;
 
 type Scores = Vec<(&'static str, Option<f64>)>;
 
@@ -250,6 +255,27 @@ impl Model {
         Ok(with_inputs!(x => detached(py, || self.first().predict_gradient(&x)))?.into_pyarray(py))
     }
 
+    fn std_gradient<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
+        Ok(with_inputs!(x => detached(py, || self.first().predict_std_gradient(&x)))?.into_pyarray(py))
+    }
+
+    fn joint_covariance<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Bound<'py, PyArray4<f64>>> {
+        Ok(with_inputs!(x => detached(py, || self.0.predict_joint_covariance(&x)))?.into_pyarray(py))
+    }
+
+    fn correlation<'py>(&self, py: Python<'py>) -> Option<Matrix<'py>> {
+        self.0.target_correlation().map(|matrix| matrix.into_pyarray(py))
+    }
+
+    /// For each target, each varied column with its four figures. Bounds are text, as the command line takes them.
+    fn sobol(&self, py: Python<'_>, bounds: Vec<String>) -> PyResult<Vec<Indices>> {
+        let figures = |SobolIndex { input, first, first_std, total, total_std, .. }| {
+            (input, [first, first_std, total, total_std])
+        };
+        let found = detached(py, || dualgp::cli::sobol(&self.0, "the bound", &bounds))?;
+        Ok(found.into_iter().map(|indices| indices.into_iter().map(figures).collect()).collect())
+    }
+
     fn components<'py>(&self, py: Python<'py>, x: Inputs<'py>) -> PyResult<Matrix<'py>> {
         Ok(with_inputs!(x => detached(py, || self.first().predict_components(&x)))?.into_pyarray(py))
     }
@@ -287,9 +313,9 @@ impl Model {
                 (None, None) => model.validate(),
             }?;
             let note = if groups.is_some() { found.note.clone() } else { model.gaps_note() };
-            Ok((found, note))
+            Ok((found, note.or(model.outputs_note())))
         })?;
-        let scores = found.prediction.scores(&self.first().y()).map_err(raise)?.iter().collect();
+        let scores = model.scores_of(&found).map_err(raise)?.iter().collect();
         let warning = found.warning();
         Ok((scores, found.mean.into_pyarray(py), found.observed_std.into_pyarray(py), warning, note))
     }
@@ -325,13 +351,15 @@ impl Model {
         x: Inputs<'_>,
         y: PyReadonlyArray2<'_, f64>,
         columns: [Option<Vec<f64>>; 3],
-        group: Option<Vec<String>>,
+        further: (Option<Vec<String>>, Gradients),
         relearn: bool,
     ) -> PyResult<Self> {
-        let [noise, exposures, weights] = columns;
+        let ([noise, exposures, weights], (group, gradient)) = (columns, further);
         let options = maybe(Update::new().with_relearn(relearn), noise, Update::with_noise_variances);
         let options = maybe(maybe(options, exposures, Update::with_exposures), weights, Update::with_weights);
         let options = maybe(options, group, Update::with_group);
+        let options =
+            gradient.into_iter().fold(options, |options, (input, values)| options.with_gradient(input, values));
         let y = y.as_array();
         with_inputs!(x => detached(py, || self.0.update_with(&x, &y, &options))).map(Self)
     }

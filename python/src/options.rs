@@ -32,6 +32,9 @@ pub struct Options {
     weights: Option<Vec<f64>>,
     group: Option<Vec<String>>,
     separate_targets: bool,
+    correlate_targets: bool,
+    fidelity: Option<String>,
+    gradient: Vec<(String, Vec<f64>)>,
     samples: Option<usize>,
     refinement: usize,
     refine_likelihood: bool,
@@ -109,6 +112,8 @@ impl Options {
         let gp = maybe(maybe(gp, self.weights, Gp::with_weights), self.exposures, Gp::with_exposures)
             .with_auto(self.auto)
             .with_separate_targets(self.separate_targets);
+        let gp = maybe(gp.with_correlate_targets(self.correlate_targets), self.fidelity, Gp::with_fidelity);
+        let gp = self.gradient.into_iter().fold(gp, |gp, (input, derivatives)| gp.with_gradient(input, derivatives));
         let gp = maybe(gp, self.sphere, |gp, (longitude, latitude)| gp.with_sphere(longitude, latitude));
         let gp = maybe(gp, self.samples, Gp::with_samples);
         let gp = maybe(gp, self.prior_mean.map(range), Gp::with_prior_mean_bounds)

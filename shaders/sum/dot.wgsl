@@ -1,4 +1,4 @@
-// The factor x·s.
+// The factor x·s, times a power of two.
 
 fn arguments_F(x: u32, s: u32) -> Square {
     var sums = Square();
@@ -10,10 +10,10 @@ fn arguments_F(x: u32, s: u32) -> Square {
 }
 
 fn values_F(dots: Square, x: u32, s: u32) -> Square {
-    return dots;
+    return real(GAIN_F) * dots;
 }
 
 fn gradients_F(dots: Square, x: u32, s: u32, k: u32) -> Square {
-    let others = sources[s + k * 16u];
+    let others = real(GAIN_F) * sources[s + k * 16u];
     return Square(others.xxxx, others.yyyy, others.zzzz, others.wwww);
 }

@@ -123,6 +123,7 @@ impl Thompson {
         posterior: &Posterior,
         bounds: impl IntoIterator<Item = RangeInclusive<f64>>,
     ) -> Result<Array2<f64>> {
+        let posterior = &posterior.alone()?;
         let model = &*posterior.model;
         let mut taken = self.taken(posterior)?;
         model.require_gradients("has no box to search; give candidates")?;
@@ -143,7 +144,9 @@ impl Thompson {
         let coding = &model.data.coding;
         let held = coding.hold(Points::from(corners.clone()), "a bound")?;
         model.data.structure.check(&held.coordinates, "a bound")?;
-        for k in model.data.structure.levels.iter().flat_map(|level| level.0.places.clone()) {
+        let structure = &model.data.structure;
+        let tasks = structure.inputs.tasks.iter().flat_map(|tasks| tasks.places.clone());
+        for k in structure.levels.iter().flat_map(|level| level.0.places.clone()).chain(tasks) {
             require!(
                 corners[(0, k)] == corners[(1, k)],
                 "input {k} (counting from 0) is the number of a level; hold it at one, or choose among candidates"
@@ -156,6 +159,9 @@ impl Thompson {
         let signed_target = |&row: &u32| self.sign * targets.row(row as usize).sum();
         ranking.sort_by(|a, b| signed_target(b).total_cmp(&signed_target(a)));
         ranking.iter_mut().for_each(|row| *row = model.conditioned.support[*row as usize]);
+        if let Some(member) = &model.joint {
+            ranking = ranking.iter().filter_map(|row| Some(member.rows.binary_search(row).ok()? as u32)).collect();
+        }
         let [low, high] = [0, 1].map(|side| held.coordinates.row(side).to_owned());
         let search = PathSearch {
             low,
@@ -197,7 +203,7 @@ impl Thompson {
 
     /// [`Thompson::choose`] for candidates that come in pieces, in memory that does not grow with their number.
     pub fn screen<T: Clone>(&self, posterior: &Posterior) -> Result<Screen<T>> {
-        Screen::new(self, posterior)
+        Screen::new(self, &posterior.alone()?)
     }
 }
 

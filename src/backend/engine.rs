@@ -243,6 +243,12 @@ impl Engine {
         }
     }
 
+    /// Takes back the notes of work that was given up, and puts these in their place. Warnings have been seen, and stay.
+    pub fn restore_notes(&self, notes: Vec<String>) {
+        self.notes.replace(notes);
+        self.alarms.borrow().iter().for_each(|alarm| self.note(alarm.clone()));
+    }
+
     pub fn notes(&self) -> Vec<String> {
         self.notes.borrow().clone()
     }

@@ -1,6 +1,7 @@
 //! Work that stays on the host whatever the device: small dense matrices in f64, and checks of a few rows.
 
 use ndarray::Array2;
+use rayon::prelude::*;
 
 use super::cpu::Wanted;
 use super::reference::Reference;
@@ -53,9 +54,19 @@ impl Host {
         columns: &Points,
         wanted: Wanted,
     ) -> (Array2<f64>, Array2<f64>) {
-        match self {
-            Self::Tuned => cpu::gram(covariance, rows, columns, wanted),
-            Self::Reference => {
+        match (self, covariance) {
+            (_, Covariance::Differentiated(_)) => {
+                let mut values = Array2::zeros((rows.len(), columns.len()));
+                Vec::from_iter(values.rows_mut()).into_par_iter().enumerate().with_min_len(64).for_each(
+                    |(i, mut row)| {
+                        let first = if wanted == Wanted::UpperValues { i } else { 0 };
+                        (first..columns.len()).for_each(|j| row[j] = covariance.pair(rows, i, columns, j).0);
+                    },
+                );
+                (values, Array2::zeros((0, columns.len())))
+            }
+            (Self::Tuned, _) => cpu::gram(covariance, rows, columns, wanted),
+            (Self::Reference, _) => {
                 let pair = |(i, j)| covariance.pair(rows, i, columns, j);
                 let differentiated = if wanted == Wanted::Derivatives { rows.len() } else { 0 };
                 let values = Array2::from_shape_fn((rows.len(), columns.len()), |at| pair(at).0);

@@ -1,9 +1,11 @@
-//! Plain f64 loops: the specification that the CPU and GPU back ends are tested against.
+//! Plain f64 loops: the specification that the CPU and GPU back ends are tested against. They also serve a
+//! covariance of derivatives, which those do not have.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use ndarray::{Array2, ArrayRef2, s};
+use rayon::prelude::*;
 
 use super::{Backend, Basis, Batch, Expansion, Field, Iterates, Patch, Patches, Rule, Space, Term, product};
 use crate::error::Result;
@@ -56,7 +58,7 @@ fn phase(x: ndarray::ArrayView1<'_, f64>, source: ndarray::ArrayView1<'_, f64>) 
 }
 
 fn add(covariance: Covariance, points: &Points, term: Term<'_>, sign: f64, out: &mut Array2<f64>) {
-    for (i, mut row) in out.rows_mut().into_iter().enumerate() {
+    Vec::from_iter(out.rows_mut()).into_par_iter().enumerate().for_each(|(i, mut row)| {
         for (j, weights) in term.weights.rows().into_iter().enumerate() {
             let value = match term.basis {
                 Basis::Kernel => covariance.pair(points, i, term.sources, j).0,
@@ -64,7 +66,7 @@ fn add(covariance: Covariance, points: &Points, term: Term<'_>, sign: f64, out: 
             };
             row.scaled_add(sign * value, &weights);
         }
-    }
+    });
 }
 
 struct Values {

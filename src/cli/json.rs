@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{Experiment, Hyperparameter, Posterior, Report, Result};
+use crate::{Experiment, Hyperparameter, Posterior, Posteriors, Report, Result};
 
 fn fields(object: Value) -> Map<String, Value> {
     if let Value::Object(fields) = object { fields } else { Map::new() }
@@ -27,6 +27,7 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "kernel": model.kernel_text(),
         "trend": model.structure().inputs.trend_text(),
         "trend_coefficients": Vec::from_iter(model.trend_coefficients().into_iter().map(hyperparameter)),
+        "fidelity": model.fidelity(),
         "sphere": model.sphere(),
         "crs": model.schema().ok().and_then(|schema| schema.crs.as_ref()?.code()).map(|code| format!("EPSG:{code}")),
         "likelihood": model.likelihood(),
@@ -42,6 +43,11 @@ pub fn model(model: &Posterior) -> Map<String, Value> {
         "dispersion": model.dispersion(),
         "hyperparameters": Vec::from_iter(model.hyperparameters().into_iter().map(hyperparameter)),
     }))
+}
+
+/// The rows of the targets' correlations, if they are correlated.
+pub fn correlation(models: &Posteriors) -> Option<Value> {
+    models.target_correlation().map(|matrix| matrix.rows().into_iter().map(|row| json!(row.to_vec())).collect())
 }
 
 /// The names of a model's inputs, and how it takes tables. `columns` is null unless it was fitted to one.

@@ -17,6 +17,7 @@ mod console;
 mod input;
 pub mod json;
 mod options;
+pub use commands::explain::sobol;
 pub use options::maybe;
 mod output;
 pub mod plot;

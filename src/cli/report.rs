@@ -1,7 +1,7 @@
 //! Reports for people and, with `--json`, for programs.
 
 use super::output::print;
-use crate::text::{printable, short};
+use crate::text::{label, printable, short};
 use crate::{Posterior, Posteriors, Result, Scores};
 
 /// Prints names and values in two columns.
@@ -24,13 +24,15 @@ pub fn print_json(models: &Posteriors) -> Result<()> {
     if all.len() > 1 {
         fields.insert("targets".into(), all.into());
     }
+    fields.extend(crate::cli::json::correlation(models).map(|rows| ("target_correlation".into(), rows)));
     print(&serde_json::Value::from(fields).to_string())
 }
 
 /// Prints a summary of each target's model and solve. It fits one screen unless `whole` is set.
 pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
     let mut said = Vec::new();
-    for model in models.targets() {
+    let shown = if models.reduced().is_some() { 1 } else { models.targets().len() };
+    for model in &models.targets()[..shown] {
         let mut pairs = model.summary(whole)?;
         pairs.retain(|pair| pair.0 != "note" || !said.contains(pair));
         if !said.is_empty() {
@@ -39,7 +41,21 @@ pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
         print_pairs(&pairs)?;
         said.extend(pairs);
     }
-    Ok(())
+    let Some(correlation) = models.target_correlation() else { return Ok(()) };
+    print("")?;
+    if shown < models.targets().len() {
+        return print(&format!(
+            "--json has the other {} targets, and their correlations",
+            models.targets().len() - shown
+        ));
+    }
+    let line = |(name, row): (String, ndarray::ArrayView1<'_, f64>)| {
+        (
+            format!("correlation of {}", label(&name, 32)),
+            Vec::from_iter(row.iter().map(|value| format!("{value:5.2}"))).join("  "),
+        )
+    };
+    print_pairs(&Vec::from_iter(models.names().into_iter().zip(correlation.rows()).map(line)))
 }
 
 /// Prints the number of rows and the scores, of each target or of the classes that they make up.

@@ -70,12 +70,13 @@ pub fn thinned(rows: usize, most: usize) -> Vec<usize> {
     (0..rows).filter(|&row| (row as f64 * 0.618_033_988_749_895).fract() * (rows as f64) < most as f64).collect()
 }
 
-/// A code for each column: the given one, or else its median or commonest level in training.
+/// A code for each column: the given one, the best fidelity, or else its median or commonest level in training.
 pub fn held(model: &Posterior, schema: &Schema, given: &[(usize, f64)]) -> Vec<f64> {
     let codes = schema.codes(&model.inputs_of(&thinned(model.rows(), TYPICAL_ROWS)));
-    let typical = |at: usize| match schema.columns[at].levels() {
-        Some(_) => commonest(codes.column(at).iter().copied())[0],
-        None => median(codes.column(at).iter().copied()),
+    let typical = |at: usize| match (schema.columns[at].when_absent, schema.columns[at].levels()) {
+        (Some(code), _) => code,
+        (_, Some(_)) => commonest(codes.column(at).iter().copied())[0],
+        _ => median(codes.column(at).iter().copied()),
     };
     (0..schema.columns.len())
         .map(|at| given.iter().find(|setting| setting.0 == at).map_or_else(|| typical(at), |setting| setting.1))

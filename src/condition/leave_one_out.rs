@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use super::variance::{GOOD_ERROR, is_dense, is_exact, is_factorable};
 use super::{Conditioned, row_squares};
-use crate::backend::Local;
-use crate::dense::multiply;
+use crate::backend::{Local, singular};
+use crate::dense::{Cholesky, add_product, multiply};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::likelihood::Normal;
@@ -23,6 +23,8 @@ use crate::solver::{Context, NOISE_FLOOR, System};
 /// The neighbourhood sizes that are tried in turn, counting the row itself.
 const BLOCKS: [usize; 2] = [64, 256];
 const PROBES: usize = 128;
+/// The rows that a large model predicts a left-out group from.
+const AROUND_A_GROUP: usize = 192;
 
 /// With fewer samples than this, the neighbours alone give the better estimate for [`of_some`].
 const LEAST_DRAWS: usize = 16;
@@ -189,4 +191,70 @@ pub(crate) fn of_some(context: &Context<'_>, fitted: Fitted<'_>, rows: &[u32]) -
         merged.iter().zip(near).zip(found).map(local).collect()
     };
     Ok(cavities(fitted, rows.iter().map(|&row| row as usize), |place, _| found[place]))
+}
+
+/// The distribution of f at the first of each group of the system's rows, when that whole group is left out. It is in units
+/// of σ about the prior mean. It is exact for a dense model, and a large one predicts from the nearest other rows alone.
+pub(crate) fn of_groups(context: &Context<'_>, model: &Conditioned, groups: &[Vec<u32>]) -> Result<Vec<Normal>> {
+    let system = &model.functions.system;
+    let mut found = Vec::with_capacity(groups.len());
+    let largest = groups.iter().map(Vec::len).max().unwrap_or(1);
+    for some in groups.chunks(1024usize.div_ceil(largest)) {
+        context.check_cancelled()?;
+        found.extend(if is_dense(system) {
+            groups_by_factor(context, model, some)?
+        } else {
+            groups_by_neighbours(context, model, some)?
+        });
+    }
+    Ok(found)
+}
+
+/// With P's block on a group I, the errors are P_II⁻¹ α_I, and their covariance is P_II⁻¹.
+fn groups_by_factor(context: &Context<'_>, model: &Conditioned, groups: &[Vec<u32>]) -> Result<Vec<Normal>> {
+    let functions = &model.functions;
+    let rows = groups.concat();
+    let mut units = Array2::zeros((functions.system.len(), rows.len()));
+    rows.iter().enumerate().for_each(|(k, &i)| units[(i as usize, k)] = 1.0);
+    context.factor(&functions.system, Stage::Evaluating, true)?.whiten(&mut units);
+    let mut next = 0;
+    let of_group = |group: &Vec<u32>| {
+        let whitened = units.slice(s![.., next..next + group.len()]);
+        next += group.len();
+        let mut block = multiply(&whitened.t(), &whitened);
+        // A trend can leave the block singular, where a group has all the rows of one output.
+        block.diag_mut().mapv_inplace(|entry| entry * (1.0 + 1e-12));
+        if let Some((trend, _)) = &functions.trend {
+            let factor = select_rows(&trend.weights, group);
+            add_product(&mut block, -1.0, &factor, &factor.t());
+        }
+        let inverse = Cholesky::new(block).ok_or_else(singular)?.inverse();
+        let error = inverse.row(0).dot(&select_rows(&functions.weights, group).column(0));
+        let first = group[0] as usize;
+        Ok(Normal {
+            mean: model.rhs[(first, 0)] - error,
+            variance: (inverse[(0, 0)] - functions.system.noise[first]).max(0.0),
+        })
+    };
+    groups.iter().map(of_group).collect()
+}
+
+fn groups_by_neighbours(context: &Context<'_>, model: &Conditioned, groups: &[Vec<u32>]) -> Result<Vec<Normal>> {
+    let (system, matrix) = (&model.functions.system, context.matrix(&model.functions.system));
+    let index = system.geometry.index();
+    let level = |rows: &[u32]| match &model.functions.trend {
+        Some((trend, all)) => {
+            trend.basis.times(&system.points().select(rows), &all.slice(s![.., ..1])).column(0).to_owned()
+        }
+        None => Array1::zeros(rows.len()),
+    };
+    let of_group = |group: &Vec<u32>| {
+        let mut near = index.nearest(system.points(), group[0] as usize, AROUND_A_GROUP + group.len());
+        near.retain(|row| !group.contains(row));
+        let local = matrix.condition(system.points(), group[0] as usize, &near)?;
+        let targets = Array1::from_iter(near.iter().map(|&row| model.rhs[(row as usize, 0)])) - level(&near);
+        let mean: f64 = local.weights.iter().zip(targets).map(|(weight, target)| weight * target).sum();
+        Ok(Normal { mean: mean + level(&group[..1])[0], variance: local.variance })
+    };
+    groups.par_iter().map(of_group).collect()
 }

@@ -17,9 +17,10 @@ use super::trend::{Solved, Trended};
 use super::update::{Base, Increment};
 use super::{Exactness, Functions, Prior};
 use crate::columnwise::{assign, in_runs};
+use crate::dense::{in_panels, multiply};
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::Embedding;
+use crate::kernel::{Embedding, differentiated};
 use crate::observations::Observations;
 use crate::points::{Placement, Points, first_occurrences, place_rows};
 use crate::random::{Stream, normal};
@@ -29,13 +30,14 @@ use crate::solver::{Algorithm, Columns, Context, Merge, Problem, System};
 /// The prior is evaluated at this many rows between checks for cancellation.
 const PRIOR_RUN: usize = 4096;
 
+#[derive(Clone)]
 pub(crate) struct Conditioned {
     pub embedding: Embedding,
     /// For each of the system's rows, the first row of the data that it stands for.
     pub support: Vec<u32>,
     /// For each row of the data, the system's. A model file does not keep it.
     position: Option<Arc<[u32]>>,
-    pub rhs: Array2<f64>,
+    pub rhs: Arc<Array2<f64>>,
     pub functions: Arc<Functions>,
     /// σ². The mean's column is in units of σ. Targets that share a system each have their own.
     signal_variance: f64,
@@ -62,7 +64,20 @@ pub(crate) enum Start<'a> {
 impl Conditioned {
     pub fn restore(embedding: Embedding, support: Vec<u32>, rhs: Array2<f64>, functions: Functions) -> Self {
         let signal_variance = functions.system.signal_variance;
-        Self { embedding, support, position: None, rhs, functions: Arc::new(functions), signal_variance, base: None }
+        Self {
+            embedding,
+            support,
+            position: None,
+            rhs: rhs.into(),
+            functions: Arc::new(functions),
+            signal_variance,
+            base: None,
+        }
+    }
+
+    /// The same functions, for queries of one hidden output.
+    pub fn of_output(&self, output: usize) -> Self {
+        Self { embedding: Embedding { output: Some(output), ..self.embedding.clone() }, ..self.clone() }
     }
 
     /// The posterior of one target, with no log marginal likelihood in the report.
@@ -181,7 +196,7 @@ impl Conditioned {
             embedding: Embedding { values: all[k].1.kernel.clone(), ..system.embedding.clone() },
             support: merge.support.clone(),
             position: Some(position.clone()),
-            rhs,
+            rhs: Arc::new(rhs),
             functions: Arc::new(Functions::new(system.clone(), prior, weights, exactness, trend.clone())),
             signal_variance: all[k].1.signal_variance,
             base: base.clone(),
@@ -323,7 +338,14 @@ fn sample_rhs(
     let run = if context.engine.on_hardware_gpu() { 8 * PRIOR_RUN } else { PRIOR_RUN };
     for (rows, mut part) in rows.chunks(run).zip(sample_rhs.axis_chunks_iter_mut(Axis(0), run)) {
         context.check_cancelled()?;
-        assign(&mut part, &prior_values(prior, context.engine, precision, &system.points().select(rows))?);
+        let values = match prior.features.waves().filter(|_| system.embedding.structure.has_derivatives()) {
+            Some(waves) => in_panels(part.dim(), |some| {
+                let points = system.points().select(&Vec::from_iter(some.iter().map(|&at| rows[at as usize])));
+                multiply(&differentiated::of_waves(&points, &waves.coordinates), &prior.weights)
+            }),
+            None => prior_values(prior, context.engine, precision, &system.points().select(rows))?,
+        };
+        assign(&mut part, &values);
     }
     let each = sample_rhs.as_slice_mut().expect("a new array").par_chunks_mut(prior.columns.len()).zip(rows);
     each.filter(|_| prior.draws() > 0).for_each(|(values, &row)| {

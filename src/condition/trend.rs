@@ -65,7 +65,10 @@ impl Basis {
     pub fn monomials(structure: &Structure) -> Result<Vec<[usize; 2]>> {
         let count = structure.trended.len();
         let last_first = if structure.inputs.trend == Some(Trend::Quadratic) { count } else { 0 };
-        let all = (0..=last_first).flat_map(|i| (i..=count).map(move |j| [i, j]));
+        // Each output has a level and slopes of its own.
+        let slopes = count - structure.indicators;
+        let of_outputs = (1..=slopes).flat_map(|i| (slopes + 1..=count).map(move |j| [i, j]));
+        let all = (0..=last_first).flat_map(|i| (i..=count).map(move |j| [i, j])).chain(of_outputs);
         let monomials: Vec<_> = all.take(MOST_MONOMIALS + 1).collect();
         require!(
             monomials.len() <= MOST_MONOMIALS,

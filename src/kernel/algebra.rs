@@ -106,6 +106,12 @@ impl Kernel {
         Self::leaf_of(Family::Categorical)
     }
 
+    /// σ² B, on one column, where B = WWᵀ + diag(κ) is a learned covariance between its levels, of either sign. Times
+    /// another kernel, it lets each level's function inform the others'. Leaves that name no columns leave that column out.
+    pub fn coregion() -> Self {
+        Self::leaf_of(Family::Coregion)
+    }
+
     /// The kernel for a table: a Matérn-3/2 and a Matérn-1/2 scale, on learned monotone warps of the numbers and three
     /// learned directions among them, with one lengthscale for each category. It is learned by the leave-one-out loss.
     pub fn tabular() -> Self {
@@ -227,6 +233,11 @@ impl Kernel {
         self.set(|leaf| leaf.quality = Setting::within(bounds))
     }
 
+    /// The number of columns in the W of [`Kernel::coregion`]. By default it is one fewer than the levels, and at most 4.
+    pub fn with_rank(self, rank: usize) -> Self {
+        self.set(|leaf| leaf.rank = Some(rank))
+    }
+
     /// A name that [`str::parse`] accepts: a leaf's, such as `matern32`, or the whole text of a sum or product.
     pub fn name(&self) -> &str {
         &self.name
@@ -262,11 +273,12 @@ impl Kernel {
         self.leaf().is_some_and(|leaf| matches!(leaf.family, Family::Similarity(_)) && leaf.columns.is_empty())
     }
 
-    /// The columns that only `categorical` leaves name.
+    /// The columns that only `categorical` and `coregion` leaves name.
     pub(crate) fn categories(&self) -> Vec<String> {
         let named = |categorical: bool| {
             let leaves = self.node.leaves().into_iter();
-            let leaves = leaves.filter(move |leaf| (leaf.family == Family::Categorical) == categorical);
+            let leaves =
+                leaves.filter(move |leaf| matches!(leaf.family, Family::Categorical | Family::Coregion) == categorical);
             leaves.flat_map(|leaf| &leaf.columns).filter(|span| span.last.is_none()).map(|span| span.first.clone())
         };
         named(true).filter(|name| named(false).all(|other| other != *name)).collect()

@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ndarray::{Array1, Array2, ArrayView1, s};
 
-use super::{Profile, oscillator, walk};
+use super::{Profile, differentiated, oscillator, walk};
 use crate::points::{Metric, Overlap, Points};
 
 /// A function of two points. Each back end has it once.
@@ -18,6 +18,8 @@ pub(crate) enum Covariance {
     /// Of the overlap of their counts.
     Similarity(Overlap),
     Sum(&'static Sum),
+    /// Between values and derivatives, as [`differentiated`] describes. Only the host's plain loops have it.
+    Differentiated(Profile),
 }
 
 /// Σ weight × Π factor. It holds no values, so one compiled shader serves whatever they are learned to be.
@@ -48,18 +50,23 @@ pub(crate) enum Formula {
     Oscillator(usize),
     /// [`walk`].
     Walk,
-    /// x·s.
-    Dot,
+    /// x·s, times 2 to this power.
+    Dot(i32),
     /// Of the counts.
     Overlap(Overlap),
 }
 
 impl Formula {
+    /// What a dot product is multiplied by.
+    pub fn gain(self) -> f64 {
+        if let Self::Dot(power) = self { 2f64.powi(power) } else { 1.0 }
+    }
+
     /// What its slope is multiplied by to give its derivative in a coordinate, where the two points have x and s.
     #[inline(always)]
     pub fn direction<T: Copy + std::ops::Sub<Output = T>>(self, x: T, s: T, one: T) -> T {
         match self {
-            Self::Dot => s,
+            Self::Dot(_) => s,
             Self::Walk => one,
             Self::Profile(_) | Self::Rational(_) | Self::Oscillator(_) | Self::Overlap(_) => x - s,
         }
@@ -100,7 +107,10 @@ impl Factor {
             Formula::Oscillator(_) | Formula::Walk => {
                 self.formula.of_one_input(x[self.reals.start], s[self.reals.start], |k| x[k])
             }
-            Formula::Dot => (self.reals.clone().map(|k| x[k] * s[k]).sum(), 1.0),
+            Formula::Dot(_) => {
+                let gain = self.formula.gain();
+                (gain * self.reals.clone().map(|k| x[k] * s[k]).sum::<f64>(), gain)
+            }
             Formula::Overlap(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
         }
     }
@@ -143,7 +153,7 @@ impl Covariance {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Stationary(profile) => profile.name(),
+            Self::Stationary(profile) | Self::Differentiated(profile) => profile.name(),
             Self::Similarity(overlap) => overlap.name(),
             Self::Sum(_) => "sum",
         }
@@ -163,7 +173,7 @@ impl Covariance {
     /// What makes two points neighbours.
     pub fn metric(self) -> Metric {
         match self {
-            Self::Stationary(_) => Metric::Distance,
+            Self::Stationary(_) | Self::Differentiated(_) => Metric::Distance,
             Self::Similarity(overlap) => Metric::Overlap(overlap),
             Self::Sum(sum) => sum.overlaps().next().map_or(Metric::Distance, Metric::Overlap),
         }
@@ -173,16 +183,21 @@ impl Covariance {
     pub fn cutoff(self, single: bool) -> f64 {
         match self {
             Self::Stationary(profile) => profile.cutoff(single),
-            Self::Similarity(_) | Self::Sum(_) => f64::INFINITY,
+            Self::Similarity(_) | Self::Sum(_) | Self::Differentiated(_) => f64::INFINITY,
         }
     }
 
-    /// The prior variance at row `i`. Only a dot product or a walk makes it differ from 1.
+    /// The prior variance at row `i`. Only a dot product, a walk or a derivative makes it differ from 1.
     pub fn variance(self, points: &Points, i: usize) -> f64 {
+        if let Self::Differentiated(_) = self {
+            return self.pair(points, i, points, i).0;
+        }
         let Self::Sum(sum) = self else { return 1.0 };
         let x = points.coordinates.row(i);
         sum.combine(x, |f| match &sum.factors[f] {
-            Factor { formula: Formula::Dot, reals, .. } => x.slice(s![reals.clone()]).pow2().sum(),
+            Factor { formula: dot @ Formula::Dot(_), reals, .. } => {
+                dot.gain() * x.slice(s![reals.clone()]).pow2().sum()
+            }
             Factor { formula: Formula::Walk, reals, .. } => x[reals.start].abs(),
             Factor {
                 formula: Formula::Profile(_) | Formula::Rational(_) | Formula::Oscillator(_) | Formula::Overlap(_),
@@ -209,12 +224,16 @@ impl Covariance {
                 profile.at(pairs.map(|(a, b)| (a - b) * (a - b)).sum::<f64>() + a.level_gaps(i, b, j))
             }
             Self::Similarity(overlap) => (overlap.between(a.counts.row(i), b.counts.row(j)), 0.0),
+            Self::Differentiated(profile) => (differentiated::between(profile, a, i, b, j)[0], 0.0),
             Self::Sum(sum) => (sum.combine(a.coordinates.row(i), |f| sum.factors[f].pair(a, i, b, j).0), 0.0),
         }
     }
 
     /// The gradient of [`Self::pair`]'s value in a's coordinates, in plain f64.
     pub fn gradient(self, a: &Points, i: usize, b: &Points, j: usize) -> Array1<f64> {
+        if let Self::Differentiated(profile) = self {
+            return differentiated::gradient(profile, a, i, b, j);
+        }
         let x = a.coordinates.row(i);
         let source = b.coordinates.row(j);
         let Self::Sum(sum) = self else { return (&x - &source) * self.pair(a, i, b, j).1 };

@@ -12,8 +12,9 @@ use super::maps::{EARTH_RADIUS, FARTHEST};
 use super::temporal::oscillator_constants;
 use super::{Covariance, Family, Input, Nature, Role, Scale, Structure};
 use crate::columnwise::{in_runs, median, of_columns};
-use crate::error::{Result, invalid, require};
+use crate::error::{Result, invalid, refuse, require};
 use crate::points::{CODE_UNIT, Counts, MOST_LEVELS, Points, level_gap};
+use crate::text::{exact, listed};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Embedding {
@@ -22,6 +23,8 @@ pub(crate) struct Embedding {
     pub centre: Vec<f64>,
     /// One for each of the structure's hyperparameters.
     pub values: Vec<f64>,
+    /// If it is that of one of several hidden outputs, that output's number. Rows then come without it.
+    pub output: Option<usize>,
 }
 
 impl Embedding {
@@ -33,7 +36,7 @@ impl Embedding {
             let angles = x.column(longitude).mapv(f64::to_radians);
             centre[longitude] = angles.sin().sum().atan2(angles.cos().sum()).to_degrees();
         }
-        Self { structure: structure.clone(), centre, values }
+        Self { structure: structure.clone(), centre, values, output: None }
     }
 
     /// Every map's features of one row.
@@ -81,6 +84,9 @@ impl Embedding {
     /// The points must have passed [`Structure::check`].
     pub fn apply(&self, mut points: Points) -> Points {
         let structure = &*self.structure;
+        if let Some(output) = self.output {
+            points = points.with_last(|_| output as f64);
+        }
         if structure.is_simple && structure.maps.len() == 1 && structure.levels.is_empty() {
             in_runs(&mut points.coordinates, |_, mut run| {
                 for mut row in run.rows_mut() {
@@ -154,10 +160,13 @@ impl Embedding {
         for (&(feature, scale), derivative) in self.structure.coordinates.iter().zip(gradient) {
             all[feature] += derivative / self.divisor(scale);
         }
-        let (x, mut out) = (x.to_vec(), vec![0.0; x.len()]);
+        let inputs = x.len();
+        let x = Vec::from_iter(x.iter().copied().chain(self.output.map(|output| output as f64)));
+        let mut out = vec![0.0; x.len()];
         for (map, features) in &self.structure.maps {
             map.pull_back(self, &x, &all[features.clone()], &mut out);
         }
+        out.truncate(inputs);
         out.into()
     }
 
@@ -234,10 +243,15 @@ impl Embedding {
                 | Role::Variance
                 | Role::Direction(_)
                 | Role::Rise(..)
-                | Role::Loading(..) => continue,
+                | Role::Loading(..)
+                | Role::Weight(..)
+                | Role::Diagonal(_)
+                | Role::Multiple(_)
+                | Role::Noise(_) => continue,
             };
             least[k] = least[k].min(scale);
         }
+        least.truncate(least.len() - usize::from(self.output.is_some()));
         least
             .iter()
             .zip(&structure.inputs.sizes)
@@ -269,6 +283,17 @@ impl Structure {
             let rule = "a latitude is from −90 to 90 degrees; name the longitude first, and check the unit";
             check(latitude, &|value| value.abs() <= 90.0, rule)?;
             check(longitude, &|value| value.abs() <= 720.0, "a longitude is from −720 to 720 degrees; check the unit")?;
+        }
+        for tasks in self.inputs.tasks.iter().filter(|tasks| !tasks.values.is_empty()) {
+            if let Some(row) = tasks.of_rows(x).iter().position(|&task| task == tasks.len()) {
+                let (k, levels) = (tasks.places.start, Vec::from_iter(tasks.values.iter().copied().map(exact)));
+                refuse!(
+                    "{name} has {} in '{}' at row {row} (counting from 0), and the model's levels are {}; give one of those",
+                    x[(row, k)],
+                    self.inputs.owner(k).name,
+                    listed(&levels)
+                );
+            }
         }
         for &k in &self.counted {
             let rule = "fingerprint kernels need whole counts from 0 to 65535; name only the fingerprint's columns, as in minmax(FIRST..LAST)";

@@ -20,11 +20,14 @@ pub(crate) enum Family {
     Walk,
     Linear,
     Categorical,
+    Coregion,
+    Fidelity,
 }
 
 impl Family {
     pub fn all() -> impl Iterator<Item = Self> {
         let others = [Self::Rational, Self::Periodic, Self::Oscillator, Self::Walk, Self::Linear, Self::Categorical];
+        let others = others.into_iter().chain([Self::Coregion, Self::Fidelity]);
         Profile::ALL.map(Self::Stationary).into_iter().chain(others).chain(Overlap::ALL.map(Self::Similarity))
     }
 
@@ -38,7 +41,14 @@ impl Family {
             Self::Walk => "walk",
             Self::Linear => "linear",
             Self::Categorical => "categorical",
+            Self::Coregion => "coregion",
+            Self::Fidelity => "fidelity",
         }
+    }
+
+    /// Whether it relates the levels of one column by learned vectors.
+    pub fn is_of_tasks(self) -> bool {
+        matches!(self, Self::Coregion | Self::Fidelity)
     }
 
     pub fn keys(self) -> &'static [&'static str] {
@@ -46,6 +56,8 @@ impl Family {
             Self::Stationary(_) => &["lengthscale", "angle", "variance", "warp", "directions", "loadings"],
             Self::Categorical => &["lengthscale", "variance"],
             Self::Similarity(_) | Self::Linear | Self::Walk => &["variance"],
+            Self::Coregion => &["rank", "weights", "diagonal", "variance"],
+            Self::Fidelity => &["level", "multiples", "variance"],
             Self::Oscillator => &["period", "quality", "variance"],
             Self::Rational => &["lengthscale", "angle", "shape", "variance"],
             Self::Periodic => &["period", "lengthscale", "variance"],
@@ -102,6 +114,13 @@ pub(crate) struct Leaf {
     /// The factors of a warp's rises, and the loadings of its directions. Each list is whole and fixed, or empty.
     pub rises: Vec<f64>,
     pub loadings: Vec<f64>,
+    /// The columns of a `coregion` leaf's W, then W by rows, and κ.
+    pub rank: Option<usize>,
+    pub weights: Vec<f64>,
+    pub diagonal: Vec<f64>,
+    /// A `fidelity` leaf's level, from 1, and each later level's multiple of the one below it.
+    pub level: Option<usize>,
+    pub multiples: Vec<f64>,
     /// Whether a value was written with a unit of time.
     pub timed: bool,
 }
@@ -123,6 +142,11 @@ impl Leaf {
             directions: 0,
             rises: Vec::new(),
             loadings: Vec::new(),
+            rank: None,
+            weights: Vec::new(),
+            diagonal: Vec::new(),
+            level: None,
+            multiples: Vec::new(),
             timed: false,
         }
     }
@@ -139,6 +163,8 @@ impl Leaf {
             warping: self.warping,
             directions: self.directions,
             is_monthly: self.is_monthly,
+            rank: self.rank,
+            level: self.level,
             ..Self::new(self.family)
         }
     }
@@ -220,6 +246,18 @@ impl Node {
         }
     }
 
+    /// The kernel times this factor. Where its variances are free, nothing changes.
+    pub fn with_variances_times(self, factor: f64) -> Self {
+        match self {
+            Self::Leaf(leaf) => Self::Leaf(Leaf { variance: leaf.variance.scaled(factor), ..leaf }),
+            Self::Sum(parts) => Self::Sum(parts.into_iter().map(|part| part.with_variances_times(factor)).collect()),
+            Self::Product(mut parts) => {
+                parts[0] = parts[0].clone().with_variances_times(factor);
+                Self::Product(parts)
+            }
+        }
+    }
+
     /// The tree with its columns and no values.
     pub fn bare(&self) -> Self {
         let mut bare = self.clone();
@@ -287,10 +325,19 @@ impl Display for Leaf {
                 Warping::Shared => Some("warp=shared".into()),
             },
             (self.directions > 0).then(|| format!("directions={}", self.directions)),
-            (!self.loadings.is_empty()).then(|| format!("loadings={}", list(&self.loadings))),
+            self.rank.map(|rank| format!("rank={rank}")),
+            self.level.map(|level| format!("level={level}")),
         ];
+        let lists = [
+            ("loadings", &self.loadings),
+            ("weights", &self.weights),
+            ("diagonal", &self.diagonal),
+            ("multiples", &self.multiples),
+        ];
+        let lists = lists.map(|(key, values)| (!values.is_empty()).then(|| format!("{key}={}", list(values))));
         let shared = self.shares_lengthscale.then(|| "lengthscale=shared".into());
-        let arguments: Vec<String> = columns.chain(shared).chain(values).chain(others.into_iter().flatten()).collect();
+        let arguments: Vec<String> =
+            columns.chain(shared).chain(values).chain(others.into_iter().chain(lists).flatten()).collect();
         f.write_str(self.family.name())?;
         if arguments.is_empty() { Ok(()) } else { write!(f, "({})", arguments.join(", ")) }
     }

@@ -50,6 +50,17 @@ impl Features {
                 }
                 Self::Fourier(frequencies.into(), amplitudes)
             }
+            Covariance::Differentiated(profile) => {
+                let places = points.coordinates.ncols() - 2;
+                let distances = Distances::of(&points.coordinates.slice(s![.., ..places]));
+                let (waves, amplitudes) =
+                    draw_frequencies(profile, places, distances, count, &mut Stream::Features.generator(seed, 0));
+                // The two coordinates that say what a row measures have no frequency.
+                let entry = |(j, k): (usize, usize)| {
+                    if (places..places + 2).contains(&k) { 0.0 } else { waves[(j, k.min(places))] }
+                };
+                Self::Fourier(Array2::from_shape_fn((waves.nrows(), places + 3), entry).into(), amplitudes)
+            }
             Covariance::Similarity(overlap) => {
                 Self::Hashed(Arc::new(Hashes::new(overlap, points.dims(), count, seed, typical_size(overlap, points))))
             }
@@ -65,7 +76,7 @@ impl Features {
         let typical_size = typical_size.filter(|&size| size >= 1.0);
         let waves = waves.filter(|(_, sizes)| sizes.len() == count && sizes.iter().all(|size| size.abs() <= 2.0));
         Some(match structure.covariance {
-            Covariance::Stationary(_) => {
+            Covariance::Stationary(_) | Covariance::Differentiated(_) => {
                 waves.map(|(frequencies, amplitudes)| Self::Fourier(frequencies.into(), amplitudes))?
             }
             Covariance::Similarity(overlap) => {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::expression::quoted;
-use super::{Family, Knots, Leaf};
+use super::{Family, Knots, Leaf, Node, Outputs, Tasks};
 use crate::calendar::Zone;
 use crate::choice::named;
 use crate::error::{Result, invalid, require};
@@ -86,6 +86,11 @@ pub(crate) struct Inputs {
     /// The clock that the seasons of dates follow, if it is not UTC's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_zone: Option<Zone>,
+    /// The columns whose levels are tasks, with the levels of the first fit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Tasks>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<Outputs>,
 }
 
 impl Inputs {
@@ -114,6 +119,22 @@ impl Inputs {
         Self { starts: x.columns().into_iter().map(of).collect(), ..self }
     }
 
+    /// These inputs, with the tasks of this kernel's leaves on these rows.
+    pub fn with_tasks(mut self, node: &Node, x: &ArrayRef2<f64>) -> Result<Self> {
+        for leaf in node.leaves().into_iter().filter(|leaf| leaf.family.is_of_tasks()) {
+            if let [column] = self.of(leaf)?[..]
+                && !self.is_task(column.places.start)
+            {
+                self.tasks.push(Tasks::new(column, x)?);
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn is_task(&self, k: usize) -> bool {
+        self.tasks.iter().any(|tasks| tasks.places.contains(&k))
+    }
+
     /// A value of input `k`, on the clock that its seasons follow.
     pub fn wall_clock(&self, k: usize, value: f64) -> f64 {
         match &self.time_zone {
@@ -138,6 +159,12 @@ impl Inputs {
             && self.sizes.len() == count
             && self.sizes.iter().all(|&size| size > 0.0)
             && self.knots.iter().all(Knots::is_sound)
+            && self.tasks.iter().all(|tasks| tasks.is_sound(count))
+            && self.outputs.as_ref().is_none_or(|outputs| {
+                self.tasks
+                    .first()
+                    .is_some_and(|tasks| [0, tasks.len()].contains(&outputs.noises.len()) && !tasks.values.is_empty())
+            })
             && self.sphere.iter().flatten().all(|&k| k < count)
     }
 
@@ -207,9 +234,11 @@ impl Inputs {
     /// The columns that a leaf acts on.
     pub fn of(&self, leaf: &Leaf) -> Result<Vec<&Input>> {
         if leaf.columns.is_empty() {
-            let only_categories =
-                leaf.family == Family::Categorical && self.columns.iter().any(|column| column.nature.is_category());
-            return Ok(self.columns.iter().filter(|column| !only_categories || column.nature.is_category()).collect());
+            let open =
+                || self.columns.iter().filter(|column| leaf.family.is_of_tasks() || !self.is_task(column.places.start));
+            let only_categories = matches!(leaf.family, Family::Categorical | Family::Coregion)
+                && open().any(|column| column.nature.is_category());
+            return Ok(open().filter(|column| !only_categories || column.nature.is_category()).collect());
         }
         let names = self.names();
         let family = leaf.family.name();

@@ -2,6 +2,7 @@
 
 mod algebra;
 mod covariance;
+pub(crate) mod differentiated;
 mod embedding;
 mod expression;
 mod features;
@@ -16,6 +17,7 @@ mod rotation;
 mod setting;
 mod structure;
 mod summed;
+mod tasks;
 mod temporal;
 mod warp;
 
@@ -33,4 +35,5 @@ pub(crate) use profile::Profile;
 pub(crate) use rotation::{RADIAN, eastward};
 pub(crate) use setting::Setting;
 pub(crate) use structure::{Hyperparameter, Role, Scale, Structure};
+pub(crate) use tasks::{Outputs, TaskVectors, Tasks, VectorForm};
 pub(crate) use temporal::{oscillator, walk};

@@ -26,7 +26,7 @@ const UNITS: [(&str, f64, f64); 7] = [
     ("y", YEAR, 1.0),
 ];
 const MOST_DEPTH: usize = 32;
-const MOST_DIRECTIONS: usize = 32;
+const MOST_COUNT: usize = 32;
 /// Far more than a model takes. Parsing stops here, since its time grows with the square of their number.
 const MOST_PARSED_LEAVES: usize = 256;
 /// Characters that a message shows on each side of a mistake.
@@ -216,8 +216,8 @@ impl<'a> Parser<'a> {
             keys.push(name);
             return Ok(());
         }
-        if ["warp", "directions", "loadings"].contains(&&*name) {
-            self.of_warp(leaf, &name)?;
+        if ["warp", "directions", "loadings", "rank", "weights", "diagonal", "level", "multiples"].contains(&&*name) {
+            self.count_or_list(leaf, &name)?;
             keys.push(name);
             return Ok(());
         }
@@ -262,14 +262,19 @@ impl<'a> Parser<'a> {
         Ok(Angle::Own(setting))
     }
 
-    /// The value of one of a warp's keys.
-    fn of_warp(&mut self, leaf: &mut Leaf, key: &str) -> Result<()> {
+    /// The value of a key that is a whole number, or a list that is fixed as a whole.
+    fn count_or_list(&mut self, leaf: &mut Leaf, key: &str) -> Result<()> {
         let start = self.rest;
         match key {
-            "directions" => {
-                let count = self.word().parse().ok().filter(|&count| count <= MOST_DIRECTIONS);
-                let reason = format!("a whole number of up to {MOST_DIRECTIONS} belongs here");
-                leaf.directions = count.ok_or_else(|| self.mistake(start, &reason))?;
+            "directions" | "rank" | "level" => {
+                let count = self.word().parse().ok().filter(|&count| count <= MOST_COUNT);
+                let reason = format!("a whole number of up to {MOST_COUNT} belongs here");
+                let count = count.ok_or_else(|| self.mistake(start, &reason))?;
+                match key {
+                    "directions" => leaf.directions = count,
+                    "rank" => leaf.rank = Some(count),
+                    _ => leaf.level = Some(count),
+                }
             }
             "warp" if self.eat("shared") => leaf.warping = Warping::Shared,
             "warp" if self.eat("auto") => leaf.warping = Warping::Own,
@@ -280,14 +285,18 @@ impl<'a> Parser<'a> {
                     values.push(self.number(&mut None)?);
                 }
                 self.expect("]", "a comma or a closing ] belongs here")?;
-                if values
-                    .iter()
-                    .any(|&value| value.is_nan() || value.abs() > 1e100 || (key == "warp" && value < 1e-100))
-                {
-                    return Err(self.mistake(start, "these must be finite, and a warp's must be positive"));
+                if values.iter().any(|&value| {
+                    value.is_nan() || value.abs() > 1e100 || (["warp", "diagonal"].contains(&key) && value < 1e-100)
+                }) {
+                    return Err(
+                        self.mistake(start, "these must be finite, and a warp's or a diagonal's must be positive")
+                    );
                 }
                 match key {
                     "warp" => (leaf.warping, leaf.rises) = (Warping::Own, values),
+                    "weights" => leaf.weights = values,
+                    "diagonal" => leaf.diagonal = values,
+                    "multiples" => leaf.multiples = values,
                     _ => leaf.loadings = values,
                 }
             }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use crate::error::{Result, refuse};
 
 /// The user's constraint on one hyperparameter.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Setting {
     #[default]
     Free,
@@ -34,6 +35,12 @@ impl Setting {
             Self::Within(low, high) if low == high => Some(low),
             _ => None,
         }
+    }
+
+    /// The setting of a value that is this many times as large. An open end stays open.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let Self::Within(low, high) = *self else { return Self::Free };
+        Self::Within(low * factor, if high == f64::MAX { high } else { high * factor })
     }
 
     /// The allowed value nearest to this one.

@@ -1,17 +1,19 @@
 //! A kernel bound to some inputs: its hyperparameters in one list, its coordinates, and its covariance of those.
 //!
-//! Coordinates come in this order, which model files rely on: each leaf's, those that only the trend needs, two
+//! Coordinates come in this order, which model files rely on: each leaf's, those that only the trend or derivatives need, two
 //! constants for each `rq` and `sho`, a weight for each term of a [`Sum`], level codes, and their gaps.
 
 mod leaves;
+mod outputs;
 mod split;
 
 use std::ops::Range;
 
 use super::maps::{Globe, Identity, InputMap};
+use super::tasks::SHRINKAGE;
 use super::{
-    Angle, Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, Trend,
-    Warping,
+    Angle, Covariance, Factor, Family, Formula, Input, Inputs, Leaf, Nature, Node, Profile, Setting, Sum, TaskVectors,
+    Trend, Warping,
 };
 use crate::error::{Result, require};
 
@@ -42,6 +44,20 @@ pub(crate) enum Role {
     Rise(usize, usize),
     /// An input's weight in this direction, of either sign.
     Loading(usize, usize),
+    /// A task's entry in this column of a `coregion` leaf's W, of either sign, and its entry of κ.
+    Weight(usize, usize),
+    Diagonal(usize),
+    /// This level of fidelity's multiple of the one below, of either sign.
+    Multiple(usize),
+    /// This output's noise variance, which belongs to no leaf.
+    Noise(usize),
+}
+
+impl Role {
+    /// Whether it may be negative. A derivative is then in the value itself, and not in its logarithm.
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::Angle | Self::Loading(..) | Self::Weight(..) | Self::Multiple(_))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +92,8 @@ pub(crate) struct Part {
     pub factor: usize,
     /// The mean of k(x, x) over the rows, at a variance of 1.
     pub norm: f64,
+    /// Those of a `coregion` or a `fidelity` leaf, whose mean squared length multiplies `norm`.
+    pub vectors: Option<TaskVectors>,
     pub reals: Range<usize>,
     levels: Range<usize>,
 }
@@ -102,6 +120,8 @@ pub(crate) struct Structure {
     pub counted: Vec<usize>,
     /// The coordinates that the trend is a polynomial in.
     pub trended: Vec<usize>,
+    /// How many of the last of those say which output a row is of.
+    pub indicators: usize,
     pub covariance: Covariance,
     /// The last warp's inputs, and its features, of which the last are its directions.
     warp: Option<(Vec<usize>, Range<usize>)>,
@@ -139,6 +159,7 @@ impl Structure {
             levels: Vec::new(),
             counted: Vec::new(),
             trended: Vec::new(),
+            indicators: 0,
             covariance: Covariance::Stationary(Profile::Rbf),
             warp: None,
             rotation: None,
@@ -151,8 +172,11 @@ impl Structure {
             !node.has_warp() || periods.all(|of| of.setting.fixed().is_some()),
             "a kernel with a warp cannot search for a period; give each one, as in periodic(t, period=1y)"
         );
+        structure.add_noises();
         structure.add_trend()?;
-        structure.covariance = structure.join_factors()?;
+        structure.add_indicators();
+        let differentiated = structure.differentiate()?;
+        structure.covariance = differentiated.map_or_else(|| structure.join_factors(), Ok)?;
         Ok(structure)
     }
 
@@ -188,9 +212,15 @@ impl Structure {
     }
 
     /// If the kernel is a decaying function of differences in at most three features: for each of those, the
-    /// coordinates that read it, with the numbers of their lengthscales.
+    /// coordinates that read it, with the numbers of their lengthscales. A term may also have one leaf of tasks.
     pub fn few_axes(&self) -> Option<Vec<Vec<(usize, usize)>>> {
-        let decays = self.parts.iter().all(|part| matches!(part.family, Family::Stationary(_) | Family::Rational));
+        let decays = |term: &Vec<usize>| {
+            let (of_tasks, others): (Vec<&Part>, Vec<&Part>) =
+                term.iter().map(|&leaf| &self.parts[leaf]).partition(|part| part.vectors.is_some());
+            let is_decaying = |part: &&Part| matches!(part.family, Family::Stationary(_) | Family::Rational);
+            of_tasks.len() <= 1 && !others.is_empty() && others.iter().all(is_decaying)
+        };
+        let decays = self.terms.iter().all(decays) && !self.has_derivatives();
         let mut axes: Vec<Vec<(usize, usize)>> = Vec::new();
         for (k, &(feature, scale)) in self.coordinates.iter().enumerate() {
             let Scale::Learned(lengthscale) = scale else { continue };
@@ -207,7 +237,10 @@ impl Structure {
     pub fn numbers(&self) -> Vec<usize> {
         let is_number = |column: &&Input| !column.nature.is_category() && column.nature != Nature::Indicator;
         let columns = self.inputs.columns.iter().filter(is_number).filter(|_| !self.holds_counts());
-        columns.map(|column| column.places.start).filter(|k| !self.counted.contains(k)).collect()
+        columns
+            .map(|column| column.places.start)
+            .filter(|&k| !self.counted.contains(&k) && !self.inputs.is_task(k))
+            .collect()
     }
 
     /// The inputs that a linear or quadratic trend slopes along.
@@ -226,6 +259,7 @@ impl Structure {
         let read = self.node.leaves().into_iter().flat_map(|leaf| inputs.of(leaf).unwrap_or_default());
         let mut used = vec![false; inputs.len()];
         read.chain(sloped).for_each(|column| used[column.places.start] = true);
+        inputs.tasks.iter().for_each(|tasks| used[tasks.places.start] = true);
         used
     }
 
@@ -237,6 +271,10 @@ impl Structure {
             );
             return Ok(());
         };
+        require!(
+            trend == Trend::Linear || self.inputs.outputs.is_none(),
+            "correlated targets and fidelities take a constant or a linear trend; choose one of those"
+        );
         let numbers = self.sloped()?;
         require!(
             !numbers.is_empty(),
@@ -268,7 +306,8 @@ impl Structure {
                 Family::Stationary(profile) => Formula::Profile(profile),
                 Family::Periodic | Family::Categorical => Formula::Profile(Profile::Rbf),
                 Family::Similarity(overlap) => Formula::Overlap(overlap),
-                Family::Linear => Formula::Dot,
+                Family::Linear => Formula::Dot(0),
+                Family::Coregion | Family::Fidelity => Formula::Dot(2 * SHRINKAGE),
                 Family::Walk => Formula::Walk,
                 Family::Rational => Formula::Rational(take_shape()),
                 Family::Oscillator => Formula::Oscillator(take_shape()),
@@ -345,7 +384,10 @@ impl Structure {
 
     /// Each term's mean variance over the training rows. The kernel must not be simple.
     pub fn weights(&self, values: &[f64]) -> Vec<f64> {
-        let variance = |&leaf: &usize| values[self.parts[leaf].all.end - 1] * self.parts[leaf].norm;
+        let variance = |&leaf: &usize| {
+            let Part { all, norm, vectors, .. } = &self.parts[leaf];
+            values[all.end - 1] * norm * vectors.as_ref().map_or(1.0, |vectors| vectors.mean_variance(values))
+        };
         self.terms.iter().map(|term| term.iter().map(variance).product()).collect()
     }
 
@@ -387,6 +429,10 @@ impl Structure {
                 | Role::Direction(_) => leaf.lengthscales.push(value),
                 Role::Rise(..) => leaf.rises.push(number),
                 Role::Loading(..) => leaf.loadings.push(number),
+                Role::Weight(..) => leaf.weights.push(number),
+                Role::Diagonal(_) => leaf.diagonal.push(number),
+                Role::Multiple(_) => leaf.multiples.push(number),
+                Role::Noise(_) => {}
                 Role::Angle => leaf.angle = Angle::Own(value),
                 Role::Period(_) => leaf.period = value,
                 Role::Shape => leaf.shape = value,

@@ -132,7 +132,10 @@ impl Summed {
                 let Factor { formula, reals, .. } = &sum.factors[f];
                 let sign = |(k, j)| if mix(mix(key, k as u64), j as u64) & 1 == 0 { 1.0 } else { -1.0 };
                 match *formula {
-                    Formula::Dot => hosted.dots.push((reals.clone(), Array2::from_shape_fn((reals.len(), each), sign))),
+                    Formula::Dot(_) => {
+                        let signs = Array2::from_shape_fn((reals.len(), each), sign);
+                        hosted.dots.push((reals.clone(), formula.gain().sqrt() * signs));
+                    }
                     Formula::Overlap(overlap) => {
                         hosted.hashes.push(Hashes::new(overlap, counts, each, key, typical_size))
                     }

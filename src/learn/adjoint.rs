@@ -5,7 +5,7 @@
 
 use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
 
-use super::derivatives::{Gram, combine};
+use super::derivatives::{ByTask, Gram, combine};
 use crate::dense::multiply;
 use crate::kernel::{Covariance, Embedding, Factor, Formula, Role};
 use crate::points::Points;
@@ -42,6 +42,10 @@ impl Adjoint<'_> {
                 };
                 for part in structure.parts.iter().filter(|part| part.factor == f) {
                     out[part.all.end - 1] = weight * inner(adjoint, &grams[f].values);
+                    if let Some(vectors) = &part.vectors {
+                        let by_task = ByTask::new(vectors, &self.embedding.values, self.held);
+                        by_task.gradient(adjoint).for_each(|(at, derivative)| out[at] += weight * derivative);
+                    }
                     if let Formula::Rational(_) | Formula::Oscillator(_) = formula {
                         out[part.all.end - 2] = weight * inner(adjoint, &grams[f].by_shape);
                     }

@@ -92,9 +92,7 @@ impl Block {
         let alpha = precision.dot(&scaled.targets);
         let diagonal = precision.diag().to_owned();
         let of_row = (1.0 - share) / self.len() as f64;
-        let mut value = of_row
-            * (0.5 * alpha.dot(&scaled.targets)
-                + scaled.complexity(factor.log_determinant(), 0, theta[parameters.noise]));
+        let mut value = of_row * (0.5 * alpha.dot(&scaled.targets) + scaled.complexity(factor.log_determinant(), 0));
         let mut by_noise = of_row * (0.5 * (scaled.freedom - scaled.scatter) - scaled.dispersion_derivatives.sum());
 
         // The gradient in A is P diag(c) P + ½ of_row P + ½ (vαᵀ + αvᵀ).
@@ -136,8 +134,9 @@ impl Block {
         let of_variance = kernel.map_or(0.0, |kernel| (kernel * &adjoint).sum());
         gradient[parameters.signal] = if parameters.structure.is_simple { of_variance } else { 0.0 };
         let block = Adjoint { embedding: &scaled.embedding, held: &self.points, points: &scaled.points };
-        for (parameter, derivative) in parameters.all.iter().zip(block.gradient(&adjoint, of_variance, grams)) {
-            gradient[parameter.slot] += derivative;
+        for (at, derivative) in block.gradient(&adjoint, of_variance, grams).into_iter().enumerate() {
+            let (slot, rate) = parameters.entry_of(at);
+            gradient[slot] += rate * derivative;
         }
         gradient[0] = 0.0;
         (value + gradient.sum()).is_finite().then_some((value, gradient))
@@ -160,6 +159,7 @@ mod tests {
         for (kernel, inputs) in [
             ("matern32", with_levels.clone()),
             ("tabular", numbers.clone()),
+            ("matern32(warp=auto) * coregion(column_3)", with_levels.clone()),
             ("tabular", with_levels),
             ("rbf(warp=auto, directions=2)", Inputs { trend: Some(Trend::Linear), ..numbers.clone() }),
             ("matern52(column_1, column_3, warp=auto) * periodic(column_2, period=3.3) + rq * linear", numbers),

@@ -23,7 +23,7 @@ pub(super) struct Block {
     pub host: Host,
     /// The inputs, before any embedding.
     pub points: Points,
-    /// Each row's noise variance is its value at θ[noise] = 0. Other values of θ multiply it by exp(θ[noise]).
+    /// Each row's noise variance is its value at θ[noise] = 0. Other values of θ multiply it by [`Self::noise_factors`].
     rows: Vec<Measurement>,
     /// The known noise variance that each row has beside that.
     known_noise: Vec<f64>,
@@ -58,6 +58,9 @@ pub(super) struct ScaledBlock {
     /// The sums over the rows' [`Repeats`], with the scatter over the noise variance.
     pub freedom: f64,
     pub scatter: f64,
+    /// What θ multiplies each row's learned noise by, and the sum of its logarithm times the freedom of the row's repeats.
+    pub noise_factors: Array1<f64>,
+    pub log_noise: f64,
     /// Under a non-Gaussian likelihood: what the sites add to the log likelihood, each row's derivative of that in the
     /// log dispersion, and the sites' states.
     pub log_normaliser: f64,
@@ -67,6 +70,9 @@ pub(super) struct ScaledBlock {
 
 impl Block {
     pub fn new(host: Host, data: &Observations, parameters: &Parameters) -> Result<Self> {
+        if data.relative_noise.is_some() && !data.structure.noises().is_empty() {
+            return Self::new(host, &Observations { relative_noise: None, ..data.clone() }, parameters);
+        }
         let variance = parameters.scale.powi(2);
         let model = data.likelihood.model();
         let block = |points, rows: Vec<Measurement>, repeats| {
@@ -174,19 +180,44 @@ impl Block {
     /// and a far centre would lose precision.
     pub fn embedding(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Embedding {
         let centre = self.points.coordinates.row(self.len() / 2).to_vec();
-        Embedding { structure: parameters.structure.clone(), centre, values: parameters.values(theta).kernel }
+        Embedding {
+            structure: parameters.structure.clone(),
+            centre,
+            values: parameters.values(theta).kernel,
+            output: None,
+        }
     }
 
     pub fn embedded(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Points {
         self.embedding(parameters, theta).apply(self.points.clone())
     }
 
+    /// For each row, the number of the hyperparameter that is its noise variance: its output's, or the shared one.
+    pub fn noises(&self, parameters: &Parameters) -> Vec<usize> {
+        let (structure, shared) = (&parameters.structure, parameters.all.len() - 2);
+        match structure.outputs().filter(|_| !structure.noises().is_empty()) {
+            Some(tasks) => {
+                tasks.of_rows(&self.points.coordinates).iter().map(|task| structure.noises().start + task).collect()
+            }
+            None => vec![shared; self.len()],
+        }
+    }
+
+    fn noise_factors(&self, parameters: &Parameters, theta: &ArrayRef1<f64>, kernel: &[f64]) -> Array1<f64> {
+        let (shared, unit) = (theta[parameters.noise].exp(), parameters.all[parameters.all.len() - 2].unit);
+        self.noises(parameters)
+            .into_iter()
+            .map(|at| kernel.get(at).map_or(shared, |own| (own / unit).max(1e-100)))
+            .collect()
+    }
+
     /// `None` if the sites' matrix is singular in f64.
     pub fn scaled(&self, parameters: &Parameters, theta: &ArrayRef1<f64>) -> Option<ScaledBlock> {
         let values = parameters.values(theta);
         let signal = values.signal_variance / parameters.scale.powi(2);
-        let noise_factor = theta[parameters.noise].exp();
-        let learned = Array1::from_iter(self.rows.iter().map(|row| row.noise * noise_factor));
+        let noise_factors = self.noise_factors(parameters, theta, &values.kernel);
+        let learned = Array1::from_iter(self.rows.iter().map(|row| row.noise)) * &noise_factors;
+        let repeats = || self.repeats.iter().zip(&noise_factors).filter(|(row, _)| row.freedom > 0.0);
         let noise = &learned + &ndarray::aview1(&self.known_noise);
         let embedding = self.embedding(parameters, theta);
         let none = || Array2::zeros((self.len(), 0));
@@ -203,7 +234,9 @@ impl Block {
             basis: parameters.trend.as_ref().map_or_else(none, at_rows),
             trend_features: none(),
             freedom: self.repeats.iter().map(|row| row.freedom).sum(),
-            scatter: self.repeats.iter().map(|row| row.scatter / noise_factor).sum(),
+            scatter: repeats().map(|(row, factor)| row.scatter / factor).sum(),
+            log_noise: repeats().map(|(row, factor)| row.freedom * factor.ln()).sum(),
+            noise_factors,
             log_normaliser: 0.0,
             dispersion_derivatives: Array1::zeros(0),
             states: self.states().clone(),

@@ -8,7 +8,9 @@ use rayon::prelude::*;
 
 use crate::backend::Host;
 use crate::dense::multiply;
-use crate::kernel::{Covariance, Embedding, Factor, Formula, Scale, Sum, oscillator, walk};
+use crate::kernel::{
+    Covariance, Embedding, Factor, Formula, Scale, Sum, TaskVectors, differentiated, oscillator, walk,
+};
 use crate::points::Points;
 
 /// One factor's matrices. Those that it has no use for are empty.
@@ -16,7 +18,7 @@ use crate::points::Points;
 pub(super) struct Gram {
     pub values: Array2<f64>,
     pub derivatives: Array2<f64>,
-    /// The derivative in the logarithm of the shape or the quality.
+    /// The derivative in the logarithm of the shape or the quality. Between derivatives, it is the E of [`differentiated::between`].
     pub by_shape: Array2<f64>,
 }
 
@@ -62,7 +64,10 @@ fn gram(host: Host, factor: &Factor, all: &Points) -> Gram {
             let z = points.coordinates.column(0);
             Gram { values: Array2::from_shape_fn((z.len(), z.len()), |(i, j)| walk(z[i], z[j]).0), ..Gram::default() }
         }
-        Formula::Dot => Gram { values: multiply(&points.coordinates, &points.coordinates.t()), ..Gram::default() },
+        Formula::Dot(_) => {
+            let values = multiply(&points.coordinates, &points.coordinates.t()) * factor.formula.gain();
+            Gram { values, ..Gram::default() }
+        }
         Formula::Overlap(overlap) => {
             Gram { values: host.gram(Covariance::Similarity(overlap), &points, &points), ..Gram::default() }
         }
@@ -89,12 +94,62 @@ pub(super) fn combine(
 
 /// Returns K, and each factor's matrices for the derivatives.
 pub(super) fn grams(host: Host, covariance: Covariance, points: &Points) -> (Array2<f64>, Vec<Gram>) {
+    if let Covariance::Differentiated(profile) = covariance {
+        let mut matrices = [(); 3].map(|()| Array2::zeros((points.len(), points.len())));
+        for (i, j) in (0..points.len()).flat_map(|i| (i..points.len()).map(move |j| (i, j))) {
+            for (matrix, entry) in matrices.iter_mut().zip(differentiated::between(profile, points, i, points, j)) {
+                (matrix[(i, j)], matrix[(j, i)]) = (entry, entry);
+            }
+        }
+        let [values, derivatives, by_shape] = matrices;
+        return (values, vec![Gram { derivatives, by_shape, ..Gram::default() }]);
+    }
     let Covariance::Sum(sum) = covariance else {
         let (values, derivatives) = host.gram_and_derivatives(covariance, points);
         return (values, vec![Gram { derivatives, ..Gram::default() }]);
     };
     let grams: Vec<Gram> = sum.factors.par_iter().map(|factor| gram(host, factor, points)).collect();
     (combine(sum.terms.iter().cloned(), &grams, points), grams)
+}
+
+/// A leaf of tasks on some rows. A hyperparameter that moves a column u of the vectors by t moves their products by tuᵀ + utᵀ.
+pub(super) struct ByTask {
+    /// Rows × tasks, with a 1 at each row's own.
+    membership: Array2<f64>,
+    /// Each hyperparameter's number, with its t and its u, both over the vectors' typical length.
+    moves: Vec<(usize, [Array1<f64>; 2])>,
+}
+
+impl ByTask {
+    pub fn new(vectors: &TaskVectors, values: &[f64], held: &Points) -> Self {
+        let tasks = vectors.tasks.of_rows(&held.coordinates);
+        let (matrix, length) = (vectors.matrix(values), vectors.mean_variance(values).sqrt());
+        let of = |(at, column, tangent): (usize, usize, Array1<f64>)| {
+            (at, [tangent / length, &matrix.column(column) / length])
+        };
+        Self {
+            membership: Array2::from_shape_fn((tasks.len(), matrix.nrows()), |(row, task)| {
+                f64::from(tasks[row] == task)
+            }),
+            moves: vectors.tangents(values).into_iter().map(of).collect(),
+        }
+    }
+
+    /// Each hyperparameter's derivative of a function whose gradient in the leaf's matrix is the symmetric `adjoint`.
+    pub fn gradient(&self, adjoint: &Array2<f64>) -> impl Iterator<Item = (usize, f64)> {
+        let sums = multiply(&self.membership.t(), &multiply(adjoint, &self.membership));
+        self.moves.iter().map(move |(at, [t, u])| (*at, 2.0 * t.dot(&sums.dot(u))))
+    }
+
+    fn derivatives(&self, cofactor: &Array2<f64>, block: &Factored<'_>) -> Vec<Derivative> {
+        let sums = multiply(cofactor, &(&self.membership * &block.alpha.view().insert_axis(Axis(1))));
+        let adjoint = cofactor * block.inverse;
+        let with_images = self.gradient(&adjoint).zip(&self.moves).map(|((at, trace), (_, [t, u]))| {
+            let image = self.membership.dot(t) * sums.dot(u) + self.membership.dot(u) * sums.dot(t);
+            (at, 0.5 * (trace - image.dot(block.alpha)), image)
+        });
+        with_images.collect()
+    }
 }
 
 pub(super) struct Factored<'a> {
@@ -113,11 +168,30 @@ impl Factored<'_> {
     /// The derivatives in the kernel's hyperparameters. The variances of a one-factor kernel are left to the caller,
     /// because their derivative equals that in the signal variance.
     pub fn derivatives(&self, mut grams: Vec<Gram>) -> Vec<Derivative> {
+        if self.embedding.structure.has_derivatives() {
+            return self.between_derivatives(grams.remove(0));
+        }
         let Covariance::Sum(sum) = self.embedding.structure.covariance else {
             let reals = self.points.codes().start;
             return self.through_distances(0..reals, self.points.codes(), grams.remove(0).derivatives);
         };
         (0..grams.len()).into_par_iter().flat_map_iter(|f| self.of_factor(sum, f, &grams)).collect()
+    }
+
+    /// A derivative's row depends on its own lengthscale beyond the distance.
+    fn between_derivatives(&self, Gram { derivatives, by_shape: extra, .. }: Gram) -> Vec<Derivative> {
+        let structure = &self.embedding.structure;
+        let mut found = self.through_distances(structure.parts[0].reals.clone(), 0..0, derivatives);
+        let axes = Vec::from_iter((0..self.points.len()).map(|row| differentiated::functional(self.points, row).1));
+        let own = Array2::from_shape_fn((axes.len(), found.len()), |(row, k)| f64::from(axes[row] == Some(k)));
+        let images = multiply(&extra, &(&own * &self.alpha.view().insert_axis(Axis(1))));
+        let (sums, traces) = (extra.dot(self.alpha), (extra * self.inverse).sum_axis(Axis(1)).dot(&own));
+        for (k, (_, derivative, image)) in found.iter_mut().enumerate() {
+            let more = &images.column(k) + &own.column(k) * &sums;
+            *derivative -= traces[k] - 0.5 * more.dot(self.alpha);
+            *image -= &more;
+        }
+        found
     }
 
     fn of_factor(&self, sum: &Sum, f: usize, grams: &[Gram]) -> Vec<Derivative> {
@@ -127,6 +201,9 @@ impl Factored<'_> {
         let mut found = Vec::new();
         for part in self.embedding.structure.parts.iter().filter(|part| part.factor == f) {
             found.push(self.along(part.all.end - 1, |i| &cofactor.row(i) * &values.row(i)));
+            if let Some(vectors) = &part.vectors {
+                found.extend(ByTask::new(vectors, &self.embedding.values, self.held).derivatives(&cofactor, self));
+            }
             if let Formula::Rational(_) | Formula::Oscillator(_) = formula {
                 found.push(self.along(part.all.end - 2, |i| &cofactor.row(i) * &by_shape.row(i)));
             }

@@ -24,6 +24,7 @@ mod search;
 mod series;
 mod starts;
 mod stochastic;
+mod tasks;
 mod variances;
 
 pub(crate) use calibration::{calibrated, optimism};
@@ -212,7 +213,10 @@ impl<'a> Learner<'a> {
     /// Some rows as sites by times, if they and the kernel have that form.
     fn panel(&self, rows: &Block, theta: &Array1<f64>) -> Option<Panel> {
         let structure = &self.parameters.structure;
-        (!structure.splits().is_empty()).then(|| structure.panel(&rows.embedded(&self.parameters, theta))).flatten()
+        let splits = structure.splits();
+        let panel = (!splits.is_empty()).then(|| structure.panel(&rows.embedded(&self.parameters, theta))).flatten();
+        // Tasks have no order, so boxes do not suit them.
+        panel.filter(|panel| !structure.inputs.is_task(splits[panel.split].input))
     }
 
     fn targets(&self) -> impl Iterator<Item = &Block> {
@@ -359,10 +363,16 @@ impl<'a> Learner<'a> {
             };
         values.stds = plain.stds(&values, &curvature);
         // The objective's jitter is part of the noise that was learned.
+        let (structure, signal_variance) = (&plain.structure, values.signal_variance);
+        let raised =
+            |noise: f64| (noise + jitter(structure.covariance) * signal_variance).max(NOISE_FLOOR * signal_variance);
         if plain.all[plain.all.len() - 2].setting == Setting::Free {
-            let learned = values.noise_variance + jitter(plain.structure.covariance) * values.signal_variance;
-            values.noise_variance = learned.max(NOISE_FLOOR * values.signal_variance);
+            values.noise_variance = raised(values.noise_variance);
         }
+        for at in structure.noises().filter(|&at| plain.all[at].setting == Setting::Free) {
+            values.kernel[at] = raised(values.kernel[at]);
+        }
+        values.noise_variance = structure.mean_noise(&values.kernel).unwrap_or(values.noise_variance);
         Ok((values, refined))
     }
 

@@ -47,8 +47,7 @@ impl Block {
         let mut columns = concatenate![Axis(1), scaled.targets.view().insert_axis(Axis(1)), scaled.basis];
         factor.whiten(&mut columns);
         let modelled = columns.slice(s![self.given.., ..]);
-        let complexity =
-            scaled.complexity(factor.log_determinant_given(self.given), self.given, theta[parameters.noise]);
+        let complexity = scaled.complexity(factor.log_determinant_given(self.given), self.given);
         Some((self.weight * complexity, self.weight * multiply(&modelled.t(), &modelled)))
     }
 
@@ -90,17 +89,8 @@ impl Block {
         let Parameters { signal: at_signal, noise: at_noise, mean: at_mean, .. } = *parameters;
         let structure = &parameters.structure;
         let scaled = self.scaled(parameters, theta)?;
-        let ScaledBlock {
-            embedding,
-            points,
-            signal,
-            learned_noise,
-            trend_features,
-            basis,
-            freedom: repeats,
-            scatter,
-            ..
-        } = &scaled;
+        let ScaledBlock { embedding, points, signal, learned_noise, trend_features, basis, noise_factors, .. } =
+            &scaled;
         let (matrix, grams) = grams(self.host, structure.covariance, points);
         let factor = scaled.factor(matrix)?;
         let targets =
@@ -138,10 +128,15 @@ impl Block {
         let mut gradient = Array1::zeros(theta.len());
         // Column i is Aᵢα.
         let mut images = Array2::zeros((theta.len(), self.len())).reversed_axes();
-        images.column_mut(at_noise).assign(&(learned_noise * &alpha));
+        let mut added = Array1::zeros(theta.len());
         let of_diagonal = 0.5 * (&inverse.diag() - &alpha * &alpha);
-        gradient[at_noise] =
-            of_diagonal.dot(learned_noise) + 0.5 * (repeats - scatter) - scaled.dispersion_derivatives.sum();
+        for (i, at) in self.noises(parameters).into_iter().enumerate() {
+            let (slot, Repeats { freedom, scatter, .. }) = (parameters.all[at].slot, self.repeats[i]);
+            images[(i, slot)] = learned_noise[i] * alpha[i];
+            gradient[slot] += of_diagonal[i] * learned_noise[i] + 0.5 * (freedom - scatter / noise_factors[i]);
+            added[slot] += 0.25 * (freedom + scatter / noise_factors[i]);
+        }
+        gradient[at_noise] -= scaled.dispersion_derivatives.sum();
         // The signal variance scales all of A but the noise and the trend.
         let noise = &scaled.noise - scaled.jitter;
         let projected = alpha.dot(trend_features);
@@ -157,12 +152,12 @@ impl Block {
         }
         let block = Factored { embedding, held: &self.points, points, inverse: &inverse, alpha: &alpha };
         for (at, derivative, image) in block.derivatives(grams) {
-            gradient[parameters.all[at].slot] += derivative;
-            images.column_mut(parameters.all[at].slot).scaled_add(1.0, &image);
+            let (slot, rate) = parameters.entry_of(at);
+            gradient[slot] += rate * derivative;
+            images.column_mut(slot).scaled_add(rate, &image);
         }
         factor.whiten(&mut images);
-        let mut added = Array1::zeros(theta.len());
-        added[at_noise] = 0.25 * (repeats + scatter) + scaled.dispersion_derivatives.pow2().sum();
+        added[at_noise] += scaled.dispersion_derivatives.pow2().sum();
         added[at_mean] = inverse_sum / signal;
         // The information counts each pair of a conditioning row and a modelled row twice, but `images` counts it once.
         let share = 0.5 + 0.25 * self.given as f64 / self.len() as f64;
@@ -170,9 +165,7 @@ impl Block {
         let weight = self.weight.max(0.0);
         let root = images.slice(s![self.given.., ..]).t().to_owned() * (weight * share).sqrt();
         Some(Evaluation {
-            value: self.weight
-                * (0.5 * fit
-                    + scaled.complexity(factor.log_determinant_given(self.given), self.given, theta[at_noise])),
+            value: self.weight * (0.5 * fit + scaled.complexity(factor.log_determinant_given(self.given), self.given)),
             gradient: self.weight * gradient,
             curvature: Curvature::new(root, weight * added),
         })
@@ -181,10 +174,9 @@ impl Block {
 
 impl ScaledBlock {
     /// The objective without its data-fit term yᵀA⁻¹y.
-    pub fn complexity(&self, log_determinant: f64, given: usize, log_noise: f64) -> f64 {
+    pub fn complexity(&self, log_determinant: f64, given: usize) -> f64 {
         let rows = (self.targets.len() - given) as f64;
-        0.5 * (log_determinant + rows * self.signal.ln() + self.freedom * log_noise + self.scatter)
-            - self.log_normaliser
+        0.5 * (log_determinant + rows * self.signal.ln() + self.log_noise + self.scatter) - self.log_normaliser
     }
 }
 

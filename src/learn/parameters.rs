@@ -9,13 +9,14 @@ use ndarray::{Array1, ArrayRef1};
 
 use super::curvature::Curvature;
 use super::priors::{Penalty, Prior};
+use super::tasks::sizes;
 use super::variances::{Duty, duties};
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
 use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, RADIAN, Role, Setting, Structure, on_globe};
+use crate::kernel::{EARTH_RADIUS, Embedding, Hyperparameter, RADIAN, Role, Setting, Structure, Tasks, on_globe};
 use crate::likelihood::{LatentMoments, Likelihood};
 use crate::observations::Observations;
 use crate::random::{gaussian, mix};
@@ -62,6 +63,11 @@ impl Parameter {
             may_end_at: [false; 2],
             wraps: false,
         }
+    }
+
+    /// One of either sign, which is zero where its entry is.
+    fn signed(setting: &Setting, unit: f64, prior: Prior, start: Start) -> Self {
+        Self { origin: Some(0.0), ..Self::positive(setting, unit, prior, start) }
     }
 
     /// The value at θ in the user's units. A fixed value is returned exactly.
@@ -116,9 +122,8 @@ impl Layout {
         if let Role::Loading(k, direction) = of.role {
             // Directions that start alike would stay alike.
             let start = Start::At(0.03 * gaussian(mix(k as u64, direction as u64)));
-            let parameter = Parameter::positive(&of.setting, 1.0, Prior::LOADING, start);
             let bounds = of.setting.fixed().is_none().then_some((-100.0, 100.0));
-            self.push(Parameter { origin: Some(0.0), ..parameter }, bounds);
+            self.push(Parameter::signed(&of.setting, 1.0, Prior::LOADING, start), bounds);
             return Ok(());
         }
         if of.role == Role::Angle {
@@ -145,8 +150,14 @@ impl Layout {
             }
             Role::Period(k) => (spread_of(data, k)?, lengths, Prior::Flat, at_unit, [false; 2]),
             Role::Warped(_) | Role::Direction(_) => (unitless, lengths, length, reach, large),
-            Role::Rise(..) | Role::Loading(..) | Role::Angle => {
-                (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2])
+            Role::Rise(..) => (unitless, (1e-3, 1e3), Prior::RISE, at_unit, [true; 2]),
+            Role::Loading(..)
+            | Role::Angle
+            | Role::Weight(..)
+            | Role::Diagonal(_)
+            | Role::Multiple(_)
+            | Role::Noise(_) => {
+                unreachable!("they have been added already")
             }
             Role::Width => (unitless, (0.02, 100.0), Prior::SHAPE, at_unit, large),
             Role::Shape => (unitless, (0.01, 1e3), Prior::SHAPE, at_unit, large),
@@ -169,6 +180,36 @@ impl Layout {
         let bounds = is_learned.then(|| parameter.bounds(default));
         self.push(parameter, bounds);
         Ok(())
+    }
+
+    /// Adds a hyperparameter of the task vectors or a task's noise, if it is one. `sizes` are the tasks' stds over the
+    /// targets', and `noise` is the unit of a shared noise variance and its least value in that unit.
+    fn push_of_task(&mut self, of: &Hyperparameter, sizes: &[f64], noise: (f64, f64)) -> bool {
+        let Hyperparameter { setting, role, .. } = of;
+        let parameter = match *role {
+            Role::Weight(task, column) => {
+                let start = Start::At(0.3 * gaussian(mix(task as u64, column as u64)));
+                Parameter::signed(setting, sizes[task], Prior::WEIGHT, start)
+            }
+            Role::Multiple(task) => {
+                Parameter::signed(setting, sizes[task] / sizes[task - 1], Prior::MULTIPLE, Start::At(1.0))
+            }
+            Role::Diagonal(task) => Parameter::positive(setting, sizes[task].powi(2), Prior::SUMMAND, Start::At(0.0)),
+            Role::Noise(task) => {
+                Parameter::positive(setting, noise.0 * sizes[task].powi(2), Prior::Noise, Start::Noise)
+            }
+            _ => return false,
+        };
+        let bounds = match role {
+            Role::Diagonal(_) => parameter.bounds((1e-8, 1e3)),
+            Role::Noise(_) => parameter.bounds((noise.1, 10.0)),
+            _ => (-100.0, 100.0),
+        };
+        self.push(
+            Parameter { may_end_at: [!role.is_signed(), false], ..parameter },
+            setting.fixed().is_none().then_some(bounds),
+        );
+        true
     }
 
     /// Gives the free lengthscales along an angle and across it one unit, since neither belongs to one input.
@@ -239,16 +280,33 @@ impl Parameters {
         // An iterative solve slows down as the noise vanishes beside the signal, and gains nothing that matters.
         let (least_noise, most_variance) = if data.len() <= DENSE_ROWS { (1e-8, 1e3) } else { (1e-6, 100.0) };
         // Noise-free data from a smooth function is likeliest at a huge signal variance, which a dense solve can take.
-        let may_interpolate =
-            data.len() <= DENSE_ROWS && structure.is_simple && data.likelihood == Likelihood::Gaussian;
+        let is_dense = data.len() <= DENSE_ROWS || structure.has_derivatives();
+        let may_interpolate = is_dense
+            && (structure.is_simple || structure.outputs().is_some())
+            && data.likelihood == Likelihood::Gaussian;
         let (least_noise, most_signal) = if may_interpolate { (1e-12, 1e6) } else { (least_noise, 100.0) };
+        let most_variance = if may_interpolate { most_signal } else { most_variance };
         // An input drops out only once its share of the signal variance, about 1/ℓ², is below the noise.
         let longest = if may_interpolate { 1e6 } else { 1e3 };
 
         let mut layout = Layout { all: Vec::new(), bounds: vec![(0.0, 0.0)] };
         let duties = duties(structure, &structure.node, variance);
+        let all_sizes = Vec::from_iter(structure.inputs.tasks.iter().map(|tasks| (tasks, sizes(data, tasks, scale))));
+        let sizes_of = |tasks: Option<&Tasks>| {
+            all_sizes.iter().find(|known| Some(known.0) == tasks).map_or(&[][..], |known| &known.1)
+        };
         for of in &structure.hyperparameters {
-            layout.push_kernel(data, of, duties[of.leaf], [most_variance, longest])?;
+            let vectors = structure.parts[of.leaf].vectors.as_ref();
+            let tasks =
+                if let Role::Noise(_) = of.role { structure.outputs() } else { vectors.map(|vectors| &vectors.tasks) };
+            if layout.push_of_task(of, sizes_of(tasks), (variance * data.mean_weight(), least_noise)) {
+                continue;
+            }
+            // A level of fidelity may be of any size beside the others.
+            let (size, duty) = duties[of.leaf];
+            let level = structure.level_of(of.leaf).filter(|_| duty == Duty::Carries);
+            let size = size * level.map_or(1.0, |(tasks, level)| sizes_of(Some(tasks))[level].powi(2));
+            layout.push_kernel(data, of, (size, duty), [most_variance, longest])?;
         }
         layout.level_axes(structure);
         layout.share_lengthscales(structure);
@@ -263,8 +321,8 @@ impl Parameters {
             ..Parameter::positive(&settings.noise_variance, unit, Prior::Noise, Start::Noise)
         };
         // Known noise variances enter the likelihood as they are, times e⁰.
-        let is_shared =
-            likelihood.has_dispersion() || data.has_extra_noise || (data.noise.is_none() && likelihood.has_noise());
+        let has_one_noise = data.noise.is_none() && likelihood.has_noise() && structure.noises().is_empty();
+        let is_shared = likelihood.has_dispersion() || data.has_extra_noise || has_one_noise;
         let noise = layout
             .push(noise.clone(), Some(if is_shared { noise.bounds((least_noise, most_noise)) } else { (0.0, 0.0) }));
         let (low, high) = match settings.prior_mean {
@@ -305,6 +363,12 @@ impl Parameters {
     pub fn of_kernel(&self) -> impl Iterator<Item = (usize, Role, usize)> {
         let each = self.structure.hyperparameters.iter().zip(&self.all).enumerate();
         each.map(|(at, (of, parameter))| (at, of.role, parameter.slot)).filter(|&(.., slot)| slot > 0)
+    }
+
+    /// The entry of θ of a kernel's hyperparameter, and what turns a derivative in that hyperparameter into one in the entry.
+    pub fn entry_of(&self, at: usize) -> (usize, f64) {
+        let is_scaled = matches!(self.structure.hyperparameters[at].role, Role::Weight(..) | Role::Multiple(_));
+        (self.all[at].slot, if is_scaled { self.all[at].unit } else { 1.0 })
     }
 
     /// The number of fitted parameters, including the trend's coefficients.

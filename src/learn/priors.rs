@@ -45,6 +45,8 @@ impl Prior {
     pub const SIGNAL: Self = Self::Normal(SIGNAL_SPREAD, SIGNAL_SPREAD);
     pub const RISE: Self = Self::Normal(0.3, 0.3);
     pub const LOADING: Self = Self::Normal(0.25, 0.25);
+    pub const WEIGHT: Self = Self::Normal(1.0, 1.0);
+    pub const MULTIPLE: Self = Self::Normal(2.0, 2.0);
     /// A summand may be small.
     pub const SUMMAND: Self = Self::Normal(3.0 * SIGNAL_SPREAD, SIGNAL_SPREAD);
 

@@ -8,13 +8,15 @@
 //! A dated series also keeps a random walk and a line, whatever their score, and its seasons drift as a Matérn-1/2. The
 //! likelihood of the past cannot tell how far the level may stray, and forecasts without those are far too sure.
 //!
-//! On two numbers it also tries one lengthscale for both, and an angle. [`stations`] has the moves for stations by days.
+//! On two numbers it also tries one lengthscale for both, and an angle. [`stations`] has the moves for stations by days,
+//! and [`tasks`] those for several outputs.
 //!
 //! In many inputs, a higher likelihood of blocks often predicts worse. So there the winner must also beat the default
 //! kernel in leave-one-out loss, by more than the standard error.
 
 mod directions;
 mod stations;
+mod tasks;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -72,7 +74,7 @@ const SMOOTHNESS: [Profile; 4] = [Profile::Matern12, Profile::Matern32, Profile:
 struct Proposal {
     /// Leaves on all inputs, from the longest scale to the shortest.
     scales: Vec<Leaf>,
-    /// The leaves in space and in time of each product.
+    /// The leaves in space and in time of each product, or its scale and its leaf of tasks.
     products: Vec<[Leaf; 2]>,
     /// The envelope and the periodic leaf of each, and whether the period is known, as the calendar's are.
     seasons: Vec<([Leaf; 2], bool)>,
@@ -80,6 +82,8 @@ struct Proposal {
     axes: Axes,
     trend: Option<Trend>,
     noise_variance: f64,
+    /// Each output's own, if they have those.
+    noises: Vec<f64>,
     prior_mean: f64,
 }
 
@@ -108,7 +112,8 @@ impl Proposal {
         let node = structure.fixed_at(&values.kernel, values.signal_variance);
         self.leaves_mut().zip(node.leaves()).for_each(|(proposed, leaf)| proposed.clone_from(leaf));
         self.axes.follow(&node);
-        Self { noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
+        let noises = values.kernel[structure.noises()].to_vec();
+        Self { noises, noise_variance: values.noise_variance, prior_mean: values.prior_mean, ..self }
     }
 }
 
@@ -152,7 +157,12 @@ impl<'a> Searcher<'a> {
         let inputs = Inputs { trend: proposal.trend, ..self.data.structure.inputs.clone() };
         let inputs = if proposal.walk.is_some() { inputs.with_starts(&self.data.x.coordinates) } else { inputs };
         let mut prepare = || -> Result<_> {
-            let valued = Structure::new(proposal.node(true), inputs.clone())?;
+            let mut given = inputs.clone();
+            given
+                .outputs
+                .iter_mut()
+                .for_each(|outputs| outputs.noises = proposal.noises.iter().copied().map(Setting::at).collect());
+            let valued = Structure::new(proposal.node(true), given)?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
             let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
             let widths: Vec<_> = parameters.of_kernel().filter(|&(_, role, _)| role == Role::Width).collect();
@@ -178,7 +188,9 @@ impl<'a> Searcher<'a> {
         };
         let rows = weighted_rows(&self.blocks);
         let parameters = &learner.parameters;
-        if self.best.score.is_finite() && (2 * parameters.freedom() > rows || !learner.has_time(fraction)?) {
+        let is_too_free =
+            2 * parameters.freedom() > rows && parameters.freedom() > self.best.learner.parameters.freedom();
+        if self.best.score.is_finite() && (is_too_free || !learner.has_time(fraction)?) {
             return Ok(None);
         }
         let start = if self.best.proposal.axes.is_learned() { start } else { self.turned(parameters, start) };
@@ -261,7 +273,7 @@ impl<'a> Searcher<'a> {
                 loop {
                     let mut proposal = self.best.proposal.clone();
                     let leaf = proposal.leaves_mut().nth(at).expect("one of its leaves");
-                    let place = SMOOTHNESS.iter().position(|&profile| profile == profile_of(leaf));
+                    let place = SMOOTHNESS.iter().position(|&profile| leaf.family == Family::Stationary(profile));
                     let Some(&next) = place.and_then(|place| SMOOTHNESS.get(place.wrapping_add_signed(step))) else {
                         break;
                     };
@@ -385,7 +397,9 @@ fn search_rows(
     plain.progress.1 = 0.2..1.0;
     let is_exact = plain.rows.len() <= EXACT_ROWS;
     let is_few = structure.numbers().len() <= FEW_INPUTS;
-    let mut seasons = if has_seasons { seasons(context, data)? } else { Vec::new() }.into_iter().peekable();
+    let has_outputs = structure.outputs().is_some();
+    let mut seasons =
+        if has_seasons && !has_outputs { seasons(context, data)? } else { Vec::new() }.into_iter().peekable();
     let is_series = data.x.dims() == 1 && data.likelihood == Likelihood::Gaussian && peers.is_empty();
     let is_dated = is_series && structure.inputs.owner(0).nature == Nature::Date;
     // A filter scores a long series exactly, but takes no RBF.
@@ -405,10 +419,10 @@ fn search_rows(
         plain.blocks(&theta, BLOCKS.0, BLOCKS.1, 8)
     };
     let (scales, products) = match structure.node.leaves()[..] {
-        [space, time] => (Vec::new(), vec![[space.clone(), time.clone()]]),
-        ref leaves => (leaves.iter().copied().cloned().collect(), Vec::new()),
+        [scale] => (vec![scale.clone()], Vec::new()),
+        ref leaves => (Vec::new(), leaves.as_chunks().0.iter().map(|pair| pair.map(Leaf::clone)).collect()),
     };
-    let is_stations = !products.is_empty();
+    let is_stations = !products.is_empty() && !has_outputs;
     let proposal = Proposal {
         scales,
         products,
@@ -417,6 +431,7 @@ fn search_rows(
         walk: None,
         trend: structure.inputs.trend,
         noise_variance: 0.0,
+        noises: Vec::new(),
         prior_mean: 0.0,
     }
     .moved_to(&structure, &plain.parameters.values(&theta));
@@ -431,7 +446,9 @@ fn search_rows(
         (searcher.best, searcher.changes) = (found, 1);
     }
 
-    if is_stations {
+    if has_outputs {
+        searcher.try_tasks()?;
+    } else if is_stations {
         searcher.try_products(seasons)?;
     } else {
         searcher.try_sums(seasons, is_trend_open, is_exact)?;
@@ -442,7 +459,8 @@ fn search_rows(
     let Candidate { mut learner, theta: start, proposal, .. } = searcher.best;
     learner.progress = (Stage::Learning, 0.0..1.0);
     let found = learner.polish(start, if is_exact { ROUNDS.len() } else { 2 })?;
-    if !is_exact && !is_few && !is_stations && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
+    let is_plain = !is_stations && !has_outputs;
+    if !is_exact && !is_few && is_plain && proposal.seasons.is_empty() && data.likelihood == Likelihood::Gaussian {
         let validation = plain.neighbourhoods(&theta, VALIDATION_BLOCKS.0, VALIDATION_BLOCKS.1);
         let before = leave_one_out_losses(&validation, &plain.parameters, &theta);
         let after = leave_one_out_losses(&validation, &learner.parameters, &found.theta);

@@ -65,7 +65,7 @@ impl Block {
         let mut columns = scaled.columns();
         let pivots =
             Array1::from(scaled.sequence()?.innovations(scaled.noise.as_slice()?, &mut columns)) + &scaled.noise;
-        let complexity = scaled.complexity(log_determinant(pivots.as_slice()?), 0, theta[parameters.noise]);
+        let complexity = scaled.complexity(log_determinant(pivots.as_slice()?), 0);
         Some((complexity, columns.t().dot(&(&columns / &pivots.insert_axis(Axis(1))))))
     }
 
@@ -131,7 +131,7 @@ impl Block {
         gradient[at_signal] = of_kernel[of_kernel.len() - 1] + scaled.jitter * of_noise.sum();
         gradient[at_noise] = of_noise.dot(learned_noise) + 0.5 * (freedom - scatter);
         gradient[at_mean] = -alpha.sum() / signal.sqrt();
-        let value = 0.5 * alpha.dot(targets) + scaled.complexity(filter.log_determinant(), 0, theta[at_noise]);
+        let value = 0.5 * alpha.dot(targets) + scaled.complexity(filter.log_determinant(), 0);
         Some(Evaluation { value, gradient, curvature: curvature? })
     }
 }

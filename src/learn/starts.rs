@@ -8,6 +8,7 @@ use super::block::Block;
 use super::objective::evaluate;
 use super::parameters::Parameters;
 use super::periods::cycles;
+use super::tasks;
 use crate::error::Result;
 use crate::kernel::{Family, Role};
 use crate::observations::Observations;
@@ -36,7 +37,9 @@ fn graded_starts(parameters: &Parameters) -> Vec<Vec<Array1<f64>>> {
             | Family::Oscillator
             | Family::Walk
             | Family::Linear
-            | Family::Categorical => None,
+            | Family::Categorical
+            | Family::Coregion
+            | Family::Fidelity => None,
         });
         ranks.max().filter(|_| !has(term, Family::Periodic))
     };
@@ -157,10 +160,15 @@ pub(super) fn starts(
         };
         kinds.push(lengthscales.iter().flat_map(|&slot| [0.05, 0.003].map(|reach| uneven(slot, reach))).collect());
     }
-    if parameters.structure.terms.len() > 1 {
+    if parameters.structure.node.has(Family::Fidelity) {
+        kinds.extend(tasks::fidelity_starts(data, parameters));
+    } else if parameters.structure.terms.len() > 1 {
         kinds.extend(graded_starts(parameters));
     }
     kinds.extend(steps.into_iter().flat_map(|steps| panel_starts(parameters, steps)));
+    for (slot, entry) in tasks::first_entries(data, parameters) {
+        kinds.iter_mut().flatten().for_each(|theta| theta[slot] = entry);
+    }
     let periods = periods(data, parameters);
     let mut best = Vec::new();
     for mut kind in kinds {

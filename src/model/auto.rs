@@ -48,7 +48,8 @@ pub(super) struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn scored(context: &Context<'_>, job: Job<'a>, values: Hyperparameters) -> Result<Self> {
+    pub fn scored(context: &Context<'_>, mut job: Job<'a>, values: Hyperparameters) -> Result<Self> {
+        job.follow_noises(&values);
         let held_out = match &job.gaps {
             Some(gaps) => HeldOut::in_gaps(context, gaps, (&job.data, &values), job.target()),
             None => HeldOut::new(context, (&job.data, &values), job.target()),
@@ -212,6 +213,25 @@ fn options(job: &Job<'_>) -> Vec<String> {
     all.into_iter().flatten().collect()
 }
 
+/// Lowers the number of samples if these jobs are all maps or stations, and their solves have this many rows or more.
+pub(super) fn keeps_few_samples<'j, 'a: 'j>(
+    context: &Context<'_>,
+    jobs: impl IntoIterator<Item = &'j mut Job<'a>>,
+    rows: usize,
+) {
+    let jobs = Vec::from_iter(jobs);
+    let is_map = |Job { data, .. }: &Job<'_>| {
+        !has_state_space(&data.structure) && (few_axes(&data.structure).is_some() || station_kernel(data).is_some())
+    };
+    if rows > MANY_ROWS && jobs.iter().all(|job| is_map(job)) {
+        jobs.into_iter().for_each(|job| job.samples = FEW_SAMPLES);
+        context.engine.note(format!(
+            "{FEW_SAMPLES} samples were kept, which is enough for a large map's std; for more, use {}",
+            Note::Name("samples")
+        ));
+    }
+}
+
 /// The jobs with everything chosen and learned, and what they share. They keep a shared kernel only if no target is
 /// clearly better off alone.
 pub(super) fn choose<'a>(
@@ -221,7 +241,10 @@ pub(super) fn choose<'a>(
     mut sharing: Sharing,
 ) -> Result<(Vec<Job<'a>>, Sharing)> {
     jobs.iter().try_for_each(|job| job.inspect(context))?;
-    for job in jobs.iter_mut().filter(|job| job.refinement == 0 && !job.is_fixed()) {
+    for job in jobs
+        .iter_mut()
+        .filter(|job| job.refinement == 0 && !job.is_fixed() && job.data.structure.inputs.tasks.is_empty())
+    {
         job.gaps = Gaps::of(&job.data, job.seed).map(Arc::new);
     }
     if let Some(job) = jobs.iter().find(|job| job.gaps.is_some()) {
@@ -252,18 +275,9 @@ pub(super) fn choose<'a>(
     } else {
         sharing = Sharing::Nothing;
     }
-    let needs_few = |Candidate { job, .. }: &Candidate<'_>| {
-        let data = &job.data;
-        data.len() > MANY_ROWS
-            && !has_state_space(&data.structure)
-            && (few_axes(&data.structure).is_some() || station_kernel(data).is_some())
-    };
-    if open.samples && chosen.iter().all(needs_few) {
-        chosen.iter_mut().for_each(|candidate| candidate.job.samples = FEW_SAMPLES);
-        context.engine.note(format!(
-            "{FEW_SAMPLES} samples were kept, which is enough for a large map's std; for more, use {}",
-            Note::Name("samples")
-        ));
+    if open.samples {
+        let rows = chosen.iter().map(|candidate| candidate.job.data.len()).min().unwrap_or(0);
+        keeps_few_samples(context, chosen.iter_mut().map(|candidate| &mut candidate.job), rows);
     }
     let is_alone = chosen.len() == 1;
     let finish = |Candidate { job, values, .. }: Candidate<'a>| {
@@ -273,8 +287,9 @@ pub(super) fn choose<'a>(
         let whose = job.target.filter(|_| !is_alone).map_or(String::new(), |name| format!(" for '{name}'"));
         let who = if job.open.is_some() { Note::Name("auto").to_string() } else { "auto".into() };
         let structure = &job.data.structure;
-        let is_searched =
-            !structure.node.has_warp() && structure.parts.iter().all(|part| part.family != Family::Categorical);
+        let is_searched = !structure.node.has_warp()
+            && structure.outputs().is_none()
+            && structure.parts.iter().all(|part| part.family != Family::Categorical);
         let choice = if job.open.is_none() && is_searched { in_words(&job.data, &values) } else { options.join(" ") };
         context.engine.note(format!("{who} chose{whose}: {choice}"));
         job.remark(context, &values)?;

@@ -160,8 +160,11 @@ impl Posterior {
     }
 
     /// The averages over these runs of the queries.
-    fn averages(&self, x: &Array2<f64>, groups: &[Range<usize>]) -> Result<Averages> {
+    pub(super) fn averages(&self, x: &Array2<f64>, groups: &[Range<usize>]) -> Result<Averages> {
         let (model, functions) = (&*self.model, self.functions());
+        if let Some(member) = &model.reduced {
+            return member.averages(self, x, groups);
+        }
         let pointwise = (!self.is_linear()).then(|| self.predict(x)).transpose()?;
         let mut weights =
             Vec::from_iter(groups.iter().flat_map(|rows| rows.clone().map(|_| (rows.len() as f64).recip())));
@@ -189,7 +192,7 @@ impl Posterior {
         let mut error = exact.as_ref().map_or(0.0, |exact| exact.error);
         let mut variances = exact
             .as_ref()
-            .map_or(Array1::ones(groups.len()), |exact| &aview1(&exact.variances) * self.signal_variance());
+            .map_or(Array1::ones(groups.len()), |exact| &aview1(&exact.variances) * model.signal_std().powi(2));
         if (pointwise.is_some() || exact.is_none()) && !groups.is_empty() {
             let [averages, linearised] = self.sampled_averages(x, &sums, pointwise.as_ref())?;
             let ratio =
@@ -258,13 +261,7 @@ impl Posterior {
         let needed = (!is_exact(system)).then(|| tolerance_of_forms(&context, system)).transpose()?;
         let options = Options { tolerance: context.options.tolerance.or(needed), ..context.options.clone() };
         let batch = |number: usize| {
-            let prior = Prior::draw(
-                &model.data,
-                &model.values,
-                Prior::features_for(BATCH),
-                BATCH,
-                mix(!model.seed, number as u64),
-            );
+            let prior = model.prior(Prior::features_for(BATCH), BATCH, mix(!model.seed, number as u64));
             Ok(draw(&Context { options: &options, ..context }, &model.conditioned, prior)?.0)
         };
         let all = (0..SAMPLES / BATCH).map(batch).collect::<Result<_>>()?;

@@ -5,11 +5,18 @@ use std::sync::Arc;
 use super::Gp;
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
-use crate::error::{Result, require};
-use crate::kernel::{EARTH_RADIUS, Family, Input, Inputs, Nature, Node, Setting, Structure, eastward};
+use crate::error::{Result, refuse, require};
+use crate::kernel::{
+    EARTH_RADIUS, Family, Input, Inputs, Leaf, Nature, Node, Outputs, Setting, Structure, Tasks, Trend, eastward,
+};
+use crate::likelihood::Noise;
 use crate::points::Points;
 use crate::table::Schema;
 use crate::text::listed;
+
+/// The most levels of fidelity, and the least rows of each.
+const MOST_LEVELS: usize = 8;
+const LEAST_ROWS: usize = 3;
 
 impl Gp {
     /// The schema of the data, which has this many inputs.
@@ -48,12 +55,27 @@ impl Gp {
             inputs.sizes[k] = if size.is_normal() { size } else { 1.0 };
         }
         let mut node = self.kernel.node()?.clone();
+        let fidelity = self.fidelity.as_ref().map(|name| self.add_fidelities(name, &mut inputs, x)).transpose()?;
+        if x.coordinates.ncols() > 0 {
+            inputs = inputs.with_tasks(&node, &x.coordinates)?;
+        }
         if self.chooses_kernel() {
             beside_drift(&mut node, &inputs)?;
         }
         if x.coordinates.ncols() > 0 {
             eastward(&mut node, &mut inputs, &x.coordinates);
         }
+        if let Some(levels) = fidelity.filter(|_| !node.has(Family::Fidelity)) {
+            node = levels
+                .into_iter()
+                .map(|level| node.clone().times(Node::Leaf(level)))
+                .reduce(Node::plus)
+                .unwrap_or(node);
+        }
+        require!(
+            inputs.tasks.is_empty() || self.refinement == 0,
+            "a kernel with tasks or fidelities takes no refinement; omit it"
+        );
         require!(
             !node.has_warp() || self.refinement == 0,
             "a kernel with a warp is learned from batches of rows, and takes no refinement; omit it"
@@ -65,6 +87,54 @@ impl Gp {
         structure.check(&x.coordinates, "x")?;
         Ok(structure.into())
     }
+
+    /// Makes the levels of this column the outputs, and returns each one's leaf.
+    fn add_fidelities(&self, name: &str, inputs: &mut Inputs, x: &Points) -> Result<Vec<Leaf>> {
+        require!(
+            !self.kernel.takes_counts(),
+            "with fidelities, name the fingerprint's columns in the kernel, as in minmax(FIRST..LAST)"
+        );
+        require!(
+            !self.kernel.node()?.has_warp() && self.target_options.noise == Noise::Constant,
+            "fidelities take no warp, no tabular kernel and no varying noise; omit it"
+        );
+        let leaf = Leaf::new(Family::Fidelity).on([name]);
+        let column = inputs.of(&leaf)?[0].clone();
+        let has_gaps = inputs
+            .columns
+            .iter()
+            .any(|next| next.places.start == column.places.end && next.nature == Nature::Indicator);
+        require!(
+            column.nature == Nature::Number && !has_gaps,
+            "the fidelity '{name}' must be a plain number in every row, with a higher one for a better level, such as 1 and 2"
+        );
+        let tasks = Tasks::new(&column, &x.coordinates).ok().filter(|tasks| (2..=MOST_LEVELS).contains(&tasks.len()));
+        let Some(tasks) = tasks else {
+            refuse!(
+                "the fidelity '{name}' must have from 2 to {MOST_LEVELS} levels; otherwise, take it as any other input"
+            );
+        };
+        let of_rows = tasks.of_rows(&x.coordinates);
+        if let Some(level) =
+            (0..tasks.len()).find(|level| of_rows.iter().filter(|&task| task == level).count() < LEAST_ROWS)
+        {
+            refuse!(
+                "the level {} of '{name}' has fewer than {LEAST_ROWS} rows, which cannot show how it differs from the others; add rows, or leave it out",
+                tasks.values[level]
+            );
+        }
+        let is_learned = self.noise_variance == Setting::Free && self.noise_variances.is_none();
+        let noises = vec![
+            Setting::Free;
+            if is_learned && self.target_options.likelihood.model().has_noise() { tasks.len() } else { 0 }
+        ];
+        let leaves =
+            (1..=tasks.len()).map(|level| Leaf { level: Some(level), ..leaf.clone().on([&column.name]) }).collect();
+        inputs.outputs = Some(Outputs { noises, ..Outputs::default() });
+        inputs.trend = inputs.trend.or((self.prior_mean == Setting::Free).then_some(Trend::Constant));
+        inputs.tasks.push(tasks);
+        Ok(leaves)
+    }
 }
 
 /// On a map, a column that the trend was put on is an external drift. The default kernel is then on the other columns.
@@ -72,8 +142,10 @@ fn beside_drift(node: &mut Node, inputs: &Inputs) -> Result<()> {
     let (Some(coordinates), Node::Leaf(leaf)) = (inputs.compass(), node) else { return Ok(()) };
     let mut drift = inputs.of_trend()?;
     drift.retain(|k| !coordinates.contains(k));
+    let has_drift = !drift.is_empty();
+    drift.extend(inputs.tasks.iter().map(|tasks| tasks.places.end - 1));
     let is_kept = |column: &&Input| column.nature != Nature::Indicator && !drift.contains(&(column.places.end - 1));
-    if !drift.is_empty() {
+    if has_drift {
         *leaf = leaf.clone().on(inputs.columns.iter().filter(is_kept).map(|column| &column.name));
     }
     Ok(())

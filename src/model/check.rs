@@ -9,7 +9,6 @@ use super::Prediction;
 use super::advice::{advice, has_outliers, interpolates, of_classes};
 use super::posterior::Model;
 use crate::columnwise::{median, moments};
-use crate::condition::leave_one_out;
 use crate::error::Result;
 use crate::kernel::Role;
 use crate::learn;
@@ -60,7 +59,7 @@ pub(super) struct Check {
 
 /// The prediction of each of these rows by the best constant for all the other rows: a normal distribution, a share of
 /// ones, or a negative binomial with the counts' mean and variance.
-fn constant(likelihood: Likelihood, all: &[Measurement], rows: &[LeftOut]) -> Prediction {
+fn constant(likelihood: Likelihood, all: &[Measurement], rows: &[u32]) -> Prediction {
     let model = likelihood.model();
     let n = all.len() as f64;
     let mean_weight = all.iter().map(|row| row.weight / n).sum::<f64>();
@@ -69,8 +68,8 @@ fn constant(likelihood: Likelihood, all: &[Measurement], rows: &[LeftOut]) -> Pr
     let expected = |row: &Measurement| row.exposure * n * mean / exposure;
     let excess: f64 = all.iter().map(|row| (row.y - expected(row)).powi(2) - expected(row)).sum();
     let dispersion = (excess / all.iter().map(|row| expected(row).powi(2)).sum::<f64>()).clamp(1e-8, 100.0);
-    let of = |left_out: &LeftOut| {
-        let row = all[left_out.row];
+    let of = |&row: &u32| {
+        let row = all[row as usize];
         let others = (n * mean - row.y).clamp(0.0, if model.is_binary() { n - 1.0 } else { f64::MAX });
         let (mean, noise) = match () {
             _ if model.is_binary() => (((others + 0.5) / (n - 0.5 - others)).ln(), 0.0),
@@ -94,22 +93,28 @@ pub(super) fn check(
     cavities: &[Normal],
     fit: Circumstances,
 ) -> Result<Option<Check>> {
-    let Model { data, values, conditioned, .. } = model;
-    let measured = model.measured_observations().measurements(0.0);
+    let values = &model.values;
+    let judged = model.best_rows().unwrap_or_else(|| (0..model.data.len() as u32).collect());
+    let all = model.measured_observations();
+    let measured = Vec::from_iter(judged.iter().map(|&row| all.measurement(row as usize, 0.0)));
     if measured.len() < 3 || measured.iter().all(|row| row.y == measured[0].y) {
         return Ok(None);
     }
     let count = SCORED_ROWS[if cavities.is_empty() { usize::from(fit.has_learned) } else { 2 }];
+    // With each row go all its derivatives.
+    let count = if model.whole().data.structure.has_derivatives() { SCORED_ROWS[0] } else { count };
     let generator = &mut Stream::Probes.generator(context.seed, 7);
     // Weighted classes and counts are judged on the population that the weights describe.
     let rows = match WeightedIndex::new(measured.iter().map(|row| row.weight)) {
         Ok(index) if measured.iter().any(|row| row.weight != 1.0) => {
-            index.sample_iter(generator).take(count.min(data.len())).map(|row| row as u32).collect()
+            index.sample_iter(generator).take(count.min(measured.len())).map(|row| row as u32).collect()
         }
-        _ => subset(generator, data.len(), count),
+        _ => subset(generator, measured.len(), count),
     };
+    let places = rows;
+    let rows = Vec::from_iter(places.iter().map(|&at| judged[at as usize]));
     let cavities = match cavities {
-        [] => leave_one_out::of_some(context, (conditioned, data, values), &rows)?,
+        [] => model.left_out(context, &rows)?,
         all => rows.iter().map(|&row| all[row as usize]).collect(),
     };
     let transformed = model.transformed_observations();
@@ -120,11 +125,11 @@ pub(super) fn check(
     let rows: Vec<LeftOut> = rows.iter().zip(cavities).map(of).collect();
 
     let warped = model.warped();
-    let y = Array1::from_iter(rows.iter().map(|left_out| measured[left_out.row].y));
+    let y = Array1::from_iter(places.iter().map(|&at| measured[at as usize].y));
     let prediction =
         Prediction::new(warped, rows.iter().map(|row| row.cavity.predictive(row.measurement)).collect(), 0.0);
     let [(rmse, nll), (baseline_rmse, baseline_nll)] =
-        [&prediction, &constant(warped.likelihood, &measured, &rows)].map(|prediction| prediction.losses(&y));
+        [&prediction, &constant(warped.likelihood, &measured, &places)].map(|prediction| prediction.losses(&y));
     // A model file holds finite numbers alone.
     let finite = |value: f64| if value.is_finite() { value } else { f64::MAX };
     let scores = ValidationScores {
@@ -167,6 +172,7 @@ fn optimism(model: &Model) -> Result<f64> {
     if model.data.structure.node.has_warp() {
         return learn::optimism(&model.transformed_observations(), &model.settings, &model.values);
     }
+    let model = model.whole();
     let roles = model.data.structure.hyperparameters.iter().map(|of| Some(of.role)).chain([None; 3]);
     let learned = roles.zip(&model.values.stds).filter(|(_, std)| std.is_some());
     let count: f64 = learned.map(|(role, _)| if let Some(Role::Period(_)) = role { 5.0 } else { 1.0 }).sum();
@@ -229,6 +235,10 @@ fn diagnosis(model: &Model, rows: &[LeftOut], fit: Circumstances) -> Option<(&'s
     {
         return Some(found);
     }
+    // Several outputs take none of the usual remedies.
+    if model.is_together() || model.data.structure.outputs().is_some() {
+        return None;
+    }
     if options.likelihood == Likelihood::Poisson {
         // The kernel then stands in for a noise: rows say little of each other, and far less than each says of itself.
         // Zeros say too little of themselves to count.
@@ -266,7 +276,7 @@ fn general_remedy(model: &Model, scores: &ValidationScores, fit: Circumstances) 
         GIVEN_VALUES.into()
     } else if options.likelihood == Likelihood::Poisson && scores.coverage95 < Some(0.95) {
         format!("try {}, or {more}", Note::Choice("likelihood", "negative-binomial"))
-    } else if fit.is_auto {
+    } else if fit.is_auto || model.is_together() || model.data.structure.outputs().is_some() {
         more.into()
     } else if model.measured_observations().noise.is_some() && !options.has_extra_noise {
         format!("the rows' own noise variances may be too small; try {}", Note::Choice("extra_noise_variance", "auto"))

@@ -84,7 +84,10 @@ impl Gp {
         self.target_options.check(y)?;
         let schema = self.schema(x.dims());
         let job = self.job(&schema, x, y.to_vec())?;
-        let model = run(vec![job], Sharing::Nothing, call)?.swap_remove(0);
+        let model = match self.gradients.are_observed() {
+            true => self.fit_with_gradients(call, job)?,
+            false => run(vec![job], Sharing::Nothing, call)?.swap_remove(0),
+        };
         Ok(self.posterior(model, &schema, self.target(0)))
     }
 
@@ -119,13 +122,14 @@ impl Gp {
             samples: self.samples,
             refinement: self.refinement,
             seed: self.seed,
-            searches: self.kernel.is_auto(),
+            searches: self.kernel.is_auto() || (self.fidelity.is_some() && self.chooses_kernel()),
             is_warp_open: false,
             open: self.open()?,
             chosen: None,
             gaps: None,
             evidence: if self.refine_likelihood || self.refinement > 0 { Evidence::Refined } else { Evidence::Quick },
             checks: self.checks,
+            remarks: true,
             measured: None,
             earlier: None,
             keep: false,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::auto::Open;
 use super::runtime::Runtime;
+use super::together::Gradients;
 use crate::backend::Device;
 use crate::error::{Result, require};
 use crate::hyperparameters::Settings;
@@ -41,6 +42,9 @@ pub struct Gp {
     pub(super) exposures: Option<Vec<f64>>,
     pub(super) weights: Option<Vec<f64>>,
     pub(super) separate_targets: bool,
+    pub(super) correlate_targets: bool,
+    pub(super) fidelity: Option<String>,
+    pub(super) gradients: Gradients,
     pub(super) groups: Option<Vec<f64>>,
     pub(super) trend: Option<Trend>,
     pub(super) trend_columns: Vec<String>,
@@ -68,7 +72,7 @@ pub(super) struct Given {
     kernel: bool,
     likelihood: bool,
     noise: bool,
-    samples: bool,
+    pub samples: bool,
 }
 
 impl Default for Gp {
@@ -92,6 +96,9 @@ impl Gp {
             exposures: None,
             weights: None,
             separate_targets: false,
+            correlate_targets: false,
+            fidelity: None,
+            gradients: Gradients::default(),
             groups: None,
             trend: None,
             trend_columns: Vec::new(),
@@ -113,7 +120,7 @@ impl Gp {
 
     /// Chooses whatever is not given, by how well it predicts rows that are left out: the kernel of [`Gp::default`], a
     /// trend, a transform, a varying or an extra noise, the Bernoulli likelihood for targets of 0 and 1, Student's for wild
-    /// readings, and whether several targets share a kernel. A note in the report has the choice. Unseen levels of a category get the prior.
+    /// readings, and whether several targets share a kernel or are correlated. A note in the report has the choice. Unseen levels of a category get the prior.
     pub fn with_auto(self, auto: bool) -> Self {
         Self { auto, ..self }
     }
@@ -195,6 +202,28 @@ impl Gp {
     /// Whether [`Gp::fit_targets`] learns a kernel for each target. By default they share one.
     pub fn with_separate_targets(self, separate_targets: bool) -> Self {
         Self { separate_targets, ..self }
+    }
+
+    /// Whether the targets of [`Gp::fit_targets`] inform each other. They learn their correlations, of either sign, and each has
+    /// its own mean and noise. Over twelve that have most of their cells are modelled by their principal components. Unless a
+    /// kernel is given, one is chosen.
+    pub fn with_correlate_targets(self, correlate_targets: bool) -> Self {
+        Self { correlate_targets, ..self }
+    }
+
+    /// Takes this input as each row's fidelity, where a higher number is a better one. Each level is a learned multiple of the one
+    /// below plus a function of its own, and has its own mean and noise. A table of queries without the column gets the best.
+    /// Unless a kernel is given, each level's smoothness is chosen. The columns of an array are `column_1`, `column_2`, …
+    pub fn with_fidelity(self, column: impl Into<String>) -> Self {
+        Self { fidelity: Some(column.into()), ..self }
+    }
+
+    /// Gives the target's observed derivative in this input at each row, or NaN where there is none. Call it for each such input.
+    /// The kernel is one RBF, Matérn-5/2 or Matérn-3/2 leaf, which is chosen unless it is given, and there may be 16,384 values and
+    /// derivatives in all. Each derivative learns a noise of its own, unless the noise variance is given as zero.
+    pub fn with_gradient(mut self, input: impl Into<String>, derivatives: impl IntoIterator<Item = f64>) -> Self {
+        self.gradients.0.push((input.into(), derivatives.into_iter().collect()));
+        self
     }
 
     pub(crate) fn with_kernel(self, kernel: Kernel) -> Self {
@@ -301,6 +330,8 @@ impl Gp {
     /// What is left for `auto` to choose, if it is on. A given value rules out whatever would change its meaning.
     pub(super) fn open(&self) -> Result<Option<Open>> {
         let [kernel, likelihood, noise] = [!self.given.kernel, !self.given.likelihood, !self.given.noise];
+        // Each level of fidelity has a noise of its own already.
+        let [likelihood, noise] = [likelihood, noise].map(|is_open| is_open && self.fidelity.is_none());
         let options = self.target_options;
         let is_unscaled = self.has_free_variances()? && self.prior_mean == Setting::Free;
         let has_shared_noise = options.likelihood.model().has_noise() && self.noise_variances.is_none();

@@ -5,11 +5,14 @@ use ndarray::Array1;
 
 use super::Prediction;
 use super::gaps::Gaps;
+use super::posterior::Model;
 use crate::condition::LocalBlocks;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
+use crate::learn::optimism;
 use crate::likelihood::{Normal, WarpedLikelihood};
 use crate::observations::Observations;
+use crate::random::{Stream, subset};
 use crate::solver::{Context, NOISE_FLOOR};
 
 /// A model whose RMSE is this many times another's never wins, whatever its densities: its means cannot be used.
@@ -18,6 +21,8 @@ const WORST_RMSE: f64 = 1.25;
 const WORST_RMSE_OF_TABLES: f64 = 1.01;
 /// More rows are thinned to about this many.
 const MOST_ROWS: usize = 16_384;
+/// A fitted model is scored on this many.
+const SAMPLED_ROWS: usize = 1024;
 
 pub(super) struct HeldOut {
     /// The distribution of f at each row without that row, or at each of the scored rows of some [`Gaps`].
@@ -48,6 +53,17 @@ impl HeldOut {
         let scored = (0..y.len()).step_by(y.len().div_ceil(MOST_ROWS)).map(|row| (row, cavities[row]));
         let score = Self::of_rows(&Vec::from_iter(scored), (data, values), (warped, y));
         Self { cavities, ..score }
+    }
+
+    /// The score of a fitted model on a sample of its rows, made fair to one that has fewer hyperparameters.
+    pub fn of_model(context: &Context<'_>, model: &Model) -> Result<Self> {
+        let (data, y) = (model.transformed_observations(), model.measured_observations().y);
+        let rows = subset(&mut Stream::Probes.generator(context.seed, 7), y.len(), SAMPLED_ROWS);
+        let scored = Vec::from_iter(rows.iter().map(|&row| row as usize).zip(model.left_out(context, &rows)?));
+        let score = Self::of_rows(&scored, (&data, &model.values), (model.warped(), &y));
+        let whole = model.whole();
+        let rows = whole.transformed_observations();
+        Ok(score.less_optimistic(optimism(&rows, &whole.settings.under(&rows), &whole.values)?))
     }
 
     pub fn in_gaps(

@@ -53,6 +53,8 @@ pub(super) struct Job<'a> {
     /// How much the log marginal likelihood may cost, and whether the fit checks itself.
     pub evidence: Evidence,
     pub checks: bool,
+    /// Whether its rows and its target are the user's own, so that remarks on them make sense.
+    pub remarks: bool,
     /// The model of the first rows, if this is an update, and whether its hyperparameters are kept.
     pub earlier: Option<&'a Model>,
     pub keep: bool,
@@ -119,7 +121,7 @@ impl<'a> Job<'a> {
 
     /// Whether the model's own rows are the measured ones.
     fn is_plain(&self) -> bool {
-        self.target_options.is_plain() && self.data.weights.is_none()
+        self.target_options.is_plain() && self.data.weights.is_none() && self.data.structure.noises().is_empty()
     }
 
     /// The earlier model, if its hyperparameters are kept.
@@ -148,6 +150,11 @@ impl<'a> Job<'a> {
             &format!("a prior of {samples} samples"),
             "keep fewer samples",
         )?;
+        if self.remarks { self.remark_on_rows(context) } else { Ok(()) }
+    }
+
+    fn remark_on_rows(&self, context: &Context<'_>) -> Result<()> {
+        let (data, engine) = (&self.data, context.engine);
         let spread = crate::columnwise::moments(ndarray::aview1(&data.y)).1;
         require!(
             spread < 1e140 || !self.target_options.learns_transform(),
@@ -195,6 +202,14 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Gives each row the noise of its output under these values, if outputs have their own.
+    pub fn follow_noises(&mut self, values: &Hyperparameters) {
+        if let Some(ratios) = self.data.structure.relative_noise(&values.kernel, &self.data.x.coordinates) {
+            self.measured.iter_mut().for_each(|measured| measured.relative_noise = Some(ratios.clone()));
+            self.data.relative_noise = Some(ratios);
+        }
+    }
+
     /// Keeps a few samples of a large model whose mean depends on the latent variance.
     pub fn keep_needed_samples(&mut self, context: &Context<'_>) {
         let needs_variances = self.target_options.transform.is_some() || !self.data.likelihood.model().has_noise();
@@ -222,7 +237,9 @@ impl<'a> Job<'a> {
         if self.target_options.noise == Noise::Varying {
             self.learn_noise(context, &mut values)?;
         }
-        if self.searches {
+        if self.searches && self.data.structure.outputs().is_some() {
+            context.engine.note(format!("the kernel that was chosen is {}", self.data.structure.node));
+        } else if self.searches {
             context.engine.note(format!("auto chose {}", in_words(&self.data, &values)));
         }
         self.remark(context, &values)?;
@@ -339,12 +356,15 @@ impl<'a> Job<'a> {
         // Features depend on the lengthscales of levels, and on a sum's weights and shapes.
         let still_holds =
             self.data.coding.levels == 0 && self.data.structure.is_simple && self.samples == functions.draws();
-        if self.keep || still_holds { functions.prior.clone() } else { draw(model.seed) }
+        if self.keep || (still_holds && !model.is_together()) { functions.prior.clone() } else { draw(model.seed) }
     }
 
     /// What the solve can take from an earlier model. Weights under other lengthscales are a worse start than zero.
     pub fn start(&self, context: &Context<'_>) -> Option<Start<'a>> {
         let Model { conditioned, report, data, .. } = self.kept()?;
+        if data.structure.has_derivatives() {
+            return None;
+        }
         // Weights from an iterative solve are not accurate enough to extend when the new solve is a Cholesky
         // factorisation.
         let is_as_exact = report.solver == Algorithm::Cholesky.to_string()

@@ -153,7 +153,7 @@ impl LogLikelihood {
         for ((&at, &value), name) in self.free.iter().zip(given).zip(&self.names) {
             require!(!value.is_nan(), "{name} is NaN; give a number");
             let least = match structure.hyperparameters.get(at).map(|of| of.role) {
-                Some(Role::Loading(..) | Role::Angle) => -1e100,
+                Some(role) if role.is_signed() => -1e100,
                 None if at + 1 == all.len() => -1e100,
                 None if at + 2 == all.len() => 0.0,
                 _ => 1e-100,
@@ -197,8 +197,8 @@ impl LogLikelihood {
             let count = embedding.values.len();
             let of = |(&at, &value): (&usize, &f64)| match embedding.structure.hyperparameters.get(at).map(|of| of.role)
             {
-                Some(Role::Loading(..)) => -found.of_kernel[at],
                 Some(Role::Angle) => -found.of_kernel[at] / crate::kernel::RADIAN,
+                Some(role) if role.is_signed() => -found.of_kernel[at],
                 _ if at <= count => -found.of_kernel[at] / value,
                 _ if at == count + 1 => -found.of_noise.sum() * scale,
                 _ => found.of_targets.sum() / std,

@@ -4,7 +4,7 @@ use ndarray::{Array1, ArrayRef2, ArrayView1};
 
 use super::Posterior;
 use super::heteroscedastic::NoiseModel;
-use super::posterior::{Labels, Model};
+use super::posterior::Model;
 use crate::condition::LocalBlocks;
 use crate::error::{Result, require};
 use crate::hyperparameters::Hyperparameters;
@@ -42,8 +42,12 @@ impl MeasuredTarget {
         let scored = Warp::candidates(target_options.transform, y, some.len())
             .into_iter()
             .map(|candidate| (candidate.0, misfit(&candidate)));
-        let warp = scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |best| best.0);
-        let Observations { noise, relative_noise, exposures, weights, .. } = data;
+        Self::under(scored.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Warp::None, |best| best.0), target_options, data)
+    }
+
+    /// Records the untransformed data of a known transform.
+    pub fn under(warp: Warp, target_options: TargetOptions, data: &Observations) -> Self {
+        let Observations { y, noise, relative_noise, exposures, weights, .. } = data;
         let [noise, relative_noise, exposures, weights] = [noise, relative_noise, exposures, weights].map(Clone::clone);
         Self { target_options, warp, y: y.clone(), noise, exposures, weights, relative_noise, noise_model: None }
     }
@@ -204,12 +208,19 @@ impl Posterior {
 
     /// Each query's noise variance over the shared one.
     pub(super) fn relative_noise<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        let structure = self.structure();
+        if !structure.noises().is_empty() {
+            let ratios =
+                structure.relative_noise(&self.model.values.kernel, &self.model.read(x, "the query")?.coordinates);
+            return Ok(ratios.unwrap_or_default().into());
+        }
         let Some(NoiseModel { model, limits }) =
             self.model.measured.as_ref().and_then(|measured| measured.noise_model.clone())
         else {
             return Ok(Array1::ones(x.nrows()));
         };
-        Ok(Self { model, labels: Labels::default(), runtime: self.runtime.clone(), is_latent: false }
+        Ok(self
+            .beside(&model)
             .predict_mean(x)?
             .mapv(|logarithm| limits.map_or(logarithm.exp(), |limits| limits.ratio(logarithm))))
     }

@@ -14,7 +14,7 @@ use crate::condition::{Conditioned, SiteFit, Start, fit_sites};
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
 use crate::learn::TIME_SHARE;
-use crate::likelihood::Likelihood;
+use crate::likelihood::{Likelihood, Normal};
 use crate::random::mix;
 use crate::report::{Report, Stop};
 use crate::solver::{Context, Identity, Options, checkpoint};
@@ -93,6 +93,7 @@ fn run_together(
             job.settings = job.settings.under(&job.data);
         }
         values.noise_variance = job.settings.noise_variance.clamp(values.noise_variance);
+        job.follow_noises(values);
     }
     let learning_seconds = if learns { context.clock.seconds() } else { 0.0 };
 
@@ -137,28 +138,39 @@ fn run_together(
         let stop = if cut_short { Stop::Time } else { stop };
         let report =
             options.accept(Report { learning_seconds, stop, passes: sites.passes + report.passes, ..report })?;
-        let mut model = Model { measured, refinement, ..Model::new(data, settings, values, conditioned, report) };
+        let model = Model { measured, refinement, ..Model::new(data, settings, values, conditioned, report) };
         let fit =
             Circumstances { has_learned: !is_fixed, is_auto: open.is_some(), is_shared: sharing == Sharing::Kernel };
-        if checks
-            && model.report.converged()
-            && let Some(found) = check(context, &model, &sites.cavities, fit)?
-        {
-            let named =
-                |text: String| if is_alone { text } else { format!("for '{}', {text}", target.unwrap_or("a target")) };
-            found.warning.into_iter().for_each(|warning| engine.warn(named(warning)));
-            found.note.into_iter().for_each(|note| engine.note(named(note)));
-            let (notes, alarms, seconds) = (engine.notes(), engine.alarms.borrow().clone(), context.clock.seconds());
-            model.report = Report { validation: Some(found.scores), notes, alarms, seconds, ..model.report };
-        }
-        Ok(model)
+        let name = (!is_alone).then(|| target.unwrap_or("a target"));
+        if checks { checked(context, model, &sites.cavities, fit, name) } else { Ok(model) }
     })
     .collect::<Result<_>>()
     .map(with_last_notes)
 }
 
+/// The model with its scores on left-out rows, and with any remarks on those. `name` is its target's, if there are several.
+pub(super) fn checked(
+    context: &Context<'_>,
+    mut model: Model,
+    cavities: &[Normal],
+    fit: Circumstances,
+    name: Option<&str>,
+) -> Result<Model> {
+    let engine = context.engine;
+    if model.report.converged()
+        && let Some(found) = check(context, &model, cavities, fit)?
+    {
+        let named = |text: String| name.map_or(text.clone(), |name| format!("for '{name}', {text}"));
+        found.warning.into_iter().for_each(|warning| engine.warn(named(warning)));
+        found.note.into_iter().for_each(|note| engine.note(named(note)));
+        let (notes, alarms, seconds) = (engine.notes(), engine.alarms.borrow().clone(), context.clock.seconds());
+        model.report = Report { validation: Some(found.scores), notes, alarms, seconds, ..model.report };
+    }
+    Ok(model)
+}
+
 /// Targets that were fitted together have the same notes, and the last has them all.
-fn with_last_notes(mut models: Vec<Model>) -> Vec<Model> {
+pub(super) fn with_last_notes(mut models: Vec<Model>) -> Vec<Model> {
     if let [earlier @ .., last] = &mut models[..] {
         for Model { report, .. } in earlier.iter_mut().filter(|_| last.report.validation.is_some()) {
             (report.notes, report.alarms) = (last.report.notes.clone(), last.report.alarms.clone());

@@ -9,16 +9,18 @@ use serde::{Deserialize, Serialize};
 
 use super::measured::MeasuredTarget;
 use super::runtime::{Call, Runtime};
+use super::together::{Joint, Member, Reduced};
 use crate::backend::{Device, Workload};
-use crate::condition::{Conditioned, Functions, Variance, row_squares};
+use crate::condition::{Conditioned, Functions, Prior, Variance, leave_one_out};
 use crate::error::{Result, invalid, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Kernel, Leaf, Structure, Trend};
+use crate::likelihood::Normal;
 use crate::observations::Observations;
 use crate::points::{Points, ranges};
 use crate::progress::{Observer, Progress, Stage};
 use crate::report::Report;
-use crate::solver::Solver;
+use crate::solver::{Context, Solver};
 use crate::table::Schema;
 
 /// A Gaussian process conditioned on data. It owns that data on the host, so it outlives a lost GPU.
@@ -84,6 +86,10 @@ pub(crate) struct Model {
     pub further_samples: OnceLock<Vec<Functions>>,
     /// The least and the greatest training value of each coordinate, once they have been asked for.
     pub ranges: OnceLock<Vec<(f64, f64)>>,
+    /// If it is one output of a larger process, `conditioned` is that process, and its rows are not those of `data`.
+    pub joint: Option<Member<Joint>>,
+    /// If it is a sum of principal components, every result comes from those. `conditioned` is the first's, for its sizes alone.
+    pub reduced: Option<Member<Reduced>>,
 }
 
 /// Text that travels with a model.
@@ -119,11 +125,61 @@ impl Model {
             variance: Variance::default(),
             further_samples: OnceLock::new(),
             ranges: OnceLock::new(),
+            joint: None,
+            reduced: None,
         }
     }
 
+    /// The unit σ that its functions' values are in.
     pub fn signal_std(&self) -> f64 {
-        self.values.signal_variance.sqrt()
+        match (&self.joint, &self.reduced) {
+            (Some(Member { of, target, .. }), _) => of.units[*target].scale * of.whole.signal_std(),
+            (_, Some(_)) => 1.0,
+            _ => self.values.signal_variance.sqrt(),
+        }
+    }
+
+    /// What those values are counted from.
+    pub fn origin(&self) -> f64 {
+        match (&self.joint, &self.reduced) {
+            (Some(Member { of, target, .. }), _) => {
+                of.units[*target].origin + of.units[*target].scale * of.whole.origin()
+            }
+            (_, Some(_)) => 0.0,
+            _ => self.values.prior_mean,
+        }
+    }
+
+    /// [`Posterior::prior_mean`].
+    pub fn prior_mean(&self) -> f64 {
+        let trend = self.conditioned.functions.trend.as_ref().filter(|_| !self.is_together());
+        self.values.prior_mean + self.signal_std() * trend.map_or(0.0, |trend| trend.1[(0, 0)])
+    }
+
+    /// The model that has all the rows that its functions are conditioned on.
+    pub fn whole(&self) -> &Self {
+        self.joint.as_ref().map_or(self, |member| &member.of.whole)
+    }
+
+    /// New draws from the prior, with this many features.
+    pub fn prior(&self, features: usize, draws: usize, seed: u64) -> Prior {
+        Prior::draw(&self.whole().data, &self.whole().values, features, draws, seed)
+    }
+
+    /// The distribution of f at some of its rows, each when it is left out, for a small share of a solve's cost.
+    pub fn left_out(&self, context: &Context<'_>, rows: &[u32]) -> Result<Vec<Normal>> {
+        match (&self.joint, &self.reduced) {
+            (Some(member), _) => member.left_out(context, rows),
+            (_, Some(member)) => member.left_out(context, rows),
+            _ => leave_one_out::of_some(context, (&self.conditioned, &self.data, &self.values), rows),
+        }
+    }
+
+    /// The rows of the best fidelity, if it has fidelities. Those alone say how good it is.
+    pub fn best_rows(&self) -> Option<Vec<u32>> {
+        let tasks = self.data.structure.fidelities()?;
+        let each = (0..).zip(tasks.of_rows(&self.data.x.coordinates));
+        Some(each.filter(|pair| pair.1 + 1 == tasks.len()).map(|pair| pair.0).collect())
     }
 
     /// Refuses a model of fingerprints, with the `consequence` of that.
@@ -136,7 +192,7 @@ impl Model {
 
     /// Converts function values from units of σ about the prior mean to the latent scale.
     pub fn in_units<D: Dimension>(&self, values: Array<f64, D>) -> Array<f64, D> {
-        values * self.signal_std() + self.values.prior_mean
+        values * self.signal_std() + self.origin()
     }
 
     /// Checks a caller's queries, called `name` in messages, and copies them unscaled.
@@ -164,7 +220,11 @@ impl Posterior {
     }
 
     pub(crate) fn workload(&self) -> Workload {
-        Workload { rows: self.rows(), inputs: self.inputs(), columns: self.functions().weights.ncols() }
+        Workload {
+            rows: self.model.whole().data.len(),
+            inputs: self.inputs(),
+            columns: self.functions().weights.ncols(),
+        }
     }
 
     /// Hands `each` the scaled queries, a bounded number at a time.
@@ -247,30 +307,10 @@ impl Posterior {
         self.structure().inputs.trend
     }
 
-    /// The trend's coefficients with their standard errors, in the data's own units and on the latent scale. Their names
-    /// are `intercept`, `height`, `height^2`, `height*slope` or `soil=clay`. Without a trend there are none.
-    pub fn trend_coefficients(&self) -> Vec<Hyperparameter> {
-        let Some((trend, coefficients)) = &self.functions().trend else { return Vec::new() };
-        let (structure, model) = (self.structure(), &*self.model);
-        let inputs = self.schema().unwrap_or_else(|_| Schema::numbered(self.inputs()).into()).input_names();
-        let factor = |factor: usize| match structure.coordinates[structure.trended[factor - 1]].0 {
-            k if model.data.coding.logs.contains(&k) => format!("log({})", inputs[k]),
-            k if k < inputs.len() => inputs[k].clone(),
-            k => ["globe_x", "globe_y", "globe_z"][k - inputs.len()].into(),
-        };
-        let (monomials, expansion) = trend.basis.in_features(&model.conditioned.embedding);
-        let values = expansion.dot(&coefficients.column(0)) * model.signal_std();
-        let stds = row_squares(&expansion.dot(&trend.root)).sqrt() * model.signal_std();
-        let coefficient = |(at, &monomial): (usize, &[usize; 2])| {
-            let (name, offset) = match monomial {
-                [0, 0] => ("intercept".into(), model.values.prior_mean),
-                [0, j] => (factor(j), 0.0),
-                [i, j] if i == j => (factor(j) + "^2", 0.0),
-                [i, j] => (format!("{}*{}", factor(i), factor(j)), 0.0),
-            };
-            Hyperparameter { name, value: offset + values[at], std: Some(stds[at]).filter(|&std| std > 0.0) }
-        };
-        monomials.iter().enumerate().map(coefficient).collect()
+    /// The name of the input that is its fidelity, if it has one.
+    pub fn fidelity(&self) -> Option<&str> {
+        let structure = self.structure();
+        structure.fidelities().map(|tasks| &*structure.inputs.owner(tasks.places.start).name)
     }
 
     /// The names of the longitude and the latitude, if the model is on the globe.
@@ -313,8 +353,7 @@ impl Posterior {
 
     /// The constant prior mean. Under a trend, it is that trend's mean over the distinct training rows.
     pub fn prior_mean(&self) -> f64 {
-        let level = self.functions().trend.as_ref().map_or(0.0, |trend| trend.1[(0, 0)]);
-        self.model.values.prior_mean + self.model.signal_std() * level
+        self.model.prior_mean()
     }
 
     /// The record of the solve that gave this model.

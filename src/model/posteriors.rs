@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::file::{FORMAT, decode};
 use super::job::Job;
 use super::pipeline::run;
+use super::posterior::Model;
 use super::prediction::LatentMarginals;
 use super::runtime::Call;
 use super::shared::Sharing;
+use super::together::{self, Targets};
 use super::{Gp, Posterior, Prediction, Update};
 use crate::condition::variance;
 use crate::error::{Result, invalid, refuse, require};
@@ -59,7 +61,7 @@ impl Gp {
     ///
     /// The targets share a kernel, each with its own mean and scale, and complete ones share a solve. Under
     /// [`Gp::with_separate_targets`], a trend, refinement, varying noise, a learned transform or a likelihood that is
-    /// not Gaussian, each is learned alone.
+    /// not Gaussian, each is learned alone. Under [`Gp::with_correlate_targets`] they inform each other.
     pub fn fit_targets<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, y: &ArrayRef2<f64>) -> Result<Posteriors> {
         self.require_no_table()?;
         let points = self.read(x, "x")?;
@@ -91,6 +93,7 @@ impl Gp {
             y.nrows()
         );
         require!(x.len() > 0, "there are no rows to fit; give at least one");
+        require!(!self.gradients.are_observed(), "gradients go with one target alone; fit each target by itself");
         let schema = self.schema(x.dims());
         let names: Vec<String> =
             (0..y.ncols()).map(|k| self.target(k).map_or_else(|| format!("y{}", k + 1), String::from)).collect();
@@ -111,11 +114,27 @@ impl Gp {
                 ..whole
             })
         };
-        let jobs = names.iter().map(String::as_str).enumerate().map(job).collect::<Result<_>>()?;
+        let jobs = || names.iter().map(String::as_str).enumerate().map(job);
+        let targets = &Targets { whole: &whole, y, names: &names };
+        let named = |models: Vec<Model>, sharing| {
+            let each = models.into_iter().zip(&names);
+            Posteriors {
+                targets: each.map(|(model, name)| self.posterior(model, &schema, Some(name))).collect(),
+                sharing,
+            }
+        };
+        if self.correlate_targets {
+            return Ok(named(self.fit_correlated(call, targets, jobs())?, Sharing::Nothing));
+        }
+        let jobs = jobs().collect::<Result<_>>()?;
+        if let Some(models) = self.try_reduced(call, targets)? {
+            return Ok(named(models, Sharing::Nothing));
+        }
         let is_simple = self.target_options.likelihood == Likelihood::Gaussian
             && !self.target_options.learns()
             && !self.target_options.has_extra_noise
             && self.trend.is_none()
+            && whole.data.structure.inputs.tasks.is_empty()
             && self.refinement == 0;
         let is_given = |setting: &Setting| setting.fixed().is_some();
         let has_given_variances = self.kernel.node()?.leaves().iter().all(|leaf| is_given(&leaf.variance))
@@ -129,9 +148,11 @@ impl Gp {
                 Sharing::Nothing
             }
         };
-        let models = run(jobs, sharing, call)?.into_iter().zip(&names);
-        let targets = models.map(|(model, name)| self.posterior(model, &schema, Some(name))).collect();
-        Ok(Posteriors { targets, sharing })
+        let models = run(jobs, sharing, call)?;
+        Ok(match self.try_joint(call, targets, &models)? {
+            Some(together) => named(together, Sharing::Nothing),
+            None => named(models, sharing),
+        })
     }
 }
 
@@ -176,7 +197,8 @@ impl Posteriors {
         for target in &self.targets {
             let system = &target.functions().system;
             let is_twin = |other: &Posterior| {
-                other.trend().is_none() && target.trend().is_none() && other.functions().system.is_like(system)
+                let is_plain = |model: &Posterior| model.trend().is_none() && !model.model.is_together();
+                is_plain(other) && is_plain(target) && other.functions().system.is_like(system)
             };
             let exact = exact || variance::is_exact(system);
             known.push(match self.targets.iter().zip(&known).find(|earlier| is_twin(earlier.0)) {
@@ -210,6 +232,14 @@ impl Posteriors {
             y.nrows()
         );
         options.check(x.nrows())?;
+        if self.targets.iter().any(|target| target.model.is_together()) {
+            for (k, target) in self.targets.iter().enumerate() {
+                present(y, k).and(target.domain().check(y.column(k)))?;
+            }
+            let models = self.update_together(&x.mapv(Into::into), y, options)?;
+            let targets = self.targets.iter().zip(models).map(|(target, model)| target.replaced(model)).collect();
+            return Ok(Self { targets, ..*self });
+        }
         let first = &self.targets[0];
         let schema = first.schema()?;
         let call =
@@ -238,7 +268,10 @@ impl Posteriors {
 
     fn writer(&self) -> Result<Writer<'_>> {
         if let [only] = &self.targets[..] {
-            return only.writer(only.functions(), &only.model.conditioned.rhs);
+            return only.writer();
+        }
+        if self.joint().is_some() || self.reduced().is_some() {
+            return together::writer(&self.targets, None);
         }
         let mut writer = Writer::new(
             Format { version: 4, ..FORMAT },
@@ -272,6 +305,9 @@ impl Posteriors {
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let (reader, header) = Reader::open(FORMAT, path, bytes)?;
+        if together::is_together(&header) {
+            return Ok(Self { targets: together::read(&reader, header)?, sharing: Sharing::Nothing });
+        }
         if !super::file::has_several(&header) {
             return super::file::from_parts(&reader, header, true).map(Self::from);
         }

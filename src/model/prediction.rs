@@ -1,17 +1,16 @@
-//! Means, standard deviations, gradients and covariances at query points.
+//! Means, standard deviations and covariances at query points.
 
-use ndarray::{Array1, Array2, Array3, ArrayRef2, Axis, NewAxis, s};
+use ndarray::{Array1, Array2, ArrayRef2, Axis, NewAxis, s};
 
 use rayon::prelude::*;
 
 use super::Posterior;
-use crate::backend::{Engine, Term, product};
-use crate::condition::{Functions, gradients, row_squares, variance};
+use crate::backend::{Term, product};
+use crate::condition::{row_squares, variance};
 use crate::dense::add_product;
 use crate::error::{Result, require};
 use crate::likelihood::{Predictive, TargetOptions, Warp, WarpedLikelihood, check_exposures};
 use crate::limits;
-use crate::points::Points;
 
 /// The posterior at each query.
 ///
@@ -197,6 +196,9 @@ impl Posterior {
 
     pub(super) fn marginals<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>, exact: bool) -> Result<LatentMarginals> {
         let model = &*self.model;
+        if let Some(member) = &model.reduced {
+            return member.marginals(self, x, exact);
+        }
         let functions = self.functions();
         require!(
             exact || functions.draws() > 0,
@@ -245,7 +247,7 @@ impl Posterior {
         x: &ArrayRef2<A>,
         marginals: &LatentMarginals,
     ) -> Result<Prediction> {
-        let (signal_std, prior_mean) = (self.model.signal_std(), self.model.values.prior_mean);
+        let (signal_std, prior_mean) = (self.model.signal_std(), self.model.origin());
         let noise = self.noise_at(x)?;
         let at = |row: usize| Predictive {
             mean: marginals.mean[row] * signal_std + prior_mean,
@@ -264,6 +266,9 @@ impl Posterior {
 
     /// The latent mean minus the prior mean, in units of σ.
     pub(super) fn unit_mean<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
+        if let Some(member) = &self.model.reduced {
+            return member.mean(self, x);
+        }
         let mut mean = Array1::zeros(x.nrows());
         self.in_chunks(self.functions(), x, usize::MAX, |call, rows, points| {
             mean.slice_mut(s![rows, NewAxis]).assign(&self.functions().mean(&call.engine, &points)?);
@@ -277,6 +282,9 @@ impl Posterior {
     pub fn predict_components<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         let functions = self.functions();
         self.require_linear("components")?;
+        if let Some(member) = &self.model.reduced {
+            return member.linear(self, ("summands", x), |model| model.predict_components(x));
+        }
         let summands = self.structure().summands();
         let weights = functions.columns().outputs_of(&functions.weights);
         let term = Term::kernel(functions.system.points(), &weights);
@@ -305,6 +313,9 @@ impl Posterior {
     /// The trend at each query, or without one the prior mean.
     pub fn predict_trend<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array1<f64>> {
         self.require_linear("a trend")?;
+        if let Some(member) = &self.model.reduced {
+            return member.trend(self, x);
+        }
         let points = self.model.embed(x, "the query")?;
         Ok(self.model.in_units(match &self.functions().trend {
             Some((trend, coefficients)) => {
@@ -314,53 +325,14 @@ impl Posterior {
         }))
     }
 
-    /// The gradient of the mean in the inputs: queries × inputs. It is zero in a level code, and fingerprint kernels
-    /// have none.
-    pub fn predict_gradient<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
-        let functions = self.functions();
-        let derivatives = |engine: &Engine, points: &Points, _: &[u32]| functions.mean_derivatives(engine, points);
-        Ok(self.gradients(functions, x, 1, derivatives)?.remove_axis(Axis(1)))
-    }
-
-    /// The gradients of the first `count` functions that `derivatives` evaluates, in the user's units: queries ×
-    /// functions × inputs.
-    pub(super) fn gradients<A: Copy + Into<f64>>(
-        &self,
-        functions: &Functions,
-        x: &ArrayRef2<A>,
-        count: usize,
-        derivatives: impl Fn(&Engine, &Points, &[u32]) -> Result<Array2<f64>>,
-    ) -> Result<Array3<f64>> {
-        let model = &*self.model;
-        self.require_linear("gradients")?;
-        model.require_gradients("has no gradient; use a Matérn or RBF kernel for that")?;
-        let values = x.nrows() as f64 * (count * self.inputs()) as f64;
-        limits::check_memory(values, "these gradients", "evaluate fewer queries at a time")?;
-        let mut out = Array3::zeros((x.nrows(), count, self.inputs()));
-        let most = ((1 << 16) / count.max(1)).clamp(1, functions.direct_rows());
-        self.in_chunks(functions, x, most, |call, rows, points| {
-            let held = model.read(&x.slice(s![rows.clone(), ..]), "the query")?.coordinates;
-            let found = gradients(&points, count, |at, chosen| derivatives(&call.engine, at, chosen))?;
-            for ((row, held), found) in rows.zip(held.rows()).zip(found.outer_iter()) {
-                for (function, of_function) in found.rows().into_iter().enumerate() {
-                    out.slice_mut(s![row, function, ..])
-                        .assign(&model.conditioned.embedding.pull_back(held, &of_function));
-                }
-            }
-            Ok(())
-        })?;
-        for &k in &model.data.coding.logs {
-            let mut of_input = out.index_axis_mut(Axis(2), k);
-            of_input /= &x.column(k).mapv(Into::into).insert_axis(Axis(1));
-        }
-        Ok(out * model.signal_std())
-    }
-
     /// The exact joint covariance of the function's values at a modest number of queries.
     pub fn predict_covariance<A: Copy + Into<f64>>(&self, x: &ArrayRef2<A>) -> Result<Array2<f64>> {
         self.require_linear("a joint covariance")?;
         limits::COVARIANCE_ROWS.check(x.nrows())?;
         let model = &*self.model;
+        if let Some(member) = &model.reduced {
+            return member.covariance(self, x);
+        }
         let call = self.runtime.strict().call(self.workload())?;
         let points = model.embed(x, "the query")?;
         if points.len() == 0 {
@@ -369,6 +341,6 @@ impl Posterior {
         let mut covariance = variance::covariance(&call.context(model.seed), &self.functions().system, &points)?;
         let trend_factor = self.functions().trend_factor(&call.engine, &points)?;
         add_product(&mut covariance, 1.0, &trend_factor, &trend_factor.t());
-        Ok(covariance * self.signal_variance())
+        Ok(covariance * model.signal_std().powi(2))
     }
 }

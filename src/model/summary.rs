@@ -1,15 +1,16 @@
 //! A model in a few lines for people.
 
+use super::posterior::Model;
 use super::{Hyperparameter, Posterior};
 use crate::calendar::YEAR;
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::hyperparameters::Hyperparameters;
-use crate::kernel::{Angle, Family, Leaf, Nature, Node, Profile, Setting};
+use crate::kernel::{Angle, Family, Leaf, Nature, Node, Profile, Role, Setting};
 use crate::likelihood::{Likelihood, Noise};
 use crate::observations::Observations;
 use crate::report::Stop;
-use crate::text::{label, printable, short};
+use crate::text::{exact, label, printable, short};
 
 /// The columns that a short summary names.
 const MOST_COLUMNS: usize = 8;
@@ -34,6 +35,7 @@ impl Posterior {
             (Some(_), ..) if self.extra_noise_variance().is_some() => " (the mean of the rows' own, with the extra)",
             (Some(_), ..) => " (the mean of the rows' own)",
             (_, Noise::Varying, _) => " (its mean; it varies with the inputs)",
+            _ if !self.structure().noises().is_empty() => " (the mean of the levels' own)",
             (.., true) => " (the square of its scale)",
             _ => "",
         };
@@ -59,6 +61,7 @@ impl Posterior {
         pairs.extend(
             (self.likelihood() != Likelihood::Gaussian).then(|| ("likelihood".into(), self.likelihood().to_string())),
         );
+        pairs.extend(self.of_outputs());
         pairs.extend(self.extra_noise_variance().map(|extra| ("extra noise variance".into(), short(extra))));
         pairs.extend(self.dispersion().map(|dispersion| ("dispersion".into(), short(dispersion))));
         pairs.extend(self.warped().warp.describe().map(|words| ("transform".into(), words)));
@@ -113,6 +116,37 @@ impl Posterior {
     }
 }
 
+impl Posterior {
+    /// The lines on fidelities and on observed derivatives.
+    fn of_outputs(&self) -> Vec<(String, String)> {
+        let Model { data, values, .. } = self.model.whole();
+        let Some(tasks) = data.structure.outputs() else { return Vec::new() };
+        let of_rows = tasks.of_rows(&data.x.coordinates);
+        let roles = || data.structure.hyperparameters.iter().zip(&values.kernel);
+        let value = |role: Role| roles().find(|(of, _)| of.role == role).map(|(_, &value)| value);
+        let line = |task: usize| {
+            let rows = of_rows.iter().filter(|&&of_row| of_row == task).count();
+            let scale = self.model.joint.as_ref().map_or(1.0, |member| member.of.units[task].scale);
+            let multiple = value(Role::Multiple(task))
+                .map_or(String::new(), |value| format!(", {} times the level below", short(value)));
+            let noise = value(Role::Noise(task))
+                .map_or(String::new(), |value| format!(", noise variance {}", short(value * scale * scale)));
+            format!("{rows} rows{multiple}{noise}")
+        };
+        if let Some(name) = self.fidelity() {
+            return (0..tasks.len())
+                .map(|task| (format!("{} {}", label(name, 32), exact(tasks.values[task])), line(task)))
+                .collect();
+        }
+        let derivatives = data.structure.inputs.outputs.iter().flat_map(|outputs| &outputs.derivatives).zip(1..);
+        derivatives
+            .map(|(&(k, _), task)| {
+                (format!("derivative in {}", label(&data.structure.inputs.owner(k).name, 32)), line(task))
+            })
+            .collect()
+    }
+}
+
 /// Unless it is `whole`, values are rounded, and a long kernel's are left out.
 fn kernel(model: &Posterior, whole: bool) -> String {
     let kernel = model.kernel();
@@ -128,6 +162,9 @@ fn kernel(model: &Posterior, whole: bool) -> String {
             .iter_mut()
             .chain([&mut leaf.variance, &mut leaf.shape, &mut leaf.quality])
             .for_each(|setting| round(setting, 3));
+        for value in leaf.weights.iter_mut().chain(&mut leaf.diagonal).chain(&mut leaf.multiples) {
+            *value = format!("{value:.3e}").parse().unwrap_or(*value);
+        }
         if let Angle::Own(angle) = &mut leaf.angle {
             round(angle, 3);
         }

@@ -115,7 +115,11 @@ impl Gp {
             self.noise_variances.as_deref().map(|all| rows.select(all, "noise variances")).transpose()?;
         let exposures = self.exposures.as_deref().map(|all| rows.select(all, "exposures")).transpose()?;
         let groups = self.groups.as_deref().map(|all| rows.select(all, "groups")).transpose()?;
-        let gp = Self { noise_variances, exposures, weights, groups, ..self.clone() }
+        let mut gradients = self.gradients.clone();
+        for (_, derivatives) in &mut gradients.0 {
+            *derivatives = rows.select(derivatives, "derivatives")?;
+        }
+        let gp = Self { noise_variances, exposures, weights, groups, gradients, ..self.clone() }
             .describing(rows.schema, targets.given_names());
         // Real inputs are moved, so that the table is copied only once.
         let x = if counts { Points::read(&rows.x, true, "x")? } else { Points::from(rows.x) };
@@ -210,7 +214,6 @@ impl Posterior {
     }
 
     /// The least and the greatest training value of input `k`, which is no count.
-    #[cfg(feature = "cli")]
     pub(crate) fn range_of(&self, k: usize) -> [f64; 2] {
         let model = &*self.model;
         let (low, high) = model.ranges.get_or_init(|| model.data.x.ranges())[k];
@@ -247,7 +250,9 @@ impl Posterior {
                 let used = self.structure().used_inputs();
                 for (inputs, column) in schema.places().into_iter().zip(&mut schema.columns) {
                     let is_idle = column.levels().is_some() && !used[inputs.start];
-                    column.when_absent = is_idle.then_some(0.0);
+                    let fidelities = self.structure().fidelities().filter(|tasks| tasks.places == inputs);
+                    let best = fidelities.and_then(|tasks| tasks.values.last().copied());
+                    column.when_absent = best.or(is_idle.then_some(0.0));
                 }
                 Arc::new(schema)
             })

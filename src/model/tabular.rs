@@ -61,6 +61,7 @@ pub(super) fn is_table(job: &Job<'_>) -> bool {
         && (job.data.len() >= LEAST_ROWS
             || (has_category && !has_rows_to_search(job) && job.data.len() >= LEAST_ROWS / 5))
         && job.refinement == 0
+        && job.data.structure.inputs.tasks.is_empty()
         && job.data.structure.node.leaves()[0].columns.is_empty()
         && job.data.y.iter().any(|&y| y != job.data.y[0])
         && station_kernel(&job.data).is_none()

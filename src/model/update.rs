@@ -11,6 +11,7 @@ use super::job::Job;
 use super::pipeline::run;
 use super::posterior::Model;
 use super::shared::Sharing;
+use super::together::Gradients;
 use crate::backend::Workload;
 use crate::condition::Evidence;
 use crate::error::{Result, require};
@@ -19,6 +20,9 @@ use crate::likelihood::{check_exposures, check_weights};
 use crate::limits;
 use crate::observations::{check_groups, group_of};
 use crate::table::Schema;
+
+pub(super) const LATENT_VIEW: &str =
+    "this is a model's latent view, which takes no measurements; update the model itself";
 
 /// The options of [`Posterior::update_with`].
 ///
@@ -34,10 +38,11 @@ use crate::table::Schema;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Update {
-    noise_variances: Option<Vec<f64>>,
-    exposures: Option<Vec<f64>>,
-    weights: Option<Vec<f64>>,
-    groups: Option<Vec<f64>>,
+    pub(super) noise_variances: Option<Vec<f64>>,
+    pub(super) exposures: Option<Vec<f64>>,
+    pub(super) weights: Option<Vec<f64>>,
+    pub(super) groups: Option<Vec<f64>>,
+    pub(super) gradients: Gradients,
     pub(super) relearn: bool,
 }
 
@@ -71,11 +76,22 @@ impl Update {
         Self { groups: Some(keys), ..self }
     }
 
+    /// The target's derivative in this input at each new row, or NaN. The first fit must have had some in that input.
+    pub fn with_gradient(mut self, input: impl Into<String>, derivatives: impl IntoIterator<Item = f64>) -> Self {
+        self.gradients.0.push((input.into(), derivatives.into_iter().collect()));
+        self
+    }
+
     /// Refuses lists that are not for this many rows.
     pub(super) fn check(&self, rows: usize) -> Result<()> {
         self.noise_variances.iter().try_for_each(|variances| mean_noise(variances, rows).map(drop))?;
         self.weights.iter().try_for_each(|weights| check_weights(weights, rows))?;
         self.groups.iter().try_for_each(|groups| check_groups(groups, rows))?;
+        let fits = |(_, derivatives): &(String, Vec<f64>)| derivatives.len() == rows;
+        require!(
+            self.gradients.0.iter().all(fits),
+            "a derivative needs a value or NaN for each of the {rows} new rows"
+        );
         self.exposures
             .iter()
             .try_for_each(|exposures| check_exposures(crate::likelihood::Likelihood::Poisson, exposures, rows))
@@ -89,6 +105,7 @@ impl Update {
             exposures: self.exposures.as_ref().map(pick),
             weights: self.weights.as_ref().map(pick),
             groups: self.groups.as_ref().map(pick),
+            gradients: self.gradients.on(rows),
             ..*self
         }
     }
@@ -108,17 +125,52 @@ impl Posterior {
     }
 
     /// [`Posterior::update`] with options.
+    ///
+    /// One of a few correlated targets keeps the others' rows. One of many leaves its principal components, and is learned
+    /// again alone; [`Posteriors::update_with`](crate::Posteriors::update_with) keeps them together.
     pub fn update_with<A: Copy + Into<f64>>(
         &self,
         x: &ArrayRef2<A>,
         y: &ArrayRef1<f64>,
         options: &Update,
     ) -> Result<Self> {
-        let model = &*self.model;
-        let schema = self.schema()?;
-        model.read(x, "x")?;
+        self.model.read(x, "x")?;
         check_targets(x.nrows(), y)?;
-        let mut job = self.extended(&schema, x, y, options)?;
+        if let Some(member) = &self.model.joint {
+            require!(!self.is_latent, "{LATENT_VIEW}");
+            options.check(y.len()).and(self.domain().check(y))?;
+            return Ok(self.replaced(member.update(self, &x.mapv(Into::into), y, options)?));
+        }
+        self.with_rows(x, y, &options.clone().with_relearn(options.relearn || self.model.reduced.is_some()), true)
+    }
+
+    /// An update of a process whose rows are not the user's own, with no check or remark.
+    pub(super) fn update_quietly(&self, x: &ArrayRef2<f64>, y: &ArrayRef1<f64>, options: &Update) -> Result<Self> {
+        check_targets(x.nrows(), y)?;
+        self.with_rows(x, y, options, false)
+    }
+
+    /// This model with functions of its own, which a sum of principal components does not have. That is learned again alone.
+    pub(crate) fn alone(&self) -> Result<Self> {
+        if self.model.reduced.is_none() {
+            return Ok(self.clone());
+        }
+        let (x, y) = (ndarray::Array2::<f64>::zeros((0, self.inputs())), ndarray::Array1::zeros(0));
+        let alone =
+            Self { is_latent: false, ..self.clone() }.with_rows(&x, &y, &Update::new().with_relearn(true), false)?;
+        Ok(Self { is_latent: self.is_latent, ..alone })
+    }
+
+    fn with_rows<A: Copy + Into<f64>>(
+        &self,
+        x: &ArrayRef2<A>,
+        y: &ArrayRef1<f64>,
+        options: &Update,
+        remarks: bool,
+    ) -> Result<Self> {
+        let schema = self.schema()?;
+        let job = self.extended(&schema, x, y, options)?;
+        let mut job = Job { checks: job.checks && remarks, remarks, ..job };
         let call = self.runtime.call(Workload { rows: job.data.len(), ..self.workload() })?;
         if options.relearn && job.is_fixed() {
             job.keep = true;
@@ -137,9 +189,10 @@ impl Posterior {
     ) -> Result<Job<'a>> {
         let model = &*self.model;
         let target_options = model.target_options();
+        require!(!self.is_latent, "{LATENT_VIEW}");
         require!(
-            !self.is_latent,
-            "this is a model's latent view, which takes no measurements; update the model itself"
+            !options.gradients.are_observed(),
+            "the first fit had no gradients; omit them, or fit again with them"
         );
         if options.relearn { target_options } else { self.domain() }.check(y)?;
         let rows = self.rows() + y.len();
@@ -149,7 +202,7 @@ impl Posterior {
         let old_weights = data.weights.take();
         if let Some(variances) = &options.noise_variances {
             require!(
-                data.noise.is_some() || target_options.is_plain(),
+                data.noise.is_some() || (target_options.is_plain() && data.structure.noises().is_empty()),
                 "this model's rows have no noise variances of their own; omit those of the new rows, or fit again with them for all"
             );
             mean_noise(variances, y.len())?;
@@ -208,6 +261,7 @@ impl Posterior {
             gaps: None,
             evidence: Evidence::Quick,
             checks: options.relearn,
+            remarks: true,
             measured: None,
             earlier: Some(model),
             keep: !options.relearn,

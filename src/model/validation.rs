@@ -6,7 +6,7 @@ use ndarray::Array1;
 use rand::seq::SliceRandom;
 
 use super::posterior::Model;
-use super::{Posterior, Prediction};
+use super::{Posterior, Prediction, Scores};
 use crate::condition::variance::POOR_ERROR;
 use crate::condition::{Conditioned, Prior, fit_sites, leave_one_out};
 use crate::dense::DENSE_ROWS;
@@ -86,10 +86,18 @@ impl Posterior {
     /// Leaves out each row in turn, with the hyperparameters kept and no new solve. It is exact for up to 4,096
     /// distinct rows, and beyond that it is estimated from the model's samples. Under a likelihood that is not
     /// Gaussian, the other rows keep the sites that they have.
+    ///
+    /// A row's derivatives are left out with it, and so are its correlated targets, unless this target has gaps in which those are
+    /// known. Beyond 4,096 values, such a row is predicted from its neighbours alone.
     pub fn validate(&self) -> Result<Validation> {
         let Model { data, values, conditioned, seed, .. } = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
-        let (cavities, error) = leave_one_out::of_all(&call.context(*seed), (conditioned, data, values))?;
+        let context = &call.context(*seed);
+        let (cavities, error) = match (&self.model.joint, &self.model.reduced) {
+            (Some(member), _) => (member.left_out(context, &Vec::from_iter(0..data.len() as u32))?, 0.0),
+            (_, Some(member)) => member.validate(self, None)?,
+            _ => leave_one_out::of_all(context, (conditioned, data, values))?,
+        };
         Ok(self.validation(cavities, error))
     }
 
@@ -160,32 +168,64 @@ impl Posterior {
     }
 
     /// Predicts each fold from the others, given each row's.
-    fn by_folds(&self, of_row: &[usize], folds: usize) -> Result<Validation> {
+    pub(super) fn by_folds(&self, of_row: &[usize], folds: usize) -> Result<Validation> {
+        if let Some(member) = &self.model.reduced {
+            return member.validate(self, Some((of_row, folds))).map(|(latent, error)| self.validation(latent, error));
+        }
         let mut latent = vec![Normal::default(); of_row.len()];
         let mut error: f64 = 0.0;
         for fold in 0..folds {
             let (held, kept): (Vec<usize>, Vec<usize>) = (0..of_row.len()).partition(|&row| of_row[row] == fold);
-            let prediction = self.on_rows(&kept)?.predict(&self.inputs_of(&held))?;
-            held.iter().zip(prediction.predictives).for_each(|(&row, at)| latent[row] = at.latent());
-            error = error.hypot(prediction.latent_std_error / (folds as f64).sqrt());
+            let (found, of_fold) = match &self.model.joint {
+                Some(member) => member.without(self, &held),
+                None => self.predict_from(&kept, &held),
+            }?;
+            held.iter().zip(found).for_each(|(&row, at)| latent[row] = at);
+            error = error.hypot(of_fold / (folds as f64).sqrt());
         }
         Ok(self.validation(latent, error))
+    }
+
+    /// The distribution of f at the `held` rows, given the `kept` ones, and the error of its std.
+    pub(super) fn predict_from(&self, kept: &[usize], held: &[usize]) -> Result<(Vec<Normal>, f64)> {
+        let prediction = self.on_rows(kept)?.predict(&self.inputs_of(held))?;
+        Ok((prediction.predictives.iter().map(|at| at.latent()).collect(), prediction.latent_std_error))
+    }
+
+    /// The scores of a validation of this model. With fidelities, they are those of the best level's rows.
+    #[doc(hidden)]
+    pub fn scores_of(&self, found: &Validation) -> Result<Scores> {
+        let Some(rows) = self.model.best_rows() else { return found.prediction.scores(&self.y()) };
+        let rows = Vec::from_iter(rows.into_iter().map(|row| row as usize));
+        found.prediction.clone().select(&rows).scores(&self.y().select(ndarray::Axis(0), &rows))
+    }
+
+    /// A note on what else is left out with a row, or stays, where there are several outputs.
+    #[doc(hidden)]
+    pub fn outputs_note(&self) -> Option<String> {
+        if self.fidelity().is_some() {
+            return Some(
+                "these scores are of the best fidelity's rows, and any cheaper run at the same inputs stays in".into(),
+            );
+        }
+        let member = self.model.joint.as_ref().filter(|member| member.helpers().contains(&true))?;
+        let name =
+            self.target_name().map_or_else(|| format!("target {}", member.target + 1), |name| format!("'{name}'"));
+        Some(format!(
+            "{name} has gaps, so its scores are for filling those: the targets that they usually have stay in a left-out row. At a new site it does worse"
+        ))
     }
 
     /// [`Posterior::validate`] at some rows, for a small share of its cost.
     #[cfg(feature = "cli")]
     pub(crate) fn left_out(&self, rows: &[usize]) -> Result<Prediction> {
-        let Model { data, values, conditioned, seed, .. } = &*self.model;
+        let Model { conditioned, seed, .. } = &*self.model;
         let call = self.runtime.strict().call(self.workload())?;
         let context = &call.context(*seed);
         if crate::condition::variance::is_exact(&conditioned.functions.system) {
             return Ok(self.validate()?.prediction.select(rows));
         }
-        let cavities = leave_one_out::of_some(
-            context,
-            (conditioned, data, values),
-            &Vec::from_iter(rows.iter().map(|&row| row as u32)),
-        )?;
+        let cavities = self.model.left_out(context, &Vec::from_iter(rows.iter().map(|&row| row as u32)))?;
         let all = self.training_rows();
         Ok(Prediction::new(
             self.warped(),

@@ -138,6 +138,13 @@ impl Points {
         Array2::from_shape_fn((self.len(), chosen.len()), |(row, at)| self.coordinates[(row, chosen[at])]).into()
     }
 
+    /// These points with a further coordinate, which is a function of the row's number.
+    pub fn with_last(self, value: impl Fn(usize) -> f64) -> Self {
+        let (rows, width) = self.coordinates.dim();
+        let entry = |(row, k)| if k < width { self.coordinates[(row, k)] } else { value(row) };
+        Self { coordinates: Array2::from_shape_fn((rows, width + 1), entry), ..self }
+    }
+
     pub fn slice(&self, rows: Range<usize>) -> Self {
         Self {
             coordinates: columnwise::copy(&self.coordinates.slice(s![rows.clone(), ..])),

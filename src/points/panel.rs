@@ -58,7 +58,9 @@ impl Panel {
         let n = points.len();
         splits.iter().enumerate().find_map(|(split, timed)| {
             let times = Some(Side::new(&points.columns(timed))).filter(|times| 3 * times.len() <= 2 * n)?;
-            let sites = Some(Side::new(&sites_of(points, timed))).filter(|sites| 4 * sites.len() <= n)?;
+            // A site must have four rows, or half of the times where those are as few as a model's targets.
+            let least = times.len().min(8);
+            let sites = Some(Side::new(&sites_of(points, timed))).filter(|sites| least * sites.len() <= 2 * n)?;
             let cells = Some(sites.len() * times.len()).filter(|&cells| n as f64 >= LEAST_FILL * cells as f64)?;
             let mut panel = Self { split, timed: timed.clone(), sites, times, rows: vec![EMPTY; cells] };
             for row in 0..n {

@@ -39,7 +39,9 @@ use crate::report::Report;
 impl Context<'_> {
     /// Solves the problem, from `start` if one is given. Returns the weights and the report.
     pub fn solve(&self, problem: &Problem<'_>, start: Option<Array2<f64>>) -> Result<(Array2<f64>, Report)> {
-        let (weights, report) = match (self.filter(problem.system)?, self.algorithm(problem.system.len())) {
+        let has_derivatives = problem.system.embedding.structure.has_derivatives();
+        let algorithm = if has_derivatives { Algorithm::Cholesky } else { self.algorithm(problem.system.len()) };
+        let (weights, report) = match (self.filter(problem.system)?, algorithm) {
             (Some(filter), _) => self.solve_by_filter(problem, filter)?,
             (None, Algorithm::Cholesky) => self.solve_densely(problem)?,
             (None, iterative) => Driver::new(problem, start, iterative, self)?.solve()?,

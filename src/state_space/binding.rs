@@ -58,7 +58,7 @@ pub(crate) fn time_input(structure: &Structure) -> Option<usize> {
 fn obstacle(structure: &Structure, takes_rbf: bool) -> Option<Obstacle> {
     let has_form = |family: Family| match family {
         Family::Stationary(_) | Family::Periodic | Family::Oscillator | Family::Walk | Family::Linear => true,
-        Family::Similarity(_) | Family::Rational | Family::Categorical => false,
+        Family::Similarity(_) | Family::Rational | Family::Categorical | Family::Coregion | Family::Fidelity => false,
     };
     if let Some(part) = structure.parts.iter().find(|part| !has_form(part.family)) {
         return Some(Obstacle::Family(part.family));
@@ -66,6 +66,7 @@ fn obstacle(structure: &Structure, takes_rbf: bool) -> Option<Obstacle> {
     let ordered = Vec::from_iter(structure.parts.iter().filter(|part| is_ordered(part.family)));
     let input = |at: usize| structure.coordinates[ordered[at].reals.start].0;
     let is_one = structure.levels.is_empty()
+        && structure.inputs.tasks.is_empty()
         && !structure.node.has_warp()
         && (0..ordered.len()).all(|at| ordered[at].reals.len() == 1 && input(at) == input(0))
         && (ordered.is_empty() || input(0) < structure.inputs.len());
@@ -100,7 +101,9 @@ fn factor_of(embedding: &Embedding, leaf: usize, time: Option<usize>, error: f64
         }
         Family::Walk => Factor::Walk { coordinate, offset: 0.0 },
         Family::Linear => Factor::Linear(part.reals.clone()),
-        Family::Similarity(_) | Family::Rational | Family::Categorical => return None,
+        Family::Similarity(_) | Family::Rational | Family::Categorical | Family::Coregion | Family::Fidelity => {
+            return None;
+        }
     })
 }
 

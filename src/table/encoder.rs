@@ -128,6 +128,12 @@ impl Encoder {
         self.unless_missing(self.code(&self.plain, cell)?)
     }
 
+    /// Parses a derivative, which may be missing.
+    #[cfg(feature = "cli")]
+    pub fn optional_number(&self, cell: Cell<'_>) -> Result<Option<f64>, String> {
+        self.code(&self.plain, cell)
+    }
+
     /// The code of one cell of column `at`, which may not be missing.
     #[cfg(feature = "cli")]
     pub fn single(&mut self, at: usize, cell: Cell<'_>) -> Result<f64, String> {

@@ -55,6 +55,9 @@ pub struct Schema {
     /// The column of the rows' groups.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// The inputs that the target has observed derivatives in, each with the column of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gradients: Vec<(String, String)>,
     /// The system that a map's coordinates are in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crs: Option<Crs>,

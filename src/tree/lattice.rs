@@ -33,7 +33,7 @@ pub(super) struct Lattice {
 
 impl Lattice {
     /// The points fill one cube of level 2, and the other cubes are there for queries.
-    pub fn new(embedding: &Embedding, points: &Points, host: Host) -> Option<Self> {
+    pub fn new(embedding: &Embedding, covariance: Covariance, points: &Points, host: Host) -> Option<Self> {
         let structure = &*embedding.structure;
         let weights = if structure.is_simple { vec![1.0] } else { structure.weights(&embedding.values) };
         // A coordinate's change for a unit of its axis, and the weight of the terms that read it.
@@ -61,7 +61,7 @@ impl Lattice {
         }
         let corner = axes.iter().map(|axis| ranges[axis[0].0].0 - (0.25 + 1e-7) * axis[0].1).collect();
         let is_sound = axes.iter().flatten().all(|coordinate| coordinate.1.is_normal());
-        is_sound.then_some(Self { covariance: structure.covariance, host, axes, corner, origin })
+        is_sound.then_some(Self { covariance, host, axes, corner, origin })
     }
 
     pub fn dims(&self) -> usize {

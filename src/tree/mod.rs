@@ -8,6 +8,7 @@ mod lattice;
 mod legendre;
 mod passes;
 mod plan;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod translation;
@@ -20,6 +21,7 @@ use ndarray::{Array2, ArrayRef2};
 use rayon::prelude::*;
 
 pub(crate) use lattice::few_axes;
+pub(crate) use tasks::{Expanded, Tree};
 
 use self::lattice::{DEPTH, Key, Lattice};
 use self::legendre::{MOST_DEGREES, degrees_under, halving};
@@ -28,7 +30,7 @@ use self::plan::{Plan, Work};
 use self::translation::{Offset, Tolerance, Translation, Translator};
 use crate::backend::{Engine, Patch, Patches, Space, Term, product};
 use crate::error::Result;
-use crate::kernel::Embedding;
+use crate::kernel::{Covariance, Embedding};
 use crate::points::{Points, place_rows, select_rows, subranges};
 use crate::report::Precision;
 
@@ -37,7 +39,8 @@ const LEAVES: [usize; 7] = [48, 80, 128, 200, 320, 512, 800];
 /// Values of the result between two batches of deliveries.
 const RUN_VALUES: usize = 1 << 18;
 
-pub(crate) struct Tree {
+/// The method for one function of the difference between two points.
+struct Multipole {
     /// The error allowed in a product at a typical row, under independent weights of unit variance.
     pub error: f64,
     /// The precision of the near field.
@@ -63,7 +66,7 @@ pub(crate) struct Tree {
 }
 
 /// The far-field expansions of some weights, ready to be evaluated anywhere.
-pub(crate) struct Expanded {
+struct Expansions {
     plan: Plan,
     locals: Vec<Coefficients>,
     /// In sorted order.
@@ -76,10 +79,16 @@ type Piece = ((usize, usize), Range<usize>);
 /// Receives the original row numbers of some targets, and their results. The list may be empty. An error ends the work.
 pub(crate) type Deliver<'a> = dyn FnMut(&[u32], &ArrayRef2<f64>) -> Result<()> + 'a;
 
-impl Tree {
+impl Multipole {
     /// `None` if the kernel does not suit, or if finding out takes over `effort` multiply-adds.
-    pub fn new(engine: &Engine, embedding: &Embedding, points: &Points, error: f64, effort: f64) -> Option<Self> {
-        let lattice = Lattice::new(embedding, points, engine.host())?;
+    pub fn new(
+        engine: &Engine,
+        (embedding, covariance): (&Embedding, Covariance),
+        points: &Points,
+        error: f64,
+        effort: f64,
+    ) -> Option<Self> {
+        let lattice = Lattice::new(embedding, covariance, points, engine.host())?;
         let dims = lattice.dims();
         let (keys, order) = Some(lattice.sort(points)).filter(|sorted| sorted.0.len() == points.len())?;
         let degrees = degrees_under(MOST_DEGREES[dims - 1], dims);
@@ -89,7 +98,7 @@ impl Tree {
         let mut tree = Self {
             error,
             precision: Precision::F64,
-            space: Space::of(embedding.structure.covariance, points, []),
+            space: Space::of(covariance, points, []),
             lattice,
             points: points.select(&order),
             keys,
@@ -249,16 +258,16 @@ impl Tree {
     }
 
     /// The expansions of these weights in every cube that a query could fall in.
-    pub fn expand(&self, weights: &ArrayRef2<f64>) -> Option<Expanded> {
+    pub fn expand(&self, weights: &ArrayRef2<f64>) -> Option<Expansions> {
         let plan = self.plan(None, self.leaf, f64::INFINITY)?;
         let weights = select_rows(weights, &self.order);
         let locals = self.far_field(&plan, &weights, &mut || Ok(())).ok()?;
-        Some(Expanded { plan, locals, weights })
+        Some(Expansions { plan, locals, weights })
     }
 
     /// Evaluates the expansions at the points. A row's result does not depend on the other rows.
-    pub fn values(&self, engine: &Engine, expanded: &Expanded, points: &Points) -> Result<Array2<f64>> {
-        let Expanded { plan, locals, weights } = expanded;
+    pub fn values(&self, engine: &Engine, expanded: &Expansions, points: &Points) -> Result<Array2<f64>> {
+        let Expansions { plan, locals, weights } = expanded;
         let (keys, order) = self.lattice.sort(points);
         let leaf = |&key: &Key| {
             let mut leaf = (0, 0);

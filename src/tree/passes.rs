@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayRef2, ArrayView2, ArrayViewMut2, s};
 use pulp::Arch;
 use rayon::prelude::*;
 
-use super::Tree;
+use super::Multipole;
 use super::lattice::Place;
 use super::legendre::recurrence;
 use super::plan::{Link, Plan};
@@ -43,7 +43,7 @@ impl Coefficients {
     }
 }
 
-impl Tree {
+impl Multipole {
     /// The first polynomials of a cube at up to [`RUN`] rows: terms × [`RUN`].
     #[inline(always)]
     fn polynomials(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::Tree;
+use super::Multipole;
 use super::lattice::{DEPTH, Key, Place};
 use super::legendre::terms_under;
 use super::translation::{Offset, Translation};
@@ -85,7 +85,7 @@ fn offset(target: &Cube, source: &Cube) -> Offset {
     std::array::from_fn(|axis| target.place[axis].abs_diff(source.place[axis]) as usize)
 }
 
-impl Tree {
+impl Multipole {
     /// Adds the parts of cube `at` to the next level's: those with some of the `keys`, or all of them if `keys` is
     /// `None`.
     fn split(&self, cubes: &mut [Cube], at: usize, level: usize, keys: Option<&[Key]>, next: &mut Vec<Cube>) {
@@ -133,7 +133,7 @@ impl Tree {
                     let offset = offset(target, source);
                     match &translations[number(offset)] {
                         Translation::Negligible => {}
-                        Translation::Expanded(matrix) if source.rows.len() > leaf.min(matrix.nrows() / 2) => {
+                        Translation::Expansions(matrix) if source.rows.len() > leaf.min(matrix.nrows() / 2) => {
                             let matrix = *matrices[number(offset)].get_or_insert_with(|| {
                                 tier.matrices.push(matrix.clone());
                                 tier.matrices.len() as u16 - 1
@@ -163,7 +163,7 @@ impl Tree {
                                     .map(|pair| pair.0),
                             );
                         }
-                        Translation::Expanded(_) | Translation::Rough => match direct.last_mut() {
+                        Translation::Expansions(_) | Translation::Rough => match direct.last_mut() {
                             Some(last) if last.end == source.rows.start => last.end = source.rows.end,
                             _ => direct.push(source.rows.clone()),
                         },
@@ -218,7 +218,7 @@ impl Plan {
         all
     }
 
-    pub fn work(&self, tree: &Tree) -> Work {
+    pub fn work(&self, tree: &Multipole) -> Work {
         let mut work = Work::default();
         for tier in &self.tiers {
             let sizes = tier.links.iter().map(|link| tier.matrices[usize::from(link.matrix)].nrows());

@@ -46,11 +46,15 @@ fn products_err_by_no_more_than_was_asked() {
         let weights = Array2::from_shape_simple_fn((points.len(), 3), || normal(generator));
         let term = Term::kernel(&points, &weights);
         let tree = Tree::new(engine, &embedding, &points, error, f64::INFINITY).expect(kernel);
-        assert!(tree.self_plan.tiers.iter().any(|tier| !tier.links.is_empty()), "{kernel}");
+        assert!(tree.parts[0].0.self_plan.tiers.iter().any(|tier| !tier.links.is_empty()), "{kernel}");
         let check = |found: &Array2<f64>, at: &Points, what: &str| {
-            let exact =
-                product(&*engine.host().backend(crate::report::Precision::F64), tree.space.covariance, at, term)
-                    .unwrap();
+            let exact = product(
+                &*engine.host().backend(crate::report::Precision::F64),
+                tree.parts[0].0.space.covariance,
+                at,
+                term,
+            )
+            .unwrap();
             let gap = (found - exact).pow2().mean().unwrap().sqrt();
             assert!(gap < 1.5 * error, "{kernel} in {dims} axes, {what}: {gap:e}");
         };

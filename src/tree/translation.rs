@@ -19,7 +19,7 @@ pub(super) type Offset = [usize; 3];
 pub(super) enum Translation {
     Negligible,
     /// C, for a target that is ahead of the source on every axis.
-    Expanded(Arc<Array2<f64>>),
+    Expansions(Arc<Array2<f64>>),
     /// No available degree reaches the tolerance.
     Rough,
 }
@@ -72,7 +72,9 @@ impl Translator {
             // The last two degrees are never kept. They estimate the truncation error.
             match (0..degree - 1).find(is_enough).map(|cut| terms_under(cut, dims)) {
                 Some(0) => return (Translation::Negligible, work),
-                Some(terms) => return (Translation::Expanded(all.slice(s![..terms, ..terms]).to_owned().into()), work),
+                Some(terms) => {
+                    return (Translation::Expansions(all.slice(s![..terms, ..terms]).to_owned().into()), work);
+                }
                 None if errors[degree - 2] > 3e5 * tolerance.typical => break,
                 None => {}
             }

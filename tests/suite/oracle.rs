@@ -105,7 +105,7 @@ impl Spec {
         }
     }
 
-    fn entry(&self, a: ArrayView1<'_, f64>, b: ArrayView1<'_, f64>) -> f64 {
+    pub fn entry(&self, a: ArrayView1<'_, f64>, b: ArrayView1<'_, f64>) -> f64 {
         let sum = |term: fn(f64, f64) -> f64| a.iter().zip(b).map(|(&a, &b)| term(a, b)).sum::<f64>();
         let r = sum(|a, b| (a - b).powi(2)).sqrt() / self.lengthscale;
         match self.kernel {
@@ -149,6 +149,24 @@ impl Spec {
     pub fn log_likelihood(&self, x: &ArrayRef2<f64>, y: &ArrayRef1<f64>) -> f64 {
         let lower = self.factor(x);
         -0.5 * whiten(&lower, y).pow2().sum() - lower.diag().ln().sum()
+    }
+}
+
+/// The posterior at some queries, under any covariance and a prior mean of zero.
+pub struct Dense {
+    pub mean: Array1<f64>,
+    pub covariance: Array2<f64>,
+    pub log_likelihood: f64,
+}
+
+impl Dense {
+    /// The matrices are those of the rows, of the queries with the rows, and of the queries.
+    pub fn new(rows: Array2<f64>, noise: &Array1<f64>, y: &Array1<f64>, mut cross: Array2<f64>, queries: Array2<f64>) -> Self {
+        let lower = cholesky(rows + Array2::from_diag(noise));
+        cross.rows_mut().into_iter().for_each(|mut row| whiten(&lower, &row).assign_to(&mut row));
+        let white = whiten(&lower, y);
+        let log_likelihood = -0.5 * (white.pow2() + std::f64::consts::TAU.ln()).sum() - lower.diag().ln().sum();
+        Self { mean: cross.dot(&white), covariance: queries - cross.dot(&cross.t()), log_likelihood }
     }
 }
 

@@ -112,6 +112,7 @@ impl<T: Real> Targets<T> {
     pub fn new(space: Space, points: &Points) -> Self {
         let counts = &points.counts;
         match space.covariance {
+            Covariance::Differentiated(_) => unreachable!("the plain loops serve it"),
             Covariance::Stationary(_) => Self::Real(Boxed::new(points)),
             Covariance::Similarity(overlap) if space.count_bits <= 8 => {
                 Self::Bytes(spread(counts, |count| count as u8), sizes(overlap, counts))
@@ -131,7 +132,7 @@ impl<T: Real> Targets<T> {
 fn laid_out_as(factor: &Factor) -> Covariance {
     match factor.formula {
         Formula::Profile(profile) => Covariance::Stationary(profile),
-        Formula::Rational(_) | Formula::Oscillator(_) | Formula::Walk | Formula::Dot => {
+        Formula::Rational(_) | Formula::Oscillator(_) | Formula::Walk | Formula::Dot(_) => {
             Covariance::Stationary(Profile::Rbf)
         }
         Formula::Overlap(overlap) => Covariance::Similarity(overlap),
@@ -165,6 +166,7 @@ impl<T: Real> Sources<T> {
 
     fn laid_out(covariance: Covariance, points: &Points, boxed: fn(Profile, &Points) -> Boxed<T>) -> Self {
         match covariance {
+            Covariance::Differentiated(_) => unreachable!("the plain loops serve it"),
             Covariance::Stationary(profile) => Self::Real(profile, boxed(profile, points)),
             Covariance::Similarity(overlap) => {
                 Self::Sparse(overlap, points.counts.clone(), sizes(overlap, &points.counts))

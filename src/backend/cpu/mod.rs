@@ -28,9 +28,11 @@ pub(super) use gram::{Wanted, gram};
 use self::lanes::Real;
 use self::layout::{Sources, Targets};
 use self::product::{Product, Scratch};
+use super::reference::Reference;
 use super::tiles::{SPAN, TILE, Tiles};
 use super::{Backend, Expansion, Field, Iterates, Patch, Patches, Space, Term};
 use crate::error::Result;
+use crate::kernel::Covariance;
 use crate::points::{Points, ranges};
 use crate::report::Precision;
 
@@ -80,6 +82,9 @@ struct Cpu<T>(Arch, PhantomData<T>);
 
 impl<T: Real> Backend for Cpu<T> {
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
+        if let Covariance::Differentiated(_) = space.covariance {
+            return Reference.field(space, points, columns);
+        }
         Ok(Box::new(Values::<T> {
             arch: self.0,
             space,
@@ -114,6 +119,9 @@ impl<T: Real> Backend for Cpu<T> {
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
+        if let Covariance::Differentiated(_) = space.covariance {
+            return Reference.expansion(space, term);
+        }
         Ok(Arc::new(expansion::Packed::<T>::new(self.0, space, term)))
     }
 }

@@ -113,8 +113,8 @@ impl<T: Real> Square<'_, T> {
                     filled,
                     levels: sources.levels,
                 };
-                if formula == kernel::Formula::Dot {
-                    dots(simd, pair, arguments);
+                if let kernel::Formula::Dot(_) = formula {
+                    dots(simd, pair, T::of(formula.gain()), arguments);
                 } else if matches!(formula, kernel::Formula::Oscillator(_) | kernel::Formula::Walk) {
                     of_one_input(formula, pair, &self.sources.constants, arguments);
                 } else {
@@ -233,10 +233,12 @@ fn of_one_input<T: Real>(formula: kernel::Formula, pair: Pair<'_, T>, constants:
 
 /// Writes x·s to each near source's line.
 #[cfg_attr(not(unoptimised), inline(always))]
-fn dots<T: Real, S: Simd>(simd: S, pair: Pair<'_, T>, out: &mut [Line<T>; TILE]) {
+fn dots<T: Real, S: Simd>(simd: S, pair: Pair<'_, T>, gain: T, out: &mut [Line<T>; TILE]) {
+    let gain = Vector::splat(simd, gain);
     for group in 0..Vector::<T, S>::groups(pair.filled) {
         for j in pair.near.iter().map(|&j| usize::from(j) % TILE) {
-            Vector::store(dot(simd, pair.points, group, pair.sources, j), &mut out[j], group);
+            let sums = dot(simd, pair.points, group, pair.sources, j);
+            Vector::store(each!(i => sums[i] * gain), &mut out[j], group);
         }
     }
 }

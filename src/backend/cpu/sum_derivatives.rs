@@ -52,9 +52,10 @@ impl<'a, T: Real> SumPoint<'a, T> {
                     let shape = [Vector::splat(simd, constants[at]), Vector::splat(simd, constants[at + 1])];
                     each!(i => rational(squared[i], shape))
                 }
-                Formula::Dot => {
+                dot_product @ Formula::Dot(_) => {
                     let sums = dot(simd, lines, group, point_tile, self.row);
-                    each!(i => (sums[i], sums[i].constant(1.0)))
+                    let gain = sums[0].constant(dot_product.gain());
+                    each!(i => (sums[i] * gain, gain))
                 }
                 Formula::Oscillator(_) | Formula::Walk => unreachable!("they have returned"),
                 Formula::Overlap(_) => unreachable!("counts have been refused"),

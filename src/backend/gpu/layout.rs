@@ -110,6 +110,7 @@ impl Stream {
         for set in sets {
             let values = &set.coordinates;
             match space.covariance {
+                Covariance::Differentiated(_) => unreachable!("the host serves it"),
                 Covariance::Stationary(_) => in_precision!(self, T => {
                     let tiles = Tiles::<T>::pack(values, 1.0);
                     words.extend_from_slice(bytemuck::cast_slice(&tiles.lines));

@@ -36,11 +36,13 @@ pub(crate) use variants::shader_sources;
 use self::jobs::PeakJob;
 use self::shader::Shader;
 use self::stream::{Dispatch, Stream};
+use super::reference::Reference;
 use super::{
     Backend, Descent, Expansion, Field, Iterate, Iterates, Local, Matrix, Patches, Plan, Space, Term, Workload,
     product as kernel_product,
 };
 use crate::error::Result;
+use crate::kernel::Covariance;
 use crate::points::Points;
 use crate::report::Precision;
 
@@ -86,6 +88,9 @@ impl Shaders {
 
 impl Backend for Shaders {
     fn field(&self, space: Space, points: &Points, columns: usize) -> Result<Box<dyn Field>> {
+        if let Covariance::Differentiated(_) = space.covariance {
+            return Reference.field(space, points, columns);
+        }
         Ok(Box::new(field::Values::new(self.0.clone(), space, points, columns)?))
     }
 
@@ -98,6 +103,9 @@ impl Backend for Shaders {
     }
 
     fn expansion(&self, space: Space, term: Term<'_>) -> Result<Arc<dyn Expansion>> {
+        if let Covariance::Differentiated(_) = space.covariance {
+            return Reference.expansion(space, term);
+        }
         Ok(Arc::new(expansion::Uploaded::new(&self.0, space, term)?))
     }
 

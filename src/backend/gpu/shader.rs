@@ -91,7 +91,7 @@ pub(super) enum Shader {
 /// Values or packed words that describe a point, without the trailing size.
 pub(super) fn words(space: Space) -> usize {
     match space.covariance {
-        Covariance::Stationary(_) => space.dims,
+        Covariance::Stationary(_) | Covariance::Differentiated(_) => space.dims,
         Covariance::Similarity(_) => (space.dims * space.count_bits).div_ceil(32),
         Covariance::Sum(summed) => summed.width + sum::count_words(summed, space),
     }
@@ -134,6 +134,7 @@ impl Shader {
         let slab = match space.covariance {
             // For a sum, the slab belongs to a workgroup and not to a thread.
             Covariance::Sum(_) => 4,
+            Covariance::Differentiated(_) => unreachable!("the host serves it"),
             Covariance::Stationary(_) | Covariance::Similarity(_) => space.dims.min(if double { 8 } else { 16 }),
         };
         Self::Paths { space, basis, slab }
@@ -297,6 +298,7 @@ impl ShaderText {
             Basis::Kernel => {
                 self.text += if self.double { "const NEGLIGIBLE = 1e-18;\n" } else { "const NEGLIGIBLE = 1e-8;\n" };
                 self.text += &match space.covariance {
+                    Covariance::Differentiated(_) => unreachable!("the host serves it"),
                     Covariance::Stationary(profile) => [wgsl!("pair/distance"), profile_file(profile)].concat(),
                     Covariance::Similarity(overlap) => similarity(overlap),
                     Covariance::Sum(summed) => {

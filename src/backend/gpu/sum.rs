@@ -50,7 +50,7 @@ fn factor_source(factor: &Factor, f: usize, space: Space) -> String {
             wgsl!("sum/oscillator").into()
         }
         Formula::Walk => wgsl!("sum/walk").into(),
-        Formula::Dot => wgsl!("sum/dot").into(),
+        Formula::Dot(_) => format!("{}const GAIN_F = {:e};\n", wgsl!("sum/dot"), formula.gain()),
         Formula::Overlap(overlap) => {
             constants.push(("SIZE", words(space) + overlap as usize));
             [wgsl!("sum/overlap", "pair/counts"), overlap_file(overlap)].concat()

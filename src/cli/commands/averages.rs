@@ -16,7 +16,7 @@ use crate::table::cell::{is_missing, is_name};
 use crate::{Averages, Posterior, Posteriors, Result, limits};
 
 #[derive(clap::Args)]
-#[group(id = "averages", multiple = false, conflicts_with_all = ["exact_std", "mean_only", "quantiles", "exceed", "gradient", "components"])]
+#[group(id = "averages", multiple = false, conflicts_with_all = ["exact_std", "mean_only", "quantiles", "exceed", "gradient", "std_gradient", "components"])]
 pub struct AverageArgs {
     /// Write one row for each value of this query column, with the mean and latent_std of its rows' average
     #[arg(long, value_name = "COLUMN", conflicts_with = "keep")]

@@ -23,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     on: DeviceArgs,
     /// Choose whatever is not given, by how well it predicts left-out rows: the kernel, trend, transform and noise, the
-    /// likelihood of a target of 0 and 1, and whether targets share a kernel
+    /// likelihood of a target of 0 and 1, and whether targets share a kernel or are correlated
     #[arg(long)]
     auto: bool,
     /// Share the solve between the ranks of mpirun
@@ -60,6 +60,9 @@ struct LikelihoodArgs {
     /// Learn a kernel for each of several targets. By default they share one
     #[arg(long)]
     separate_targets: bool,
+    /// Let several targets inform each other. They may be empty in different rows, or be the hundreds of a curve or a field
+    #[arg(long, conflicts_with = "separate_targets")]
+    correlate_targets: bool,
 }
 
 #[derive(clap::Args)]
@@ -83,6 +86,9 @@ struct InputArgs {
     /// Keep each row's station, track or year, for validate --group. It is no input. On a map, --auto then judges by whole groups
     #[arg(long, value_name = "COLUMN")]
     group: Option<String>,
+    /// The input that is each row's fidelity: a number that is higher for a better simulation. A query without it gets the best
+    #[arg(long, value_name = "COLUMN")]
+    fidelity: Option<String>,
     /// The CRS of a table's coordinates, for the rasters that predict writes. One in degrees implies --sphere
     #[arg(long, value_name = "EPSG:CODE")]
     crs: Option<Crs>,
@@ -94,7 +100,7 @@ struct InputArgs {
 )]
 struct PriorArgs {
     /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, tanimoto and minmax. tabular suits a table of many inputs, and matern32(angle=auto) a map with a direction
+    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, coregion, tanimoto and minmax. tabular suits a table of many inputs, and matern32(angle=auto) a map with a direction
     /// [default: matern32]
     #[arg(long, value_parser = options::KernelParser)]
     kernel: Option<Kernel>,
@@ -180,7 +186,10 @@ impl InputArgs {
                 ));
             }
         }
-        chosen.extend(categorical.iter().chain(&logged).filter(|at| !chosen.contains(at)).collect::<Vec<_>>());
+        let fidelity = self.fidelity.as_ref().map(|name| source.column(name)).transpose()?;
+        chosen.extend(
+            categorical.iter().chain(&logged).chain(&fidelity).filter(|at| !chosen.contains(at)).collect::<Vec<_>>(),
+        );
         if chosen.is_empty() {
             refuse!("{} has no input column beside the target; give at least one", source.name);
         }
@@ -280,7 +289,7 @@ impl Args {
         let is_input = |name: &String| {
             [&self.inputs.features, &self.inputs.categorical].iter().any(|list| names::find(list, name).is_ok())
         };
-        let LikelihoodArgs { likelihood, transform, noise, separate_targets } = self.form;
+        let LikelihoodArgs { likelihood, transform, noise, separate_targets, correlate_targets } = self.form;
         let target_options =
             TargetOptions { likelihood: likelihood.unwrap_or_default(), transform, ..Default::default() };
         let kinds = Expected {
@@ -315,6 +324,11 @@ impl Args {
         let gp = maybe(maybe(gp, likelihood, Gp::with_likelihood), noise, Gp::with_noise);
         let gp = maybe(gp, prior.extra_noise_variance.clone(), Gp::with_extra_noise_variance_bounds);
         let gp = prior.trend.iter().try_fold(gp, |gp, text| gp.with_trend_text(text))?;
+        let gp = maybe(gp.with_correlate_targets(correlate_targets), self.inputs.fidelity.as_ref(), Gp::with_fidelity);
+        let gp = data
+            .gradients
+            .iter()
+            .fold(gp, |gp, (input, derivatives)| gp.with_gradient(input, derivatives.iter().copied()));
         let gp = maybe(gp, data.groups.clone(), Gp::with_group_keys);
         let gp =
             maybe(gp, prior.sphere(&data.schema)?, |gp, [longitude, latitude]| gp.with_sphere(longitude, latitude));

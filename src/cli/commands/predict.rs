@@ -30,6 +30,9 @@ pub struct Args {
     /// Add the mean's gradient, as columns d_NAME
     #[arg(long)]
     gradient: bool,
+    /// Add the gradient of the exact latent_std, as columns d_std_NAME
+    #[arg(long)]
+    std_gradient: bool,
     /// Add each summand's share of the mean, as mean_1, mean_2, …, and any trend as trend
     #[arg(long)]
     components: bool,
@@ -58,7 +61,7 @@ impl Args {
         let models = self.query.load(&self.solver)?;
         let first = &models.targets()[0];
         let is_linear = models.targets().iter().all(|model| model.is_linear());
-        if (self.gradient || self.components) && !is_linear {
+        if (self.gradient || self.std_gradient || self.components) && !is_linear {
             refuse!(
                 "this model's target is transformed, a class or a count, so it has gradients and components only on its latent scale; add --latent"
             );
@@ -102,6 +105,11 @@ impl Args {
         if self.gradient {
             names.extend(model.schema()?.input_names()[..derivatives(model)?].iter().map(|name| format!("d_{name}")));
         }
+        if self.std_gradient {
+            names.extend(
+                model.schema()?.input_names()[..derivatives(model)?].iter().map(|name| format!("d_std_{name}")),
+            );
+        }
         if self.components {
             names.extend((1..=model.structure().summands().len()).map(|number| format!("mean_{number}")));
             names.extend(model.trend().map(|_| "trend".into()));
@@ -137,6 +145,9 @@ impl Args {
         let mut parts: Vec<_> = columns.into_iter().map(|column| column.insert_axis(Axis(1))).collect();
         if self.gradient {
             parts.push(model.predict_gradient(x)?.slice_move(s![.., ..derivatives(model)?]));
+        }
+        if self.std_gradient {
+            parts.push(model.predict_std_gradient(x)?.slice_move(s![.., ..derivatives(model)?]));
         }
         if self.components {
             parts.push(model.predict_components(x)?);

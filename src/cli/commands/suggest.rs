@@ -108,6 +108,10 @@ impl Args {
                 if schema.columns[at].levels().is_some() { ". To choose among levels, use --candidates" } else { "" };
             settings::range(&schema, at, text).map(|range| (range, text.to_owned())).map_err(|reason| reason + remedy)
         })?;
+        for (at, column) in schema.columns.iter().enumerate() {
+            let usual = column.when_absent.filter(|_| bounds.iter().all(|bound| bound.0 != at));
+            bounds.extend(usual.map(|code| (at, ([code; 2], String::new()))));
+        }
         bounds.sort_by_key(|bound| bound.0);
         let lacking =
             schema.names().into_iter().enumerate().filter(|(at, _)| bounds.iter().all(|bound| bound.0 != *at));

@@ -51,6 +51,8 @@ impl Args {
         let options = maybe(options, data.exposures, Update::with_exposures);
         let options = maybe(options, data.weights, Update::with_weights);
         let options = maybe(options, data.groups, Update::with_group_keys);
+        let options =
+            data.gradients.into_iter().fold(options, |options, (input, values)| options.with_gradient(input, values));
         let solver = self.saving.solver(&self.solver);
         let models = models.map(|model| model.with_solver(solver.clone()));
         let exposure = schema.exposure.clone().or(self.targets.exposure.clone());

@@ -59,12 +59,12 @@ impl Args {
                 (None, Some(folds)) => model.validate_folds(folds, seed),
                 (None, None) => model.validate(),
             }?;
-            found.note.iter().for_each(|note| console::note(note));
+            found.note.iter().chain(&model.outputs_note()).for_each(|note| console::note(note));
             found.warning().iter().for_each(|warning| console::warn(warning));
             if output.is_some() {
                 table.append(Axis(1), stack![Axis(1), found.mean, found.observed_std].view()).expect("the same rows");
             }
-            all.push(found.prediction.scores(&model.y())?);
+            all.push(model.scores_of(&found)?);
             means.push(found.mean);
         }
         let mut names = for_each_target(&models, |_| Ok(vec!["mean".into(), "observed_std".into()]))?;

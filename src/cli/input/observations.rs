@@ -35,6 +35,14 @@ pub struct TargetArgs {
     /// A column of weights. A row of weight 2 counts as two
     #[arg(long, value_name = "COLUMN")]
     pub weights: Option<String>,
+    /// Observed derivatives of the target: each input, with the column of the derivative in it. An empty cell is not observed
+    #[arg(long, value_name = "INPUT=COLUMN,…", value_delimiter = ',', value_parser = pair)]
+    pub gradient_columns: Vec<(String, String)>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let names = text.split_once('=').map(|(input, column)| (input.trim().into(), column.trim().into()));
+    names.ok_or("write each as INPUT=COLUMN, such as radius=dflow_dradius")
 }
 
 /// The inputs. Fingerprint counts are held as u16 until the library packs them further.
@@ -54,6 +62,8 @@ pub struct Observations {
     pub weights: Option<Vec<f64>>,
     /// As [`group_of`] keys them.
     pub groups: Option<Vec<f64>>,
+    /// Inputs by name, with the target's derivative in each.
+    pub gradients: Vec<(String, Vec<f64>)>,
 }
 
 /// Where the targets, noise variances, exposures, weights and groups are: in the inputs' file, or in one of their own.
@@ -66,7 +76,9 @@ struct Targets {
     at: Vec<usize>,
     /// The places of the noise variances, the exposures, the weights and the groups.
     others: [Option<usize>; 4],
-    /// The latest record's targets, and then those four.
+    /// The inputs that have derivatives, with the places of those.
+    gradients: Vec<(String, usize)>,
+    /// The latest record's targets, then those four, and then its derivatives.
     values: Vec<f64>,
 }
 
@@ -104,9 +116,11 @@ impl Targets {
         };
         let noise = args.noise_variance_column.as_deref();
         let exposure = args.exposure.as_deref().or(schema.exposure.as_deref());
-        if noise.or(exposure).or(args.weights.as_deref()).is_some() && holder.width.is_some() {
+        if (noise.or(exposure).or(args.weights.as_deref()).is_some() || !args.gradient_columns.is_empty())
+            && holder.width.is_some()
+        {
             refuse!(
-                "{} has no named columns; for --noise-variance-column, --exposure or --weights, give them with the targets as a table",
+                "{} has no named columns; for --noise-variance-column, --exposure, --weights or --gradient-columns, give them with the targets as a table",
                 holder.name
             );
         }
@@ -116,14 +130,20 @@ impl Targets {
         };
         let weights = place(args.weights.as_deref(), &schema.weights)?;
         let others = [place(noise, &schema.noise)?, place(exposure, &None)?, weights, place(None, &schema.group)?];
-        let all: Vec<usize> = at.iter().copied().chain(others.into_iter().flatten()).collect();
+        let given = args.gradient_columns.iter().map(|(input, name)| Ok((input.clone(), holder.column(name)?)));
+        let usual = schema.gradients.iter().filter(|_| args.gradient_columns.is_empty() && holder.width.is_none());
+        let usual = usual.filter_map(|(input, name)| Some(Ok((input.clone(), holder.column(name).ok()?))));
+        let gradients: Vec<(String, usize)> = given.chain(usual).collect::<Result<_>>()?;
+        let all = Vec::from_iter(
+            at.iter().copied().chain(others.into_iter().flatten()).chain(gradients.iter().map(|pair| pair.1)),
+        );
         if let Some(k) = (0..all.len()).find(|&k| all[..k].contains(&all[k])) {
             refuse!(
-                "'{}' cannot be both the target and its noise variance, its exposure, its weight, its group or another target; name another column",
+                "'{}' cannot be both the target and its noise variance, its exposure, its weight, its group, its derivative or another target; name another column",
                 holder.names[all[k]]
             );
         }
-        Ok(Self { file, record: Record::default(), names, at, others, values: Vec::new() })
+        Ok(Self { file, record: Record::default(), names, at, others, gradients, values: Vec::new() })
     }
 
     /// The columns that the targets and what goes with them occupy in the inputs' file.
@@ -132,7 +152,8 @@ impl Targets {
     }
 
     fn columns(&self) -> Vec<usize> {
-        self.at.iter().copied().chain(self.others.into_iter().flatten()).collect()
+        let derivatives = self.gradients.iter().map(|pair| pair.1);
+        self.at.iter().copied().chain(self.others.into_iter().flatten()).chain(derivatives).collect()
     }
 
     /// Reads this record's targets and what goes with them. Returns whether it has at least one target, and none of the
@@ -167,6 +188,11 @@ impl Targets {
             self.values.push(value.unwrap_or(0.0));
         }
         self.values.push(self.others[3].map_or(0.0, |at| group_of(&holder.passed(record, at))));
+        for &(_, at) in &self.gradients {
+            let derivative =
+                encoder.optional_number(holder.cell(record, at)).map_err(|reason| holder.fault(record, at, &reason));
+            self.values.push(or_fault(at, derivative)?.unwrap_or(f64::NAN));
+        }
         Ok(is_whole)
     }
 }
@@ -221,6 +247,7 @@ impl Observations {
             exposure,
             weights,
             group,
+            gradients: targets.gradients.iter().map(|(input, at)| (input.clone(), holder.names[*at].clone())).collect(),
             crs,
             header: if source.width.is_some() { Vec::new() } else { names },
             missing: options.missing.clone(),
@@ -303,6 +330,7 @@ impl Observations {
         let mut whole = Vec::<u16>::new();
         let mut y = Vec::new();
         let mut others = targets.others.map(|at| at.map(|_| Vec::new()));
+        let mut gradients = Vec::from_iter(targets.gradients.iter().map(|(input, _)| (input.clone(), Vec::new())));
         let mut faults = Faults::default();
         let mut survey = finds_classes;
         loop {
@@ -341,6 +369,7 @@ impl Observations {
                 grow(&mut y, of_targets.len(), &source.name)?;
                 y.extend_from_slice(of_targets);
                 others.iter_mut().zip(rest).for_each(|(all, &value)| all.iter_mut().for_each(|all| all.push(value)));
+                gradients.iter_mut().zip(&rest[others.len()..]).for_each(|((_, all), &value)| all.push(value));
             }
         }
         faults.conclude()?;
@@ -356,6 +385,6 @@ impl Observations {
         let schema = encoder.schema;
         let x = if counts { Matrix::Counts(schema.expand(whole)?) } else { Matrix::Real(schema.expand(real)?) };
         let [noise, exposures, weights, groups] = others;
-        Ok(Self { schema, targets: targets.names, x, y, noise, exposures, weights, groups })
+        Ok(Self { schema, targets: targets.names, x, y, noise, exposures, weights, groups, gradients })
     }
 }

@@ -40,7 +40,14 @@ fn rates(y: &ndarray::ArrayRef1<f64>, exposures: Option<&[f64]>) -> Array1<f64> 
 impl<'a> Subject<'a> {
     pub fn new(model: &'a Posterior, test: Option<Measured>, view: &View) -> Result<Self> {
         let schema = model.schema()?;
-        let given = settings::by_column(&schema, "at", &view.at, |at, text| settings::value(&schema, at, text))?;
+        let mut given = settings::by_column(&schema, "at", &view.at, |at, text| settings::value(&schema, at, text))?;
+        // A fidelity is always held, by default at the best.
+        for (at, column) in
+            schema.columns.iter().enumerate().filter(|(_, column)| model.fidelity() == Some(&column.name))
+        {
+            let best = column.when_absent.filter(|_| given.iter().all(|setting| setting.0 != at));
+            given.extend(best.map(|code| (at, code)));
+        }
         let zooms =
             settings::by_column(&schema, "range", &view.range, |at, text| match settings::range(&schema, at, text)? {
                 _ if given.iter().any(|setting| setting.0 == at) => {

@@ -73,7 +73,8 @@ impl Variogram {
     /// From the pairs within each set of rows, up to this distance.
     fn new(model: &Posterior, places: &Places, sets: &[Vec<usize>], reach: f64) -> Result<Self> {
         let (latent, rows) = (model.latent(), model.training_rows());
-        let (covariance, warp, variance) = (model.structure().covariance, model.warped().warp, model.signal_variance());
+        let (covariance, warp) = (model.functions().system.covariance, model.warped().warp);
+        let variance = model.model.signal_std().powi(2);
         let mut found = Self {
             bins: Default::default(),
             nugget: rows.iter().map(|row| row.noise).sum::<f64>() / rows.len() as f64,
@@ -185,6 +186,11 @@ pub fn variogram(subject: &Subject<'_>, mut space: Vec<usize>) -> Result<String>
     if !matches!(model.likelihood(), Likelihood::Gaussian | Likelihood::StudentT) || subject.test.is_some() {
         refuse!(
             "a variogram is of the training rows of a continuous target; for classes, counts or test rows, draw diagnostics"
+        );
+    }
+    if model.model.reduced.is_some() {
+        refuse!(
+            "this target is a sum of principal components, which has no one kernel; for its variogram, fit it alone"
         );
     }
     if space.is_empty() {

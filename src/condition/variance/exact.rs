@@ -23,7 +23,7 @@ pub(crate) fn is_exact(system: &System) -> bool {
 
 /// Whether a dense factor of the system costs little.
 pub(crate) fn is_dense(system: &System) -> bool {
-    system.len() <= DENSE_ROWS
+    system.len() <= DENSE_ROWS || system.embedding.structure.has_derivatives()
 }
 
 /// Whether a factor of the whole system is within reach.
@@ -80,6 +80,22 @@ pub(crate) fn exact(context: &Context<'_>, system: &System, queries: &Points, to
             .for_each(|(i, explained)| variances[i] = system.covariance.left(queries, i, explained));
     }
     Ok(variances)
+}
+
+/// A⁻¹k for each query: rows × queries. `total` is the number of queries that the caller will ask for in all.
+pub(super) fn kriging_weights(
+    context: &Context<'_>,
+    system: &System,
+    queries: &Points,
+    total: usize,
+) -> Result<Array2<f64>> {
+    if let Some(filter) = system.filter() {
+        return Ok(filter.solve(&context.matrix(system).against(queries)));
+    }
+    let Some(factor) = chosen_factor(context, system, total)? else { return Ok(solve(context, system, queries)?.0) };
+    let mut weights = context.matrix(system).against(queries);
+    factor.solve(&mut weights);
+    Ok(weights)
 }
 
 /// The exact joint covariance.

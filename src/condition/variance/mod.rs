@@ -7,6 +7,7 @@
 
 mod averages;
 mod exact;
+mod gradient;
 mod local;
 mod low_rank;
 mod pooled;
@@ -17,6 +18,7 @@ use ndarray::{Array1, Array2, Zip, s};
 
 pub(crate) use averages::WeightedSums;
 pub(crate) use exact::{covariance, exact, is_dense, is_exact, is_factorable};
+pub(crate) use gradient::gradient;
 
 use self::local::Neighbours;
 use self::low_rank::LowRank;

@@ -15,7 +15,7 @@ impl Structure {
         let [first, reals, levels] = [self.hyperparameters.len(), self.coordinates.len(), self.levels.len()];
         let places = || columns.iter().flat_map(|column| column.places.clone());
         let mut norm = 1.0;
-        let (mut own_warp, mut axes) = (None, None);
+        let (mut own_warp, mut axes, mut vectors) = (None, None, None);
         match leaf.family {
             Family::Stationary(_) if leaf.warping != Warping::None => own_warp = self.add_warped(leaf, columns)?,
             Family::Stationary(_) | Family::Rational if leaf.angle != Angle::None => {
@@ -46,6 +46,7 @@ impl Structure {
                     self.coordinates.extend(self.features_of(k).map(|feature| (feature, Scale::Norm(norm.sqrt()))));
                 }
             }
+            Family::Coregion | Family::Fidelity => {}
             Family::Similarity(_) if self.is_simple => {}
             Family::Similarity(_) => {
                 require!(
@@ -59,6 +60,9 @@ impl Structure {
         let settings = lengthscale_settings(leaf, columns, lengthscales.len())?;
         self.hyperparameters[first..].iter_mut().zip(settings).for_each(|(of, setting)| of.setting = setting);
         own_warp.map_or(Ok(()), |warp| self.add_warp(leaf, warp))?;
+        if leaf.family.is_of_tasks() {
+            vectors = Some(self.add_task_vectors(leaf, columns[0])?);
+        }
         let others = [
             if let Angle::Own(setting) = &leaf.angle { Some((Role::Angle, setting)) } else { None },
             leaf.family.keys().contains(&"period").then(|| (Role::Period(columns[0].places.start), &leaf.period)),
@@ -77,6 +81,7 @@ impl Structure {
             axes,
             factor: 0,
             norm,
+            vectors,
             reals: reals..self.coordinates.len(),
             levels: levels..self.levels.len(),
         });
@@ -164,22 +169,25 @@ impl Structure {
         let rises = warp.numbers.iter().flat_map(|of| (0..of.rises.len()).map(|segment| Role::Rise(of.input, segment)));
         let loadings =
             (0..warp.directions).flat_map(|at| warp.numbers.iter().map(move |of| Role::Loading(of.input, at)));
-        for (key, roles, given) in
-            [("warp", Vec::from_iter(rises), &leaf.rises), ("loadings", loadings.collect(), &leaf.loadings)]
-        {
-            require!(
-                given.is_empty() || given.len() == roles.len(),
-                "the kernel's {key} has {} values, and these rows need {}; values suit the rows that they were learned from, so omit them",
-                given.len(),
-                roles.len()
-            );
-            for (place, role) in roles.into_iter().enumerate() {
-                let at = self.add(role);
-                self.hyperparameters[at].setting = given.get(place).copied().map_or(Setting::Free, Setting::at);
-            }
-        }
+        self.add_listed("warp", rises.collect(), &leaf.rises)?;
+        self.add_listed("loadings", loadings.collect(), &leaf.loadings)?;
         let count = warp.numbers.len() + warp.directions;
         self.add_map(warp, count);
+        Ok(())
+    }
+
+    /// Adds the hyperparameters of a key that is a list. Its values are all given, or none is.
+    pub(super) fn add_listed(&mut self, key: &str, roles: Vec<Role>, given: &[f64]) -> Result<()> {
+        require!(
+            given.is_empty() || given.len() == roles.len(),
+            "the kernel's {key} has {} values, and these rows need {}; values suit the rows that they were learned from, so omit them",
+            given.len(),
+            roles.len()
+        );
+        for (place, role) in roles.into_iter().enumerate() {
+            let at = self.add(role);
+            self.hyperparameters[at].setting = given.get(place).copied().map_or(Setting::Free, Setting::at);
+        }
         Ok(())
     }
 
@@ -214,6 +222,11 @@ fn turned_inputs(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<[us
 /// Refuses values and columns that the leaf's family cannot take.
 fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
     let family = leaf.family.name();
+    require!(
+        !columns.is_empty(),
+        "every column is one of tasks, so the {family} kernel has none; give a further input"
+    );
+    require!(leaf.rank.is_none() || leaf.family == Family::Coregion, "the {family} kernel has no rank; omit it");
     for (key, settings) in leaf.given() {
         let name = if key == "variance" { "signal variance" } else { key };
         settings.iter().try_for_each(|setting| setting.validate_positive(name))?;
@@ -244,7 +257,8 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
         columns[0].name
     );
     require!(
-        !matches!(leaf.family, Family::Periodic | Family::Oscillator | Family::Walk) || columns.len() == 1,
+        !(matches!(leaf.family, Family::Periodic | Family::Oscillator | Family::Walk) || leaf.family.is_of_tasks())
+            || columns.len() == 1,
         "{family} takes one column, and has {}; name it, as in {}",
         columns.len(),
         leaf.bare().on([&columns[0].name])
@@ -255,7 +269,7 @@ fn check_leaf(leaf: &Leaf, columns: &[&Input], inputs: &Inputs) -> Result<()> {
             Family::Stationary(_) | Family::Rational => true,
             Family::Linear => *nature != Nature::Code,
             Family::Periodic | Family::Oscillator | Family::Walk => !nature.is_category() && !on_globe,
-            Family::Categorical => *nature != Nature::Logarithm && !on_globe,
+            Family::Categorical | Family::Coregion | Family::Fidelity => *nature != Nature::Logarithm && !on_globe,
             Family::Similarity(_) => !matches!(nature, Nature::Logarithm | Nature::Code) && !on_globe,
         };
         let kind = match nature {

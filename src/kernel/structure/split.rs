@@ -19,7 +19,7 @@ impl Structure {
         Panel::find(points, &Vec::from_iter(self.splits().into_iter().map(|split| split.coordinates)))
     }
 
-    /// Every split, with the input that is likeliest to be a time first: a date, or else the last.
+    /// Every split, with the input that is likeliest to be a time first: a date, or else the last. Tasks come after those.
     pub fn splits(&self) -> Vec<Split> {
         if self.parts.len() < 2 || self.warp.is_some() || !self.counted.is_empty() {
             return Vec::new();
@@ -30,7 +30,10 @@ impl Structure {
             let leaves = Vec::from_iter((0..read.len()).filter(|&leaf| read[leaf].contains(&k)));
             let is_apart = |&leaf: &usize| read[leaf].len() == 1 && self.parts[leaf].levels.is_empty();
             let is_timed = |&at: &usize| {
-                self.coordinates[at].0 == k || leaves.iter().any(|&leaf| self.parts[leaf].reals.contains(&at))
+                let indicators = &self.trended[self.trended.len() - self.indicators..];
+                self.coordinates[at].0 == k
+                    || (indicators.contains(&at) && self.inputs.is_task(k))
+                    || leaves.iter().any(|&leaf| self.parts[leaf].reals.contains(&at))
             };
             let coordinates = (0..self.coordinates.len()).filter(is_timed).collect();
             ((1..read.len()).contains(&leaves.len()) && leaves.iter().all(is_apart)).then_some(Split {
@@ -42,6 +45,8 @@ impl Structure {
         let mut inputs = self.numbers();
         inputs.retain(|&k| !self.inputs.is_on_globe(k));
         inputs.sort_by_key(|&k| (self.inputs.owner(k).nature != Nature::Date, std::cmp::Reverse(k)));
+        // In few axes, the tree works on the distinct sites already.
+        inputs.extend(self.inputs.tasks.first().filter(|_| self.few_axes().is_none()).map(|tasks| tasks.places.start));
         inputs.into_iter().filter_map(split).collect()
     }
 }

@@ -3,7 +3,7 @@
 use super::*;
 use crate::backend::Host;
 use crate::hyperparameters::Settings;
-use crate::kernel::{Embedding, Inputs, Setting, Structure, Trend, parse};
+use crate::kernel::{Embedding, Inputs, Outputs, Setting, Structure, Tasks, Trend, parse};
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::Points;
@@ -22,7 +22,8 @@ pub fn example_rows(n: usize) -> (Array2<f64>, Vec<f64>) {
 /// Those rows, and settings that leave everything free.
 pub fn example(kernel: &str, inputs: Inputs, n: usize) -> (Observations, Settings) {
     let (x, y) = example_rows(n);
-    let structure = std::sync::Arc::new(Structure::new(parse(kernel).unwrap(), inputs).unwrap());
+    let node = parse(kernel).unwrap();
+    let structure = std::sync::Arc::new(Structure::new(node.clone(), inputs.with_tasks(&node, &x).unwrap()).unwrap());
     let x = Points::read(&x, structure.holds_counts(), "x").unwrap();
     let data = Observations::new(structure, Default::default(), x, y);
     let settings = Settings { noise_variance: Setting::Free, prior_mean: Setting::Free, priors: true, is_draft: false };
@@ -38,9 +39,10 @@ fn plain(data: &Observations, parameters: &Parameters, theta: &Array1<f64>) -> f
     let firsts = crate::points::first_occurrences(&data.x);
     let jitter =
         |i: usize, j: usize| f64::from(firsts[i] == firsts[j]) * crate::learn::block::jitter(data.structure.covariance);
+    let ratios = data.structure.relative_noise(&values.kernel, &data.x.coordinates).unwrap_or(vec![1.0; n]);
     let matrix = Array2::from_shape_fn((n, n), |(i, j)| {
         values.signal_variance * (data.structure.covariance.pair(&x, i, &x, j).0 + jitter(i, j))
-            + f64::from(i == j) * values.noise_variance
+            + f64::from(i == j) * values.noise_variance * ratios[i]
     });
     let factor = Cholesky::new(matrix).unwrap();
     let mut y = &data.targets() - values.prior_mean;
@@ -98,7 +100,22 @@ fn the_penalty_has_its_gradient() {
 fn values_and_gradients_match_finite_differences_of_the_plain_formula() {
     let usual = Inputs::numbered(3, 0);
     let with = |sphere, trend| Inputs { sphere, trend, ..usual.clone() };
+    let outputs = |derivatives: usize, trend| Inputs {
+        tasks: vec![Tasks { places: 2..3, values: (0..10).map(f64::from).collect() }],
+        outputs: Some(Outputs {
+            is_hidden: false,
+            noises: vec![Setting::Free; 10],
+            derivatives: (0..derivatives).map(|at| (at % 2, 1.0 + at as f64)).collect(),
+        }),
+        ..with(None, trend)
+    };
     let others = [
+        ("matern32 * coregion(column_3, rank=2) + coregion(column_3)", usual.clone()),
+        ("rbf * coregion(column_3) + matern12 * coregion(column_3, rank=1)", outputs(0, Some(Trend::Constant))),
+        ("rbf * fidelity(column_3, level=1) + matern52 * fidelity(column_3, level=4)", outputs(0, None)),
+        ("rbf", outputs(9, None)),
+        ("matern52", outputs(9, None)),
+        ("matern32", outputs(9, None)),
         ("matern12", Inputs::numbered(3, 1)),
         ("rbf", Inputs::numbered(3, 3)),
         ("rq", Inputs::numbered(3, 1)),

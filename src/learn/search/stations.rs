@@ -25,7 +25,8 @@ pub(crate) fn station_kernel(data: &Observations) -> Option<Arc<Structure>> {
     let (inputs, x) = (&data.structure.inputs, &data.x);
     let numbers = Vec::from_iter(inputs.columns.iter().filter(|column| !column.nature.is_category()));
     let is_plain = numbers.iter().all(|column| column.nature != Nature::Indicator) && !data.structure.holds_counts();
-    (is_plain && (3..=4).contains(&numbers.len()) && data.len() >= LEAST_ROWS).then_some(())?;
+    (is_plain && inputs.tasks.is_empty() && (3..=4).contains(&numbers.len()) && data.len() >= LEAST_ROWS)
+        .then_some(())?;
     let distinct = |points: &Points| {
         let firsts = (0..).zip(first_occurrences(points)).filter(|(row, first)| row == first);
         points.select(&Vec::from_iter(firsts.map(|pair| pair.0)))

@@ -88,7 +88,7 @@ enum KernelNode {
     /// From format 3. The text is the user's, with its fixed values and bounds.
     Expression {
         text: String,
-        inputs: Inputs,
+        inputs: Box<Inputs>,
         values: Vec<f64>,
         centre: Vec<f64>,
         signal_variance: f64,
@@ -141,7 +141,7 @@ impl Header {
         } else {
             KernelNode::Expression {
                 text: structure.node.to_string(),
-                inputs: structure.inputs.clone(),
+                inputs: structure.inputs.clone().into(),
                 values: values.kernel.clone(),
                 centre,
                 signal_variance: values.signal_variance,
@@ -225,7 +225,7 @@ impl Header {
                 let leaf = Leaf { lengthscales, variance: signal_variance.setting(), ..Leaf::new(family) };
                 (Node::Leaf(leaf), Inputs::numbered(inputs, self.coding.levels))
             }
-            KernelNode::Expression { text, inputs, .. } => (parse(text).map_err(damaged)?, inputs.clone()),
+            KernelNode::Expression { text, inputs, .. } => (parse(text).map_err(damaged)?, Inputs::clone(inputs)),
         };
         let trended = described.trend.is_some() == matches!(self.mean, MeanNode::Trend { .. });
         reader.require(described.is_sound(inputs) && trended, "its inputs are malformed")?;
@@ -247,11 +247,15 @@ impl Header {
         let ordered =
             [&self.noise_variance, constant].iter().all(|value| value.bounds.is_none_or(|(low, high)| low <= high));
         let is_sound = |values: &Hyperparameters| {
-            let kernel = values.kernel.iter().zip(&structure.hyperparameters);
-            let positive =
-                kernel.filter(|(_, of)| !matches!(of.role, Role::Loading(..) | Role::Angle)).map(|(value, _)| value);
-            let mut positive = positive.chain([&values.signal_variance]);
-            positive.all(|value| (1e-300..=1e300).contains(value)) && values.noise_variance >= 0.0 && ordered
+            let is_allowed = |value: f64, role: Role| match role {
+                Role::Noise(_) => value >= 0.0,
+                _ => role.is_signed() || (1e-300..=1e300).contains(&value),
+            };
+            let mut kernel = values.kernel.iter().zip(&structure.hyperparameters);
+            kernel.all(|(&value, of)| is_allowed(value, of.role))
+                && is_allowed(values.signal_variance, Role::Variance)
+                && values.noise_variance >= 0.0
+                && ordered
         };
         let values = Hyperparameters::from_slice(structure, &all).filter(is_sound);
         let values = values.map(|values| Hyperparameters { stds: self.stds.clone(), ..values });

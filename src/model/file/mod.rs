@@ -8,14 +8,14 @@ use std::sync::Arc;
 use ndarray::ArrayRef2;
 
 use self::header::{Header, MeanNode, TargetNode};
-use super::Posterior;
 use super::gp::mean_noise;
 use super::heteroscedastic::{NoiseLimits, NoiseModel};
 use super::measured::MeasuredTarget;
 use super::posterior::{Labels, Model};
+use super::{Posterior, together};
 use crate::condition::trend::{Basis, Solved, Trended};
 use crate::condition::{Conditioned, Evaluator, Exactness, Functions, Prior};
-use crate::error::{Result, require};
+use crate::error::{Result, invalid, require};
 use crate::hyperparameters::Hyperparameters;
 use crate::kernel::{Embedding, Features, Stored, Structure};
 use crate::likelihood::{Noise, TargetOptions, check_weights};
@@ -26,17 +26,17 @@ use crate::state_space::{Sequence, StateSpace};
 use crate::storage::{Format, Reader, Writer};
 use crate::{limits, storage};
 
-pub(super) const FORMAT: Format = Format { kind: "model", version: 8 };
+pub(super) const FORMAT: Format = Format { kind: "model", version: 9 };
 
 impl Posterior {
     /// Writes the model to one self-contained file. An existing file is replaced only once the new one is whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.writer(self.functions(), &self.model.conditioned.rhs)?.save(path.as_ref())
+        self.writer()?.save(path.as_ref())
     }
 
     /// The bytes that [`Posterior::save`] writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.writer(self.functions(), &self.model.conditioned.rhs).map(Writer::into_bytes)
+        self.writer().map(Writer::into_bytes)
     }
 
     /// Reads a model that this or any earlier release saved. Nothing is solved again.
@@ -49,11 +49,23 @@ impl Posterior {
         decode(Path::new("model bytes"), bytes, true)
     }
 
-    /// The file of this model with these functions, in the oldest format that holds it.
-    pub(super) fn writer<'a>(&'a self, functions: &'a Functions, rhs: &'a ArrayRef2<f64>) -> Result<Writer<'a>> {
-        let Model { data, conditioned, .. } = &*self.model;
+    pub(super) fn writer(&self) -> Result<Writer<'_>> {
+        if self.model.is_together() {
+            return together::writer(std::slice::from_ref(self), None);
+        }
+        self.writer_with(self.functions(), &self.model.conditioned.rhs)
+    }
+
+    pub(super) fn check_names(&self) -> Result<()> {
         let names = self.input_names().map_or(self.inputs(), <[_]>::len);
         require!(names == self.inputs(), "{names} names were given for {} inputs; give one for each", self.inputs());
+        Ok(())
+    }
+
+    /// The file of this model with these functions, in the oldest format that holds it.
+    pub(super) fn writer_with<'a>(&'a self, functions: &'a Functions, rhs: &'a ArrayRef2<f64>) -> Result<Writer<'a>> {
+        let Model { data, conditioned, .. } = &*self.model;
+        self.check_names()?;
         let is_plain = data.coding.is_plain() && !self.schema().is_ok_and(|schema| !schema.missing.is_empty());
         let version = if data.structure.is_plain() { 2 - u32::from(is_plain) } else { 3 };
         let version = if self.model.measured.is_some() || functions.prior.turn > 0 { 4 } else { version };
@@ -66,6 +78,7 @@ impl Posterior {
         let has_zone = self.schema().is_ok_and(|schema| schema.time_zone.is_some());
         let version = if data.structure.is_temporal() || has_zone { 7 } else { version };
         let version = if data.structure.needs_format_8() { 8 } else { version };
+        let version = if data.structure.inputs.tasks.is_empty() { version } else { 9 };
         let mut writer = Writer::new(Format { version, ..FORMAT }, &header);
         data.groups.iter().for_each(|groups| writer.vector("groups", groups));
         self.weights().into_iter().for_each(|weights| writer.vector("response.weights", weights));
@@ -112,8 +125,17 @@ impl Posterior {
 /// Reads a model of one target. `may_nest` is false for a nested noise model, which must have a plain target.
 pub(super) fn decode(path: &Path, bytes: &[u8], may_nest: bool) -> Result<Posterior> {
     let (reader, header) = Reader::open(FORMAT, path, bytes)?;
-    require!(!has_several(&header), "{} has several targets; open it with Posteriors::load", path.display());
-    from_parts(&reader, header, may_nest)
+    let several = || invalid!("{} has several targets; open it with Posteriors::load", path.display());
+    if together::is_together(&header) && may_nest {
+        return <[Posterior; 1]>::try_from(together::read(&reader, header)?).map(|[only]| only).map_err(|_| several());
+    }
+    if has_several(&header) { Err(several()) } else { from_parts(&reader, header, may_nest) }
+}
+
+/// Reads an embedded file of a process that several targets share.
+pub(super) fn decode_part(reader: &Reader<'_>, name: &str) -> Result<Arc<Model>> {
+    let (part, header) = Reader::open(FORMAT, reader.path, reader.file(name)?)?;
+    Ok(from_parts(&part, header, true)?.model)
 }
 
 pub(super) fn has_several(header: &serde_json::Value) -> bool {
@@ -251,8 +273,12 @@ impl Header {
         let shape = (support.len(), Columns::of_model(self.samples).len());
         let rhs = reader.matrix("rhs", shape)?;
         let weights = reader.matrix("weights", shape)?;
-        let embedding =
-            Embedding { structure: structure.clone(), centre: self.centre().to_vec(), values: values.kernel.clone() };
+        let embedding = Embedding {
+            structure: structure.clone(),
+            centre: self.centre().to_vec(),
+            values: values.kernel.clone(),
+            output: None,
+        };
         let geometry = Geometry::arranged(structure.covariance.metric(), embedding.apply(data.x.select(&support)));
         let geometry = geometry.with_splits(structure.splits().into_iter().map(|split| split.coordinates));
         let system = Arc::new(System::arranged(&embedding, geometry.into(), noise, values.signal_variance));
