@@ -37,7 +37,9 @@ def scikit_learn(arrays: dict[str, Floats]) -> tuple[Floats, Floats]:
     train, queries = arrays["train"], arrays["test"][:, :-1]
     kernel = ConstantKernel() * RBF(np.ones(queries.shape[1]))
     regressor = GaussianProcessRegressor(kernel, normalize_y=True, n_restarts_optimizer=2, random_state=0)
-    mean, std = make_pipeline(StandardScaler(), regressor).fit(train[:, :-1], train[:, -1]).predict(queries, return_std=True)
+    mean, std = (
+        make_pipeline(StandardScaler(), regressor).fit(train[:, :-1], train[:, -1]).predict(queries, return_std=True)
+    )
     return mean, std
 
 
@@ -86,7 +88,11 @@ METHODS: dict[str, dict[str, Method]] = {
     "targets": {"GPyTorch's multitask model": multitask},
 }
 # Imports are no part of a method's time.
-MODULES = {"runs": ["smt.applications", "sklearn.gaussian_process"], "fidelities": ["smt.applications"], "targets": ["gpytorch"]}
+MODULES = {
+    "runs": ["smt.applications", "sklearn.gaussian_process"],
+    "fidelities": ["smt.applications"],
+    "targets": ["gpytorch"],
+}
 
 
 def main(kind: str, path: str) -> None:

@@ -366,9 +366,7 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Outputs, Parameters):
         # If another thread's update lands first, these rows are added to its result.
         while True:
             before = self._model
-            after = before.on(runtime(self.get_params())).update(
-                rows.x, rows.y, columns, further, bool(relearn)
-            )
+            after = before.on(runtime(self.get_params())).update(rows.x, rows.y, columns, further, bool(relearn))
             with _ADOPTION:
                 if self._model is before:
                     return self._adopt(after, None)

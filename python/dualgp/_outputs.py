@@ -80,7 +80,10 @@ class Outputs:
         found = model.sobol([f"{name}={text}" for name, text in zip(column_names(list(bounds)), ends, strict=True)])
         keys = ["first", "first_std", "total", "total_std"]
         each = [
-            {"input": [name for name, _ in indices], **dict(zip(keys, floats([row for _, row in indices]).T, strict=True))}
+            {
+                "input": [name for name, _ in indices],
+                **dict(zip(keys, floats([row for _, row in indices]).T, strict=True)),
+            }
             for indices in found
         ]
         return each[0] if len(each) == 1 else dict(zip(self._target_names(), each, strict=True))

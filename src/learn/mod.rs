@@ -45,6 +45,7 @@ use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
 use self::starts::{lengthscale_slots, starts};
+pub(crate) use self::tasks::scarce_level_note;
 use crate::condition::Conditioned;
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
@@ -373,6 +374,9 @@ impl<'a> Learner<'a> {
             values.kernel[at] = raised(values.kernel[at]);
         }
         values.noise_variance = structure.mean_noise(&values.kernel).unwrap_or(values.noise_variance);
+        if self.parameters.penalty.is_wide && self.parameters.penalty.uses_priors && refined.is_none() {
+            values = priors::with_allowance(plain, data, values);
+        }
         Ok((values, refined))
     }
 

@@ -9,7 +9,7 @@ use ndarray::{Array1, ArrayRef1};
 
 use super::curvature::Curvature;
 use super::priors::{Penalty, Prior};
-use super::tasks::sizes;
+use super::tasks::{ROWS_FOR_A_LENGTHSCALE, is_simulation, rows_of_levels, sizes};
 use super::variances::{Duty, duties};
 use crate::columnwise::moments;
 use crate::condition::trend::Basis;
@@ -68,6 +68,10 @@ impl Parameter {
     /// One of either sign, which is zero where its entry is.
     fn signed(setting: &Setting, unit: f64, prior: Prior, start: Start) -> Self {
         Self { origin: Some(0.0), ..Self::positive(setting, unit, prior, start) }
+    }
+
+    pub fn is_variance(&self) -> bool {
+        matches!(self.start, Start::Variance(_))
     }
 
     /// The value at θ in the user's units. A fixed value is returned exactly.
@@ -184,7 +188,7 @@ impl Layout {
 
     /// Adds a hyperparameter of the task vectors or a task's noise, if it is one. `sizes` are the tasks' stds over the
     /// targets', and `noise` is the unit of a shared noise variance and its least value in that unit.
-    fn push_of_task(&mut self, of: &Hyperparameter, sizes: &[f64], noise: (f64, f64)) -> bool {
+    fn push_of_task(&mut self, of: &Hyperparameter, sizes: &[f64], noise: (f64, f64, Prior)) -> bool {
         let Hyperparameter { setting, role, .. } = of;
         let parameter = match *role {
             Role::Weight(task, column) => {
@@ -195,9 +199,7 @@ impl Layout {
                 Parameter::signed(setting, sizes[task] / sizes[task - 1], Prior::MULTIPLE, Start::At(1.0))
             }
             Role::Diagonal(task) => Parameter::positive(setting, sizes[task].powi(2), Prior::SUMMAND, Start::At(0.0)),
-            Role::Noise(task) => {
-                Parameter::positive(setting, noise.0 * sizes[task].powi(2), Prior::Noise, Start::Noise)
-            }
+            Role::Noise(task) => Parameter::positive(setting, noise.0 * sizes[task].powi(2), noise.2, Start::Noise),
             _ => return false,
         };
         let bounds = match role {
@@ -218,6 +220,26 @@ impl Layout {
             if axes.iter().all(|&at| self.all[at].slot > 0 && self.all[at].setting == Setting::Free) {
                 let unit = self.all[axes[0]].unit.hypot(self.all[axes[1]].unit) / 2f64.sqrt();
                 axes.into_iter().for_each(|at| self.all[at].unit = unit);
+            }
+        }
+    }
+
+    /// Gives the free lengthscales of a level of fidelity one entry of θ, each in its own unit, if the level has too few rows to
+    /// tell its inputs apart. `rows` has each level's.
+    fn tie_scarce_levels(&mut self, structure: &Structure, rows: &[usize]) {
+        for (leaf, part) in structure.parts.iter().enumerate() {
+            let Some(&rows) = structure.level_of(leaf).and_then(|(_, level)| rows.get(level).filter(|_| level > 0))
+            else {
+                continue;
+            };
+            let all = self.all[part.lengthscales.clone()].iter_mut();
+            let mut free =
+                Vec::from_iter(all.filter(|parameter| parameter.slot > 0 && parameter.setting == Setting::Free));
+            if let (true, [first, others @ ..]) = (rows < ROWS_FOR_A_LENGTHSCALE * (free.len() + 1), &mut free[..]) {
+                for other in others {
+                    self.bounds[other.slot] = (0.0, 0.0);
+                    (other.slot, other.prior) = (first.slot, Prior::Flat);
+                }
             }
         }
     }
@@ -295,11 +317,13 @@ impl Parameters {
         let sizes_of = |tasks: Option<&Tasks>| {
             all_sizes.iter().find(|known| Some(known.0) == tasks).map_or(&[][..], |known| &known.1)
         };
+        // A level's own function stands in for any noise that is missed, so a fidelity's is not held away from zero.
+        let noise_prior = if structure.fidelities().is_some() { Prior::Flat } else { Prior::Noise };
         for of in &structure.hyperparameters {
             let vectors = structure.parts[of.leaf].vectors.as_ref();
             let tasks =
                 if let Role::Noise(_) = of.role { structure.outputs() } else { vectors.map(|vectors| &vectors.tasks) };
-            if layout.push_of_task(of, sizes_of(tasks), (variance * data.mean_weight(), least_noise)) {
+            if layout.push_of_task(of, sizes_of(tasks), (variance * data.mean_weight(), least_noise, noise_prior)) {
                 continue;
             }
             // A level of fidelity may be of any size beside the others.
@@ -309,6 +333,7 @@ impl Parameters {
             layout.push_kernel(data, of, (size, duty), [most_variance, longest])?;
         }
         layout.level_axes(structure);
+        layout.tie_scarce_levels(structure, &rows_of_levels(data));
         layout.share_lengthscales(structure);
         let units = layout.all.iter().map(|parameter| parameter.unit).collect();
 
@@ -354,7 +379,7 @@ impl Parameters {
             flat: spread == 0.0,
             informative_rows,
             trend_variance: if structure.inputs.trend.is_some() { data.proper_trend_variance() } else { 0.0 },
-            penalty: Penalty { uses_priors: settings.priors, ..Penalty::default() },
+            penalty: Penalty { uses_priors: settings.priors, is_wide: is_simulation(data), ..Penalty::default() },
             trend: structure.inputs.trend.map(basis).transpose()?,
         })
     }

@@ -5,17 +5,29 @@
 //! act on hyperparameters that were given no bounds. A lengthscale's is log-normal, with a centre that grows
 //! as the distance between rows does (Hvarfner, Hellsten and Nardi 2024). The noise's is flat above a tenth
 //! of the targets' variance and falls as a power below, so that clear evidence of no noise still wins.
+//!
+//! Where the signal is plain, as a simulation's is, it is nearly linear in some inputs and flat in others. *Wide* priors
+//! then allow the long lengthscales and the large variance that this takes, and the intervals allow for the closer fit.
+
+use std::collections::BTreeSet;
 
 use ndarray::ArrayRef1;
 
 use super::objective::Evaluation;
 use super::parameters::Parameters;
-use crate::kernel::Setting;
+use super::rescaled;
+use super::starts::lengthscale_slots;
+use super::tasks::rows_of_levels;
+use crate::hyperparameters::Hyperparameters;
+use crate::kernel::{Role, Setting};
+use crate::observations::Observations;
 
 /// The median lengthscale over the typical distance between rows, and the std of its logarithm.
 const LENGTHSCALE: (f64, f64) = (1.5, 1.0);
 /// The std of the logarithm of the signal variance over the targets' variance.
 const SIGNAL_SPREAD: f64 = 1.5;
+/// The stds of wide priors above their centres: that of a lengthscale, and that of a variance.
+const WIDE: (f64, f64) = (3.0, 5.0);
 /// The noise, over the targets' variance, below which its prior falls, and the power that it falls with.
 const NOISE: (f64, f64) = (0.1, 1.0);
 /// The priors fade out linearly between these numbers of informative rows per hyperparameter.
@@ -75,18 +87,20 @@ impl Prior {
 pub(super) struct Penalty {
     /// Whether the user allows priors.
     pub uses_priors: bool,
+    pub is_wide: bool,
     pub restraint: f64,
     pub priors: f64,
 }
 
 impl Penalty {
     pub fn new(parameters: &Parameters, rows: usize, on_blocks: bool) -> Self {
-        let uses_priors = parameters.penalty.uses_priors;
+        let Self { uses_priors, is_wide, .. } = parameters.penalty;
         let each = parameters.informative_rows.min(rows as f64) / (parameters.low.len() - 1) as f64;
         let strength = ((FADE.1 - each) / (FADE.1 - FADE.0)).clamp(0.0, 1.0);
         let shared = (RESTRAINED_INPUTS / parameters.structure.hyperparameters.len() as f64).min(1.0);
         Self {
             uses_priors,
+            is_wide,
             restraint: if on_blocks { RESTRAINT * shared } else { 0.0 },
             priors: if uses_priors { strength / rows as f64 } else { 0.0 },
         }
@@ -114,8 +128,12 @@ impl Penalty {
                     }
                     // With many inputs, most are irrelevant, and the prior must not hold them back.
                     let gap = excess - LENGTHSCALE.0.ln();
-                    let weight = if gap > 0.0 { (8.0 / axes).powi(2).min(1.0) } else { 1.0 };
+                    let weight: f64 = if gap > 0.0 { (8.0 / axes).powi(2).min(1.0) } else { 1.0 };
+                    let weight = if gap > 0.0 && self.is_wide { weight.min(WIDE.0.powi(-2)) } else { weight };
                     add(weight * priors, normal(gap, LENGTHSCALE.1));
+                }
+                Prior::Normal(..) if self.is_wide && parameter.is_variance() && entry > 0.0 => {
+                    add(priors, normal(entry, WIDE.1));
                 }
                 Prior::Normal(below, above) => add(priors, normal(entry, if entry < 0.0 { below } else { above })),
                 Prior::Noise => {
@@ -126,4 +144,45 @@ impl Penalty {
             }
         }
     }
+}
+
+/// Values that were learned under wide priors, with every variance times 1 + 2p/n for p lengthscales and n rows. That is
+/// how much larger the errors at new rows are than those that were fitted (Akaike 1970). The mean stays as it is.
+pub(super) fn with_allowance(parameters: &Parameters, data: &Observations, values: Hyperparameters) -> Hyperparameters {
+    let structure = &parameters.structure;
+    let count = structure.hyperparameters.len();
+    let variances =
+        (0..count).filter(|&at| matches!(structure.hyperparameters[at].role, Role::Variance | Role::Noise(_)));
+    let is_open = |at: usize| [Setting::Free, Setting::at(0.0)].contains(&parameters.all[at].setting);
+    // The signal variance of a sum or a product follows from its leaves'.
+    let signal = structure.total(&values.kernel).is_none().then_some(count);
+    if data.noise.is_some() || !variances.chain(signal).chain([count + 1]).all(is_open) {
+        return values;
+    }
+    let factor = |fitted: usize, rows: usize| 1.0 + 2.0 * fitted as f64 / rows.max(1) as f64;
+    let levels = rows_of_levels(data);
+    if levels.is_empty() {
+        let factor = factor(lengthscale_slots(parameters).len(), data.len());
+        let mut raised = rescaled(structure, &values, values.prior_mean, factor.sqrt());
+        raised.kernel[structure.noises()].iter_mut().for_each(|noise| *noise *= factor);
+        raised.stds.extend(values.stds.iter().skip(count + 2));
+        return raised;
+    }
+    // Each level of fidelity is fitted to its own rows. Its variance and its noise count too, and so does a multiple.
+    let mut kernel = values.kernel.clone();
+    for (level, &rows) in levels.iter().enumerate() {
+        let is_own =
+            |at: usize| structure.level_of(structure.hyperparameters[at].leaf).is_some_and(|found| found.1 == level);
+        let own = Vec::from_iter(parameters.of_kernel().filter(|&(at, role, _)| match role {
+            Role::Noise(task) | Role::Multiple(task) => task == level,
+            _ => is_own(at),
+        }));
+        let factor = factor(BTreeSet::from_iter(own.iter().map(|entry| entry.2)).len(), rows);
+        own.iter()
+            .filter(|entry| matches!(entry.1, Role::Variance | Role::Noise(_)))
+            .for_each(|entry| kernel[entry.0] *= factor);
+    }
+    let signal_variance = structure.total(&kernel).unwrap_or(values.signal_variance);
+    let noise_variance = structure.mean_noise(&kernel).unwrap_or(values.noise_variance);
+    Hyperparameters { kernel, signal_variance, noise_variance, ..values }
 }

@@ -149,6 +149,7 @@ struct Searcher<'a> {
     /// The profile of a season's envelope.
     envelope: Profile,
     least_walk: f64,
+    has_wide_priors: bool,
 }
 
 impl<'a> Searcher<'a> {
@@ -165,6 +166,7 @@ impl<'a> Searcher<'a> {
             let valued = Structure::new(proposal.node(true), given)?;
             self.data.structure = Arc::new(Structure::new(proposal.node(false), inputs.clone())?);
             let mut parameters = Parameters::new(&self.data, &self.settings.under(&self.data))?;
+            parameters.penalty.is_wide |= self.has_wide_priors;
             let widths: Vec<_> = parameters.of_kernel().filter(|&(_, role, _)| role == Role::Width).collect();
             widths.into_iter().for_each(|(.., slot)| parameters.high[slot] = MOST_WIDTH.ln());
             // The walk is the last leaf, and has one hyperparameter.
@@ -196,7 +198,7 @@ impl<'a> Searcher<'a> {
         let start = if self.best.proposal.axes.is_learned() { start } else { self.turned(parameters, start) };
         let theta = learner.minimise(&self.blocks, start, EFFORT, fraction)?.theta;
         let Some(value) = profiled_value(&self.blocks, parameters, &theta) else { return Ok(None) };
-        let score = value + 0.5 * (rows as f64).ln() * parameters.freedom() as f64;
+        let score = value + tasks::price(&learner).unwrap_or(0.5 * (rows as f64).ln() * parameters.freedom() as f64);
         log::debug!("{} with the trend {:?} scores {score:.1}", parameters.structure.node, proposal.trend);
         let proposal = proposal.moved_to(&parameters.structure, &parameters.values(&theta));
         Ok(Some(Candidate { proposal, learner, theta, score }))
@@ -356,6 +358,17 @@ pub(crate) fn seasons(context: &Context<'_>, data: &Observations) -> Result<Vec<
     Ok(found)
 }
 
+/// Whether rows that are few for their inputs are predicted with half a constant's error or less, when each is left out.
+fn has_plain_signal(learner: &Learner<'_>, blocks: &[Block], theta: &Array1<f64>) -> bool {
+    let Learner { parameters, rows, .. } = learner;
+    let is_short = parameters.penalty.priors > 0.0 && parameters.structure.numbers().len() > 1;
+    // On standardised targets, a constant's loss is a half.
+    let least = (0.5 - std::f64::consts::LN_2) * blocks.iter().map(Block::observations).sum::<f64>();
+    is_short
+        && rows.likelihood == Likelihood::Gaussian
+        && leave_one_out_losses(blocks, parameters, theta).is_some_and(|losses| losses.sum() < least)
+}
+
 /// Like [`learn`], but also chooses the kernel's structure and stores it in `data`. Trends are tried only if the user
 /// gave neither a trend nor a prior mean, and seasons only if `has_seasons`.
 pub(crate) fn search(
@@ -438,9 +451,11 @@ fn search_rows(
     let best =
         Candidate { proposal: proposal.clone(), learner: plain.clone(), theta: theta.clone(), score: f64::INFINITY };
     let least_walk = if is_dated { least_walk(data) } else { 0.0 };
-    let mut searcher = Searcher { data: data.clone(), settings, blocks, best, changes: 0, envelope, least_walk };
+    let has_wide_priors = is_exact && has_plain_signal(&plain, &blocks, &theta);
+    let mut searcher =
+        Searcher { data: data.clone(), settings, blocks, best, changes: 0, envelope, least_walk, has_wide_priors };
     searcher.offer([proposal], 0.0)?;
-    searcher.changes = 0;
+    searcher.changes = usize::from(has_wide_priors && searcher.best.score.is_finite());
     let is_trend_open = structure.inputs.trend.is_none() && settings.prior_mean == Setting::Free;
     if is_dated && let Some(found) = searcher.fit(searcher.with_walk(is_trend_open), 0.0)? {
         (searcher.best, searcher.changes) = (found, 1);

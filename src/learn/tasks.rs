@@ -14,12 +14,34 @@ use crate::points::{Metric, Neighbours};
 const PAIRS: (usize, usize) = (20_000, 50);
 /// The share of a guessed correlation that a start has. The rest leaves each task a function of its own.
 const TRUST: f64 = 0.8;
+/// The rows that a level of fidelity needs for each lengthscale of its own.
+pub(super) const ROWS_FOR_A_LENGTHSCALE: usize = 4;
 
 fn rows_of_each(data: &Observations, tasks: &Tasks) -> Vec<Vec<u32>> {
     let mut rows = vec![Vec::new(); tasks.len() + 1];
     (0..).zip(tasks.of_rows(&data.x.coordinates)).for_each(|(row, task)| rows[task].push(row));
     rows.truncate(tasks.len());
     rows
+}
+
+/// The number of rows at each level of fidelity, if there are levels.
+pub(super) fn rows_of_levels(data: &Observations) -> Vec<usize> {
+    data.structure.fidelities().iter().flat_map(|tasks| rows_of_each(data, tasks)).map(|rows| rows.len()).collect()
+}
+
+/// A note on a best level of fidelity whose rows are too few for its intervals to be trusted.
+pub(crate) fn scarce_level_note(data: &Observations) -> Option<String> {
+    let (rows, inputs) = (*rows_of_levels(data).last()?, data.structure.numbers().len());
+    let enough = ROWS_FOR_A_LENGTHSCALE * (inputs + 1);
+    (rows < enough).then(|| {
+        format!("the best fidelity has {rows} rows, so how it differs from the others is uncertain, and its intervals may be too narrow; about {enough} would settle that")
+    })
+}
+
+/// Whether the rows have fidelities or derivatives, as those of simulations do.
+pub(super) fn is_simulation(data: &Observations) -> bool {
+    let structure = &data.structure;
+    data.likelihood == Likelihood::Gaussian && (structure.fidelities().is_some() || structure.has_derivatives())
 }
 
 /// Each task's std over `scale`. It is 1 where the rows do not show it.

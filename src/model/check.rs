@@ -8,6 +8,7 @@ use rand::distr::weighted::WeightedIndex;
 use super::Prediction;
 use super::advice::{advice, has_outliers, interpolates, of_classes};
 use super::posterior::Model;
+use super::smoothness::is_too_rough;
 use crate::columnwise::{median, moments};
 use crate::error::Result;
 use crate::kernel::Role;
@@ -157,9 +158,21 @@ pub(super) fn check(
         }
         None => {
             let note = diagnosis.map(|(cause, option)| format!("{cause}, so the intervals may mislead; try {option}"));
+            let note = note.or_else(|| smoothness_note(model, fit));
             Check { scores, warning: None, note }
         }
     }))
+}
+
+/// The note for a plain fit to rows that have no noise and would gain from a smoother kernel.
+fn smoothness_note(model: &Model, fit: Circumstances) -> Option<String> {
+    let is_plain = fit.has_learned && !fit.is_auto && model.measured.is_none() && !model.is_together();
+    (is_plain && is_too_rough(&model.data, &model.values)).then(|| {
+        format!(
+            "the targets have next to no noise, and a smoother kernel predicts them better; {} finds it",
+            Note::Switch("auto")
+        )
+    })
 }
 
 /// How much too low the NLL of a left-out row is, since learning has seen that row.

@@ -15,7 +15,7 @@ use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Role, Setting, Structure};
-use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, search};
+use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, scarce_level_note, search};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
 use crate::note::Note;
@@ -334,6 +334,7 @@ impl<'a> Job<'a> {
         let notes = [
             bounds_note(&self.data, &self.settings.under(&self.data), values, &names)?,
             idle_variance_note(structure, &names),
+            scarce_level_note(&self.data),
             fleeting_season_note(structure, values, &names),
         ];
         if self.forecasts() {

@@ -27,6 +27,7 @@ mod runtime;
 mod samples;
 pub(crate) mod scores;
 mod shared;
+mod smoothness;
 mod sobol;
 mod summary;
 mod tables;

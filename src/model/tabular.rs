@@ -10,6 +10,7 @@ use ndarray::aview1;
 use super::auto::{Candidate, MARGIN, Open, with_form, with_kernel};
 use super::held_out::HeldOut;
 use super::job::{Job, agreed};
+use super::smoothness::is_too_rough;
 use crate::columnwise::moments;
 use crate::error::Result;
 use crate::kernel::{Family, Inputs, Leaf, Nature, Node, Profile, Setting, Structure, Warping};
@@ -144,7 +145,9 @@ pub(super) fn of_table<'a>(context: &Context<'_>, job: Job<'a>, open: Open) -> R
     let rival = Candidate::learn(context, rival)?;
     let is_plain = rival.fair_score()?.beats(context, &score, MARGIN)?;
     // Numbers that need no warp may well be smoother or rougher than the default kernel.
-    let has_chance = is_nearly_exact || has_other_period || (is_plain && !has_levels && has_rows_to_search(&job));
+    let is_smooth = is_gaussian && job.data.x.dims() <= SEARCHED_INPUTS && is_too_rough(&rival.job.data, &rival.values);
+    let has_chance =
+        is_nearly_exact || is_smooth || has_other_period || (is_plain && !has_levels && has_rows_to_search(&job));
     if team.any(has_chance && (has_rows_to_search(&job) || !has_levels))? {
         let usual = with_kernel(context, with_form(context, job, open)?, open)?;
         if usual.fair_score()?.beats(context, &score, 0.0)? {

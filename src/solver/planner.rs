@@ -265,7 +265,7 @@ impl<'a> Planner<'a> {
                 refuse!("the kronecker solver runs on one rank; choose auto or block")
             }
             Algorithm::Kronecker if self.system.kronecker().is_none() => refuse!(
-                "the kronecker solver takes sums of products such as matern32(x, y) * matern12(t), on rows that fill at least an eighth of a grid of sites by times; choose auto or block"
+                "the kronecker solver takes sums of products such as matern32(x, y) * matern12(t), on rows that fill at least an eighth of a grid of sites by times, and correlated targets on over three inputs; choose auto or block"
             ),
             Algorithm::Kronecker => Route::Kronecker,
             Algorithm::Block if options.algorithm == Algorithm::Auto && options.fixed_passes.is_none() => {

@@ -161,7 +161,13 @@ pub struct Dense {
 
 impl Dense {
     /// The matrices are those of the rows, of the queries with the rows, and of the queries.
-    pub fn new(rows: Array2<f64>, noise: &Array1<f64>, y: &Array1<f64>, mut cross: Array2<f64>, queries: Array2<f64>) -> Self {
+    pub fn new(
+        rows: Array2<f64>,
+        noise: &Array1<f64>,
+        y: &Array1<f64>,
+        mut cross: Array2<f64>,
+        queries: Array2<f64>,
+    ) -> Self {
         let lower = cholesky(rows + Array2::from_diag(noise));
         cross.rows_mut().into_iter().for_each(|mut row| whiten(&lower, &row).assign_to(&mut row));
         let white = whiten(&lower, y);

@@ -65,8 +65,12 @@ pub fn jura(common: &Common, files: &Path) -> Result<Vec<Value>> {
         let cadmium = &models.targets()[0];
         log::info!("{} {:?}", cadmium.kernel(), cadmium.report().notes);
         let scores = cadmium.evaluate(&test.slice(s![.., ..2]), &test.column(2))?;
+        let of_median = (cadmium.predict(&test.slice(s![.., ..2]))?.quantile(0.5)? - test.column(2)).abs().mean();
         let coverage = scores.get("coverage95").map(|share| 100.0 * share);
         found.push(json!({ "method": method, "error": scores.get("mae"), "coverage": coverage, "seconds": start.elapsed().as_secs_f64() }));
+        if cadmium.transform().is_some() {
+            found.push(json!({ "method": format!("{method}: its median"), "error": of_median }));
+        }
     }
     Ok([found, peers(common, "targets", &[("train", &rows), ("test", &test)])?].concat())
 }
@@ -95,7 +99,7 @@ pub fn sites(gp: &Gp, generator: &mut ChaCha8Rng) -> Result<Vec<Value>> {
 
     // One further row, far away, makes an update solve again.
     let tightened = |models: Posteriors| {
-        let models = models.map(|model| model.with_solver(Solver::auto().with_tolerance(1e-6).with_best_effort(true)));
+        let models = models.map(|model| model.with_solver(Solver::auto().with_tolerance(1e-5)));
         models.update_with(&array![[2.0, 2.0]], &array![[0.0, 0.0, 0.0]], &Default::default())
     };
     let exact = tightened(models)?.targets()[0].predict_mean(&queries)?;

@@ -2,6 +2,7 @@
 //! that made it and beside a constant.
 
 pub mod evidence;
+mod outputs;
 mod problems;
 
 use std::f64::consts::TAU;
@@ -37,6 +38,9 @@ pub struct Args {
     /// Fit by auto, which is told only of counts, of wild readings and of each row's known noise
     #[arg(long)]
     auto: bool,
+    /// Draw problems with correlated targets, fidelities and gradients instead
+    #[arg(long, conflicts_with = "auto")]
+    outputs: bool,
 }
 
 /// Scores on the test rows.
@@ -174,6 +178,10 @@ struct Tally {
 
 impl Args {
     pub fn run(&self, common: &Common) -> Result {
+        let problems = if self.only.is_empty() { Vec::from_iter(0..self.problems) } else { self.only.clone() };
+        if self.outputs {
+            return outputs::run(common, self.seed, problems, self.most_rows.min(4000));
+        }
         let columns = [
             "problem",
             "rows",
@@ -192,7 +200,7 @@ impl Args {
         ];
         let mut results = Results::new(common, if self.auto { "learned-auto" } else { "learned" }, &columns)?;
         let mut tally = Tally::default();
-        for index in if self.only.is_empty() { Vec::from_iter(0..self.problems) } else { self.only.clone() } {
+        for index in problems {
             let problem = Problem::draw(self.seed, index, self.most_rows);
             let started = Instant::now();
             let (model, prediction, scores) = match problem.learned(self.auto, common) {

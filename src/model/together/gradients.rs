@@ -67,11 +67,12 @@ fn disagreement(joint: &Joint) -> Option<String> {
     let derivatives = &data.structure.inputs.outputs.as_ref()?.derivatives;
     let tasks = data.structure.outputs()?.of_rows(&data.x.coordinates);
     let noises = &values.kernel[data.structure.noises()];
+    // A disagreement that changes the target by under a tenth of its std does no harm.
     let is_noise = |task: usize| {
         let squares =
             Vec::from_iter(tasks.iter().zip(&data.y).filter(|pair| *pair.0 == task).map(|pair| pair.1.powi(2)));
         let mean_square = squares.iter().sum::<f64>() / squares.len() as f64;
-        mean_square > 1e-4 && noises[task] > 0.3 * mean_square
+        noises[task] > 1e-2_f64.max(0.6 * mean_square)
     };
     let name = |task: usize| data.structure.inputs.owner(derivatives[task - 1].0).name.clone();
     let doubtful = Vec::from_iter((1..noises.len()).filter(|&task| is_noise(task)).map(name));

@@ -12,6 +12,7 @@ mod formats;
 mod grids;
 mod kernels;
 mod maps;
+mod outputs;
 mod raw;
 mod tables;
 mod targets;
