@@ -267,7 +267,7 @@ mod tests {
         let model = Gp::new(kernel).with_noise_variance(0.5).fit(&x, &ndarray::array![1.0, 3.0, 0.0, 7.0]).unwrap();
         let found =
             Variogram::new(&model, &Places { coordinates: x, is_globe: false }, &[vec![0, 1, 2, 3]], 1.6).unwrap();
-        let [all, east, _, north, north_west] = found.bins;
+        let [all, east, _, north, north_west] = found.bins.each_ref().map(|bins| &bins[HALVINGS..]);
         assert_eq!(
             [all[9].pairs, all[9].data, east[9].data, north[9].data, north_west[13].data],
             [2.0, 2.5, 2.0, 0.5, 4.5]
