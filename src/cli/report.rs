@@ -31,8 +31,11 @@ pub fn print_json(models: &Posteriors) -> Result<()> {
 /// Prints a summary of each target's model and solve. It fits one screen unless `whole` is set.
 pub fn print_model(models: &Posteriors, whole: bool) -> Result<()> {
     let mut said = Vec::new();
-    let shown = if models.reduced().is_some() { 1 } else { models.targets().len() };
-    for model in &models.targets()[..shown] {
+    // Of many correlated targets, the one that varies most stands for all.
+    let largest = models.targets().iter().max_by(|a, b| a.signal_variance().total_cmp(&b.signal_variance()));
+    let targets = largest.filter(|_| models.reduced().is_some()).map_or(models.targets(), std::slice::from_ref);
+    let shown = targets.len();
+    for model in targets {
         let mut pairs = model.summary(whole)?;
         pairs.retain(|pair| pair.0 != "note" || !said.contains(pair));
         if !said.is_empty() {

@@ -45,12 +45,12 @@ use self::parameters::Parameters;
 use self::priors::Penalty;
 use self::refinement::refine;
 use self::starts::{lengthscale_slots, starts};
-pub(crate) use self::tasks::scarce_level_note;
+pub(crate) use self::tasks::{reversed_levels_warning, scarce_level_note};
 use crate::condition::Conditioned;
 use crate::dense::DENSE_ROWS;
 use crate::error::Result;
 use crate::hyperparameters::{Hyperparameters, Settings};
-use crate::kernel::Setting;
+use crate::kernel::{Family, Setting};
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::{Panel, partition};
@@ -374,7 +374,10 @@ impl<'a> Learner<'a> {
             values.kernel[at] = raised(values.kernel[at]);
         }
         values.noise_variance = structure.mean_noise(&values.kernel).unwrap_or(values.noise_variance);
-        if self.parameters.penalty.is_wide && self.parameters.penalty.uses_priors && refined.is_none() {
+        if (self.parameters.penalty.is_wide || structure.node.has(Family::Coregion))
+            && self.parameters.penalty.uses_priors
+            && refined.is_none()
+        {
             values = priors::with_allowance(plain, data, values);
         }
         Ok((values, refined))

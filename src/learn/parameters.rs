@@ -49,6 +49,8 @@ pub(super) struct Parameter {
     may_end_at: [bool; 2],
     /// Whether it is a free angle, which half a turn leaves the same.
     wraps: bool,
+    /// Whether only one task's rows bear on it. Those may be few however many the others are, so its prior never fades.
+    pub is_of_task: bool,
 }
 
 impl Parameter {
@@ -62,6 +64,7 @@ impl Parameter {
             start,
             may_end_at: [false; 2],
             wraps: false,
+            is_of_task: false,
         }
     }
 
@@ -193,12 +196,17 @@ impl Layout {
         let parameter = match *role {
             Role::Weight(task, column) => {
                 let start = Start::At(0.3 * gaussian(mix(task as u64, column as u64)));
-                Parameter::signed(setting, sizes[task], Prior::WEIGHT, start)
+                Parameter::signed(
+                    setting,
+                    sizes[task],
+                    if column == 0 { Prior::WEIGHT } else { Prior::FURTHER_WEIGHT },
+                    start,
+                )
             }
             Role::Multiple(task) => {
                 Parameter::signed(setting, sizes[task] / sizes[task - 1], Prior::MULTIPLE, Start::At(1.0))
             }
-            Role::Diagonal(task) => Parameter::positive(setting, sizes[task].powi(2), Prior::SUMMAND, Start::At(0.0)),
+            Role::Diagonal(task) => Parameter::positive(setting, sizes[task].powi(2), Prior::DIAGONAL, Start::At(0.0)),
             Role::Noise(task) => Parameter::positive(setting, noise.0 * sizes[task].powi(2), noise.2, Start::Noise),
             _ => return false,
         };
@@ -208,7 +216,11 @@ impl Layout {
             _ => (-100.0, 100.0),
         };
         self.push(
-            Parameter { may_end_at: [!role.is_signed(), false], ..parameter },
+            Parameter {
+                may_end_at: [!role.is_signed(), false],
+                is_of_task: matches!(role, Role::Weight(..) | Role::Diagonal(_)),
+                ..parameter
+            },
             setting.fixed().is_none().then_some(bounds),
         );
         true

@@ -57,7 +57,10 @@ impl Prior {
     pub const SIGNAL: Self = Self::Normal(SIGNAL_SPREAD, SIGNAL_SPREAD);
     pub const RISE: Self = Self::Normal(0.3, 0.3);
     pub const LOADING: Self = Self::Normal(0.25, 0.25);
+    /// Tasks are expected to share one function, and each to have some of its own.
     pub const WEIGHT: Self = Self::Normal(1.0, 1.0);
+    pub const FURTHER_WEIGHT: Self = Self::Normal(0.4, 0.4);
+    pub const DIAGONAL: Self = Self::Normal(2.0, 1.0);
     pub const MULTIPLE: Self = Self::Normal(2.0, 2.0);
     /// A summand may be small.
     pub const SUMMAND: Self = Self::Normal(3.0 * SIGNAL_SPREAD, SIGNAL_SPREAD);
@@ -90,6 +93,8 @@ pub(super) struct Penalty {
     pub is_wide: bool,
     pub restraint: f64,
     pub priors: f64,
+    /// The weight of the priors that never fade.
+    pub lasting: f64,
 }
 
 impl Penalty {
@@ -103,6 +108,7 @@ impl Penalty {
             is_wide,
             restraint: if on_blocks { RESTRAINT * shared } else { 0.0 },
             priors: if uses_priors { strength / rows as f64 } else { 0.0 },
+            lasting: if uses_priors { 1.0 / rows as f64 } else { 0.0 },
         }
     }
 
@@ -117,7 +123,8 @@ impl Penalty {
                 total.curvature.added[parameter.slot] += weight * rows as f64 * curvature;
             };
             let entry = theta[parameter.slot];
-            let priors = if parameter.setting == Setting::Free { self.priors } else { 0.0 };
+            let priors = if parameter.is_of_task { self.lasting } else { self.priors };
+            let priors = if parameter.setting == Setting::Free { priors } else { 0.0 };
             match parameter.prior {
                 Prior::Flat => {}
                 Prior::Lengthscale { axes } => {
@@ -146,7 +153,8 @@ impl Penalty {
     }
 }
 
-/// Values that were learned under wide priors, with every variance times 1 + 2p/n for p lengthscales and n rows. That is
+/// Values that were learned under wide priors or with tasks, with every variance times 1 + 2p/n for p lengthscales and
+/// entries of W and κ, and n rows. That is
 /// how much larger the errors at new rows are than those that were fitted (Akaike 1970). The mean stays as it is.
 pub(super) fn with_allowance(parameters: &Parameters, data: &Observations, values: Hyperparameters) -> Hyperparameters {
     let structure = &parameters.structure;
@@ -162,7 +170,8 @@ pub(super) fn with_allowance(parameters: &Parameters, data: &Observations, value
     let factor = |fitted: usize, rows: usize| 1.0 + 2.0 * fitted as f64 / rows.max(1) as f64;
     let levels = rows_of_levels(data);
     if levels.is_empty() {
-        let factor = factor(lengthscale_slots(parameters).len(), data.len());
+        let of_tasks = parameters.of_kernel().filter(|entry| matches!(entry.1, Role::Weight(..) | Role::Diagonal(_)));
+        let factor = factor(lengthscale_slots(parameters).len() + of_tasks.count(), data.len());
         let mut raised = rescaled(structure, &values, values.prior_mean, factor.sqrt());
         raised.kernel[structure.noises()].iter_mut().for_each(|noise| *noise *= factor);
         raised.stds.extend(values.stds.iter().skip(count + 2));

@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, Axis, aview1};
 use super::parameters::Parameters;
 use crate::columnwise::moments;
 use crate::dense::eigenvectors;
-use crate::kernel::{Embedding, Role, TaskVectors, Tasks, VectorForm};
+use crate::kernel::{Embedding, Family, Role, TaskVectors, Tasks, VectorForm};
 use crate::likelihood::Likelihood;
 use crate::observations::Observations;
 use crate::points::{Metric, Neighbours};
@@ -38,15 +38,24 @@ pub(crate) fn scarce_level_note(data: &Observations) -> Option<String> {
     })
 }
 
+/// A warning of a best level that has more rows than the cheapest, as it does if the column is a step or a cell size.
+pub(crate) fn reversed_levels_warning(data: &Observations) -> Option<String> {
+    let rows = rows_of_levels(data);
+    let (cheapest, best) = (rows.first()?, rows.last()?);
+    (best > &(2 * cheapest)).then(|| {
+        format!("the highest fidelity is taken as the best, yet it has {best} rows and the lowest has {cheapest}; if a lower number is the better one, as with a step size, negate that column")
+    })
+}
+
 /// Whether the rows have fidelities or derivatives, as those of simulations do.
 pub(super) fn is_simulation(data: &Observations) -> bool {
     let structure = &data.structure;
     data.likelihood == Likelihood::Gaussian && (structure.fidelities().is_some() || structure.has_derivatives())
 }
 
-/// Each task's std over `scale`. It is 1 where the rows do not show it.
+/// Each level of fidelity's std over `scale`. It is 1 where the rows do not show it, and for other tasks, which share a unit.
 pub(super) fn sizes(data: &Observations, tasks: &Tasks, scale: f64) -> Vec<f64> {
-    let is_shown = data.likelihood.model().has_noise() && !data.structure.has_derivatives();
+    let is_shown = data.likelihood.model().has_noise() && data.structure.node.has(Family::Fidelity);
     let size = |rows: Vec<u32>| {
         let y = Array1::from_iter(rows.iter().map(|&row| data.y[row as usize]));
         let size = (is_shown && rows.len() > 1).then(|| moments(y.view()).1 / scale);

@@ -289,6 +289,8 @@ fn general_remedy(model: &Model, scores: &ValidationScores, fit: Circumstances) 
         GIVEN_VALUES.into()
     } else if options.likelihood == Likelihood::Poisson && scores.coverage95 < Some(0.95) {
         format!("try {}, or {more}", Note::Choice("likelihood", "negative-binomial"))
+    } else if model.whole().data.structure.has_derivatives() {
+        format!("check each derivative's column, sign and unit, or {more}")
     } else if fit.is_auto || model.is_together() || model.data.structure.outputs().is_some() {
         more.into()
     } else if model.measured_observations().noise.is_some() && !options.has_extra_noise {

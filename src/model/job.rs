@@ -15,7 +15,9 @@ use crate::dense::DENSE_ROWS;
 use crate::error::{Result, require};
 use crate::hyperparameters::{Hyperparameters, Settings};
 use crate::kernel::{Family, Role, Setting, Structure};
-use crate::learn::{bounds_note, calibrated, idle_variance_note, learn, scarce_level_note, search};
+use crate::learn::{
+    bounds_note, calibrated, idle_variance_note, learn, reversed_levels_warning, scarce_level_note, search,
+};
 use crate::likelihood::{Likelihood, Noise, TargetOptions, WarpedLikelihood};
 use crate::limits;
 use crate::note::Note;
@@ -344,7 +346,10 @@ impl<'a> Job<'a> {
             ));
         }
         notes.into_iter().flatten().for_each(|note| context.engine.note(note));
-        thin_levels_warning(structure, self.data.len()).into_iter().for_each(|warning| context.engine.warn(warning));
+        thin_levels_warning(structure, self.data.len())
+            .into_iter()
+            .chain(reversed_levels_warning(&self.data))
+            .for_each(|warning| context.engine.warn(warning));
         Ok(())
     }
 

@@ -12,6 +12,7 @@ use crate::error::{Result, invalid, require};
 use crate::names::find;
 use crate::random::mix;
 use crate::table::{Column, Schema};
+use crate::text::short;
 
 /// The independent scramblings, whose spread is the error of the integrals.
 const BATCHES: usize = 8;
@@ -20,6 +21,8 @@ const QUERIES: usize = 12_000;
 const POINTS: (usize, usize) = (128, 1024);
 /// The samples that are drawn for a model that kept fewer.
 const LEAST_SAMPLES: usize = 16;
+/// How far a bound may lie beyond the training range, in widths of that range.
+const MOST_BEYOND: f64 = 1.0;
 
 /// One column's Sobol indices, from [`Posterior::sobol`].
 ///
@@ -89,6 +92,14 @@ fn spans(targets: &[Posterior], schema: &Schema, bounds: Vec<(String, RangeInclu
         require!(
             column.levels().is_none_or(|levels| low == high && is_level(levels.names.len())),
             "'{name}' is a category; hold it at one of its levels, or omit it to have them all"
+        );
+        let (seen, width) = (spans[at], spans[at].high - spans[at].low);
+        let [least, most] = [-MOST_BEYOND, 1.0 + MOST_BEYOND].map(|share| seen.at(column, share));
+        require!(
+            column.levels().is_some() || width == 0.0 || (least <= low && high <= most),
+            "the bounds of '{name}' reach far beyond its training range of {} to {}, where the model knows nothing; narrow them, or add runs there",
+            short(seen.low),
+            short(seen.high)
         );
         spans[at] = Span { low, high };
     }

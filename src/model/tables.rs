@@ -252,6 +252,7 @@ impl Posterior {
                     let is_idle = column.levels().is_some() && !used[inputs.start];
                     let fidelities = self.structure().fidelities().filter(|tasks| tasks.places == inputs);
                     let best = fidelities.and_then(|tasks| tasks.values.last().copied());
+                    column.median = best.or(column.median);
                     column.when_absent = best.or(is_idle.then_some(0.0));
                 }
                 Arc::new(schema)

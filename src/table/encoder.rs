@@ -301,8 +301,9 @@ impl Encoder {
 
     /// A warning of missing cells in columns that had none in training.
     fn missing_warning(&self) -> Option<String> {
-        let names =
-            self.names_where(&self.lacking, |column| !self.training && !self.drop_missing && !column.knows_missing())?;
+        let names = self.names_where(&self.lacking, |column| {
+            !self.training && !self.drop_missing && !column.knows_missing() && column.when_absent.is_none()
+        })?;
         Some(format!(
             "cells are missing in {names}, and training had none there. Such a number was taken as the median, which the stds do not allow for, and such a level as a new one. {} gives those rows no result",
             Note::Switch("drop_missing")

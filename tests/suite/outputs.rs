@@ -281,6 +281,30 @@ fn many_targets_take_the_room_of_a_few_and_their_sums_are_honest() {
 }
 
 #[test]
+fn a_curve_with_gaps_is_used_only_if_they_can_be_filled() {
+    let ((x, whole), (queries, truth)) = (curves(0, 60, 0.0), curves(1, 100, 0.0));
+    let gp = Gp::default().with_correlate_targets(true);
+    let scattered =
+        Array2::from_shape_fn(whole.dim(), |at| if (7 * at.0 + 3 * at.1) % 10 == 0 { f64::NAN } else { whole[at] });
+    let cut = Array2::from_shape_fn(whole.dim(), |at| if at.0 < 10 && at.1 > 3 { f64::NAN } else { whole[at] });
+    for (y, rows) in [(&scattered, 54), (&cut, 50)] {
+        let models = gp.fit_targets(&x, y).unwrap();
+        let (model, scores) =
+            (&models.targets()[30], models.targets()[30].evaluate(&queries, &truth.column(30)).unwrap());
+        assert!(
+            scores.get("rmse") < Some(0.01)
+                && scores.get("coverage95") > Some(0.85)
+                && (rows - 4..=rows).contains(&model.rows()),
+            "{scores:?} {model:?}"
+        );
+        assert_eq!(model.report().notes.iter().any(|note| note.contains("10 rows were left out")), rows == 50);
+        let message =
+            models.update_with(&x.slice(s![..2, ..]), &cut.slice(s![..2, ..]), &Update::new()).unwrap_err().to_string();
+        assert!(message.contains("2 of the new rows have gaps"), "{message}");
+    }
+}
+
+#[test]
 fn options_that_correlations_cannot_have_are_refused() {
     let (x, y, _) = mixtures(9, 30);
     for (gp, phrase) in [

@@ -20,7 +20,7 @@ use crate::{Posteriors, Result, names};
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Targets")]
 pub struct TargetArgs {
-    /// The target's column. In a file without a header, its number, from 1. Repeat it for several targets
+    /// The target's column. In a file without a header, its number, from 1. For several, repeat it or write FIRST..LAST
     #[arg(long, value_name = "COLUMN")]
     pub target: Vec<String>,
     /// The targets, as a .npy array or a table, where the inputs are an array or fingerprints
@@ -82,6 +82,17 @@ struct Targets {
     values: Vec<f64>,
 }
 
+/// The column with this name, or those that `FIRST..LAST` stands for.
+fn span(source: &Source, name: &str) -> Result<std::ops::RangeInclusive<usize>> {
+    match (source.column(name), name.split_once("..")) {
+        (Err(_), Some((first, last))) => {
+            let (first, last) = (source.column(first)?, source.column(last)?);
+            Ok(first.min(last)..=first.max(last))
+        }
+        (found, _) => found.map(|at| at..=at),
+    }
+}
+
 impl Targets {
     /// Finds the columns that the arguments name. By default they are the `usual` targets and the `schema`'s other
     /// columns, of which only the exposures must be present.
@@ -109,10 +120,10 @@ impl Targets {
             (None, []) => {
                 refuse!("name the target's column with --target. {} has {}", holder.name, listed(&holder.names))
             }
-            (None, _) => wanted
-                .iter()
-                .map(|name| holder.column(name).map(|at| (holder.names[at].clone(), at)))
-                .collect::<Result<_>>()?,
+            (None, _) => {
+                let spans: Vec<_> = wanted.iter().map(|name| span(holder, name)).collect::<Result<_>>()?;
+                spans.into_iter().flatten().map(|at| (holder.names[at].clone(), at)).unzip()
+            }
         };
         let noise = args.noise_variance_column.as_deref();
         let exposure = args.exposure.as_deref().or(schema.exposure.as_deref());

@@ -12,7 +12,8 @@ use crate::kernel::tasks::{Indicators, SHRINKAGE};
 use crate::kernel::{Covariance, Family, Input, Leaf, Profile, Setting, TaskVectors, Tasks, VectorForm};
 use crate::points::CODE_UNIT;
 
-/// The columns of W where none are asked for. With one fewer than the tasks, B can be any covariance.
+/// The columns of W where none are asked for. With one fewer than the tasks, B can be any covariance. The many
+/// levels of a category seldom have the rows for that, and get one.
 const USUAL_RANK: usize = 4;
 
 impl Structure {
@@ -22,7 +23,9 @@ impl Structure {
         let tasks = tasks.ok_or_else(|| invalid!("the levels of '{}' are not known", column.name))?;
         let (count, name, mut first) = (tasks.len(), &column.name, self.hyperparameters.len());
         let form = if leaf.family == Family::Coregion {
-            let rank = leaf.rank.unwrap_or(USUAL_RANK.min(count - 1));
+            let is_target = self.has_hidden_outputs() && self.outputs() == Some(&tasks);
+            let rank =
+                leaf.rank.unwrap_or(if is_target || count <= USUAL_RANK + 1 { USUAL_RANK.min(count - 1) } else { 1 });
             require!(rank <= count, "'{name}' has {count} levels, so its rank cannot be {rank}; give a lower one");
             let weights = (0..count * rank).map(|at| Role::Weight(at / rank, at % rank));
             self.add_listed("weights", weights.collect(), &leaf.weights)?;

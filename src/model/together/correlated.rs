@@ -20,11 +20,12 @@ use crate::model::update::LATENT_VIEW;
 use crate::model::{Gp, Posterior, Posteriors, Update};
 use crate::note::Note;
 
-/// More targets than these are reduced to their principal components, if they have at least this share of their cells.
+/// More targets than these are reduced to their principal components, if they have this share of their cells, and each has half of its own.
 const FEW_TARGETS: usize = 12;
 const MOSTLY_FILLED: f64 = 0.8;
 /// Beyond this many, the correlations alone would take minutes to learn.
 const MOST_JOINT: usize = 64;
+const LEAST_ROWS: usize = 3;
 
 /// The transform that a target was given, and the map that it stands for.
 pub(super) type Warped = (Option<Transform>, Warp);
@@ -43,6 +44,28 @@ fn cells_of(y: &ArrayRef2<f64>) -> Vec<Cell> {
 }
 
 impl Targets<'_> {
+    /// A warning of two targets that are the same readings, as in two units. Their noise would be taken for a signal.
+    fn copy_warning(&self) -> Option<String> {
+        let is_copy = |&(a, b): &(usize, usize)| {
+            let both = self
+                .y
+                .rows()
+                .into_iter()
+                .map(|row| [row[a], row[b]])
+                .filter(|pair| !pair[0].is_nan() && !pair[1].is_nan());
+            let both = Array2::from(Vec::from_iter(both.take(1000)));
+            let Some(mean) = both.mean_axis(Axis(0)).filter(|_| both.nrows() >= 2 * LEAST_ROWS) else { return false };
+            let centred = both - mean;
+            let products = centred.t().dot(&centred);
+            products[(0, 1)].powi(2) > (1.0 - 1e-9) * products[(0, 0)] * products[(1, 1)]
+        };
+        let (a, b) = (0..self.names.len()).flat_map(|b| (0..b).map(move |a| (a, b))).find(is_copy)?;
+        Some(format!(
+            "'{}' is a copy of '{}', perhaps in another unit, so its noise counts as a second measurement and the intervals are too narrow; leave one out",
+            self.names[b], self.names[a]
+        ))
+    }
+
     pub(super) fn units(&self, warps: &[Warped], origin: Option<f64>) -> Result<Vec<Unit>> {
         let known = |k: usize| Vec::from_iter(self.y.column(k).iter().copied().filter(|y| !y.is_nan()));
         warps.iter().enumerate().map(|(k, &warp)| Unit::new(&known(k), warp, origin)).collect()
@@ -69,7 +92,12 @@ impl Gp {
         let filled = y.iter().filter(|y| !y.is_nan()).count() as f64 / y.len() as f64;
         let has_plain_noise =
             self.noise_variances.is_none() && [Setting::Free, Setting::at(0.0)].contains(&self.noise_variance);
-        y.ncols() > FEW_TARGETS && filled >= MOSTLY_FILLED && has_plain_noise && self.prior_mean == Setting::Free
+        let is_known = |y: ndarray::ArrayView1<'_, f64>| 2 * y.iter().filter(|y| !y.is_nan()).count() >= y.len();
+        y.ncols() > FEW_TARGETS
+            && filled >= MOSTLY_FILLED
+            && y.columns().into_iter().all(is_known)
+            && has_plain_noise
+            && self.prior_mean == Setting::Free
     }
 
     /// The models of targets that were asked to be correlated. `jobs` are those of each alone.
@@ -112,8 +140,16 @@ impl Gp {
     fn fit_joint(&self, call: &Call, targets: &Targets<'_>, warps: &[Warped]) -> Result<Arc<Joint>> {
         require!(
             warps.len() <= MOST_JOINT,
-            "over {MOST_JOINT} correlated targets must have most of their cells filled, and no given noise variance or prior mean; use fewer targets"
+            "over {MOST_JOINT} correlated targets need 80% of all their cells and half of each one's, and take no given noise variance or prior mean; change that, or omit {}",
+            Note::Name("correlate_targets")
         );
+        for (y, name) in targets.y.columns().into_iter().zip(targets.names) {
+            require!(
+                y.iter().filter(|y| !y.is_nan()).count() >= LEAST_ROWS,
+                "'{name}' has fewer than {LEAST_ROWS} values, which cannot show how it goes with the other targets; add some, or leave it out"
+            );
+        }
+        targets.copy_warning().into_iter().for_each(|warning| call.engine.warn(warning));
         let units = targets.units(warps, self.prior_mean.fixed())?;
         let noise = |unit: &Unit| self.noise_variance.scaled(unit.scale.powi(-2));
         let noises = if self.noise_variances.is_some() { Vec::new() } else { units.iter().map(noise).collect() };
@@ -152,11 +188,14 @@ impl Gp {
             return Ok(None);
         }
         let notes = call.engine.notes();
-        let reduced = self.fit_reduced(call, targets, &vec![(None, Warp::None); targets.names.len()])?;
-        if !reduced.is_compact() {
+        let reduced = match self.fit_reduced(call, targets, &vec![(None, Warp::None); targets.names.len()]) {
+            Err(Error::InvalidInput(_)) => None,
+            other => Some(other?).filter(|reduced| reduced.is_compact()),
+        };
+        let Some(reduced) = reduced else {
             call.engine.restore_notes(notes);
             return Ok(None);
-        }
+        };
         call.engine.note(format!("{} chose: {}", Note::Name("auto"), Note::Switch("correlate_targets")));
         reduced.checked_models(call, targets.whole).map(Some)
     }
@@ -192,7 +231,7 @@ impl Gp {
         let (mut gains, mut loses) = (false, false);
         for (together, alone) in together.iter().zip(alone).filter(|pair| pair.0.report.converged()) {
             let [together, alone] = [HeldOut::of_model(context, together)?, HeldOut::of_model(context, alone)?];
-            gains |= together.beats(context, &alone, 2.0 * MARGIN)?;
+            gains |= together.beats(context, &alone, MARGIN)?;
             loses |= alone.beats(context, &together, 2.0 * MARGIN)?;
         }
         if !gains || loses {

@@ -4,17 +4,25 @@ use ndarray::{Array1, ArrayRef1, ArrayRef2};
 
 use super::joint::{Cell, Joint, Plan, check_all};
 use super::{Member, Unit};
-use crate::columnwise::moments;
+use crate::columnwise::{median, moments};
 use crate::error::{Result, invalid, refuse, require};
-use crate::kernel::{Inputs, Nature, Outputs, Setting};
+use crate::kernel::{Inputs, Kernel, Nature, Outputs, Setting};
 use crate::likelihood::Warp;
 use crate::limits;
 use crate::model::job::Job;
 use crate::model::posterior::Model;
-use crate::model::runtime::Call;
+use crate::model::runtime::{Call, Runtime};
 use crate::model::{Gp, Posterior, Update};
 use crate::names::find;
+use crate::observations::Observations;
 use crate::solver::Algorithm;
+
+/// A derivative is doubtful if it typically lies this many stds from the slope of the targets, or that slope lies so many on the
+/// other side of zero.
+const FAR: f64 = 2.0;
+const OPPOSED: f64 = 0.3;
+/// The targets alone say nothing of slopes unless their left-out error is under this share of a constant's.
+const USEFUL: f64 = 0.8;
 
 /// Each input's name, with the target's derivative in it at each row. NaN is not observed.
 #[derive(Clone, Debug, Default)]
@@ -60,33 +68,38 @@ fn cells_of(output: usize, values: &ArrayRef1<f64>) -> impl Iterator<Item = Cell
     values.iter().enumerate().filter(|pair| !pair.1.is_nan()).map(move |(row, &value)| (row, output, value))
 }
 
-/// A warning of a derivative whose values disagree with the changes in the target, as under a wrong sign, unit or column.
-/// Learning then takes it as noise.
-fn disagreement(joint: &Joint) -> Option<String> {
+/// Whether learning has taken the targets or some derivative as largely noise. One that changes the target by under a tenth of
+/// its std does no harm.
+fn has_disagreement(joint: &Joint) -> bool {
     let Model { data, values, .. } = &*joint.whole;
-    let derivatives = &data.structure.inputs.outputs.as_ref()?.derivatives;
-    let tasks = data.structure.outputs()?.of_rows(&data.x.coordinates);
-    let noises = &values.kernel[data.structure.noises()];
-    // A disagreement that changes the target by under a tenth of its std does no harm.
-    let is_noise = |task: usize| {
-        let squares =
-            Vec::from_iter(tasks.iter().zip(&data.y).filter(|pair| *pair.0 == task).map(|pair| pair.1.powi(2)));
-        let mean_square = squares.iter().sum::<f64>() / squares.len() as f64;
-        noises[task] > 1e-2_f64.max(0.6 * mean_square)
-    };
-    let name = |task: usize| data.structure.inputs.owner(derivatives[task - 1].0).name.clone();
-    let doubtful = Vec::from_iter((1..noises.len()).filter(|&task| is_noise(task)).map(name));
-    let what = match &doubtful[..] {
-        [] if is_noise(0) => "the targets".into(),
-        [] => return None,
-        names => format!("the derivatives in {}", crate::text::listed(names)),
-    };
-    Some(format!(
-        "the gradients and the targets disagree, so {what} were taken as largely noise; check each derivative's column, sign and unit"
-    ))
+    let tasks = data.structure.outputs().map_or(Vec::new(), |tasks| tasks.of_rows(&data.x.coordinates));
+    values.kernel[data.structure.noises()].iter().enumerate().any(|(task, &noise)| {
+        let own = Array1::from_iter(tasks.iter().zip(&data.y).filter(|pair| *pair.0 == task).map(|pair| *pair.1));
+        noise > 1e-2_f64.max(0.6 * own.pow2().mean().unwrap_or(0.0))
+    })
 }
 
 impl Gp {
+    /// The inputs whose derivatives lie far from the slopes of a model of the targets alone, as under a wrong sign, unit or column.
+    fn doubtful_derivatives(&self, data: &Observations, bound: &[(usize, Array1<f64>)]) -> Result<Vec<String>> {
+        let x = &data.x.coordinates;
+        let mut gp = Self::new(Kernel::matern52()).with_seed(self.seed);
+        gp.runtime = Runtime { solver: self.runtime.solver.auxiliary(), ..self.runtime.clone() };
+        let alone = gp.fit(x, &ndarray::aview1(&data.y))?;
+        if alone.report().validation.is_none_or(|scores| scores.rmse > USEFUL * scores.baseline_rmse) {
+            return Ok(Vec::new());
+        }
+        let slopes = alone.samples().gradient(x)?;
+        let is_far = |(k, observed): &&(usize, Array1<f64>)| {
+            let known = slopes.outer_iter().zip(observed).filter(|pair| !pair.1.is_nan());
+            let each = Vec::from_iter(known.map(|(slopes, &observed)| (observed, moments(slopes.column(*k)))));
+            let is_opposed =
+                median(each.iter().map(|(observed, (mean, std))| observed.signum() * mean / std)) < -OPPOSED;
+            is_opposed || median(each.iter().map(|(observed, (mean, std))| (observed - mean).abs() / std)) > FAR
+        };
+        Ok(bound.iter().filter(is_far).map(|(k, _)| data.structure.inputs.owner(*k).name.clone()).collect())
+    }
+
     /// The model of one target with its observed derivatives.
     pub(in crate::model) fn fit_with_gradients(&self, call: &Call, job: Job<'_>) -> Result<Model> {
         let (data, context) = (&job.data, call.context(job.seed));
@@ -129,8 +142,16 @@ impl Gp {
         let mut data = job.data.clone();
         let node = data.structure.node.clone().with_variances_times(of_values.scale.powi(-2));
         data.structure = crate::kernel::Structure::new(node, data.structure.inputs.clone())?.into();
-        let joint = Joint::fit(call, &Job { data, ..job }, plan)?;
-        disagreement(&joint).into_iter().for_each(|warning| call.engine.warn(warning));
+        let job = Job { data, ..job };
+        let joint = Joint::fit(call, &job, plan)?;
+        if has_disagreement(&joint)
+            && let names @ [_, ..] = &self.doubtful_derivatives(&job.data, &bound)?[..]
+        {
+            call.engine.warn(format!(
+                "the derivatives in {} disagree with how the targets change, which may spoil the whole model; check their columns, signs and units",
+                crate::text::listed(names)
+            ));
+        }
         Ok(check_all(call, joint.models()?, &[], self.auto)?.swap_remove(0))
     }
 }

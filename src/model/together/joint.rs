@@ -137,9 +137,6 @@ impl Joint {
         let whole = beside.beside(&self.whole).update_quietly(&inputs, &y, &options)?.model;
         let y = self.y.iter().copied().chain(cells.iter().map(|cell| cell.2)).collect();
         let models = Self::new(whole, self.units.clone(), y, noise, self.trend).models()?;
-        if !options.relearn {
-            return Ok(models);
-        }
         check_all(&beside.runtime.call(beside.workload())?, models, &[], false)
     }
 

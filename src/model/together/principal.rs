@@ -1,12 +1,15 @@
 //! The principal components of a table of standardised targets, some of whose cells may be missing.
 
 use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
+use rayon::prelude::*;
 
 use crate::dense::{Cholesky, eigenvectors, multiply};
 use crate::error::{Result, invalid};
 
-/// The rounds in which missing cells are filled from the components, and the components are found again.
-const FILLINGS: usize = 15;
+/// The rounds at each rank in which missing cells are filled from the components, and the components are found again.
+const FILLINGS: usize = 6;
+/// The rows that a pattern of gaps is tried on, and the share of those cells that each must have.
+const TRIED_ROWS: (usize, f64) = (24, 0.7);
 
 pub(super) struct Principal {
     /// Targets × components. They are orthonormal, and the largest comes first.
@@ -19,13 +22,15 @@ impl Principal {
     /// Up to `most` components of rows whose columns have the mean 0. NaN is a missing cell.
     pub fn new(values: &ArrayRef2<f64>, most: usize) -> Result<Self> {
         let mut filled = values.mapv(|value| if value.is_nan() { 0.0 } else { value });
-        let mut found = Self::of_whole(&filled, most)?;
-        for _ in (0..FILLINGS).filter(|_| values.iter().any(|value| value.is_nan())) {
+        // The rank grows by steps, since many components at once would fit the first guesses and keep them.
+        let ranks =
+            std::iter::successors(Some(1), |&rank: &usize| (rank < most).then(|| (rank + rank.div_ceil(2)).min(most)));
+        for rank in ranks.filter(|_| values.iter().any(|value| value.is_nan())).flat_map(|rank| [rank; FILLINGS]) {
+            let found = Self::of_whole(&filled, rank)?;
             let fitted = multiply(&found.scores(values)?, &found.loadings.t());
             ndarray::azip!((cell in &mut filled, value in values, &guess in &fitted) if value.is_nan() { *cell = guess });
-            found = Self::of_whole(&filled, most)?;
         }
-        Ok(found)
+        Self::of_whole(&filled, most)
     }
 
     /// It takes the eigenvectors of the smaller of the two matrices of products.
@@ -56,9 +61,13 @@ impl Principal {
 
     /// Rows × components.
     pub fn scores(&self, values: &ArrayRef2<f64>) -> Result<Array2<f64>> {
+        scores(&self.loadings, values, &self.ridge())
+    }
+
+    pub fn ridge(&self) -> Array1<f64> {
         let count = self.loadings.ncols();
         let noise = self.rest(count).0 / self.loadings.nrows() as f64;
-        scores(&self.loadings, values, &self.variances[..count].iter().map(|variance| noise / variance).collect())
+        self.variances[..count].iter().map(|variance| noise / variance).collect()
     }
 }
 
@@ -77,4 +86,31 @@ pub(super) fn scores(loadings: &Array2<f64>, values: &ArrayRef2<f64>, ridge: &Ar
         }
     }
     Ok(scores)
+}
+
+/// For each row of `values`, the squared error that its gaps cause in its coordinates. That is measured by giving the same
+/// gaps to rows of `known` that have those cells, and is infinite if there are none.
+pub(super) fn gap_errors(
+    loadings: &Array2<f64>,
+    ridge: &Array1<f64>,
+    values: &Array2<f64>,
+    known: &Array2<f64>,
+) -> Result<Vec<f64>> {
+    let whole = scores(loadings, known, ridge)?;
+    let of_row = |row: usize| {
+        let missing = Vec::from_iter((0..values.ncols()).filter(|&k| values[(row, k)].is_nan()));
+        let has_them = |&other: &usize| {
+            missing.iter().filter(|&&k| !known[(other, k)].is_nan()).count() as f64
+                >= TRIED_ROWS.1 * missing.len() as f64
+        };
+        if missing.is_empty() {
+            return Ok(0.0);
+        }
+        let others = Vec::from_iter((0..known.nrows()).filter(has_them).take(TRIED_ROWS.0));
+        let mut hidden = known.select(Axis(0), &others);
+        missing.iter().for_each(|&k| hidden.column_mut(k).fill(f64::NAN));
+        let errors = scores(loadings, &hidden, ridge)? - whole.select(Axis(0), &others);
+        Ok(if others.is_empty() { f64::INFINITY } else { errors.pow2().sum() / others.len() as f64 })
+    };
+    (0..values.nrows()).into_par_iter().map(of_row).collect()
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
 
 use super::correlated::{Targets, Warped};
-use super::principal::{Principal, scores};
+use super::principal::{Principal, gap_errors, scores};
 use super::{Latest, Member, Unit};
 use crate::condition::row_squares;
 use crate::dense::multiply;
@@ -24,15 +24,22 @@ use crate::model::posterior::Model;
 use crate::model::runtime::Call;
 use crate::model::shared::Sharing;
 use crate::model::{Gp, Posterior, Update};
+use crate::note::Note;
 use crate::observations::Observations;
 use crate::random::{Stream, subset};
 use crate::report::Report;
+use crate::solver::Context;
 
 const MOST_COMPONENTS: usize = 20;
 /// No more are added once what they leave, beside a noise, is under this share of their own squared error.
 const SMALL_REST: f64 = 0.05;
 /// A component is unpredictable if its left-out errors have this share of its variance. Two such in a row are the last.
 const UNPREDICTABLE: f64 = 0.9;
+/// A row's coordinates count as known if its gaps cause at most this share of the components' own squared error.
+const SMALL_GAP: f64 = 0.3;
+/// Or at most this many times the mean error of those rows whose gaps cause under this share of the variance.
+const USUAL_GAPS: f64 = 8.0;
+const SLIGHT: f64 = 1e-3;
 /// The rows that a component is scored on, and those whose residuals stand for all.
 const SCORED_ROWS: usize = 512;
 const RESIDUAL_ROWS: usize = 256;
@@ -51,6 +58,8 @@ pub(crate) struct Reduced {
     pub(super) offsets: Array2<f64>,
     /// Whether that was found small enough.
     is_enough: bool,
+    /// The number of rows that were left out for their gaps.
+    dropped: usize,
     pub latest: Latest,
 }
 
@@ -58,10 +67,43 @@ fn standardised(y: &ArrayRef2<f64>, units: &[Unit]) -> Array2<f64> {
     Array2::from_shape_fn(y.dim(), |(row, target)| units[target].standardised(y[(row, target)]))
 }
 
+/// A component's mean squared error on left-out rows.
+fn left_out_square(context: &Context<'_>, model: &Model) -> Result<f64> {
+    let scored = subset(&mut Stream::Probes.generator(context.seed, 7), model.data.len(), SCORED_ROWS);
+    let each = model.left_out(context, &scored)?.into_iter().zip(&scored);
+    Ok(each.map(|(left_out, &row)| (left_out.mean - model.data.y[row as usize]).powi(2)).sum::<f64>()
+        / scored.len() as f64)
+}
+
 impl Gp {
+    /// The model of all rows whose gaps can be filled from their other cells.
     pub(super) fn fit_reduced(&self, call: &Call, targets: &Targets<'_>, warps: &[Warped]) -> Result<Arc<Reduced>> {
-        let rows = Reduced::usable_rows(targets.y, self.weights.as_deref());
-        let (y, units) = (targets.y.select(Axis(0), &rows), targets.units(warps, None)?);
+        let mut rows = Reduced::usable_rows(targets.y, self.weights.as_deref());
+        let all = rows.len();
+        loop {
+            let (reduced, are_known) = self.fit_components(call, targets, warps, &rows)?;
+            if !are_known.contains(&false) {
+                return Ok(Arc::new(Reduced { dropped: all - rows.len(), ..reduced }));
+            }
+            rows = rows.into_iter().zip(are_known).filter(|pair| pair.1).map(|pair| pair.0).collect();
+            require!(
+                2 * rows.len() >= all
+                    && targets.y.columns().into_iter().all(|y| rows.iter().any(|&row| !y[row].is_nan())),
+                "most rows have gaps that cannot be filled from their other cells, as the principal components of so many targets need; omit {}",
+                Note::Name("correlate_targets")
+            );
+        }
+    }
+
+    /// The model of these rows, and for each whether its coordinates are known well enough.
+    fn fit_components(
+        &self,
+        call: &Call,
+        targets: &Targets<'_>,
+        warps: &[Warped],
+        rows: &[usize],
+    ) -> Result<(Reduced, Vec<bool>)> {
+        let (y, units) = (targets.y.select(Axis(0), rows), targets.units(warps, None)?);
         let values = standardised(&y, &units);
         let principal = Principal::new(&values, MOST_COMPONENTS)?;
         require!(
@@ -77,7 +119,6 @@ impl Gp {
             data.structure = Structure::new(node, data.structure.inputs.clone())?.into();
         }
         let context = &call.context(self.seed);
-        let scored = subset(&mut Stream::Probes.generator(self.seed, 7), rows.len(), SCORED_ROWS);
         let (mut components, mut error, mut noise, mut unpredictable) = (Vec::new(), 0.0, 0.0, 0);
         let mut is_enough = false;
         let notes = call.engine.notes();
@@ -87,12 +128,7 @@ impl Gp {
             let job = Job { data, target_options: TargetOptions::default(), open: None, ..targets.whole.clone() };
             let job = Job { searches: false, checks: false, remarks: false, ..job };
             let model = run(vec![job], Sharing::Nothing, call)?.swap_remove(0);
-            let errors = model
-                .left_out(context, &scored)?
-                .into_iter()
-                .zip(&scored)
-                .map(|(left_out, &row)| left_out.mean - scores[(row as usize, at)]);
-            let square = errors.map(|error| error * error).sum::<f64>() / scored.len() as f64;
+            let square = left_out_square(context, &model)?;
             unpredictable = if square > UNPREDICTABLE * principal.variances[at] { unpredictable + 1 } else { 0 };
             (error, noise) = (error + square, noise + model.values.noise_variance.min(square));
             components.push(Arc::new(model));
@@ -105,7 +141,11 @@ impl Gp {
         let loadings = principal.loadings.slice(s![.., ..components.len()]).to_owned();
         let mut reduced = Reduced::new(components, units, loadings, y, white.max(noise / error.max(f64::MIN_POSITIVE)));
         reduced.is_enough = is_enough || (1.0 - white) * rest <= error.max(1e-6 * principal.variances[0]);
-        Ok(reduced.into())
+        let gaps = gap_errors(&principal.loadings, &principal.ridge(), &values, &values)?;
+        // An error that many rows have is learned as a noise.
+        let slight = gaps.iter().copied().filter(|&gap| gap < SLIGHT * principal.rest(0).0);
+        let usual = Array1::from_iter(slight).mean().unwrap_or(0.0);
+        Ok((reduced, gaps.into_iter().map(|gap| gap <= SMALL_GAP * (error + rest) + USUAL_GAPS * usual).collect()))
     }
 }
 
@@ -129,7 +169,18 @@ impl Reduced {
         let mut offsets = residuals.slice(s![..;y.nrows().div_ceil(RESIDUAL_ROWS), ..]).t().to_owned();
         let lengths = row_squares(&offsets).mapv(|square| square.max(f64::MIN_POSITIVE).sqrt());
         offsets *= &((&rest * (1.0 - noise_share)).sqrt() / lengths).insert_axis(Axis(1));
-        Self { components, units, loadings, y, noise_share, rest, offsets, is_enough: true, latest: Latest::default() }
+        Self {
+            components,
+            units,
+            loadings,
+            y,
+            noise_share,
+            rest,
+            offsets,
+            is_enough: true,
+            dropped: 0,
+            latest: Latest::default(),
+        }
     }
 
     /// The rows that have a target and a weight.
@@ -145,7 +196,7 @@ impl Reduced {
 
     /// Whether the components describe the targets, and are far fewer.
     pub(super) fn is_compact(&self) -> bool {
-        self.is_enough && 2 * self.components.len() <= self.targets()
+        self.is_enough && self.dropped == 0 && 2 * self.components.len() <= self.targets()
     }
 
     fn score_variances(&self) -> Array1<f64> {
@@ -213,7 +264,14 @@ impl Reduced {
         if !self.is_enough {
             engine.warn(format!(
                 "{count} principal components leave more of the targets than their models do, as happens if those have little in common or a feature moves along them. The stds allow for it; for better means, omit {}",
-                crate::note::Note::Name("correlate_targets")
+                Note::Name("correlate_targets")
+            ));
+        }
+        if self.dropped > 0 {
+            engine.warn(format!(
+                "{} rows were left out, because their gaps cannot be filled from their other cells; to use them, omit {}",
+                self.dropped,
+                Note::Name("correlate_targets")
             ));
         }
         let mut models = self.models();
@@ -234,6 +292,12 @@ impl Reduced {
         Ok(models)
     }
 
+    /// The sum over the components of their mean squared errors on left-out rows.
+    fn left_out_error(&self, beside: &Posterior) -> Result<f64> {
+        let call = beside.runtime.call(beside.workload())?;
+        self.components.iter().map(|model| left_out_square(&call.context(model.seed), model)).sum()
+    }
+
     /// The models with further rows, along the same components. `beside` is one of the targets.
     pub(super) fn update(
         &self,
@@ -248,7 +312,17 @@ impl Reduced {
         );
         let ridge =
             self.rest.mean().unwrap_or(0.0) / self.score_variances().mapv(|variance| variance.max(f64::MIN_POSITIVE));
-        let scores = scores(&self.loadings, &standardised(y, &self.units), &ridge)?;
+        let values = standardised(y, &self.units);
+        if y.iter().any(|y| y.is_nan()) {
+            let allowed = SMALL_GAP * (self.left_out_error(beside)? + self.rest.sum());
+            let gaps = gap_errors(&self.loadings, &ridge, &values, &standardised(&self.y, &self.units))?;
+            let count = gaps.into_iter().filter(|&gap| gap > allowed).count();
+            require!(
+                count == 0,
+                "{count} of the new rows have gaps that cannot be filled from their other cells, as this model's principal components need; complete them, or leave them out"
+            );
+        }
+        let scores = scores(&self.loadings, &values, &ridge)?;
         let update = |(model, scores): (&Arc<Model>, ndarray::ArrayView1<'_, f64>)| {
             Ok(beside.beside(model).update_quietly(x, &scores, options)?.model)
         };
