@@ -60,7 +60,7 @@ pub use acquire::{Screen, Thompson};
 #[cfg(feature = "mpi")]
 pub use backend::Cluster;
 pub use backend::{Adapter, Check, Device};
-pub use campaign::{Campaign, Experiment, Predicted};
+pub use campaign::{Campaign, Experiment, Predicted, Standing};
 pub use error::{Error, Result};
 pub use forecast::{Backtest, Forecast, Forecaster, SeriesForecast};
 pub use kernel::{Kernel, Trend};
@@ -84,7 +84,7 @@ pub mod internal {
     pub use crate::solver::Options as SolverOptions;
 }
 
-/// Compiles and runs the Rust examples of the README and the manual.
+/// Compiles and runs the Rust examples of the manual.
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"), include_str!("../docs/maps.md"), include_str!("../docs/outputs.md"))]
 struct Manual;

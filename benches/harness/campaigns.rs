@@ -7,16 +7,22 @@ use crate::{Common, Result, child};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Names in benches/peers/problems.py, or the path of arylation.csv
+    /// Names in benches/peers/problems.py, or the path of arylation.csv. From laboratory.py: conditional, four-branch, branin-boundary, and with
+    /// that path alone:PATH, related:PATH and unrelated:PATH
     #[arg(
         long,
         value_delimiter = ',',
         default_value = "branin,hartmann6,ackley10,levy20,gramacy,branin-currin,hartmann6-at-200"
     )]
     problems: Vec<String>,
-    #[arg(long, value_delimiter = ',', default_value = "dualgp,tpe,optuna-gp,botorch,random")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "dualgp,tpe,optuna-gp,botorch,random",
+        help = "Any of these, and baybe"
+    )]
     methods: Vec<String>,
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 30)]
     seeds: usize,
 }
 
@@ -36,11 +42,21 @@ fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
 impl Args {
     pub fn run(&self, common: &Common) -> Result {
         common.python.as_ref().ok_or("this suite runs in Python; give --python")?;
-        let columns =
-            ["problem", "method", "seeds", "median", "lower_quartile", "upper_quartile", "at_98", "seconds_a_round"];
+        let columns = [
+            "problem",
+            "method",
+            "seeds",
+            "median",
+            "lower_quartile",
+            "upper_quartile",
+            "mean",
+            "at_98",
+            "coverage",
+            "seconds_a_round",
+        ];
         let mut results = Results::new(common, "campaigns", &columns)?;
         for problem in &self.problems {
-            let is_arylation = problem.ends_with(".csv");
+            let is_arylation = problem.ends_with(".csv") && !problem.contains(':');
             // BoTorch's optimiser has no levels.
             for method in self.methods.iter().filter(|&method| !(is_arylation && method == "botorch")) {
                 let arguments = [method.clone(), problem.clone(), self.seeds.to_string()];
@@ -52,7 +68,8 @@ impl Args {
                     |key: &str| Vec::from_iter(lines.iter().map(|line| line[key].as_f64().unwrap_or(f64::INFINITY)));
                 let [lower, median, upper] = quartiles(all("score"));
                 let reached = is_arylation.then(|| all("score").iter().filter(|&&regret| regret <= NEAR).count());
-                let name = if is_arylation { "arylation" } else { problem };
+                let name = if is_arylation { "arylation" } else { problem.split(':').next().unwrap_or(problem) };
+                let mean = |key: &str| all(key).iter().sum::<f64>() / lines.len() as f64;
                 results.add(json!([
                     name,
                     method,
@@ -60,7 +77,9 @@ impl Args {
                     median,
                     lower,
                     upper,
+                    mean("score"),
                     reached,
+                    mean("coverage"),
                     quartiles(all("seconds"))[1]
                 ]))?;
             }

@@ -9,10 +9,11 @@ use serde_json::Value;
 use crate::{Common, Result};
 
 /// The peers' scripts travel inside the binary, so that it runs anywhere.
-const SCRIPTS: [(&str, &str); 14] = [
+const SCRIPTS: [(&str, &str); 15] = [
     ("campaigns", include_str!("../peers/campaigns.py")),
     ("clouds", include_str!("../peers/clouds.py")),
     ("problems", include_str!("../peers/problems.py")),
+    ("laboratory", include_str!("../peers/laboratory.py")),
     ("measure", include_str!("../peers/measure.py")),
     ("versions", include_str!("../peers/versions.py")),
     ("throughput", include_str!("../peers/throughput.py")),

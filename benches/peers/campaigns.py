@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from laboratory import JOBS
 from measure import emit
 from problems import PROBLEMS, Problem, Row, arylation
 
@@ -22,6 +23,8 @@ def with_dualgp(problem: Problem, seed: int) -> Asker:
         outcomes[name]["reference"] = reference
     if problem.has_limit:
         outcomes["limit"] = {"at_most": 0}
+    if problem.range:
+        outcomes["y"]["range"] = problem.range
     campaign, told = dualgp.Campaign({"inputs": problem.inputs, "outcomes": outcomes}, random_state=seed), 0
 
     def ask(rows: list[Row], found: list[dict[str, float]], count: int) -> list[Row]:
@@ -104,8 +107,44 @@ def with_botorch(problem: Problem, seed: int) -> Asker:
     return lambda *state: [dict(zip(names, x, strict=True)) for x in (low + (high - low) * choose(*state)).tolist()]
 
 
+def with_baybe(problem: Problem, seed: int) -> Asker:
+    """Its default recommender, with words as one-hot categories and numbers as discrete or continuous parameters."""
+    import pandas as pd
+    from baybe import Campaign, parameters
+    from baybe.searchspace import SearchSpace
+    from baybe.targets import NumericalTarget
+    from baybe.utils.random import set_random_seed
+
+    def parameter(name: str, spec: dict[str, Any]) -> Any:
+        if "range" in spec:
+            return parameters.NumericalContinuousParameter(name, tuple(spec["range"]))
+        is_word = isinstance(spec["levels"][0], str)
+        return (parameters.CategoricalParameter if is_word else parameters.NumericalDiscreteParameter)(
+            name, spec["levels"]
+        )
+
+    set_random_seed(seed)
+    space = SearchSpace.from_product([parameter(name, spec) for name, spec in problem.inputs.items()])
+    campaign = Campaign(space, NumericalTarget("y", minimize=True).to_objective())
+
+    def ask(rows: list[Row], found: list[dict[str, float]], count: int) -> list[Row]:
+        told = len(campaign.measurements)
+        if rows:
+            campaign.add_measurements(pd.DataFrame(rows[told:]).assign(y=[result["y"] for result in found[told:]]))
+        return list(campaign.recommend(count).to_dict("records"))
+
+    return ask
+
+
+def coverage(rows: list[Row], found: list[dict[str, float]]) -> float | None:
+    """How often the interval that came with a suggestion held its result."""
+    pairs = ((getattr(row, "predicted", {}), result) for row, result in zip(rows, found, strict=True))
+    held = [at.low <= result[name] <= at.high for predicted, result in pairs for name, at in predicted.items()]
+    return float(np.mean(held)) if held else None
+
+
 def play(method: str, problem: Problem, seed: int) -> None:
-    makers = {"dualgp": with_dualgp, "botorch": with_botorch}
+    makers = {"dualgp": with_dualgp, "botorch": with_botorch, "baybe": with_baybe}
     ask = makers[method](problem, seed) if method in makers else with_optuna(problem, seed, method)
     rows: list[Row] = []
     found: list[dict[str, float]] = []
@@ -116,10 +155,14 @@ def play(method: str, problem: Problem, seed: int) -> None:
         seconds.append(time.perf_counter() - start)
         rows += batch
         found += map(problem.measure, batch)
-    emit(score=problem.score(found), seconds=np.mean(seconds[1:]))
+    emit(score=problem.score(found), seconds=np.mean(seconds[1:]), coverage=coverage(rows, found))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for number in range(int(sys.argv[3])):
-        play(sys.argv[1], PROBLEMS.get(sys.argv[2]) or arylation(sys.argv[2]), number)
+        if sys.argv[2].split(":")[0] in JOBS:
+            job, *rest = sys.argv[2].split(":", 1)
+            emit(score=JOBS[job](sys.argv[1], number, *rest))
+        else:
+            play(sys.argv[1], PROBLEMS.get(sys.argv[2]) or arylation(sys.argv[2]), number)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
 
 Row = dict[str, Any]
 
@@ -22,6 +23,8 @@ class Problem:
     goals: tuple[str, ...] = ("y",)
     has_limit: bool = False
     reference: tuple[float, float] | None = None
+    # What y can be.
+    range: tuple[float, float] | None = None
 
     def score(self, outcomes: list[dict[str, float]]) -> float:
         """The regret, or with two goals the hypervolume."""
@@ -89,7 +92,9 @@ def arylation(path: str) -> Problem:
     table = pd.read_csv(path).drop(columns="entry")
     yields = table.set_index(list(table.columns[:-1]))["yield"].to_dict()
     inputs = {name: {"levels": sorted(set(table[name].tolist()))} for name in table.columns[:-1]}
-    return Problem(inputs, lambda row: {"y": -yields[tuple(row[name] for name in inputs)]}, 10, 8, 5, least=-100)
+    return Problem(
+        inputs, lambda row: {"y": -yields[tuple(row[name] for name in inputs)]}, 10, 8, 5, least=-100, range=(-100, 0)
+    )
 
 
 def made_up_reaction(seed: int) -> Problem:
@@ -115,6 +120,18 @@ def made_up_reaction(seed: int) -> Problem:
     )
 
 
+def bumps(seed: int, dims: int) -> Problem:
+    """Four Gaussian wells of different depths and widths."""
+    random = np.random.default_rng(seed)
+    centres, widths = random.uniform(0.1, 0.9, (4, dims)), np.exp(random.uniform(0, 2.8, (4, dims)))
+
+    def wells(x: Any) -> Any:
+        return -np.exp(-(widths * (x - centres) ** 2).sum(1)) @ [1, 1.5, 2.5, 3]
+
+    least = min(minimize(wells, centre, bounds=[(0, 1)] * dims).fun for centre in centres)
+    return _box(wells, dims, 0, 1, 15, 9, 5, least=least)
+
+
 def camel(x: Any) -> Any:
     return np.polyval([1 / 3, -2.1, 4, 0], x[0] ** 2) + x[0] * x[1] + 4 * (x[1] ** 4 - x[1] ** 2)
 
@@ -137,6 +154,7 @@ PROBLEMS = {
     "camel-among-7": _box(camel, 7, -2, 2, 15, 9, 5, least=-1.0316285),
     "tang5": _box(tang, 5, -5, 5, 15, 9, 5, least=-5 * 39.166166),
     **{f"reaction{seed}": made_up_reaction(seed) for seed in range(4)},
+    **{f"bumps{seed}": bumps(seed, 5 + seed % 3) for seed in range(6)},
     "rosenbrock12": _box(lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), 12, -5, 10, 20, 8, 10),
     "tang4-among-16": _box(lambda x: tang(x[:4]), 16, -5, 5, 30, 9, 10, least=-4 * 39.166166),
     "rastrigin10": _box(lambda x: np.sum(10 + x**2 - 10 * np.cos(2 * np.pi * x)), 10, -4, 7, 20, 8, 10),

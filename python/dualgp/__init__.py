@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sklearn.exceptions import ConvergenceWarning
 
     from . import kernels
-    from ._campaign import Campaign, Experiment, Predicted
+    from ._campaign import Campaign, Experiment, Predicted, Standing
     from ._classifier import GaussianProcessClassifier
     from ._estimator import GaussianProcessRegressor, SamplePaths
     from ._forecast import forecast
@@ -29,6 +29,7 @@ __all__ = [
     "Picture",
     "Predicted",
     "SamplePaths",
+    "Standing",
     "devices",
     "forecast",
     "kernels",
@@ -48,6 +49,7 @@ _HOMES = {
     "LogLikelihood": "._log_likelihood",
     "Picture": "._plot",
     "Predicted": "._campaign",
+    "Standing": "._campaign",
     "SamplePaths": "._estimator",
     "forecast": "._forecast",
     "plot": "._plot",

@@ -22,6 +22,21 @@ class Predicted(NamedTuple):
     high: float
 
 
+class Standing(NamedTuple):
+    """What one outcome's model says of the whole space, in that outcome's unit. What does not apply is None."""
+
+    # Each input's share, from the greatest down.
+    importances: dict[str, float]
+    # The root mean square of the model's std.
+    error: float
+    # How much the best experiment is expected to beat the best so far, and the gain that has a chance of 5%.
+    expected_gain: float | None
+    most_gain: float | None
+    # The shares of the space that are put on the wrong side of a boundary, and that keep the limits.
+    misclassified: float | None
+    within_limits: float | None
+
+
 class Experiment(dict[str, Any]):
     """A row, by column name. `predicted` has a `Predicted` for each outcome that has a model."""
 
@@ -42,6 +57,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def _json(space: Mapping[str, Any]) -> str:
+    """JSON has no infinity, so a huge number stands for an open end of a range."""
+    huge = {"Infinity": 1e308, "-Infinity": -1e308}
+    return json.dumps(json.loads(json.dumps(space, default=_plain), parse_constant=huge.get))
 
 
 def _records(rows: Any) -> list[Any]:
@@ -83,7 +104,7 @@ class Campaign:
     ) -> None:
         if not 0 <= operator.index(random_state) < 2**64:
             raise ValueError(f"random_state is {random_state}; give an integer from 0 to 2**64 - 1")
-        file, text = (None, json.dumps(space, default=_plain)) if isinstance(space, Mapping) else (Path(space), "")
+        file, text = (None, _json(space)) if isinstance(space, Mapping) else (Path(space), "")
         table = None if candidates is None else _frame(_records(candidates))
         self._core = _core.Campaign.open(file, text, table, random_state, device)
 
@@ -102,14 +123,21 @@ class Campaign:
         outcomes : unless the rows have them, for each row a dictionary, values in the space's order, or one value.
             None and NaN are pending, and "failed" is a run that gave no result
         """
+        self._tell(rows, outcomes, is_earlier=False)
+
+    def tell_earlier(self, rows: Any, outcomes: Any = None) -> None:
+        """Adds the results of a related campaign, as `tell` takes them. They count as far as this one's agree."""
+        self._tell(rows, outcomes, is_earlier=True)
+
+    def _tell(self, rows: Any, outcomes: Any, *, is_earlier: bool) -> None:
         if isinstance(rows, str | os.PathLike):
             if outcomes is not None:
                 raise ValueError("a file holds its own outcomes; omit outcomes")
-            remarks = self._core.tell_file(Path(rows))
+            remarks = self._core.tell_file(Path(rows), is_earlier)
         else:
-            remarks = self._core.tell(_frame(self._joined(_records(rows), outcomes)))
+            remarks = self._core.tell(_frame(self._joined(_records(rows), outcomes)), is_earlier)
         for remark in remarks:
-            warnings.warn(remark, stacklevel=2)
+            warnings.warn(remark, stacklevel=3)
 
     def _joined(self, rows: list[Any], outcomes: Any) -> list[Any]:
         if outcomes is None:
@@ -132,12 +160,17 @@ class Campaign:
         return [{**row, **named(result)} for row, result in zip(rows, found, strict=True)]
 
     def best(self) -> list[Experiment]:
-        """The best rows within the limits: the top five from the best, or with several goals the Pareto front."""
+        """The best rows that miss no limit: the top five from the best, or with several goals the Pareto front."""
         return _experiments(self._core.best())
 
     def best_predicted(self) -> list[Experiment]:
         """For each goal, the experiment that is predicted to be best within the limits, run or not."""
         return _experiments(self._core.best_predicted())
+
+    def standing(self) -> dict[str, Standing]:
+        """For each outcome that has a model: which inputs matter, and how much more there is to gain."""
+        each = {found.pop("outcome"): found for found in self._core.standing()}
+        return {name: Standing(dict(found.pop("importances")), **found) for name, found in each.items()}
 
     def results(self) -> list[Experiment]:
         """Every row so far, pending ones included. Telling them to a new campaign restores this one."""

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use dualgp::cli::campaign::{SpaceSource, open, tell_file};
+use dualgp::cli::campaign::{SpaceSource, open, tell_earlier_file, tell_file};
 use dualgp::{Experiment, cli};
 use pyo3::prelude::*;
 
@@ -39,14 +39,15 @@ impl Campaign {
         self.0.outcome_names()
     }
 
-    fn tell(&mut self, py: Python<'_>, results: Frame<'_>) -> PyResult<Vec<String>> {
+    fn tell(&mut self, py: Python<'_>, results: Frame<'_>, is_earlier: bool) -> PyResult<Vec<String>> {
         let results = results.table();
-        detached(py, || self.0.tell(&results))?;
+        detached(py, || if is_earlier { self.0.tell_earlier(&results) } else { self.0.tell(&results) })?;
         Ok(self.0.warnings().into())
     }
 
-    fn tell_file(&mut self, py: Python<'_>, path: PathBuf) -> PyResult<Vec<String>> {
-        detached(py, || tell_file(&mut self.0, &path))?;
+    fn tell_file(&mut self, py: Python<'_>, path: PathBuf, is_earlier: bool) -> PyResult<Vec<String>> {
+        let tell = if is_earlier { tell_earlier_file } else { tell_file };
+        detached(py, || tell(&mut self.0, &path))?;
         Ok(self.0.warnings().into())
     }
 
@@ -60,6 +61,10 @@ impl Campaign {
 
     fn best_predicted<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         rows(py, &detached(py, || self.0.best_predicted())?)
+    }
+
+    fn standing<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        Ok(pythonize::pythonize(py, &detached(py, || self.0.standing())?)?)
     }
 
     fn results<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -1,4 +1,4 @@
-"""Campaigns, and the sampler for Optuna."""
+"""Campaigns."""
 
 import numpy as np
 import pandas as pd
@@ -55,25 +55,15 @@ def test_candidates_may_be_a_frame():
         campaign.ask()
 
 
-def test_the_sampler_optimises_a_study_with_failures_and_constraints():
-    optuna = pytest.importorskip("optuna")
-
-    def objective(trial):
-        rate = np.log10(trial.suggest_float("rate", 1e-4, 1, log=True))
-        layers = trial.suggest_int("layers", 1, 9, step=2)
-        if rate > -0.5:
-            raise optuna.TrialPruned
-        return -((rate + 2) ** 2) + layers / 4 + (trial.suggest_categorical("norm", [None, 2]) is None)
-
-    sampler = dualgp.optuna.Sampler(seed=0, constraints_func=lambda trial: [trial.params["layers"] - 6])
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    study.optimize(objective, 30)
-    assert (study.best_params["layers"], study.best_params["norm"]) == (5, None)
-    assert study.best_value > 2.2
-
-
-def test_the_sampler_goes_on_in_a_space_that_is_used_up():
-    optuna = pytest.importorskip("optuna")
-    study = optuna.create_study(directions=["minimize", "maximize"], sampler=dualgp.optuna.Sampler(seed=0))
-    study.optimize(lambda trial: (n := trial.suggest_int("n", 1, 4), n), 6)
-    assert sorted(trial.params["n"] for trial in study.trials[:4]) == [1, 2, 3, 4]
+def test_earlier_results_and_the_standing(tmp_path):
+    space = SPACE | {"outcomes": {"loss": {"goal": "minimize", "range": (0, np.inf)}}}
+    earlier = pd.DataFrame(dualgp.Campaign(space, random_state=1).ask(60))
+    earlier.assign(loss=10 * earlier.apply(loss, axis=1)).to_csv(tmp_path / "earlier.csv", index=False)
+    campaign = dualgp.Campaign(space)
+    campaign.tell_earlier(tmp_path / "earlier.csv")
+    assert campaign.standing() == {} and loss(campaign.ask()[0]) < 0.05
+    batch = campaign.ask(7)
+    campaign.tell(batch, [loss(row) for row in batch])
+    standing = campaign.standing()["loss"]
+    assert next(iter(standing.importances)) == "kind" and standing.most_gain < 0.1 and standing.misclassified is None
+    assert campaign.ask()[0].predicted["loss"].low >= 0

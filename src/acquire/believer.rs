@@ -3,10 +3,10 @@
 //! This is the kriging believer heuristic: a pending row is assigned its predicted mean, which leaves the mean as it
 //! is, and lowers the std around it (Ginsbourger, Le Riche and Carraro 2010).
 
-use ndarray::{Array1, ArrayRef2, Axis, s};
+use ndarray::{Array1, Array2, ArrayRef2, Axis, s};
 
 use crate::backend::Host;
-use crate::dense::Cholesky;
+use crate::dense::{Cholesky, multiply};
 use crate::error::{Result, invalid};
 use crate::model::Posterior;
 use crate::points::Points;
@@ -51,13 +51,34 @@ impl KrigingBeliever {
         Ok(())
     }
 
+    /// The embedded queries, and L⁻¹ times their covariances with the rows.
+    fn whitened(&self, x: &ArrayRef2<f64>) -> Result<(Points, Array2<f64>)> {
+        let queries = self.posterior.model.embed(x, "an experiment")?;
+        let mut cross =
+            Host::Tuned.gram(self.posterior.functions().system.covariance, &queries, &self.points).reversed_axes();
+        self.factor.whiten(&mut cross);
+        Ok((queries, cross))
+    }
+
+    /// How much a measurement at each query would lower the mean variance at the `reference` points, over the signal
+    /// variance (Cohn 1996).
+    pub fn variance_reductions(&self, x: &ArrayRef2<f64>, reference: &ArrayRef2<f64>) -> Result<Vec<f64>> {
+        let covariance = self.posterior.functions().system.covariance;
+        let ((queries, cross), (others, theirs)) = (self.whitened(x)?, self.whitened(reference)?);
+        let between = Host::Tuned.gram(covariance, &queries, &others) - multiply(&cross.t(), &theirs);
+        let noise = (self.posterior.noise_variance() / self.posterior.signal_variance()).max(LEAST_NOISE);
+        let each = between.rows().into_iter().zip(cross.columns()).enumerate().map(|(i, (between, column))| {
+            let variance = (covariance.variance(&queries, i) - column.dot(&column)).max(0.0);
+            between.dot(&between) / between.len() as f64 / (variance + noise)
+        });
+        Ok(each.collect())
+    }
+
     /// Each query's mean and std.
     pub fn at(&self, x: &ArrayRef2<f64>) -> Result<Vec<[f64; 2]>> {
         let model = &*self.posterior.model;
         let covariance = self.posterior.functions().system.covariance;
-        let queries = model.embed(x, "an experiment")?;
-        let mut cross = Host::Tuned.gram(covariance, &queries, &self.points).reversed_axes();
-        self.factor.whiten(&mut cross);
+        let (queries, cross) = self.whitened(x)?;
         let each = cross.axis_iter(Axis(1)).enumerate().map(|(i, column)| {
             let mean = column.slice(s![..self.whitened.len()]).dot(&self.whitened);
             let variance = (covariance.variance(&queries, i) - column.dot(&column)).max(1e-14);
@@ -82,6 +103,10 @@ mod tests {
         let pending = array![[1.5, 0.2], [-1.3, 1.4]];
         let queries = array![[1.4, 0.3], [0.0, 0.1], [-2.0, 2.0]];
         let mut believer = KrigingBeliever::new(&model).unwrap();
+        let first = pending.slice(s![..1, ..]);
+        let [before, after] = [&model, &model.update(&first, &array![5.0]).unwrap()]
+            .map(|model| model.predict(&queries).unwrap().latent_std.pow2().sum() / 3.0 / model.signal_variance());
+        assert!((believer.variance_reductions(&first, &queries).unwrap()[0] / (before - after) - 1.0).abs() < 1e-5);
         believer.add_pending(&pending, 1.0).unwrap();
         let wanted = model.update(&pending, &model.predict_mean(&pending).unwrap()).unwrap().predict(&queries).unwrap();
         for (i, [mean, std]) in believer.at(&queries).unwrap().into_iter().enumerate() {

@@ -4,7 +4,7 @@
 //! The region that no known result dominates is cut into boxes [l, u]. With independent outcomes Yₖ, the gain is Σ
 //! boxes Π goals (E(Yₖ − lₖ)₊ − E(Yₖ − uₖ)₊).
 
-use std::f64::consts::{LN_2, SQRT_2, TAU};
+use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2, TAU};
 
 /// With many goals, later results are passed over once there are this many boxes.
 const MOST_BOXES: usize = 1000;
@@ -31,6 +31,47 @@ fn log_excess([mean, std]: Normal, level: f64) -> f64 {
         } else {
             log_density(z) - 2.0 * (-z).ln() + (-3.0 * z.powi(-2) + 15.0 * z.powi(-4)).ln_1p()
         }
+}
+
+/// ln E(reach − |Y − centre|)₊.
+pub(crate) fn log_nearness([mean, std]: Normal, centre: f64, reach: f64) -> f64 {
+    // Mirrored so that the mean lies below the centre, where the terms are small and do not cancel.
+    let normal = [-(mean - centre).abs(), std];
+    if reach < 1e-3 * std {
+        return 2.0 * reach.max(0.0).ln() + log_density(normal[0] / std) - std.ln();
+    }
+    let [low, middle, high] = [-reach, 0.0, reach].map(|level| log_excess(normal, level));
+    low + (-2.0 * (middle - low).exp() + (high - low).exp()).max(-1.0).ln_1p()
+}
+
+/// The distribution of a quantity of which more is better.
+#[derive(Clone, Copy)]
+pub(crate) enum Objective {
+    Normal(Normal),
+    /// Minus the size of this variable, which is an outcome's gap from its target.
+    Folded(Normal),
+}
+
+impl Objective {
+    /// Its mean. A folded one's is approximate, and exact where the gap's mean or its std is zero.
+    pub fn mean(self) -> f64 {
+        match self {
+            Self::Normal([mean, _]) => mean,
+            Self::Folded([gap, std]) => -gap.hypot(std * FRAC_2_PI.sqrt()),
+        }
+    }
+
+    pub fn std(self) -> f64 {
+        let (Self::Normal([_, std]) | Self::Folded([_, std])) = self;
+        std
+    }
+
+    fn log_excess(self, level: f64) -> f64 {
+        match self {
+            Self::Normal(normal) => log_excess(normal, level),
+            Self::Folded(gap) => log_nearness(gap, 0.0, -level),
+        }
+    }
 }
 
 /// ln(eᵃ − eᵇ).
@@ -71,8 +112,9 @@ pub(crate) fn front(results: &[Vec<f64>]) -> Vec<usize> {
 pub(crate) struct Gains(Vec<Vec<[f64; 2]>>);
 
 impl Gains {
-    pub fn above(reference: &[f64]) -> Self {
-        Self(vec![reference.iter().map(|&low| [low, f64::INFINITY]).collect()])
+    /// `ends` has each goal's reference, and the most that it can be.
+    pub fn within(ends: Vec<[f64; 2]>) -> Self {
+        Self(vec![ends])
     }
 
     /// Removes the region that this result dominates.
@@ -96,9 +138,10 @@ impl Gains {
         }
     }
 
-    pub fn log_expected(&self, goals: &[Normal]) -> f64 {
-        let side =
-            |(&goal, &[low, high]): (&Normal, &[f64; 2])| log_difference(log_excess(goal, low), log_excess(goal, high));
+    pub fn log_expected(&self, goals: &[Objective]) -> f64 {
+        let side = |(&goal, &[low, high]): (&Objective, &[f64; 2])| {
+            log_difference(goal.log_excess(low), goal.log_excess(high))
+        };
         let parts: Vec<f64> = self.0.iter().map(|bounds| goals.iter().zip(bounds).map(side).sum()).collect();
         let most = parts.iter().copied().fold(f64::MIN, f64::max);
         most + parts.iter().map(|part| (part - most).exp()).sum::<f64>().ln()
@@ -117,7 +160,7 @@ mod tests {
         let generator = &mut Stream::Check.generator(0, 0);
         for goals in 1..=3 {
             let results: Vec<Vec<f64>> = (0..6).map(|_| (0..goals).map(|_| generator.random()).collect()).collect();
-            let mut gains = Gains::above(&vec![0.0; goals]);
+            let mut gains = Gains::within(vec![[0.0, f64::INFINITY]; goals]);
             results.iter().for_each(|result| gains.reach(result));
             // A uniform point of [0, 2.5]ᵐ counts if the draw covers it and no result does.
             let mut counts = || {
@@ -126,8 +169,19 @@ mod tests {
                 covers(&draw, &point) && !results.iter().any(|result| covers(result, &point))
             };
             let sampled = (0..400_000).filter(|_| counts()).count() as f64 / 4e5 * 2.5f64.powi(goals as i32);
-            let found = gains.log_expected(&vec![[0.9, 0.4]; goals]).exp();
+            let found = gains.log_expected(&vec![Objective::Normal([0.9, 0.4]); goals]).exp();
             assert!((found / sampled - 1.0).abs() < 0.04, "{goals} goals: {found} against {sampled}");
+        }
+    }
+
+    #[test]
+    fn nearness_is_its_integral() {
+        for (mean, reach) in [(0.3, 1.0), (-4.0, 0.2), (9.0, 0.5), (0.5, 1e-4), (0.5, 2e-3), (1.0, 20.0)] {
+            let at = |step: i32| reach * f64::from(step) / 2e4;
+            let terms = (-20_000..20_000)
+                .map(|step| (reach - at(step).abs()) * log_density((at(step) + 1.0 - mean) / 0.7).exp());
+            let integral = terms.sum::<f64>() * at(1) / 0.7;
+            assert!((log_nearness([mean, 0.7], 1.0, reach) - integral.ln()).abs() < 1e-4, "{mean} {reach}");
         }
     }
 

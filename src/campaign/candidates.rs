@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::input::{Input, Kind, Levels, Point};
+use super::outcome::{Aim, Outcome};
 use super::space::{Key, key};
-use super::spec::{Declared, MOST_LEVELS, Outcome, ROUND, sorted};
+use super::spec::{Declared, MOST_LEVELS, ROUND, sorted};
 use crate::error::{Result, require};
 use crate::names::{find, fold};
 use crate::table::Table;
@@ -21,6 +22,8 @@ pub(super) struct Labels {
     pub of_point: HashMap<Key, Vec<String>>,
     /// A column that names each candidate, and the point of each name.
     pub ids: Option<(String, HashMap<String, Point>)>,
+    /// The candidates that a known cost or an input's range rules out.
+    pub excluded: HashSet<Key>,
 }
 
 fn cells<'a>(table: &'a Table<'_>, column: usize) -> impl Iterator<Item = Cow<'a, str>> {
@@ -40,7 +43,7 @@ fn names_each_row(table: &Table<'_>, column: usize) -> bool {
 
 /// Infers the inputs from the candidates' `spare` columns, for a space with no `[inputs]`.
 fn undeclared(table: &Table<'_>, spare: &[usize]) -> Vec<Declared> {
-    let declared = |name: &str, kind| Declared { name: name.into(), kind, is_log: false };
+    let declared = |name: &str, kind| Declared { name: name.into(), kind, ..Declared::default() };
     if let Ok(column) = table.column(FINGERPRINT) {
         return vec![declared(&table.names[column], Some(Kind::Levels(Levels::of_fingerprints())))];
     }
@@ -86,17 +89,30 @@ fn read_input(table: &Table<'_>, declared: &Declared) -> Result<(Input, Vec<f64>
     Ok((declared.with_kind(Kind::Levels(levels))?, values))
 }
 
-/// Reads the inputs, the distinct candidates that they allow, and those candidates' labels.
+/// Takes the known costs out of the outcomes, with their columns. A cost has only limits, and values among the candidates.
+fn take_costs(table: &Table<'_>, outcomes: &mut Vec<Outcome>) -> Vec<(Outcome, usize)> {
+    let column = |outcome: &Outcome| {
+        let is_filled = |&column: &usize| cells(table, column).all(|cell| !is_missing(&cell));
+        find(&table.names, &outcome.name).ok().filter(is_filled).filter(|_| outcome.aim() == Aim::None)
+    };
+    let costs = Vec::from_iter(outcomes.iter().filter_map(|outcome| Some((outcome.clone(), column(outcome)?))));
+    outcomes.retain(|outcome| column(outcome).is_none());
+    costs
+}
+
+/// Reads the inputs, the distinct candidates that they and any known costs allow, and those candidates' labels.
 pub(super) fn read(
     table: &Table<'_>,
     declared: Vec<Declared>,
-    outcomes: &[Outcome],
+    outcomes: &mut Vec<Outcome>,
 ) -> Result<(Vec<Input>, Vec<Point>, Labels)> {
     require!(table.rows() > 0, "{} has no rows; give a row for each candidate", table.title);
+    let costs = take_costs(table, outcomes);
     let reserved = outcomes.iter().map(|outcome| &*outcome.name).chain([ROUND]);
     let reserved: Vec<usize> = reserved.filter_map(|name| find(&table.names, name).ok()).collect();
     let mut spare: Vec<usize> = (0..table.names.len()).filter(|column| !reserved.contains(column)).collect();
-    let declared = if declared.is_empty() { undeclared(table, &spare) } else { declared };
+    let described = Vec::from_iter(spare.iter().copied().filter(|&column| costs.iter().all(|cost| cost.1 != column)));
+    let declared = if declared.is_empty() { undeclared(table, &described) } else { declared };
     require!(
         !declared.is_empty(),
         "{} has no column that describes the candidates; name some under [inputs]",
@@ -112,9 +128,16 @@ pub(super) fn read(
         spare.retain(|&other| other != column && !table.names[other].is_empty());
     }
     let point = |row: usize| -> Point { values.iter().map(|value| value[row]).collect() };
+    for (cost, column) in &costs {
+        let prices: Vec<_> =
+            (0..table.rows()).map(|row| table.number(row, *column, "correct it")).collect::<Result<_>>()?;
+        rows.retain(|&row| prices[row].is_some_and(|price| cost.allows(price)));
+        require!(!rows.is_empty(), "the space is empty: no candidate keeps the limit on '{}'; loosen it", cost.name);
+    }
+    let readable = Vec::from_iter((0..table.rows()).filter(|&row| values.iter().all(|values| !values[row].is_nan())));
     let names = spare.iter().map(|&column| table.names[column].clone()).collect();
     let ids = spare.iter().find(|&&column| names_each_row(table, column)).map(|&column| {
-        let points = rows.iter().map(|&row| (table.text(row, column).into_owned(), point(row)));
+        let points = readable.iter().map(|&row| (table.text(row, column).into_owned(), point(row)));
         (table.names[column].clone(), points.collect())
     });
     let mut of_point = HashMap::new();
@@ -125,5 +148,6 @@ pub(super) fn read(
             spare.iter().map(|&column| table.text(row, column).into_owned()).collect()
         });
     }
-    Ok((inputs, points, Labels { names, of_point, ids }))
+    let excluded = readable.into_iter().map(|row| key(&point(row))).filter(|key| !of_point.contains_key(key)).collect();
+    Ok((inputs, points, Labels { names, of_point, ids, excluded }))
 }

@@ -20,6 +20,8 @@ pub(super) struct Input {
     pub name: String,
     pub kind: Kind,
     pub is_log: bool,
+    /// Whether all the members of a batch have the same value.
+    pub is_per_batch: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -182,6 +184,11 @@ impl Input {
     pub fn snap(&self, value: f64) -> f64 {
         let Kind::Range { low, high } = self.kind else { return self.choice(self.nearest(value)) };
         if value <= low || value >= high { value } else { round_to(value, self.last_place(value)) }.clamp(low, high)
+    }
+
+    /// The value that a point has where this input does not apply.
+    pub fn idle(&self) -> f64 {
+        if self.levels().is_some() { 0.0 } else { self.snap(self.at(0.5)) }
     }
 
     /// The choice that `shown` is a rounding of, or `shown` itself if there is none.

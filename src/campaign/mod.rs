@@ -5,12 +5,16 @@
 )]
 
 mod batch;
+mod best;
 mod candidates;
+mod condition;
 mod constraint;
 mod experiment;
 mod input;
+mod outcome;
 mod region;
 mod runs;
+mod scale;
 mod search;
 mod space;
 mod spec;
@@ -21,13 +25,16 @@ mod surrogate;
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
+use batch::Basis;
+pub(crate) use best::Mark;
 pub use experiment::{Experiment, Predicted};
 pub(crate) use input::text_of;
+pub(crate) use outcome::{Aim, Outcome};
 use runs::{Reading, Run};
 use search::Search;
 use space::{Key, ROUNDED, Space, key};
-pub(crate) use spec::{Outcome, ROUND, Spec};
-pub(crate) use standing::Mark;
+pub(crate) use spec::{ROUND, Spec};
+pub use standing::Standing;
 use study::Study;
 
 use crate::backend::Device;
@@ -38,7 +45,7 @@ use crate::random::Stream;
 use crate::table::Table;
 
 const MOST_ASKED: usize = 10_000;
-/// The initial design ends after twice as many results as there are inputs, clamped to this range.
+/// The initial design ends after twice as many results as there are inputs, clamped to this range. With earlier results it is the shortest.
 const START: (usize, usize) = (5, 10);
 
 /// A series of experiments, each batch of which is chosen from the results so far.
@@ -59,6 +66,8 @@ const START: (usize, usize) = (5, 10);
 pub struct Campaign {
     space: Space,
     runs: Vec<Run>,
+    /// The runs of a related campaign.
+    earlier: Vec<Run>,
     /// The points that [`Campaign::ask`] has returned.
     asked: HashSet<Key>,
     warnings: Vec<String>,
@@ -81,6 +90,7 @@ impl Campaign {
         Ok(Self {
             space: Space::new(spec, candidates)?,
             runs: Vec::new(),
+            earlier: Vec::new(),
             asked: HashSet::new(),
             warnings: Vec::new(),
             seed: 0,
@@ -111,8 +121,8 @@ impl Campaign {
 
     pub(crate) fn tell_titled(&mut self, table: &Table<'_>) -> Result<()> {
         let mut space = self.space.clone();
-        let (runs, warnings) = runs::read(table, &mut space)?;
-        let mut pending: Vec<usize> = (0..self.runs.len()).filter(|&i| self.runs[i].is_pending()).collect();
+        let (runs, warnings) = runs::read(table, &mut space, Some(&self.runs))?;
+        let mut pending: Vec<usize> = (0..self.runs.len()).filter(|&i| self.runs[i].is_open()).collect();
         for mut run in runs {
             let gaps = |i: usize| {
                 space.inputs.iter().zip(&self.runs[i].point).zip(&run.point).map(|((input, &a), &b)| input.gap(a, b))
@@ -145,7 +155,35 @@ impl Campaign {
         Ok(())
     }
 
-    /// Warnings about the rows of the last [`Campaign::tell`], such as a level that the space lacks.
+    /// Adds the results of a related campaign, such as another substrate's, with this one's inputs and at least one of its outcomes.
+    /// They count as far as this campaign's own results agree with them, and their experiments may be suggested again.
+    ///
+    /// ```
+    /// # use dualgp::{*, ndarray::*};
+    /// # let mut campaign = Campaign::new("[inputs]\nheat = { range = [20, 90] }\n[outcomes]\nyield = { goal = 'maximize' }")?;
+    /// let heats = Array1::linspace(20.0, 90.0, 15);
+    /// let yields = heats.mapv(|heat: f64| 80.0 - (heat - 70.0).abs());
+    /// campaign.tell_earlier(&Table::new().with_numbers("heat", heats).with_numbers("yield", yields))?;
+    /// assert!((campaign.ask(1)?[0].number("heat").unwrap() - 70.0).abs() < 5.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn tell_earlier(&mut self, results: &Table<'_>) -> Result<()> {
+        self.tell_earlier_titled(&results.titled("the earlier results")?)
+    }
+
+    pub(crate) fn tell_earlier_titled(&mut self, table: &Table<'_>) -> Result<()> {
+        require!(
+            self.space.inputs[0].fingerprints().is_none(),
+            "earlier results do not go with fingerprints; omit them, or describe the molecules by numbers"
+        );
+        let mut space = self.space.clone();
+        let (runs, warnings) = runs::read(table, &mut space, None)?;
+        self.earlier.extend(runs.into_iter().filter(Run::is_measured));
+        (self.space, self.warnings) = (space, warnings);
+        Ok(())
+    }
+
+    /// Warnings about the rows that were last told, such as a level that the space lacks.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -156,16 +194,14 @@ impl Campaign {
             (1..=MOST_ASKED).contains(&count),
             "a batch of {count} was asked for; ask for 1 to {MOST_ASKED} experiments"
         );
-        let mut search = self.search();
+        let mut search = Search { count, ..self.search() };
         let [measured, failed, _] = self.counts();
-        let has_started = measured + failed >= (2 * self.space.inputs.len()).clamp(START.0, START.1);
+        let usual = if self.earlier.is_empty() { 2 * self.space.inputs.len() } else { 0 };
+        let has_started = measured + failed >= usual.clamp(START.0, START.1);
         let mut study = if has_started { self.study()? } else { None };
-        let points = match &mut study {
-            Some(study) => {
-                batch::choose(&mut search, study, &self.runs, region::reach(&self.space, &self.runs), count)?
-            }
-            None => batch::fill(&mut search, &self.runs, count)?,
-        };
+        let mut related = if study.is_none() { Study::new(&self.gp, &self.space, &self.earlier, &[])? } else { None };
+        let basis = study.as_mut().map(Basis::Results).or(related.as_mut().map(Basis::Earlier));
+        let points = batch::choose(&mut search, basis.unwrap_or(Basis::Nothing), &self.runs)?;
         let batch = self.describe(&points, study.as_ref())?;
         self.asked.extend(points.iter().map(|point| key(point)));
         let round = Some(self.next_round());
@@ -189,7 +225,7 @@ impl Campaign {
     }
 
     fn study(&self) -> Result<Option<Study<'_>>> {
-        Study::new(&self.gp, &self.space, &self.runs)
+        Study::new(&self.gp, &self.space, &self.runs, &self.earlier)
     }
 
     fn search(&self) -> Search<'_> {
@@ -197,6 +233,8 @@ impl Campaign {
             space: &self.space,
             taken: self.runs.iter().map(|run| key(&run.point)).collect(),
             generator: Stream::Candidates.generator(self.seed, self.runs.len() as u64),
+            count: 1,
+            held: Vec::new(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The trust region: a box around the best row, which shrinks while results do not improve (Eriksson et al. 2019).
 //! Its size is replayed from the results each time, so there is no state to keep.
 
+use super::outcome::Aim;
 use super::runs::Run;
 use super::space::Space;
 use crate::acquire::improvement::covers;
@@ -18,7 +19,9 @@ fn numeric_inputs(space: &Space) -> usize {
 }
 
 pub(super) fn has_region(space: &Space) -> bool {
-    numeric_inputs(space) >= FEWEST_INPUTS && space.listed.is_none()
+    let aims = || space.outcomes.iter().map(|outcome| outcome.aim());
+    let is_local = aims().any(Aim::is_objective) && !aims().any(Aim::explores);
+    is_local && numeric_inputs(space) >= FEWEST_INPUTS && space.listed.is_none()
 }
 
 /// The trust region's half-width as a fraction of each range, or `None` if the space has no trust region.
@@ -28,7 +31,9 @@ pub(super) fn reach(space: &Space, runs: &[Run]) -> Option<f64> {
     }
     let inputs = numeric_inputs(space);
     let finished = runs.iter().filter(|run| !run.is_pending());
-    let mut results: Vec<_> = finished.map(|run| (run.round, run.objectives(&space.outcomes))).collect();
+    let mut results: Vec<_> = finished
+        .map(|run| (run.round, run.objectives(&space.outcomes).filter(|_| space.contains(&run.point))))
+        .collect();
     results.sort_by_key(|result| result.0);
     let mut reach = REACH.1;
     let mut front: Vec<Vec<f64>> = Vec::new();

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::input::{Input, Kind, Point, is_rounding, text_of};
+use super::outcome::Outcome;
 use super::space::{Space, key};
-use super::spec::{Outcome, ROUND};
+use super::spec::ROUND;
 use crate::error::Result;
 use crate::table::Table;
 use crate::table::cell::is_missing;
-use crate::text::{label, listed};
+use crate::text::{label, listed, short};
 
 pub(super) const FAILED: &str = "failed";
+/// A reading is suspect if it lies this many times the others' span from them, and there are at least so many.
+const STRAY: (f64, usize) = (5.0, 8);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reading {
@@ -40,20 +43,35 @@ impl Run {
         self.readings.contains(&Reading::Failed)
     }
 
-    /// Whether a result is still to come.
+    pub fn is_measured(&self) -> bool {
+        !self.has_failed() && self.readings.iter().any(|reading| reading.value().is_some())
+    }
+
+    /// Whether none of its results has come yet.
     pub fn is_pending(&self) -> bool {
+        self.readings.iter().all(|&reading| reading == Reading::Pending)
+    }
+
+    /// Whether some result may still come.
+    pub fn is_open(&self) -> bool {
         !self.has_failed() && self.readings.contains(&Reading::Pending)
     }
 
-    /// The signed objectives, so that larger is better. `None` unless every outcome is measured and within its limits.
+    /// The signed objectives, so that larger is better, and the worst there is where one is not measured. `None` if none is,
+    /// or if a reading misses a limit or has failed.
     pub fn objectives(&self, outcomes: &[Outcome]) -> Option<Vec<f64>> {
-        let mut objectives = Vec::new();
-        for (outcome, reading) in outcomes.iter().zip(&self.readings) {
-            let value = reading.value()?;
-            outcome.limits().is_none_or(|[low, high]| (low..=high).contains(&value)).then_some(())?;
-            objectives.extend(outcome.sign().map(|sign| sign * value));
-        }
-        Some(objectives)
+        let each = || outcomes.iter().zip(self.readings.iter().map(|reading| reading.value()));
+        let goals = each().filter(|(outcome, _)| outcome.aim().is_objective());
+        let objectives =
+            Vec::from_iter(goals.map(|(outcome, value)| value.and_then(|value| outcome.aim().objective(value))));
+        let is_within = each().all(|(outcome, value)| value.is_none_or(|value| outcome.allows(value)));
+        // With limits alone, a row is of interest only once it is known to keep them.
+        let is_known = match objectives[..] {
+            [] => each().all(|(outcome, value)| outcome.limits().is_none() || value.is_some()),
+            _ => objectives.iter().any(Option::is_some),
+        };
+        let objectives = objectives.into_iter().map(|objective| objective.unwrap_or(f64::NEG_INFINITY));
+        (self.is_measured() && is_within && is_known).then(|| objectives.collect())
     }
 }
 
@@ -139,8 +157,43 @@ fn candidate(space: &Space, point: Point) -> Point {
     alike.next().filter(|_| alike.next().is_none()).cloned().unwrap_or(point)
 }
 
-/// Reads the runs, and warnings about them. Levels that occur only in the runs are added to the space.
-pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Vec<String>)> {
+/// Warns of outcome k's readings that look mistyped, and leaves out those that are impossible. `rows` are the runs' own in
+/// the table, and `known` are the runs from before it.
+fn doubt(
+    table: &Table<'_>,
+    rows: &[usize],
+    runs: &mut [Run],
+    known: &[Run],
+    (k, outcome): (usize, &Outcome),
+) -> Vec<String> {
+    let mut all = Vec::from_iter(runs.iter().chain(known).filter_map(|run| run.readings[k].value()));
+    all.sort_by(f64::total_cmp);
+    let spread = all.get(all.len() * 3 / 4).map_or(0.0, |upper| upper.abs().max(upper - all[all.len() / 4]));
+    let is_stray = |value: f64| {
+        let rest = if value == all[0] { &all[1..] } else { &all[..all.len() - 1] };
+        let (low, high) = (rest[0], rest[rest.len() - 1]);
+        // A range vouches for what lies within it, and a huge value is a penalty.
+        let is_meant = outcome.range().iter().all(|end| end.is_finite()) || value.abs() > 1e100;
+        !is_meant && high > low && (low - value).max(value - high) > STRAY.0 * (high - low)
+    };
+    let mut warnings = Vec::new();
+    for (run, &row) in runs.iter_mut().zip(rows) {
+        let Some(value) = run.readings[k].value() else { continue };
+        let subject =
+            || format!("{}, {}: {} = {}", table.title, table.place(row), label(&outcome.name, 40), short(value));
+        if !outcome.is_possible(value, spread) {
+            run.readings[k] = Reading::Pending;
+            warnings.push(format!("{} lies far outside its range, and is left out until it is corrected", subject()));
+        } else if all.len() > STRAY.1 && is_stray(value) {
+            warnings.push(format!("{} lies far from all the other readings; if it is mistyped, correct it", subject()));
+        }
+    }
+    warnings
+}
+
+/// Reads the runs, and warnings about them. Levels that occur only in the runs are added to the space. `known` are the runs so
+/// far. Without those, the table is another campaign's, which may lack some outcomes and lie outside the space.
+pub(super) fn read(table: &Table<'_>, space: &mut Space, known: Option<&[Run]>) -> Result<(Vec<Run>, Vec<String>)> {
     let mut warnings = Vec::new();
     if table.names.is_empty() {
         return Ok((Vec::new(), warnings));
@@ -150,8 +203,11 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
         .as_ref()
         .and_then(|labels| labels.ids.as_ref())
         .and_then(|(name, points)| Some((table.column(name).ok()?, points)));
-    let outcomes: Vec<usize> =
-        space.outcomes.iter().map(|outcome| table.column(&outcome.name)).collect::<Result<_>>()?;
+    let of_outcomes = Vec::from_iter(space.outcomes.iter().map(|outcome| table.column(&outcome.name).ok()));
+    let outcomes = Vec::from_iter(of_outcomes.iter().copied().flatten());
+    for outcome in space.outcomes.iter().filter(|_| known.is_some() || outcomes.is_empty()) {
+        table.column(&outcome.name)?;
+    }
     let columns =
         |space: &Space| space.inputs.iter().map(|input| table.column(&input.name)).collect::<Result<Vec<usize>>>();
     let inputs = if ids.is_some() { columns(space).unwrap_or_default() } else { columns(space)? };
@@ -178,7 +234,7 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
     let notes: Vec<usize> = (0..table.names.len()).filter(is_note).collect();
     let mut runs = Vec::new();
     let mut outside = Vec::new();
-    for row in rows {
+    for &row in &rows {
         let point = match (named(row), ids) {
             (Some(point), _) => point.clone(),
             (None, Some((column, _))) if inputs.is_empty() => {
@@ -189,14 +245,20 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
                 ));
             }
             _ => {
-                let values = space.inputs.iter().zip(&inputs).map(|(input, &column)| value(table, row, column, input));
-                candidate(space, values.collect::<Result<_>>()?)
+                let mut point = Vec::new();
+                for (k, (input, &column)) in space.inputs.iter().zip(&inputs).enumerate() {
+                    point.push(if space.applies(&point, k) { value(table, row, column, input)? } else { input.idle() });
+                }
+                candidate(space, point)
             }
         };
-        outside.extend((space.labels.is_none() && !space.contains(&point)).then_some(row));
+        outside.extend((known.is_some() && !space.contains(&point)).then_some(row));
         runs.push(Run {
             point,
-            readings: outcomes.iter().map(|&column| reading(table, row, column)).collect::<Result<_>>()?,
+            readings: of_outcomes
+                .iter()
+                .map(|column| column.map_or(Ok(Reading::Pending), |column| reading(table, row, column)))
+                .collect::<Result<_>>()?,
             round: rounds.map(|column| round(table, row, column)).transpose()?,
             notes: notes
                 .iter()
@@ -207,10 +269,13 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space) -> Result<(Vec<Run>, Ve
     warnings.extend(outside.first().map(|&row| {
         let others = if outside.len() > 1 { format!(" and {} more lie", outside.len() - 1) } else { " lies".into() };
         format!(
-            "{}: {}{others} outside the space. Such rows are learned from, and never suggested",
+            "{}: {}{others} outside the space. Such rows are learned from, and never suggested or counted as the best",
             table.title,
             table.place(row)
         )
     }));
+    for outcome in space.outcomes.iter().enumerate() {
+        warnings.extend(doubt(table, &rows, &mut runs, known.unwrap_or_default(), outcome));
+    }
     Ok((runs, warnings))
 }

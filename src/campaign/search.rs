@@ -1,6 +1,6 @@
 //! Finding the valid point with the highest score: a pool of proposals, and then local ascent from the best of them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ndarray::Array1;
 use rand::RngExt;
@@ -34,6 +34,9 @@ pub(super) struct Search<'a> {
     /// The points that may not be chosen.
     pub taken: HashSet<Key>,
     pub generator: Generator,
+    /// The size of the batch, and once it has a member, that one's values of the inputs that are per batch.
+    pub count: usize,
+    pub held: Vec<(usize, f64)>,
 }
 
 /// The indices of the `count` highest scores, highest first. NaN counts as the lowest.
@@ -46,6 +49,26 @@ pub(super) fn top(scores: &[f64], count: usize) -> Vec<usize> {
 }
 
 impl Search<'_> {
+    /// A point's values of the inputs that are per batch.
+    pub fn setting(&self, point: &[f64]) -> Vec<(usize, f64)> {
+        point.iter().copied().enumerate().filter(|&(k, _)| self.space.inputs[k].is_per_batch).collect()
+    }
+
+    /// The points of a listed space that are left, at the held setting, or else at one that has a whole batch left.
+    fn remaining(&self, all: &[Point]) -> Vec<Point> {
+        let is_left =
+            |point: &&Point| !self.taken.contains(&key(point)) && self.held.iter().all(|&(k, value)| point[k] == value);
+        let mut left = Vec::from_iter(all.iter().filter(is_left).cloned());
+        if self.held.is_empty() && self.space.inputs.iter().any(|input| input.is_per_batch) {
+            let setting = |point: &Point| key(&Vec::from_iter(self.setting(point).into_iter().map(|held| held.1)));
+            let mut counts: HashMap<Key, usize> = HashMap::new();
+            left.iter().for_each(|point| *counts.entry(setting(point)).or_default() += 1);
+            let enough = counts.values().copied().max().unwrap_or(0).min(self.count);
+            left.retain(|point| counts[&setting(point)] >= enough);
+        }
+        left
+    }
+
     /// Input k at a share of its range, or as near to that as the region allows.
     fn at(&self, k: usize, share: f64, region: Option<Region<'_>>) -> f64 {
         let input = &self.space.inputs[k];
@@ -77,14 +100,14 @@ impl Search<'_> {
                 point[k] = input.choice(if shift < 0.0 { place.saturating_sub(1) } else { (place + 1).min(count - 1) });
             }
         }
-        space.settle(point)
+        space.settle(point, &self.held)
     }
 
     /// Distinct points that are not taken: all of a listed space, or else up to `size` random ones. Random points lie
     /// in the trust region if there is one. Otherwise half are near the `leaders` and half are anywhere.
     pub fn pool(&mut self, size: usize, leaders: &[&Point], region: Option<Region<'_>>) -> Vec<Point> {
         if let Some(all) = &self.space.listed {
-            return all.iter().filter(|point| !self.taken.contains(&key(point))).cloned().collect();
+            return self.remaining(all);
         }
         let mut seen = HashSet::new();
         let mut pool = Vec::new();
@@ -93,7 +116,7 @@ impl Search<'_> {
             // If the region yields too few points, draw from the whole space.
             let point = match region.filter(|_| attempt < 2 * size) {
                 Some(around) => self.near(around.centre, around.reach * shrink.sqrt(), region),
-                None if leaders.is_empty() || attempt % 2 == 0 => self.space.draw(&mut self.generator),
+                None if leaders.is_empty() || attempt % 2 == 0 => self.space.draw(&mut self.generator, &self.held),
                 None => {
                     let rank = (leaders.len() as f64 + 1.0).powf(self.generator.random()) as usize;
                     self.near(leaders[rank.clamp(1, leaders.len()) - 1], 0.3 * shrink, None)
@@ -150,7 +173,8 @@ impl Landscape for Ascent<'_, '_> {
     /// Computes each climber's gradient along the numeric inputs, by forward differences.
     fn prepare(&mut self, climbers: &mut [Climber]) -> Result<()> {
         let inputs = &self.search.space.inputs;
-        let numeric = || (0..inputs.len()).filter(|&k| inputs[k].levels().is_none());
+        let is_free = |&k: &usize| inputs[k].levels().is_none() && self.search.held.iter().all(|held| held.0 != k);
+        let numeric = || (0..inputs.len()).filter(is_free);
         let nudged = |from: &Point, k: usize| {
             let mut point = from.clone();
             point[k] = inputs[k].at(inputs[k].share(from[k]) + NUDGE);
@@ -169,12 +193,12 @@ impl Landscape for Ascent<'_, '_> {
     }
 
     fn stepped(&self, from: &[f64], step: &mut Array1<f64>) -> Option<Point> {
-        let Search { space, taken, .. } = &*self.search;
+        let Search { space, taken, held, .. } = &*self.search;
         let moved = space.inputs.iter().enumerate().map(|(k, input)| match input.levels() {
             Some(_) => from[k],
             None => self.search.at(k, input.share(from[k]) + step[k], self.region),
         });
-        space.settle(moved.collect()).filter(|point| !taken.contains(&key(point)))
+        space.settle(moved.collect(), held).filter(|point| !taken.contains(&key(point)))
     }
 
     fn jumps(&mut self, from: &[f64], length: f64) -> Vec<Point> {

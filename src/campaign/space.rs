@@ -6,11 +6,13 @@ use ndarray::Array2;
 use rand::RngExt;
 
 use super::candidates::{self, Labels};
+use super::condition::Condition;
 use super::constraint::{Constraint, project};
 use super::input::{Input, Point, magnitude, round_to};
-use super::spec::{Outcome, Spec};
+use super::outcome::Outcome;
+use super::spec::{Declared, Spec};
 use crate::error::{Error, Result, invalid, require};
-use crate::random::{Generator, Stream};
+use crate::random::{Generator, Stream, subset};
 use crate::table::Table;
 use crate::text::listed;
 
@@ -23,6 +25,9 @@ const TRIES: usize = 5000;
 /// A row within this fraction of a range from the space counts as rounded, and not as outside it.
 pub(super) const ROUNDED: f64 = 0.01;
 
+/// Inputs that keep a value, by their numbers.
+pub(super) type Held = [(usize, f64)];
+
 pub(super) type Key = Vec<u64>;
 
 pub(super) fn key(point: &[f64]) -> Key {
@@ -34,6 +39,9 @@ pub(super) struct Space {
     pub inputs: Vec<Input>,
     pub outcomes: Vec<Outcome>,
     pub constraints: Vec<Constraint>,
+    forbidden: Vec<Condition>,
+    /// For each input, when it applies, if not always. A condition is on earlier inputs.
+    conditions: Vec<Option<Condition>>,
     /// Every point of the space, if it is a table of candidates or a small grid.
     pub listed: Option<Arc<Vec<Point>>>,
     pub labels: Option<Arc<Labels>>,
@@ -46,11 +54,13 @@ impl Space {
             inputs: Vec::new(),
             outcomes: spec.outcomes()?,
             constraints: Vec::new(),
+            forbidden: Vec::new(),
+            conditions: Vec::new(),
             listed: None,
             labels: None,
         };
         if let Some(table) = candidates {
-            let (inputs, points, labels) = candidates::read(table, declared, &space.outcomes)?;
+            let (inputs, points, labels) = candidates::read(table, declared.clone(), &mut space.outcomes)?;
             space.inputs = inputs;
             space.listed = Some(points.into());
             space.labels = Some(labels.into());
@@ -63,7 +73,7 @@ impl Space {
                 !declared.is_empty(),
                 "the space has no input; under [inputs], add a line such as x = {{ range = [0, 1] }}"
             );
-            for declaration in declared {
+            for declaration in &declared {
                 let input = declaration.kind.clone().map(|kind| declaration.with_kind(kind)).transpose()?;
                 space.inputs.push(input.filter(|input| input.fingerprints().is_none()).ok_or_else(|| {
                     invalid!("input '{}': give it a range or levels, or give the space candidates", declaration.name)
@@ -74,26 +84,73 @@ impl Space {
             space.inputs.len() == 1 || space.inputs.iter().all(|input| input.fingerprints().is_none()),
             "a fingerprint must be the only input; remove the others, or describe the molecules by numbers"
         );
+        require!(
+            !space.outcomes.is_empty(),
+            "the space has no goal; under [outcomes], add a line such as yield = {{ goal = \"maximize\" }}"
+        );
         let mut constraints = Vec::new();
         for text in &spec.constraints {
             let refuse = |reason| invalid!("the constraint '{text}': {reason}");
             constraints.extend(Constraint::parse(text, &space.inputs).map_err(refuse)?);
         }
+        space.conditions = space.conditions_of(&declared, &constraints)?;
+        for (written, number) in spec.forbidden.iter().zip(1..) {
+            let refuse = |reason| invalid!("forbidden combination {number}: {reason}");
+            space.forbidden.push(Condition::new(written, &space.inputs).map_err(refuse)?);
+        }
         space.under(&constraints).ok_or_else(|| space.empty_error(&constraints))
+    }
+
+    fn conditions_of(&self, declared: &[Declared], constraints: &[Constraint]) -> Result<Vec<Option<Condition>>> {
+        let of = |k: usize| {
+            let Some(Declared { name, when: Some(written), is_per_batch, .. }) = declared.get(k) else {
+                return Ok(None);
+            };
+            require!(
+                self.labels.is_none()
+                    && !is_per_batch
+                    && constraints.iter().all(|constraint| constraint.weights[k] == 0.0),
+                "input '{name}': when does not go with candidates, per_batch or a constraint on that input; omit one"
+            );
+            let refuse = |reason| invalid!("input '{name}': when must be about the inputs above it, and {reason}");
+            Condition::new(written, &self.inputs[..k]).map(Some).map_err(refuse)
+        };
+        (0..self.inputs.len()).map(of).collect()
+    }
+
+    /// Whether input k applies at a point. Only the inputs before it are read.
+    pub fn applies(&self, point: &[f64], k: usize) -> bool {
+        self.conditions[k].as_ref().is_none_or(|condition| condition.holds(point, |other| self.applies(point, other)))
+    }
+
+    fn forbids(&self, point: &[f64]) -> bool {
+        self.forbidden.iter().any(|condition| condition.holds(point, |k| self.applies(point, k)))
+    }
+
+    /// The point with each input that does not apply at its idle value, so that equal experiments are equal points.
+    fn with_idle_inputs(&self, mut point: Point) -> Point {
+        for k in 0..point.len() {
+            if !self.applies(&point, k) {
+                point[k] = self.inputs[k].idle();
+            }
+        }
+        point
     }
 
     /// The space restricted by these constraints, or `None` if no feasible point is found.
     fn under(&self, constraints: &[Constraint]) -> Option<Self> {
         let mut space = Self { constraints: constraints.into(), ..self.clone() };
         space.listed = match &self.listed {
-            Some(all) => Some(all.iter().filter(|point| space.meets(point)).cloned().collect()),
+            Some(all) => {
+                Some(all.iter().filter(|point| space.meets(point) && !space.forbids(point)).cloned().collect())
+            }
             None => space.list(),
         }
         .map(Arc::new);
         let generator = &mut Stream::Candidates.generator(0, 0);
         let has_points = match &space.listed {
             Some(all) => !all.is_empty(),
-            None => (0..TRIES).any(|_| space.draw(generator).is_some()),
+            None => (0..TRIES).any(|_| space.draw(generator, &[]).is_some()),
         };
         has_points.then_some(space)
     }
@@ -108,9 +165,13 @@ impl Space {
             }
         }
         let texts: Vec<String> = needed.iter().map(|constraint| format!("'{}'", constraint.text)).collect();
+        if texts.is_empty() {
+            return invalid!("the space is empty: every experiment is forbidden; remove a forbidden combination");
+        }
         invalid!(
-            "the space is empty: no values of the inputs were found that meet {}; loosen the constraint, or widen the inputs",
-            texts.join(" together with ")
+            "the space is empty: no values of the inputs were found that meet {}{}; loosen the constraint, or widen the inputs",
+            texts.join(" together with "),
+            if self.forbidden.is_empty() { "" } else { " and are not forbidden" }
         )
     }
 
@@ -118,7 +179,10 @@ impl Space {
     pub fn exhausted_error(&self, left: usize, count: usize) -> Error {
         let mut texts: Vec<String> = self.constraints.iter().map(|constraint| constraint.text.clone()).collect();
         texts.dedup();
-        let under = if texts.is_empty() { String::new() } else { format!(" under {}", listed(&texts)) };
+        let mut under = if texts.is_empty() { String::new() } else { format!(" under {}", listed(&texts)) };
+        if left > 0 && self.inputs.iter().any(|input| input.is_per_batch) {
+            under += " at one setting of the inputs that are per batch";
+        }
         Error::InvalidInput(match left {
             0 => format!("the space is exhausted: every experiment{under} has been run or is pending; widen the space"),
             _ => format!(
@@ -144,11 +208,15 @@ impl Space {
             }
             places.push(place + 1);
             corners.iter_mut().for_each(|corner| corner[k] = self.inputs[k].choice(place));
-            match self.constraints.iter().all(|constraint| constraint.is_reachable(&corners[0], &corners[1])) {
+            // An input that does not apply has only one value.
+            let is_new = place == 0 || self.applies(&corners[0], k);
+            match is_new && self.constraints.iter().all(|constraint| constraint.is_reachable(&corners[0], &corners[1]))
+            {
                 false => {}
                 true if k + 1 < counts.len() => places.push(0),
+                true if self.forbids(&corners[0]) => {}
                 true if points.len() == MOST_LISTED => return None,
-                true => points.push(corners[0].clone()),
+                true => points.push(self.with_idle_inputs(corners[0].clone())),
             }
         }
         None
@@ -162,23 +230,35 @@ impl Space {
         self.constraints.iter().all(|constraint| constraint.holds(point))
     }
 
-    /// Whether a row of the results lies in the space, apart from rounding.
+    /// Whether a row of the results lies in the space, apart from rounding. Beside candidates, it need not be one of them.
     pub fn contains(&self, point: &[f64]) -> bool {
         let is_near = |(input, &value): (&Input, &f64)| {
             input.allows(value) || (input.levels().is_none() && input.gap(value, input.snap(value)) <= ROUNDED)
         };
-        self.inputs.iter().zip(point).all(is_near)
+        let is_allowed = match &self.labels {
+            Some(labels) => !labels.excluded.contains(&key(point)),
+            None => self.inputs.iter().zip(point).all(is_near),
+        };
+        is_allowed
+            && !self.forbids(point)
             && self.constraints.iter().all(|constraint| constraint.nearly_holds(point, &self.inputs, ROUNDED))
     }
 
     /// A valid point near this one, in round numbers where the constraints allow them.
-    pub fn settle(&self, mut point: Point) -> Option<Point> {
+    pub fn settle(&self, mut point: Point, held: &Held) -> Option<Point> {
+        held.iter().for_each(|&(k, value)| point[k] = value);
+        let point = self.within_constraints(point, held)?;
+        Some(self.with_idle_inputs(point)).filter(|point| !self.forbids(point))
+    }
+
+    fn within_constraints(&self, mut point: Point, held: &Held) -> Option<Point> {
         let snapped: Point = self.inputs.iter().zip(&point).map(|(input, &value)| input.snap(value)).collect();
         if self.meets(&snapped) {
             return Some(snapped);
         }
         let ends: Vec<[f64; 2]> = self.inputs.iter().map(Input::ends).collect();
         let mut free: Vec<bool> = (0..point.len()).map(|k| self.is_constrained(k)).collect();
+        held.iter().for_each(|&(k, _)| free[k] = false);
         for (k, value) in point.iter_mut().enumerate() {
             *value = if free[k] { value.clamp(ends[k][0], ends[k][1]) } else { snapped[k] };
         }
@@ -206,8 +286,8 @@ impl Space {
     }
 
     /// Makes one attempt to draw a random valid point.
-    pub fn draw(&self, generator: &mut Generator) -> Option<Point> {
-        let mut draw = || self.settle(self.inputs.iter().map(|input| input.draw(generator.random())).collect());
+    pub fn draw(&self, generator: &mut Generator, held: &Held) -> Option<Point> {
+        let mut draw = || self.settle(self.inputs.iter().map(|input| input.draw(generator.random())).collect(), held);
         let mut point = draw()?;
         if self.constraints.is_empty() {
             return Some(point);
@@ -218,22 +298,32 @@ impl Space {
         for k in (0..point.len()).filter(|&k| self.is_constrained(k)) {
             point[k] += share * (other[k] - point[k]);
         }
-        self.settle(point).or(Some(other))
+        self.settle(point, held).or(Some(other))
+    }
+
+    /// Up to `count` random points of the whole space, which depend on the seed alone.
+    pub fn spread(&self, count: usize, seed: u64) -> Vec<Point> {
+        let generator = &mut Stream::Probes.generator(seed, 0);
+        match &self.listed {
+            Some(all) => subset(generator, all.len(), count).into_iter().map(|at| all[at as usize].clone()).collect(),
+            None => (0..TRIES + 20 * count).filter_map(|_| self.draw(generator, &[])).take(count).collect(),
+        }
     }
 
     /// The models' inputs: a number's share of its range, an indicator for each level, or a fingerprint's bits.
     pub fn features(&self, points: &[impl AsRef<[f64]>]) -> Array2<f64> {
         let mut flat = Vec::new();
         for point in points {
-            for (input, &value) in self.inputs.iter().zip(point.as_ref()) {
+            for (k, (input, &value)) in self.inputs.iter().zip(point.as_ref()).enumerate() {
+                let applies = self.applies(point.as_ref(), k);
                 match (input.fingerprints(), input.levels()) {
                     (Some(all), _) => flat.extend(
                         all[value as usize].iter().flat_map(|byte| (0..8).map(move |bit| f64::from(byte >> bit & 1))),
                     ),
                     (None, Some(levels)) => {
-                        flat.extend((0..levels.values.len()).map(|level| f64::from(level == value as usize)))
+                        flat.extend((0..levels.values.len()).map(|level| f64::from(applies && level == value as usize)))
                     }
-                    (None, None) => flat.push(input.share(value)),
+                    (None, None) => flat.push(if applies { input.share(value) } else { 0.5 }),
                 }
             }
         }

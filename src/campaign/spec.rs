@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::condition::Written;
 use super::input::{Input, Kind, Levels};
+use super::outcome::Outcome;
 use crate::error::{Result, invalid, require};
 use crate::names::fold;
 
@@ -17,6 +19,8 @@ const MOST_INPUTS: usize = 1000;
 pub(crate) struct Spec {
     #[serde(default)]
     pub(super) constraints: Vec<String>,
+    #[serde(default)]
+    pub(super) forbidden: Vec<Written>,
     /// The path of a file of candidates.
     pub candidates: Option<String>,
     #[serde(default)]
@@ -36,6 +40,9 @@ struct InputSpec {
     levels: Option<Vec<Value>>,
     #[serde(default)]
     fingerprint: bool,
+    #[serde(default)]
+    per_batch: bool,
+    when: Option<Written>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -45,44 +52,14 @@ enum Spacing {
     Log,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Goal {
-    #[serde(alias = "maximise")]
-    Maximize,
-    #[serde(alias = "minimise")]
-    Minimize,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { goal = \"maximize\" } or { at_most = 0.5 }")]
-pub(crate) struct Outcome {
-    #[serde(skip)]
-    pub name: String,
-    pub goal: Option<Goal>,
-    pub at_least: Option<f64>,
-    pub at_most: Option<f64>,
-    /// With several goals, the worst value that is still of interest.
-    pub reference: Option<f64>,
-}
-
 /// An input as declared. Without a `kind`, it is inferred from the candidates' column.
+#[derive(Clone, Default)]
 pub(super) struct Declared {
     pub name: String,
     pub kind: Option<Kind>,
     pub is_log: bool,
-}
-
-impl Outcome {
-    /// 1 where more is better, and −1 where less is.
-    pub fn sign(&self) -> Option<f64> {
-        self.goal.map(|goal| if goal == Goal::Maximize { 1.0 } else { -1.0 })
-    }
-
-    pub fn limits(&self) -> Option<[f64; 2]> {
-        let limits = [self.at_least.unwrap_or(f64::NEG_INFINITY), self.at_most.unwrap_or(f64::INFINITY)];
-        self.at_least.or(self.at_most).map(|_| limits)
-    }
+    pub is_per_batch: bool,
+    pub when: Option<Written>,
 }
 
 impl InputSpec {
@@ -147,7 +124,7 @@ pub(super) fn sorted(mut numbers: Vec<f64>) -> Kind {
 
 impl Declared {
     pub fn with_kind(&self, kind: Kind) -> Result<Input> {
-        let input = Input { name: self.name.clone(), kind, is_log: self.is_log };
+        let input = Input { name: self.name.clone(), kind, is_log: self.is_log, is_per_batch: self.is_per_batch };
         require!(
             !input.is_log || (input.levels().is_none() && input.ends()[0] > 0.0),
             "input '{}': a log scale needs numbers above zero; raise the least one, or omit the scale",
@@ -160,7 +137,7 @@ impl Declared {
 /// An entry of `[inputs]` or `[outcomes]`.
 fn entry<T: serde::de::DeserializeOwned>(role: &str, name: &str, value: &toml::Value) -> Result<T> {
     require!(
-        value.is_table() || !["constraints", "candidates"].contains(&name),
+        value.is_table() || !["constraints", "candidates", "forbidden"].contains(&name),
         "{name} stands under [{role}s]; move it to the top of the file, above every [section]"
     );
     require!(!name.trim().is_empty(), "an {role} has no name; give it one");
@@ -195,36 +172,14 @@ impl Spec {
         }
         let declared = |(name, value): (&String, &toml::Value)| {
             let spec: InputSpec = entry("input", name, value)?;
-            let is_log = spec.scale == Some(Spacing::Log);
+            let (is_log, is_per_batch, when) = (spec.scale == Some(Spacing::Log), spec.per_batch, spec.when.clone());
             let kind = spec.kind().map_err(|reason| invalid!("input '{name}': {reason}"))?;
-            Ok(Declared { name: name.trim().into(), kind, is_log })
+            Ok(Declared { name: name.trim().into(), kind, is_log, is_per_batch, when })
         };
         self.inputs.iter().map(declared).collect()
     }
 
     pub(super) fn outcomes(&self) -> Result<Vec<Outcome>> {
-        let mut all = Vec::new();
-        for (name, value) in &self.outcomes {
-            let outcome = Outcome { name: name.trim().into(), ..entry("outcome", name, value)? };
-            require!(
-                outcome.goal.is_some() || outcome.limits().is_some(),
-                "outcome '{name}': give it a goal, at_most or at_least"
-            );
-            require!(
-                [outcome.at_least, outcome.at_most, outcome.reference].into_iter().flatten().all(f64::is_finite)
-                    && outcome.limits().is_none_or(|[low, high]| low < high),
-                "outcome '{name}': its limits and reference must be finite, with at_least under at_most"
-            );
-            require!(
-                outcome.goal.is_some() || outcome.reference.is_none(),
-                "outcome '{name}': a reference needs a goal; add one"
-            );
-            all.push(outcome);
-        }
-        require!(
-            all.iter().any(|outcome| outcome.goal.is_some()),
-            "the space has no goal; under [outcomes], add a line such as yield = {{ goal = \"maximize\" }}"
-        );
-        Ok(all)
+        self.outcomes.iter().map(|(name, value)| entry::<Outcome>("outcome", name, value)?.named(name)).collect()
     }
 }

@@ -1,179 +1,149 @@
-//! Where a campaign stands: its best rows, and what the models expect.
+//! Where a campaign stands: which inputs matter, and how much is left to gain or to learn.
 
-use std::collections::HashMap;
+use ndarray::{Array1, Array2, Axis};
 
-use serde_json::Value;
-
+use super::Campaign;
 use super::batch::POOL;
-use super::experiment::Experiment;
 use super::input::Point;
-use super::runs::{FAILED, Reading, Run};
-use super::space::{Key, key};
-use super::spec::{Outcome, ROUND};
-use super::study::Study;
-use super::{Campaign, region};
-use crate::acquire::improvement::{Normal, front};
+use super::outcome::Aim;
+use super::study::{Purpose, Study};
+use super::surrogate::Surrogate;
+use crate::acquire::improvement::log_within;
 use crate::error::Result;
+use crate::random::mix;
 
-/// With one goal, this many of the best rows are listed.
-const SHOWN: usize = 5;
-/// The column that counts a row's replicates.
-const REPLICATES: &str = "replicates";
+/// The pairs of points that importances come from, the points of averages over the space, and the samples of a gain.
+const PAIRS: usize = 512;
+const POINTS: usize = 2048;
+const SAMPLES: usize = 256;
 
-/// A finished run for plotting: each outcome's value, and whether all are measured and within their limits.
-pub(crate) type Mark = (Vec<Option<f64>>, bool);
+/// What the model of one outcome says of the whole space, from [`Campaign::standing`]. Figures are in the outcome's unit.
+///
+/// ```
+/// # use dualgp::{*, ndarray::*};
+/// # let mut campaign = Campaign::new("[inputs]\nheat = { range = [20, 90] }\n[outcomes]\nyield = { goal = 'maximize' }")?;
+/// let heats = Array1::linspace(20.0, 90.0, 15);
+/// let yields = heats.mapv(|heat: f64| 80.0 - (heat - 70.0).powi(2) / 50.0);
+/// campaign.tell(&Table::new().with_numbers("heat", heats).with_numbers("yield", yields))?;
+/// assert!(campaign.standing()?[0].most_gain.unwrap() < 1.0);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The outcome's name.
+    pub outcome: String,
+    /// Each input with its share of the model's total Sobol indices, from the greatest down.
+    pub importances: Vec<(String, f64)>,
+    /// The root mean square of the model's std over the space.
+    pub error: f64,
+    /// For a goal or a target, how much the best experiment within the limits is expected to beat the best that has been run.
+    pub expected_gain: Option<f64>,
+    /// The gain that is exceeded with a chance of 5%.
+    pub most_gain: Option<f64>,
+    /// For a boundary, the share of the space that the model is expected to put on the wrong side.
+    pub misclassified: Option<f64>,
+    /// For an outcome with limits, the share of the space that is expected to keep them.
+    pub within_limits: Option<f64>,
+}
 
 impl Campaign {
-    /// Experiments at these points, with their candidates' other columns and the models' predictions.
-    pub(super) fn describe(&self, points: &[Point], study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
-        let mut all: Vec<Experiment> = points.iter().map(|point| self.experiment(point)).collect();
-        for model in study.iter().flat_map(|study| &study.models) {
-            let Some(outcome) = model.outcome.filter(|_| !points.is_empty()) else { continue };
-            for (experiment, predicted) in all.iter_mut().zip(model.predict(&self.space.features(points))?) {
-                experiment.predicted.push((self.space.outcomes[outcome].name.clone(), predicted));
-            }
+    /// For each outcome that has a model: which inputs matter, and how much more there is to gain. It tells when to stop.
+    pub fn standing(&self) -> Result<Vec<Standing>> {
+        self.standing_in(self.study()?.as_ref())
+    }
+
+    pub(super) fn standing_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Standing>> {
+        let Some(study) = study else { return Ok(Vec::new()) };
+        let points = self.space.spread(POINTS, self.seed);
+        let (x, gains) = (self.space.features(&points), self.gains(study)?);
+        let mut all = Vec::new();
+        for (model, gains) in study.models.iter().zip(gains) {
+            let Some(outcome) = model.outcome else { continue };
+            let found = Array1::from_iter(
+                model.predict_latent(&x)?.into_iter().map(|[mean, std]| [mean, model.widening * std]),
+            );
+            let average = |of: &dyn Fn([f64; 2]) -> f64| found.mapv(of).mean().unwrap_or(0.0);
+            let in_unit =
+                |[mean, std]: [f64; 2]| 0.5 * (model.scale.outcome(mean + std) - model.scale.outcome(mean - std));
+            let wrong = |level: f64| {
+                average(&|[mean, std]| log_within([(mean - level).abs(), std], [f64::NEG_INFINITY, 0.0]).exp())
+            };
+            all.push(Standing {
+                outcome: self.space.outcomes[outcome].name.clone(),
+                importances: self.importances(model, &points)?,
+                error: average(&|at| in_unit(at).powi(2)).sqrt(),
+                expected_gain: gains.mean(),
+                most_gain: gains.get(gains.len() * 19 / 20).copied(),
+                misclassified: model.aim.level().filter(|_| model.aim.explores()).map(wrong),
+                within_limits: model.limits.map(|limits| average(&|at| log_within(at, limits).exp())),
+            });
         }
         Ok(all)
     }
 
-    fn experiment(&self, point: &Point) -> Experiment {
-        let inputs =
-            self.space.inputs.iter().zip(point).map(|(input, &value)| (input.name.clone(), input.value(value)));
-        let labels = self
-            .space
-            .labels
-            .iter()
-            .filter_map(|labels| Some(labels.names.iter().zip(labels.of_point.get(&key(point))?)));
-        let labels = labels.flatten().map(|(name, cell)| (name.clone(), Value::from(&**cell)));
-        Experiment { cells: labels.chain(inputs).collect(), predicted: Vec::new() }
-    }
-
-    /// A run as an experiment: its inputs, outcomes, round and other columns.
-    fn experiment_of(&self, run: &Run) -> Experiment {
-        let mut experiment = self.experiment(&run.point);
-        let outcomes = self.space.outcomes.iter().zip(&run.readings).map(|(outcome, reading)| {
-            (&*outcome.name, if *reading == Reading::Failed { FAILED.into() } else { reading.value().into() })
-        });
-        let notes = run.notes.iter().map(|(name, cell)| (&**name, Value::from(&**cell)));
-        for (name, value) in outcomes.chain(run.round.map(|round| (ROUND, round.into()))).chain(notes) {
-            experiment.add_if_absent(name, value);
-        }
-        experiment
-    }
-
-    /// Every row so far, pending ones included. Telling them to a new campaign restores this one.
-    pub fn results(&self) -> Vec<Experiment> {
-        self.runs.iter().map(|run| self.experiment_of(run)).collect()
-    }
-
-    /// The best distinct rows with their mean outcomes, and the number of replicates of each.
-    pub(super) fn best_runs(&self) -> Vec<(Run, usize)> {
-        let mut places: HashMap<Key, usize> = HashMap::new();
-        let mut groups: Vec<Vec<&Run>> = Vec::new();
-        for run in self.runs.iter().filter(|run| run.readings.iter().any(|reading| reading.value().is_some())) {
-            let place = *places.entry(key(&run.point)).or_insert(groups.len());
-            groups.resize(groups.len().max(place + 1), Vec::new());
-            groups[place].push(run);
-        }
-        let merged = |group: &Vec<&Run>| {
-            let mean = |k: usize| {
-                let values: Vec<f64> = group.iter().filter_map(|run| run.readings[k].value()).collect();
-                if values.is_empty() {
-                    Reading::Pending
-                } else {
-                    Reading::Value(values.iter().sum::<f64>() / values.len() as f64)
-                }
-            };
-            let run = Run { readings: (0..self.space.outcomes.len()).map(mean).collect(), ..group[0].clone() };
-            run.objectives(&self.space.outcomes).map(|objectives| (objectives, (run, group.len())))
+    /// Jansen's estimate of the mean's total indices: each input in turn takes its values from other points.
+    fn importances(&self, model: &Surrogate, points: &[Point]) -> Result<Vec<(String, f64)>> {
+        let some = &points[..points.len().min(PAIRS)];
+        let means = |changed: Option<usize>| -> Result<Array1<f64>> {
+            let moved = some.iter().zip(0..).map(|(point, at)| {
+                let mut point = point.clone();
+                changed.into_iter().for_each(|k| point[k] = points[mix(self.seed, at) as usize % points.len()][k]);
+                point
+            });
+            let found = model.predict_latent(&self.space.features(&Vec::from_iter(moved)))?;
+            Ok(found.into_iter().map(|[mean, _]| model.scale.outcome(mean)).collect())
         };
-        let (objectives, runs): (Vec<Vec<f64>>, Vec<(Run, usize)>) = groups.iter().filter_map(merged).unzip();
-        let chosen = match objectives.first().map(Vec::len) {
-            Some(1) => super::search::top(&objectives.concat(), SHOWN),
-            _ => front(&objectives),
-        };
-        chosen.into_iter().map(|place| runs[place].clone()).collect()
+        let usual = means(None)?;
+        let effects = (0..self.space.inputs.len()).map(|k| Ok((means(Some(k))? - &usual).pow2().sum()));
+        let effects: Array1<f64> = effects.collect::<Result<_>>()?;
+        let total = effects.sum().max(f64::MIN_POSITIVE);
+        let mut all =
+            Vec::from_iter(self.inputs().zip(effects).map(|((name, _), effect)| (name.to_owned(), effect / total)));
+        all.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(all)
     }
 
-    pub(crate) fn best_observed(&self) -> Vec<Experiment> {
-        let row = |(run, replicates): (Run, usize)| {
-            let mut experiment = self.experiment_of(&run);
-            experiment.add_if_absent(REPLICATES, replicates.into());
-            experiment
-        };
-        self.best_runs().into_iter().map(row).collect()
-    }
-
-    /// The best rows that keep the limits: with one goal the top five from the best, and with several the Pareto
-    /// front. Replicates count as one row, with their mean outcomes and their number as `replicates`.
-    pub fn best(&self) -> Result<Vec<Experiment>> {
-        self.best_in(self.study()?.as_ref())
-    }
-
-    fn best_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
-        let points: Vec<Point> = self.best_runs().into_iter().map(|(run, _)| run.point).collect();
-        let both = self.best_observed().into_iter().zip(self.describe(&points, study)?);
-        Ok(both.map(|(observed, Experiment { predicted, .. })| Experiment { predicted, ..observed }).collect())
-    }
-
-    /// For each goal, the experiment whose predicted value is best among those that are expected to keep the limits,
-    /// whether it has been run or not. There is none until the results allow a model.
-    pub fn best_predicted(&self) -> Result<Vec<Experiment>> {
-        self.best_predicted_in(self.study()?.as_ref())
-    }
-
-    fn best_predicted_in(&self, study: Option<&Study<'_>>) -> Result<Vec<Experiment>> {
-        let Some(study) = study else { return Ok(Vec::new()) };
+    /// For each model with an objective, its gain under each joint sample, in ascending order. That is the best of some
+    /// promising points less the best of the rows, among those that keep the limits in that sample.
+    fn gains(&self, study: &Study<'_>) -> Result<Vec<Array1<f64>>> {
         let mut search = self.search();
-        search.taken.clear();
-        let region = region::reach(&self.space, &self.runs).zip(study.leaders.first());
-        let region = region.filter(|_| study.best == 1).map(|(reach, centre)| super::search::Region { centre, reach });
-        let mut pool = search.pool(POOL, &study.leaders, region);
-        let leaders = study.leaders.iter().filter(|_| self.space.listed.is_none()).take(POOL);
-        pool.extend(leaders.filter_map(|&point| self.space.settle(point.clone())));
-        let mut points = Vec::new();
-        for goal in 0..study.models.iter().filter(|model| model.sign.is_some()).count() {
-            let objective = |predictions: &[Normal]| {
-                if study.is_feasible(predictions) { study.objectives(predictions)[goal] } else { f64::NEG_INFINITY }
-            };
-            let Some(point) = search.best(&pool, &|points| study.each(points, objective), region)? else { continue };
-            if study.each(&[&point], objective)?[0].is_finite() && !points.contains(&point) {
-                points.push(point);
-            }
+        let mut points = Vec::from_iter(study.leaders.iter().take(POOL).map(|&point| point.clone()));
+        let rows = points.len();
+        let pool = search.pool(2 * POOL, &study.leaders, None);
+        let promising = super::search::top(&study.acquisitions(Purpose::Improve, &pool)?, POOL);
+        points.extend(promising.into_iter().map(|at| pool[at].clone()));
+        if rows == 0 || study.models.iter().all(|model| !model.aim.is_objective()) {
+            return Ok(vec![Array1::zeros(0); study.models.len()]);
         }
-        self.describe(&points, Some(study))
-    }
-
-    /// [`Self::best`] and [`Self::best_predicted`] from one fit.
-    pub(crate) fn standing(&self) -> Result<[Vec<Experiment>; 2]> {
-        let study = self.study()?;
-        Ok([self.best_in(study.as_ref())?, self.best_predicted_in(study.as_ref())?])
-    }
-
-    /// The numbers of rows that are measured, have failed and are pending.
-    pub(crate) fn counts(&self) -> [usize; 3] {
-        let [failed, pending] =
-            [Run::has_failed, Run::is_pending].map(|is| self.runs.iter().filter(|run| is(run)).count());
-        [self.runs.len() - failed - pending, failed, pending]
-    }
-
-    /// The outcomes' names, in the order of the space.
-    #[doc(hidden)]
-    pub fn outcome_names(&self) -> Vec<String> {
-        self.outcomes().iter().map(|outcome| outcome.name.clone()).collect()
-    }
-
-    pub(crate) fn outcomes(&self) -> &[Outcome] {
-        &self.space.outcomes
-    }
-
-    /// The finished runs, in the order in which they were run.
-    pub(crate) fn history(&self) -> Vec<Mark> {
-        let mut runs: Vec<&Run> = self.runs.iter().filter(|run| !run.is_pending()).collect();
-        runs.sort_by_key(|run| run.round);
-        let mark = |run: &Run| {
-            (run.readings.iter().map(|reading| reading.value()).collect(), run.objectives(self.outcomes()).is_some())
+        let x = self.space.features(&points);
+        let draw = |(model, at): (&Surrogate, u64)| {
+            let (latent, x) = (model.posterior.latent(), model.inputs(&x)?);
+            let mean = latent.predict_mean(&x)?.insert_axis(Axis(1));
+            Ok((latent.draw_samples(SAMPLES, mix(self.seed, at))?.evaluate(&x)? - &mean) * model.widening + mean)
         };
-        runs.into_iter().map(mark).collect()
+        let draws: Vec<Array2<f64>> = study.models.iter().zip(1..).map(draw).collect::<Result<_>>()?;
+        let is_feasible = Array2::from_shape_fn(draws[0].dim(), |at| {
+            study
+                .models
+                .iter()
+                .zip(&draws)
+                .all(|(model, draws)| model.limits.is_none_or(|[low, high]| (low..=high).contains(&draws[at])))
+        });
+        let of_model = |(model, draws): (&Surrogate, &Array2<f64>)| {
+            let aim =
+                model.outcome.filter(|_| model.aim.is_objective()).map_or(Aim::None, |k| self.space.outcomes[k].aim());
+            let best = |sample: usize, end: usize| {
+                let within = (0..end).filter(|&row| is_feasible[(row, sample)]);
+                within.filter_map(|row| aim.objective(model.scale.outcome(draws[(row, sample)]))).reduce(f64::max)
+            };
+            let mut gains = Vec::from_iter(
+                (0..SAMPLES).filter_map(|sample| Some(best(sample, points.len())? - best(sample, rows)?)),
+            );
+            gains.sort_by(f64::total_cmp);
+            // Where the rows seldom keep the limits, there is no best to gain on.
+            if 2 * gains.len() < SAMPLES { Array1::zeros(0) } else { gains.into() }
+        };
+        Ok(study.models.iter().zip(&draws).map(of_model).collect())
     }
 }

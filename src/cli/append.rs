@@ -1,12 +1,13 @@
-//! Appending suggestions to a results table in its own dialect, without reformatting what is there.
+//! Appending suggestions to a results table, without reformatting what is there. A text table keeps its own dialect.
 
 use std::io::Read;
 use std::path::Path;
 
 use super::input::header::clean;
-use super::input::{Dialect, Written};
+use super::input::{Dialect, ReadArgs, Written};
 use super::output::{Output, has_extension};
 use super::results::as_text;
+use super::workbook::{NewSheet, WorkbookAppendix};
 use crate::campaign::{ROUND, text_of};
 use crate::error::refuse;
 use crate::names::find;
@@ -43,10 +44,69 @@ pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-/// A text table that rows can be added to.
+/// A results file that rows can be added to.
 pub struct Appendix<'a> {
     path: &'a Path,
     bytes: Vec<u8>,
+    /// The columns of a new file.
+    headings: Vec<String>,
+    form: Form<'a>,
+}
+
+enum Form<'a> {
+    Text(TextAppendix),
+    NewWorkbook,
+    Workbook(WorkbookAppendix<'a>),
+}
+
+impl<'a> Appendix<'a> {
+    /// `bytes` is the content that `table` was read from, with these `options`. With no table, the file is new. `headings` are
+    /// the columns of an experiment.
+    pub fn new(
+        path: &'a Path,
+        bytes: Vec<u8>,
+        options: &ReadArgs,
+        table: Option<(Table<'static>, Option<Written>)>,
+        headings: Vec<String>,
+    ) -> Result<Self> {
+        let form = match table {
+            None if has_extension(path, "xlsx") => Form::NewWorkbook,
+            Some((table, _))
+                if bytes.starts_with(b"PK") && (has_extension(path, "xlsx") || has_extension(path, "xlsm")) =>
+            {
+                Form::Workbook(WorkbookAppendix::new(path, &bytes, options, &table, &headings[1..])?)
+            }
+            table => Form::Text(TextAppendix::new(path, &bytes, table)?),
+        };
+        Ok(Self { path, bytes, headings, form })
+    }
+
+    /// Replaces the file by one with the batch as pending rows, unless it has changed meanwhile.
+    pub fn write(self, batch: &[Experiment], round: u64) -> Result<()> {
+        let new = match self.form {
+            Form::Text(text) => encode_like(&self.bytes, &text.with_rows(self.headings, batch, round)),
+            Form::Workbook(book) => book.with_rows(&self.bytes, batch, round)?,
+            Form::NewWorkbook => {
+                let header = NewSheet::new(self.headings.iter().cloned())?.into_bytes()?;
+                let table = self.headings.iter().fold(Table::new(), |table, name| table.with_text(name, [""; 0]));
+                WorkbookAppendix::new(self.path, &header, &ReadArgs::default(), &table, &[])?
+                    .with_rows(&header, batch, round)?
+            }
+        };
+        let mut output = Output::open(Some(self.path), &[])?;
+        output.write(&new)?;
+        if bytes_of(self.path)? != self.bytes {
+            refuse!(
+                "{} changed while the batch was being chosen, and is left as it is; run the command again",
+                self.path.display()
+            );
+        }
+        output.finish()
+    }
+}
+
+/// A text table that rows can be added to.
+struct TextAppendix {
     /// The decoded file, with a column of rounds added if it had none.
     text: String,
     /// The name of each column, which is empty where the header has none.
@@ -56,35 +116,32 @@ pub struct Appendix<'a> {
     has_decimal_comma: bool,
 }
 
-impl<'a> Appendix<'a> {
-    /// `bytes` is the content that `table` was read from. With no table, the file is new.
-    pub fn new(path: &'a Path, bytes: Vec<u8>, table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
+impl TextAppendix {
+    fn new(path: &Path, bytes: &[u8], table: Option<(Table<'static>, Option<Written>)>) -> Result<Self> {
         let mut appendix = Self {
-            path,
-            bytes,
             text: String::new(),
             names: Vec::new(),
             delimiter: if has_extension(path, "tsv") { b'\t' } else { b',' },
             line_end: "\n",
             has_decimal_comma: false,
         };
-        let is_binary = ["xlsx", "xls", "ods", "parquet", "gz"].iter().any(|kind| has_extension(path, kind));
+        let is_binary = ["xlsm", "xlsb", "xls", "ods", "parquet", "gz"].iter().any(|kind| has_extension(path, kind));
         let (results, written) = match table {
             None if !is_binary => return Ok(appendix),
             Some((results, Some(written))) if written.dialect.delimiter != b' ' => (results, written),
             _ => refuse!(
-                "--append writes text with commas, semicolons or tabs, which {} is not; save it as CSV, or omit --append and paste the rows in",
+                "--append writes an .xlsx workbook, or text with commas, semicolons or tabs, which {} is not; save it as one of those, or omit --append and paste the rows in",
                 path.display()
             ),
         };
-        appendix.text = decode(&appendix.bytes, path)?;
+        appendix.text = decode(bytes, path)?;
         appendix.delimiter = written.dialect.delimiter;
         appendix.line_end = ["\r\n", "\n", "\r"].into_iter().find(|end| appendix.text.contains(end)).unwrap_or("\n");
         let numbers = || written.rows.iter().flatten().map(str::trim).filter(|cell| number(cell).is_some());
         let [points, commas] = ['.', ','].map(|mark| numbers().filter(|cell| cell.contains(mark)).count());
         appendix.has_decimal_comma = commas > points || (points == 0 && appendix.delimiter == b';');
         appendix.names = results.names;
-        let ends = appendix.row_ends(written.dialect, &written.rows)?;
+        let ends = appendix.row_ends(path, written.dialect, &written.rows)?;
         let width = ends.iter().map(|end| end.1).max().unwrap_or(0);
         appendix.names.resize(width, String::new());
         if find(&appendix.names, ROUND).is_err() {
@@ -94,7 +151,7 @@ impl<'a> Appendix<'a> {
     }
 
     /// Where the header and each row end in the text, and their numbers of cells.
-    fn row_ends(&self, dialect: Dialect, rows: &[csv::StringRecord]) -> Result<Vec<(usize, usize)>> {
+    fn row_ends(&self, path: &Path, dialect: Dialect, rows: &[csv::StringRecord]) -> Result<Vec<(usize, usize)>> {
         let mut reader = dialect.reader(self.text.as_bytes());
         let mut record = csv::StringRecord::new();
         let mut ends = Vec::new();
@@ -107,10 +164,7 @@ impl<'a> Appendix<'a> {
             ends.extend(is_next.then_some((end, record.len())));
         }
         if ends.len() <= rows.len() {
-            refuse!(
-                "the rows of {} cannot be added to as they are laid out; save it as plain CSV",
-                self.path.display()
-            );
+            refuse!("the rows of {} cannot be added to as they are laid out; save it as plain CSV", path.display());
         }
         Ok(ends)
     }
@@ -129,8 +183,8 @@ impl<'a> Appendix<'a> {
         self.names.push(ROUND.into());
     }
 
-    /// Writes the table with the batch as pending rows. A new one gets the `headings`.
-    pub fn write(mut self, headings: Vec<String>, batch: &[Experiment], round: u64) -> Result<()> {
+    /// The table with the batch as pending rows. A new one gets the `headings`.
+    fn with_rows(mut self, headings: Vec<String>, batch: &[Experiment], round: u64) -> String {
         let terminator = match self.line_end.as_bytes() {
             [only] => csv::Terminator::Any(*only),
             _ => csv::Terminator::CRLF,
@@ -155,15 +209,6 @@ impl<'a> Appendix<'a> {
             }
             write(&row);
         }
-        self.text += &String::from_utf8(writer.into_inner().expect("in memory")).expect("made of text");
-        let mut output = Output::open(Some(self.path), &[])?;
-        output.write(&encode_like(&self.bytes, &self.text))?;
-        if bytes_of(self.path)? != self.bytes {
-            refuse!(
-                "{} changed while the batch was being chosen, and is left as it is; run the command again",
-                self.path.display()
-            );
-        }
-        output.finish()
+        self.text + &String::from_utf8(writer.into_inner().expect("in memory")).expect("made of text")
     }
 }

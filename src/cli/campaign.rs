@@ -46,19 +46,18 @@ pub fn open(space: &SpaceSource<'_>, candidates: Option<&Table<'_>>) -> Result<C
     Campaign::of(&spec, table.as_ref()).map_err(place)
 }
 
-/// Tells a campaign the rows of a file, and returns the table with its layout.
-pub(super) fn tell(
-    campaign: &mut Campaign,
-    path: &Path,
-    options: &ReadArgs,
-) -> Result<(Table<'static>, Option<Written>)> {
+/// Reads a table of this campaign's results, with its layout.
+pub(super) fn read(campaign: &Campaign, path: &Path, options: &ReadArgs) -> Result<(Table<'static>, Option<Written>)> {
     let outcomes = campaign.outcomes().iter().map(|outcome| (&*outcome.name, false));
-    let (table, written) = read_table(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())?;
-    campaign.tell_titled(&table)?;
-    Ok((table, written))
+    read_table(path, options, &campaign.inputs().chain(outcomes).collect::<Vec<_>>())
 }
 
 /// Tells a campaign the rows of a file.
 pub fn tell_file(campaign: &mut Campaign, path: &Path) -> Result<()> {
-    tell(campaign, path, &ReadArgs::default()).map(drop)
+    campaign.tell_titled(&read(campaign, path, &ReadArgs::default())?.0)
+}
+
+/// Tells a campaign the rows of a related campaign's file.
+pub fn tell_earlier_file(campaign: &mut Campaign, path: &Path) -> Result<()> {
+    campaign.tell_earlier_titled(&read(campaign, path, &ReadArgs::default())?.0)
 }

@@ -25,6 +25,7 @@ mod raster;
 mod report;
 mod results;
 mod settings;
+mod workbook;
 
 use std::ffi::OsString;
 

@@ -11,7 +11,7 @@ use atomic_write_file::AtomicWriteFile;
 use crate::cli::console;
 
 /// The endings of formats that other programs would fail to read as CSV.
-const FOREIGN_ENDINGS: &str = "tif tiff geotiff nc nc4 cdf grib grb gpkg shp geojson kml zarr h5 hdf5 xlsx xlsm xls ods npy npz \
+const FOREIGN_ENDINGS: &str = "tif tiff geotiff nc nc4 cdf grib grb gpkg shp geojson kml zarr h5 hdf5 xlsm xls ods npy npz \
                                json feather arrow sqlite pkl mat rds gz zip png jpg svg pdf";
 
 enum Sink {
@@ -63,7 +63,7 @@ impl Output {
     pub fn for_table(path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
         if let Some(path) = path.filter(|path| FOREIGN_ENDINGS.split(' ').any(|ending| has_extension(path, ending))) {
             refuse!(
-                "{} is named as a format that these results cannot be written in; end its name in .csv or .parquet. Results on a grid or a raster may also go to a .tif",
+                "{} is named as a format that these results cannot be written in; end its name in .csv, .parquet or .xlsx. Results on a grid or a raster may also go to a .tif",
                 path.display()
             );
         }

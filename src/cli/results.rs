@@ -1,4 +1,4 @@
-//! A table of results, written a chunk at a time as CSV or Parquet.
+//! A table of results, written a chunk at a time as CSV, Parquet or a workbook.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,7 @@ use parquet::schema::types::Type as Field;
 
 use super::input::Type;
 use super::output::{Output, has_extension};
+use super::workbook::NewSheet;
 use crate::error::invalid;
 use crate::table::Cell;
 use crate::table::cell::{DAY, FORMULA_STARTS};
@@ -28,6 +29,7 @@ enum Format {
     /// The header waits for the first rows, so that an early error leaves no output at all.
     Csv(Option<Vec<String>>),
     Parquet(Box<SerializedFileWriter<Vec<u8>>>),
+    Workbook(Box<NewSheet>),
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
@@ -41,6 +43,8 @@ impl Results {
         let columns = passed.into_iter().chain(numbers.iter().map(|name| (name.clone(), Type::Number)));
         let format = if has_extension(&output.path, "parquet") {
             Format::Parquet(Box::new(parquet_writer(columns).map_err(failed)?))
+        } else if has_extension(&output.path, "xlsx") {
+            Format::Workbook(Box::new(NewSheet::new(columns.map(|column| column.0))?))
         } else {
             Format::Csv(Some(columns.map(|column| column.0).collect()))
         };
@@ -63,6 +67,7 @@ impl Results {
                 }
                 writer.into_inner().expect("in memory")
             }
+            Format::Workbook(sheet) => return sheet.add(&self.types, passed, numbers),
             Format::Parquet(_) if passed.is_empty() => Vec::new(),
             Format::Parquet(writer) => row_group(writer, &self.types, passed, numbers).map_err(failed)?,
         };
@@ -71,8 +76,10 @@ impl Results {
 
     pub fn finish(mut self) -> Result<()> {
         self.write(&[], &ndarray::Array2::zeros((0, 0)))?;
-        if let Format::Parquet(writer) = self.format {
-            self.output.write(&writer.into_inner().map_err(failed)?)?;
+        match self.format {
+            Format::Csv(_) => {}
+            Format::Parquet(writer) => self.output.write(&writer.into_inner().map_err(failed)?)?,
+            Format::Workbook(sheet) => self.output.write(&sheet.into_bytes()?)?,
         }
         self.output.finish()
     }

@@ -233,7 +233,7 @@ impl Kernel {
         self.set(|leaf| leaf.quality = Setting::within(bounds))
     }
 
-    /// The number of columns in the W of [`Kernel::coregion`]. By default it is one fewer than the levels, and at most 4.
+    /// The number of columns in the W of [`Kernel::coregion`]. By default it is one fewer than the levels, or 1 if there are over five.
     pub fn with_rank(self, rank: usize) -> Self {
         self.set(|leaf| leaf.rank = Some(rank))
     }

@@ -7,15 +7,15 @@ use rand::RngExt;
 
 use crate::oracle::{assert_near, generator};
 
-const SQUARE: &str = "[inputs]\nx = { range = [0, 1] }\ny = { range = [0, 1] }\n[outcomes]\n";
-const LEAST: &str = "f = { goal = 'minimize' }";
+pub const SQUARE: &str = "[inputs]\nx = { range = [0, 1] }\ny = { range = [0, 1] }\n[outcomes]\n";
+pub const LEAST: &str = "f = { goal = 'minimize' }";
 
-fn at<const N: usize>(experiment: &Experiment, names: [&str; N]) -> [f64; N] {
+pub fn at<const N: usize>(experiment: &Experiment, names: [&str; N]) -> [f64; N] {
     names.map(|name| experiment.number(name).unwrap())
 }
 
 /// Runs the batches, and gives every experiment. NaN is a failed run.
-fn play(
+pub fn play(
     campaign: &mut Campaign,
     batches: &[usize],
     measure: impl Fn(&Experiment) -> Vec<(&'static str, f64)>,
@@ -35,12 +35,12 @@ fn play(
     all
 }
 
-fn bowl(experiment: &Experiment) -> Vec<(&'static str, f64)> {
+pub fn bowl(experiment: &Experiment) -> Vec<(&'static str, f64)> {
     let [x, y] = at(experiment, ["x", "y"]);
     vec![("f", (x - 0.3).powi(2) + 2.0 * (y - 0.7).powi(2))]
 }
 
-fn refusal(space: &str) -> String {
+pub fn refusal(space: &str) -> String {
     Campaign::new(space).unwrap_err().to_string()
 }
 
@@ -265,6 +265,6 @@ fn a_bad_space_is_refused_with_its_cause() {
         let message = refusal(&format!("constraints = ['{constraint}']\n{SQUARE}{LEAST}"));
         assert!(message.contains(cause), "{constraint}: {message}");
     }
-    assert!(refusal(&format!("{SQUARE}f = {{ at_most = 1 }}")).contains("no goal"));
+    assert!(refusal(SQUARE).contains("no goal"));
     assert!(refusal(&format!("{SQUARE}{LEAST}\nconstraints = ['x <= y']")).contains("top of the file"));
 }

@@ -12,6 +12,7 @@ mod geostatistics;
 mod hard;
 mod invalid_input;
 mod kriging;
+mod laboratory;
 mod layers;
 mod learning;
 mod maps;

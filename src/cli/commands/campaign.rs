@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::campaign::{ROUND, text_of};
 use crate::cli::append::{Appendix, bytes_of, decode};
-use crate::cli::campaign::{SpaceSource, open, tell};
+use crate::cli::campaign::{SpaceSource, open, read, tell_earlier_file};
 use crate::cli::input::{ReadArgs, Type, Written};
 use crate::cli::options::DeviceArgs;
 use crate::cli::output::Output;
@@ -16,7 +16,10 @@ use crate::cli::{console, json, plot};
 use crate::error::refuse;
 use crate::table::Table;
 use crate::text::{label, short};
-use crate::{Campaign, Experiment, Result};
+use crate::{Campaign, Experiment, Result, Standing};
+
+/// The most inputs that a note names as important.
+const MOST_NAMED: usize = 6;
 
 #[derive(clap::Args)]
 struct Common {
@@ -24,7 +27,10 @@ struct Common {
     space: PathBuf,
     /// The experiments so far. An empty outcome is pending, and "failed" is a run that gave no result
     results: PathBuf,
-    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    /// The results of a related campaign, with the same columns. They count as far as this one's agree
+    #[arg(long, value_name = "FILE")]
+    earlier: Option<PathBuf>,
+    /// Write here, and not to standard output: Parquet or a workbook if the name ends in .parquet or .xlsx, and otherwise CSV
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Write JSON
@@ -44,7 +50,7 @@ pub struct Next {
     /// The number of experiments to choose
     #[arg(long, value_name = "Q", default_value_t = 1)]
     batch: usize,
-    /// Add them to the results as pending rows. The file is made if it does not exist
+    /// Add them to the results, which are text or an .xlsx workbook, as pending rows. The file is made if it does not exist
     #[arg(long)]
     append: bool,
     #[command(flatten)]
@@ -62,7 +68,7 @@ type Read = Option<(Table<'static>, Option<Written>)>;
 impl Common {
     /// Checks the arguments, and that the output and the plot can be written, and opens the output.
     fn output(&self) -> Result<Output> {
-        let inputs = [&*self.space, &*self.results];
+        let inputs = Vec::from_iter([&*self.space, &*self.results].into_iter().chain(self.earlier.as_deref()));
         if let Some(path) = &self.plot {
             plot::is_png(path)?;
             Output::probe(path, &inputs)?;
@@ -83,8 +89,14 @@ impl Common {
         let campaign =
             open(&SpaceSource::File(&self.space), None)?.with_seed(self.on.seed).with_device(self.on.device()?);
         let mut campaign = campaign.with_progress(console::progress);
-        let table = (!is_blank).then(|| tell(&mut campaign, &self.results, &self.read)).transpose()?;
-        campaign.warnings().iter().for_each(|warning| console::warn(warning));
+        let warn = |campaign: &Campaign| campaign.warnings().iter().for_each(|warning| console::warn(warning));
+        let table = (!is_blank).then(|| read(&campaign, &self.results, &self.read)).transpose()?;
+        table.iter().try_for_each(|table| campaign.tell_titled(&table.0))?;
+        warn(&campaign);
+        if let Some(path) = &self.earlier {
+            tell_earlier_file(&mut campaign, path)?;
+            warn(&campaign);
+        }
         Ok((campaign, table))
     }
 
@@ -102,9 +114,10 @@ fn write_table(output: Output, campaign: &Campaign, rows: &[Experiment]) -> Resu
     let columns = |name: &String| ["", "_low", "_high"].map(|end| format!("predicted_{name}{end}"));
     let predicted: Vec<String> = campaign.outcome_names().iter().flat_map(columns).collect();
     let mut headings: Vec<(String, Type)> = Vec::new();
-    for (name, value) in rows.iter().flat_map(|row| &row.cells).filter(|cell| !predicted.contains(&cell.0)) {
+    for (name, _) in rows.iter().flat_map(|row| &row.cells).filter(|cell| !predicted.contains(&cell.0)) {
         if headings.iter().all(|heading| heading.0 != *name) {
-            let is_numeric = value.is_number() && rows.iter().all(|row| row.cell(name).is_none_or(Value::is_number));
+            let is_numeric =
+                rows.iter().filter_map(|row| row.cell(name)).all(|value| value.is_number() || value.is_null());
             headings.push((name.clone(), if is_numeric { Type::Number } else { Type::Text }));
         }
     }
@@ -136,21 +149,66 @@ fn write_json(mut output: Output, value: &Value) -> Result<()> {
 fn summary(campaign: &Campaign) -> String {
     let [measured, failed, pending] = campaign.counts();
     let best = campaign.best_observed();
-    let goals: Vec<&String> =
-        campaign.outcomes().iter().filter(|outcome| outcome.goal.is_some()).map(|outcome| &outcome.name).collect();
+    let goals: Vec<&String> = campaign
+        .outcomes()
+        .iter()
+        .filter(|outcome| outcome.aim().is_objective())
+        .map(|outcome| &outcome.name)
+        .collect();
+    let has_limits = campaign.outcomes().iter().any(|outcome| outcome.limits().is_some());
     let standing = match (best.first(), &goals[..]) {
-        (None, _) if measured > 0 => ". None is within the limits yet".into(),
-        (None, _) => String::new(),
+        (None, _) if measured == 0 || (goals.is_empty() && !has_limits) => String::new(),
+        (None, _) if has_limits => ". None of the space is known to be within the limits yet".into(),
+        (None, _) => ". None of the space has its goal measured yet".into(),
+        (Some(_), []) => format!(". Within the limits: {}", best.len()),
         (Some(best), [goal]) => {
-            let inputs = campaign
-                .inputs()
-                .filter_map(|(name, _)| Some(format!("{name} = {}", label(&text_of(best.cell(name)?), 24))));
+            let inputs = campaign.inputs().filter_map(|(name, _)| {
+                Some(format!("{name} = {}", label(&text_of(best.cell(name).filter(|cell| !cell.is_null())?), 24)))
+            });
             let value = short(best.number(goal).unwrap_or(f64::NAN));
-            format!(". The best {goal} is {value}, at {}", label(&inputs.collect::<Vec<_>>().join(", "), 200))
+            let open = campaign
+                .outcomes()
+                .iter()
+                .filter(|outcome| outcome.limits().is_some() && best.number(&outcome.name).is_none());
+            let open = String::from_iter(open.map(|outcome| format!("; its {} is not measured yet", outcome.name)));
+            format!(". The best {goal} is {value}, at {}{open}", label(&inputs.collect::<Vec<_>>().join(", "), 200))
         }
         _ => format!(". The Pareto front has {}", best.len()),
     };
-    format!("{measured} measured, {failed} failed, {pending} pending{standing}")
+    let partly = Some(campaign.partly_measured())
+        .filter(|&count| count > 0)
+        .map_or(String::new(), |count| format!(" ({count} in part)"));
+    format!("{measured} measured{partly}, {failed} failed, {pending} pending{standing}")
+}
+
+/// What an outcome's model says, in a sentence or two.
+fn in_words(standing: &Standing) -> String {
+    let Standing { outcome, importances, error, .. } = standing;
+    let percent = |share: f64| format!("{:.*}%", usize::from(share < 0.095), 100.0 * share);
+    let leading = importances.iter().take(MOST_NAMED).filter(|input| input.1 >= 0.005 && importances.len() > 1);
+    let leading = Vec::from_iter(leading.map(|(name, share)| format!("{} {:.0}%", label(name, 32), 100.0 * share)));
+    let gain = standing.expected_gain.zip(standing.most_gain);
+    let parts = [
+        gain.map(|(expected, most)| {
+            format!(
+                "more experiments are expected to gain {}, and with a chance of 5% over {}",
+                rough(expected),
+                rough(most)
+            )
+        }),
+        standing
+            .misclassified
+            .map(|share| format!("about {} of the space is put on the wrong side of the boundary", percent(share))),
+        standing.within_limits.map(|share| format!("about {} of the space is within its limits", percent(share))),
+        gain.is_none().then(|| format!("the model's typical error is {}", rough(*error))),
+        (!leading.is_empty()).then(|| format!("what matters is {}", leading.join(", "))),
+    ];
+    format!("{}: {}", label(outcome, 40), Vec::from_iter(parts.into_iter().flatten()).join("; "))
+}
+
+/// Two significant digits.
+fn rough(value: f64) -> String {
+    short(format!("{value:.1e}").parse().unwrap_or(value))
 }
 
 impl Next {
@@ -165,7 +223,8 @@ impl Next {
         let bytes = if is_stream { Vec::new() } else { bytes_of(path)? };
         let is_blank = !is_stream && decode(&bytes, path).is_ok_and(|text| text.trim().is_empty());
         let (mut campaign, table) = common.open(is_blank)?;
-        let appendix = self.append.then(|| Appendix::new(path, bytes, table)).transpose()?;
+        let headings = [vec![ROUND.into()], campaign.headings()].concat();
+        let appendix = self.append.then(|| Appendix::new(path, bytes, &common.read, table, headings)).transpose()?;
         let standing = if is_blank {
             format!("{} has no rows yet, so this starts a campaign", path.display())
         } else {
@@ -175,15 +234,18 @@ impl Next {
         let batch = campaign.ask(self.batch)?;
         console::note(&standing);
         if batch[0].predicted.is_empty() {
-            console::note(
-                "these experiments fill the space evenly. Predictions come once there are enough results that differ",
-            );
+            let how = if campaign.has_earlier() {
+                "are half the best by the earlier results, and half fill the space"
+            } else {
+                "fill the space evenly"
+            };
+            console::note(&format!(
+                "these experiments {how}. Predictions come once there are enough results that differ"
+            ));
         }
         common.draw(&campaign)?;
         if let Some(appendix) = appendix {
-            let names = batch[0].cells.iter().map(|cell| cell.0.clone());
-            let headings = [ROUND.into()].into_iter().chain(names).chain(campaign.outcome_names());
-            appendix.write(headings.collect(), &batch, round)?;
+            appendix.write(&batch, round)?;
             console::note(&format!("added round {round} to {}", path.display()));
         }
         if common.json {
@@ -199,14 +261,15 @@ impl Best {
         let output = common.output()?;
         let campaign = common.open(false)?.0;
         if campaign.counts()[0] == 0 {
-            refuse!("{} has no row with all its outcomes yet; fill some in", common.results.display());
+            refuse!("{} has no row with a result yet; fill some in", common.results.display());
         }
-        let [observed, predicted] = campaign.standing()?;
+        let ([observed, predicted], standing) = campaign.overview()?;
         console::note(&summary(&campaign));
+        standing.iter().for_each(|standing| console::note(&in_words(standing)));
         common.draw(&campaign)?;
         if common.json {
             let [observed, predicted] = [observed, predicted].map(|rows| json::experiments(&rows));
-            return write_json(output, &json!({ "observed": observed, "predicted": predicted }));
+            return write_json(output, &json!({ "observed": observed, "predicted": predicted, "standing": standing }));
         }
         let taken = |name: &String| observed.iter().chain(&predicted).any(|experiment| experiment.cell(name).is_some());
         let heading =

@@ -24,7 +24,7 @@ pub struct Args {
     /// An input's range for --sobol, or NAME=VALUE to hold it. By default its training range, or all its levels
     #[arg(long, value_name = "NAME=LOW:HIGH", requires = "sobol")]
     bound: Vec<String>,
-    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    /// Write here, and not to standard output: Parquet or a workbook if the name ends in .parquet or .xlsx, and otherwise CSV
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }

@@ -43,7 +43,7 @@ pub struct Args {
     /// Draw the forecast and its components as SVG or PNG, or of several series the first six forecasts
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    /// Write here, and not to standard output: Parquet or a workbook if the name ends in .parquet or .xlsx, and otherwise CSV
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]

@@ -26,7 +26,7 @@ pub struct QueryArgs {
     /// The rows to evaluate, or a GeoTIFF of their inputs. Columns are matched by name. - is standard input
     #[arg(required_unless_present = "places")]
     query: Option<PathBuf>,
-    /// Write here, and not to standard output: Parquet if the name ends in .parquet, a GeoTIFF of a grid or a raster if in .tif, and otherwise CSV
+    /// Write here, and not to standard output: Parquet or a workbook if the name ends in .parquet or .xlsx, a GeoTIFF of a grid or a raster if in .tif, and otherwise CSV
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The CRS of the GeoTIFF, where neither the model nor a raster has one

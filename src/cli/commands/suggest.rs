@@ -42,7 +42,7 @@ pub struct Args {
     /// Experiments that are under way, and are not to be chosen again
     #[arg(long, value_name = "FILE")]
     pending: Option<PathBuf>,
-    /// Write here, and not to standard output: Parquet if the name ends in .parquet, and otherwise CSV
+    /// Write here, and not to standard output: Parquet or a workbook if the name ends in .parquet or .xlsx, and otherwise CSV
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Random points of the box that are screened for starts. By default 10000

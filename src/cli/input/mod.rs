@@ -33,6 +33,7 @@ pub use grid::{GridArgs, Gridded};
 pub use observations::{Expected, Matrix, Observations, TargetArgs};
 pub use queries::{Chunk, Queries};
 pub use whole::{Written, read_table};
+pub use workbook::SheetLayout;
 
 use super::raster::{Layout, is_tiff};
 use crate::error::invalid;

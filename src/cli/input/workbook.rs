@@ -6,6 +6,7 @@ use std::path::Path;
 
 use calamine::{Data, Reader, SheetType, SheetVisible, Sheets};
 
+use super::header::clean;
 use super::{ReadArgs, Record, Records, Source, Use, guarded, text, unreadable, whole};
 use crate::cli::console;
 use crate::names::find;
@@ -26,7 +27,8 @@ pub fn open(stream: Box<dyn Read>, path: &Path, options: &ReadArgs, expects: &[&
         let mut book = calamine::open_workbook_auto_from_rs(Cursor::new(&bytes[..])).map_err(|_| {
             "this is an archive, or a workbook that is damaged or locked by a password; save the data as CSV, or one array as .npy"
         })?;
-        let sheet = choose_sheet(&book, path, options.sheet.as_deref())?;
+        let (sheet, warning) = choose_sheet(&book, options.sheet.as_deref())?;
+        warning.into_iter().for_each(|warning| console::warn(&format!("{}: {warning}", path.display())));
         Ok(Cells::of(&mut book, &sheet)?.into_text(options.skip_lines))
     })?;
     let start = table[..table.len().min(1 << 20)].to_vec();
@@ -85,7 +87,35 @@ fn check_unpacked_size(bytes: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-fn choose_sheet(book: &Book<'_>, path: &Path, wanted: Option<&str>) -> Result<String, String> {
+/// Where a table lies in a workbook, with rows and columns from 0.
+pub struct SheetLayout {
+    pub sheet: String,
+    pub header: u32,
+    /// The name and the place of each of its columns. There is at least one.
+    pub columns: Vec<(String, u16)>,
+}
+
+impl SheetLayout {
+    /// That of the table which has been read from these bytes, and has these `names`.
+    pub fn of(bytes: &[u8], options: &ReadArgs, names: &[String]) -> Result<Self, String> {
+        let mut book = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(unreadable)?;
+        let sheet = choose_sheet(&book, options.sheet.as_deref())?.0;
+        let cells = Cells::of(&mut book, &sheet)?;
+        let named = |(_, column, span): &(u32, u32, std::ops::Range<u32>)| {
+            Some((clean(&cells.text[span.start as usize..span.end as usize]), *column as u16))
+                .filter(|found| names.contains(&found.0))
+        };
+        let rows = cells.places.chunk_by(|a, b| a.0 == b.0).filter(|row| row[0].0 >= options.skip_lines);
+        let mut headers = rows.map(|row| (row[0].0, Vec::from_iter(row.iter().filter_map(named))));
+        let count = names.iter().filter(|name| !name.is_empty()).count().max(1);
+        let (header, columns) =
+            headers.find(|found| found.1.len() == count).ok_or("its header is not one plain row")?;
+        Ok(Self { sheet, header, columns })
+    }
+}
+
+/// The sheet's name, and a warning if it was one of several.
+fn choose_sheet(book: &Book<'_>, wanted: Option<&str>) -> Result<(String, Option<String>), String> {
     let sheets = book.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet);
     let shown = sheets.filter(|sheet| wanted.is_some() || sheet.visible == SheetVisible::Visible);
     let mut names: Vec<String> = shown.map(|sheet| sheet.name.clone()).collect();
@@ -94,17 +124,11 @@ fn choose_sheet(book: &Book<'_>, path: &Path, wanted: Option<&str>) -> Result<St
         (Some(name), _) => {
             find(&names, name).map_err(|_| format!("it has no sheet '{name}'; choose from {}", listed(&names)))?
         }
-        (None, 1) => 0,
-        (None, _) => {
-            console::warn(&format!(
-                "{}: the first of the sheets {} was read; --sheet picks another",
-                path.display(),
-                listed(&names)
-            ));
-            0
-        }
+        (None, _) => 0,
     };
-    Ok(names.swap_remove(at))
+    let warning = (wanted.is_none() && names.len() > 1)
+        .then(|| format!("the first of the sheets {} was read; --sheet picks another", listed(&names)));
+    Ok((names.swap_remove(at), warning))
 }
 
 /// The cells that are not empty.

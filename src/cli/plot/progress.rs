@@ -4,7 +4,7 @@ use plotters::prelude::*;
 
 use super::axis::{Axis, chart};
 use super::canvas::{Area, Drawn, INK, MODEL, TEST, canvas};
-use crate::campaign::{Mark, Outcome};
+use crate::campaign::{Aim, Mark, Outcome};
 use crate::{Campaign, Experiment, Result};
 
 /// With many goals, only the first so many pairs are drawn.
@@ -15,7 +15,7 @@ pub fn campaign(campaign: &Campaign) -> Result<String> {
     let history = campaign.history();
     let outcomes = campaign.outcomes();
     let best = campaign.best_observed();
-    let goals: Vec<usize> = (0..outcomes.len()).filter(|&k| outcomes[k].goal.is_some()).collect();
+    let goals: Vec<usize> = (0..outcomes.len()).filter(|&k| outcomes[k].aim().is_objective()).collect();
     let pairs = goals.iter().flat_map(|&a| goals.iter().filter(move |&&b| b > a).map(move |&b| [a, b]));
     let pairs: Vec<[usize; 2]> = pairs.take(MOST_PAIRS).collect();
     let panels = outcomes.len() + pairs.len();
@@ -37,7 +37,7 @@ fn dot(at: (f64, f64), is_within: bool) -> Circle<(f64, f64), i32> {
 }
 
 fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> Drawn {
-    let limits = [outcome.at_least, outcome.at_most].into_iter().flatten();
+    let limits = [outcome.at_least, outcome.at_most, outcome.aim().level()].into_iter().flatten();
     let last = history.len().max(1) as f64;
     let across = Axis::over("experiment", [0.0, (last + 1.0).max(6.0)], 0.0);
     let values = history.iter().filter_map(|mark| mark.0[k]).chain(limits.clone());
@@ -45,7 +45,11 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
         Axis::over(&outcome.name, values.chain(history.iter().all(|mark| mark.0[k].is_none()).then_some(0.0)), 0.08);
     let failures = if history.iter().any(|mark| mark.0[k].is_none()) { ", × failed" } else { "" };
     let hollow = if history.iter().any(|mark| mark.0[k].is_some() && !mark.1) { ", ○ misses a limit" } else { "" };
-    let title = if outcome.goal.is_some() { "Best so far" } else { "Against the limit" };
+    let title = match outcome.aim() {
+        Aim::Extreme(_) | Aim::Target(_) => "Best so far",
+        Aim::None => "Against the limit",
+        Aim::Learn | Aim::Boundary(_) => "Readings",
+    };
     let mut plot = chart(area, &format!("{title}{hollow}{failures}"), &across, &up)?;
     let mut steps: Vec<(f64, f64)> = Vec::new();
     for (number, (values, is_within)) in (1..).map(f64::from).zip(history) {
@@ -55,7 +59,7 @@ fn progress(area: &Area<'_>, outcome: &Outcome, k: usize, history: &[Mark]) -> D
         };
         plot.draw_series([dot((number, value), *is_within)])?;
         let before = steps.last().map(|step| step.1);
-        if outcome.sign().is_some_and(|sign| *is_within && before.is_none_or(|best| sign * value > sign * best)) {
+        if *is_within && outcome.aim().objective(value) > before.and_then(|best| outcome.aim().objective(best)) {
             steps.extend(before.into_iter().chain([value]).map(|level| (number, level)));
         }
     }

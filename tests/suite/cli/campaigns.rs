@@ -95,3 +95,21 @@ fn candidates_are_named_and_used_up() {
     assert_eq!(desk.json("best s.toml r.csv --plot r.svg")["observed"].as_array().unwrap().len(), 2);
     assert!(text(&desk, "r.svg").contains("Pareto front"));
 }
+
+#[test]
+fn earlier_results_lead_the_first_batch_and_best_says_what_is_left() {
+    let desk = desk();
+    let rows = (0..24).map(|at| {
+        let (heat, ligand) = (20.0 + 2.5 * f64::from(at), ["a", "\"b, c\""][at as usize % 2]);
+        format!("{heat},{ligand},{}\n", 90.0 - (heat - 65.0).powi(2) / 30.0 + f64::from(at % 2))
+    });
+    desk.write("old.csv", format!("heat,ligand,yield\n{}", String::from_iter(rows)));
+    let heat = column(&desk.ok("next s.toml none.csv --earlier old.csv"), "heat");
+    assert!((heat[0] - 65.0).abs() < 8.0, "{heat:?}");
+    desk.fails("next s.toml clean.csv --earlier old.csv -o old.csv", 2, &["old.csv"]);
+
+    let standing = &desk.json("best s.toml old.csv")["standing"][0];
+    assert!(standing["importances"][0][0] == "heat" && standing["most_gain"].as_f64() < Some(20.0), "{standing}");
+    let message = String::from_utf8(desk.run("best s.toml old.csv").stderr).unwrap();
+    assert!(message.contains("expected to gain") && message.contains("what matters is heat"), "{message}");
+}
