@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import copy
-import html
 import threading
-import warnings
-from collections.abc import Callable, Mapping
 from os import PathLike
-from typing import Any, Literal, overload
+from typing import Literal, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
@@ -19,27 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _core
 from ._frames import frame, target, target_names
+from ._judging import Judging
 from ._maps import Maps
 from ._options import (
-    RUNTIME_PARAMETERS,
     Floats,
-    RandomState,
-    count,
     floats,
     labels,
-    numbered,
     options,
-    pairs,
-    per_row,
-    read_report,
     row_columns,
     runtime,
-    seed,
 )
 from ._outputs import Gradient, Outputs, derivatives
-from ._parameters import Parameters
 from ._paths import SamplePaths, stacked
-from ._rows import Rows, is_table, read, validated
+from ._rows import is_table, read, validated
+from ._sampling import Sampling
 
 __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 
@@ -47,7 +37,7 @@ __all__ = ["GaussianProcessRegressor", "SamplePaths"]
 _ADOPTION = threading.RLock()
 
 
-class GaussianProcessRegressor(RegressorMixin, Maps, Outputs, Parameters):
+class GaussianProcessRegressor(RegressorMixin, Judging, Maps, Outputs, Sampling):
     """Exact Gaussian-process regression. Data needs no scaling, and hyperparameters are in its own units.
 
     X may be a pandas or polars frame, with dates, text and categories. Later frames are matched by name. An empty cell
@@ -143,167 +133,6 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Outputs, Parameters):
         tags.target_tags.multi_output = True
         tags.input_tags.allow_nan = True
         return tags
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_model" in state and "kernel_" not in state:
-            self._adopt_names(self._model.describe()[0])
-
-    def _adopt_names(self, facts: dict[str, Any]) -> None:
-        self.kernel_: str = facts["kernel"]
-        self.trend_: str | None = facts["trend"]
-        self._columns: list[str] | None = facts["columns"]
-        self.input_names_ = np.array(facts["inputs"], dtype=object)
-
-    def _adopt_features(self, names: list[str], named: bool) -> None:
-        self.n_features_in_ = len(names)
-        if named:
-            self.feature_names_in_ = np.array(names, dtype=object)
-        else:
-            self.__dict__.pop("feature_names_in_", None)
-
-    def _adopt(self, model: _core.Model, features: str | None, *, warns: bool = True) -> GaussianProcessRegressor:
-        """Takes on a model. scikit-learn's `features` become its 'columns' or its 'inputs', or stay."""
-        described = [target.describe() for target in model.targets()]
-        facts = described[0][0]
-        self._model = model
-        self._adopt_names(facts)
-        if features is not None:
-            self._adopt_features(facts[features], facts["named"])
-        each = [fields for fields, _ in described]
-        self.lengthscale_ = (
-            stacked([floats(fields["lengthscale"]) for fields in each])
-            if len({len(fields["lengthscale"]) for fields in each}) == 1
-            else np.empty(0)
-        )
-
-        def attribute(name: str, gather: Callable[[list[Any]], Any] = list) -> Any:
-            return facts[name] if len(each) == 1 else gather([fields[name] for fields in each])
-
-        self.signal_variance_ = attribute("signal_variance", floats)
-        self.noise_variance_ = attribute("noise_variance", floats)
-        self.prior_mean_ = attribute("prior_mean", floats)
-        self.target_transform_ = attribute("transform")
-        self.outliers_ = attribute("outliers")
-        # Of several, the first that did not converge.
-        report, alarms = min((outcome for _, outcome in described), key=lambda outcome: outcome[0]["converged"])
-        self.report_ = read_report(report, alarms if warns else [])
-        if (correlation := model.correlation()) is not None:
-            self.report_["target_correlation"] = correlation.tolist()
-        return self
-
-    def _by_name(self, field: str) -> Any:
-        lists = (model.describe()[0]["hyperparameters"] for model in self._fitted().targets())
-        each = [{one["name"]: one[field] for one in listed} for listed in lists]
-        return each[0] if len(each) == 1 else each
-
-    @property
-    def hyperparameters_(self) -> Any:
-        return self._by_name("value")
-
-    @property
-    def hyperparameter_stds_(self) -> Any:
-        return self._by_name("std")
-
-    @property
-    def trend_coefficients_(self) -> Any:
-        each = [model.describe()[0]["trend_coefficients"] for model in self._fitted().targets()]
-        return each[0] if len(each) == 1 else each
-
-    def target(self, which: str | int) -> GaussianProcessRegressor:
-        """The fitted estimator of one target, by its name or its position."""
-        models = self._fitted().with_classes(None).targets()
-        names = self._target_names()
-        if isinstance(which, str) and which not in names:
-            raise ValueError(f"the model has no target {which!r}; choose from {names}")
-        return copy.copy(self)._adopt(
-            models[names.index(which) if isinstance(which, str) else which], None, warns=False
-        )
-
-    def latent(self) -> GaussianProcessRegressor:
-        """This model on the scale of its latent function: the transformed target, the log odds or the log rate.
-
-        Gradients, components and covariances are to be had there.
-        """
-        return copy.copy(self)._adopt(self._fitted().latent(), None, warns=False)
-
-    def _only(self) -> GaussianProcessRegressor:
-        if len(self._fitted().targets()) > 1:
-            raise ValueError("this is done for one target at a time; choose one with model.target(name)")
-        return self
-
-    def _each(self, X: ArrayLike, compute: Callable[[_core.Model, Any], Floats]) -> Floats:
-        models, rows = self._fitted().targets(), self._queries(X, stacklevel=4)
-        return rows.spread(stacked([compute(model, rows.x) for model in models]))
-
-    def _forecast(
-        self, rows: Rows, exact: bool, exposure: ArrayLike | None, quantiles: ArrayLike, exceed: ArrayLike = ()
-    ) -> Floats:
-        """Queries × (mean, latent std, observed std, quantiles, chances of exceeding), and for several × targets."""
-        further = [floats(values).ravel().tolist() for values in (quantiles, exceed)]
-        found = self._fitted().predict(rows.x, bool(exact), rows.kept(per_row(exposure, len(rows.complete))), *further)
-        if doubt := next((doubt for _, doubt in found if doubt), None):
-            warnings.warn(doubt, RuntimeWarning, stacklevel=3)
-        return rows.spread(stacked([columns for columns, _ in found]))
-
-    @property
-    def log_marginal_likelihood_(self) -> float | None:
-        """None for a model of an earlier release, and after an unfinished solve."""
-        value: float | None = self.report_.get("log_marginal_likelihood")
-        return value
-
-    def _fitted(self) -> _core.Model:
-        # scikit-learn's own check, and its `get_params`, each take longer than a small model's prediction.
-        if not hasattr(self, "_model"):
-            check_is_fitted(self)
-        return self._model.on(runtime({name: getattr(self, name) for name in RUNTIME_PARAMETERS}))
-
-    def _queries(self, X: ArrayLike, stacklevel: int = 3) -> Rows:
-        rows = read(self, X)
-        if note := self._model.range_note(rows.x):
-            warnings.warn(note, UserWarning, stacklevel=stacklevel)
-        return rows
-
-    def _repr_mimebundle_(self, **arguments: Any) -> dict[str, str]:
-        """What a notebook shows: once it is fitted, a short summary."""
-        if not hasattr(self, "_model"):
-            bundle: dict[str, str] = super()._repr_mimebundle_(**arguments)
-            return bundle
-        return {"text/plain": repr(self), "text/html": self._repr_html_()}
-
-    def _repr_html_(self) -> str:
-        if not hasattr(self, "_model"):
-            return self._repr_mimebundle_().get("text/html", "")
-        cell = '<td style="text-align: left">{}</td>'.format
-        rows = (
-            f"<tr>{cell(html.escape(name))}{cell(html.escape(value))}</tr>"
-            for name, value in self._model.summary(False)
-        )
-        return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
-
-    def info(self) -> str:
-        """What the model is and how its solve went, as `dualgp info` prints it."""
-        pairs = [pair for model in self._fitted().targets() for pair in model.summary(True)]
-        width = max(len(name) for name, _ in pairs)
-        return "\n".join(f"{name:{width}}  {value}" for name, value in pairs)
-
-    def explain(self) -> dict[str, float]:
-        """Each column's importance: its share of the squared change of the mean when one column at a time is shuffled.
-
-        They add up to 1. Of several targets, they are the average.
-        """
-        return dict(self._fitted().explain())
-
-    @property
-    def feature_importances_(self) -> Floats:
-        model = self._fitted()
-        of_columns = floats([importance for _, importance in model.explain()])
-        facts = model.describe()[0]
-        if list(getattr(self, "feature_names_in_", facts["inputs"][: self.n_features_in_])) != facts["inputs"]:
-            return of_columns
-        # The features of a loaded model are its inputs, of which a category has several.
-        shares: Floats = (of_columns / np.bincount(facts["owners"]))[facts["owners"]]
-        return shares
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R² of the mean. Rows with no target are left out, and so are those that `drop_missing` leaves out."""
@@ -444,105 +273,6 @@ class GaussianProcessRegressor(RegressorMixin, Maps, Outputs, Parameters):
     def predict_trend(self, X: ArrayLike) -> Floats:
         """The trend, or without one the prior mean."""
         return self._each(X, _core.Model.trend)
-
-    def evaluate(
-        self, X: ArrayLike, y: ArrayLike, *, exposure: ArrayLike | None = None, exact: bool = False
-    ) -> dict[str, Any]:
-        """The scores of `dualgp evaluate` on rows with known targets. With several, each has them under its name."""
-        model, rows = self._fitted(), read(self, X, y)
-        found, doubt = model.evaluate(rows.x, rows.y, rows.kept(per_row(exposure, len(rows.complete))), bool(exact))
-        if doubt:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-        each = [{**dict(scores), "rows": number} for number, scores in found]
-        return each[0] if len(each) == 1 else dict(zip(self._target_names(), each, strict=True))
-
-    def _target_names(self) -> list[str]:
-        return [target.describe()[0]["target"] for target in self._model.targets()]
-
-    def validate(
-        self, folds: int | None = None, random_state: RandomState = 0, *, group: str | ArrayLike | None = None
-    ) -> dict[str, Any]:
-        """Scores from the training rows, with each left out alone or in random folds. Hyperparameters are kept.
-
-        `group` leaves out whole groups. It is an input's name,
-        'group' for those that `fit` kept, or each row's label.
-
-        The keys are the scores of `dualgp evaluate`, rows, and each row's mean and observed_std. With several targets,
-        each has such a dictionary under its name.
-        """
-        if len(self._fitted().targets()) > 1:
-            return {name: self.target(name).validate(folds, random_state, group=group) for name in self._target_names()}
-        number = None if folds is None else count(folds, "folds")
-        groups = group if group is None or isinstance(group, str) else numbered(group)[1]
-        scores, mean, observed_std, doubt, note = self._fitted().validate(number, groups, seed(random_state))
-        if note:
-            warnings.warn(note, UserWarning, stacklevel=2)
-        if doubt:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=2)
-        return {**dict(scores), "rows": len(mean), "mean": mean, "observed_std": observed_std}
-
-    def sample_paths(self, n_samples: int | None = None, random_state: RandomState = 0) -> SamplePaths:
-        """The samples that the model keeps. With `n_samples`, or a `random_state` other than 0, new ones."""
-        model, chosen = self._fitted(), seed(random_state)
-        wanted = self.n_samples if n_samples is None and chosen != 0 else n_samples
-        number = None if wanted is None else count(wanted, "n_samples", least=1)
-        return SamplePaths(self, *(target.paths(number, chosen) for target in model.targets()))
-
-    def sample_y(
-        self, X: ArrayLike, n_samples: int = 1, random_state: RandomState = 0, *, observed: bool = False
-    ) -> Floats:
-        """Values of new posterior samples: queries × samples, or queries × targets × samples.
-
-        They have no noise, unless they are `observed`.
-        """
-        chosen = seed(random_state)
-        paths = self.sample_paths(n_samples, chosen)
-        return paths.observed(X, chosen) if observed else paths(X)
-
-    def suggest(
-        self,
-        batch_size: int = 1,
-        *,
-        maximize: bool,
-        bounds: ArrayLike | Mapping[str, Any] | None = None,
-        candidates: ArrayLike | None = None,
-        pending: ArrayLike | None = None,
-        screened_points: int | None = None,
-        starts: int | None = None,
-        random_state: RandomState = 0,
-    ) -> NDArray[Any]:
-        """The next experiments, by Thompson sampling, with no repeats and none that is observed or `pending`.
-
-        With `bounds`, a (low, high) pair for each input, in order or by name, it returns points:
-        batch × inputs. With `candidates`, it returns their row numbers. By name, a bound may be a pair
-        of dates, and one value holds a column fixed, as a category must be.
-        """
-        model = self._only()._fitted()
-        batch = {
-            "maximize": bool(maximize),
-            "size": count(batch_size, "batch_size", least=1),
-            "seed": seed(random_state),
-            "pending": None if pending is None else read(self, pending).x,
-            "screened_points": None if screened_points is None else count(screened_points, "screened_points"),
-            "starts": None if starts is None else count(starts, "starts"),
-        }
-        if candidates is not None and bounds is None:
-            rows = read(self, candidates)
-            return np.flatnonzero(rows.complete)[model.choose(batch, rows.x)]
-        if bounds is None or candidates is not None:
-            raise ValueError("give either bounds or candidates")
-        return model.suggest(batch, pairs(self._box(bounds) if isinstance(bounds, Mapping) else bounds, "bounds"))
-
-    def _box(self, bounds: Mapping[str, Any]) -> Floats:
-        """Bounds by name as inputs × 2."""
-        known = [list(self.input_names_), self._columns or []]
-        if all(set(bounds) != set(names) for names in known):
-            raise ValueError(
-                f"bounds names {list(bounds)}, and the model has {known[1] or known[0]}; give each a bound"
-            )
-        ends = {name: np.broadcast_to(np.asarray(bound), 2)[:, None] for name, bound in bounds.items()}
-        table = [(name, frame(values)[0][0][1]) for name, values in ends.items()], True
-        return self._fitted().encode(table, None, False, False, False)[0].T
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model atomically, in the format of the command line and the Rust library."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _core
+from ._fitted import Fitted
 from ._frames import frame
 from ._options import Floats, floats, numbered
 from ._paths import stacked
@@ -33,20 +34,7 @@ def _step(name: str, axis: NDArray[Any]) -> float:
     return abs(float(steps.mean()))
 
 
-class Maps:
-    """Methods of `GaussianProcessRegressor`."""
-
-    if TYPE_CHECKING:
-        input_names_: NDArray[Any]
-        _columns: list[str] | None
-
-        def _fitted(self) -> _core.Model: ...
-        def _target_names(self) -> list[str]: ...
-        def _queries(self, X: ArrayLike, stacklevel: int = 3) -> Rows: ...
-        def _forecast(
-            self, rows: Rows, exact: bool, exposure: ArrayLike | None, quantiles: ArrayLike, exceed: ArrayLike = ()
-        ) -> Floats: ...
-
+class Maps(Fitted):
     def _averages(self, compute: Callable[[_core.Model], tuple[Floats, str | None]]) -> Floats:
         """Averages × (mean, latent std), and for several × targets."""
         found = [compute(target) for target in self._fitted().targets()]

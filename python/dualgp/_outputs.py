@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _core
+from ._fitted import Fitted
 from ._frames import is_frame
 from ._options import Floats, column_names, floats
-from ._rows import Rows
 
 Gradient = Mapping[Any, ArrayLike] | ArrayLike | None
 
@@ -35,19 +35,7 @@ def derivatives(gradient: Any, X: Any) -> list[tuple[str, list[float]]]:
     return list(zip(column_names(keys), filled, strict=True))
 
 
-class Outputs:
-    """`GaussianProcessRegressor` has these methods."""
-
-    if TYPE_CHECKING:
-
-        def _fitted(self) -> _core.Model: ...
-
-        def _queries(self, X: ArrayLike, stacklevel: int = 3) -> Rows: ...
-
-        def _each(self, X: ArrayLike, compute: Callable[[_core.Model, Any], Floats]) -> Floats: ...
-
-        def _target_names(self) -> list[str]: ...
-
+class Outputs(Fitted):
     @property
     def target_correlation_(self) -> Floats | None:
         return self._fitted().correlation()
