@@ -14,6 +14,7 @@ mod append;
 pub mod campaign;
 mod commands;
 mod console;
+mod help;
 mod input;
 pub mod json;
 mod options;
@@ -29,7 +30,7 @@ mod workbook;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{check, demo, devices, evaluate, explain, fit, info, predict, sample, suggest, update, validate};
 
 /// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
@@ -38,7 +39,8 @@ use commands::{check, demo, devices, evaluate, explain, fit, info, predict, samp
     name = "dualgp",
     bin_name = "dualgp",
     version,
-    after_help = "Exit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent."
+    max_term_width = 120,
+    after_help = "New here? Run `dualgp demo`, and then `dualgp fit -h`.\n\nExit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -47,19 +49,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Fit generated data, and print the device, the time and the error
+    /// Fit a made-up table, draw the model, and write the tutorials' data
     Demo(demo::Args),
-    /// Fit a model to a table. Hyperparameters that are omitted are learned
+    /// Learn to predict a column of a table from the others
+    #[command(after_help = "Example: dualgp fit houses.csv --target price --auto -o houses.dgp")]
     Fit(Box<fit::Args>),
-    /// Write the mean, latent_std and observed_std of each query row
+    /// Predict new rows or a grid, with error bars
     Predict(predict::Args),
     /// Score a model on rows with known targets
     Evaluate(evaluate::Args),
     /// Score a model on its own training rows, by leaving each out or by folds
     Validate(validate::Args),
-    /// Write each input's importance, from the greatest down. They add up to 1
+    /// Say how much each input matters
     Explain(explain::Args),
-    /// Write the values of posterior function samples at each query row
+    /// Draw random functions that agree with the data, and write their values
     Sample(sample::Args),
     /// Add observations to a model
     Update(update::Args),
@@ -77,7 +80,7 @@ enum Command {
     Info(info::Args),
     /// List the devices at hand
     Devices(devices::Args),
-    /// Compare every operation on a device with the reference, and print its throughput
+    /// Test that a GPU computes correctly, and print its speed
     Check(check::Args),
 }
 
@@ -95,7 +98,8 @@ pub fn drivers_would_chatter() -> bool {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     crate::note::FrontEnd::CommandLine.enter();
     console::start();
-    let outcome = match Cli::parse_from(arguments).command {
+    let matches = help::shortened(Cli::command()).get_matches_from(arguments);
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Demo(args) => args.run(),
         Command::Fit(args) => args.run(),
         Command::Predict(args) => args.run(),

@@ -11,8 +11,9 @@ use crate::cli::console;
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// auto, gpu, gpu:N, cpu or reference. gpu takes a software adapter too, and `dualgp devices` lists each N
-    /// [default: DUALGP_DEVICE, or auto]
+    /// auto, gpu, gpu:N, cpu or reference [default: DUALGP_DEVICE, or auto]
+    ///
+    /// gpu takes a software adapter too, and `dualgp devices` lists each N.
     #[arg(long)]
     device: Option<Device>,
     /// The seed of new random draws. An update keeps the model's own

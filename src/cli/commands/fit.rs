@@ -22,8 +22,10 @@ pub struct Args {
     saving: SavingArgs,
     #[command(flatten)]
     on: DeviceArgs,
-    /// Choose whatever is not given, by how well it predicts left-out rows: the kernel, trend, transform and noise, the
-    /// likelihood of a target of 0 and 1, and whether targets share a kernel or are correlated
+    /// Choose whatever is not given, by how well it predicts left-out rows. Start with this
+    ///
+    /// It chooses the kernel, trend, transform and noise, the likelihood of a target of 0 and 1, and whether targets share a
+    /// kernel or are correlated.
     #[arg(long)]
     auto: bool,
     /// Share the solve between the ranks of mpirun
@@ -46,8 +48,9 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]
 struct LikelihoodArgs {
-    /// gaussian, student-t for wild readings, bernoulli for 0 and 1, poisson for counts, or negative-binomial for counts
-    /// that vary more [default: gaussian]
+    /// gaussian, student-t, bernoulli, poisson or negative-binomial [default: gaussian]
+    ///
+    /// student-t is for wild readings, bernoulli for 0 and 1, poisson for counts, and negative-binomial for counts that vary more.
     #[arg(long)]
     likelihood: Option<Likelihood>,
     /// log, logit, power or auto: model a transformed target. Results come back in its own unit
@@ -95,13 +98,13 @@ struct InputArgs {
 }
 
 #[derive(clap::Args)]
-#[command(
-    next_help_heading = "Model (a value is fixed, LOW:HIGH is learned within bounds, and an omitted one is learned)"
-)]
+#[command(next_help_heading = "Model (a value is fixed, LOW:HIGH bounds it, and an omitted one is learned)")]
 struct PriorArgs {
-    /// auto, or leaves joined by + and *, such as "rbf(t) * periodic(t, period=1y) + matern32". The leaves are rbf,
-    /// matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, coregion, tanimoto and minmax. tabular suits a table of many inputs, and matern32(angle=auto) a map with a direction
-    /// [default: matern32]
+    /// auto, a name, or a formula such as "rbf * periodic(period=1y)" [default: matern32]
+    ///
+    /// The names are rbf, matern12, matern32, matern52, rq, periodic, sho, walk, linear, categorical, coregion, tanimoto and minmax.
+    /// Join them by + and *, and give each its columns, as in "rbf(t) + matern32(x, y)". tabular suits a table of many inputs, and
+    /// matern32(angle=auto) a map with a direction.
     #[arg(long, value_parser = options::KernelParser)]
     kernel: Option<Kernel>,
     /// constant, linear or quadratic: a polynomial mean, estimated with its uncertainty. "linear(A, B)" is on those columns alone

@@ -76,7 +76,26 @@ fn reports_and_scores_have_their_keys_and_values() {
     ] {
         assert_near(scores[key].as_f64().unwrap(), value, 1e-4, key);
     }
-    assert!(desk.ok("devices").contains("cpu (") && desk.ok("demo --rows 600").contains("RMSE 0."));
+    assert!(desk.ok("devices").contains("cpu ("));
+}
+
+#[test]
+fn the_demo_fits_well_keeps_changed_files_and_needs_no_folder() {
+    let desk = Desk::new();
+    let report = desk.ok("demo --rows 300");
+    let words = report.lines().find(|line| line.starts_with("test")).unwrap().split([' ', ';']);
+    let numbers = Vec::from_iter(words.filter_map(|word| word.parse::<f64>().ok()));
+    assert!(numbers[0] < 0.3 * numbers[2] && desk.read("dualgp-demo/demo.png").starts_with(b"\x89PNG"), "{report}");
+    desk.write("dualgp-demo/results.csv", "mine").ok("demo --rows 1");
+    assert_eq!(desk.read("dualgp-demo/results.csv"), b"mine");
+    assert!(desk.write("taken", "").ok("demo --rows 5 -o taken").contains("RMSE"));
+}
+
+#[test]
+fn the_short_help_fits_one_screen_and_the_long_one_has_the_rest() {
+    let [short, long] = ["fit -h", "fit --help"].map(|line| Desk::new().ok(line));
+    assert!(short.lines().count() <= 36 && short.lines().all(|line| line.chars().count() <= 120), "{short}");
+    assert!(short.contains("--auto") && !short.contains("--momentum") && long.contains("--momentum"));
 }
 
 #[test]
