@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -60,6 +61,51 @@ def can_model(distribution: BaseDistribution) -> bool:
 
 def setting_of(trial: FrozenTrial) -> Setting:
     return {name: (of, of.to_internal_repr(trial.params[name])) for name, of in trial.distributions.items()}
+
+
+def dependent(settings: list[Setting]) -> set[str]:
+    """The parameters whose range depends on the trial: it keeps changing, or returns to an earlier one."""
+    found = set()
+    for name in {name for setting in settings for name in setting}:
+        each = [setting[name][0] for setting in settings if name in setting]
+        spells = [of for of, _ in itertools.groupby(each)]
+        if len(spells) > len(set(spells)) or len(spells) > max(2, len(each) / 3):
+            found.add(name)
+    return found
+
+
+def share_name(name: str) -> str:
+    return f"{name}, as a share of its range"
+
+
+def _ends(of: BaseDistribution) -> tuple[bool, float, float]:
+    """Whether a range is logarithmic, and its ends on that scale."""
+    assert isinstance(of, FloatDistribution | IntDistribution)
+    return (True, math.log(of.low), math.log(of.high)) if of.log else (False, of.low, of.high)
+
+
+def as_shares(setting: Setting, names: set[str], chosen: Setting) -> Setting:
+    """The setting with each of these parameters as its place in its own range, from 0 to 1.
+
+    In a range of one value every place is right, so there it is the one that was `chosen`.
+    """
+    result: Setting = {}
+    for name, (of, value) in setting.items():
+        if name in names and can_model(of):
+            is_log, low, high = _ends(of)
+            share = chosen.get(share_name(name), (of, 0.5))[1]
+            if high > low:
+                share = ((math.log(value) if is_log else value) - low) / (high - low)
+            result[share_name(name)] = FloatDistribution(0, 1), share
+        else:
+            result[name] = of, value
+    return result
+
+
+def from_share(of: BaseDistribution, share: float) -> float:
+    is_log, low, high = _ends(of)
+    value = low + share * (high - low)
+    return Parameter("", of).value(math.exp(value) if is_log else value)
 
 
 def _test(parent: Parameter, present: list[float], absent: list[float]) -> Any:

@@ -91,22 +91,30 @@ class Sampler(BaseSampler):
             return self._random.sample_independent(study, trial, param_name, param_distribution)
         with _CHOOSING:
             chosen = _chosen(study._storage.get_trial(trial._trial_id))
-            if param_name not in chosen or chosen[param_name][0] != param_distribution:
-                chosen = self._choose(study, trial, {param_name: (param_distribution, 0.0)})
-                if param_name not in chosen:
+            relative = _trials.share_name(param_name)
+            if relative not in chosen and (param_name not in chosen or chosen[param_name][0] != param_distribution):
+                chosen = self._choose(study, trial, {param_name: (param_distribution, 1.0)})
+                if param_name not in chosen and relative not in chosen:
                     drawn = self._random.sample_independent(study, trial, param_name, param_distribution)
                     chosen[param_name] = param_distribution, param_distribution.to_internal_repr(drawn)
                 entries = [(name, distribution_to_json(of), value) for name, (of, value) in chosen.items()]
                 study._storage.set_trial_system_attr(trial._trial_id, _CHOSEN, json.dumps(entries))
+        if relative in chosen:
+            return param_distribution.to_external_repr(_trials.from_share(param_distribution, chosen[relative][1]))
         return param_distribution.to_external_repr(chosen[param_name][1])
 
     def _choose(self, study: Study, trial: FrozenTrial, asked: Setting) -> Setting:
         """The parameters of the next experiment. It has none if everything has been tried."""
         others = [other for other in study.get_trials(deepcopy=False) if other.number != trial.number]
-        settings = [
-            ({} if other.state.is_finished() else _chosen(other)) | _trials.setting_of(other) for other in others
-        ]
-        parameters = _space([*settings, _trials.setting_of(trial), asked])
+        actual = [*map(_trials.setting_of, others), _trials.setting_of(trial) | asked]
+        names = _trials.dependent(actual)
+        settings = []
+        for other, setting in zip(others, actual, strict=False):
+            chosen = _chosen(other) if names or not other.state.is_finished() else {}
+            settings.append(
+                _trials.as_shares(setting if other.state.is_finished() else chosen | setting, names, chosen)
+            )
+        parameters = _space([*settings, _trials.as_shares(actual[-1], names, {})])
         complete = [one for one, other in zip(settings, others, strict=True) if other.state == TrialState.COMPLETE]
         inputs = {}
         for name, parameter in parameters.items():

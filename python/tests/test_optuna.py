@@ -92,3 +92,18 @@ def test_a_parameter_of_too_many_choices_is_random_and_the_rest_go_on():
 
     with pytest.warns(UserWarning, match="'seed' has over 1000 choices"):
         assert study_of(objective, 20).best_value < 1e-3
+
+
+def test_a_range_may_depend_on_another_parameter():
+    def mixture(trial):
+        a = trial.suggest_float("a", 0, 1)
+        return (a - 0.2) ** 2 + (trial.suggest_float("b", 0, 1 - a) - 0.7) ** 2
+
+    def branches(trial):
+        is_slow = trial.suggest_categorical("method", ["sgd", "adam"]) == "sgd"
+        rate = trial.suggest_float("rate", *((1e-2, 1) if is_slow else (1e-5, 1e-3)), log=True)
+        return (np.log10(rate) + (1 if is_slow else 4)) ** 2 + is_slow
+
+    for objective in mixture, branches:
+        values = [trial.value for trial in study_of(objective, 30).trials]
+        assert min(values) < 1e-3 and np.median(values[-15:]) < 0.05

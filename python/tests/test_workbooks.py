@@ -87,3 +87,9 @@ def test_a_new_workbook_has_the_csvs_cells(run, book):
     assert list(pd.read_excel("new.xlsx").columns) == ["round", "heat", "base", "yield"]
     assert len(pd.read_csv(io.StringIO(run("next space.toml new.xlsx --batch 2 --append")))) == 2
     assert pd.read_excel("new.xlsx")["round"].tolist() == [1, 1, 1, 1, 2, 2]
+
+
+def test_a_formula_with_no_saved_value_is_named(run, book):
+    book["runs"]["B10"] = "not a number"
+    book.save("lab.xlsx")
+    assert "that in E4 have no saved value" in run(APPEND, 2)

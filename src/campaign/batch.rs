@@ -25,6 +25,9 @@ const GROUP: (usize, usize) = (128, 8192);
 /// positive, so that proposals are still ranked when none improves on the best.
 const SAMPLE_STD: f64 = 0.01;
 
+/// The floor of a continuous input in the design's criterion, as a share of its range.
+const LEAST_GAP: f64 = 0.05;
+
 /// Spreads points out in every input at once, and away from the rows so far. Each is the proposal with the least
 /// Σ rows Π inputs (gap + floor)⁻², the criterion of maximum projection (Joseph, Gul and Ba 2020).
 fn fill(search: &mut Search<'_>, runs: &[Run], batch: &mut Vec<Point>, count: usize) -> Result<()> {
@@ -36,10 +39,23 @@ fn fill(search: &mut Search<'_>, runs: &[Run], batch: &mut Vec<Point>, count: us
     if pool.len() < count {
         return Err(space.exhausted_error(batch.len() + pool.len(), search.count));
     }
-    let floors: Vec<f64> =
-        space.inputs.iter().map(|input| input.choices().map_or(0.0, |count| 1.0 / count as f64).max(0.05)).collect();
+    let floors: Vec<f64> = space
+        .inputs
+        .iter()
+        .map(|input| input.choices().map_or(0.0, |count| 1.0 / count as f64).max(LEAST_GAP))
+        .collect();
+    // An inequality's sum is spread out as well. Otherwise the inputs' own spread would push all points to its bound.
+    let sums = space.constraints.iter().filter(|constraint| !constraint.is_equality).map(|constraint| {
+        let [low, high] =
+            [f64::min, f64::max].map(|extreme| pool.iter().map(|point| constraint.sum(point)).reduce(extreme));
+        (constraint, high.zip(low).map_or(0.0, |(high, low)| high - low))
+    });
+    let sums = Vec::from_iter(sums.filter(|sum| sum.1 > 0.0));
     let closeness = |a: &Point, b: &Point| -> f64 {
-        (0..a.len()).map(|k| (floors[k] / (space.inputs[k].gap(a[k], b[k]) + floors[k])).powi(2)).product()
+        let of_inputs = (0..a.len()).map(|k| (space.inputs[k].gap(a[k], b[k]), floors[k]));
+        let of_sums =
+            sums.iter().map(|(constraint, span)| ((constraint.sum(a) - constraint.sum(b)).abs() / span, LEAST_GAP));
+        of_inputs.chain(of_sums).map(|(gap, floor)| (floor / (gap + floor)).powi(2)).product()
     };
     let mut rows: Vec<&Point> = runs.iter().map(|run| &run.point).chain(&*batch).collect();
     rows.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));

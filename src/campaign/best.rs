@@ -115,7 +115,8 @@ impl Campaign {
     }
 
     /// The best rows of the space that miss no limit: with one goal the top five from the best, with several the Pareto
-    /// front, and with limits alone all that keep those. A row counts before all its outcomes are measured. Replicates count as one row, with their mean outcomes and their number as `replicates`.
+    /// front, and with limits alone all that keep those. A row counts before all its outcomes are measured.
+    /// Replicates count as one row, with their mean outcomes and their number as `replicates`.
     pub fn best(&self) -> Result<Vec<Experiment>> {
         self.best_in(self.study()?.as_ref())
     }
@@ -126,7 +127,7 @@ impl Campaign {
         Ok(both.map(|(observed, Experiment { predicted, .. })| Experiment { predicted, ..observed }).collect())
     }
 
-    /// For each goal, the experiment whose predicted value is best among those that are expected to keep the limits,
+    /// For each goal, the experiment whose predicted value is best among those with an even chance or better of keeping each limit,
     /// whether it has been run or not. With limits alone, it is the likeliest to keep them. There is none until the results allow a model.
     pub fn best_predicted(&self) -> Result<Vec<Experiment>> {
         self.best_predicted_in(self.study()?.as_ref())

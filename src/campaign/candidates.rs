@@ -14,6 +14,8 @@ use crate::table::cell::{is_missing, number};
 
 /// The column that an FPS file has its fingerprints in.
 const FINGERPRINT: &str = "fingerprint";
+/// A limited outcome that this share of the candidates have is a known cost. With fewer, those are results.
+const KNOWN: f64 = 0.8;
 
 /// The candidates' columns that are neither inputs nor outcomes. They are copied to each suggestion.
 #[derive(Debug)]
@@ -92,7 +94,9 @@ fn read_input(table: &Table<'_>, declared: &Declared) -> Result<(Input, Vec<f64>
 /// Takes the known costs out of the outcomes, with their columns. A cost has only limits, and values among the candidates.
 fn take_costs(table: &Table<'_>, outcomes: &mut Vec<Outcome>) -> Vec<(Outcome, usize)> {
     let column = |outcome: &Outcome| {
-        let is_filled = |&column: &usize| cells(table, column).all(|cell| !is_missing(&cell));
+        let is_filled = |&column: &usize| {
+            cells(table, column).filter(|cell| !is_missing(cell)).count() as f64 >= KNOWN * table.rows() as f64
+        };
         find(&table.names, &outcome.name).ok().filter(is_filled).filter(|_| outcome.aim() == Aim::None)
     };
     let costs = Vec::from_iter(outcomes.iter().filter_map(|outcome| Some((outcome.clone(), column(outcome)?))));
@@ -129,9 +133,12 @@ pub(super) fn read(
     }
     let point = |row: usize| -> Point { values.iter().map(|value| value[row]).collect() };
     for (cost, column) in &costs {
-        let prices: Vec<_> =
-            (0..table.rows()).map(|row| table.number(row, *column, "correct it")).collect::<Result<_>>()?;
-        rows.retain(|&row| prices[row].is_some_and(|price| cost.allows(price)));
+        let empty = |row| {
+            table.fault(row, *column, "it is empty, and this is a known cost; fill it in, or remove the candidate")
+        };
+        let price = |row| table.number(row, *column, "correct it")?.ok_or_else(|| empty(row));
+        let prices: Vec<f64> = (0..table.rows()).map(price).collect::<Result<_>>()?;
+        rows.retain(|&row| cost.allows(prices[row]));
         require!(!rows.is_empty(), "the space is empty: no candidate keeps the limit on '{}'; loosen it", cost.name);
     }
     let readable = Vec::from_iter((0..table.rows()).filter(|&row| values.iter().all(|values| !values[row].is_nan())));

@@ -36,6 +36,9 @@ fn span(input: &Input, written: &Value) -> Result<[f64; 2], String> {
     match (written.as_f64().map(|value| input.recognise(value)), Ends::deserialize(written)) {
         (Some(value), _) if input.choices().is_some() && input.allows(value) => Ok([value; 2]),
         (Some(_), _) => Err(format!("{text} is not among the steps or levels of '{name}'; {limits}")),
+        (_, Ok(Ends { at_least: Some(low), at_most: Some(high) })) if low > high => {
+            Err(format!("no '{name}' is at least {low} and at most {high}; for either one, write a list of two limits"))
+        }
         (_, Ok(Ends { at_least, at_most })) if at_least.or(at_most).is_some() => {
             Ok([at_least.unwrap_or(f64::NEG_INFINITY), at_most.unwrap_or(f64::INFINITY)])
         }

@@ -15,7 +15,7 @@ pub(super) struct Constraint {
     pub text: String,
     pub weights: Vec<f64>,
     bound: f64,
-    is_equality: bool,
+    pub is_equality: bool,
 }
 
 /// A weight for each input, and then a constant.
@@ -148,6 +148,11 @@ impl Constraint {
         let slack = SLACK * terms().map(|[a, b]| a.abs().max(b.abs())).sum::<f64>();
         terms().map(|[a, b]| a.min(b)).sum::<f64>() <= self.bound + slack
             && (!self.is_equality || terms().map(|[a, b]| a.max(b)).sum::<f64>() >= self.bound - slack)
+    }
+
+    /// weights · x.
+    pub fn sum(&self, point: &[f64]) -> f64 {
+        dot(&self.weights, point)
     }
 
     pub fn holds(&self, point: &[f64]) -> bool {

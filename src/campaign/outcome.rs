@@ -81,6 +81,9 @@ impl Outcome {
             (goal, _, Some(_)) if goal != Some(Goal::Boundary) => {
                 Some("at goes with goal = \"boundary\"; add that, or write target")
             }
+            (_, Some(target), _) if target.is_finite() && !self.allows(target) => {
+                Some("its target lies outside its limits; correct one of them")
+            }
             (None, None, _) if self.limits().is_none() => Some("give it a goal, a target, at_most or at_least"),
             _ => None,
         };

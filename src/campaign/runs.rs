@@ -13,7 +13,7 @@ use crate::text::{label, listed, short};
 
 pub(super) const FAILED: &str = "failed";
 /// A reading is suspect if it lies this many times the others' span from them, and there are at least so many.
-const STRAY: (f64, usize) = (5.0, 8);
+const STRAY: (f64, usize) = (3.0, 8);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Reading {
@@ -172,8 +172,10 @@ fn doubt(
     let is_stray = |value: f64| {
         let rest = if value == all[0] { &all[1..] } else { &all[..all.len() - 1] };
         let (low, high) = (rest[0], rest[rest.len() - 1]);
-        // A range vouches for what lies within it, and a huge value is a penalty.
-        let is_meant = outcome.range().iter().all(|end| end.is_finite()) || value.abs() > 1e100;
+        // A goal's range vouches for a lucky hit within it, and a huge value is a penalty.
+        let is_bounded = outcome.range().iter().all(|end| end.is_finite());
+        let is_hit = outcome.aim().objective(value) > outcome.aim().objective(low);
+        let is_meant = (is_bounded && is_hit) || value.abs() > 1e100;
         !is_meant && high > low && (low - value).max(value - high) > STRAY.0 * (high - low)
     };
     let mut warnings = Vec::new();
@@ -187,6 +189,15 @@ fn doubt(
         } else if all.len() > STRAY.1 && is_stray(value) {
             warnings.push(format!("{} lies far from all the other readings; if it is mistyped, correct it", subject()));
         }
+    }
+    // A cell that a spreadsheet shows as 97% holds 0.97.
+    let are_shares = all.len() > STRAY.1 && all[0] >= 0.0 && (0.1..=1.0).contains(&all[all.len() - 1]);
+    if are_shares && outcome.range()[1] == 100.0 {
+        warnings.push(format!(
+            "{}: every {} is between 0 and 1, and its range reaches 100; if the cells are formatted as percentages, give the space in shares too",
+            table.title,
+            label(&outcome.name, 40)
+        ));
     }
     warnings
 }
@@ -252,7 +263,7 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space, known: Option<&[Run]>) 
                 candidate(space, point)
             }
         };
-        outside.extend((known.is_some() && !space.contains(&point)).then_some(row));
+        outside.extend(known.and(space.why_outside(&point)).map(|reason| (row, reason)));
         runs.push(Run {
             point,
             readings: of_outcomes
@@ -266,12 +277,12 @@ pub(super) fn read(table: &Table<'_>, space: &mut Space, known: Option<&[Run]>) 
                 .collect(),
         });
     }
-    warnings.extend(outside.first().map(|&row| {
-        let others = if outside.len() > 1 { format!(" and {} more lie", outside.len() - 1) } else { " lies".into() };
+    warnings.extend(outside.first().map(|(row, reason)| {
+        let others = if outside.len() > 1 { format!(". So do {} more", outside.len() - 1) } else { String::new() };
         format!(
-            "{}: {}{others} outside the space. Such rows are learned from, and never suggested or counted as the best",
+            "{}: {} lies outside the space, since {reason}{others}. Such rows are learned from, and never suggested or counted as the best",
             table.title,
-            table.place(row)
+            table.place(*row)
         )
     }));
     for outcome in space.outcomes.iter().enumerate() {

@@ -22,6 +22,8 @@ const MOST_LISTED: usize = 20_000;
 const MOST_VISITS: usize = 1_000_000;
 /// Proposals that must all fail before a space that is not listed counts as empty.
 const TRIES: usize = 5000;
+/// A random point under inequalities gets this many sweeps of slice sampling, with this many tries for each input.
+const SLICES: (usize, usize) = (3, 8);
 /// A row within this fraction of a range from the space counts as rounded, and not as outside it.
 pub(super) const ROUNDED: f64 = 0.01;
 
@@ -232,16 +234,29 @@ impl Space {
 
     /// Whether a row of the results lies in the space, apart from rounding. Beside candidates, it need not be one of them.
     pub fn contains(&self, point: &[f64]) -> bool {
-        let is_near = |(input, &value): (&Input, &f64)| {
-            input.allows(value) || (input.levels().is_none() && input.gap(value, input.snap(value)) <= ROUNDED)
+        self.why_outside(point).is_none()
+    }
+
+    pub fn why_outside(&self, point: &[f64]) -> Option<String> {
+        let is_near = |(input, value): &(&Input, &f64)| {
+            input.allows(**value) || (input.levels().is_none() && input.gap(**value, input.snap(**value)) <= ROUNDED)
         };
-        let is_allowed = match &self.labels {
-            Some(labels) => !labels.excluded.contains(&key(point)),
-            None => self.inputs.iter().zip(point).all(is_near),
+        let by_value = match &self.labels {
+            Some(labels) => {
+                labels.excluded.contains(&key(point)).then(|| "a known cost or a range rules it out".into())
+            }
+            None => self
+                .inputs
+                .iter()
+                .zip(point)
+                .find(|pair| !is_near(pair))
+                .map(|(input, _)| format!("its '{}' is none of that input's values", input.name)),
         };
-        is_allowed
-            && !self.forbids(point)
-            && self.constraints.iter().all(|constraint| constraint.nearly_holds(point, &self.inputs, ROUNDED))
+        let broken =
+            || self.constraints.iter().find(|constraint| !constraint.nearly_holds(point, &self.inputs, ROUNDED));
+        by_value
+            .or_else(|| self.forbids(point).then(|| "it is a forbidden combination".into()))
+            .or_else(|| broken().map(|constraint| format!("it breaks '{}'", constraint.text)))
     }
 
     /// A valid point near this one, in round numbers where the constraints allow them.
@@ -292,13 +307,35 @@ impl Space {
         if self.constraints.is_empty() {
             return Some(point);
         }
-        // Projection piles points up on the boundary. A convex combination of two of them lies inside.
+        // Projection piles points up on the boundary. A convex combination of two of them lies inside, or on one face.
         let Some(other) = draw() else { return Some(point) };
         let share = 0.5 * generator.random::<f64>();
         for k in (0..point.len()).filter(|&k| self.is_constrained(k)) {
             point[k] += share * (other[k] - point[k]);
         }
+        self.stir(&mut point, generator, held);
         self.settle(point, held).or(Some(other))
+    }
+
+    /// Draws each input that inequalities alone constrain again, uniformly where they hold (slice sampling, Neal 2003).
+    fn stir(&self, point: &mut Point, generator: &mut Generator, held: &Held) {
+        let is_free = |&k: &usize| {
+            self.is_constrained(k)
+                && held.iter().all(|held| held.0 != k)
+                && !self.constraints.iter().any(|constraint| constraint.is_equality && constraint.weights[k] != 0.0)
+        };
+        for k in Vec::from_iter((0..point.len()).filter(is_free)).repeat(SLICES.0) {
+            let (input, before, mut bracket) = (&self.inputs[k], point[k], [0.0, 1.0]);
+            for _ in 0..SLICES.1 {
+                let share = bracket[0] + (bracket[1] - bracket[0]) * generator.random::<f64>();
+                point[k] = input.at(share);
+                if self.meets(point) {
+                    break;
+                }
+                bracket[usize::from(point[k] > before)] = share;
+                point[k] = before;
+            }
+        }
     }
 
     /// Up to `count` random points of the whole space, which depend on the seed alone.

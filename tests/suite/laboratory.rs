@@ -204,6 +204,33 @@ fn a_known_cost_only_filters() {
             .all(|row| row.predicted("price").is_none() && row.text("price").unwrap().parse::<f64>().unwrap() <= 25.0)
     );
     assert!(campaign.ask(1).is_err() && campaign.best().unwrap()[0].number("f") == Some(12.0));
+    let x = Array1::linspace(0.0, 19.0, 20);
+    let gap = Table::new().with_numbers("price", x.mapv(|x| if x == 7.0 { f64::NAN } else { x })).with_numbers("x", x);
+    let error = Campaign::among("[outcomes]\nf = { goal = 'maximize' }\nprice = { at_most = 9 }", &gap).unwrap_err();
+    assert!(error.to_string().contains("known cost"), "{error}");
+}
+
+#[test]
+fn a_first_design_fills_the_inside_of_an_inequality() {
+    let inputs = String::from_iter(["a", "b", "c", "d"].map(|name| format!("inputs.{name}.range = [0, 1]\n")));
+    let space = format!("constraints = ['a + b + c + d <= 1']\n{inputs}[outcomes]\n{LEAST}");
+    let batch = Campaign::new(&space).unwrap().ask(24).unwrap();
+    // A uniform point's sum is under 0.9 with a chance of 0.9⁴, or two thirds.
+    let inside = batch.iter().filter(|row| at(row, ["a", "b", "c", "d"]).iter().sum::<f64>() < 0.9).count();
+    assert!(inside >= 8, "{inside}");
+}
+
+#[test]
+fn a_slipped_decimal_point_and_shares_for_percentages_get_a_warning() {
+    let slipped = |x: f64, _| 84.0 + 15.0 * x;
+    let one = Table::new().with_numbers("x", &[0.5]).with_numbers("y", &[0.5]).with_numbers("f", &[9.75]);
+    for (tables, phrase) in
+        [(vec![rows(12, &[("f", &slipped)]), one], "mistyped"), (vec![rows(12, &[("f", &|x, _| x)])], "percentages")]
+    {
+        let mut campaign = square("f = { at_least = 97, range = [0, 100] }");
+        tables.iter().for_each(|table| campaign.tell(table).unwrap());
+        assert!(campaign.warnings()[0].contains(phrase), "{:?}", campaign.warnings());
+    }
 }
 
 #[test]
@@ -254,6 +281,7 @@ fn a_bad_goal_or_rule_is_refused_with_its_cause() {
         ("goal = 'learn', reference = 1", "reference"),
         ("target = 140, range = [0, 100]", "outside its range"),
         ("goal = 'learn', range = [1, 0]", "lower end first"),
+        ("target = 7, at_most = 5", "outside its limits"),
         ("range = [0, 1]", "give it a goal"),
     ] {
         let message = refusal(&format!("{SQUARE}f = {{ {outcome} }}"));
@@ -262,6 +290,7 @@ fn a_bad_goal_or_rule_is_refused_with_its_cause() {
     for (rule, cause) in [
         ("z = 1", "'x', 'y'"),
         ("x = 0.5", "at_least"),
+        ("x = { at_least = 0.8, at_most = 0.4 }", "list of two"),
         ("", "no input"),
         ("x = { at_least = 0 }", "every experiment is forbidden"),
     ] {

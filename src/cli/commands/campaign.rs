@@ -15,7 +15,7 @@ use crate::cli::results::Results;
 use crate::cli::{console, json, plot};
 use crate::error::refuse;
 use crate::table::Table;
-use crate::text::{label, short};
+use crate::text::{label, listed, short};
 use crate::{Campaign, Experiment, Result, Standing};
 
 /// The most inputs that a note names as important.
@@ -201,7 +201,7 @@ fn in_words(standing: &Standing) -> String {
             .map(|share| format!("about {} of the space is put on the wrong side of the boundary", percent(share))),
         standing.within_limits.map(|share| format!("about {} of the space is within its limits", percent(share))),
         gain.is_none().then(|| format!("the model's typical error is {}", rough(*error))),
-        (!leading.is_empty()).then(|| format!("what matters is {}", leading.join(", "))),
+        (!leading.is_empty()).then(|| format!("by the results so far, what matters is {}", leading.join(", "))),
     ];
     format!("{}: {}", label(outcome, 40), Vec::from_iter(parts.into_iter().flatten()).join("; "))
 }
@@ -226,7 +226,8 @@ impl Next {
         let headings = [vec![ROUND.into()], campaign.headings()].concat();
         let appendix = self.append.then(|| Appendix::new(path, bytes, &common.read, table, headings)).transpose()?;
         let standing = if is_blank {
-            format!("{} has no rows yet, so this starts a campaign", path.display())
+            let inputs = Vec::from_iter(campaign.inputs().map(|input| input.0.to_owned()));
+            format!("{} has no rows yet, so this starts a campaign with the inputs {}", path.display(), listed(&inputs))
         } else {
             summary(&campaign)
         };

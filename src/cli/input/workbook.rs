@@ -1,6 +1,7 @@
 //! A sheet of an Excel or OpenDocument workbook. It is turned into a text table with a line for each row, so
 //! that titles, headers and comments follow the same rules.
 
+use std::collections::HashSet;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
@@ -29,7 +30,15 @@ pub fn open(stream: Box<dyn Read>, path: &Path, options: &ReadArgs, expects: &[&
         })?;
         let (sheet, warning) = choose_sheet(&book, options.sheet.as_deref())?;
         warning.into_iter().for_each(|warning| console::warn(&format!("{}: {warning}", path.display())));
-        Ok(Cells::of(&mut book, &sheet)?.into_text(options.skip_lines))
+        let cells = Cells::of(&mut book, &sheet)?;
+        if let Some((row, column)) = cells.unsaved {
+            console::warn(&format!(
+                "{}: formulas such as that in {} have no saved value, and count as empty; open the workbook in a spreadsheet program, and save it",
+                path.display(),
+                rust_xlsxwriter::utility::row_col_to_cell(row, column as u16)
+            ));
+        }
+        Ok(cells.into_text(options.skip_lines))
     })?;
     let start = table[..table.len().min(1 << 20)].to_vec();
     let source = text::open(&start, Box::new(Cursor::new(table)), options, expects, Some(b'\t'))?;
@@ -140,6 +149,8 @@ struct Cells {
     numbers: Numbers,
     rows: u32,
     columns: u32,
+    /// The first formula that was never calculated, as a script leaves them.
+    unsaved: Option<(u32, u32)>,
 }
 
 impl Cells {
@@ -148,8 +159,18 @@ impl Cells {
         if let Sheets::Xlsx(book) = book {
             // Cell by cell, so that two far corners do not make a dense range.
             let mut reader = book.worksheet_cells_reader(sheet).map_err(unreadable)?;
+            let mut empty = HashSet::new();
             while let Some(cell) = reader.next_cell().map_err(unreadable)? {
-                cells.add(cell.get_position(), &cell.get_value().clone().into())?;
+                let value = Data::from(cell.get_value().clone());
+                empty.extend((value == Data::Empty).then(|| cell.get_position()));
+                cells.add(cell.get_position(), &value)?;
+            }
+            drop(reader);
+            if !empty.is_empty() {
+                let mut reader = book.worksheet_cells_reader(sheet).map_err(unreadable)?;
+                let formulas = std::iter::from_fn(|| reader.next_formula().ok().flatten());
+                let mut places = formulas.filter(|cell| !cell.get_value().is_empty()).map(|cell| cell.get_position());
+                cells.unsaved = places.find(|place| empty.contains(place));
             }
         } else {
             let range = book.worksheet_range(sheet).map_err(unreadable)?;
