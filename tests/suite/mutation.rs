@@ -110,7 +110,7 @@ fn a_header_that_lies_or_is_newer_is_refused() {
     let (gp, x, y) = base();
     let bytes = gp.fit(&x, &y).unwrap().to_bytes().unwrap();
     for (old, new, cause) in [
-        (r#"version\":1"#, r#"version\":9"#, "upgrade"),
+        (r#"version\":1"#, r#"version\":999"#, "upgrade"),
         (r#"kind\":\"base"#, r#"kind\":\"sum"#, "upgrade"),
         (r#"rows\":3"#, r#"rows\":1000000000000"#, "1000000000000 rows"),
         (r#"rows\":3"#, r#"rows\":4"#, "damaged"),

@@ -12,6 +12,7 @@ use crate::condition::Functions;
 use crate::dense::multiply;
 use crate::error::Result;
 use crate::likelihood::Normal;
+use crate::model::Samples;
 use crate::model::posterior::Model;
 use crate::model::prediction::LatentMarginals;
 use crate::model::{Averages, Hyperparameter, Posterior, Prediction};
@@ -186,18 +187,17 @@ impl Member<Reduced> {
     /// The weighted sum of what `work` gives for these samples of each component.
     pub fn of_samples<A: Copy + Into<f64>, D: Dimension + 'static>(
         &self,
-        samples: &crate::Samples,
+        samples: &Samples,
         (kind, x, seed): (&'static str, &ArrayRef2<A>, u64),
-        work: impl Fn(crate::Samples) -> Result<Array<f64, D>>,
+        work: impl Fn(Samples) -> Result<Array<f64, D>>,
     ) -> Result<Array<f64, D>> {
         let key = digest(x, [samples.functions[0].prior.seed, samples.len() as u64, seed]);
-        let of =
-            |at: usize, posterior| work(crate::Samples { posterior, functions: vec![samples.functions[at].clone()] });
+        let of = |at: usize, posterior| work(Samples { posterior, functions: vec![samples.functions[at].clone()] });
         Ok(self.sum(&*self.of.each(&samples.posterior, (kind, key), of)?, 1))
     }
 
     /// What each of these samples has beside its components.
-    pub fn sample_offsets(&self, samples: &crate::Samples) -> Result<Array1<f64>> {
+    pub fn sample_offsets(&self, samples: &Samples) -> Result<Array1<f64>> {
         let (seed, shape) = (samples.functions[0].prior.seed, (self.of.offsets.ncols(), samples.len()));
         let draw =
             || Ok(Array2::from_shape_fn(shape, |(row, sample)| gaussian(mix(mix(seed, !(row as u64)), sample as u64))));

@@ -55,7 +55,7 @@ fn no_table_is_written_under_another_formats_name() {
     let desk = fitted();
     for command in ["predict model soil.csv", "validate model", "explain model", "sample model soil.csv"] {
         for name in ["map.nc", "map.GPKG", "map.tif", "map.csv.gz"] {
-            desk.fails(&format!("{command} -o {name}"), 2, &[".csv or .parquet"]);
+            desk.fails(&format!("{command} -o {name}"), 2, &[".csv, .parquet or .xlsx"]);
             assert!(!desk.has(name));
         }
     }

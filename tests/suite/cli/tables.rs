@@ -88,5 +88,5 @@ fn the_report_fits_a_screen_and_only_what_matters_is_said() {
     let far = said(desk.table("far.csv", &(x + 5.0), &y).run("predict model far.csv"));
     assert!(far.lines().count() == 1 && far.starts_with("note: a query has 'x0' at 5"), "{far}");
     let help = desk.ok("predict --help");
-    assert!(help.starts_with("Write the mean") && help.find("--exact-std") < help.find("--solver"), "{help}");
+    assert!(help.starts_with("Predict new rows") && help.find("--exact-std") < help.find("--solver"), "{help}");
 }
