@@ -11,6 +11,7 @@ mod gpu;
 mod kernels;
 mod learned;
 mod maps;
+mod page;
 mod results;
 mod scaling;
 mod screen;
@@ -60,6 +61,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Suite {
+    /// Every suite of docs/benchmarks.md, whose tables it writes
+    Page(page::Args),
     /// Throughput of the product, the feature projection and the update
     Throughput,
     /// One GPU against the project's targets, as a table to paste into a report
@@ -120,6 +123,7 @@ fn main() -> std::process::ExitCode {
     env_logger::init();
     let Cli { common, suite } = Cli::parse();
     let outcome = match suite {
+        Suite::Page(args) => args.run(&common),
         Suite::Throughput => throughput::run(&common),
         Suite::Gpu(args) => args.run(&common),
         Suite::Exact(args) => args.run(&common),

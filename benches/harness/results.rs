@@ -41,22 +41,27 @@ fn line(row: &[Value]) -> String {
     row.iter().map(cell).collect::<Vec<_>>().join(" | ")
 }
 
+/// The hardware and the versions.
+pub fn setup(common: &Common) -> Result<Value> {
+    let mut system = sysinfo::System::new();
+    system.refresh_cpu_all();
+    system.refresh_memory();
+    Ok(json!({
+        "dualgp": env!("CARGO_PKG_VERSION"),
+        "arguments": std::env::args().skip(1).collect::<Vec<_>>(),
+        "os": sysinfo::System::long_os_version(),
+        "cpu": system.cpus().first().map(|cpu| cpu.brand()),
+        "threads": rayon::current_num_threads(),
+        "memory_bytes": system.total_memory(),
+        "adapters": dualgp::Device::adapters().into_iter().map(|adapter| adapter.name).collect::<Vec<_>>(),
+        "peers": crate::child::peer(common, "versions", &[], 120.0)?.pop(),
+    }))
+}
+
 impl Results {
     pub fn new(common: &Common, suite: &'static str, columns: &[&'static str]) -> Result<Self> {
         std::fs::create_dir_all(&common.out)?;
-        let mut system = sysinfo::System::new();
-        system.refresh_cpu_all();
-        system.refresh_memory();
-        let setup = json!({
-            "dualgp": env!("CARGO_PKG_VERSION"),
-            "arguments": std::env::args().skip(1).collect::<Vec<_>>(),
-            "os": sysinfo::System::long_os_version(),
-            "cpu": system.cpus().first().map(|cpu| cpu.brand()),
-            "threads": rayon::current_num_threads(),
-            "memory_bytes": system.total_memory(),
-            "adapters": dualgp::Device::adapters().into_iter().map(|adapter| adapter.name).collect::<Vec<_>>(),
-            "peers": crate::child::peer(common, "versions", &[], 120.0)?.pop(),
-        });
+        let setup = setup(common)?;
         println!("{setup}\n{}", columns.join(" | "));
         Ok(Self { folder: common.out.clone(), suite, columns: columns.into(), rows: Vec::new(), setup })
     }
@@ -74,10 +79,13 @@ impl Results {
         )?)
     }
 
-    /// The rows so far, in Markdown.
+    /// The rows so far in Markdown, without the columns that are empty.
     pub fn table(&self) -> String {
-        let rows: String = self.rows.iter().map(|row| format!("| {} |\n", line(row))).collect();
-        format!("| {} |\n|{}\n{rows}", self.columns.join(" | "), "---|".repeat(self.columns.len()))
+        let used = Vec::from_iter((0..self.columns.len()).filter(|&k| self.rows.iter().any(|row| !row[k].is_null())));
+        let of_row =
+            |row: &Vec<Value>| format!("| {} |\n", line(&Vec::from_iter(used.iter().map(|&k| row[k].clone()))));
+        let header = Vec::from_iter(used.iter().map(|&k| self.columns[k].replace('_', " "))).join(" | ");
+        format!("| {header} |\n|{}\n{}", "---|".repeat(used.len()), String::from_iter(self.rows.iter().map(of_row)))
     }
 
     pub fn plot(&self, name: &str, title: &str, scales: [Scale; 2], series: &[Series]) -> Result {

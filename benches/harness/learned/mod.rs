@@ -199,7 +199,7 @@ impl Args {
             "verdict",
         ];
         let mut results = Results::new(common, if self.auto { "learned-auto" } else { "learned" }, &columns)?;
-        let mut tally = Tally::default();
+        let (mut tally, count) = (Tally::default(), problems.len());
         for index in problems {
             let problem = Problem::draw(self.seed, index, self.most_rows);
             let started = Instant::now();
@@ -276,6 +276,14 @@ impl Args {
         println!("absurd with no warning: {} {absurd:?}\nrefused: {} {refused:?}", absurd.len(), refused.len());
         println!("from {ENOUGH_ROWS} rows, not near the true model: {} of {judged} {missed:?}", missed.len());
         println!("fitted well, with a warning: {} of {good} {warned:?}", warned.len());
+        let mut summary = Results::new(common, "learned-summary", &["measure", "problems", "of"])?;
+        let rows = [
+            json!(["Absurd, with no warning", absurd.len(), count]),
+            json!(["Refused", refused.len(), count]),
+            json!([format!("From {ENOUGH_ROWS} rows: not near the true model"), missed.len(), judged]),
+            json!(["Fitted well, with a warning", warned.len(), good]),
+        ];
+        rows.into_iter().try_for_each(|row| summary.add(row))?;
         if absurd.is_empty() && refused.is_empty() {
             Ok(())
         } else {

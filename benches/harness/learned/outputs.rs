@@ -162,6 +162,7 @@ pub fn run(common: &Common, seed: u64, problems: Vec<usize>, most_rows: usize) -
     ];
     let mut results = Results::new(common, "learned-outputs", &columns)?;
     let (gp, mut failed) = (Gp::default().with_device(common.device), Vec::new());
+    let mut counts = [problems.len(), 0, 0, 0];
     for index in problems {
         let generator = &mut ChaCha8Rng::seed_from_u64((seed << 32) + index as u64);
         let draw = [Setup::correlated, Setup::fidelities, Setup::gradients][index % 3];
@@ -183,6 +184,7 @@ pub fn run(common: &Common, seed: u64, problems: Vec<usize>, most_rows: usize) -
             ("harmed", found.nll > alone.nll + NEAR),
             ("too sure", found.coverage < Some(COVERAGE[0] - 0.05)),
         ];
+        counts[1..].iter_mut().zip(faults).for_each(|(count, fault)| *count += usize::from(fault.1));
         failed.extend(faults[0].1.then_some(index));
         let verdict = Vec::from_iter(faults.iter().filter(|fault| fault.1).map(|fault| fault.0)).join(", ");
         let (rmse, nll) = (found.rmse / alone.rmse, found.nll - alone.nll);
@@ -199,5 +201,7 @@ pub fn run(common: &Common, seed: u64, problems: Vec<usize>, most_rows: usize) -
             verdict
         ]))?;
     }
+    let columns = ["problems", "absurd with no warning", "NLL 0.1 above the target's alone", "coverage under 85%"];
+    Results::new(common, "learned-outputs-summary", &columns)?.add(json!(counts))?;
     if failed.is_empty() { Ok(()) } else { Err(format!("these fits were absurd in silence: {failed:?}").into()) }
 }
