@@ -86,5 +86,5 @@ pub mod internal {
 
 /// Compiles and runs the Rust examples of the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"), include_str!("../docs/maps.md"), include_str!("../docs/outputs.md"))]
+#[doc = concat!(include_str!("../docs/install.md"), include_str!("../docs/thompson.md"), include_str!("../docs/models.md"), include_str!("../docs/kernels.md"), include_str!("../docs/targets.md"), include_str!("../docs/campaigns.md"), include_str!("../docs/tables.md"), include_str!("../docs/solvers.md"), include_str!("../docs/series.md"), include_str!("../docs/maps.md"), include_str!("../docs/outputs.md"))]
 struct Manual;

@@ -5,8 +5,8 @@ use clap::{Arg, Command};
 /// The options of `fit` that `-h` keeps.
 const FIRST_OF_FIT: [&str; 9] =
     ["output", "target", "auto", "features", "ignore", "categorical", "kernel", "likelihood", "device"];
-/// Other commands leave out the options under these headings.
-const LATER_HEADINGS: [&str; 2] = ["Solver", "Reading tables"];
+/// Other commands leave out the options under these headings, but for `--target`.
+const LATER_HEADINGS: [&str; 3] = ["Solver", "Reading tables", "Targets"];
 
 /// The commands with their short help.
 pub fn shortened(program: Command) -> Command {
@@ -15,6 +15,7 @@ pub fn shortened(program: Command) -> Command {
         command.mut_args(|option: Arg| {
             let is_later = match option.get_long() {
                 Some(name) if is_fit => !FIRST_OF_FIT.contains(&name),
+                Some("target") => false,
                 _ => option.get_help_heading().is_some_and(|heading| LATER_HEADINGS.contains(&heading)),
             };
             option.hide_short_help(is_later)

@@ -12,7 +12,7 @@ use crate::cli::output::Output;
 #[derive(clap::Args)]
 pub struct SavingArgs {
     /// The model file to write
-    #[arg(short, long, value_name = "MODEL")]
+    #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Print the report as JSON
     #[arg(long)]
