@@ -3,8 +3,8 @@
 use clap::{Arg, Command};
 
 /// The options of `fit` that `-h` keeps.
-const FIRST_OF_FIT: [&str; 9] =
-    ["output", "target", "auto", "features", "ignore", "categorical", "kernel", "likelihood", "device"];
+const FIRST_OF_FIT: [&str; 8] =
+    ["output", "target", "auto", "features", "ignore", "categorical", "likelihood", "device"];
 /// Other commands leave out the options under these headings, but for `--target`.
 const LATER_HEADINGS: [&str; 3] = ["Solver", "Reading tables", "Targets"];
 

@@ -33,14 +33,14 @@ use std::ffi::OsString;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use commands::{check, demo, devices, evaluate, explain, fit, info, predict, sample, suggest, update, validate};
 
-/// Exact Gaussian-process regression on all the data, on any GPU or a tuned CPU path.
+/// Predictions with error bars, by exact Gaussian-process regression on any CPU or GPU.
 #[derive(Parser)]
 #[command(
     name = "dualgp",
     bin_name = "dualgp",
     version,
     max_term_width = 120,
-    after_help = "New here? Run `dualgp demo`, and then `dualgp fit -h`.\n\nExit codes: 0 done, 2 bad arguments or input, 3 a solve missed its tolerance, 4 the device failed or is absent."
+    after_help = "New here? Run `dualgp demo`, and then `dualgp fit -h`.\n\nExit codes: 0 done, 2 bad arguments or input, 3 the result is less accurate than it should be, 4 the device failed or is absent."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -58,7 +58,7 @@ enum Command {
     Predict(predict::Args),
     /// Score a model on rows with known targets
     Evaluate(evaluate::Args),
-    /// Score a model on its own training rows, by leaving each out or by folds
+    /// Score a model with no test file, by cross-validation
     Validate(validate::Args),
     /// Say how much each input matters
     Explain(explain::Args),
@@ -72,7 +72,7 @@ enum Command {
     Next(commands::campaign::Next),
     /// Show a campaign's best experiments, observed and predicted
     Best(commands::campaign::Best),
-    /// Choose a batch from a fitted model by Thompson sampling
+    /// Choose large batches from a model of your own, by Thompson sampling. Try next first
     Suggest(suggest::Args),
     /// Draw a model as SVG or PNG
     Plot(commands::plot::Args),

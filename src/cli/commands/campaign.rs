@@ -191,7 +191,7 @@ fn in_words(standing: &Standing) -> String {
     let parts = [
         gain.map(|(expected, most)| {
             format!(
-                "more experiments are expected to gain {}, and with a chance of 5% over {}",
+                "more experiments are expected to gain {}, with a 5% chance of gaining over {}",
                 rough(expected),
                 rough(most)
             )

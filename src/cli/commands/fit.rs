@@ -16,7 +16,7 @@ use crate::cli::options::{self, DeviceArgs, Lengthscale};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A text table, a workbook, Parquet, a GeoTIFF, a .npy array or an FPS file. - is standard input
+    /// A text table, a workbook, Parquet, a GeoTIFF, a .npy array or an FPS file of molecules. - is standard input
     train: PathBuf,
     #[command(flatten)]
     saving: SavingArgs,
@@ -48,9 +48,8 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Targets")]
 struct LikelihoodArgs {
-    /// gaussian, student-t, bernoulli, poisson or negative-binomial [default: gaussian]
-    ///
-    /// student-t is for wild readings, bernoulli for 0 and 1, poisson for counts, and negative-binomial for counts that vary more.
+    /// gaussian, student-t for wild readings, bernoulli for 0 and 1, poisson for counts, or negative-binomial for counts
+    /// that vary more [default: gaussian]
     #[arg(long)]
     likelihood: Option<Likelihood>,
     /// log, logit, power or auto: model a transformed target. Results come back in its own unit
@@ -77,7 +76,7 @@ struct InputArgs {
     /// Columns that are not inputs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Numbers that stand for levels, as text does. For the target, they are classes
+    /// Columns of numbers that are only labels, such as postcodes. For the target, they are classes
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     categorical: Vec<String>,
     /// Inputs to use on a log scale
