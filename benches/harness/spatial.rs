@@ -73,14 +73,19 @@ impl Args {
             let mean: Vec<f64> = serde_json::from_value(line["mean"].clone())?;
             add(line["method"].as_str().unwrap_or("?"), line["seconds"].as_f64().unwrap_or(f64::NAN), mean.into())?;
         }
-        for kernel in ["matern12", "auto"] {
+        let learned = [
+            ("--kernel matern12", Gp::new(Kernel::matern12())),
+            ("--kernel auto", Gp::new("auto".parse()?)),
+            ("--auto", Gp::default().with_auto(true)),
+        ];
+        for (options, gp) in learned {
             let start = Instant::now();
-            let found = Gp::new(kernel.parse()?).with_device(common.device).fit(&x, &y)?.predict(&queries)?;
+            let found = gp.with_device(common.device).fit(&x, &y)?.predict(&queries)?;
             let seconds = start.elapsed().as_secs_f64();
             let errors = found.mean - &measured;
             let covered = (&errors / found.observed_std).mapv(|z| f64::from(z.abs() < 1.96)).mean().unwrap_or(f64::NAN);
             results.add(json!([
-                format!("dualgp, {kernel} learned, with stds"),
+                format!("dualgp {options}, with stds"),
                 seconds,
                 rms(&errors),
                 null,

@@ -51,18 +51,19 @@ def multitask(arrays: dict[str, Floats]) -> tuple[Floats, Floats]:
     sites, table = arrays["train"][:, :2], arrays["train"][:, 2:]
     origin, scale = np.nanmean(table, axis=0), np.nanstd(table, axis=0)
     rows, tasks = np.nonzero(~np.isnan(table))
-    x, y = torch.tensor(sites[rows]), torch.tensor(((table - origin) / scale)[rows, tasks])
-    numbers, count = torch.tensor(tasks)[:, None], table.shape[1]
-    likelihood = gpytorch.likelihoods.HadamardGaussianLikelihood(count)
+    # The third input is the task's number.
+    x, y = torch.tensor(np.c_[sites[rows], tasks]), torch.tensor(((table - origin) / scale)[rows, tasks])
+    count = table.shape[1]
+    likelihood = gpytorch.likelihoods.HadamardGaussianLikelihood(count, task_feature_index=2)
 
     class Model(gpytorch.models.ExactGP):
         def __init__(self) -> None:
-            super().__init__((x, numbers), y, likelihood)
+            super().__init__(x, y, likelihood)
             self.space = gpytorch.kernels.MaternKernel(1.5, ard_num_dims=2)
             self.tasks = gpytorch.kernels.IndexKernel(count, rank=count - 1)
 
-        def forward(self, x: torch.Tensor, numbers: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
-            covariance = self.space(x).mul(self.tasks(numbers))
+        def forward(self, x: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
+            covariance = self.space(x[:, :2]).mul(self.tasks(x[:, 2:].long()))
             return gpytorch.distributions.MultivariateNormal(torch.zeros(len(x), dtype=x.dtype), covariance)
 
     torch.manual_seed(0)
@@ -72,13 +73,12 @@ def multitask(arrays: dict[str, Floats]) -> tuple[Floats, Floats]:
     with gpytorch.settings.max_cholesky_size(4096):
         for _ in range(100):
             optimiser.zero_grad()
-            (-objective(model(x, numbers), y, [numbers])).backward()
+            (-objective(model(x), y, [x])).backward()
             optimiser.step()
         model.eval()
-        queries = torch.tensor(arrays["test"][:, :2])
-        first = torch.zeros((len(queries), 1), dtype=torch.long)
+        queries = torch.tensor(np.c_[arrays["test"][:, :2], np.zeros(len(arrays["test"]))])
         with torch.no_grad():
-            found = likelihood(model(queries, first), [first])
+            found = likelihood(model(queries), [queries])
     return found.mean.numpy() * scale[0] + origin[0], found.stddev.numpy() * scale[0]
 
 

@@ -33,6 +33,8 @@ const LEAST_ROWS: usize = 200;
 const WIDE: (f64, f64) = (0.03, 4.0);
 /// A scored row is predicted from this many of the nearest rows, and from this many of each thinner layer.
 const NEIGHBOURS: (usize, usize) = (48, 16);
+/// A map of more rows than this is large.
+const LARGE: usize = 8 * DENSE_ROWS;
 /// A large map is learned from this many patches of this many rows in each layer.
 const PATCHES: (usize, usize) = (40, 80);
 
@@ -168,7 +170,12 @@ impl Gaps {
             given
         };
         let given = rows.par_iter().enumerate().map(around).collect();
-        Some(Self { rows, given, sample: (data.len() > 8 * DENSE_ROWS).then(|| patches(points, &layers, generator)) })
+        Some(Self { rows, given, sample: (data.len() > LARGE).then(|| patches(points, &layers, generator)) })
+    }
+
+    /// [`Self::of`] for a map that is large enough to be learned from patches.
+    pub fn of_large(data: &Observations, seed: u64) -> Option<Self> {
+        (data.len() > LARGE).then(|| Self::of(data, seed))?
     }
 
     /// The distribution of f at each scored row, from the rows outside its gap.

@@ -235,6 +235,11 @@ impl<'a> Job<'a> {
         context: &Context<'_>,
         peers: &[Observations],
     ) -> Result<(Hyperparameters, Option<Conditioned>)> {
+        // On all rows of a large map, the likelihood prefers kernels that cannot bridge its gaps.
+        let is_plain_search = self.searches && self.refinement == 0 && peers.is_empty();
+        if is_plain_search && self.gaps.is_none() && self.data.structure.inputs.tasks.is_empty() {
+            self.gaps = Gaps::of_large(&self.data, self.seed).map(Arc::new);
+        }
         let (mut values, refined) = self.learn_kernel(context, peers, self.refinement)?;
         if self.target_options.noise == Noise::Varying {
             self.learn_noise(context, &mut values)?;
