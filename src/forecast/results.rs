@@ -31,6 +31,7 @@ pub struct Forecast {
     /// The names of the time, the target and the series' columns, as the table has them.
     pub(crate) names: Vec<String>,
     /// Whether times are dates, and if so whether they are instants.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only pictures and files use it"))]
     pub(crate) is_zoned: Option<bool>,
 }
 
@@ -58,6 +59,7 @@ pub struct SeriesForecast {
     /// Its step and its seasons, in words.
     pub(super) rhythm: String,
     /// What a picture needs, for the first few series.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only pictures and files use it"))]
     pub(crate) history: Option<History>,
 }
 

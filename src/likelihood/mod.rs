@@ -18,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use model::{LatentMoments, Measurement, ObservationModel};
 pub(crate) use predictive::{Predictive, WarpedLikelihood};
-#[cfg(feature = "cli")]
 pub(crate) use quadrature::{normal_cdf, normal_quantile};
 pub(crate) use sites::{Normal, Schedule, Site, Sites, State};
 pub(crate) use transform::Warp;
